@@ -1,0 +1,16 @@
+# An RBM of 500 hidden units trained for its likelihood on MNIST, binarised by sampling.
+data:
+  class_path: mnist
+  init_args: {batch_size: 50, validation: 2000, binarize: sample}
+model:
+  hidden_sizes: [500]
+  epochs: 150
+  sampler: {class_path: persistent, init_args: {steps: 3}}
+  centred: true
+  lr: 0.06
+  schedule: linear
+  bias_from_data: true
+  likelihood: true
+  ais_steps: 20000
+trainer:
+  check_val_every_n_epoch: 5

@@ -1,0 +1,10 @@
+# The replicated softmax on 20 Newsgroups: 5,000 words, 120 hidden units, no labels.
+data: newsgroups
+model:
+  hidden_sizes: [120]
+  epochs: 30
+  optimizer: Adam
+  lr: 0.001
+  bias_from_data: true
+trainer:
+  check_val_every_n_epoch: 5

@@ -1,0 +1,59 @@
+"""Restricted Boltzmann machines and deep belief networks on PyTorch Lightning."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+# Names load on first use, so that `rbmlab --help` does not wait for torch.
+_MODULES = {
+    "RBM": "core.rbm",
+    "DataModule": "data.module",
+    "Examples": "data.rows",
+    "Finetuning": "training.finetuning",
+    "Label": "core.labels",
+    "Penalty": "core.penalties",
+    "Phase": "core.rbm",
+    "Pretraining": "training.pretraining",
+    "RbmlabError": "errors",
+    "RbmlabWarning": "errors",
+    "Sampler": "core.samplers",
+    "Units": "core.units",
+    "bernoulli": "core.draws",
+    "create": "registry",
+    "evaluate": "training.evaluation",
+    "fit": "training.run",
+    "load": "estimators",
+    "register": "registry",
+}
+__all__ = list(_MODULES)
+
+if TYPE_CHECKING:
+    from rbmlab.core.draws import bernoulli as bernoulli
+    from rbmlab.core.labels import Label as Label
+    from rbmlab.core.penalties import Penalty as Penalty
+    from rbmlab.core.rbm import RBM as RBM
+    from rbmlab.core.rbm import Phase as Phase
+    from rbmlab.core.samplers import Sampler as Sampler
+    from rbmlab.core.units import Units as Units
+    from rbmlab.data.module import DataModule as DataModule
+    from rbmlab.data.rows import Examples as Examples
+    from rbmlab.errors import RbmlabError as RbmlabError
+    from rbmlab.errors import RbmlabWarning as RbmlabWarning
+    from rbmlab.estimators import load as load
+    from rbmlab.registry import create as create
+    from rbmlab.registry import register as register
+    from rbmlab.training.evaluation import evaluate as evaluate
+    from rbmlab.training.finetuning import Finetuning as Finetuning
+    from rbmlab.training.pretraining import Pretraining as Pretraining
+    from rbmlab.training.run import fit as fit
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'rbmlab' has no attribute {name!r}")
+    return getattr(import_module(f"rbmlab.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted([*globals(), *__all__])

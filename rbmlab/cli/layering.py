@@ -1,0 +1,102 @@
+"""One pass over the arguments, so that a flag beats a config, which beats a checkpoint.
+
+LightningCLI applies arguments in their order, keeps a class's arguments when the class changes,
+and knows classes only by module path. So configs, and the flags that choose a class, are merged
+here first; the other flags follow that merged config into the parser.
+"""
+
+import importlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from rbmlab import registry
+from rbmlab.config import GROUP_OF_KEY, Config, merge, nested, parse_yaml, read_config
+from rbmlab.errors import require
+
+_SECTIONS = ("model", "finetune", "trainer", "model.label")
+_FREE_FORM = ("model.layers", "finetune.trainer")
+
+
+@dataclass
+class Arguments:
+    """A command line taken apart."""
+
+    ckpt_path: str | None = None
+    configs: list[Config] = field(default_factory=list)
+    choices: list[Config] = field(default_factory=list)
+    """The flags that are merged here, each as a config."""
+    flags: list[str] = field(default_factory=list)
+    keys: list[str] = field(default_factory=list)
+    """The names of all flags."""
+
+    def over(self, *bases: Config) -> Config:
+        """The configs and the choices of classes, laid on `bases`."""
+        merged: Config = {}
+        for layer in (*bases, *self.configs, *self.choices):
+            merged = merge(merged, layer)
+        return merged
+
+
+def _pairs(arguments: list[str]) -> Iterator[tuple[str, str | None]]:
+    """Each flag with its value, if it has one."""
+    rest = list(arguments)
+    while rest:
+        flag = rest.pop(0)
+        require(flag.startswith("-"), f"Unexpected argument {flag!r}. Write lists as '[500,500]'.")
+        flag, equals, value = flag.partition("=")
+        if not equals and rest and not rest[0].startswith("--"):
+            yield flag, rest.pop(0)
+        else:
+            yield flag, value if equals else None
+
+
+def take_apart(arguments: list[str]) -> Arguments:
+    taken = Arguments()
+    for flag, value in _pairs(arguments):
+        key = {"-c": "config"}.get(flag, flag.removeprefix("--"))
+        last = key.removesuffix(".class_path").rpartition(".")[2]
+        taken.keys.append(key)
+        if value is None:
+            taken.flags.append(flag)
+        elif key == "ckpt_path":
+            taken.ckpt_path = value
+        elif key == "config":
+            taken.configs.append(read_config(value))
+        elif last in GROUP_OF_KEY or key in _SECTIONS or key.startswith(_FREE_FORM):
+            is_file = value.endswith((".yaml", ".yml")) and Path(value).is_file()
+            taken.choices.append(nested(key, read_config(value) if is_file else parse_yaml(value, flag)))
+        elif last == "help" and (owner := key.split(".")[-2]) in GROUP_OF_KEY:
+            taken.flags.append(f"{flag}={_import_path(GROUP_OF_KEY[owner], value)}")
+        else:
+            taken.flags.append(f"{flag}={value}")
+    return taken
+
+
+def _import_path(group: str, name: str) -> str:
+    cls = registry.get(group, name)
+    require(
+        getattr(importlib.import_module(cls.__module__), cls.__qualname__, None) is cls,
+        f"The command line can use {name!r} only if its class is at the top of a module.",
+    )
+    return f"{cls.__module__}.{cls.__qualname__}"
+
+
+def with_import_paths(config: Config) -> Config:
+    """The config with each registered name turned into the module path that the parser needs."""
+
+    def spell_out(group: str, name: str, arguments: dict[str, Any]) -> Config:
+        return {"class_path": _import_path(group, name), "init_args": arguments}
+
+    def section(values: Mapping[str, Any]) -> Config:
+        return {
+            key: registry.map_spec(GROUP_OF_KEY[key], value, spell_out)
+            if key in GROUP_OF_KEY and value is not None
+            else value
+            for key, value in values.items()
+        }
+
+    for name in ("model", "trainer"):
+        require(isinstance(config.get(name, {}), Mapping), f"`{name}` must hold settings.")
+    return section(config) | {"model": section(config.get("model", {}))}

@@ -1,0 +1,31 @@
+"""The commands that list what is installed."""
+
+from argparse import ArgumentParser
+
+from rbmlab import config
+from rbmlab.errors import require_choice
+
+
+def recipes(arguments: list[str]) -> None:
+    parser = ArgumentParser("rbmlab recipes", description="List the shipped configs, or print one.")
+    parser.add_argument("name", nargs="?", help="the recipe to print")
+    name, paths = parser.parse_args(arguments).name, config.recipes()
+    if name is not None:
+        require_choice("recipe", name, paths)
+        print(paths[name].read_text(encoding="utf-8"), end="")
+        return
+    for name, path in paths.items():
+        summary = path.read_text(encoding="utf-8").partition("\n")[0].removeprefix("# ")
+        print(f"{name:<20}{summary}")
+
+
+def plugins(arguments: list[str]) -> None:
+    ArgumentParser("rbmlab plugins", description="List every registered name.").parse_args(arguments)
+    from rbmlab import registry
+
+    shown = None
+    for group, name, package, version, summary in registry.listing():
+        if group != shown:
+            print(f"rbmlab.{group}")
+            shown = group
+        print(f"  {name:<15} {f'{package} {version}':<30} {summary}")

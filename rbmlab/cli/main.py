@@ -1,0 +1,81 @@
+"""Dispatch to a command. Nothing heavy is imported until one needs it."""
+
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pkgutil import resolve_name
+
+from rbmlab import __version__
+from rbmlab.errors import RbmlabError, require_choice
+
+COMMANDS = {
+    "fit": ("training:fit", "Pretrain and fine-tune a model, or resume a run."),
+    "validate": ("training:validate", "Measure a model on its validation rows."),
+    "test": ("training:test", "Measure a model on test rows, and write metrics.json."),
+    "predict": ("tools:predict", "Write predictions or features for a file."),
+    "report": ("tools:report", "Write an HTML page about one run, or comparing several."),
+    "sample": ("tools:sample", "Draw rows, images or bags of words from a model."),
+    "impute": ("tools:impute", "Fill the empty cells of a file."),
+    "topics": ("tools:topics", "Print each hidden unit's words."),
+    "retrieve": ("tools:retrieve", "Print the training documents nearest to a text."),
+    "recipes": ("listings:recipes", "List the shipped configs, or print one."),
+    "plugins": ("listings:plugins", "List the registered penalties, units, samplers and data."),
+}
+
+
+def usage() -> str:
+    lines = "".join(f"  {name:<10}{summary}\n" for name, (_, summary) in COMMANDS.items())
+    return (
+        f"usage: rbmlab COMMAND [options]\n\n{lines}\n"
+        "rbmlab COMMAND --help lists a command's options. To begin:\n"
+        "  rbmlab fit --config digits/ls_dbn --trainer.default_root_dir runs/demo\n"
+        "  rbmlab test --ckpt_path runs/demo/model.ckpt"
+    )
+
+
+def leads() -> bool:
+    """Whether this is the process that speaks, as far as its launcher's variables tell."""
+    return all(os.environ.get(name, "0") == "0" for name in ("RANK", "LOCAL_RANK", "SLURM_PROCID"))
+
+
+@contextmanager
+def _console() -> Iterator[None]:
+    """Show rbmlab's notices, and warnings without their source lines."""
+
+    def show(message: object, *_: object, **__: object) -> None:
+        if leads():
+            print(f"warning: {message}", file=sys.stderr)
+
+    logger, handler = logging.getLogger("rbmlab"), logging.StreamHandler(sys.stderr)
+    level = logger.level
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = show
+            yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run one command. A user's mistake ends in one message and exit status 1."""
+    command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if command in ("-h", "--help", "--version"):
+        print(f"rbmlab {__version__}" if command == "--version" else usage())
+        return
+    try:
+        require_choice("command", command, COMMANDS)
+        with _console():
+            resolve_name(f"rbmlab.cli.{COMMANDS[command][0]}")(rest)
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (RbmlabError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        raise SystemExit(1) from error
+    except KeyboardInterrupt:
+        raise SystemExit(130) from None

@@ -1,0 +1,103 @@
+"""`fit`, `validate` and `test`."""
+
+import json
+from pathlib import Path
+
+from rbmlab.cli.layering import Arguments, take_apart
+from rbmlab.cli.main import COMMANDS, leads
+from rbmlab.cli.parser import Parser
+from rbmlab.config import Config, differences, read_config
+from rbmlab.errors import require
+from rbmlab.files import write_bytes
+from rbmlab.training import folder as files
+from rbmlab.training.checkpoint import checkpoint_path, read_checkpoint
+from rbmlab.training.evaluation import evaluate
+from rbmlab.training.model import Model
+from rbmlab.training.resuming import EVALUATION_KEYS
+from rbmlab.training.run import Run
+from rbmlab.training.trainers import quiet_lightning
+
+
+def _parse(command: str, given: Arguments, *bases: Config) -> Parser:
+    return Parser(command, COMMANDS[command][1], given.over(*bases), given.flags)
+
+
+@quiet_lightning()
+def fit(arguments: list[str]) -> None:
+    given, bases, resumed = take_apart(arguments), [], None
+    if given.ckpt_path is not None:
+        path = checkpoint_path(given.ckpt_path, (files.LAST, files.MODEL))
+        checkpoint = read_checkpoint(path)
+        bases = [checkpoint["config"]]
+        if "progress" in checkpoint:
+            resumed = path
+            bases.append(_hardware_beside(path))
+        else:
+            bases.append({"finetune": {"start_from": str(path.absolute())}})
+    cli = _parse("fit", given, *bases)
+    if resumed is None and cli.finetune is not None and cli.finetune.config["start_from"]:
+        late = [k for k in given.keys if k.startswith("model") and k not in EVALUATION_KEYS]
+        require(not late, f"{', '.join(late)} cannot take effect: the layers are already pretrained.")
+    seed = cli.config.seed_everything or 0
+    run = Run(cli.model, cli.datamodule, cli.finetune, cli.trainer_settings, seed, cli.config.save_every)
+    if cli.config.print_config:
+        print(files.dump_config(run.written_config()), end="")
+        return
+    run.prepare(resumed, needs_folder=True)
+    run.train()
+
+
+def _hardware_beside(checkpoint: Path) -> Config:
+    """The trainer's settings in the run's config.yaml, since checkpoints hold no devices."""
+    path = checkpoint.with_name(files.CONFIG)
+    config = read_config(path) if path.is_file() else {}
+    kept = {key: config[key] for key in ("trainer", "save_every") if key in config}
+    if own := (config.get("finetune") or {}).get("trainer"):
+        kept["finetune"] = {"trainer": own}
+    return kept
+
+
+def validate(arguments: list[str]) -> None:
+    _measure("validate", arguments)
+
+
+def test(arguments: list[str]) -> None:
+    _measure("test", arguments)
+
+
+@quiet_lightning()
+def _measure(command: str, arguments: list[str]) -> None:
+    given = take_apart(arguments)
+    if given.ckpt_path is None:
+        _parse(command, given)  # answers --help
+    require(given.ckpt_path, f"Name the model: rbmlab {command} --ckpt_path RUN/model.ckpt")
+    path = checkpoint_path(given.ckpt_path or "")
+    model = Model.load(path)
+    cli = _parse(command, given, model.config | {"trainer": {}})
+    data = cli.datamodule
+    asked = {
+        "seed_everything": cli.config.seed_everything,
+        "data": data.spec(),
+        "model": cli.model.config,
+        "finetune": cli.finetune and cli.finetune.config,
+    }
+    free = [*EVALUATION_KEYS, "data.binarize", *(f"data.{key}" for key in data.locations)]
+    late = [k for k in differences({k: model.config[k] for k in asked}, asked) if k not in free]
+    require(not late, f"{', '.join(late)} cannot change after training. `{command}` takes: {', '.join(free)}.")
+    model.config |= asked
+    model.schema.binarize = data.binarize
+    root = cli.trainer_settings.pop("default_root_dir", None)
+    figures = evaluate(model, data, "test" if command == "test" else "val", trainer=cli.trainer_settings)
+    if not leads():
+        return
+    for name, value in figures.items():
+        print(f"{name:<32}{value:>10.4f}")
+    notes = {}
+    if data.binarize is not None:
+        notes["data/binarize"] = data.binarize
+        print(f"Values were binarised by {'sampling' if data.binarize == 'sample' else 'threshold'}.")
+    if cli.model.config["likelihood"] and len(model.plan) > 1:
+        print("The log-likelihood of a DBN is its variational lower bound.")
+    if command == "test":
+        output = Path(root or path.parent) / files.METRICS
+        write_bytes(output, json.dumps(figures | notes, indent=2).encode() + b"\n")

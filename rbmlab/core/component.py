@@ -1,0 +1,33 @@
+"""The base of everything that a config can name."""
+
+import inspect
+from typing import Any, Self
+
+
+class Component:
+    """Remembers its constructor's arguments, so that a checkpoint can store them as plain values."""
+
+    _given: tuple[tuple[Any, ...], dict[str, Any]]
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        component = super().__new__(cls)
+        component._given = (args, kwargs)
+        return component
+
+    def __init__(self) -> None:
+        super().__init__()
+
+
+def arguments_of(component: Component) -> dict[str, Any]:
+    """The arguments that `component` was made with, defaults included."""
+    args, kwargs = component._given
+    bound = inspect.signature(type(component).__init__).bind(component, *args, **kwargs)
+    bound.apply_defaults()
+    arguments: dict[str, Any] = {}
+    for name, value in list(bound.arguments.items())[1:]:
+        kind = bound.signature.parameters[name].kind
+        if kind is inspect.Parameter.VAR_KEYWORD:
+            arguments |= value
+        elif kind is not inspect.Parameter.VAR_POSITIONAL:
+            arguments[name] = value
+    return arguments

@@ -1,0 +1,106 @@
+"""Quick checks that unit types, penalties and samplers return what their interfaces promise."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rbmlab.core.draws import seeded
+from rbmlab.core.penalties.base import Penalty, defines
+from rbmlab.core.rbm import RBM, Phase
+from rbmlab.core.samplers import Sampler
+from rbmlab.core.units import Units
+from rbmlab.errors import RbmlabError, require
+
+ROWS = 3
+COSTS = ("mean_cost", "row_cost", "weight_cost")
+
+
+def _call(owner: object, method: str, *arguments: Any) -> Any:
+    try:
+        return getattr(owner, method)(*arguments)
+    except RbmlabError:
+        raise
+    except Exception as error:
+        name = f"{type(owner).__name__}.{method}"
+        raise RbmlabError(f"{name} failed: {type(error).__name__}: {error}") from error
+
+
+def _expect(owner: object, method: str, shape: tuple[int, ...], *arguments: Any) -> Tensor:
+    result = _call(owner, method, *arguments)
+    name = f"{type(owner).__name__}.{method}"
+    require(isinstance(result, Tensor), f"{name} must return a tensor, not {type(result).__name__}.")
+    require(
+        result.shape == shape,
+        f"{name} returned shape {list(result.shape)} for an input of shape "
+        f"{list(arguments[0].shape)}; it must return {list(shape)}.",
+    )
+    require(
+        result.dtype == arguments[0].dtype,
+        f"{name} returned {result.dtype}; it must keep its input's type, {arguments[0].dtype}.",
+    )
+    checked: Tensor = result
+    return checked
+
+
+def verify_units(units: Units, size: int) -> None:
+    """Refuse units, already set up, whose results have the wrong shape or type."""
+    for leading in ((ROWS,), (2, ROWS)):
+        field = torch.zeros(*leading, size)
+        _expect(units, "log_partition", leading, field)
+        values = _expect(units, "sample", field.shape, field, seeded())
+        _expect(units, "mean", field.shape, field)
+        _expect(units, "log_base", leading, values)
+        _expect(units, "from_data", field.shape, _expect(units, "to_data", field.shape, values))
+        if (draws := units.draws(values)) is not None:
+            _expect(units, "sample_sum", field.shape, field, draws, seeded())
+
+
+def verify_penalty(penalty: Penalty, size: int, hidden: Units) -> None:
+    """Refuse a penalty, already set up, that has no cost, a misshapen one, or the wrong units."""
+    inputs = torch.full((size,), 0.3), torch.full((ROWS, size), 0.3), torch.ones(ROWS, size)
+    low, high = hidden.bounds(size)
+    for _, term in penalty.terms():
+        name = type(term).__name__
+        require(any(defines(term, c) for c in COSTS), f"{name} must define one of {', '.join(COSTS)}.")
+        require(
+            not term.needs_probabilities or (low >= 0 and high <= 1),
+            f"{name} needs activities between 0 and 1, which {type(hidden).__name__} units lack.",
+        )
+        for cost, point, shape in zip(COSTS, inputs, [(), (ROWS,), ()], strict=True):
+            if defines(term, cost):
+                with torch.enable_grad():
+                    value = _expect(term, cost, shape, point.clone().requires_grad_())
+                require(
+                    value.requires_grad,
+                    f"{name}.{cost} has no gradient. Compute it from its input with torch.",
+                )
+        if defines(term, "mean_cost"):
+            _expect(term, "mean_slope", (size,), inputs[0])
+
+
+def verify_sampler(sampler: Sampler, rbm: RBM, data: Phase) -> None:
+    """Refuse a sampler that rejects `rbm` or returns the wrong things for it."""
+    name = type(sampler).__name__
+
+    def verify_chains(method: str, chains: object) -> None:
+        require(
+            isinstance(chains, dict) and all(isinstance(v, Tensor) for v in chains.values()),
+            f"{name}.{method} must give its chains as a dict of tensors.",
+        )
+
+    chains = _call(sampler, "start", rbm, data, seeded())
+    verify_chains("start", chains)
+    result = _call(sampler, "draw", rbm, data, chains, seeded())
+    require(
+        isinstance(result, tuple) and len(result) == 2 and isinstance(result[0], Phase),
+        f"{name}.draw must return a Phase and the chains.",
+    )
+    model, chains = result
+    verify_chains("draw", chains)
+    wanted = {key: [len(model.field), block.size] for key, block in rbm.blocks.items()}
+    found = {key: list(values.shape) for key, values in model.visible.items()}
+    require(
+        model.field.ndim == 2 and found == wanted,
+        f"{name}.draw returned blocks of shapes {found}; each must be [rows, the block's size].",
+    )

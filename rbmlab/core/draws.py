@@ -1,0 +1,73 @@
+"""Random draws from a private generator."""
+
+import hashlib
+
+import torch
+from torch import Generator, Tensor
+
+# Below this many values one call to `rand` is cheaper than splitting random words.
+SPLIT_WORDS_FROM = 4096
+
+
+def seeded(*key: object, device: torch.device | str = "cpu") -> Generator:
+    """A generator that depends on `key` alone, such as (seed, stage, rank)."""
+    digest = hashlib.blake2b(repr(key).encode(), digest_size=7).digest()
+    return Generator(device).manual_seed(int.from_bytes(digest))
+
+
+def uniform(like: Tensor, generator: Generator) -> Tensor:
+    """Uniform draws in [0, 1) with the shape, type and device of `like`."""
+    return torch.rand(like.shape, generator=generator, dtype=like.dtype, device=like.device)
+
+
+def bernoulli(probability: Tensor, generator: Generator) -> Tensor:
+    """Draws that are 1 with the given probability, else 0.
+
+    The CPU generator is serial and slow, so large float32 tensors take four 16-bit draws from
+    each random word. That rounds a probability to the nearest multiple of 1/65536.
+    """
+    size = probability.numel()
+    if size < SPLIT_WORDS_FROM or not probability.is_cpu or probability.dtype != torch.float32:
+        return uniform(probability, generator).lt_(probability)
+    words = torch.empty((size + 3) // 4, dtype=torch.int64)
+    levels = words.random_(-(2**63), None, generator=generator).view(torch.int16)[:size]
+    return levels.float().view(probability.shape).add_(32768.5).mul_(2**-16).lt_(probability)
+
+
+def choice(probabilities: Tensor, generator: Generator) -> Tensor:
+    """The index of one draw from each row of `probabilities`."""
+    edges = probabilities.cumsum(-1)
+    point = uniform(edges[..., :1], generator) * edges[..., -1:]
+    return (edges[..., :-1] <= point).sum(-1)
+
+
+def multinomial(probabilities: Tensor, draws: Tensor, generator: Generator) -> Tensor:
+    """Counts of `draws` ([..., 1]) independent draws from each row of `probabilities`."""
+    method = multinomial_by_search if probabilities.is_cpu else multinomial_by_halving
+    return method(probabilities, draws.expand(*probabilities.shape[:-1], 1), generator)
+
+
+def multinomial_by_search(probabilities: Tensor, draws: Tensor, generator: Generator) -> Tensor:
+    """One binary search a draw, with the rows laid end to end so that none is padded."""
+    size = probabilities.shape[-1]
+    edges = probabilities.flatten().cumsum(0, dtype=torch.float64)
+    ends = edges[size - 1 :: size]
+    starts = torch.cat([ends.new_zeros(1), ends[:-1]])
+    row = torch.repeat_interleave(draws.flatten().long())
+    start = starts[row]
+    points = start.lerp(ends[row], uniform(start, generator))
+    drawn = torch.searchsorted(edges, points, right=True).clamp_(max=(row + 1) * size - 1)
+    counts = probabilities.new_zeros(len(edges))
+    return counts.index_add_(0, drawn, counts.new_ones(len(drawn))).view(probabilities.shape)
+
+
+def multinomial_by_halving(probabilities: Tensor, draws: Tensor, generator: Generator) -> Tensor:
+    """Binomial splits down a binary tree. No shape depends on `draws`, so the host never waits."""
+    size = probabilities.shape[-1]
+    if size == 1:
+        return draws
+    pairs = torch.nn.functional.pad(probabilities, (0, size % 2)).unflatten(-1, (-1, 2))
+    mass = pairs.sum(-1)
+    totals = multinomial_by_halving(mass, draws, generator)
+    left = torch.binomial(totals, (pairs[..., 0] / mass).nan_to_num(0.0), generator=generator)
+    return torch.stack([left, totals - left], -1).flatten(-2)[..., :size]

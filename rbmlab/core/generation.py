@@ -1,0 +1,91 @@
+"""Drawing rows from a model, whole or in part."""
+
+import torch
+from torch import Generator, Tensor
+
+from rbmlab.core.annealing import anneal, base_sample
+from rbmlab.core.dbn import BELOW, DBN
+from rbmlab.core.labels import LABEL
+from rbmlab.core.likelihood import with_drawn_label
+from rbmlab.core.rbm import RBM, Phase, Visible
+
+
+def generate(
+    dbn: DBN,
+    rows: int,
+    steps: int,
+    generator: Generator,
+    *,
+    code: Tensor | None = None,
+    draws: Tensor | None = None,
+    mean: bool = False,
+) -> tuple[Visible, Phase]:
+    """Rows of the first layer, and the top RBM's chains that they came from.
+
+    Each chain anneals from the base rates for half of the `steps` and runs at β = 1 for the
+    rest, with the label held at `code` if given. `mean` skips the noise of the last draw.
+    """
+    top = dbn.layers[-1]
+    top_draws = draws if top.has_draws else None
+    clamped = {} if code is None else {LABEL: code.expand(rows, -1)}
+    visible = base_sample(top, rows, top_draws, generator) | clamped
+    visible = anneal(top, visible, (steps + 1) // 2, generator, clamped=clamped)[0]
+    for _ in range(steps // 2):
+        hidden = top.hidden.sample(top.hidden_field(visible), generator)
+        visible = top.sample_visible(hidden, generator, top_draws) | clamped
+    chains = top.phase(visible)
+    hidden = top.hidden.sample(chains.field, generator)
+    for rbm in reversed(dbn.layers[1:]):
+        hidden = rbm.sample_visible(hidden, generator)[BELOW]
+    first = dbn.layers[0]
+    if mean:
+        return first.mean_visible(hidden, draws), chains
+    return first.sample_visible(hidden, generator, draws), chains
+
+
+def complete(
+    rbm: RBM, visible: Visible, steps: int, generator: Generator, *, mean: bool = True
+) -> Visible:
+    """Fill the NaNs of `visible` by Gibbs sampling with the other values held.
+
+    The result is the conditional mean, after a fifth of the steps for burn-in, or the last draw.
+    """
+    missing = {name: values.isnan() for name, values in visible.items()}
+
+    def filled(guess: Visible) -> Visible:
+        return guess | {k: torch.where(gaps, guess[k], visible[k]) for k, gaps in missing.items()}
+
+    rates = {k: rbm.blocks[k].units.mean(rbm.blocks[k].base_field) for k in visible}
+    state = with_drawn_label(rbm, filled(rates), generator)
+    sums = {name: torch.zeros_like(values) for name, values in visible.items()}
+    burn_in = steps // 5
+    for step in range(steps):
+        hidden = rbm.hidden.sample(rbm.hidden_field(state), generator)
+        fields = {name: block.field(hidden) for name, block in rbm.blocks.items()}
+        state = filled({k: rbm.blocks[k].units.sample(f, generator) for k, f in fields.items()})
+        if step >= burn_in:
+            for name, total in sums.items():
+                total += rbm.blocks[name].units.mean(fields[name])
+    if mean:
+        return filled({name: total / (steps - burn_in) for name, total in sums.items()})
+    return {name: state[name] for name in visible}
+
+
+def poorly_mixed(rbm: RBM, before: Phase, after: Phase, *, free: bool = True) -> str | None:
+    """The evidence, if any, that chains seen at two distant times do not explore the data.
+
+    Chains that each stay in a mode stay correlated. Chains that all fell into one do not, but
+    unless a label holds them (`free` is false), their mean misses the data's base rates.
+    """
+    if len(after.field) < 10:
+        return None
+    first, last = (phase.activity - phase.activity.mean(0) for phase in (before, after))
+    memory = (first * last).sum() / (first.norm() * last.norm()).clamp(min=1e-6)
+    if memory > 0.9:
+        return f"they keep a correlation of {memory:.2f} with their earlier states"
+    for name, block in rbm.blocks.items():
+        values = after.visible[name]
+        miss = (values.mean(0) - block.units.mean(block.base_field)).abs().mean()
+        if free and not block.has_draws and miss > 0.1 + 3 * values.std(0).mean() / len(values) ** 0.5:
+            return f"their mean is {miss:.2f} away from the data's, averaged over the units"
+    return None

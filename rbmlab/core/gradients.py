@@ -1,0 +1,194 @@
+"""The gradient of one update, in closed form.
+
+The loss is  g [mean F(data) - mean F(chains)] - d mean log p(class | row) + penalty.
+Each of its terms reaches the weights through the hidden field alone. So the terms' slopes with
+respect to that field are added first, and one product of stacked rows gives the whole gradient.
+"""
+
+from dataclasses import dataclass, field
+
+import torch
+from torch import Generator, Tensor, nn
+
+from rbmlab.core.draws import choice
+from rbmlab.core.labels import LABEL, UNLABELLED, LabelBlock, label_block, posterior
+from rbmlab.core.penalties.base import Penalty, activity_slope, add_weight_slope
+from rbmlab.core.ranks import Ranks
+from rbmlab.core.rbm import RBM, Phase, Visible
+from rbmlab.core.samplers import Chains, Sampler
+
+Gradients = dict[nn.Parameter, Tensor]
+
+
+@dataclass
+class Batch:
+    """One rank's share of a batch of `size` rows, with their classes or `UNLABELLED`."""
+
+    visible: Visible
+    size: int
+    labels: Tensor | None = None
+
+
+@dataclass
+class Learner:
+    """How an RBM turns batches into gradients.
+
+    `dtype`, if given, is the precision of the matrix products alone.
+    """
+
+    rbm: RBM
+    sampler: Sampler
+    penalty: Penalty | None = None
+    centred: bool = False
+    dtype: torch.dtype | None = None
+    ranks: Ranks = field(default_factory=Ranks)
+
+    def __post_init__(self) -> None:
+        self.label = label_block(self.rbm)
+        self.generative = 1.0 if self.label is None else self.label.settings.generative
+        units = [self.rbm.hidden, *(block.units for block in self.rbm.blocks.values())]
+        self.unit_parameters = [p for u in units for p in u.parameters() if p.requires_grad]
+
+    @torch.no_grad()
+    def start(self, batch: Batch, generator: Generator) -> Chains:
+        """The sampler's first chains."""
+        return self.sampler.start(self.rbm, self.positive(batch, generator)[0], generator)
+
+    @torch.no_grad()
+    def gradients(
+        self, batch: Batch, chains: Chains, generator: Generator
+    ) -> tuple[Gradients, Chains]:
+        """The loss's gradient over the whole batch, the same on all ranks, and the next chains."""
+        with self.rbm.products_in(self.dtype):
+            data, errors = self.positive(batch, generator)
+            model = data
+            if self.generative:
+                model, chains = self.sampler.draw(self.rbm, data, chains, generator)
+        return self._contrast(data, model, errors, batch.size), chains
+
+    def positive(self, batch: Batch, generator: Generator) -> tuple[Phase, "_Errors | None"]:
+        """The data phase, with any label block filled in, and any discriminative term."""
+        if self.label is None:
+            return self.rbm.phase(batch.visible), None
+        assert batch.labels is not None
+        fields, scores = posterior(self.rbm, batch.visible, self.label.codes)
+        probabilities = scores.softmax(-1)
+        known = batch.labels != UNLABELLED
+        # A class drawn from its posterior makes the gradient that of log p(row), without bias.
+        classes = torch.where(known, batch.labels, choice(probabilities, generator))[..., None]
+        own = fields.take_along_dim(classes[..., None], -2).squeeze(-2)
+        visible = batch.visible | {LABEL: self.label.codes[classes[..., 0]]}
+        data = Phase(visible, own, self.rbm.hidden.mean(own))
+        if not self.label.settings.discriminative:
+            return data, None
+        truth = torch.zeros_like(probabilities).scatter_(-1, classes, 1.0)
+        scale = known[..., None] * (self.label.settings.discriminative / batch.size)
+        return data, _Errors(self.label, fields, (probabilities - truth) * scale)
+
+    def _contrast(self, data: Phase, model: Phase, errors: "_Errors | None", n: int) -> Gradients:
+        rbm, rows = self.rbm, data.field.shape[-2]
+        mean_activity, chain_count = self._totals(data, model, n)
+        # The loss weighs each stacked row's -F by its sign: -g/N for data, +g/M for chains.
+        signs = data.field.new_full((1, rows + model.field.shape[-2]), -self.generative / n)
+        signs[:, rows:] = self.generative / chain_count
+        stacked = {k: torch.cat([v, model.visible[k]], -2) for k, v in data.visible.items()}
+        slopes = torch.cat([data.activity, model.activity], -2).mul_(signs.mT)
+
+        pull = None
+        if self.penalty is not None:
+            pull = activity_slope(self.penalty, data.activity, mean_activity)
+        if pull is not None:
+            on_field = rbm.hidden.field_slope(data.field, data.activity, pull)
+            slopes[..., :rows, :].add_(on_field, alpha=1 / n)
+        if errors is not None:
+            by_class = errors.slopes.unsqueeze(-1) * rbm.hidden.mean(errors.fields)
+            slopes[..., :rows, :] += by_class.sum(-2)
+
+        gradients = self._linear_gradients(stacked, signs, slopes)
+        if errors is not None:
+            errors.correct(gradients, by_class, data.visible[LABEL])
+        if self.unit_parameters:
+            gradients |= self._unit_gradients(data, model, stacked, signs, errors, pull, n)
+        gradients = dict(zip(gradients, self.ranks.sum(list(gradients.values())), strict=True))
+        if self.penalty is not None:
+            for name, block in rbm.blocks.items():
+                if name != LABEL:
+                    add_weight_slope(self.penalty, block.weight, gradients[block.weight])
+        if self.centred:
+            _centre(rbm, gradients, mean_activity)
+        return gradients
+
+    def _totals(self, data: Phase, model: Phase, n: int) -> tuple[Tensor, Tensor | int]:
+        """The mean activity and the number of chains, both over all ranks."""
+        share, chain_count = data.activity.sum(-2) / n, model.field.shape[-2]
+        if self.ranks.size == 1:
+            return share, chain_count
+        mean_activity, total = self.ranks.sum([share, share.new_full((), chain_count)])
+        return mean_activity, total
+
+    def _linear_gradients(self, stacked: Visible, signs: Tensor, slopes: Tensor) -> Gradients:
+        draws = self.rbm.draws(stacked)
+        gradients = {self.rbm.bias: (slopes if draws is None else draws * slopes).sum(-2)}
+        for name, values in stacked.items():
+            block = self.rbm.blocks[name]
+            if self.dtype is None:
+                product = values.mT @ slopes
+            else:
+                product = (values.to(self.dtype).mT @ slopes.to(self.dtype)).to(slopes.dtype)
+            gradients[block.weight] = product if block.gain == 1 else block.gain * product
+            gradients[block.bias] = (signs @ values).squeeze(-2)
+        return gradients
+
+    def _unit_gradients(
+        self,
+        data: Phase,
+        model: Phase,
+        stacked: Visible,
+        signs: Tensor,
+        errors: "_Errors | None",
+        pull: Tensor | None,
+        n: int,
+    ) -> Gradients:
+        """Autograd for the units' own parameters, such as a variance, with the fields fixed."""
+        hidden = self.rbm.hidden
+        with torch.enable_grad():
+            score = hidden.log_partition(torch.cat([data.field, model.field], -2))
+            for name, values in stacked.items():
+                score = score + self.rbm.blocks[name].units.log_base(values)
+            loss = (signs[0] * score).sum()
+            if pull is not None:
+                loss = loss + (pull * hidden.mean(data.field)).sum() / n
+            if errors is not None:
+                loss = loss + (errors.slopes * hidden.log_partition(errors.fields)).sum()
+            gradients = torch.autograd.grad(loss, self.unit_parameters, materialize_grads=True)
+        return dict(zip(self.unit_parameters, gradients, strict=True))
+
+
+@dataclass
+class _Errors:
+    """The discriminative term: its slope with respect to each class's score, [..., rows, classes]."""
+
+    label: LabelBlock
+    fields: Tensor
+    slopes: Tensor
+
+    def correct(self, gradients: Gradients, by_class: Tensor, own_codes: Tensor) -> None:
+        """The stacked product credited each class's slope to the row's own code: move it."""
+        label = self.label
+        moved = label.codes.mT @ by_class.sum(-3) - own_codes.mT @ by_class.sum(-2)
+        gradients[label.weight] += label.gain * moved
+        gradients[label.bias] += self.slopes.sum(-2) @ label.codes
+
+
+def _centre(rbm: RBM, gradients: Gradients, mean_activity: Tensor) -> None:
+    """Take the step, in place, of the same model written in (v - base rates) and (h - q)."""
+    q, on_hidden = mean_activity.unsqueeze(-2), gradients[rbm.bias].unsqueeze(-2)
+    shift = torch.zeros_like(on_hidden)
+    for block in rbm.blocks.values():
+        rates = block.gain * block.units.mean(block.base_field).unsqueeze(-2)
+        on_weight, on_visible = gradients[block.weight], gradients[block.bias].unsqueeze(-1)
+        on_weight.addcmul_(rates.mT, on_hidden, value=-1)
+        on_weight.addcmul_(on_visible, q, value=-block.gain)
+        on_visible.sub_(on_weight @ q.mT, alpha=block.gain)
+        shift += rates @ on_weight
+    on_hidden -= shift

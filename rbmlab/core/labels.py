@@ -1,0 +1,110 @@
+"""A class label as one more visible block."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import torch
+from torch import Tensor
+
+from rbmlab.core.rbm import RBM, Block, Visible
+from rbmlab.core.units import Bernoulli, Categorical
+from rbmlab.errors import require, require_choice, require_non_negative, require_positive
+
+LABEL = "label"
+UNLABELLED = -1
+
+
+@dataclass(frozen=True)
+class Label:
+    """The label block of the top layer.
+
+    Args:
+        code: `one_hot`, or `binary`: the class number, from 1, on Bernoulli units.
+        bits: The length of a binary code; by default the shortest that holds every class.
+        weight: A factor on the label's coupling to the hidden units, in both directions.
+        generative: The weight of -log p(row, class) in the loss.
+        discriminative: The weight of -log p(class | row) in the loss.
+        unknown: How a row without a label is encoded: `infer` averages the hidden activity over
+            p(class | row), and `zero` leaves the label units at zero.
+    """
+
+    code: Literal["one_hot", "binary"] = "one_hot"
+    bits: int | None = None
+    weight: float = 1.0
+    generative: float = 1.0
+    discriminative: float = 0.0
+    unknown: Literal["infer", "zero"] = "infer"
+
+    def __post_init__(self) -> None:
+        require_choice("label code", self.code, ["one_hot", "binary"])
+        require_choice("label.unknown", self.unknown, ["infer", "zero"])
+        require_positive(weight=self.weight, bits=self.bits)
+        require_non_negative(generative=self.generative, discriminative=self.discriminative)
+        require(self.generative or self.discriminative, "generative and discriminative are both 0.")
+        require(self.bits is None or self.code == "binary", "label.bits needs the code binary.")
+        require(self.bits is None or self.bits <= 16, "label.bits must be 16 or fewer.")
+
+    def codes(self, classes: int) -> Tensor:
+        """Each class's values on the label units: [classes, units]."""
+        if self.code == "one_hot":
+            return torch.eye(classes)
+        needed = classes.bit_length()
+        bits = self.bits or needed
+        require(
+            bits >= needed,
+            f"{bits} bits cannot code {classes} classes, since all zeros means no label. "
+            f"Set label.bits to {needed} or more.",
+        )
+        numbers = torch.arange(1, classes + 1)[:, None]
+        return ((numbers >> torch.arange(bits - 1, -1, -1)) & 1).float()
+
+
+class LabelBlock(Block):
+    """The label's units, with the code of each class."""
+
+    codes: Tensor
+
+    def __init__(self, settings: Label, classes: int, hidden_size: int) -> None:
+        codes = settings.codes(classes)
+        units = Categorical() if settings.code == "one_hot" else Bernoulli()
+        super().__init__(units, codes.shape[1], hidden_size, settings.weight)
+        self.settings = settings
+        self.register_buffer("codes", codes, persistent=False)
+
+
+class Posterior(NamedTuple):
+    """What each code would make of some unlabelled rows."""
+
+    fields: Tensor
+    """The hidden field under each code: [..., rows, codes, hidden]."""
+    scores: Tensor
+    """The terms of -F(row, code) that depend on the code: [..., rows, codes]."""
+
+
+def label_block(rbm: RBM) -> LabelBlock | None:
+    block = rbm.blocks.get(LABEL)
+    return block if isinstance(block, LabelBlock) else None
+
+
+def posterior(rbm: RBM, visible: Visible, codes: Tensor) -> Posterior:
+    """Try every one of `codes` on rows that lack the label block. p(code | row) is exact."""
+    block = rbm.blocks[LABEL]
+    fields = rbm.hidden_field(visible).unsqueeze(-2) + block.up(codes)
+    return Posterior(fields, codes @ block.bias + rbm.hidden.log_partition(fields))
+
+
+def hidden_activity(rbm: RBM, visible: Visible, labels: Tensor | None = None) -> Tensor:
+    """The mean hidden activity of rows that lack the label block, given any known `labels`."""
+    block = label_block(rbm)
+    if block is None:
+        return rbm.phase(visible).activity
+    fields, scores = posterior(rbm, visible, block.codes)
+    activities = rbm.hidden.mean(fields)
+    if block.settings.unknown == "zero":
+        guessed = rbm.phase(visible).activity
+    else:
+        guessed = (scores.softmax(-1).unsqueeze(-1) * activities).sum(-2)
+    if labels is None:
+        return guessed
+    known = activities.take_along_dim(labels.clamp(min=0)[..., None, None], -2).squeeze(-2)
+    return torch.where(labels[..., None] == UNLABELLED, guessed, known)

@@ -1,0 +1,63 @@
+"""The log-probability of rows, short of log Z."""
+
+import torch
+from torch import Generator, Tensor
+
+from rbmlab.core.dbn import BELOW, DBN, side_by_side
+from rbmlab.core.draws import choice
+from rbmlab.core.labels import LABEL, posterior
+from rbmlab.core.partition import split_blocks, visible_states
+from rbmlab.core.rbm import RBM, Visible
+from rbmlab.core.states import States
+
+
+def _label_states(rbm: RBM) -> Tensor:
+    """Every state of the label units, since Z counts the codes of no class too."""
+    states = visible_states(rbm, [LABEL])
+    assert states is not None
+    return next(states.batches(states.count))
+
+
+def log_score(rbm: RBM, visible: Visible) -> Tensor:
+    """log p(row) + log Z, with any label summed out."""
+    if LABEL not in rbm.blocks:
+        return -rbm.free_energy(visible)
+    scores = posterior(rbm, visible, _label_states(rbm)).scores
+    return rbm.visible_score(visible) + scores.logsumexp(-1)
+
+
+def with_drawn_label(rbm: RBM, visible: Visible, generator: Generator) -> Visible:
+    """The rows with any label block drawn from p(label | row)."""
+    if LABEL not in rbm.blocks:
+        return visible
+    states = _label_states(rbm)
+    drawn = choice(posterior(rbm, visible, states).scores.softmax(-1), generator)
+    return visible | {LABEL: states[drawn]}
+
+
+def climb(dbn: DBN, visible: Visible, generator: Generator) -> tuple[Visible, Tensor]:
+    """Draw each layer from the one below; return the top RBM's rows and the bound's lower terms.
+
+    With the top RBM's log p of those rows added, the mean over draws is the variational lower
+    bound on log p(v). Each layer gives log p(v | h) - log p(h | v) = F(h) - F(v), free of its Z.
+    """
+    total = dbn.layers[0].bias.new_zeros(len(next(iter(visible.values()))))
+    for rbm in dbn.layers[:-1]:
+        hidden = rbm.hidden.sample(rbm.hidden_field(visible), generator)
+        total += rbm.hidden_free_energy(hidden, rbm.draws(visible)) - rbm.free_energy(visible)
+        visible = {BELOW: hidden}
+    return visible, total
+
+
+def pseudo_likelihood(rbm: RBM, visible: Visible, states: States, row_numbers: Tensor) -> Tensor:
+    """An estimate of sum_i log p(v_i | the rest), from the one group that a row's number picks."""
+    groups = len(states.choices)
+    picked = row_numbers * 1_000_003 % groups  # a prime stride spreads a few rows over all groups
+    values, changed = side_by_side(visible), states.group == picked[:, None]
+    scores = [
+        log_score(rbm, split_blocks(rbm, list(visible), torch.where(changed, state, values)))
+        for state in states.table
+    ]
+    repeated = torch.arange(len(scores), device=values.device)[:, None] >= states.choices[picked]
+    normaliser = torch.stack(scores).masked_fill(repeated, -torch.inf).logsumexp(0)
+    return groups * (log_score(rbm, visible) - normaliser)

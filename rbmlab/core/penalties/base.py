@@ -1,0 +1,101 @@
+"""The interface of a penalty."""
+
+from collections.abc import Callable, Iterable
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from rbmlab.core.component import Component
+from rbmlab.errors import require_non_negative
+
+Cost = Callable[[Tensor], Tensor]
+
+
+class Penalty(Component, nn.Module):
+    """A term added to the loss: `strength` times the sum of the costs that a subclass defines.
+
+    Define any of `mean_cost`, `row_cost` and `weight_cost`; autograd supplies their slopes.
+    State belongs in buffers, which checkpoints store.
+
+    Args:
+        strength: The weight of the penalty against the mean negative log-likelihood.
+    """
+
+    needs_probabilities: ClassVar[bool] = False
+    """Whether to refuse hidden units whose activity can leave 0..1."""
+
+    def __init__(self, strength: float = 1.0) -> None:
+        super().__init__()
+        require_non_negative(strength=strength)
+        self.strength = strength
+
+    def setup(self, size: int) -> None:
+        """Create any buffers for a layer of `size` hidden units."""
+
+    def observe(self, mean_activity: Tensor) -> None:
+        """Update any state. Called once an update, before the costs, alike on every process."""
+
+    def mean_cost(self, mean_activity: Tensor) -> Tensor:
+        """The cost of the units' activity averaged over the whole batch: [hidden] -> []."""
+        raise NotImplementedError
+
+    def row_cost(self, activity: Tensor) -> Tensor:
+        """The cost of each row's activity, to be averaged: [rows, hidden] -> [rows]."""
+        raise NotImplementedError
+
+    def weight_cost(self, weight: Tensor) -> Tensor:
+        """The cost of one block's weights: [visible, hidden] -> []."""
+        raise NotImplementedError
+
+    def mean_slope(self, mean_activity: Tensor) -> Tensor:
+        """The gradient of `mean_cost`. Override it for speed alone."""
+        return _gradient(self.mean_cost, mean_activity)
+
+    def terms(self) -> list[tuple[float, "Penalty"]]:
+        """The simple penalties that this one adds up, each with its strength."""
+        return [(self.strength, self)]
+
+
+def defines(penalty: Penalty, cost: str) -> bool:
+    """Whether the penalty has the method named `cost`."""
+    return getattr(type(penalty), cost) is not getattr(Penalty, cost)
+
+
+def penalty_value(penalty: Penalty, activity: Tensor, weights: Iterable[Tensor]) -> Tensor:
+    """The penalty on one whole batch. Training needs only its slopes."""
+    weights = list(weights)
+    value = activity.new_zeros(())
+    for strength, term in penalty.terms():
+        if defines(term, "mean_cost"):
+            value = value + strength * term.mean_cost(activity.mean(-2))
+        if defines(term, "row_cost"):
+            value = value + strength * term.row_cost(activity).mean(-1)
+        if defines(term, "weight_cost"):
+            value = value + strength * sum(map(term.weight_cost, weights))
+    return value
+
+
+def activity_slope(penalty: Penalty, activity: Tensor, mean_activity: Tensor) -> Tensor | None:
+    """N times the gradient with respect to `activity`, for a whole batch of N rows."""
+    slopes = []
+    for strength, term in penalty.terms():
+        term.observe(mean_activity)
+        if defines(term, "mean_cost"):
+            slopes.append(strength * term.mean_slope(mean_activity).unsqueeze(-2))
+        if defines(term, "row_cost"):
+            slopes.append(strength * _gradient(term.row_cost, activity))
+    return sum(slopes[1:], slopes[0]) if slopes else None
+
+
+def add_weight_slope(penalty: Penalty, weight: Tensor, gradient: Tensor) -> None:
+    """Add the gradient with respect to `weight` to `gradient`, in place."""
+    for strength, term in penalty.terms():
+        if defines(term, "weight_cost"):
+            gradient.add_(_gradient(term.weight_cost, weight), alpha=strength)
+
+
+@torch.enable_grad()
+def _gradient(cost: Cost, point: Tensor) -> Tensor:
+    point = point.detach().requires_grad_()
+    return torch.autograd.grad(cost(point).sum(), point)[0]

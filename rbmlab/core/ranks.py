@@ -1,0 +1,43 @@
+"""The processes that share a batch."""
+
+from dataclasses import dataclass
+from typing import Self, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Ranks:
+    """This process's place among all of them. The default is a process on its own."""
+
+    rank: int = 0
+    size: int = 1
+
+    @classmethod
+    def current(cls) -> Self:
+        active = dist.is_available() and dist.is_initialized()
+        return cls(dist.get_rank(), dist.get_world_size()) if active else cls()
+
+    def share(self, rows: Tensor) -> Tensor:
+        """This rank's part of `rows`, unpadded and so perhaps empty."""
+        return rows if self.size == 1 else rows.tensor_split(self.size)[self.rank]
+
+    def sum(self, tensors: list[Tensor]) -> list[Tensor]:
+        """Each tensor summed over the ranks, in one exchange."""
+        if self.size == 1:
+            return tensors
+        flat = torch.cat([tensor.flatten() for tensor in tensors])
+        dist.all_reduce(flat)
+        parts = flat.split([tensor.numel() for tensor in tensors])
+        return [part.view(tensor.shape) for part, tensor in zip(parts, tensors, strict=True)]
+
+    def gather(self, value: T) -> list[T]:
+        """Every rank's `value`, in order."""
+        values = [value] * self.size
+        if self.size > 1:
+            dist.all_gather_object(values, value)
+        return values

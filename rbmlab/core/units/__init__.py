@@ -1,0 +1,9 @@
+"""Unit types: the interface and the built-ins."""
+
+from rbmlab.core.units.base import Units
+from rbmlab.core.units.bernoulli import Bernoulli
+from rbmlab.core.units.categorical import Categorical
+from rbmlab.core.units.counts import Counts
+from rbmlab.core.units.gaussian import Gaussian
+
+__all__ = ["Bernoulli", "Categorical", "Counts", "Gaussian", "Units"]

@@ -1,0 +1,1 @@
+"""LightningDataModules, with their readers and preprocessing."""

@@ -1,0 +1,3 @@
+from dataclasses import dataclass
+from rbmlab.data.encoder import Encoder
+class Columns(Encoder): ...

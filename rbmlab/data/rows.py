@@ -1,0 +1,99 @@
+"""Rows as they are read, and as the model takes them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from rbmlab.core.labels import UNLABELLED
+from rbmlab.errors import require
+
+Array = NDArray[Any]
+VALUES_AT_ONCE = 2**21
+
+
+def row_count(inputs: Any) -> int:
+    return int(inputs.shape[0]) if hasattr(inputs, "shape") else len(inputs)
+
+
+@dataclass
+class Examples:
+    """Raw rows, and optionally their labels, with None or NaN where one is unknown.
+
+    `inputs` is a matrix (dense or sparse), a stack of images, a DataFrame or a list of texts.
+    """
+
+    inputs: Any
+    labels: Any = None
+
+    def __post_init__(self) -> None:
+        if self.labels is not None:
+            self.labels = np.asarray(self.labels, dtype=object)
+            require(
+                self.labels.shape == (len(self),),
+                f"There are {len(self):,} rows, but the labels have shape {self.labels.shape}.",
+            )
+
+    def __len__(self) -> int:
+        return row_count(self.inputs)
+
+    def take(self, numbers: Array) -> Self:
+        if isinstance(self.inputs, list):
+            inputs = [self.inputs[number] for number in numbers]
+        else:
+            inputs = getattr(self.inputs, "iloc", self.inputs)[numbers]
+        return type(self)(inputs, None if self.labels is None else self.labels[numbers])
+
+
+@dataclass
+class Rows:
+    """Preprocessed blocks with class numbers. A block is a tensor, or a SciPy CSR matrix."""
+
+    blocks: dict[str, Any]
+    labels: Tensor
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @property
+    def labelled(self) -> Self:
+        known = self.labels != UNLABELLED
+        return self if known.all() else self.take(known.nonzero()[:, 0].cpu())
+
+    def to(self, device: torch.device) -> Self:
+        """Move the dense blocks and the labels. Sparse blocks are sliced on the host."""
+        blocks = {k: v.to(device) if isinstance(v, Tensor) else v for k, v in self.blocks.items()}
+        return type(self)(blocks, self.labels.to(device))
+
+    def take(self, numbers: Tensor) -> Self:
+        """The rows that `numbers`, a tensor on the host, picks. Sparse blocks stay sparse."""
+        there = numbers.to(self.labels.device, non_blocking=True)
+        blocks = {
+            name: block.index_select(0, there) if isinstance(block, Tensor) else block[numbers.numpy()]
+            for name, block in self.blocks.items()
+        }
+        return type(self)(blocks, self.labels.index_select(0, there))
+
+    def spread(self, most: int) -> Self:
+        """At most `most` rows, evenly spaced."""
+        return self if len(self) <= most else self.take(torch.arange(most) * len(self) // most)
+
+    def dense(self) -> dict[str, Tensor]:
+        """Every block as a tensor. Meant for a batch, never a corpus."""
+        return {
+            name: block
+            if isinstance(block, Tensor)
+            else torch.from_numpy(block.toarray()).to(self.labels.device, non_blocking=True)
+            for name, block in self.blocks.items()
+        }
+
+    def chunks(self, numbers: Tensor | None = None) -> Iterator[tuple[Tensor, Self]]:
+        """The rows, or those in `numbers`, in pieces small enough to be made dense."""
+        width = sum(block.shape[1] for block in self.blocks.values())
+        numbers = torch.arange(len(self)) if numbers is None else numbers
+        for part in numbers.split(min(2048, max(1, VALUES_AT_ONCE // width))):
+            yield part, self.take(part)

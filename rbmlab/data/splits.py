@@ -1,0 +1,68 @@
+"""Seeded, stratified choices of rows."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rbmlab.core.labels import UNLABELLED
+from rbmlab.data.rows import Array
+from rbmlab.errors import require
+
+
+class Split(NamedTuple):
+    """Row numbers, in their order in the source. `spare` rows are those that `per_class` left."""
+
+    train: Array
+    val: Array
+    test: Array
+    spare: Array
+
+
+def split_rows(
+    labels: Array,
+    classes: Sequence[Any],
+    seed: int,
+    *,
+    validation: float,
+    held_out: float,
+    per_class: int | None,
+) -> Split:
+    """Share out each class alike: test rows first, then `per_class`, then validation rows.
+
+    `validation` is a share of the rows, or from 1 upwards their number.
+    Every class keeps at least one training row.
+    """
+    order = np.random.default_rng(seed).permutation(len(labels))
+    order = order[np.argsort(labels[order], kind="stable")]
+    strata, sizes = np.unique(labels, return_counts=True)
+    tests = _apportion(round(held_out * len(labels)), sizes, sizes - 1)
+    pools = sizes - tests
+    kept = np.ones_like(pools)
+    if per_class is not None:
+        require(classes, "per_class needs labels, and this data has none.")
+        kept = np.where(strata == UNLABELLED, 0, per_class)
+        for stratum, pool in zip(strata[pools < kept], pools[pools < kept], strict=True):
+            require(False, f"per_class is {per_class}, but class {classes[stratum]!r} has {pool} rows.")
+    if validation >= 1:
+        require(
+            validation <= (pools - kept).sum(),
+            f"validation asks for {validation:,.0f} rows, but only {(pools - kept).sum():,} are left.",
+        )
+    wanted = round(validation * pools.sum() if validation < 1 else validation)
+    vals = _apportion(wanted, pools, pools - kept)
+    trains = pools - vals if per_class is None else kept
+    counts = np.stack([tests, trains, vals, pools - trains - vals], axis=1)
+    part = np.repeat(np.tile(np.arange(4), len(strata)), counts.ravel())
+    test, train, val, spare = (np.sort(order[part == number]) for number in range(4))
+    return Split(train, val, test, spare)
+
+
+def _apportion(total: int, sizes: Array, most: Array) -> Array:
+    """Whole numbers in proportion to `sizes`, each up to `most`, that add up to `total` if they can."""
+    ideal = total * sizes / sizes.sum()
+    counts: Array = np.minimum(ideal.astype(int), most)
+    while (short := min(total, most.sum()) - counts.sum()) > 0:
+        open_ = np.flatnonzero(counts < most)
+        counts[open_[np.argsort((counts - ideal)[open_], kind="stable")[:short]]] += 1
+    return counts

@@ -1,0 +1,199 @@
+"""Preprocessing for text: tokens, the vocabulary, and bags of words that stay sparse."""
+
+import unicodedata
+import warnings
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Literal, Self
+
+import numpy as np
+import pandas as pd
+import regex
+import scipy.sparse
+from scipy.special import xlogy
+from torch import Tensor
+
+from rbmlab import registry
+from rbmlab.data.encoder import BlockPlan, Encoder
+from rbmlab.data.rows import Array, Examples
+from rbmlab.errors import RbmlabError, RbmlabWarning, require, require_choice, require_positive
+
+SNIPPET_LENGTH = 200
+
+# Unlike `re`, `regex` counts combining marks as part of a word, as Indic scripts need.
+_RUNS, _WORDS = regex.compile(r"\w+"), regex.compile(r"\w\w+")
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """How text becomes tokens: words of two or more characters, or character n-grams."""
+
+    stop_words: bool = True
+    ngrams: int | None = None
+    strip: bool = False
+
+    def __call__(self, text: str) -> list[str]:
+        from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+
+        text = unicodedata.normalize("NFKC", without_trimmings(text) if self.strip else text).lower()
+        if n := self.ngrams:
+            runs = _RUNS.findall(text)
+            return [run[i : i + n] for run in runs for i in range(max(1, len(run) - n + 1))]
+        words: list[str] = _WORDS.findall(text)
+        return [w for w in words if w not in ENGLISH_STOP_WORDS] if self.stop_words else words
+
+
+def without_trimmings(post: str) -> str:
+    """A post without its header, its signature and its quotations, by scikit-learn's rules."""
+    from sklearn.datasets import _twenty_newsgroups as rules
+
+    if regex.match(r"[\w-]+: ", post):
+        post = rules.strip_newsgroup_header(post)
+    return str(rules.strip_newsgroup_quoting(rules.strip_newsgroup_footer(post)))
+
+
+def snippet_of(text: str) -> str:
+    return " ".join(text[: 2 * SNIPPET_LENGTH].split())[:SNIPPET_LENGTH]
+
+
+@dataclass
+class Documents:
+    """Counts of every token, with the start of each text."""
+
+    counts: Any
+    words: list[str]
+    snippets: Array
+
+    @classmethod
+    def from_texts(cls, texts: Sequence[str], tokens: Tokens) -> Self:
+        from sklearn.feature_extraction.text import CountVectorizer
+
+        snippets = [snippet_of(text) for text in texts]
+        counter = CountVectorizer(analyzer=tokens, dtype=np.float32)
+        if any(map(tokens, texts)):
+            counts, words = counter.fit_transform(texts), counter.get_feature_names_out().tolist()
+        else:
+            counts, words = np.zeros((len(texts), 0), np.float32), []
+        return cls(scipy.sparse.csr_array(counts), words, np.array(snippets, dtype=object))
+
+    @classmethod
+    def from_counts(cls, counts: Any, words: list[str] | None = None) -> Self:
+        """Documents given as counts. Without `words`, a column's number is its word."""
+        counts = scipy.sparse.csr_array(counts, dtype=np.float32)
+        wrong = (counts.data < 0) | (counts.data != np.round(counts.data))
+        if wrong.any():
+            first = int(wrong.argmax())
+            raise RbmlabError(
+                f"Counts must be whole numbers and not negative, but document "
+                f"{np.searchsorted(counts.indptr, first, side='right'):,} has {counts.data[first]:g} "
+                f"for word {counts.indices[first] + 1:,}. Give raw counts, not tf-idf."
+            )
+        words = words or [str(number) for number in range(counts.shape[1])]
+        return cls(counts, words, np.full(counts.shape[0], "", dtype=object))
+
+    def __len__(self) -> int:
+        return int(self.counts.shape[0])
+
+    def __getitem__(self, numbers: Array) -> Self:
+        return type(self)(self.counts[numbers], self.words, self.snippets[numbers])
+
+
+def information_gain(counts: Any, labels: Array) -> Array:
+    """The mutual information, in nats, between the class and each word's presence."""
+    codes, _ = pd.factorize(labels)
+    known = np.flatnonzero(codes >= 0)
+    members = scipy.sparse.csr_array((np.ones(len(known)), (codes[known], np.arange(len(known)))))
+    present = (members @ (counts[known] > 0)).toarray() / len(known)
+    prior = members.sum(axis=1)[:, None] / len(known)
+    gain: Array = -xlogy(prior, prior).sum()
+    for joint in (present, np.maximum(prior - present, 0)):
+        gain = gain + xlogy(joint, joint).sum(0) - xlogy(joint.sum(0), joint.sum(0))
+    return gain
+
+
+@dataclass
+class Words(Encoder):
+    """Counts of the vocabulary's words, as they are or as round(log(1 + n))."""
+
+    vocabulary: list[str]
+    tokens: dict[str, Any]
+    log_counts: bool
+    lengths: list[int]
+    """Percentiles of the training documents' lengths, from which samples take theirs."""
+
+    @classmethod
+    def fit(
+        cls,
+        examples: Examples,
+        size: int | None = 2000,
+        select: Literal["frequency", "information_gain"] = "frequency",
+        log_counts: bool = True,
+        tokens: Tokens = Tokens(),  # noqa: B008
+    ) -> Self:
+        """Keep the best `size` words of training documents, or with None every column."""
+        require_positive(vocabulary=size)
+        require_choice("select", select, ["frequency", "information_gain"])
+        documents = _as_documents(examples.inputs, tokens)
+        scores = totals = documents.counts.sum(axis=0)
+        require(totals.any(), "The training documents have no words, once stop words are removed.")
+        if select == "information_gain":
+            labelled = examples.labels is not None and pd.notna(examples.labels).any()
+            require(labelled, "select: information_gain needs labels. Use frequency.")
+            scores = information_gain(documents.counts, examples.labels).round(12)
+        best = np.arange(len(totals))
+        if size is not None:
+            seen = np.flatnonzero(totals)
+            best = np.sort(seen[np.argsort(-scores[seen], kind="stable")[:size]])
+        words = cls([documents.words[number] for number in best], asdict(tokens), log_counts, [])
+        lengths = words.counts(documents).sum(axis=1)
+        words.lengths = np.percentile(lengths[lengths > 0], range(1, 100)).astype(int).tolist()
+        return words
+
+    def counts(self, inputs: Any) -> Any:
+        """A CSR matrix of documents by the vocabulary's words."""
+        if not isinstance(inputs, Documents) and len(getattr(inputs, "shape", ())) == 2:
+            require(
+                inputs.shape[1] == len(self.vocabulary),
+                f"The model knows {len(self.vocabulary):,} words, but these counts have "
+                f"{inputs.shape[1]:,} columns.",
+            )
+            inputs = Documents.from_counts(inputs, self.vocabulary)
+        documents = _as_documents(inputs, Tokens(**self.tokens))
+        places = pd.Index(self.vocabulary).get_indexer(documents.words)
+        known = np.flatnonzero(places >= 0)
+        shape = len(places), len(self.vocabulary)
+        ones = np.ones(len(known), np.float32)
+        counts = documents.counts @ scipy.sparse.csr_array((ones, (known, places[known])), shape)
+        if self.log_counts:
+            counts.data = np.round(np.log1p(counts.data))
+        return counts
+
+    def blocks(self) -> dict[str, BlockPlan]:
+        return {"words": BlockPlan(len(self.vocabulary), registry.full_spec("units", "counts"))}
+
+    def encode(self, inputs: Any, *, fill: bool = True) -> dict[str, Any]:
+        counts = self.counts(inputs)
+        if empty := int((counts.sum(axis=1) == 0).sum()):
+            warnings.warn(
+                f"{empty:,} documents are empty or have no word of the vocabulary. "
+                "They all get the features of a document of length 0.",
+                RbmlabWarning,
+                stacklevel=2,
+            )
+        return {"words": counts}
+
+    def decode(self, blocks: dict[str, Tensor]) -> Array:
+        counts = blocks["words"].cpu().double()
+        if self.log_counts:
+            # The cap, about 1,100 repeats, keeps a word that is drawn often from exploding.
+            counts = counts.clamp(max=7).expm1().round().where(counts > 1, counts)
+        return counts.numpy()
+
+
+def _as_documents(inputs: Any, tokens: Tokens) -> Documents:
+    if isinstance(inputs, Documents):
+        return inputs
+    if len(getattr(inputs, "shape", ())) == 2:
+        return Documents.from_counts(inputs)
+    require(not isinstance(inputs, str), "Expected a list of documents, not one string.")
+    return Documents.from_texts(["" if pd.isna(text) else str(text) for text in inputs], tokens)

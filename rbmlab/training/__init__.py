@@ -1,0 +1,1 @@
+"""The LightningModules, the run of stages, and checkpoints."""

@@ -1,0 +1,92 @@
+"""The checkpoint file: tensors and plain values only, opened without running anything in it."""
+
+import io
+import os
+import warnings
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from rbmlab import __version__, registry
+from rbmlab.errors import RbmlabError, require
+from rbmlab.files import write_bytes
+
+FORMAT_VERSION = 1
+
+Checkpoint = dict[str, Any]
+PathLike = str | os.PathLike[str]
+
+STORED_TRAINER_KEYS = ("precision", "max_epochs", "max_steps", "check_val_every_n_epoch")
+"""The trainer's settings that shape the result. Devices, loggers and callbacks are never stored."""
+
+
+def stored_trainer(settings: dict[str, Any] | None) -> dict[str, Any]:
+    return {key: value for key, value in (settings or {}).items() if key in STORED_TRAINER_KEYS}
+
+
+def _named(content: Checkpoint) -> set[tuple[str | None, str]]:
+    return {*registry.named_in(content["config"]), *registry.named_in(content["plan"], "units")}
+
+
+def stamped(content: Checkpoint) -> Checkpoint:
+    """`content` with the format version and the package of each registered name in it."""
+    packages = {
+        f"{group}/{name}": registry.package_of(group, name) for group, name in _named(content) if group
+    }
+    stamp = {"format_version": FORMAT_VERSION, "rbmlab_version": __version__, "packages": packages}
+    return stamp | content
+
+
+def write_checkpoint(path: PathLike, checkpoint: Checkpoint) -> None:
+    buffer = io.BytesIO()
+    torch.save(checkpoint, buffer)
+    write_bytes(Path(path), buffer.getbuffer())
+
+
+def checkpoint_path(path: PathLike, names: tuple[str, ...] = ("model.ckpt", "last.ckpt")) -> Path:
+    """`path` itself or, for a run folder, the first of `names` in it."""
+    path = Path(path).expanduser()
+    found = next((file for file in (path, *(path / n for n in names)) if file.is_file()), None)
+    if found is None:
+        raise RbmlabError(f"There is no checkpoint at {path}.")
+    return found
+
+
+def read_checkpoint(path: PathLike) -> Checkpoint:
+    """The content of a checkpoint, once its format and every class that it names are known."""
+    path = checkpoint_path(path)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+    except PermissionError:
+        raise
+    except Exception as error:
+        raise RbmlabError(
+            f"{path} cannot be opened: it is truncated, damaged or not an rbmlab checkpoint."
+        ) from error
+    foreign = f"{path} is not an rbmlab checkpoint."
+    require(isinstance(checkpoint, dict) and type(checkpoint.get("format_version")) is int, foreign)
+    require(
+        checkpoint["format_version"] <= FORMAT_VERSION,
+        f"{path} has format version {checkpoint['format_version']}, and this rbmlab reads up to "
+        f"{FORMAT_VERSION}. Upgrade rbmlab.",
+    )
+    sections = ("config", "plan", "packages", "schema", "state_dict")
+    require(all(isinstance(checkpoint.get(key), dict) for key in sections), foreign)
+    config = checkpoint["config"]
+    for section in (config, config.get("finetune") or {}):
+        if "trainer" in section:
+            section["trainer"] = stored_trainer(section["trainer"])
+    for group, name in _named(checkpoint):
+        if group is None or name not in registry.names(group):
+            raise RbmlabError(f"{path} needs {name!r}, {_cure(checkpoint, f'{group}/{name}')}")
+    return dict(checkpoint)
+
+
+def _cure(checkpoint: Checkpoint, key: str) -> str:
+    if key not in checkpoint["packages"]:
+        return "which is not a registered name. Checkpoints may name nothing else."
+    if package := checkpoint["packages"][key]:
+        return f"from the package {package}, which is not installed. Install it."
+    return "which was given to rbmlab.register. Register it again first, or put it in a package."

@@ -1,0 +1,79 @@
+"""The progress display: one line for each stage."""
+
+import time
+from typing import Any
+
+from pytorch_lightning import Callback, LightningModule, Trainer
+from rich import progress as rich
+from rich.console import Console
+from rich.table import Column
+
+from rbmlab.training.stage import Stage
+
+SHOWN = {
+    "reconstruction_error": "reconstruction {:.4f}",
+    "sparseness": "sparseness {:.2f}",
+    "accuracy": "accuracy {:.2%}",
+}
+SECONDS_BETWEEN_LINES = 30
+
+
+class Display(Callback):
+    """A live bar on a terminal. In a log file, a plain line now and then and one at the end."""
+
+    def on_train_start(self, trainer: Trainer, stage: LightningModule) -> None:
+        assert isinstance(stage, Stage)
+        self.stage, self.epochs = stage, trainer.max_epochs or stage.settings.epochs
+        total = self.epochs * stage.batches
+        self.total = total if trainer.max_steps < 0 else min(total, trainer.max_steps)
+        self.first, self.started = stage.progress.updates, time.monotonic()
+        self.printed = self.started
+        self.console = Console(stderr=True, highlight=False, markup=False)
+        self.bar = rich.Progress(
+            rich.TextColumn(f"{stage.progress.stage:<8}", style="bold"),
+            rich.BarColumn(bar_width=None),
+            rich.TextColumn("{task.description}", table_column=Column(no_wrap=True)),
+            console=self.console,
+            refresh_per_second=4,
+            disable=not self.console.is_terminal,
+        )
+        self.task = self.bar.add_task(self._text(), total=self.total, completed=self.first)
+        self.bar.start()
+
+    def _text(self, ended: bool = False) -> str:
+        progress, figures = self.stage.progress, self.stage.figures
+        epoch = progress.epoch + (progress.position > 0)
+        parts = [f"epoch {epoch}/{self.epochs}"]
+        for name, form in SHOWN.items():
+            if (value := figures.get(f"val/{name}", figures.get(f"train/{name}"))) is not None:
+                parts.append(form.format(value))
+        seconds, done = time.monotonic() - self.started, progress.updates - self.first
+        if ended:
+            parts.append(f"took {_clock(seconds)}")
+        elif done:
+            parts.append(f"{_clock(seconds / done * (self.total - progress.updates))} left")
+        return "  ".join(parts)
+
+    def _show(self, ended: bool = False) -> None:
+        if self.console.is_terminal:
+            done = self.stage.progress.updates
+            self.bar.update(self.task, completed=done, description=self._text(ended))
+        elif ended or time.monotonic() - self.printed > SECONDS_BETWEEN_LINES:
+            self.console.print(f"{self.stage.progress.stage:<8} {self._text(ended)}", soft_wrap=True)
+            self.printed = time.monotonic()
+
+    def on_train_batch_end(self, *_: Any) -> None:
+        self._show()
+
+    def on_train_end(self, *_: Any) -> None:
+        self._show(ended=True)
+        self.on_exception()
+
+    def on_exception(self, *_: Any) -> None:
+        if hasattr(self, "bar") and self.console.is_terminal:
+            self.bar.stop()
+
+
+def _clock(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}".removeprefix("0:")

@@ -1,0 +1,79 @@
+"""The settings of each layer of pretraining, and the architecture that they make."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+from rbmlab import registry
+from rbmlab.config import GROUP_OF_KEY, Config, Spec, merge
+from rbmlab.core.dbn import BELOW
+from rbmlab.data.schema import Schema
+from rbmlab.errors import RbmlabError, require, require_choice, require_non_negative
+from rbmlab.training.model import Plan
+from rbmlab.training.optimisation import Optimisation
+
+
+@dataclass(frozen=True)
+class Layer(Optimisation):
+    """The settings that `layers` can override. `Pretraining` describes them."""
+
+    hidden_units: Spec
+    penalty: Spec | None
+    sampler: Spec
+    centred: bool
+    bias_from_data: bool
+    init_std: float
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_non_negative(init_std=self.init_std)
+
+
+def with_full_specs(settings: Config) -> Config:
+    """The settings with each registered class checked, and written with all its arguments."""
+    return {
+        key: registry.full_spec(GROUP_OF_KEY[key], value) if key in GROUP_OF_KEY and value else value
+        for key, value in settings.items()
+    }
+
+
+def layers_of(config: Config) -> list[Layer]:
+    """Each layer's settings, from a `model` section."""
+    sizes, keys = config["hidden_sizes"], [field.name for field in dataclasses.fields(Layer)]
+    require(
+        sizes and all(isinstance(size, int) and size > 0 for size in sizes),
+        f"hidden_sizes must list one or more sizes above 0, such as [500, 500], not {sizes}.",
+    )
+    overrides = {str(number): own for number, own in (config["layers"] or {}).items()}
+    numbers = [str(number + 1) for number in range(len(sizes))]
+    for number, own in overrides.items():
+        require_choice("layer in `layers`:", number, numbers)
+        require(isinstance(own, dict), f"layers.{number} must hold settings, such as epochs: 5.")
+    layers = []
+    for number in numbers:
+        settings = merge({key: config[key] for key in keys}, overrides.get(number, {}))
+        for key in settings:
+            require_choice(f"setting of layer {number}:", key, keys)
+        try:
+            layers.append(Layer(**with_full_specs(settings)))
+        except (TypeError, AttributeError) as error:
+            raise RbmlabError(f"A setting of layer {number} has the wrong type: {error}") from error
+    return layers
+
+
+def plan_of(config: Config, schema: Schema) -> Plan:
+    """The architecture that a `model` section gives on some data."""
+    visible: dict[str, Any] = {name: plan._asdict() for name, plan in schema.encoder.blocks().items()}
+    if config["visible_units"] is not None:
+        next(iter(visible.values()))["units"] = config["visible_units"]
+    plan = []
+    for size, layer in zip(config["hidden_sizes"], layers_of(config), strict=True):
+        hidden = {"size": size, "units": layer.hidden_units}
+        plan.append({"visible": visible, "hidden": hidden, "label": None})
+        visible = {BELOW: hidden}
+    require(
+        config["label"] is None or len(schema.classes) > 1,
+        "model.label needs data with labels of two or more classes.",
+    )
+    plan[-1]["label"] = config["label"]
+    return plan

@@ -1,0 +1,120 @@
+"""A stage's optimiser and schedule, from plain settings."""
+
+import inspect
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import nn
+from torch.optim import Optimizer, lr_scheduler
+
+from rbmlab.errors import (
+    RbmlabError,
+    require,
+    require_choice,
+    require_fraction,
+    require_non_negative,
+    require_positive,
+)
+
+Arguments = dict[str, bool | int | float | str | list[int] | list[float] | None]
+
+SHAPES: dict[str, Callable[[float], float]] = {
+    "constant": lambda done: 1.0,
+    "linear": lambda done: 1 - done,
+    "cosine": lambda done: (1 + math.cos(math.pi * done)) / 2,
+}
+
+
+def _classes(module: ModuleType, base: type) -> dict[str, type]:
+    found = inspect.getmembers(module, lambda c: isinstance(c, type) and issubclass(c, base))
+    return {name: cls for name, cls in found if cls is not base and not name.startswith("_")}
+
+
+OPTIMIZERS = _classes(torch.optim, Optimizer)
+SCHEDULERS = _classes(lr_scheduler, lr_scheduler.LRScheduler)
+
+
+@dataclass(frozen=True)
+class Optimisation:
+    """The settings that pretraining and fine-tuning share. `Pretraining` describes them."""
+
+    epochs: int
+    optimizer: str
+    lr: float
+    momentum: float | None
+    weight_decay: float
+    optimizer_args: Arguments | None
+    schedule: str
+    schedule_args: Arguments | None
+    max_grad_norm: float | None
+
+    def __post_init__(self) -> None:
+        require(isinstance(self.epochs, int), f"epochs must be a whole number, not {self.epochs!r}.")
+        require_non_negative(epochs=self.epochs, weight_decay=self.weight_decay)
+        require_positive(lr=self.lr, max_grad_norm=self.max_grad_norm)
+        require_fraction(momentum=self.momentum)
+        require_choice("optimizer", self._optimizer_name, OPTIMIZERS)
+        require_choice("schedule", self._schedule_name, [*SHAPES, *SCHEDULERS])
+        require(
+            self._optimizer_name not in ("LBFGS", "SparseAdam"),
+            f"{self.optimizer} needs a closure or sparse gradients, which batches here do not give.",
+        )
+        require(
+            not (self.schedule_args and self.schedule in SHAPES),
+            f"The schedule {self.schedule} takes no schedule_args.",
+        )
+
+    @property
+    def _optimizer_name(self) -> str:
+        return self.optimizer.removeprefix("torch.optim.")
+
+    @property
+    def _schedule_name(self) -> str:
+        return self.schedule.removeprefix("torch.optim.lr_scheduler.")
+
+    def build(self, parameters: Iterable[nn.Parameter]) -> tuple[Optimizer, lr_scheduler.LRScheduler]:
+        """The optimiser, whose weight decay spares biases, and its schedule over epochs."""
+        try:
+            optimizer = self._optimizer(list(parameters))
+            if shape := SHAPES.get(self.schedule):
+                epochs = max(self.epochs, 1)
+                return optimizer, lr_scheduler.LambdaLR(optimizer, lambda e: shape(e / epochs))
+            return optimizer, SCHEDULERS[self._schedule_name](optimizer, **self.schedule_args or {})
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise RbmlabError(
+                f"Cannot set up {self.optimizer} with the schedule {self.schedule}: {error}. "
+                "Check momentum, weight_decay, optimizer_args and schedule_args."
+            ) from error
+
+    def _optimizer(self, parameters: list[nn.Parameter]) -> Optimizer:
+        cls = OPTIMIZERS[self._optimizer_name]
+        takes = inspect.signature(cls).parameters
+        arguments: dict[str, Any] = {"lr": self.lr}
+        if "fused" in takes and "foreach" not in (self.optimizer_args or {}):
+            arguments["fused"] = True
+        if self.momentum is not None and "betas" in takes:
+            arguments["betas"] = (self.momentum, takes["betas"].default[1])
+        elif self.momentum is not None:
+            arguments["momentum"] = self.momentum
+        if self.weight_decay or "weight_decay" in takes:
+            arguments["weight_decay"] = self.weight_decay
+        groups: list[dict[str, Any]] = [{"params": [p for p in parameters if p.ndim > 1]}]
+        others = [p for p in parameters if p.ndim <= 1]
+        if self.weight_decay:
+            groups.append({"params": others, "weight_decay": 0.0})
+        else:
+            groups[0]["params"] += others
+        optimizer: Optimizer = cls(groups, **arguments | (self.optimizer_args or {}))
+        return optimizer
+
+
+def step_schedule(schedule: lr_scheduler.LRScheduler, loss: float | None) -> None:
+    """End an epoch, whose monitored `loss` is None if it was not measured."""
+    if not isinstance(schedule, lr_scheduler.ReduceLROnPlateau):
+        schedule.step()
+    elif loss is not None:
+        schedule.step(loss)

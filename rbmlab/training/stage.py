@@ -1,0 +1,301 @@
+"""What pretraining and fine-tuning share: a loop that resumes exactly, on any number of ranks.
+
+A stage picks its own rows. An epoch's batches follow from the seed and the epoch's number, so a
+position in the epoch is all that resuming needs. Optimisation is manual, with several updates to
+one Lightning step and the gradients summed by `Ranks`, whose order of addition never changes.
+"""
+
+import logging
+import math
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from pytorch_lightning import LightningModule
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from rbmlab.core.component import Component
+from rbmlab.core.draws import seeded
+from rbmlab.core.ranks import Ranks
+from rbmlab.core.samplers import Chains
+from rbmlab.data.module import DataModule
+from rbmlab.data.rows import Rows
+from rbmlab.errors import RbmlabError, RbmlabWarning
+from rbmlab.training.checkpoint import Checkpoint
+from rbmlab.training.figures import Figures
+from rbmlab.training.health import diagnose
+from rbmlab.training.model import Model
+from rbmlab.training.optimisation import Optimisation, step_schedule
+
+# A step ends with a wait for the device and the other ranks, so it should be long; a signal waits
+# for the step, so it should be short. Results do not depend on its length.
+MULTIPLICATIONS_A_STEP = 2e9
+MOST_UPDATES_A_STEP = 500
+
+MONITORED_ROWS = 1000
+LARGEST_WEIGHT = 1e6
+
+
+class Steps:
+    """A fixed list of things to do, in the place of a DataLoader."""
+
+    def __init__(self, items: Sequence[Any]) -> None:
+        self.items = items
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.items)
+
+
+@dataclass
+class Progress:
+    """How far a stage has come, with all that it needs to go on, as a checkpoint stores it."""
+
+    stage: str
+    epoch: int = 0
+    position: int = 0
+    """The batches of this epoch that are done."""
+    updates: int = 0
+    earlier_updates: int = 0
+    """Those of the stages before, so that the log has one axis."""
+    stopped: bool = False
+    """Whether a callback ended the stage early."""
+    losses: list[float | None] = field(default_factory=list)
+    """Each finished epoch's monitored loss, from which the schedule is replayed."""
+    optimizer: dict[int, Any] = field(default_factory=dict)
+    ranks: list[dict[str, Any]] = field(default_factory=list)
+    """Each rank's generator and chains."""
+    own: dict[str, Any] = field(default_factory=dict)
+    """A penalty's state, or the best epoch so far."""
+    callbacks: dict[str, Any] = field(default_factory=dict)
+
+    def then(self, stage: str) -> "Progress":
+        return Progress(stage, earlier_updates=self.earlier_updates + self.updates)
+
+
+class Stage(Component, LightningModule, ABC):
+    """One optimiser run over some epochs. Subclasses give the gradients and the figures."""
+
+    picks_rows = True
+    loss_name: str
+    section: str
+
+    model: Model
+    data: DataModule
+    progress: Progress
+    rows: Rows
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.automatic_optimization = False
+        self.chains: Chains = {}
+        self.figures: Figures = {}
+        self._measured_at = -1
+
+    @property
+    @abstractmethod
+    def settings(self) -> Optimisation: ...
+
+    @abstractmethod
+    def begin(self) -> list[nn.Parameter]:
+        """Put `rows` on the device, take up `progress.own`, and return what is to be trained."""
+
+    @abstractmethod
+    def gradients(self, batch: Rows, size: int) -> dict[nn.Parameter, Tensor]:
+        """The gradient of a batch of `size` rows, of which this rank has `batch`."""
+
+    @abstractmethod
+    def measure(self) -> Figures:
+        """The figures to log, under `train/` and `val/`."""
+
+    @abstractmethod
+    def skip(self) -> None:
+        """Leave the model as this stage would, when it has no update to make."""
+
+    def first_chains(self) -> Chains:
+        return {}
+
+    def problems(self) -> dict[str, str]:
+        return diagnose({k.removeprefix("train/"): v for k, v in self.figures.items()})
+
+    def attach(self, model: Model, data: DataModule, progress: Progress) -> None:
+        self.model, self.dbn, self.data, self.progress = model, model.dbn, data, progress
+
+    @property
+    def products_dtype(self) -> torch.dtype | None:
+        return torch.bfloat16 if self.trainer.precision == "bf16-mixed" else None
+
+    @property
+    def batches(self) -> int:
+        return math.ceil(len(self.rows) / self.data.batch_size)
+
+    @property
+    def monitored_loss(self) -> float | None:
+        """The loss on validation rows, or else on training rows, if it is up to date."""
+        if self._measured_at != self.progress.updates:
+            return None
+        return self.figures.get(f"val/{self.loss_name}", self.figures[f"train/{self.loss_name}"])
+
+    def configure_optimizers(self) -> Optimizer:
+        progress, self.ranks = self.progress, Ranks.current()
+        self.trained = self.begin()
+        self.optimizer, self.schedule = self.settings.build(self.trained)
+        with warnings.catch_warnings(action="ignore"):  # torch expects an update between steps
+            for loss in progress.losses:
+                step_schedule(self.schedule, loss)
+        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": progress.optimizer})
+        self._take_up_noise()
+        self._order: tuple[int, Sequence[Tensor]] = -1, ()
+        self._measured_at, self._warned = -1, set[str]()
+        return self.optimizer
+
+    def _take_up_noise(self) -> None:
+        progress, ranks = self.progress, self.ranks
+        key = self.data.seed, progress.stage, progress.updates, ranks.rank
+        self.generator = seeded(*key, device=self.device)
+        if [saved["device"] for saved in progress.ranks] == [self.device.type] * ranks.size:
+            saved = progress.ranks[ranks.rank]
+            self.generator.set_state(saved["generator"])
+            self.chains = {name: value.to(self.device) for name, value in saved["chains"].items()}
+            return
+        self.chains = self.first_chains()
+        if progress.ranks and ranks.rank == 0:
+            logging.getLogger("rbmlab").info(
+                f"The checkpoint is from {len(progress.ranks)} {progress.ranks[0]['device']} "
+                f"process(es) and this run has {ranks.size} {self.device.type}: the weights and the "
+                "optimiser carry on, while the noise and any chains start afresh."
+            )
+
+    def train_dataloader(self) -> Steps:
+        work = self.data.batch_size * sum(parameter.numel() for parameter in self.trained)
+        length = max(1, min(MOST_UPDATES_A_STEP, int(MULTIPLICATIONS_A_STEP // work)))
+        return Steps([*range(length, self.batches, length), self.batches])
+
+    def val_dataloader(self) -> Steps:
+        return Steps(["figures"])
+
+    def on_train_start(self) -> None:
+        for callback in self.trainer.callbacks:  # type: ignore[attr-defined]
+            if callback.state_key in self.progress.callbacks:
+                callback.load_state_dict(self.progress.callbacks[callback.state_key])
+
+    def training_step(self, end: int) -> None:
+        """Update until batch `end` of the epoch. After resuming, early steps have nothing to do."""
+        progress, trainer = self.progress, self.trainer
+        count = end - progress.position
+        if trainer.max_steps >= 0:
+            count = min(count, trainer.max_steps - trainer.global_step)
+        if count <= 0:
+            return
+        if self._order[0] != progress.epoch:
+            shuffle = seeded(self.data.seed, progress.stage, "order", progress.epoch)
+            order = torch.randperm(len(self.rows), generator=shuffle)
+            self._order = progress.epoch, order.tensor_split(self.batches)
+        with torch.autocast(self.device.type, enabled=False):
+            for numbers in self._order[1][progress.position : progress.position + count]:
+                self._update(numbers)
+        progress.position += count
+        progress.updates += count
+        # Lightning counts only the steps of its own wrapper, which is too slow for small models.
+        trainer.fit_loop.epoch_loop.manual_optimization.optim_step_progress.total.completed += count
+        self._refuse_divergence()
+
+    def _update(self, numbers: Tensor) -> None:
+        batch = self.rows.take(self.ranks.share(numbers))
+        for parameter, gradient in self.gradients(batch, len(numbers)).items():
+            parameter.grad = gradient
+        if self.settings.max_grad_norm is not None:
+            nn.utils.clip_grad_norm_(self.trained, self.settings.max_grad_norm)
+        self.optimizer.step()
+
+    def _refuse_divergence(self) -> None:
+        largest = torch.stack([p.detach().abs().max() for p in self.trained]).max().item()
+        if not largest < LARGEST_WEIGHT:
+            raise RbmlabError(
+                f"Training diverged in {self.progress.stage}, epoch {self.progress.epoch + 1}: a "
+                f"weight reached {largest:g}. Lower {self.section}.lr (now {self.settings.lr:g}), "
+                f"or set {self.section}.max_grad_norm. Any last.ckpt is from before this."
+            )
+
+    def validation_step(self, _: str) -> None:
+        if not self.trainer.sanity_checking:
+            self._record()
+
+    @torch.no_grad()
+    def _record(self) -> None:
+        progress = self.progress
+        with torch.autocast(self.device.type, enabled=False):
+            self.figures = self.measure() | {"lr": self.optimizer.param_groups[0]["lr"]}
+        self._measured_at = progress.updates
+        named = {f"{progress.stage}/{name}": value for name, value in self.figures.items()}
+        # The figures are already over all ranks, and `self.log` costs more than a small epoch.
+        self.trainer.callback_metrics.update({k: torch.tensor(v) for k, v in named.items()})
+        step = progress.earlier_updates + progress.updates
+        row = named | {"epoch": progress.epoch + progress.position / self.batches}
+        self.model.history.append(row | {"step": step})
+        for logger in self.loggers:
+            logger.log_metrics(row, step)
+
+    def on_train_epoch_end(self) -> None:
+        progress, trainer = self.progress, self.trainer
+        whole = progress.position == self.batches
+        finished = whole and progress.epoch + 1 >= self.settings.epochs
+        last = finished or trainer.should_stop or self._at_a_cap()
+        if last and self.monitored_loss is None:
+            self._record()
+        progress.stopped = trainer.should_stop and not finished
+        if whole:
+            progress.losses.append(self.monitored_loss)
+            progress.epoch, progress.position = progress.epoch + 1, 0
+            step_schedule(self.schedule, progress.losses[-1])
+        halfway = progress.epoch >= self.settings.epochs / 2 >= 10 and "half" not in self._warned
+        if last or (halfway and self.monitored_loss is not None):
+            self._warn()
+        if finished:
+            self.finish()
+
+    def _at_a_cap(self) -> bool:
+        trainer = self.trainer
+        return trainer.global_step == trainer.max_steps or trainer.current_epoch + 1 == trainer.max_epochs
+
+    def finish(self) -> None:
+        """The stage has had all its epochs."""
+        self.trainer.should_stop = True
+
+    @torch.no_grad()
+    def _warn(self) -> None:
+        stage, problems = self.progress.stage, self.problems()
+        self.model.warnings[stage] = list(problems.values())
+        for kind, problem in problems.items():
+            if kind not in self._warned and self.ranks.rank == 0:
+                warnings.warn(f"In {stage}, {problem}", RbmlabWarning, stacklevel=2)
+        self._warned |= {"half", *problems}
+
+    def snapshot(self) -> Checkpoint:
+        """All that resuming needs. Every rank must call this."""
+        progress = self.progress
+        progress.optimizer = self.optimizer.state_dict()["state"]
+        mine = {
+            "device": self.device.type,
+            "generator": self.generator.get_state(),
+            "chains": {name: value.cpu() for name, value in self.chains.items()},
+        }
+        progress.ranks = self.ranks.gather(mine)
+        progress.callbacks = {
+            callback.state_key: callback.state_dict()
+            for callback in self.trainer.early_stopping_callbacks
+        }
+        return self.model.checkpoint() | {"progress": vars(progress)}
+
+    def on_save_checkpoint(self, checkpoint: Checkpoint) -> None:
+        checkpoint.update(self.snapshot())
+
+    def on_load_checkpoint(self, checkpoint: Checkpoint) -> None:
+        self.attach(Model.from_checkpoint(checkpoint), self.data, Progress(**checkpoint["progress"]))
+        checkpoint["state_dict"] = self.state_dict()
