@@ -33,12 +33,16 @@ def read_config(name: str | Path) -> Config:
     """The config in a file, or the recipe of that name."""
     path = Path(name) if Path(name).is_file() else recipes().get(str(name))
     if path is None:
-        raise RbmlabError(f"No config file or recipe {str(name)!r}. Recipes: {', '.join(recipes())}.")
+        raise RbmlabError(
+            f"No config file or recipe {str(name)!r}. Recipes: {', '.join(recipes())}."
+        )
     try:
         config = parse_yaml(path.read_text(encoding="utf-8-sig"), str(path))
     except UnicodeDecodeError as error:
         raise RbmlabError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-    require(isinstance(config, dict), f"{path} is not a config: it has no section such as `model:`.")
+    require(
+        isinstance(config, dict), f"{path} is not a config: it has no section such as `model:`."
+    )
     return dict(config)
 
 

@@ -218,4 +218,10 @@ def listing() -> Iterator[tuple[str, str, str, str, str]]:
                     summary = (get(group, name).__doc__ or "").strip().partition("\n")[0]
                 except RbmlabError as error:
                     summary = f"BROKEN: {error}"
-                yield group, name, _package(point), point.dist.version if point.dist else "", summary
+                yield (
+                    group,
+                    name,
+                    _package(point),
+                    point.dist.version if point.dist else "",
+                    summary,
+                )

@@ -66,7 +66,9 @@ def take_apart(arguments: list[str]) -> Arguments:
             taken.configs.append(read_config(value))
         elif last in GROUP_OF_KEY or key in _SECTIONS or key.startswith(_FREE_FORM):
             is_file = value.endswith((".yaml", ".yml")) and Path(value).is_file()
-            taken.choices.append(nested(key, read_config(value) if is_file else parse_yaml(value, flag)))
+            taken.choices.append(
+                nested(key, read_config(value) if is_file else parse_yaml(value, flag))
+            )
         elif last == "help" and (owner := key.split(".")[-2]) in GROUP_OF_KEY:
             taken.flags.append(f"{flag}={_import_path(GROUP_OF_KEY[owner], value)}")
         else:

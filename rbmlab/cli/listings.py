@@ -20,7 +20,9 @@ def recipes(arguments: list[str]) -> None:
 
 
 def plugins(arguments: list[str]) -> None:
-    ArgumentParser("rbmlab plugins", description="List every registered name.").parse_args(arguments)
+    ArgumentParser("rbmlab plugins", description="List every registered name.").parse_args(
+        arguments
+    )
     from rbmlab import registry
 
     shown = None

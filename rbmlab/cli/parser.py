@@ -56,18 +56,26 @@ class Parser(LightningCLI):
             raise RbmlabError(_shortened(error)) from error
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
-        parser.add_argument("--finetune", type=Finetuning | None, help="Fine-tuning; null skips it.")
+        parser.add_argument(
+            "--finetune", type=Finetuning | None, help="Fine-tuning; null skips it."
+        )
         parser.add_argument("--ckpt_path", help="A checkpoint, or a run folder.")
         parser.add_argument(
             "--save_every", type=float, default=60.0, help="Seconds between writes of last.ckpt."
         )
-        parser.add_argument("--print_config", action="store_true", help="Print the config and exit.")
+        parser.add_argument(
+            "--print_config", action="store_true", help="Print the config and exit."
+        )
 
     def instantiate_classes(self) -> None:
         dumped = json.loads(self.parser.dump(self.config, format="json", skip_default=False))
-        defaults = json.loads(self.parser.dump(self.parser.get_defaults(), format="json", skip_validation=True))
+        defaults = json.loads(
+            self.parser.dump(self.parser.get_defaults(), format="json", skip_validation=True)
+        )
         self.trainer_settings: dict[str, Any] = {
-            key: value for key, value in dumped["trainer"].items() if value != defaults["trainer"].get(key)
+            key: value
+            for key, value in dumped["trainer"].items()
+            if value != defaults["trainer"].get(key)
         }
         config = self.config.clone()
         config.trainer = self.parser.get_defaults().trainer

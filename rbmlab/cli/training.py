@@ -37,9 +37,13 @@ def fit(arguments: list[str]) -> None:
     cli = _parse("fit", given, *bases)
     if resumed is None and cli.finetune is not None and cli.finetune.config["start_from"]:
         late = [k for k in given.keys if k.startswith("model") and k not in EVALUATION_KEYS]
-        require(not late, f"{', '.join(late)} cannot take effect: the layers are already pretrained.")
+        require(
+            not late, f"{', '.join(late)} cannot take effect: the layers are already pretrained."
+        )
     seed = cli.config.seed_everything or 0
-    run = Run(cli.model, cli.datamodule, cli.finetune, cli.trainer_settings, seed, cli.config.save_every)
+    run = Run(
+        cli.model, cli.datamodule, cli.finetune, cli.trainer_settings, seed, cli.config.save_every
+    )
     if cli.config.print_config:
         print(files.dump_config(run.written_config()), end="")
         return
@@ -83,11 +87,16 @@ def _measure(command: str, arguments: list[str]) -> None:
     }
     free = [*EVALUATION_KEYS, "data.binarize", *(f"data.{key}" for key in data.locations)]
     late = [k for k in differences({k: model.config[k] for k in asked}, asked) if k not in free]
-    require(not late, f"{', '.join(late)} cannot change after training. `{command}` takes: {', '.join(free)}.")
+    require(
+        not late,
+        f"{', '.join(late)} cannot change after training. `{command}` takes: {', '.join(free)}.",
+    )
     model.config |= asked
     model.schema.binarize = data.binarize
     root = cli.trainer_settings.pop("default_root_dir", None)
-    figures = evaluate(model, data, "test" if command == "test" else "val", trainer=cli.trainer_settings)
+    figures = evaluate(
+        model, data, "test" if command == "test" else "val", trainer=cli.trainer_settings
+    )
     if not leads():
         return
     for name, value in figures.items():
@@ -95,7 +104,9 @@ def _measure(command: str, arguments: list[str]) -> None:
     notes = {}
     if data.binarize is not None:
         notes["data/binarize"] = data.binarize
-        print(f"Values were binarised by {'sampling' if data.binarize == 'sample' else 'threshold'}.")
+        print(
+            f"Values were binarised by {'sampling' if data.binarize == 'sample' else 'threshold'}."
+        )
     if cli.model.config["likelihood"] and len(model.plan) > 1:
         print("The log-likelihood of a DBN is its variational lower bound.")
     if command == "test":

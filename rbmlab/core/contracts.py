@@ -29,7 +29,9 @@ def _call(owner: object, method: str, *arguments: Any) -> Any:
 def _expect(owner: object, method: str, shape: tuple[int, ...], *arguments: Any) -> Tensor:
     result = _call(owner, method, *arguments)
     name = f"{type(owner).__name__}.{method}"
-    require(isinstance(result, Tensor), f"{name} must return a tensor, not {type(result).__name__}.")
+    require(
+        isinstance(result, Tensor), f"{name} must return a tensor, not {type(result).__name__}."
+    )
     require(
         result.shape == shape,
         f"{name} returned shape {list(result.shape)} for an input of shape "
@@ -62,7 +64,9 @@ def verify_penalty(penalty: Penalty, size: int, hidden: Units) -> None:
     low, high = hidden.bounds(size)
     for _, term in penalty.terms():
         name = type(term).__name__
-        require(any(defines(term, c) for c in COSTS), f"{name} must define one of {', '.join(COSTS)}.")
+        require(
+            any(defines(term, c) for c in COSTS), f"{name} must define one of {', '.join(COSTS)}."
+        )
         require(
             not term.needs_probabilities or (low >= 0 and high <= 1),
             f"{name} needs activities between 0 and 1, which {type(hidden).__name__} units lack.",

@@ -71,11 +71,11 @@ def complete(
     return {name: state[name] for name in visible}
 
 
-def poorly_mixed(rbm: RBM, before: Phase, after: Phase, *, free: bool = True) -> str | None:
+def poorly_mixed(rbm: RBM, before: Phase, after: Phase) -> str | None:
     """The evidence, if any, that chains seen at two distant times do not explore the data.
 
     Chains that each stay in a mode stay correlated. Chains that all fell into one do not, but
-    unless a label holds them (`free` is false), their mean misses the data's base rates.
+    their mean misses the data's base rates.
     """
     if len(after.field) < 10:
         return None
@@ -86,6 +86,6 @@ def poorly_mixed(rbm: RBM, before: Phase, after: Phase, *, free: bool = True) ->
     for name, block in rbm.blocks.items():
         values = after.visible[name]
         miss = (values.mean(0) - block.units.mean(block.base_field)).abs().mean()
-        if free and not block.has_draws and miss > 0.1 + 3 * values.std(0).mean() / len(values) ** 0.5:
+        if not block.has_draws and miss > 0.1 + 3 * values.std(0).mean() / len(values) ** 0.5:
             return f"their mean is {miss:.2f} away from the data's, averaged over the units"
     return None

@@ -26,6 +26,7 @@ class Label:
         discriminative: The weight of -log p(class | row) in the loss.
         unknown: How a row without a label is encoded: `infer` averages the hidden activity over
             p(class | row), and `zero` leaves the label units at zero.
+        optional: Leave the block out, and do not refuse, if the data has no labels.
     """
 
     code: Literal["one_hot", "binary"] = "one_hot"
@@ -34,6 +35,7 @@ class Label:
     generative: float = 1.0
     discriminative: float = 0.0
     unknown: Literal["infer", "zero"] = "infer"
+    optional: bool = False
 
     def __post_init__(self) -> None:
         require_choice("label code", self.code, ["one_hot", "binary"])

@@ -54,7 +54,9 @@ def exact_log_partition(rbm: RBM, lengths: Tensor | None = None) -> Tensor | Non
             energies = rbm.hidden_free_energy(states)[None]
         else:
             # The hidden free energy is linear in the length, so two lengths give them all.
-            empty, one = (rbm.hidden_free_energy(states, states.new_full((1, 1), d)) for d in (0, 1))
+            empty, one = (
+                rbm.hidden_free_energy(states, states.new_full((1, 1), d)) for d in (0, 1)
+            )
             energies = empty + lengths[:, None].double() * (one - empty)
         parts.append((-energies.double()).logsumexp(-1))
     return torch.stack(parts).logsumexp(0)

@@ -131,7 +131,7 @@ class Pendigits(Downloaded):
             raise damaged(path, "not all rows are 17 whole numbers") from error
         if rows.shape[1:] != (17,) or rows.min() < 0 or rows.max() > 100:
             raise damaged(path, "a row must be 16 numbers from 0 to 100, then the label")
-        return Examples(rows[:, :16], rows[:, 16])
+        return Examples(rows[:, :16], rows[:, 16], {"label": -1})
 
     def read(self) -> Examples:
         return self._part("pendigits.tra")

@@ -78,4 +78,6 @@ class Source:
 
 
 def damaged(path: Path, cause: object) -> RbmlabError:
-    return RbmlabError(f"{path} is damaged ({cause}). Replace it, or delete it to download it again.")
+    return RbmlabError(
+        f"{path} is damaged ({cause}). Replace it, or delete it to download it again."
+    )

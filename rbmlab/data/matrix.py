@@ -33,8 +33,7 @@ def fit_scaling(values: Array, scaling: str) -> tuple[Array, Array, Array]:
     if scaling == "none":
         return np.zeros_like(mean), np.ones_like(mean), mean
     low, high = (np.nan_to_num(f.reduce(values).astype(np.float64)) for f in (np.fmin, np.fmax))
-    inside = (low >= 0) & (high <= 1)
-    return np.where(inside, 0, low), np.where(inside | (high == low), 1, high - low), mean
+    return low, np.where(high == low, 1, high - low), mean
 
 
 def scaled(values: Array, shift: Tensor, scale: Tensor) -> Tensor:
@@ -82,6 +81,8 @@ class Matrix(Encoder):
         suited = "bernoulli" if low >= 0 and (sparse or high <= 1) else REAL_UNITS
         spec = registry.full_spec("units", units or suited)
         scaling = registry.create("units", spec).scaling
+        if scaling == "fraction" and low >= 0 and high <= 1:
+            scaling = "none"
         if sparse:
             peak = abs(values).max(axis=0).toarray().ravel().astype(np.float64)
             scale = np.where((peak > 0) & (scaling != "none"), peak, 1)

@@ -82,7 +82,7 @@ class DataModule(Component, LightningDataModule, ABC):
         inputs = examples.inputs
         if isinstance(inputs, pd.DataFrame):
             return Columns.fit(inputs)
-        if isinstance(inputs, Documents) or isinstance(inputs, list) and isinstance(inputs[0], str):
+        if isinstance(inputs, Documents) or (isinstance(inputs, list) and isinstance(inputs[0], str)):
             return Words.fit(examples)
         return Matrix.fit(inputs)
 
@@ -164,7 +164,10 @@ class DataModule(Component, LightningDataModule, ABC):
         if self.stored is not None:
             return self.stored
         encoder = self.fit_encoder(self._pretraining_examples())
-        schema = Schema(encoder, self._classes, self.binarize, self._held_out, self.fingerprint)
+        layout = self.examples.source
+        schema = Schema(
+            encoder, self._classes, self.binarize, self._held_out, self.fingerprint, layout
+        )
         require(
             self.binarize is None or schema.can_binarize,
             "binarize needs data in 0..1 on Bernoulli units, and this data has none.",

@@ -1,7 +1,7 @@
 """Rows as they are read, and as the model takes them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -29,6 +29,8 @@ class Examples:
 
     inputs: Any
     labels: Any = None
+    source: dict[str, Any] = field(default_factory=dict)
+    """Plain values that say how the file was laid out, such as which column was the label."""
 
     def __post_init__(self) -> None:
         if self.labels is not None:
@@ -73,7 +75,9 @@ class Rows:
         """The rows that `numbers`, a tensor on the host, picks. Sparse blocks stay sparse."""
         there = numbers.to(self.labels.device, non_blocking=True)
         blocks = {
-            name: block.index_select(0, there) if isinstance(block, Tensor) else block[numbers.numpy()]
+            name: block.index_select(0, there)
+            if isinstance(block, Tensor)
+            else block[numbers.numpy()]
             for name, block in self.blocks.items()
         }
         return type(self)(blocks, self.labels.index_select(0, there))

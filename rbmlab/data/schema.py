@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -61,6 +61,8 @@ class Schema:
     held_out: float = 0.0
     """The share of the training source that was set aside as test rows."""
     fingerprint: str = ""
+    source: dict[str, Any] = field(default_factory=dict)
+    """How the training file was laid out, so that new files are read in the same way."""
 
     def encode(self, examples: Examples, *, fill: bool = True) -> Rows:
         blocks = self.encoder.encode(examples.inputs, fill=fill)

@@ -43,7 +43,9 @@ def split_rows(
         require(classes, "per_class needs labels, and this data has none.")
         kept = np.where(strata == UNLABELLED, 0, per_class)
         for stratum, pool in zip(strata[pools < kept], pools[pools < kept], strict=True):
-            require(False, f"per_class is {per_class}, but class {classes[stratum]!r} has {pool} rows.")
+            require(
+                False, f"per_class is {per_class}, but class {classes[stratum]!r} has {pool} rows."
+            )
     if validation >= 1:
         require(
             validation <= (pools - kept).sum(),

@@ -35,7 +35,9 @@ class Tokens:
     def __call__(self, text: str) -> list[str]:
         from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
-        text = unicodedata.normalize("NFKC", without_trimmings(text) if self.strip else text).lower()
+        text = unicodedata.normalize(
+            "NFKC", without_trimmings(text) if self.strip else text
+        ).lower()
         if n := self.ngrams:
             runs = _RUNS.findall(text)
             return [run[i : i + n] for run in runs for i in range(max(1, len(run) - n + 1))]
@@ -128,7 +130,7 @@ class Words(Encoder):
         size: int | None = 2000,
         select: Literal["frequency", "information_gain"] = "frequency",
         log_counts: bool = True,
-        tokens: Tokens = Tokens(),  # noqa: B008
+        tokens: Tokens = Tokens(),
     ) -> Self:
         """Keep the best `size` words of training documents, or with None every column."""
         require_positive(vocabulary=size)

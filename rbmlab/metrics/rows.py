@@ -97,7 +97,9 @@ class Classification(Metric):
         predictions, seen = logits.argmax(-1), labels < len(self.predicted)
         self.correct += (predictions == labels).sum()
         self.predicted += predictions.bincount(minlength=len(self.predicted))
-        loss = torch.nn.functional.cross_entropy(logits[seen].double(), labels[seen], reduction="sum")
+        loss = torch.nn.functional.cross_entropy(
+            logits[seen].double(), labels[seen], reduction="sum"
+        )
         self.loss += torch.stack([loss, seen.sum()])
 
     def compute(self) -> dict[str, Tensor]:

@@ -32,7 +32,9 @@ def _named(content: Checkpoint) -> set[tuple[str | None, str]]:
 def stamped(content: Checkpoint) -> Checkpoint:
     """`content` with the format version and the package of each registered name in it."""
     packages = {
-        f"{group}/{name}": registry.package_of(group, name) for group, name in _named(content) if group
+        f"{group}/{name}": registry.package_of(group, name)
+        for group, name in _named(content)
+        if group
     }
     stamp = {"format_version": FORMAT_VERSION, "rbmlab_version": __version__, "packages": packages}
     return stamp | content

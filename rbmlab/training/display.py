@@ -23,7 +23,7 @@ class Display(Callback):
 
     def on_train_start(self, trainer: Trainer, stage: LightningModule) -> None:
         assert isinstance(stage, Stage)
-        self.stage, self.epochs = stage, trainer.max_epochs or stage.settings.epochs
+        self.stage, self.epochs = stage, trainer.max_epochs or stage.epochs
         total = self.epochs * stage.batches
         self.total = total if trainer.max_steps < 0 else min(total, trainer.max_steps)
         self.first, self.started = stage.progress.updates, time.monotonic()
@@ -59,7 +59,9 @@ class Display(Callback):
             done = self.stage.progress.updates
             self.bar.update(self.task, completed=done, description=self._text(ended))
         elif ended or time.monotonic() - self.printed > SECONDS_BETWEEN_LINES:
-            self.console.print(f"{self.stage.progress.stage:<8} {self._text(ended)}", soft_wrap=True)
+            self.console.print(
+                f"{self.stage.progress.stage:<8} {self._text(ended)}", soft_wrap=True
+            )
             self.printed = time.monotonic()
 
     def on_train_batch_end(self, *_: Any) -> None:

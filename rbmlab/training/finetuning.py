@@ -11,6 +11,7 @@ from rbmlab.config import Config
 from rbmlab.core.component import arguments_of
 from rbmlab.core.dbn import side_by_side
 from rbmlab.core.draws import bernoulli
+from rbmlab.core.labels import UNLABELLED
 from rbmlab.core.network import unroll
 from rbmlab.data.module import DataModule
 from rbmlab.data.rows import Rows
@@ -18,7 +19,7 @@ from rbmlab.errors import require, require_choice, require_fraction, require_non
 from rbmlab.training.checkpoint import stored_trainer
 from rbmlab.training.figures import Figures, class_figures
 from rbmlab.training.model import Model
-from rbmlab.training.optimisation import Arguments, Optimisation
+from rbmlab.training.optimisation import Arguments, Epochs, Optimisation
 from rbmlab.training.stage import MONITORED_ROWS, Progress, Stage
 
 FINETUNE = "finetune"
@@ -28,7 +29,7 @@ class Finetuning(Stage):
     """Add a softmax layer to the pretrained stack and train it all by backpropagation.
 
     Args:
-        epochs: Passes over the labelled training rows.
+        epochs: Passes over the labelled training rows, or auto.
         dropout: The share of hidden units dropped in each row.
         input_dropout: The share of inputs dropped in each row.
         label_smoothing: The share of each target that is spread over all classes.
@@ -44,6 +45,8 @@ class Finetuning(Stage):
             torch.optim.lr_scheduler. It takes one step an epoch.
         schedule_args: The arguments of such a class.
         max_grad_norm: Clip the gradient to this norm.
+        auto_epochs: With `epochs: auto`, this number is divided by the square root of the number
+            of batches in an epoch.
         trainer: Settings of the trainer that apply to this stage alone.
     """
 
@@ -52,7 +55,7 @@ class Finetuning(Stage):
 
     def __init__(
         self,
-        epochs: int = 30,
+        epochs: Epochs = 30,
         dropout: float = 0.0,
         input_dropout: float = 0.0,
         label_smoothing: float = 0.0,
@@ -67,14 +70,21 @@ class Finetuning(Stage):
         schedule: str = "cosine",
         schedule_args: Arguments | None = None,
         max_grad_norm: float | None = None,
+        auto_epochs: int = 300,
         trainer: dict[Any, Any] | None = None,
     ) -> None:
         super().__init__()
-        require(epochs > 0, "finetune.epochs must be above 0. To skip fine-tuning, set it to null.")
-        require_fraction(dropout=dropout, input_dropout=input_dropout, label_smoothing=label_smoothing)
+        require(
+            epochs != 0, "finetune.epochs must be above 0. To skip fine-tuning, set it to null."
+        )
+        require_fraction(
+            dropout=dropout, input_dropout=input_dropout, label_smoothing=label_smoothing
+        )
         require_non_negative(frozen_layers=frozen_layers)
         require_choice("finetune.keep", keep, ["accuracy", "loss", "last"])
-        self.config: Config = registry.plain(arguments_of(self) | {"trainer": stored_trainer(trainer)})
+        self.config: Config = registry.plain(
+            arguments_of(self) | {"trainer": stored_trainer(trainer)}
+        )
         self.trainer_settings = dict(trainer or {})
         shared = {field.name: self.config[field.name] for field in dataclasses.fields(Optimisation)}
         self._settings = Optimisation(**shared)
@@ -82,6 +92,10 @@ class Finetuning(Stage):
     @property
     def settings(self) -> Optimisation:
         return self._settings
+
+    @property
+    def row_count(self) -> int:
+        return int((self.data.train.labels != UNLABELLED).sum())
 
     def on(self, model: Model) -> Self:
         """Start from a pretrained model, such as a fitted `Pretraining`'s `model`."""
@@ -91,8 +105,14 @@ class Finetuning(Stage):
     def check(self, model: Model, data: DataModule) -> None:
         """Refuse a model or data that cannot be fine-tuned."""
         classes, layers = model.schema.classes, len(model.dbn.layers)
-        require(classes, "Fine-tuning needs labels, and the data has none. Name the label, or set finetune to null.")
-        require(len(classes) > 1, f"Fine-tuning needs two or more classes, not the one class {some(classes)}.")
+        require(
+            classes,
+            "Fine-tuning needs labels, and the data has none. Name the label, or set finetune to null.",
+        )
+        require(
+            len(classes) > 1,
+            f"Fine-tuning needs two or more classes, not the one class {some(classes)}.",
+        )
         require(
             (data.train.labels < len(classes)).all(),
             f"The data has classes that the model lacks. It knows {some(classes)}.",
@@ -162,7 +182,11 @@ class Finetuning(Stage):
         if not self.progress.own or score > self.progress.own["score"]:
             assert self.dbn.network is not None
             weights = {k: v.to("cpu", copy=True) for k, v in self.dbn.network.state_dict().items()}
-            self.progress.own = {"score": score, "epoch": self.progress.epoch + 1, "weights": weights}
+            self.progress.own = {
+                "score": score,
+                "epoch": self.progress.epoch + 1,
+                "weights": weights,
+            }
 
     def on_fit_end(self) -> None:
         if self.progress.own and self.dbn.network is not None:

@@ -32,7 +32,9 @@ class Layer(Optimisation):
 def with_full_specs(settings: Config) -> Config:
     """The settings with each registered class checked, and written with all its arguments."""
     return {
-        key: registry.full_spec(GROUP_OF_KEY[key], value) if key in GROUP_OF_KEY and value else value
+        key: registry.full_spec(GROUP_OF_KEY[key], value)
+        if key in GROUP_OF_KEY and value
+        else value
         for key, value in settings.items()
     }
 
@@ -63,7 +65,9 @@ def layers_of(config: Config) -> list[Layer]:
 
 def plan_of(config: Config, schema: Schema) -> Plan:
     """The architecture that a `model` section gives on some data."""
-    visible: dict[str, Any] = {name: plan._asdict() for name, plan in schema.encoder.blocks().items()}
+    visible: dict[str, Any] = {
+        name: plan._asdict() for name, plan in schema.encoder.blocks().items()
+    }
     if config["visible_units"] is not None:
         next(iter(visible.values()))["units"] = config["visible_units"]
     plan = []
@@ -71,9 +75,10 @@ def plan_of(config: Config, schema: Schema) -> Plan:
         hidden = {"size": size, "units": layer.hidden_units}
         plan.append({"visible": visible, "hidden": hidden, "label": None})
         visible = {BELOW: hidden}
-    require(
-        config["label"] is None or len(schema.classes) > 1,
-        "model.label needs data with labels of two or more classes.",
-    )
-    plan[-1]["label"] = config["label"]
+    if (label := config["label"]) and (schema.classes or not label["optional"]):
+        require(
+            len(schema.classes) > 1,
+            "model.label needs labels of two or more classes, not one class or none.",
+        )
+        plan[-1]["label"] = label
     return plan

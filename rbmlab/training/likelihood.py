@@ -65,7 +65,11 @@ def likelihood_figures(model: Model, rows: Rows, chains: int, steps: int) -> Fig
         starts = dbn.from_data(rows.spread(chains).to(top.bias.device).dense())
         starts = with_drawn_label(top, climb(dbn, starts, generator)[0], generator)
         draws = top.draws(starts)
-        own = 0 if lengths is None or draws is None else torch.searchsorted(lengths, draws[:, 0].contiguous())
+        own = (
+            0
+            if lengths is None or draws is None
+            else torch.searchsorted(lengths, draws[:, 0].contiguous())
+        )
         gap = reverse_log_partition(top, starts, steps, generator) - estimate.log_z[own]
         figures = {
             "log_likelihood": value,

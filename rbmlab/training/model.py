@@ -43,7 +43,9 @@ def build_dbn(plan: Plan, classes: int) -> DBN:
     rbms = []
     for layer in plan:
         size = layer["hidden"]["size"]
-        blocks = {k: Block(_units(part), part["size"], size) for k, part in layer["visible"].items()}
+        blocks = {
+            k: Block(_units(part), part["size"], size) for k, part in layer["visible"].items()
+        }
         if layer["label"] is not None:
             blocks[LABEL] = LabelBlock(Label(**layer["label"]), classes, size)
         rbms.append(RBM(blocks, _units(layer["hidden"]), size))
@@ -84,7 +86,9 @@ class Model:
             dbn.load_state_dict(state)
             record = checkpoint["history"], checkpoint["warnings"]
         except (KeyError, TypeError, RuntimeError) as error:
-            raise RbmlabError(f"The checkpoint is damaged: {' '.join(str(error).split())}") from error
+            raise RbmlabError(
+                f"The checkpoint is damaged: {' '.join(str(error).split())}"
+            ) from error
         return cls(dbn, plan, schema, checkpoint["config"], *record)
 
     def save(self, path: PathLike) -> None:

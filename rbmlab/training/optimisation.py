@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import nn
@@ -20,6 +20,7 @@ from rbmlab.errors import (
     require_positive,
 )
 
+Epochs = int | Literal["auto"]
 Arguments = dict[str, bool | int | float | str | list[int] | list[float] | None]
 
 SHAPES: dict[str, Callable[[float], float]] = {
@@ -42,7 +43,8 @@ SCHEDULERS = _classes(lr_scheduler, lr_scheduler.LRScheduler)
 class Optimisation:
     """The settings that pretraining and fine-tuning share. `Pretraining` describes them."""
 
-    epochs: int
+    epochs: Epochs
+    auto_epochs: int
     optimizer: str
     lr: float
     momentum: float | None
@@ -53,9 +55,12 @@ class Optimisation:
     max_grad_norm: float | None
 
     def __post_init__(self) -> None:
-        require(isinstance(self.epochs, int), f"epochs must be a whole number, not {self.epochs!r}.")
-        require_non_negative(epochs=self.epochs, weight_decay=self.weight_decay)
-        require_positive(lr=self.lr, max_grad_norm=self.max_grad_norm)
+        require(
+            self.epochs == "auto" or (isinstance(self.epochs, int) and self.epochs >= 0),
+            f"epochs must be auto or a whole number of 0 or more, not {self.epochs!r}.",
+        )
+        require_non_negative(weight_decay=self.weight_decay)
+        require_positive(auto_epochs=self.auto_epochs, lr=self.lr, max_grad_norm=self.max_grad_norm)
         require_fraction(momentum=self.momentum)
         require_choice("optimizer", self._optimizer_name, OPTIMIZERS)
         require_choice("schedule", self._schedule_name, [*SHAPES, *SCHEDULERS])
@@ -76,13 +81,20 @@ class Optimisation:
     def _schedule_name(self) -> str:
         return self.schedule.removeprefix("torch.optim.lr_scheduler.")
 
-    def build(self, parameters: Iterable[nn.Parameter]) -> tuple[Optimizer, lr_scheduler.LRScheduler]:
+    def epochs_for(self, batches: int) -> int:
+        """With `auto`, small data gets many epochs, and large data more updates in fewer."""
+        return math.ceil(self.auto_epochs / batches**0.5) if self.epochs == "auto" else self.epochs
+
+    def build(
+        self, parameters: Iterable[nn.Parameter], epochs: int = 1
+    ) -> tuple[Optimizer, lr_scheduler.LRScheduler]:
         """The optimiser, whose weight decay spares biases, and its schedule over epochs."""
         try:
             optimizer = self._optimizer(list(parameters))
             if shape := SHAPES.get(self.schedule):
-                epochs = max(self.epochs, 1)
-                return optimizer, lr_scheduler.LambdaLR(optimizer, lambda e: shape(e / epochs))
+                return optimizer, lr_scheduler.LambdaLR(
+                    optimizer, lambda e: shape(e / max(epochs, 1))
+                )
             return optimizer, SCHEDULERS[self._schedule_name](optimizer, **self.schedule_args or {})
         except (TypeError, ValueError, RuntimeError) as error:
             raise RbmlabError(

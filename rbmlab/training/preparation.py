@@ -29,7 +29,9 @@ def new_model(config: Config, data: DataModule) -> Model:
     plan = plan_of(config, data.schema)
     for layer in plan:
         size = layer["hidden"]["size"]
-        require_memory(sum(part["size"] for part in layer["visible"].values()), size, BYTES_A_WEIGHT)
+        require_memory(
+            sum(part["size"] for part in layer["visible"].values()), size, BYTES_A_WEIGHT
+        )
     for size in config["hidden_sizes"][:-1]:
         require_memory(len(data.pretrain), size)
     dbn = build_dbn(plan, len(data.schema.classes))

@@ -25,7 +25,7 @@ from rbmlab.training.checkpoint import Checkpoint
 from rbmlab.training.figures import EnergyMonitor, Figures, class_figures, layer_figures
 from rbmlab.training.health import mixing_problem
 from rbmlab.training.layers import Layer, layers_of, with_full_specs
-from rbmlab.training.optimisation import Arguments
+from rbmlab.training.optimisation import Arguments, Epochs
 from rbmlab.training.preparation import initialise, make_learner, new_model
 from rbmlab.training.stage import MONITORED_ROWS, Progress, Stage
 
@@ -46,7 +46,7 @@ class Pretraining(Stage):
 
     Args:
         hidden_sizes: The number of hidden units in each layer; [500] by default.
-        epochs: Passes over the data for each layer. With 0 a layer keeps its first weights.
+        epochs: Passes over the data for each layer, or auto. With 0 a layer keeps its first weights.
         visible_units: The units of the data's first block; by default those that suit it.
         hidden_units: The hidden units of every layer; bernoulli by default.
         penalty: A penalty on the hidden activity or the weights, or null for none.
@@ -64,6 +64,8 @@ class Pretraining(Stage):
         centred: Use the centred gradient, which tends to give a better likelihood.
         bias_from_data: Start the visible biases at the data's base rates, not at 0.
         init_std: The standard deviation of the first weights.
+        auto_epochs: With `epochs: auto`, this number is divided by the square root of the number
+            of batches in an epoch.
         layers: Overrides by layer number, from 1, such as {2: {epochs: 5, penalty: null}}.
         likelihood: Have `test` and `validate` report the log-likelihood.
         ais_chains: Annealing chains, where the likelihood cannot be computed exactly.
@@ -76,7 +78,7 @@ class Pretraining(Stage):
     def __init__(
         self,
         hidden_sizes: list[int] | None = None,
-        epochs: int = 20,
+        epochs: Epochs = 20,
         visible_units: AnyUnits | None = None,
         hidden_units: AnyUnits | None = None,
         penalty: AnyPenalty | None = None,
@@ -93,6 +95,7 @@ class Pretraining(Stage):
         centred: bool = False,
         bias_from_data: bool = False,
         init_std: float = 0.01,
+        auto_epochs: int = 300,
         layers: dict[Any, Any] | None = None,
         likelihood: bool = False,
         ais_chains: int = 100,
@@ -121,6 +124,10 @@ class Pretraining(Stage):
     def settings(self) -> Layer:
         return self.layers[self.layer]
 
+    @property
+    def row_count(self) -> int:
+        return len(self.data.pretrain)
+
     def setup(self, stage: str) -> None:
         if not hasattr(self, "model"):
             data: DataModule = self.trainer.datamodule  # type: ignore[attr-defined]
@@ -133,8 +140,12 @@ class Pretraining(Stage):
         if (penalty := self.learner.penalty) is not None:
             penalty.to(self.device).load_state_dict(self.progress.own or penalty.state_dict())
         splits = {"train": self.data.pretrain, "val": self.data.val}
-        self.monitored = {k: v.spread(MONITORED_ROWS).to(self.device) for k, v in splits.items() if v}
-        self.energies = {k: EnergyMonitor(self.model, self.layer, v) for k, v in self.monitored.items()}
+        self.monitored = {
+            k: v.spread(MONITORED_ROWS).to(self.device) for k, v in splits.items() if v
+        }
+        self.energies = {
+            k: EnergyMonitor(self.model, self.layer, v) for k, v in self.monitored.items()
+        }
         return [p for p in self.learner.rbm.parameters() if p.requires_grad]
 
     @torch.no_grad()
@@ -206,7 +217,7 @@ class Pretraining(Stage):
         while not self.one_layer_a_fit and self.layer + 1 < len(self.layers):
             self.progress = self.progress.then(self.stages[self.layer + 1])
             self.trainer.optimizers = [self.configure_optimizers()]
-            if self.settings.epochs:
+            if self.epochs:
                 return
         super().finish()
 

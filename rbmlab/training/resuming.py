@@ -13,7 +13,7 @@ EVALUATION_KEYS = ("model.likelihood", "model.ais_chains", "model.ais_steps")
 
 _ARCHITECTURE = ("hidden_sizes", "visible_units", "label")
 _FREE_WITHIN_A_STAGE = (
-    *("epochs", "lr", "schedule", "schedule_args", "max_grad_norm", "trainer"),
+    *("epochs", "auto_epochs", "lr", "schedule", "schedule_args", "max_grad_norm", "trainer"),
     *("centred", "dropout", "input_dropout", "label_smoothing", "penalty.strength"),
 )
 

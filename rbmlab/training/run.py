@@ -88,7 +88,9 @@ class Run:
 
     def prepare(self, ckpt_path: PathLike | None = None, *, needs_folder: bool = False) -> None:
         self.objects = instantiate(self.settings)
-        self.finetune_objects = instantiate(self.finetuning.trainer_settings if self.finetuning else {})
+        self.finetune_objects = instantiate(
+            self.finetuning.trainer_settings if self.finetuning else {}
+        )
         self.leads = all([self._trainer(stage).is_global_zero for stage in self.stages])
         if ckpt_path is not None:
             self._resume(checkpoint_path(ckpt_path, (files.LAST,)))
@@ -98,7 +100,9 @@ class Run:
             self._start()
         if self.finetuning is not None:
             self.finetuning.check(self.model, self.data)
-        weights = max(sum(b.weight.numel() for b in r.blocks.values()) for r in self.model.dbn.layers)
+        weights = max(
+            sum(b.weight.numel() for b in r.blocks.values()) for r in self.model.dbn.layers
+        )
         precision = choose_precision(self.settings, weights * self.data.batch_size)
         self.settings["precision"] = self.objects["precision"] = precision
         self.model.config = self._config()
@@ -118,7 +122,10 @@ class Run:
 
     def written_config(self) -> Config:
         """What config.yaml holds: the checkpoint's config, and the rest of the trainer's."""
-        config = self._config() | {"trainer": _written(self.settings), "save_every": self.save_every}
+        config = self._config() | {
+            "trainer": _written(self.settings),
+            "save_every": self.save_every,
+        }
         if self.finetuning is not None:
             own = {"trainer": _written(self.finetuning.trainer_settings)}
             config["finetune"] = config["finetune"] | own
@@ -154,7 +161,10 @@ class Run:
             "A run resumes in its own folder, so trainer.default_root_dir cannot take effect.",
         )
         self.folder = path.parent
-        self.model, self.progress = Model.from_checkpoint(checkpoint), Progress(**checkpoint["progress"])
+        self.model, self.progress = (
+            Model.from_checkpoint(checkpoint),
+            Progress(**checkpoint["progress"]),
+        )
         refuse_changes(self.model.config, self._config(), self.data, self.progress)
         self._load_data(self.model)
         require(
@@ -162,7 +172,9 @@ class Run:
             "The training data has changed since this checkpoint, so the run cannot continue.",
         )
         if self.leads:
-            log.info("Resuming %s after %s updates.", self.progress.stage, f"{self.progress.updates:,}")
+            log.info(
+                "Resuming %s after %s updates.", self.progress.stage, f"{self.progress.updates:,}"
+            )
 
     def _describe(self) -> None:
         log.info("Data: %s.", self.data.summary())
@@ -209,7 +221,10 @@ class Run:
         if getattr(self, "leads", False) and settings.get("enable_progress_bar") is not False:
             callbacks.append(Display())
         cap = settings.get("max_epochs")
-        own = {"callbacks": callbacks, "max_epochs": epochs if cap in (None, -1) else min(epochs, cap)}
+        own = {
+            "callbacks": callbacks,
+            "max_epochs": epochs if cap in (None, -1) else min(epochs, cap),
+        }
         return make_trainer({"logger": False} | settings | own | {"default_root_dir": self.folder})
 
     def _refuse_monitor(self, monitor: str) -> bool:
@@ -229,21 +244,27 @@ class Run:
             for name in self.stages[self.stages.index(self.progress.stage) :]:
                 if name != self.progress.stage:
                     self.progress = self.progress.then(name)
-                self._train_stage(self.finetuning if name == FINETUNE and self.finetuning else self.pretraining)
+                self._train_stage(
+                    self.finetuning if name == FINETUNE and self.finetuning else self.pretraining
+                )
             if self.folder is not None and self.leads:
-                self._finish(self.folder, self.progress.earlier_updates + self.progress.updates > before)
+                self._finish(
+                    self.folder, self.progress.earlier_updates + self.progress.updates > before
+                )
         return self.model
 
     def _train_stage(self, stage: Stage) -> None:
         progress = self.progress
         stage.attach(self.model, self.data, progress)
-        trainer = self._trainer(progress.stage, stage.settings.epochs)
-        out_of_epochs = progress.epoch >= min(stage.settings.epochs, trainer.max_epochs or 0)
+        trainer = self._trainer(progress.stage, stage.epochs)
+        out_of_epochs = progress.epoch >= (trainer.max_epochs or 0)
         if progress.stopped or out_of_epochs or 0 <= trainer.max_steps <= progress.updates:
             stage.skip()
             return
         loop = trainer.fit_loop
-        loop.epoch_progress.current.processed = loop.epoch_progress.current.completed = progress.epoch
+        loop.epoch_progress.current.processed = loop.epoch_progress.current.completed = (
+            progress.epoch
+        )
         loop.epoch_loop.manual_optimization.optim_step_progress.total.completed = progress.updates
         trainer.fit(stage)
 

@@ -102,6 +102,10 @@ class Stage(Component, LightningModule, ABC):
     @abstractmethod
     def settings(self) -> Optimisation: ...
 
+    @property
+    @abstractmethod
+    def row_count(self) -> int: ...
+
     @abstractmethod
     def begin(self) -> list[nn.Parameter]:
         """Put `rows` on the device, take up `progress.own`, and return what is to be trained."""
@@ -133,7 +137,11 @@ class Stage(Component, LightningModule, ABC):
 
     @property
     def batches(self) -> int:
-        return math.ceil(len(self.rows) / self.data.batch_size)
+        return math.ceil(self.row_count / self.data.batch_size)
+
+    @property
+    def epochs(self) -> int:
+        return self.settings.epochs_for(self.batches)
 
     @property
     def monitored_loss(self) -> float | None:
@@ -145,7 +153,7 @@ class Stage(Component, LightningModule, ABC):
     def configure_optimizers(self) -> Optimizer:
         progress, self.ranks = self.progress, Ranks.current()
         self.trained = self.begin()
-        self.optimizer, self.schedule = self.settings.build(self.trained)
+        self.optimizer, self.schedule = self.settings.build(self.trained, self.epochs)
         with warnings.catch_warnings(action="ignore"):  # torch expects an update between steps
             for loss in progress.losses:
                 step_schedule(self.schedule, loss)
@@ -245,7 +253,7 @@ class Stage(Component, LightningModule, ABC):
     def on_train_epoch_end(self) -> None:
         progress, trainer = self.progress, self.trainer
         whole = progress.position == self.batches
-        finished = whole and progress.epoch + 1 >= self.settings.epochs
+        finished = whole and progress.epoch + 1 >= self.epochs
         last = finished or trainer.should_stop or self._at_a_cap()
         if last and self.monitored_loss is None:
             self._record()
@@ -254,7 +262,7 @@ class Stage(Component, LightningModule, ABC):
             progress.losses.append(self.monitored_loss)
             progress.epoch, progress.position = progress.epoch + 1, 0
             step_schedule(self.schedule, progress.losses[-1])
-        halfway = progress.epoch >= self.settings.epochs / 2 >= 10 and "half" not in self._warned
+        halfway = progress.epoch >= self.epochs / 2 >= 10 and "half" not in self._warned
         if last or (halfway and self.monitored_loss is not None):
             self._warn()
         if finished:
@@ -262,7 +270,10 @@ class Stage(Component, LightningModule, ABC):
 
     def _at_a_cap(self) -> bool:
         trainer = self.trainer
-        return trainer.global_step == trainer.max_steps or trainer.current_epoch + 1 == trainer.max_epochs
+        return (
+            trainer.global_step == trainer.max_steps
+            or trainer.current_epoch + 1 == trainer.max_epochs
+        )
 
     def finish(self) -> None:
         """The stage has had all its epochs."""
@@ -297,5 +308,7 @@ class Stage(Component, LightningModule, ABC):
         checkpoint.update(self.snapshot())
 
     def on_load_checkpoint(self, checkpoint: Checkpoint) -> None:
-        self.attach(Model.from_checkpoint(checkpoint), self.data, Progress(**checkpoint["progress"]))
+        self.attach(
+            Model.from_checkpoint(checkpoint), self.data, Progress(**checkpoint["progress"])
+        )
         checkpoint["state_dict"] = self.state_dict()

@@ -1,0 +1,1 @@
+"""Users' files as DataFrames, arrays or documents."""

@@ -1,0 +1,51 @@
+"""Text with one document a line, and the UCI bag-of-words format."""
+
+import itertools
+import re
+from pathlib import Path
+
+import numpy as np
+import scipy.sparse
+
+from rbmlab.data.readers.options import open_text
+from rbmlab.data.words import Documents
+from rbmlab.errors import RbmlabError, require
+
+
+def read_lines(path: Path, encoding: str) -> list[str]:
+    with open_text(path, encoding) as file:
+        return [line.rstrip("\n") for line in file]
+
+
+def is_bag_of_words(path: Path, encoding: str) -> bool:
+    with open_text(path, encoding) as file:
+        start = " | ".join(itertools.islice(filter(None, map(str.strip, file)), 4))
+    return bool(re.fullmatch(r"(\d+ \| ){3}\d+\s+\d+\s+\S+", start))
+
+
+def read_bag_of_words(path: Path, encoding: str) -> Documents:
+    """docword.NAME.txt, with its words from vocab.NAME.txt if that is beside it."""
+    with open_text(path, encoding) as file:
+        lines = filter(None, map(str.strip, file))
+        documents, words, entries = map(int, itertools.islice(lines, 3))
+        try:
+            rows, columns, counts = np.loadtxt(lines, ndmin=2, unpack=True)
+            places = rows.astype(np.int64) - 1, columns.astype(np.int64) - 1
+            matrix = scipy.sparse.coo_array((counts, places), shape=(documents, words))
+        except ValueError as error:
+            raise RbmlabError(
+                f"After three lines of sizes, each must be `document word count`, from 1: {error}"
+            ) from error
+    require(
+        len(counts) == entries,
+        f"Its third line promises {entries:,} entries, but it has {len(counts):,}.",
+    )
+    names = path.with_name(path.name.replace("docword", "vocab").removesuffix(".gz"))
+    if "docword" not in path.name or not names.is_file():
+        return Documents.from_counts(matrix)
+    vocabulary = [word.strip() for word in read_lines(names, encoding) if word.strip()]
+    require(
+        len(set(vocabulary)) == len(vocabulary) == words,
+        f"{names} must list {words:,} distinct words, but has {len(set(vocabulary)):,}.",
+    )
+    return Documents.from_counts(matrix, vocabulary)

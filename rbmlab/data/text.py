@@ -1,0 +1,87 @@
+"""The data module for users' documents."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Literal
+
+import pandas as pd
+import regex
+
+from rbmlab.data.cells import as_text
+from rbmlab.data.encoder import Encoder
+from rbmlab.data.files import FromFiles
+from rbmlab.data.readers.formats import naming, read_source
+from rbmlab.data.rows import Examples
+from rbmlab.data.sources import take_label, text_column
+from rbmlab.data.words import Documents, Tokens, Words
+from rbmlab.errors import RbmlabWarning, require, require_positive
+
+_UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]")
+
+
+@dataclass(eq=False, kw_only=True)
+class Text(FromFiles):
+    """Your own documents: a column of a table, one a line, a folder a class, or a bag of words."""
+
+    text: str | None = None
+    """The column that holds the text, by name or position."""
+    vocabulary: int | None = 2000
+    """The number of words to keep, chosen on training rows; null keeps them all."""
+    select: Literal["frequency", "information_gain"] = "frequency"
+    """How words are ranked."""
+    log_counts: bool = True
+    """Use round(log(1 + n)) in place of a word's count n."""
+    stop_words: bool = True
+    """Drop the commonest English words."""
+    ngrams: int | None = None
+    """Count runs of this many characters in place of words, for scripts without spaces."""
+
+    @property
+    def _tokens(self) -> Tokens:
+        require_positive(ngrams=self.ngrams)
+        return Tokens(self.stop_words, self.ngrams)
+
+    def read(self) -> Examples:
+        source = self.training_source()
+        with naming(source):
+            opened = read_source(source, self, label=self.label, names=[self.text], documents=True)
+            examples = take_label(opened, self.label)
+            inputs = examples.inputs
+            if isinstance(inputs, pd.DataFrame):
+                name = examples.source["text"] = text_column(
+                    opened.inputs if self.text else inputs, self.text
+                )
+                require(
+                    name in inputs, f"The column {name!r} cannot be both the text and the label."
+                )
+                inputs = as_text(inputs[name]).fillna("").tolist()
+            else:
+                require(
+                    self.text is None,
+                    "It has no columns for data.text. For a table, set separator.",
+                )
+                if (
+                    examples.labels is None
+                    and isinstance(inputs, list)
+                    and not isinstance(source, Examples)
+                ):
+                    inputs = [line for line in inputs if line.strip()]
+            if isinstance(inputs, list):
+                self._warn_if_unspaced(" ".join(text[:200] for text in inputs[:200]))
+                inputs = Documents.from_texts(inputs, self._tokens)
+            elif not isinstance(inputs, Documents):
+                inputs = Documents.from_counts(inputs)
+            return Examples(inputs, examples.labels, examples.source)
+
+    def _warn_if_unspaced(self, start: str) -> None:
+        if self.ngrams is None and len(_UNSPACED.findall(start)) > 0.4 * len(
+            start
+        ) > 2 * start.count(" "):
+            warnings.warn(
+                "The text is written without spaces, so whole phrases count as words. Set data.ngrams to 2.",
+                RbmlabWarning,
+                stacklevel=2,
+            )
+
+    def fit_encoder(self, examples: Examples) -> Encoder:
+        return Words.fit(examples, self.vocabulary, self.select, self.log_counts, self._tokens)

@@ -1,0 +1,18 @@
+"""scikit-learn estimators, thin over the training path of the command line."""
+
+from rbmlab.data.words import Words
+from rbmlab.estimators.classifier import DBNClassifier
+from rbmlab.estimators.topics import TopicModel
+from rbmlab.estimators.transformer import RBMTransformer
+from rbmlab.training.checkpoint import PathLike
+from rbmlab.training.model import Model
+
+__all__ = ["DBNClassifier", "RBMTransformer", "TopicModel", "load"]
+
+
+def load(path: PathLike) -> DBNClassifier | RBMTransformer | TopicModel:
+    """The fitted estimator in a checkpoint or a run folder. It takes raw rows."""
+    model = Model.load(path)
+    if isinstance(model.schema.encoder, Words):
+        return TopicModel.holding(model)
+    return DBNClassifier.holding(model) if model.dbn.classifies else RBMTransformer.holding(model)

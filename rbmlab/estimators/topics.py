@@ -1,0 +1,133 @@
+"""The replicated softmax as a scikit-learn transformer."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.metrics import accuracy_score
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.multiclass import type_of_target
+from sklearn.utils.validation import check_is_fitted, check_non_negative, validate_data
+
+from rbmlab.config import read_config
+from rbmlab.data.rows import Array, Examples
+from rbmlab.data.sources import text_column
+from rbmlab.data.words import Words
+from rbmlab.errors import require
+from rbmlab.estimators.base import Classifying, given
+from rbmlab.inference import searching
+
+
+def _may_classify(estimator: "TopicModel") -> bool:
+    fitted = hasattr(estimator, "model_")
+    return estimator.model_.dbn.classifies if fitted else estimator.supervised
+
+
+class TopicModel(Classifying):
+    """Topics of texts, or of a matrix of word counts. An argument left at None is as in text/topics.
+
+    Args:
+        n_components: The number of topics, which are hidden units.
+        supervised: Learn from `y` too, through a label block, and offer `predict`.
+        epochs: Passes over the documents.
+        learning_rate: That of Adam.
+        batch_size: Documents in an update.
+        vocabulary: The number of words to keep of texts. Every column of a matrix is kept.
+        ngrams: Count runs of this many characters in place of words.
+        config: Any other settings, as in a config file or as {"data.log_counts": False}.
+        random_state: A seed or a NumPy generator.
+        verbose: Show the progress display.
+    """
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        supervised: bool = False,
+        epochs: int | None = None,
+        learning_rate: float | None = None,
+        batch_size: int | None = None,
+        vocabulary: int | None = None,
+        ngrams: int | None = None,
+        config: Mapping[str, Any] | None = None,
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        self.n_components = n_components
+        self.supervised = supervised
+        self.epochs = epochs
+        self.learning_rate = learning_rate
+        self.batch_size = batch_size
+        self.vocabulary = vocabulary
+        self.ngrams = ngrams
+        self.config = config
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def _checked(self, inputs: Any, *, reset: bool) -> Any:
+        require(not isinstance(inputs, str), "Expected a list of documents, not one string.")
+        if isinstance(inputs, pd.DataFrame) and len(inputs.select_dtypes(exclude="number").columns):
+            wanted = None if reset else self.model_.schema.source.get("text")
+            inputs = inputs[text_column(inputs, wanted)]
+        if not hasattr(inputs, "nnz"):
+            listed = np.asarray(inputs, dtype=None if hasattr(inputs, "__array__") else object)
+            if listed.ndim == 1 and any(isinstance(text, str) for text in listed):
+                return [text if isinstance(text, str) else "" for text in listed]
+        counts = validate_data(self, inputs, reset=reset, accept_sparse="csr")
+        check_non_negative(counts, type(self).__name__)
+        return counts
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """`y` is used only if `supervised`; a document whose label is None has none."""
+        inputs = self._checked(X, reset=True)
+        data = given(batch_size=self.batch_size, vocabulary=self.vocabulary, ngrams=self.ngrams)
+        sizes = None if self.n_components is None else [self.n_components]
+        own = {
+            "data": data
+            | {"validation": 0}
+            | ({} if isinstance(inputs, list) else {"vocabulary": None}),
+            "model": given(hidden_sizes=sizes, epochs=self.epochs, lr=self.learning_rate),
+        }
+        labels = None
+        if self.supervised:
+            require(
+                y is not None,
+                "A supervised TopicModel requires y to be passed, but the target y is None.",
+            )
+            labels = np.asarray(y)
+            kind = type_of_target(labels[pd.notna(labels)].tolist())
+            require(kind in ("binary", "multiclass"), f"Unknown label type: {kind}. Give classes.")
+        self._train(read_config("text/topics"), own, Examples(inputs, labels))
+        return self
+
+    def topics(self, words: int = 10) -> list[list[str]]:
+        """Each topic's words, best first. For a matrix they are the numbers of its columns."""
+        check_is_fitted(self, "model_")
+        return searching.topics(self.model_, words)
+
+    @property
+    def vocabulary_(self) -> list[str]:
+        encoder = self.model_.schema.encoder
+        assert isinstance(encoder, Words)
+        return encoder.vocabulary
+
+    @property
+    def components_(self) -> Array:
+        """The weights: [topics, words]."""
+        return self.model_.dbn.layers[0].blocks["words"].weight.detach().numpy().T
+
+    predict = available_if(_may_classify)(Classifying.predict)
+    predict_proba = available_if(_may_classify)(Classifying.predict_proba)
+
+    @available_if(_may_classify)  # type: ignore[untyped-decorator]
+    def score(self, X: Any, y: Any) -> float:
+        """The accuracy of `predict`."""
+        return float(accuracy_score(y, self.predict(X)))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = False
+        tags.input_tags.positive_only = tags.input_tags.categorical = True  # whole numbers only
+        tags.target_tags.required = self.supervised
+        return tags

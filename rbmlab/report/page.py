@@ -1,0 +1,119 @@
+"""One self-contained page for one run or several."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from rbmlab import __version__
+from rbmlab.files import write_bytes
+from rbmlab.report import plots
+from rbmlab.report.views import Panel, View, view_of
+
+CURVES = {
+    "reconstruction_error": "Reconstruction error",
+    "sparseness": "Sparseness",
+    "pseudo_likelihood": "Pseudo-likelihood",
+    "free_energy_gap": "Free energy, validation less training",
+    "swap_rate": "Swap rate",
+    "accuracy": "Accuracy",
+    "loss": "Cross-entropy",
+}
+PERCENTAGES = ("accuracy", "dead_units")
+
+
+def write_report(checkpoints: list[Path], output: Path) -> None:
+    views = [view_of(path, number) for number, path in enumerate(checkpoints)]
+    if len({view.name for view in views}) < len(views):
+        for view, path in zip(views, checkpoints, strict=True):
+            view.name = str(path)
+    environment = Environment(
+        loader=PackageLoader("rbmlab.report", "."), autoescape=True, undefined=StrictUndefined
+    )
+    page = environment.get_template("page.html").render(
+        views=views,
+        colours=plots.COLOURS,
+        summaries=[_summary(view) for view in views],
+        figures=_side_by_side([_shown_figures(view.figures) for view in views]),
+        settings=_side_by_side([dict(_flattened(view.model.config)) for view in views]),
+        stages=_curves(views),
+        retrieval=_retrieval(views),
+        version=__version__,
+    )
+    write_bytes(output, page.encode())
+
+
+def _summary(view: View) -> str:
+    plan, config = view.model.plan, view.model.config
+    sizes = [
+        sum(part["size"] for part in plan[0]["visible"].values()),
+        *config["model"]["hidden_sizes"],
+    ]
+    penalty = config["model"]["penalty"]
+    parts = [
+        f"{'-'.join(map(str, sizes))} on {config['data']['class_path']}",
+        f"{penalty['class_path']} penalty" if penalty else "no penalty",
+        "label block" if plan[-1]["label"] else "",
+        "fine-tuned" if view.model.dbn.network is not None else "",
+    ]
+    return ", ".join(filter(None, parts))
+
+
+def _side_by_side(columns: list[dict[str, str]]) -> dict[str, list[str]]:
+    keys = dict.fromkeys(key for column in columns for key in column)
+    return {key: [column.get(key, "") for column in columns] for key in keys}
+
+
+def _shown_figures(figures: Mapping[str, Any]) -> dict[str, str]:
+    def text(name: str, value: Any) -> str:
+        if not isinstance(value, int | float):
+            return str(value)
+        return f"{value:.2%}" if name.endswith(PERCENTAGES) else f"{value:.4g}"
+
+    kept = [name for name in figures if "_at_" not in name or name.endswith("precision_at_64")]
+    return {name.replace("/", " ").replace("_", " "): text(name, figures[name]) for name in kept}
+
+
+def _flattened(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
+    """Settings under the names of their flags."""
+    if not isinstance(value, Mapping):
+        yield key, "null" if value is None else str(value)
+        return
+    for name, item in value.items():
+        hidden = name in ("class_path", "init_args")
+        yield from _flattened(item, key if hidden else f"{key}.{name}".lstrip("."))
+
+
+def _curves(views: list[View]) -> dict[str, list[Panel]]:
+    lines: dict[str, dict[str, dict[tuple[int, str], tuple[list[float], list[float]]]]] = {}
+    for view in views:
+        for row in view.model.history:
+            for key, value in row.items():
+                stage, *split, name = key.split("/") if "/" in key else ("", "")
+                if name in CURVES:
+                    by_run = lines.setdefault(stage, {}).setdefault(name, {})
+                    epochs, values = by_run.setdefault((view.number, "".join(split)), ([], []))
+                    epochs.append(row["epoch"])
+                    values.append(value)
+    return {
+        stage: [
+            Panel(title, image=plots.curves(own[name]))
+            for name, title in CURVES.items()
+            if name in own
+        ]
+        for stage, own in sorted(lines.items(), key=lambda item: item[0] == "finetune")
+    }
+
+
+def _retrieval(views: list[View]) -> Panel | None:
+    def series(view: View, kind: str) -> list[float]:
+        return [value for name, value in view.figures.items() if f"/{kind}_at_" in name]
+
+    lines = {
+        v.number: (series(v, "recall"), series(v, "precision"))
+        for v in views
+        if series(v, "recall")
+    }
+    caption = "Held-out documents as queries, for the nearest 1, 2, 4, ... training documents."
+    return Panel("Recall and precision", caption, plots.recall_precision(lines)) if lines else None

@@ -1,0 +1,223 @@
+"""What the report shows of one run. Each part appears only if it applies to the data."""
+
+import json
+import warnings
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from rbmlab import registry
+from rbmlab.core.labels import hidden_activity
+from rbmlab.core.rbm import Visible
+from rbmlab.data.columns import CATEGORICAL, Columns
+from rbmlab.data.module import DataModule
+from rbmlab.data.rows import Rows
+from rbmlab.data.words import Words
+from rbmlab.errors import RbmlabError, RbmlabWarning
+from rbmlab.inference import sampling, searching
+from rbmlab.report import plots
+from rbmlab.training import folder as files
+from rbmlab.training.evaluation import evaluate
+from rbmlab.training.layers import layers_of
+from rbmlab.training.model import Model
+
+MOST_CLASSES = 40
+MOST_ROWS = 5000
+
+
+@dataclass
+class Panel:
+    """A picture, or a table of text whose cells may be shaded from -1 to 1."""
+
+    title: str
+    caption: str = ""
+    image: str | None = None
+    table: pd.DataFrame | None = None
+    shading: list[list[float]] | None = None
+    wide: bool = False
+
+
+@dataclass
+class View:
+    name: str
+    number: int
+    model: Model
+    figures: dict[str, Any] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    panels: list[Panel] = field(default_factory=list)
+
+
+@torch.no_grad()
+def view_of(path: Path, number: int) -> View:
+    model = Model.load(path)
+    view = View(path.absolute().parent.name, number, model)
+    view.notes = [
+        f"In {stage}, {text}" for stage, texts in model.warnings.items() for text in texts
+    ]
+    if (stored := path.with_name(files.METRICS)).is_file():
+        try:
+            view.figures = dict(json.loads(stored.read_bytes()))
+        except (TypeError, ValueError) as error:
+            raise RbmlabError(f"{stored} is damaged. Run `rbmlab test` again.") from error
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", RbmlabWarning)
+        rows, split = _held_out_rows(view)
+        view.panels += _features(model)
+        if rows is not None:
+            view.panels += _reconstructions(model, rows.spread(48), split)
+        view.panels += _samples(model)
+        if rows is not None:
+            view.panels += _activities(view, rows.spread(MOST_ROWS), split) + _confusion(
+                model, rows, split
+            )
+    view.notes += dict.fromkeys(str(w.message) for w in caught if w.category is RbmlabWarning)
+    return view
+
+
+def _held_out_rows(view: View) -> tuple[Rows | None, str]:
+    """Test rows once the run has been tested, and until then validation rows."""
+    model = view.model
+    try:
+        data: DataModule = registry.create("datamodules", model.config["data"])
+        data.bind(model.config["seed_everything"], model.schema)
+        if view.figures and len(data.test):
+            return data.test, "test"
+        if not len(data.val):
+            return data.train, "training"
+        if not view.figures:
+            model.config["model"], settings = (
+                model.config["model"] | {"likelihood": False},
+                model.config["model"],
+            )
+            view.figures = evaluate(model, data, "val")
+            model.config["model"] = settings
+    except (RbmlabError, OSError) as error:
+        view.notes.append(
+            f"The data could not be read, so the parts that need it are left out. {error}"
+        )
+        return None, ""
+    return data.val, "validation"
+
+
+def _features(model: Model) -> list[Panel]:
+    encoder, rbm = model.schema.encoder, model.dbn.layers[0]
+    if isinstance(encoder, Words):
+        words = pd.DataFrame({"words": [" ".join(unit) for unit in searching.topics(model, 10)]})
+        caption = "The words that each hidden unit makes more likely."
+        return [Panel("Topics", caption, table=words.rename_axis("unit"), wide=True)]
+    weights = torch.cat([rbm.blocks[name].weight for name in encoder.blocks()]).mT
+    units = weights.norm(dim=1).argsort(descending=True)
+    if shape := sampling.image_shape(model):
+        shown = units[torch.linspace(0, len(units) - 1, min(len(units), 96)).long()]
+        image = sampling.grid(plots.shades(weights[shown].numpy()), shape, 12)
+        caption = f"The weights of {len(shown)} of {len(units)} first-layer units, strongest first; grey is zero."
+        return [Panel("Filters", caption, plots.uri(image), wide=False)]
+    units = units[:16]
+    inputs = weights[units].norm(dim=0).argsort(descending=True)[:30].sort().values
+    chosen = weights[units][:, inputs].mT.numpy()
+    table = pd.DataFrame(chosen, np.array(_input_names(model))[inputs], units.tolist()).map(
+        "{:.1f}".format
+    )
+    shading = (chosen / max(np.abs(chosen).max(), 1e-12)).tolist()
+    caption = "The weights of the strongest first-layer units, one a column."
+    return [Panel("Filters", caption, table=table.rename_axis("input"), shading=shading, wide=True)]
+
+
+def _input_names(model: Model) -> list[str]:
+    encoder = model.schema.encoder
+    if not isinstance(encoder, Columns):
+        return [f"column_{n}" for n in range(sum(plan.size for plan in encoder.blocks().values()))]
+    return [
+        label
+        for kind, group in encoder.groups.items()
+        for name in group["columns"]
+        for label in (
+            [f"{name} = {v}" for v in encoder.categories[name]] if kind == CATEGORICAL else [name]
+        )
+    ]
+
+
+def _as_text(table: pd.DataFrame) -> pd.DataFrame:
+    return table.iloc[:, :20].map(
+        lambda cell: f"{cell:.4g}" if isinstance(cell, float) else str(cell)[:300]
+    )
+
+
+def _reconstructions(model: Model, rows: Rows, split: str) -> list[Panel]:
+    encoder, rbm, data = model.schema.encoder, model.dbn.layers[0], rows.dense()
+    if isinstance(encoder, Words):
+        return []
+    visible = model.dbn.from_data(data)
+    again = model.dbn.to_data(rbm.mean_visible(hidden_activity(rbm, visible), rbm.draws(visible)))
+    before, after = encoder.decode(data), encoder.decode(again)
+    caption = f"Some {split} rows, each above the first layer's reconstruction of it."
+    if sampling.image_shape(model):
+        across = min(12, len(rows))
+        starts = range(0, len(rows) - across + 1, across)
+        pairs = np.concatenate(
+            [part[start : start + across] for start in starts for part in (before, after)]
+        )
+        return [
+            Panel("Reconstructions", caption, plots.uri(sampling.picture(model, pairs, across)))
+        ]
+    tables = [sampling.as_table(model, part).head(4) for part in (before, after)]
+    table = pd.concat(tables, keys=["row", "reconstruction"]).sort_index(
+        level=1, sort_remaining=False
+    )
+    return [Panel("Reconstructions", caption, table=_as_text(table.droplevel(1)), wide=True)]
+
+
+def _samples(model: Model) -> list[Panel]:
+    caption = "Rows drawn from the pretrained model, each by a chain of its own."
+    if sampling.image_shape(model):
+        image = sampling.picture(model, sampling.draw(model, 96, steps=1000, mean=True), 12)
+        return [Panel("Samples", caption, plots.uri(image))]
+    length = 20 if isinstance(model.schema.encoder, Words) else None
+    table = sampling.as_table(model, sampling.draw(model, 8, steps=500, length=length))
+    return [Panel("Samples", caption, table=_as_text(table.set_axis(range(1, 9))), wide=True)]
+
+
+def _activities(view: View, rows: Rows, split: str) -> list[Panel]:
+    dbn, panels = view.model.dbn, []
+    for layer, settings in enumerate(layers_of(view.model.config["model"])):
+
+        def activity(visible: Visible, _: torch.Tensor, layer: int = layer) -> torch.Tensor:
+            return hidden_activity(dbn.layers[layer], dbn.input_of(layer, visible))
+
+        terms = registry.create("penalties", settings.penalty).terms() if settings.penalty else []
+        target = next((term.target for _, term in terms if hasattr(term, "target")), None)
+        image = plots.activity(
+            view.model.apply(activity, rows).mean(0).numpy(), target, view.number
+        )
+        panels.append(
+            Panel(f"Activity of layer {layer + 1}", f"After pretraining, on {split} rows.", image)
+        )
+    return panels
+
+
+def _confusion(model: Model, rows: Rows, split: str) -> list[Panel]:
+    classes, rows = model.schema.classes, rows.labelled
+    if not model.dbn.classifies or not len(rows):
+        return []
+    size = len(classes)
+    pairs = rows.labels * size + model.probabilities_of(rows).argmax(1)
+    counts = pairs.bincount(minlength=(size + 1) * size).view(-1, size)[:size]
+    shown = counts.sum(1).argsort(descending=True, stable=True)[:MOST_CLASSES].sort().values
+    counts, names = counts[shown][:, shown], [str(classes[n]) for n in shown]
+    # Long names would make the columns too wide, so both sides then go by number.
+    heads = names if max(map(len, names)) <= 5 else [str(n + 1) for n in range(len(names))]
+    sides = names if heads is names else [f"{name} ({n + 1})" for n, name in enumerate(names)]
+    table = pd.DataFrame(counts.numpy(), sides, heads).map(lambda count: str(count or "·"))
+    shading = (counts / counts.sum(1, keepdim=True).clamp(min=1)).sqrt() * (
+        2 * torch.eye(len(shown)) - 1
+    )
+    caption = f"True classes down and predicted ones across, on {split} rows."
+    if size > MOST_CLASSES:
+        caption += f" These are the {MOST_CLASSES} commonest of {size} classes."
+    return [
+        Panel("Confusion matrix", caption, table=table, shading=shading.tolist(), wide=size > 12)
+    ]

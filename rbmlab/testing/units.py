@@ -1,0 +1,145 @@
+"""The checks of a unit type."""
+
+import torch
+from torch import Tensor
+
+from rbmlab.core.contracts import verify_units
+from rbmlab.core.draws import seeded
+from rbmlab.core.gradients import Batch, Learner
+from rbmlab.core.samplers import ContrastiveDivergence
+from rbmlab.core.states import States
+from rbmlab.core.units import Bernoulli, Units
+from rbmlab.testing import tools
+from rbmlab.testing.tools import expect, expect_close, expect_mean
+
+DRAWS = 40_000
+
+
+@tools.as_assertions()
+def check_units(units: Units, size: int = 4) -> None:
+    """Check a unit type on a block of `size` units: its mathematics, its range and its state."""
+    own = _set_up(units, size)
+    verify_units(own, size)
+    with torch.no_grad():
+        for seed in range(3):
+            field = torch.rand(size, generator=seeded(seed)) * 2 - 1
+            _check_derivatives(own, field)
+            _check_samples(own, field)
+        _check_extremes(own, size)
+        _check_state(own, _set_up(units, size), field)
+    _check_gradients(tools.rebuilt(units, Units), size)
+
+
+def _set_up(units: Units, size: int) -> Units:
+    own = tools.rebuilt(units, Units)
+    own.setup(size)
+    return own
+
+
+def _check_derivatives(units: Units, field: Tensor) -> None:
+    name, mean = type(units).__name__, units.mean(field)
+    expect_close(
+        mean, Units.mean(units, field), f"{name}.mean is not the gradient of log_partition"
+    )
+    slope = torch.linspace(-1, 2, len(field))
+    wanted = Units.field_slope(units, field, mean, slope)
+    expect_close(
+        units.field_slope(field, mean, slope), wanted, f"{name}.field_slope disagrees with autograd"
+    )
+    expect_close(units.mean(units.field_for(mean)), mean, f"{name}.field_for does not invert mean")
+
+
+def _check_samples(units: Units, field: Tensor) -> None:
+    name, fields = type(units).__name__, field.expand(DRAWS, -1).contiguous()
+    tools.expect_own_generator(
+        lambda generator: units.sample(fields[:100], generator), f"{name}.sample"
+    )
+    samples = units.sample(fields, seeded(2))
+    expect(torch.equal(fields[0], field), f"{name}.sample changes its field in place.")
+    mean = units.mean(field)
+    expect_mean(samples, mean, f"The mean of {name}.sample disagrees with log_partition")
+    variance = torch.func.jacrev(torch.func.grad(units.log_partition))(field).diagonal()
+    expect_mean(
+        (samples - mean).square(),
+        variance,
+        f"The variance of {name}.sample disagrees with log_partition",
+    )
+    low, high = units.bounds(len(field))
+    expect(
+        low <= samples.min() and samples.max() <= high,
+        f"{name}.sample leaves its bounds, {low:g} to {high:g}.",
+    )
+    expect_close(
+        units.from_data(units.to_data(samples)),
+        samples,
+        f"{name}.from_data does not invert to_data",
+    )
+    _check_normalised(units, field, samples)
+
+
+def _check_normalised(units: Units, field: Tensor, samples: Tensor) -> None:
+    name = type(units).__name__
+
+    def probability(values: Tensor) -> Tensor:
+        return (values @ field + units.log_base(values) - units.log_partition(field)).exp()
+
+    message = f"{name}.log_partition and log_base do not make the probabilities add up to 1"
+    states = States.of([(units, len(field))], field)
+    distinct, counts = samples.unique(dim=0, return_counts=True)
+    if states is not None and states.count <= 2**16:
+        expect(
+            states.contains(samples).all(),
+            f"{name}.sample gives values that are not among its states.",
+        )
+        expect_close(probability(next(states.batches(states.count))).sum(), torch.ones(()), message)
+    elif len(distinct) < DRAWS / 2:  # discrete: the commonest row must be as common as it should
+        commonest = distinct[counts.argmax()]
+        expect_mean((samples == commonest).all(1).float(), probability(commonest), message)
+    else:  # continuous: draws inside a box, each over its density, must measure the box
+        low, high = samples.quantile(torch.tensor([0.1, 0.9]), dim=0)
+        inside = ((low < samples) & (samples < high)).all(1)
+        ratios = torch.where(inside, 1 / (probability(samples) * (high - low).prod()), 0)
+        expect_mean(ratios, torch.ones(()), message)
+
+
+def _check_extremes(units: Units, size: int) -> None:
+    signs = torch.tensor([1.0, -1.0]).repeat(size)[:size]
+    fields = 200 * torch.stack([signs, -signs, signs.abs(), -signs.abs()])
+    for method in ("log_partition", "mean", "sample"):
+        arguments = (fields, seeded(3)) if method == "sample" else (fields,)
+        expect(
+            getattr(units, method)(*arguments).isfinite().all(),
+            f"{type(units).__name__}.{method} is not finite for fields of ±200. Use a stable form, "
+            "such as logaddexp or softplus, or cap the field.",
+        )
+
+
+def _check_state(units: Units, fresh: Units, field: Tensor) -> None:
+    for parameter in units.parameters():
+        parameter += 0.1
+    fresh.load_state_dict(tools.through_a_file(units.state_dict(), units))
+    message = (
+        f"{type(units).__name__} differs after a checkpoint; keep state in parameters or buffers"
+    )
+    expect_close(fresh.log_partition(field), units.log_partition(field), message, 1e-6)
+
+
+def _check_gradients(units: Units, size: int) -> None:
+    rbm = tools.small_rbm(units, size, Bernoulli(), 3, deviation=0.3)
+    with torch.no_grad():
+        rows = rbm.sample_visible(torch.ones(8, 3), seeded(4), torch.full((8, 1), 5.0))
+        chains = rbm.gibbs(rbm.phase(rows), seeded(5)).visible
+    gradients, _ = Learner(rbm, ContrastiveDivergence()).gradients(Batch(rows, 8), {}, seeded(5))
+    loss = rbm.free_energy(rows).mean() - rbm.free_energy(chains).mean()
+    name, named = type(units).__name__, {k: p for k, p in rbm.named_parameters() if p.requires_grad}
+    automatic = torch.autograd.grad(loss, list(named.values()), allow_unused=True)
+    for (key, parameter), wanted in zip(named.items(), automatic, strict=True):
+        expect(
+            wanted is not None,
+            f"{name}'s parameter {key.rpartition('.')[2]} is not in log_base, so it is never learned.",
+        )
+        expect_close(
+            gradients[parameter],
+            wanted,
+            f"With {name}, the gradient of {key} disagrees with autograd",
+        )
