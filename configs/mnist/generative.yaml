@@ -4,13 +4,14 @@ data:
   init_args: {batch_size: 50, validation: 2000, binarize: sample}
 model:
   hidden_sizes: [500]
-  epochs: 150
-  sampler: {class_path: persistent, init_args: {steps: 3}}
+  epochs: 190
+  sampler: {class_path: persistent, init_args: {steps: 5, chains: 25}}
   centred: true
-  lr: 0.06
+  lr: 0.07
   schedule: linear
   bias_from_data: true
   likelihood: true
-  ais_steps: 20000
+  ais_chains: 50
+  ais_steps: 100000
 trainer:
   check_val_every_n_epoch: 5

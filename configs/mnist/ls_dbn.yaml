@@ -3,7 +3,7 @@ data: mnist
 model:
   hidden_sizes: [500, 500]
   epochs: 10
-  penalty: {class_path: laplace, init_args: {strength: 0.02, target: 0.05, scale: 0.5}}
+  penalty: {class_path: laplace, init_args: {strength: 0.1, target: 0.05, scale: 0.5}}
   lr: 0.05
   momentum: 0.9
   schedule: linear

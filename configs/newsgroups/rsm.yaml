@@ -1,5 +1,7 @@
 # The replicated softmax on 20 Newsgroups: 5,000 words, 120 hidden units, no labels.
-data: newsgroups
+data:
+  class_path: newsgroups
+  init_args: {validation: 0.02} # few, since the rest are also what retrieval searches
 model:
   hidden_sizes: [120]
   epochs: 30

@@ -2,15 +2,14 @@
 data: pendigits
 model:
   hidden_sizes: [10]
-  epochs: 100
-  penalty: {class_path: laplace, init_args: {strength: 0.2, target: 0.1, scale: 0.5}}
+  epochs: 150
+  penalty: {class_path: laplace, init_args: {strength: 0.03, target: 0.02, scale: 0.5}}
   lr: 0.1
-  momentum: 0.9
   schedule: linear
-  bias_from_data: true
 finetune:
   epochs: 150
   lr: 0.03
+  label_smoothing: 0.02
   trainer: {check_val_every_n_epoch: 2}
 trainer:
   check_val_every_n_epoch: 5

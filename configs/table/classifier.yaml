@@ -1,16 +1,20 @@
 # A classifier for your own table or images. Give --data.path and --data.label.
-data:
-  class_path: table
+data: table
 model:
-  hidden_sizes: [200]
+  hidden_sizes: [500]
   epochs: auto
   auto_epochs: 100
-  lr: 0.01
-  momentum: 0.9
-  centred: true
+  optimizer: Adam
+  lr: 0.003
   schedule: linear
+  centred: true
   bias_from_data: true
+  init_std: auto
 finetune:
   epochs: auto
-  lr: 0.01
-  dropout: 0.1
+  lr: 0.03
+  dropout: 0.4
+  label_smoothing: 0.02
+  keep: last # on a few dozen validation rows, the best epoch is mostly the luckiest
+trainer:
+  check_val_every_n_epoch: 2

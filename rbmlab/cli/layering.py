@@ -13,8 +13,9 @@ from typing import Any
 
 from rbmlab import registry
 from rbmlab.config import GROUP_OF_KEY, Config, merge, nested, parse_yaml, read_config
-from rbmlab.errors import require
+from rbmlab.errors import require, require_choice
 
+_TOP_LEVEL = ("data", "model", "finetune", "trainer", "seed_everything", "save_every")
 _SECTIONS = ("model", "finetune", "trainer", "model.label")
 _FREE_FORM = ("model.layers", "finetune.trainer")
 
@@ -99,6 +100,8 @@ def with_import_paths(config: Config) -> Config:
             for key, value in values.items()
         }
 
+    for name in config:
+        require_choice("section of the config:", name, _TOP_LEVEL)
     for name in ("model", "trainer"):
         require(isinstance(config.get(name, {}), Mapping), f"`{name}` must hold settings.")
     return section(config) | {"model": section(config.get("model", {}))}

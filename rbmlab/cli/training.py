@@ -86,6 +86,7 @@ def _measure(command: str, arguments: list[str]) -> None:
         "finetune": cli.finetune and cli.finetune.config,
     }
     free = [*EVALUATION_KEYS, "data.binarize", *(f"data.{key}" for key in data.locations)]
+    free += [] if data.has_training_rows else ["data.label"]
     late = [k for k in differences({k: model.config[k] for k in asked}, asked) if k not in free]
     require(
         not late,

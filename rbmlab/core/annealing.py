@@ -1,5 +1,7 @@
 """Annealing between the base rates (β = 0) and the model (β = 1)."""
 
+from itertools import pairwise
+
 import torch
 from torch import Generator, Tensor
 
@@ -37,11 +39,11 @@ def anneal(
         betas.reverse()
     draws = rbm.draws(visible)
     log_weights = rbm.bias.new_zeros((), dtype=torch.float64)
-    for before, beta in zip(betas, betas[1:], strict=False):
+    for before, beta in pairwise(betas):
         field = rbm.hidden_field(visible)
         tempered = beta * field
         gain = rbm.hidden.log_partition(tempered) - rbm.hidden.log_partition(before * field)
-        log_weights = log_weights + (gain + (beta - before) * rbm.tilt(visible))
+        log_weights = log_weights + (gain + (beta - before) * rbm.tilt(visible)).double()
         hidden = rbm.hidden.sample(tempered, generator)
         visible = rbm.sample_visible(hidden, generator, draws, beta) | (clamped or {})
     return visible, log_weights

@@ -21,6 +21,8 @@ def _call(owner: object, method: str, *arguments: Any) -> Any:
         return getattr(owner, method)(*arguments)
     except RbmlabError:
         raise
+    except ValueError as error:
+        raise RbmlabError(f"{type(owner).__name__}: {error}") from error
     except Exception as error:
         name = f"{type(owner).__name__}.{method}"
         raise RbmlabError(f"{name} failed: {type(error).__name__}: {error}") from error
@@ -43,6 +45,11 @@ def _expect(owner: object, method: str, shape: tuple[int, ...], *arguments: Any)
     )
     checked: Tensor = result
     return checked
+
+
+def set_up(component: Units | Penalty, size: int) -> None:
+    """Call `setup`, and make its refusal one message."""
+    _call(component, "setup", size)
 
 
 def verify_units(units: Units, size: int) -> None:

@@ -34,6 +34,11 @@ def bernoulli(probability: Tensor, generator: Generator) -> Tensor:
     return levels.float().view(probability.shape).add_(32768.5).mul_(2**-16).lt_(probability)
 
 
+def kept(like: Tensor, rate: float, generator: Generator) -> Tensor:
+    """A dropout mask shaped like `like`: 0 with probability `rate`, else 1."""
+    return bernoulli(torch.full((), 1 - rate, device=like.device).expand(like.shape), generator)
+
+
 def choice(probabilities: Tensor, generator: Generator) -> Tensor:
     """The index of one draw from each row of `probabilities`."""
     edges = probabilities.cumsum(-1)

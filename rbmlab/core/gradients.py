@@ -82,8 +82,8 @@ class Learner:
         if not self.label.settings.discriminative:
             return data, None
         truth = torch.zeros_like(probabilities).scatter_(-1, classes, 1.0)
-        scale = known[..., None] * (self.label.settings.discriminative / batch.size)
-        return data, _Errors(self.label, fields, (probabilities - truth) * scale)
+        slopes = (probabilities - truth) * (self.label.settings.discriminative / batch.size)
+        return data, _Errors(self.label, fields, slopes * known[..., None])
 
     def _contrast(self, data: Phase, model: Phase, errors: "_Errors | None", n: int) -> Gradients:
         rbm, rows = self.rbm, data.field.shape[-2]

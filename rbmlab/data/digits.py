@@ -24,7 +24,6 @@ class Digits(DataModule):
         from sklearn.datasets import load_digits
 
         digits = load_digits()
-        # The test rows are the same for every seed, so that runs can be compared.
         split = split_rows(digits.target, [], 0, validation=0, held_out=0.2, per_class=None)
         return Examples(digits.images, digits.target).take(getattr(split, name))
 

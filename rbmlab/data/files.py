@@ -1,6 +1,6 @@
 """What the data modules for users' own files share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -36,6 +36,10 @@ class FromFiles(FileOptions, DataModule):
     def has_training_rows(self) -> bool:
         return self.path is not None
 
+    @property
+    def tests_on_held_out_rows(self) -> bool:
+        return self.test_path is None
+
     def training_source(self) -> Any:
         require(
             self.has_training_rows,
@@ -54,6 +58,8 @@ class FromFiles(FileOptions, DataModule):
     def test(self) -> Rows:
         if self.test_path is None:
             return self.schema.encode(self.examples.take(self.split.test))
-        examples: Examples = read_like(self.schema, self.test_path, self)
+        # A model fitted in memory may not know which column is the label.
+        source = {"label": self.label} | self.schema.source
+        examples: Examples = read_like(replace(self.schema, source=source), self.test_path, self)
         with naming(self.test_path):
             return self.schema.encode(examples)

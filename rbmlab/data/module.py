@@ -82,7 +82,9 @@ class DataModule(Component, LightningDataModule, ABC):
         inputs = examples.inputs
         if isinstance(inputs, pd.DataFrame):
             return Columns.fit(inputs)
-        if isinstance(inputs, Documents) or (isinstance(inputs, list) and isinstance(inputs[0], str)):
+        if isinstance(inputs, Documents) or (
+            isinstance(inputs, list) and isinstance(inputs[0], str)
+        ):
             return Words.fit(examples)
         return Matrix.fit(inputs)
 
@@ -107,6 +109,22 @@ class DataModule(Component, LightningDataModule, ABC):
             for name in ("split", "schema", "train", "pretrain", "val", "test", "_held_out"):
                 vars(self).pop(name, None)
         self.seed, self.stored = seed, schema
+
+    def adopt(self) -> None:
+        """Make these rows the bound schema's own, to train its model further."""
+        self.schema.held_out, self.schema.fingerprint = self._held_out, self.fingerprint
+
+    def require_unchanged(self) -> None:
+        """Refuse rows other than the schema's own, whose splits would not be those of training."""
+        require(
+            self.fingerprint == self.schema.fingerprint,
+            "The training data has changed since the model was trained, so its rows can no longer "
+            "be split as they were. Restore it, or start a new run.",
+        )
+
+    @property
+    def tests_on_held_out_rows(self) -> bool:
+        return self._test_source is None
 
     @cached_property
     def examples(self) -> Examples:

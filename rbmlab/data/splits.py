@@ -33,8 +33,6 @@ def split_rows(
     `validation` is a share of the rows, or from 1 upwards their number.
     Every class keeps at least one training row.
     """
-    order = np.random.default_rng(seed).permutation(len(labels))
-    order = order[np.argsort(labels[order], kind="stable")]
     strata, sizes = np.unique(labels, return_counts=True)
     tests = _apportion(round(held_out * len(labels)), sizes, sizes - 1)
     pools = sizes - tests
@@ -54,6 +52,12 @@ def split_rows(
     wanted = round(validation * pools.sum() if validation < 1 else validation)
     vals = _apportion(wanted, pools, pools - kept)
     trains = pools - vals if per_class is None else kept
+    # The test rows are the same for every seed, so that runs can be compared and built upon.
+    fixed = np.lexsort([np.random.default_rng(0).random(len(labels)), labels])
+    is_test = np.repeat(np.tile([True, False], len(strata)), np.stack([tests, pools], 1).ravel())
+    luck = np.random.default_rng([seed, 1]).random(len(labels))
+    luck[fixed[is_test]] = -1
+    order = np.lexsort([luck, labels])
     counts = np.stack([tests, trains, vals, pools - trains - vals], axis=1)
     part = np.repeat(np.tile(np.arange(4), len(strata)), counts.ravel())
     test, train, val, spare = (np.sort(order[part == number]) for number in range(4))

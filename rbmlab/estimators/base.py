@@ -149,3 +149,9 @@ class Classifying(Estimator):
 def given(**settings: Any) -> Config:
     """The settings that are not None, which leaves the others to the recipe."""
     return {key: value for key, value in settings.items() if value is not None}
+
+
+def labelled(inputs: Any, labels: Array | None, y: Any) -> Examples:
+    """Training rows that remember a Series' name, by which `rbmlab test` finds the label."""
+    name = getattr(y, "name", None)
+    return Examples(inputs, labels, {"label": name} if isinstance(name, str) else {})

@@ -10,9 +10,8 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
 from rbmlab.config import read_config
-from rbmlab.data.rows import Examples
 from rbmlab.errors import require
-from rbmlab.estimators.base import Classifying, given
+from rbmlab.estimators.base import Classifying, given, labelled
 
 
 class DBNClassifier(ClassifierMixin, Classifying):  # type: ignore[misc]
@@ -74,5 +73,5 @@ class DBNClassifier(ClassifierMixin, Classifying):  # type: ignore[misc]
                 epochs=self.finetune_epochs, lr=self.learning_rate, dropout=self.dropout
             ),
         }
-        self._train(read_config("table/classifier"), own, Examples(inputs, labels))
+        self._train(read_config("table/classifier"), own, labelled(inputs, labels, y))
         return self

@@ -11,11 +11,11 @@ from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_is_fitted, check_non_negative, validate_data
 
 from rbmlab.config import read_config
-from rbmlab.data.rows import Array, Examples
+from rbmlab.data.rows import Array
 from rbmlab.data.sources import text_column
 from rbmlab.data.words import Words
 from rbmlab.errors import require
-from rbmlab.estimators.base import Classifying, given
+from rbmlab.estimators.base import Classifying, given, labelled
 from rbmlab.inference import searching
 
 
@@ -98,7 +98,7 @@ class TopicModel(Classifying):
             labels = np.asarray(y)
             kind = type_of_target(labels[pd.notna(labels)].tolist())
             require(kind in ("binary", "multiclass"), f"Unknown label type: {kind}. Give classes.")
-        self._train(read_config("text/topics"), own, Examples(inputs, labels))
+        self._train(read_config("text/topics"), own, labelled(inputs, labels, y))
         return self
 
     def topics(self, words: int = 10) -> list[list[str]]:

@@ -84,6 +84,8 @@ def _held_out_rows(view: View) -> tuple[Rows | None, str]:
     try:
         data: DataModule = registry.create("datamodules", model.config["data"])
         data.bind(model.config["seed_everything"], model.schema)
+        if data.tests_on_held_out_rows or not view.figures:
+            data.require_unchanged()
         if view.figures and len(data.test):
             return data.test, "test"
         if not len(data.val):

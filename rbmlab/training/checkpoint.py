@@ -8,7 +8,9 @@ from typing import Any
 
 import torch
 
+import rbmlab
 from rbmlab import __version__, registry
+from rbmlab.config import Config
 from rbmlab.errors import RbmlabError, require
 from rbmlab.files import write_bytes
 
@@ -76,14 +78,31 @@ def read_checkpoint(path: PathLike) -> Checkpoint:
     )
     sections = ("config", "plan", "packages", "schema", "state_dict")
     require(all(isinstance(checkpoint.get(key), dict) for key in sections), foreign)
+    try:
+        checkpoint["config"] = _rebuilt(checkpoint, path)
+    except (AttributeError, KeyError, TypeError) as error:
+        raise RbmlabError(f"{path} is damaged: its settings are not valid ({error}).") from error
+    return dict(checkpoint)
+
+
+def _rebuilt(checkpoint: Checkpoint, path: Path) -> Config:
+    """The config as our own classes write it, so that no parser meets a name of the file's choice.
+
+    This also gives a setting that is newer than the file its default.
+    """
     config = checkpoint["config"]
-    for section in (config, config.get("finetune") or {}):
-        if "trainer" in section:
-            section["trainer"] = stored_trainer(section["trainer"])
+    for section in filter(None, (config, config["finetune"])):
+        section["trainer"] = stored_trainer(section["trainer"])
     for group, name in _named(checkpoint):
         if group is None or name not in registry.names(group):
             raise RbmlabError(f"{path} needs {name!r}, {_cure(checkpoint, f'{group}/{name}')}")
-    return dict(checkpoint)
+    return {
+        "seed_everything": config["seed_everything"],
+        "data": registry.full_spec("datamodules", config["data"]),
+        "model": rbmlab.Pretraining(**config["model"]).config,
+        "finetune": config["finetune"] and rbmlab.Finetuning(**config["finetune"]).config,
+        "trainer": config["trainer"],
+    }
 
 
 def _cure(checkpoint: Checkpoint, key: str) -> str:

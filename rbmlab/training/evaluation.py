@@ -57,6 +57,8 @@ def evaluate(
     """Every figure that applies, named as in `metrics.json`."""
     data.bind(model.config["seed_everything"], model.schema)
     data.prepare_data()
+    if split == "val" or data.tests_on_held_out_rows:
+        data.require_unchanged()
     rows: Rows = getattr(data, split)
     cure = "Set data.validation when fitting." if split == "val" else "Give data.test_path."
     require(len(rows), f"There are no {'validation' if split == 'val' else split} rows. {cure}")

@@ -10,7 +10,7 @@ from rbmlab import registry
 from rbmlab.config import Config
 from rbmlab.core.component import arguments_of
 from rbmlab.core.dbn import side_by_side
-from rbmlab.core.draws import bernoulli
+from rbmlab.core.draws import kept
 from rbmlab.core.labels import UNLABELLED
 from rbmlab.core.network import unroll
 from rbmlab.data.module import DataModule
@@ -161,10 +161,7 @@ class Finetuning(Stage):
         return dict(zip(self.trained, self.ranks.sum(list(gradients)), strict=True))
 
     def _drop(self, values: Tensor, rate: float) -> Tensor:
-        if not rate:
-            return values
-        keep = torch.full((), 1 - rate, device=values.device).expand(values.shape)
-        return values * bernoulli(keep, self.generator).div_(1 - rate)
+        return values * kept(values, rate, self.generator).div_(1 - rate) if rate else values
 
     def measure(self) -> Figures:
         figures = {

@@ -2,7 +2,7 @@
 
 import dataclasses
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from rbmlab import registry
 from rbmlab.config import GROUP_OF_KEY, Config, Spec, merge
@@ -22,11 +22,11 @@ class Layer(Optimisation):
     sampler: Spec
     centred: bool
     bias_from_data: bool
-    init_std: float
+    init_std: float | Literal["auto"]
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_non_negative(init_std=self.init_std)
+        require_non_negative(init_std=None if self.init_std == "auto" else self.init_std)
 
 
 def with_full_specs(settings: Config) -> Config:

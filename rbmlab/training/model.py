@@ -9,7 +9,7 @@ from torch import Tensor
 
 from rbmlab import registry
 from rbmlab.config import Config
-from rbmlab.core.contracts import verify_units
+from rbmlab.core.contracts import set_up, verify_units
 from rbmlab.core.dbn import DBN
 from rbmlab.core.labels import LABEL, Label, LabelBlock
 from rbmlab.core.network import unroll
@@ -32,7 +32,7 @@ Plan = list[dict[str, Any]]
 
 def _units(part: dict[str, Any]) -> Units:
     trial: Units = registry.create("units", part["units"])
-    trial.setup(part["size"])
+    set_up(trial, part["size"])
     verify_units(trial, part["size"])
     units: Units = registry.create("units", part["units"])
     return units

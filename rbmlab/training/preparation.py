@@ -6,7 +6,7 @@ from torch import Generator
 from rbmlab import registry
 from rbmlab.config import Config
 from rbmlab.core.annealing import base_sample
-from rbmlab.core.contracts import verify_penalty, verify_sampler
+from rbmlab.core.contracts import set_up, verify_penalty, verify_sampler
 from rbmlab.core.dbn import DBN
 from rbmlab.core.draws import seeded
 from rbmlab.core.gradients import Learner
@@ -35,6 +35,7 @@ def new_model(config: Config, data: DataModule) -> Model:
     for size in config["hidden_sizes"][:-1]:
         require_memory(len(data.pretrain), size)
     dbn = build_dbn(plan, len(data.schema.classes))
+    require(dbn.layers[0].has_draws or not config["word_dropout"], "word_dropout needs counts.")
     for _, chunk in data.pretrain.chunks():
         for name, values in dbn.from_data(chunk.dense()).items():
             try:
@@ -52,7 +53,7 @@ def make_learner(rbm: RBM, settings: Layer) -> Learner:
     penalty = None
     if settings.penalty is not None:
         penalty = registry.create("penalties", settings.penalty)
-        penalty.setup(rbm.hidden_size)
+        set_up(penalty, rbm.hidden_size)
     return Learner(rbm, registry.create("samplers", settings.sampler), penalty, settings.centred)
 
 
@@ -80,6 +81,8 @@ def initialise(dbn: DBN, layer: int, rows: Rows, settings: Layer, generator: Gen
             draws = rbm.blocks[name].units.draws(values)
             sums[name] += values.sum(0)
             counts[name] += len(values) if draws is None else draws.sum().item()
+    units = rbm.hidden_size + sum(block.size for block in rbm.blocks.values())
+    deviation = 4 * (2 / units) ** 0.5 if settings.init_std == "auto" else settings.init_std
     for name, block in rbm.blocks.items():
         # One imagined row, or one draw of each word, keeps the field of a constant unit finite.
         prior = block.size if block.has_draws else 1
@@ -87,4 +90,4 @@ def initialise(dbn: DBN, layer: int, rows: Rows, settings: Layer, generator: Gen
         rates = (sums[name] + prior * neutral) / (counts[name] + prior)
         block.base_field.copy_(block.units.field_for(rates.to(block.bias.dtype)))
         block.bias.copy_(block.base_field if settings.bias_from_data else 0 * block.bias)
-        block.weight.copy_(torch.randn(block.weight.shape, generator=generator) * settings.init_std)
+        block.weight.copy_(torch.randn(block.weight.shape, generator=generator) * deviation)

@@ -1,7 +1,7 @@
 """Greedy layer-wise pretraining."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +10,7 @@ from rbmlab import registry
 from rbmlab.config import Config
 from rbmlab.core.component import arguments_of
 from rbmlab.core.dbn import BELOW
-from rbmlab.core.draws import seeded
+from rbmlab.core.draws import kept, seeded
 from rbmlab.core.generation import poorly_mixed
 from rbmlab.core.gradients import Batch, Learner
 from rbmlab.core.labels import Label
@@ -20,7 +20,7 @@ from rbmlab.core.units import Units
 from rbmlab.data.encoder import require_memory
 from rbmlab.data.module import DataModule
 from rbmlab.data.rows import Rows
-from rbmlab.errors import require, require_positive
+from rbmlab.errors import require, require_fraction, require_positive
 from rbmlab.training.checkpoint import Checkpoint
 from rbmlab.training.figures import EnergyMonitor, Figures, class_figures, layer_figures
 from rbmlab.training.health import mixing_problem
@@ -32,9 +32,10 @@ from rbmlab.training.stage import MONITORED_ROWS, Progress, Stage
 # The parser reads these hints at run time, and must see the classes alone to offer their flags.
 if TYPE_CHECKING:
     Named = str | Mapping[str, Any]
+    AnyLabel = Label | Mapping[str, Any]
     AnyUnits, AnyPenalty, AnySampler = Units | Named, Penalty | Named, Sampler | Named
 else:
-    AnyUnits, AnyPenalty, AnySampler = Units, Penalty, Sampler
+    AnyUnits, AnyPenalty, AnySampler, AnyLabel = Units, Penalty, Sampler, Label
 
 MIXING_STEPS = 100
 
@@ -63,7 +64,9 @@ class Pretraining(Stage):
         max_grad_norm: Clip the gradient to this norm.
         centred: Use the centred gradient, which tends to give a better likelihood.
         bias_from_data: Start the visible biases at the data's base rates, not at 0.
-        init_std: The standard deviation of the first weights.
+        init_std: The standard deviation of the first weights. With auto it follows Glorot's rule
+            for sigmoids, which keeps rows apart through a deep stack that is trained briefly.
+        word_dropout: For counts, the share of a document's distinct words left out of each update.
         auto_epochs: With `epochs: auto`, this number is divided by the square root of the number
             of batches in an epoch.
         layers: Overrides by layer number, from 1, such as {2: {epochs: 5, penalty: null}}.
@@ -83,7 +86,7 @@ class Pretraining(Stage):
         hidden_units: AnyUnits | None = None,
         penalty: AnyPenalty | None = None,
         sampler: AnySampler | None = None,
-        label: Label | None = None,
+        label: AnyLabel | None = None,
         optimizer: str = "SGD",
         lr: float = 0.05,
         momentum: float | None = None,
@@ -94,7 +97,8 @@ class Pretraining(Stage):
         max_grad_norm: float | None = None,
         centred: bool = False,
         bias_from_data: bool = False,
-        init_std: float = 0.01,
+        init_std: float | Literal["auto"] = 0.01,
+        word_dropout: float = 0.0,
         auto_epochs: int = 300,
         layers: dict[Any, Any] | None = None,
         likelihood: bool = False,
@@ -103,12 +107,13 @@ class Pretraining(Stage):
     ) -> None:
         super().__init__()
         require_positive(ais_steps=ais_steps)
+        require_fraction(word_dropout=word_dropout)
         require(ais_chains > 1, f"ais_chains must be 2 or more, not {ais_chains}.")
         filled = {
             "hidden_sizes": [500] if hidden_sizes is None else hidden_sizes,
             "hidden_units": hidden_units or "bernoulli",
             "sampler": sampler or "cd",
-            "label": Label(**label) if isinstance(label, Mapping) else label,
+            "label": label if label is None or isinstance(label, Label) else Label(**label),
         }
         self.config: Config = with_full_specs(registry.plain(arguments_of(self) | filled))
         self.layers = layers_of(self.config)
@@ -170,6 +175,9 @@ class Pretraining(Stage):
         visible = rows.dense()
         if BELOW not in visible:
             visible = self.model.dbn.from_data(self.model.schema.drawn(visible, generator))
+            for name, block in self.learner.rbm.blocks.items():
+                if block.has_draws and (rate := self.config["word_dropout"]):
+                    visible[name] = visible[name] * kept(visible[name], rate, generator)
         return Batch(visible, size, rows.labels)
 
     def _some_rows(self, count: int) -> Tensor:

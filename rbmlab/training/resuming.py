@@ -11,7 +11,7 @@ from rbmlab.training.stage import Progress
 
 EVALUATION_KEYS = ("model.likelihood", "model.ais_chains", "model.ais_steps")
 
-_ARCHITECTURE = ("hidden_sizes", "visible_units", "label")
+_ARCHITECTURE = ("hidden_sizes", "visible_units", "label", "word_dropout")
 _FREE_WITHIN_A_STAGE = (
     *("epochs", "auto_epochs", "lr", "schedule", "schedule_args", "max_grad_norm", "trainer"),
     *("centred", "dropout", "input_dropout", "label_smoothing", "penalty.strength"),

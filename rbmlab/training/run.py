@@ -20,6 +20,7 @@ from rbmlab.training.checkpoint import (
     checkpoint_path,
     read_checkpoint,
     stored_trainer,
+    write_checkpoint,
 )
 from rbmlab.training.display import Display
 from rbmlab.training.documents import write_documents
@@ -85,13 +86,15 @@ class Run:
         self.folder = None if root is None else Path(root).expanduser()
         self.stages = pretraining.stages + ([] if finetuning is None else [FINETUNE])
         self.saver: Saver | None = None
+        self.leads = False
 
     def prepare(self, ckpt_path: PathLike | None = None, *, needs_folder: bool = False) -> None:
         self.objects = instantiate(self.settings)
         self.finetune_objects = instantiate(
             self.finetuning.trainer_settings if self.finetuning else {}
         )
-        self.leads = all([self._trainer(stage).is_global_zero for stage in self.stages])
+        trainers = [self._trainer(stage) for stage in self.stages]  # refuses bad settings early
+        self.leads = trainers[0].is_global_zero
         if ckpt_path is not None:
             self._resume(checkpoint_path(ckpt_path, (files.LAST,)))
         else:
@@ -150,6 +153,7 @@ class Run:
         self.pretraining = Pretraining(**self.model.config["model"] | own)
         self.stages, self.progress = [FINETUNE], Progress(FINETUNE)
         self._load_data(self.model)
+        self.data.adopt()
         if self.leads:
             log.info("The pretrained layers and their settings come from %s.", source)
 
@@ -167,10 +171,7 @@ class Run:
         )
         refuse_changes(self.model.config, self._config(), self.data, self.progress)
         self._load_data(self.model)
-        require(
-            self.data.fingerprint == checkpoint.get("fingerprint", self.model.schema.fingerprint),
-            "The training data has changed since this checkpoint, so the run cannot continue.",
-        )
+        self.data.require_unchanged()
         if self.leads:
             log.info(
                 "Resuming %s after %s updates.", self.progress.stage, f"{self.progress.updates:,}"
@@ -189,12 +190,14 @@ class Run:
         if self.leads and not resumed:
             self.folder = files.claim(self.folder, self.model.config["data"]["class_path"])
         folder = self.folder or Path()
-        self.saver = Saver(folder / files.LAST, self.save_every, self.data.fingerprint)
+        self.saver = Saver(folder / files.LAST, self.save_every)
         if not self.leads:
             return
         files.write_config(folder, self.written_config())
         if not resumed:
-            self.saver.write(self.model.checkpoint() | {"progress": vars(self.progress)})
+            write_checkpoint(
+                self.saver.path, self.model.checkpoint() | {"progress": vars(self.progress)}
+            )
         log.info("Run folder: %s", folder)
 
     def _default_logger(self) -> CSVLogger | bool:
@@ -218,7 +221,7 @@ class Run:
         ]
         if self.saver is not None:
             callbacks.append(self.saver)
-        if getattr(self, "leads", False) and settings.get("enable_progress_bar") is not False:
+        if self.leads and settings.get("enable_progress_bar") is not False:
             callbacks.append(Display())
         cap = settings.get("max_epochs")
         own = {

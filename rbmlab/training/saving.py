@@ -13,15 +13,15 @@ from typing import Any
 import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 
-from rbmlab.training.checkpoint import Checkpoint, write_checkpoint
+from rbmlab.training.checkpoint import write_checkpoint
 from rbmlab.training.stage import Stage
 
 
 class Saver(Callback):
     """Saves between steps, where the ranks can agree to. Only rank 0's `path` is used."""
 
-    def __init__(self, path: Path, every_seconds: float, fingerprint: str) -> None:
-        self.path, self.every_seconds, self.fingerprint = path, every_seconds, fingerprint
+    def __init__(self, path: Path, every_seconds: float) -> None:
+        self.path, self.every_seconds = path, every_seconds
         self.saved_at, self.signal = time.monotonic(), 0
 
     @contextmanager
@@ -63,13 +63,10 @@ class Saver(Callback):
         assert isinstance(stage, Stage)
         self._save(trainer, stage)
 
-    def write(self, checkpoint: Checkpoint) -> None:
-        write_checkpoint(self.path, checkpoint | {"fingerprint": self.fingerprint})
-
     def _save(self, trainer: Trainer, stage: Stage) -> None:
         checkpoint = stage.snapshot()
         if trainer.is_global_zero:
-            self.write(checkpoint)
+            write_checkpoint(self.path, checkpoint)
             for logger in trainer.loggers:
                 logger.save()
         self.saved_at = time.monotonic()

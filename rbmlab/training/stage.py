@@ -65,7 +65,7 @@ class Progress:
     earlier_updates: int = 0
     """Those of the stages before, so that the log has one axis."""
     stopped: bool = False
-    """Whether a callback ended the stage early."""
+    """Whether EarlyStopping ended the stage early."""
     losses: list[float | None] = field(default_factory=list)
     """Each finished epoch's monitored loss, from which the schedule is replayed."""
     optimizer: dict[int, Any] = field(default_factory=dict)
@@ -257,7 +257,6 @@ class Stage(Component, LightningModule, ABC):
         last = finished or trainer.should_stop or self._at_a_cap()
         if last and self.monitored_loss is None:
             self._record()
-        progress.stopped = trainer.should_stop and not finished
         if whole:
             progress.losses.append(self.monitored_loss)
             progress.epoch, progress.position = progress.epoch + 1, 0
@@ -291,6 +290,8 @@ class Stage(Component, LightningModule, ABC):
     def snapshot(self) -> Checkpoint:
         """All that resuming needs. Every rank must call this."""
         progress = self.progress
+        stoppers = self.trainer.early_stopping_callbacks
+        progress.stopped = any(stopper.stopped_epoch for stopper in stoppers)
         progress.optimizer = self.optimizer.state_dict()["state"]
         mine = {
             "device": self.device.type,
@@ -298,10 +299,7 @@ class Stage(Component, LightningModule, ABC):
             "chains": {name: value.cpu() for name, value in self.chains.items()},
         }
         progress.ranks = self.ranks.gather(mine)
-        progress.callbacks = {
-            callback.state_key: callback.state_dict()
-            for callback in self.trainer.early_stopping_callbacks
-        }
+        progress.callbacks = {stopper.state_key: stopper.state_dict() for stopper in stoppers}
         return self.model.checkpoint() | {"progress": vars(progress)}
 
     def on_save_checkpoint(self, checkpoint: Checkpoint) -> None:

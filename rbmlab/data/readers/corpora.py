@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ import scipy.sparse
 
 from rbmlab.data.readers.options import open_text
 from rbmlab.data.words import Documents
-from rbmlab.errors import RbmlabError, require
+from rbmlab.errors import RbmlabError, RbmlabWarning, require, some
 
 
 def read_lines(path: Path, encoding: str) -> list[str]:
@@ -44,8 +45,9 @@ def read_bag_of_words(path: Path, encoding: str) -> Documents:
     if "docword" not in path.name or not names.is_file():
         return Documents.from_counts(matrix)
     vocabulary = [word.strip() for word in read_lines(names, encoding) if word.strip()]
-    require(
-        len(set(vocabulary)) == len(vocabulary) == words,
-        f"{names} must list {words:,} distinct words, but has {len(set(vocabulary)):,}.",
-    )
-    return Documents.from_counts(matrix, vocabulary)
+    distinct = len(set(vocabulary[:words]))
+    require(distinct == words, f"{names} must list {words:,} distinct words, but has {distinct:,}.")
+    if extra := vocabulary[words:]:
+        message = f"{names.name} goes on after its {words:,} words; left out: {some(extra, 3)}."
+        warnings.warn(message, RbmlabWarning, stacklevel=2)
+    return Documents.from_counts(matrix, vocabulary[:words])

@@ -1,0 +1,151 @@
+"""Models, data and processes that several test files use."""
+
+import itertools
+import json
+import multiprocessing
+import os
+import shlex
+import socket
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from rbmlab.cli.main import main
+from rbmlab.core.draws import seeded
+from rbmlab.core.labels import LABEL, LabelBlock
+from rbmlab.core.rbm import RBM, Block
+from rbmlab.core.units import Bernoulli
+
+TOPICS = {
+    "space": ["orbit", "moon", "rocket", "launch", "planet", "comet"],
+    "food": ["bread", "cheese", "soup", "onion", "butter", "pepper"],
+    "sport": ["goal", "team", "match", "coach", "league", "score"],
+}
+
+
+def documents(count, seed=0):
+    rng = np.random.default_rng(seed)
+    labels = [list(TOPICS)[number % 3] for number in range(count)]
+    pools = {name: [*words, "today", "really", "the"] for name, words in TOPICS.items()}
+    return [" ".join(rng.choice(pools[name], rng.integers(8, 30))) for name in labels], labels
+
+
+@torch.no_grad()
+def random_rbm(visible=None, size=4, hidden=None, hidden_size=3, label=None, deviation=0.7, seed=0):
+    """A small RBM in float64. A label block has three classes."""
+    blocks = {"v": Block(visible or Bernoulli(), size, hidden_size)}
+    if label is not None:
+        blocks[LABEL] = LabelBlock(label, 3, hidden_size)
+    rbm, generator = RBM(blocks, hidden or Bernoulli(), hidden_size).double(), seeded(seed)
+    for parameter in rbm.parameters():
+        parameter.normal_(0, deviation, generator=generator)
+    for block in rbm.blocks.values():
+        block.base_field.normal_(0, 0.3, generator=generator)
+    return rbm
+
+
+def some_rows(rbm, count, seed=1):
+    """Valid rows of the block `v`, with from 1 to 6 words if it holds counts."""
+    with torch.no_grad():
+        draws = (torch.arange(count, dtype=rbm.bias.dtype) % 6 + 1)[:, None]
+        hidden = rbm.hidden.sample(rbm.bias.expand(count, -1), seeded(seed))
+        return {"v": rbm.sample_visible(hidden, seeded(seed, 1), draws)["v"]}
+
+
+def all_states(size, values=(0.0, 1.0)):
+    return torch.tensor(list(itertools.product(values, repeat=size)), dtype=torch.float64)
+
+
+def frequencies(rows, states):
+    return (rows[:, None] == states).all(-1).double().mean(0)
+
+
+def run_cli(line, *more):
+    """The exit status of a command run in this process."""
+    try:
+        main([*shlex.split(line), *map(str, more)])
+    except SystemExit as exit:
+        return exit.code or 0
+    return 0
+
+
+def metrics(folder):
+    return json.loads(Path(folder, "metrics.json").read_text())
+
+
+def weights(folder, name="model.ckpt"):
+    return torch.load(Path(folder, name), weights_only=True)["state_dict"]
+
+
+def assert_same_weights(first, second):
+    torch.testing.assert_close(weights(first), weights(second), rtol=0, atol=0)
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.005)
+
+
+# Real processes, forked from a server that has done the imports, which take seconds each time.
+_CONTEXT = multiprocessing.get_context("forkserver")
+_CONTEXT.set_forkserver_preload(
+    ["rbmlab.cli.training", "rbmlab.cli.tools", "sklearn.datasets", "torch._dynamo"]
+)
+
+
+def _enter(environment, folder, log, function, arguments):
+    os.environ.clear()
+    os.environ.update(environment)
+    os.chdir(folder)
+    torch.set_num_threads(1)
+    from pytorch_lightning.utilities import rank_zero_only
+
+    rank_zero_only.rank = int(environment.get("RANK", 0))  # Lightning read it on import
+    with Path(log).open("a") as file:
+        for stream in (1, 2):
+            os.dup2(file.fileno(), stream)
+    sys.exit(function(*arguments))
+
+
+def start(function, *arguments, ranks=1):
+    """`function` in one process for each rank, as a launcher would start them. See `output`."""
+    processes, port = [], free_port()
+    for rank in range(ranks):
+        place = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": ranks, "MASTER_PORT": port}
+        place = {key: str(value) for key, value in place.items()} | {"MASTER_ADDR": "127.0.0.1"}
+        environment = dict(os.environ) | (place if ranks > 1 else {})
+        context = environment, Path.cwd(), "output.log", function, arguments
+        processes.append(_CONTEXT.Process(target=_enter, args=context, daemon=True))
+        processes[-1].start()
+    return processes
+
+
+def finish(processes, seconds=180):
+    """The exit statuses."""
+    try:
+        wait_for(lambda: not any(process.is_alive() for process in processes), seconds)
+    finally:
+        for process in processes:
+            process.kill()
+    return [process.exitcode for process in processes]
+
+
+def output():
+    return Path("output.log").read_text()
+
+
+def on_ranks(ranks, line):
+    """Run a command to its end on that many gloo processes."""
+    flags = f" --trainer.devices {ranks} --trainer.strategy ddp" if ranks > 1 else ""
+    assert finish(start(run_cli, line + flags, ranks=ranks)) == [0] * ranks, output()
