@@ -75,7 +75,7 @@ def test_signals_save_and_resuming_gives_the_very_same_weights(ranks):
 
 
 def test_twenty_kills_at_random_moments(cli):
-    line = f"{FIT} --model.epochs 6 --finetune.epochs 12 --save_every 0"
+    line = f"{FIT} --save_every 0"
     began = time.monotonic()
     cli(f"{line} {INTO} whole")
     duration, chance, points = time.monotonic() - began, random.Random(0), []

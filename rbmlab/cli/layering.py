@@ -67,9 +67,10 @@ def take_apart(arguments: list[str]) -> Arguments:
             taken.configs.append(read_config(value))
         elif last in GROUP_OF_KEY or key in _SECTIONS or key.startswith(_FREE_FORM):
             is_file = value.endswith((".yaml", ".yml")) and Path(value).is_file()
-            taken.choices.append(
-                nested(key, read_config(value) if is_file else parse_yaml(value, flag))
-            )
+            chosen = read_config(value) if is_file else parse_yaml(value, flag)
+            taken.choices.append(nested(key, chosen))
+            if chosen is None:  # as always, the later flag wins
+                taken.flags = [f for f in taken.flags if not f.startswith(f"{flag}.")]
         elif last == "help" and (owner := key.split(".")[-2]) in GROUP_OF_KEY:
             taken.flags.append(f"{flag}={_import_path(GROUP_OF_KEY[owner], value)}")
         else:

@@ -1,0 +1,44 @@
+"""The examples in the docs run."""
+
+import dataclasses
+import re
+from pathlib import Path
+
+import pytest
+import sklearn.datasets
+
+import rbmlab
+from rbmlab import registry
+from rbmlab.testing import check_sampler
+
+DOCS = Path(__file__).parent.parent / "docs"
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+def examples(page, language="python"):
+    return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), re.S)
+
+
+def test_the_python_page():
+    for code in examples("python.md"):
+        exec(code, {})
+    assert rbmlab.load("model.ckpt").classes_.tolist() == list(range(10))
+
+
+def test_the_config_on_the_command_line_page(cli):
+    Path("example.yaml").write_text(*examples("cli.md", "yaml"))
+    assert "finetune" in cli("fit --config example.yaml --trainer.max_steps 1")
+
+
+def test_the_sampler_and_the_data_module_of_the_plugin_guide(monkeypatch):
+    monkeypatch.setattr(registry, "_registered", {})
+    names = {"rbmlab": rbmlab, "dataclasses": dataclasses, "sklearn": sklearn, "__name__": __name__}
+    exec("\n".join(examples("plugins.md")[-2:]), names)
+    check_sampler(rbmlab.register("two_steps", names["TwoSteps"])())
+    data = rbmlab.register("wine", names["Wine"])(columns=12)
+    pretraining = rbmlab.Pretraining([8], 2, sampler="two_steps")
+    model = rbmlab.fit(pretraining, data, rbmlab.Finetuning(lr=0.1))
+    model.save("wine.ckpt")
+    assert rbmlab.evaluate(model, data)["test/accuracy"] > 0.8
+    assert rbmlab.load("wine.ckpt").n_features_in_ == 12
