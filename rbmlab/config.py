@@ -23,7 +23,7 @@ GROUP_OF_KEY = {
 
 
 def recipes() -> dict[str, Path]:
-    """The shipped configs by name. They sit inside an installed package, and beside a checkout's."""
+    """The shipped configs by name: inside an installed package, or beside a checkout's."""
     package = Path(__file__).parent
     folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
     return {f"{path.parent.name}/{path.stem}": path for path in sorted(folder.glob("*/*.yaml"))}

@@ -24,7 +24,9 @@ KINDS = {
     "dbn": DIGITS,
     "rbm": f"{DIGITS} --model.hidden_sizes [4] --finetune null --data.binarize threshold "
     "--model.sampler tempering --model.sampler.chains 2 --model.penalty cross_entropy",
-    "table": "--config table/classifier --data.path table.csv --data.label kind --model.hidden_sizes [4]",
+    "table": (
+        "--config table/classifier --data.path table.csv --data.label kind --model.hidden_sizes [4]"
+    ),
     "rsm": "--config text/topics --data.path table.csv --data.text body --model.hidden_sizes [4]",
     "srsm": "--config text/topics --data.path table.csv --data.text body --data.label kind "
     "--model.hidden_sizes [4] --model.label.code binary",

@@ -141,7 +141,8 @@ def test_caps_apply_to_each_stage(cap, steps, cli):
 
 def test_overrides_for_one_layer_and_for_fine_tuning(cli):
     cli(
-        f"{SMALL} --model.layers '{{2: {{epochs: 3, penalty: null, lr: 0.02}}}}' --finetune.trainer.max_epochs 1 {INTO} run"
+        f"{SMALL} --model.layers '{{2: {{epochs: 3, penalty: null, lr: 0.02}}}}' "
+        f"--finetune.trainer.max_epochs 1 {INTO} run"
     )
     log = pd.read_csv("run/metrics.csv")
     assert [log[f"{stage}/lr"].count() for stage in ("layer1", "layer2", "finetune")] == [2, 3, 1]
@@ -150,7 +151,10 @@ def test_overrides_for_one_layer_and_for_fine_tuning(cli):
 
 def test_lightnings_loggers_and_callbacks_work(cli):
     logger = "{class_path: CSVLogger, init_args: {save_dir: elsewhere}}"
-    stop = "{class_path: EarlyStopping, init_args: {monitor: finetune/val/loss, min_delta: 99, patience: 2}}"
+    stop = (
+        "{class_path: EarlyStopping, init_args: {monitor: finetune/val/loss, "
+        "min_delta: 99, patience: 2}}"
+    )
     keep = (
         "{class_path: ModelCheckpoint, init_args: {dirpath: kept, monitor: layer1/val/sparseness}}"
     )
@@ -268,7 +272,8 @@ def test_bfloat16_is_the_default_only_where_native_and_large(cli, monkeypatch):
 @pytest.mark.parametrize("recipe", ["digits/ls_dbn", "newsgroups/hybrid", "mnist/generative"])
 def test_a_model_from_a_gpu_scores_alike_on_a_cpu(recipe, cli):
     cli(
-        f"fit --config {recipe} --data.validation 0.1 --trainer.accelerator cuda --trainer.max_epochs 2 {INTO} run"
+        f"fit --config {recipe} --data.validation 0.1 --trainer.accelerator cuda "
+        f"--trainer.max_epochs 2 {INTO} run"
     )
     errors = []
     for accelerator in ("cuda", "cpu"):

@@ -38,7 +38,10 @@ from rbmlab.core.units import Bernoulli, Counts, Gaussian
 from rbmlab.data.digits import Digits
 
 INTO = "--trainer.default_root_dir"
-SMALL = "fit --config digits/ls_dbn --model.hidden_sizes [12,8] --data.batch_size 300 --trainer.accelerator cpu"
+SMALL = (
+    "fit --config digits/ls_dbn --model.hidden_sizes [12,8] --data.batch_size "
+    "300 --trainer.accelerator cpu"
+)
 
 
 def _compare_updates():
@@ -109,7 +112,8 @@ def test_fine_tuning_equals_that_of_one_process(cli):
 def test_figures_and_predictions_equal_those_of_one_process(cli):
     on_ranks(
         4,
-        f"fit --config newsgroups/hybrid --data.validation 3 --model.hidden_sizes [4] --model.epochs 2 --trainer.accelerator cpu {INTO} run",
+        "fit --config newsgroups/hybrid --data.validation 3 --model.hidden_sizes [4] "
+        f"--model.epochs 2 --trainer.accelerator cpu {INTO} run",
     )
     assert output().count("Saved") == 1 and "arning" not in output().replace("warning: In ", "")
     Path("new.txt").write_text("\n".join(f"{'moon ' * n} soup team" for n in range(7)))
@@ -129,7 +133,10 @@ def test_figures_and_predictions_equal_those_of_one_process(cli):
 
 
 def test_lightning_starts_four_ranks_with_plugins_and_they_end_when_one_dies():
-    flags = f"{SMALL} --model.visible_units spin --model.penalty normal --model.epochs 2 --finetune.epochs 99999"
+    flags = (
+        f"{SMALL} --model.visible_units spin --model.penalty normal --model.epochs "
+        "2 --finetune.epochs 99999"
+    )
     flags += " --trainer.devices 4 --trainer.strategy ddp --save_every 0"
     with Path("output.log").open("w") as log:
         parent = subprocess.Popen([sys.executable, "-m", "rbmlab", *flags.split()], stderr=log)
@@ -169,7 +176,10 @@ def test_two_torchrun_agents_stand_for_two_machines():
 
 
 def test_the_others_end_when_rank_zero_is_killed():
-    line = f"{SMALL} --model.epochs 99999 --trainer.devices 2 --trainer.strategy ddp --save_every 0 {INTO} run"
+    line = (
+        f"{SMALL} --model.epochs 99999 --trainer.devices 2 --trainer.strategy ddp "
+        f"--save_every 0 {INTO} run"
+    )
     ranks = start(run_cli, line, ranks=2)
     wait_for(Path("run/metrics.csv").exists)
     os.kill(ranks[0].pid, signal.SIGKILL)

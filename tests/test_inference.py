@@ -13,7 +13,10 @@ from PIL import Image
 import rbmlab
 
 INTO = "--trainer.default_root_dir"
-CLASSIFY = "fit --config table/classifier --data.label group --model.epochs 3 --finetune.epochs 30 --finetune.lr 0.05"
+CLASSIFY = (
+    "fit --config table/classifier --data.label group --model.epochs 3 "
+    "--finetune.epochs 30 --finetune.lr 0.05"
+)
 MODEL = "fit --config table/rbm --model.hidden_sizes [8] --model.epochs 150 --model.lr 0.05"
 MODEL += " --trainer.check_val_every_n_epoch 50"
 
@@ -132,7 +135,8 @@ def test_imputing_fills_a_copied_column_and_leaves_the_rest_as_written(cli):
     whole.to_csv("whole.csv", sep=";", index=False)
     whole.mask(gaps, "").to_csv("gaps.csv", sep=";", index=False)
     cli(
-        f"{MODEL} --data.path whole.csv --data.ignore [id] --model.hidden_sizes [30] --model.epochs 300 {INTO} run"
+        f"{MODEL} --data.path whole.csv --data.ignore [id] --model.hidden_sizes [30] "
+        f"--model.epochs 300 {INTO} run"
     )
     assert "Filled 120 cells" in cli("impute --ckpt_path run --input gaps.csv --output filled.csv")
     filled = as_text("filled.csv", sep=";")
@@ -196,7 +200,8 @@ def test_the_report_shows_what_applies_and_needs_no_network(cli, people):
     )
     cli(f"{CLASSIFY} --data.path t.csv --model.hidden_sizes [12] {INTO} table")
     cli(
-        f"fit --config text/topics --data.path news.csv --data.text body --model.epochs 2 {INTO} text"
+        "fit --config text/topics --data.path news.csv --data.text body "
+        f"--model.epochs 2 {INTO} text"
     )
     cli(f"fit --config newsgroups/rsm --model.hidden_sizes [4] --model.epochs 2 {INTO} news")
     cli("test --ckpt_path news")

@@ -145,7 +145,8 @@ def test_a_name_claimed_twice_names_both_packages(install, refused):
             "must define sample",
         ),
         (
-            "class Thing(rbmlab.Units):\n def log_partition(self, f): return f\n def sample(self, f, g): return f",
+            "class Thing(rbmlab.Units):\n def log_partition(self, f): return f\n def "
+            "sample(self, f, g): return f",
             "Thing.log_partition returned shape",
         ),
     ],

@@ -252,7 +252,8 @@ def test_a_folder_of_images(cli):
     data = load("images", None)
     assert data.schema.classes == ["=dark", "test"] and data.schema.encoder.image_shape == [6, 9]
     cli(
-        "fit --config table/classifier --data.path images --model.epochs 2 --finetune.epochs 40 --trainer.default_root_dir run"
+        "fit --config table/classifier --data.path images --model.epochs 2 --finetune.epochs "
+        "40 --trainer.default_root_dir run"
     )
     cli("predict --ckpt_path run --input images/test --output out.csv")
     assert pd.read_csv("out.csv").prediction.tolist() == ["test"] * 6
@@ -317,3 +318,18 @@ def test_a_row_is_encoded_alike_alone_and_in_a_batch(rows, units):
     block = encoder.encode(values)["inputs"]
     assert torch.equal(encoder.encode(values[-1:])["inputs"], block[-1:]) and block.isfinite().all()
     assert units is None or 0 <= block.min() <= block.max() <= 1
+
+
+@pytest.mark.parametrize("spelling", ["oslo", "Oslo.", "Ｏslo"])
+@pytest.mark.parametrize("label", ["city", "group"])
+def test_values_that_look_alike_are_pointed_out(spelling, label, people):
+    people.loc[0, "city"] = spelling
+    with pytest.warns(RbmlabWarning, match="look alike"):
+        content(load(people, label))
+
+
+def test_dates_are_left_out_with_a_word(people):
+    days = pd.date_range("2024-01-01", periods=240).strftime("%d.%m.%Y")
+    people.assign(day=days).to_csv("t.csv", index=False)
+    with pytest.warns(RbmlabWarning, match="'day' is text with few repeats"):
+        assert_same(load("t.csv"), load("people.csv"))

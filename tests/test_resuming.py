@@ -17,7 +17,8 @@ from rbmlab.training import stage
 
 INTO = "--trainer.default_root_dir"
 FIT = (
-    "fit --config digits/ls_dbn --data.batch_size 200 --data.binarize sample --trainer.accelerator cpu "
+    "fit --config digits/ls_dbn --data.batch_size 200 --data.binarize sample "
+    "--trainer.accelerator cpu "
     "--model.hidden_sizes [12,8] --model.epochs 2 --finetune.epochs 3 --model.sampler persistent "
     "--model.penalty cross_entropy --model.penalty.decay 0.9 --model.layers.2.optimizer Adam "
     "--model.layers.2.sampler tempering --model.layers.2.sampler.temperatures 3"

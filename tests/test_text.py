@@ -9,11 +9,11 @@ import pytest
 import scipy.sparse
 import torch
 from helpers import TOPICS, assert_same_weights, documents, metrics, random_rbm, some_rows
-from rbmlab.core.network import unroll
 from sklearn.metrics import mutual_info_score
 
 import rbmlab
 from rbmlab import Examples, Pretraining, RbmlabError, RbmlabWarning, create
+from rbmlab.core.network import unroll
 from rbmlab.data import newsgroups
 from rbmlab.data.text import Text
 from rbmlab.data.words import Documents, Tokens, Words, information_gain
@@ -122,7 +122,8 @@ def test_a_few_labels_are_enough_and_an_rsm_can_be_fine_tuned(cli):
     data = "--config text/topics --data.path few.csv --data.label topic --data.test_path test.csv"
     assert "without a label" in cli(f"{FIT} label {data}")
     cli(
-        f"{FIT} deep {data} --model.label null --model.hidden_sizes [8,6] --finetune '{{lr: 0.1, keep: last}}'"
+        f"{FIT} deep {data} --model.label null --model.hidden_sizes [8,6] --finetune "
+        f"'{{lr: 0.1, keep: last}}'"
     )
     for folder in ("label", "deep"):
         cli(f"test --ckpt_path {folder}")
@@ -140,7 +141,8 @@ def test_empty_documents_get_defined_features_and_one_warning(cli):
     table.loc[::9, "body"] = ["", "the and of"] * 5
     table.to_csv("news.csv", index=False)
     output = cli(
-        f"{FIT} run --config text/topics --data.path news.csv --data.label topic --data.test_fraction 0"
+        f"{FIT} run --config text/topics --data.path news.csv --data.label "
+        "topic --data.test_fraction 0"
     )
     assert output.count("documents are empty") == 1 and "10 documents are empty" in output
     with pytest.warns(RbmlabWarning, match="2 documents"):

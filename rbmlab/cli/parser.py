@@ -45,7 +45,9 @@ class Parser(LightningCLI):
                 parser_kwargs={
                     "prog": f"rbmlab {command}",
                     "description": description,
-                    "usage": "%(prog)s [--config RECIPE_OR_FILE] [--ckpt_path FILE] [--KEY VALUE ...]",
+                    "usage": (
+                        "%(prog)s [--config RECIPE_OR_FILE] [--ckpt_path FILE] [--KEY VALUE ...]"
+                    ),
                     "exit_on_error": False,
                     "print_config": None,
                 },

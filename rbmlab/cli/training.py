@@ -55,7 +55,7 @@ def _hardware_beside(checkpoint: Path) -> Config:
     """The trainer's settings in the run's config.yaml, since checkpoints hold no devices."""
     path = checkpoint.with_name(files.CONFIG)
     config = read_config(path) if path.is_file() else {}
-    kept = {key: config[key] for key in ("trainer", "save_every") if key in config}
+    kept: Config = {key: config[key] for key in ("trainer", "save_every") if key in config}
     if own := (config.get("finetune") or {}).get("trainer"):
         kept["finetune"] = {"trainer": own}
     return kept

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 
 class Component:
-    """Remembers its constructor's arguments, so that a checkpoint can store them as plain values."""
+    """Remembers its constructor's arguments, for a checkpoint to store as plain values."""
 
     _given: tuple[tuple[Any, ...], dict[str, Any]]
 

@@ -166,7 +166,7 @@ class Learner:
 
 @dataclass
 class _Errors:
-    """The discriminative term: its slope with respect to each class's score, [..., rows, classes]."""
+    """The discriminative term: its slope for each class's score, [..., rows, classes]."""
 
     label: LabelBlock
     fields: Tensor

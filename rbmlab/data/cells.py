@@ -1,6 +1,8 @@
 """What a table's cells mean: numbers as people write them, categories, and missing values."""
 
 import re
+import unicodedata
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,7 +11,7 @@ import pandas as pd
 from pandas.api.types import is_bool_dtype, is_numeric_dtype
 
 from rbmlab.data.rows import Array
-from rbmlab.errors import RbmlabError, require, some
+from rbmlab.errors import RbmlabError, RbmlabWarning, require, some
 
 MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "--", "\\n"]
 """What stands for a missing value among numbers, in any letter case. Text is missing if empty."""
@@ -17,7 +19,7 @@ MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "--", "\\n"
 _PLAIN = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
 _GROUPED = r"[+-]?[1-9]\d{0,2}(?:%s\d{3})+(?:%s\d*)?"
 _SPACES = " \u00a0\u202f'"
-_DECORATED = r"[(+-]?[$€£¥]? ?[+-]?\d[\d.,]* ?[%$€£¥]?\)?"
+_DECORATED = r"[(+-]?[$€£¥]? ?[+-]?\d+(?:[.,]\d{3})*(?:[.,]\d+)? ?[%$€£¥]?\)?"
 _NUMBER_LIKE = re.compile(rf"[+\-−]?[.,]?\d[\d.,{_SPACES}]*(?:[eE][+-]?\d+)?")
 
 
@@ -41,7 +43,8 @@ def find_column(columns: Iterable[Any], wanted: str | int, role: str) -> Any:
         return found[0]
     require(
         re.fullmatch(r"-?\d+", str(wanted)) and -len(columns) <= int(wanted) < len(columns),
-        f"There is no column {wanted!r} for {role}. The {len(columns)} columns are {some(columns, 15)}; "
+        f"There is no column {wanted!r} for {role}. The {len(columns)} columns "
+        f"are {some(columns, 15)}; "
         "a position from 0, or -1 for the last, works too.",
     )
     return columns[int(wanted)]
@@ -58,6 +61,17 @@ def as_text(cells: pd.Series) -> pd.Series:
     if is_numeric_dtype(cells):
         text = text.str.removesuffix(".0")
     return text.mask(text == "")
+
+
+def warn_of_lookalikes(values: Iterable[Any], where: str) -> None:
+    """Values that a reader would take for one still count as different, which is worth a word."""
+    spellings: dict[str, list[Any]] = {}
+    for value in values:
+        key = name_key(unicodedata.normalize("NFKC", str(value))).rstrip(".")
+        spellings.setdefault(key, []).append(value)
+    if alike := [value for group in spellings.values() if len(group) > 1 for value in group]:
+        message = f"In {where}, {some(alike)} look alike but count as different values."
+        warnings.warn(message, RbmlabWarning, stacklevel=2)
 
 
 def decimal_mark(frame: pd.DataFrame) -> str:
@@ -151,7 +165,7 @@ def as_labels(cells: pd.Series) -> Array:
             break
     if is_bool_dtype(cells):
         names = [name == "True" for name in names]
-    return np.array([*names, None], dtype=object)[codes]
+    return np.array([*names, None], dtype=object).take(np.asarray(codes, np.intp))
 
 
 def _round_trips(kind: type, text: str) -> bool:

@@ -13,7 +13,7 @@ from pandas.api.types import is_numeric_dtype
 from torch import Tensor
 
 from rbmlab import registry
-from rbmlab.data.cells import as_numbers, as_text, find_column, name_key, typed
+from rbmlab.data.cells import as_numbers, as_text, find_column, name_key, typed, warn_of_lookalikes
 from rbmlab.data.encoder import BlockPlan, Encoder, require_memory, warn_of_missing
 from rbmlab.data.matrix import REAL_UNITS, fit_scaling, scaled
 from rbmlab.data.rows import Array
@@ -63,7 +63,7 @@ class Columns(Encoder):
     names: list[str]
     """Every column of the training rows, in order, whether it is used or not."""
     groups: dict[str, dict[str, Any]]
-    """By block: its `columns` and `units`, `fill` for missing cells, and any `shift` and `scale`."""
+    """By block: `columns`, `units`, `fill` for missing cells, and any `shift` and `scale`."""
     categories: dict[str, list[str]]
     """The values of each text column, and of any other that is categorical."""
     whole: list[str]
@@ -80,7 +80,8 @@ class Columns(Encoder):
             kind, reason = (chosen[name], "") if name in chosen else _suited(cells)
             if kind is None:
                 warnings.warn(
-                    f"The column {name!r} {reason}, so it is left out. To use it, name its units in "
+                    f"The column {name!r} {reason}, so it is left out. To use "
+                    "it, name its units in "
                     "data.units; to silence this, name it in data.ignore.",
                     RbmlabWarning,
                     stacklevel=2,
@@ -100,6 +101,7 @@ class Columns(Encoder):
         if kind == CATEGORICAL or not is_numeric_dtype(cells):
             self.categories[name] = sorted(as_text(cells).dropna().unique())
             require(self.categories[name], f"The column {name!r} is empty.")
+            warn_of_lookalikes(self.categories[name], f"the column {name!r}")
             require(
                 kind == CATEGORICAL or len(self.categories[name]) <= 2,
                 f"The column {name!r} holds text, so its units must be categorical, not {kind}.",
@@ -166,7 +168,8 @@ class Columns(Encoder):
         absent = [name for name, column in found.items() if column is None]
         require(
             not absent,
-            f"The rows lack the column{'s' * (len(absent) > 1)} {some(absent)}. They have {some(frame.columns)}.",
+            f"The rows lack the column{'s' * (len(absent) > 1)} {some(absent)}. They "
+            f"have {some(frame.columns)}.",
         )
         return found
 
@@ -199,7 +202,7 @@ class Columns(Encoder):
         return blocks
 
     def decode(self, blocks: dict[str, Tensor]) -> pd.DataFrame:
-        columns = {}
+        columns: dict[str, Array] = {}
         for kind, group in self.groups.items():
             block = blocks[kind].cpu()
             if kind == CATEGORICAL:

@@ -42,7 +42,7 @@ class Downloaded(DataModule):
     """A data set that is fetched on first use."""
 
     root: str | None = None
-    """The folder that holds the data set's folder; by default RBMLAB_DATA, else the user's cache."""
+    """The parent of the data set's folder; by default RBMLAB_DATA, else the user's cache."""
 
     source: ClassVar[Source]
     locations = ("root",)

@@ -45,7 +45,10 @@ class FromFiles(FileOptions, DataModule):
             self.has_training_rows,
             "Name the data with --data.path."
             if self.stored is None
-            else "This model was fitted in memory. Give --data.test_path, or --data.path to train on.",
+            else (
+                "This model was fitted in memory. Give --data.test_path, or "
+                "--data.path to train on."
+            ),
         )
         return self.path
 

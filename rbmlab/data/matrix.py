@@ -85,8 +85,7 @@ class Matrix(Encoder):
             scaling = "none"
         if sparse:
             peak = abs(values).max(axis=0).toarray().ravel().astype(np.float64)
-            scale = np.where((peak > 0) & (scaling != "none"), peak, 1)
-            fitted = 0 * scale, scale, 0 * scale
+            fitted = 0 * peak, np.where((peak > 0) & (scaling != "none"), peak, 1), 0 * peak
         else:
             fitted = fit_scaling(values, scaling)
         shift, scale, fill = (torch.tensor(part, dtype=torch.float64) for part in fitted)
@@ -99,7 +98,8 @@ class Matrix(Encoder):
         values = _as_matrix(inputs)
         require(
             values.shape[1] == len(self.scale),
-            f"The model takes {len(self.scale):,} columns, but these rows have {values.shape[1]:,}.",
+            f"The model takes {len(self.scale):,} columns, but these rows "
+            f"have {values.shape[1]:,}.",
         )
         if scipy.sparse.issparse(values):
             if not self.shift.any() and np.isfinite(values.data).all():

@@ -21,6 +21,7 @@ from rbmlab.config import Spec
 from rbmlab.core.component import Component, arguments_of
 from rbmlab.core.dbn import side_by_side
 from rbmlab.core.labels import UNLABELLED
+from rbmlab.data.cells import warn_of_lookalikes
 from rbmlab.data.columns import Columns
 from rbmlab.data.encoder import Encoder
 from rbmlab.data.matrix import Matrix
@@ -182,6 +183,7 @@ class DataModule(Component, LightningDataModule, ABC):
         if self.stored is not None:
             return self.stored
         encoder = self.fit_encoder(self._pretraining_examples())
+        warn_of_lookalikes(self._classes, "the labels")
         layout = self.examples.source
         schema = Schema(
             encoder, self._classes, self.binarize, self._held_out, self.fingerprint, layout

@@ -41,7 +41,7 @@ def class_numbers(labels: Array | None, classes: Sequence[Any], rows: int) -> Ar
     # Another file may spell a number in another way, such as 1, +1 or 1.0.
     places = {key(name): place for key in (_number, str) for place, name in enumerate(classes)}
     numbers = [places.get(str(name), places.get(_number(name), len(classes))) for name in found]
-    return np.array([*numbers, UNLABELLED])[codes]
+    return np.array([*numbers, UNLABELLED]).take(np.asarray(codes, np.intp))
 
 
 def _number(label: Any) -> Any:
@@ -99,7 +99,8 @@ class Schema:
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
         fields = dict(state["encoder"])
-        return cls(**state | {"encoder": ENCODERS[fields.pop("kind")](**fields)})
+        rest = {key: value for key, value in state.items() if key != "encoder"}
+        return cls(ENCODERS[fields.pop("kind")](**fields), **rest)
 
 
 def _rounded(block: Any) -> Any:

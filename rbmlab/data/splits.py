@@ -47,7 +47,8 @@ def split_rows(
     if validation >= 1:
         require(
             validation <= (pools - kept).sum(),
-            f"validation asks for {validation:,.0f} rows, but only {(pools - kept).sum():,} are left.",
+            f"validation asks for {validation:,.0f} rows, but only "
+            f"{(pools - kept).sum():,} are left.",
         )
     wanted = round(validation * pools.sum() if validation < 1 else validation)
     vals = _apportion(wanted, pools, pools - kept)
@@ -65,7 +66,7 @@ def split_rows(
 
 
 def _apportion(total: int, sizes: Array, most: Array) -> Array:
-    """Whole numbers in proportion to `sizes`, each up to `most`, that add up to `total` if they can."""
+    """`total` in whole parts, in proportion to `sizes` as far as the limits `most` allow."""
     ideal = total * sizes / sizes.sum()
     counts: Array = np.minimum(ideal.astype(int), most)
     while (short := min(total, most.sum()) - counts.sum()) > 0:

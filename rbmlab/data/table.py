@@ -1,7 +1,5 @@
 """The data module for users' tables, arrays and images."""
 
-import warnings
-from collections import Counter
 from dataclasses import dataclass
 
 import pandas as pd
@@ -16,7 +14,7 @@ from rbmlab.data.readers.delimited import numbered
 from rbmlab.data.readers.formats import naming, read_source
 from rbmlab.data.rows import Examples
 from rbmlab.data.sources import take_label
-from rbmlab.errors import RbmlabWarning, require, require_positive, some
+from rbmlab.errors import require, require_positive
 
 MOST_COLUMNS_TYPED_SINGLY = 256
 
@@ -61,7 +59,7 @@ class Table(FromFiles):
             if not scipy.sparse.issparse(inputs):
                 require_memory(len(inputs), inputs[:1].size, 4 + inputs.itemsize)
             return examples
-        require_memory(*inputs.shape, 32)
+        require_memory(inputs.shape[0], inputs.shape[1], 32)
         names = numbered(inputs.shape[1])
         frame = pd.DataFrame(
             inputs.toarray() if scipy.sparse.issparse(inputs) else inputs, columns=names
@@ -99,12 +97,8 @@ def _check_labels(examples: Examples) -> None:
     require(len(counts), f"The label {examples.source['label']!r} is empty in every row.")
     require(
         len(counts) <= max(50, counts.sum() / 3),
-        f"The label {examples.source['label']!r} has {len(counts):,} values in {counts.sum():,} rows, "
-        "so it does not hold classes. rbmlab classifies: group the values, or choose another column.",
+        f"The label {examples.source['label']!r} has {len(counts):,} values in "
+        f"{counts.sum():,} rows, "
+        "so it does not hold classes. rbmlab classifies: group the values, "
+        "or choose another column.",
     )
-    spellings = Counter(str(name).casefold() for name in counts.index)
-    if alike := [name for name in counts.index if spellings[str(name).casefold()] > 1]:
-        message = (
-            f"The labels {some(alike)} differ only in letter case, and count as different classes."
-        )
-        warnings.warn(message, RbmlabWarning, stacklevel=2)

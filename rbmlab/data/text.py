@@ -78,7 +78,8 @@ class Text(FromFiles):
             start
         ) > 2 * start.count(" "):
             warnings.warn(
-                "The text is written without spaces, so whole phrases count as words. Set data.ngrams to 2.",
+                "The text is written without spaces, so whole phrases count as "
+                "words. Set data.ngrams to 2.",
                 RbmlabWarning,
                 stacklevel=2,
             )

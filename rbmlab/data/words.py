@@ -87,7 +87,8 @@ class Documents:
             first = int(wrong.argmax())
             raise RbmlabError(
                 f"Counts must be whole numbers and not negative, but document "
-                f"{np.searchsorted(counts.indptr, first, side='right'):,} has {counts.data[first]:g} "
+                f"{np.searchsorted(counts.indptr, first, side='right'):,} has "
+                f"{counts.data[first]:g} "
                 f"for word {counts.indices[first] + 1:,}. Give raw counts, not tf-idf."
             )
         words = words or [str(number) for number in range(counts.shape[1])]

@@ -90,7 +90,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
     @classmethod
     def holding(cls, model: Model) -> Self:
-        """A fitted estimator around a trained model. A clone of it trains with the same settings."""
+        """A fitted estimator around a trained model. A clone trains with the same settings."""
         config, data = model.config, model.config["data"]["init_args"]
         sections = {
             "data": {key: data[key] for key in _SPLITTING if key in data},
@@ -123,8 +123,8 @@ class Classifying(Estimator):
     def predict_proba(self, X: Any) -> Array:
         """p(class | row), in the order of `classes_`."""
         rows = self._rows(X)
-        probabilities = self.model_.probabilities_of(rows).float().numpy()
-        return probabilities[:, np.argsort(self.model_.schema.classes)]
+        probabilities: Array = self.model_.probabilities_of(rows).float().numpy()
+        return probabilities.take(np.argsort(self.model_.schema.classes), axis=1)
 
     def predict(self, X: Any) -> Array:
         """The likeliest class of each row, as the labels were written."""
@@ -138,9 +138,9 @@ class Classifying(Estimator):
         return np.hstack([block.numpy() for block in self._rows(X).dense().values()])
 
     def to_torch(self, *, raw: bool = True) -> Any:
-        """A copy of the classifier as a `torch.nn.Module`, from float32 rows to logits of `classes_`.
+        """A copy as a `torch.nn.Module`, from float32 rows to logits of `classes_`.
 
-        With `raw` it takes the numbers that `predict` takes, none missing; else those of `preprocess`.
+        With `raw` it takes what `predict` does, with no gaps; else what `preprocess` returns.
         """
         check_is_fitted(self, "model_")
         return classifier_module(self.model_, raw, np.argsort(self.model_.schema.classes).tolist())

@@ -15,7 +15,7 @@ from rbmlab.estimators.base import Classifying, given, labelled
 
 
 class DBNClassifier(ClassifierMixin, Classifying):  # type: ignore[misc]
-    """Pretrained RBMs, fine-tuned as a classifier. An argument left at None is as in table/classifier.
+    """Pretrained RBMs, fine-tuned as a classifier. None takes table/classifier's setting.
 
     Args:
         hidden_sizes: The number of hidden units in each layer.

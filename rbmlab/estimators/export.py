@@ -43,9 +43,9 @@ class Logits(nn.Module):
     def forward(self, rows: Tensor) -> Tensor:
         parts = zip(self.sizes, rows.split(list(self.sizes.values()), 1), strict=True)
         visible = {name: self.units[name].from_data(part) for name, part in parts}  # type: ignore[operator]
-        logits: Tensor = (
-            self.dbn.logits(visible) if self.dbn else self.network(side_by_side(visible))
-        )  # type: ignore[misc]
+        if self.dbn is not None:
+            return self.dbn.logits(visible)[:, self.order]
+        logits: Tensor = self.network(side_by_side(visible))  # type: ignore[misc]
         return logits[:, self.order]
 
 
@@ -66,6 +66,7 @@ def classifier_module(model: Model, raw: bool, order: list[int]) -> nn.Module:
         )
     require(
         scaling is not None and model.schema.binarize != "threshold",
-        "This model's preprocessing is more than scaling. Use to_torch(raw=False) on preprocess(X).",
+        "This model's preprocessing is more than scaling. Use "
+        "to_torch(raw=False) on preprocess(X).",
     )
     return nn.Sequential(scaling, logits).eval()  # type: ignore[arg-type]

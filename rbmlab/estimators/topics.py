@@ -25,7 +25,7 @@ def _may_classify(estimator: "TopicModel") -> bool:
 
 
 class TopicModel(Classifying):
-    """Topics of texts, or of a matrix of word counts. An argument left at None is as in text/topics.
+    """Topics of texts, or of a matrix of word counts. None takes text/topics' setting.
 
     Args:
         n_components: The number of topics, which are hidden units.

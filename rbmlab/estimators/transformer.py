@@ -37,7 +37,7 @@ class RBMTransformer(Estimator):
         random_state: A seed or a NumPy generator.
         visible_units: A registered name, or None for the units that suit the data.
         penalty: A registered name, a spec or a `Penalty`.
-        config: Any other settings, as in a config file or as {"model.momentum": 0.9}. They come last.
+        config: Any other settings, as in a config file or as {"model.momentum": 0.9}.
     """
 
     def __init__(
@@ -95,7 +95,7 @@ class RBMTransformer(Estimator):
         ).chains
         self.n_iter_ = epochs
         for stale in ("_online", "_noise"):
-            vars(self).pop(stale, None)
+            self.__dict__.pop(stale, None)
         return self
 
     @property
@@ -146,7 +146,7 @@ class RBMTransformer(Estimator):
         )
 
     def score_samples(self, X: Any) -> Array:
-        """Each row's pseudo-likelihood, estimated by flipping one unit that the row's values pick."""
+        """Each row's pseudo-likelihood, from flipping one unit that its values pick."""
         rows, rbm = self._rows(X), self._rbm
         require(
             all(block.units.values == (0, 1) for block in self._blocks),
@@ -187,4 +187,5 @@ class RBMTransformer(Estimator):
     def h_samples_(self) -> Array:
         """The hidden states of the persistent chains; zeros where there are none."""
         none = torch.zeros(self.batch_size, self._rbm.hidden_size)
-        return getattr(self, "_chains", {}).get("hidden", none).cpu().numpy()
+        states: Tensor = getattr(self, "_chains", {}).get("hidden", none)
+        return states.cpu().numpy()

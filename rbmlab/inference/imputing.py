@@ -22,7 +22,7 @@ from rbmlab.training.model import Model
 
 @torch.no_grad()
 def imputed(model: Model, examples: Examples, steps: int, mean: bool, seed: int) -> Any:
-    """Every row decoded after its gaps are filled by the first RBM, given any label that it sees."""
+    """Every row, decoded, with its gaps filled by the first RBM, given any label that it sees."""
     require_positive(steps=steps)
     rbm, generator = model.dbn.layers[0], seeded("impute", seed)
     rows = model.schema.encode(examples, fill=False)
@@ -43,7 +43,7 @@ def imputed(model: Model, examples: Examples, steps: int, mean: bool, seed: int)
 def impute_source(
     model: Model, source: Any, options: FileOptions, *, steps: int, mean: bool, seed: int
 ) -> tuple[pd.DataFrame, int]:
-    """The source's table with its empty cells filled and the others as they were, and their count."""
+    """The source's table with only its empty cells changed, and how many those were."""
     require(not model.dbn.layers[0].has_draws, "Bags of words have no empty cells to fill.")
     encoder = model.schema.encoder
     with naming(source):

@@ -33,5 +33,5 @@ class Coherence(Metric):
         alone = joint.diagonal(dim1=1, dim2=2)
         npmi = (joint / (alone[:, :, None] * alone[:, None, :])).log() / -joint.log()
         npmi = npmi.masked_fill(joint == 0, -1).masked_fill(joint == 1, 1)
-        first, second = torch.triu_indices(*npmi.shape[1:], offset=1)
+        first, second = torch.triu_indices(npmi.shape[1], npmi.shape[2], offset=1)
         return npmi[:, first, second].mean()

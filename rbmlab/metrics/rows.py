@@ -34,7 +34,7 @@ def hoyer(activity: Tensor) -> Tensor:
     root = math.sqrt(activity.shape[-1])
     # Dividing by the largest keeps the squares of tiny activities from rounding to zero.
     x = activity.abs() / activity.abs().amax(-1, keepdim=True)
-    return ((root - x.sum(-1) / x.norm(dim=-1)) / (root - 1)).nan_to_num(0.0, 0.0, 0.0)
+    return ((root - x.sum(-1) / x.square().sum(-1).sqrt()) / (root - 1)).nan_to_num(0.0, 0.0, 0.0)
 
 
 class Activity(Metric):

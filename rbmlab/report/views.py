@@ -116,7 +116,10 @@ def _features(model: Model) -> list[Panel]:
     if shape := sampling.image_shape(model):
         shown = units[torch.linspace(0, len(units) - 1, min(len(units), 96)).long()]
         image = sampling.grid(plots.shades(weights[shown].numpy()), shape, 12)
-        caption = f"The weights of {len(shown)} of {len(units)} first-layer units, strongest first; grey is zero."
+        caption = (
+            f"The weights of {len(shown)} of {len(units)} first-layer units, "
+            "strongest first; grey is zero."
+        )
         return [Panel("Filters", caption, plots.uri(image), wide=False)]
     units = units[:16]
     inputs = weights[units].norm(dim=0).argsort(descending=True)[:30].sort().values

@@ -44,7 +44,8 @@ def check_penalty(penalty: Penalty, size: int = 12) -> None:
             expect(
                 all(result.isfinite().all() for result in results),
                 f"{type(penalty).__name__} or its gradient is not finite when every activity is "
-                f"{activity:g} and the weights are about {scale:g}. Clamp inside logs, roots and divisions.",
+                f"{activity:g} and the weights are about {scale:g}. Clamp inside "
+                "logs, roots and divisions.",
             )
     _check_state(_set_up(penalty, size), _set_up(penalty, size), activities, weight)
 
@@ -82,7 +83,8 @@ def _check_gradients(term: Penalty, activity: Tensor, weight: Tensor) -> None:
                 torch.autograd.gradcheck(
                     getattr(term, cost), point.clone().requires_grad_(), raise_exception=False
                 ),
-                f"The gradient of {name}.{cost} disagrees with finite differences. Is part of it detached?",
+                f"The gradient of {name}.{cost} disagrees with finite differences. "
+                "Is part of it detached?",
             )
     if defines(term, "row_cost"):
         message = (
@@ -96,7 +98,6 @@ def _check_state(penalty: Penalty, fresh: Penalty, activities: Tensor, weight: T
         _slopes(penalty, activity, weight)
     fresh.load_state_dict(tools.through_a_file(penalty.state_dict(), penalty))
     message = f"{type(penalty).__name__} differs after a checkpoint; keep its state in buffers"
-    for pair in zip(
-        *(_slopes(own, activities[-1], weight) for own in (fresh, penalty)), strict=True
-    ):
-        expect_close(*pair, message, 1e-7)
+    found, wanted = (_slopes(own, activities[-1], weight) for own in (fresh, penalty))
+    for own, right in zip(found, wanted, strict=True):
+        expect_close(own, right, message, 1e-7)

@@ -61,7 +61,7 @@ def check_sampler(sampler: Sampler) -> None:
 
 
 def _run(sampler: Sampler, rbm: RBM, data: Phase, updates: int = UPDATES) -> tuple[Phase, Chains]:
-    """Each update's rows are the next one's batch, so that a sampler without chains moves on too."""
+    """Each update's rows are the next one's batch, so that a sampler without chains moves."""
     generator = seeded(1)
     chains = sampler.start(rbm, data, generator)
     for _ in range(updates):

@@ -47,12 +47,12 @@ def expect_close(
 
 
 def expect_mean(draws: Tensor, wanted: Tensor, message: str) -> None:
-    """The mean of independent `draws` is `wanted`, short of a chance of about one in ten million."""
+    """The mean of independent `draws` is `wanted`, but for a chance of one in ten million."""
     error = STANDARD_ERRORS * draws.std(0) / len(draws) ** 0.5 + 10 / len(draws)
     expect_close(draws.mean(0), wanted, message, error)
 
 
-def rebuilt(component: C, base: type[C]) -> C:
+def rebuilt(component: C, base: type) -> C:
     """A new object from the arguments of `component`, as opening a checkpoint makes one."""
     expect(
         isinstance(component, base),

@@ -116,7 +116,7 @@ def _check_extremes(units: Units, size: int) -> None:
 
 def _check_state(units: Units, fresh: Units, field: Tensor) -> None:
     for parameter in units.parameters():
-        parameter += 0.1
+        parameter.add_(0.1)
     fresh.load_state_dict(tools.through_a_file(units.state_dict(), units))
     message = (
         f"{type(units).__name__} differs after a checkpoint; keep state in parameters or buffers"
@@ -136,7 +136,8 @@ def _check_gradients(units: Units, size: int) -> None:
     for (key, parameter), wanted in zip(named.items(), automatic, strict=True):
         expect(
             wanted is not None,
-            f"{name}'s parameter {key.rpartition('.')[2]} is not in log_base, so it is never learned.",
+            f"{name}'s parameter {key.rpartition('.')[2]} is not in log_base, "
+            "so it is never learned.",
         )
         expect_close(
             gradients[parameter],

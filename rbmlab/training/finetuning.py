@@ -107,7 +107,8 @@ class Finetuning(Stage):
         classes, layers = model.schema.classes, len(model.dbn.layers)
         require(
             classes,
-            "Fine-tuning needs labels, and the data has none. Name the label, or set finetune to null.",
+            "Fine-tuning needs labels, and the data has none. Name the label, "
+            "or set finetune to null.",
         )
         require(
             len(classes) > 1,

@@ -66,7 +66,8 @@ class Optimisation:
         require_choice("schedule", self._schedule_name, [*SHAPES, *SCHEDULERS])
         require(
             self._optimizer_name not in ("LBFGS", "SparseAdam"),
-            f"{self.optimizer} needs a closure or sparse gradients, which batches here do not give.",
+            f"{self.optimizer} needs a closure or sparse gradients, which "
+            "batches here do not give.",
         )
         require(
             not (self.schedule_args and self.schedule in SHAPES),

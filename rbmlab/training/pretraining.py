@@ -33,7 +33,9 @@ from rbmlab.training.stage import MONITORED_ROWS, Progress, Stage
 if TYPE_CHECKING:
     Named = str | Mapping[str, Any]
     AnyLabel = Label | Mapping[str, Any]
-    AnyUnits, AnyPenalty, AnySampler = Units | Named, Penalty | Named, Sampler | Named
+    AnyUnits = Units | Named
+    AnyPenalty = Penalty | Named
+    AnySampler = Sampler | Named
 else:
     AnyUnits, AnyPenalty, AnySampler, AnyLabel = Units, Penalty, Sampler, Label
 
@@ -47,7 +49,7 @@ class Pretraining(Stage):
 
     Args:
         hidden_sizes: The number of hidden units in each layer; [500] by default.
-        epochs: Passes over the data for each layer, or auto. With 0 a layer keeps its first weights.
+        epochs: Passes over the data for each layer, or auto. 0 keeps the first weights.
         visible_units: The units of the data's first block; by default those that suit it.
         hidden_units: The hidden units of every layer; bernoulli by default.
         penalty: A penalty on the hidden activity or the weights, or null for none.
@@ -196,7 +198,7 @@ class Pretraining(Stage):
         return gradients
 
     def measure(self) -> Figures:
-        figures = {}
+        figures: Figures = {}
         for split, rows in self.monitored.items():
             own = layer_figures(self.model, self.layer, rows) | self.energies[split].figures()
             if self.learner.label is not None:

@@ -31,9 +31,7 @@ def refuse_changes(old: Config, new: Config, data: DataModule, progress: Progres
         for key in differences(old, new)
         if key.partition(".")[0] in ("data", "seed_everything") and key not in moved
     ]
-    late += differences(
-        *({key: config["model"][key] for key in _ARCHITECTURE} for config in (old, new)), "model"
-    )
+    late += [f"model.{key}" for key in _ARCHITECTURE if old["model"][key] != new["model"][key]]
     before, after = _by_stage(old), _by_stage(new)
     reached = list(before).index(progress.stage)
     for number, stage in enumerate(before):

@@ -131,7 +131,7 @@ class Run:
         }
         if self.finetuning is not None:
             own = {"trainer": _written(self.finetuning.trainer_settings)}
-            config["finetune"] = config["finetune"] | own
+            config["finetune"] = self.finetuning.config | own
         return config
 
     def _load_data(self, model: Model | None = None) -> None:
@@ -206,7 +206,7 @@ class Run:
         # CSVLogger empties its file, so it is given what the checkpoint says had been logged.
         logger = CSVLogger(self.saver.path.parent, name="", version="")
         for row in self.model.history:
-            logger.log_metrics(row, int(row["step"]))
+            logger.log_metrics({**row}, int(row["step"]))
         return logger
 
     def _trainer(self, stage: str, epochs: int = 1) -> Trainer:
@@ -265,9 +265,8 @@ class Run:
             stage.skip()
             return
         loop = trainer.fit_loop
-        loop.epoch_progress.current.processed = loop.epoch_progress.current.completed = (
-            progress.epoch
-        )
+        epochs = dict.fromkeys(["ready", "started", "processed", "completed"], progress.epoch)
+        loop.epoch_progress.current.load_state_dict(epochs)
         loop.epoch_loop.manual_optimization.optim_step_progress.total.completed = progress.updates
         trainer.fit(stage)
 

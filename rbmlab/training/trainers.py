@@ -11,9 +11,9 @@ from functools import cache
 from typing import Any
 
 import torch
+from lightning_fabric.utilities.exceptions import MisconfigurationException
 from pytorch_lightning import Trainer
 from pytorch_lightning.strategies import DDPStrategy, SingleDeviceStrategy
-from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from rbmlab import registry
 from rbmlab.errors import RbmlabError, require

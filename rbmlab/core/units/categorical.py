@@ -40,7 +40,7 @@ class Categorical(Units):
         """[..., size] -> [..., groups, the widest group]"""
         shape = len(self.sizes), max(self.sizes)
         padded = values.new_full((*values.shape[:-1], math.prod(shape)), padding)
-        return padded.index_copy(-1, self.slots, values).unflatten(-1, shape)
+        return padded.index_copy(-1, self.slots, values).view(*values.shape[:-1], *shape)
 
     def log_partition(self, field: Tensor) -> Tensor:
         return self._grouped(field).logsumexp(-1).sum(-1)

@@ -64,7 +64,8 @@ def _checked(rows: Iterator[Record], layout: Layout) -> Iterator[Record]:
             if len(cells) < width or "".join(cells[width:]).strip():
                 raise RbmlabError(
                     f"Line {line} has {len(cells)} cells, where the table has {width}, with "
-                    f"{layout.separator!r} between them. Correct the line, or set separator or skip_rows."
+                    f"{layout.separator!r} between them. Correct the line, or set "
+                    "separator or skip_rows."
                 )
             del cells[width:]
         if cells == header:
@@ -73,7 +74,7 @@ def _checked(rows: Iterator[Record], layout: Layout) -> Iterator[Record]:
 
 
 def _columns(rows: Iterator[Record], width: int) -> tuple[list[int], list[pa.ChunkedArray]]:
-    """The rows in Arrow, a chunk at a time, since Python's strings take several times the memory."""
+    """The rows in Arrow, a chunk at a time, since Python's strings take far more memory."""
     numbers: list[int] = []
     chunks: list[list[pa.Array]] = [[] for _ in range(width)]
     while some_rows := list(itertools.islice(rows, max(1000, CELLS_AT_ONCE // width))):

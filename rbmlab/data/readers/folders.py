@@ -68,7 +68,9 @@ def stack_images(images: Sequence[Path | Image.Image], shape: Sequence[int] | No
     stack = np.empty((len(images), height, width, 3), np.uint8)
     for number, image in enumerate(images):
         resized = _rgb(image).resize((width, height))
-        stack[number] = resized.convert("L").convert("RGB") if channels == [None] else resized
+        stack[number] = np.atleast_3d(
+            np.asarray(resized.convert("L" if channels == [None] else "RGB"))
+        )
     grey = channels != [3] and (stack == stack[..., :1]).all()
     return stack[..., 0].copy() if grey else stack
 

@@ -43,7 +43,7 @@ def read_source(
     documents: bool = False,
     like: dict[str, Any] | None = None,
 ) -> Examples:
-    """Whatever a path or an object holds. A table comes back whole, with its label among the columns.
+    """Whatever a path or an object holds. A table comes back whole, its label included.
 
     `names` are columns that a header would have; `documents` makes folders and .txt files text;
     `like` is the layout of the training source.
@@ -72,7 +72,8 @@ def _read_path(
 ) -> Examples:
     require(
         path.exists(),
-        f"There is no such file or folder. For a Hugging Face data set, write {frames.HUB_PREFIX}NAME.",
+        "There is no such file or folder. For a Hugging Face data set, write "
+        f"{frames.HUB_PREFIX}NAME.",
     )
     suffix, encoding = Path(path.name.removesuffix(".gz")).suffix.lower(), options.encoding
     require(
@@ -89,7 +90,8 @@ def _read_path(
     needed, free = MEMORY_A_BYTE * path.stat().st_size, psutil.virtual_memory().available
     require(
         needed <= free,
-        f"Reading it needs about {needed / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is free.",
+        f"Reading it needs about {needed / 1e9:,.1f} GB of memory, and "
+        f"{free / 1e9:,.1f} GB is free.",
     )
     if suffix in (".jsonl", ".ndjson", ".json"):
         return Examples(frames.read_json_lines(path, encoding))

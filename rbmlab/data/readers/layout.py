@@ -75,7 +75,7 @@ def _separator(lines: list[str], quoted: bool) -> str:
 
 
 def find_layout(lines: list[str], options: FileOptions, expected: Iterable[object]) -> Layout:
-    """The layout that a file's first lines show. `expected` holds names that a header would have."""
+    """The layout that a file's first lines show. `expected` holds names that a header has."""
     lines = ["\n"] * (options.skip_rows or 0) + lines[options.skip_rows or 0 :]
     hint = re.fullmatch(r'"?sep=(.)"?\s*', lines[0]) if lines else None  # as Excel writes it
     if hint:
