@@ -108,7 +108,7 @@ def test_samples_of_a_class_are_in_the_datas_units(cli, refused, people):
 def test_samples_of_images_and_of_words(cli, refused):
     cli(f"fit --config digits/ls_dbn --trainer.max_epochs 1 {INTO} images")
     cli("sample --ckpt_path images --count 4 --steps 5")
-    assert Image.open("images/samples.png").size == (102, 102)
+    assert Image.open("images/samples.png").size == (121, 121)
     cli("sample --ckpt_path images --count 4 --steps 5 --output rows.npy")
     assert set(np.load("rows.npy").ravel()) == {0, 16}
     assert "label block" in refused("sample --ckpt_path images --label 3")

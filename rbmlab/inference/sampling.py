@@ -23,6 +23,7 @@ from rbmlab.training.model import Model
 
 FEWEST_CHAINS = 50  # to tell whether they mix
 DEFAULT_LENGTH = 100
+GAP = 3
 
 
 def _code(model: Model, label: Any) -> Tensor | None:
@@ -102,18 +103,18 @@ def picture(model: Model, rows: Array, columns: int | None = None) -> Image.Imag
 
 
 def grid(rows: Array, shape: Sequence[int], columns: int | None = None) -> Image.Image:
-    """Rows of values in 0..1 as tiles with grey lines between them, enlarged if they are small."""
+    """Rows of values in 0..1 as tiles with white lines between them, enlarged if they are small."""
     columns = columns or math.ceil(math.sqrt(len(rows)))
     height, width = shape[:2]
-    zoom = max(1, 48 // max(height, width))
+    zoom = max(1, 56 // max(height, width))
     size = (
-        columns * (width * zoom + 2) + 2,
-        math.ceil(len(rows) / columns) * (height * zoom + 2) + 2,
+        columns * (width * zoom + GAP) + GAP,
+        math.ceil(len(rows) / columns) * (height * zoom + GAP) + GAP,
     )
-    sheet = Image.new("RGB", size, "#808080")
+    sheet = Image.new("RGB", size, "white")
     for number, row in enumerate((255 * rows.clip(0, 1)).round().astype(np.uint8)):
         tile = Image.fromarray(row.reshape(shape[:2] if row.size == height * width else shape))
         down, across = divmod(number, columns)
-        corner = 2 + across * (width * zoom + 2), 2 + down * (height * zoom + 2)
+        corner = GAP + across * (width * zoom + GAP), GAP + down * (height * zoom + GAP)
         sheet.paste(tile.resize((width * zoom, height * zoom), Image.Resampling.NEAREST), corner)
     return sheet

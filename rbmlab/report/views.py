@@ -27,6 +27,7 @@ from rbmlab.training.model import Model
 
 MOST_CLASSES = 40
 MOST_ROWS = 5000
+ACROSS = 8
 
 
 @dataclass
@@ -68,7 +69,7 @@ def view_of(path: Path, number: int) -> View:
         rows, split = _held_out_rows(view)
         view.panels += _features(model)
         if rows is not None:
-            view.panels += _reconstructions(model, rows.spread(48), split)
+            view.panels += _reconstructions(model, rows.spread(3 * ACROSS), split)
         view.panels += _samples(model)
         if rows is not None:
             view.panels += _activities(view, rows.spread(MOST_ROWS), split) + _confusion(
@@ -109,13 +110,13 @@ def _features(model: Model) -> list[Panel]:
     encoder, rbm = model.schema.encoder, model.dbn.layers[0]
     if isinstance(encoder, Words):
         words = pd.DataFrame({"words": [" ".join(unit) for unit in searching.topics(model, 10)]})
-        caption = "The words that each hidden unit makes more likely."
+        caption = "The words that go with each hidden unit."
         return [Panel("Topics", caption, table=words.rename_axis("unit"), wide=True)]
     weights = torch.cat([rbm.blocks[name].weight for name in encoder.blocks()]).mT
     units = weights.norm(dim=1).argsort(descending=True)
     if shape := sampling.image_shape(model):
-        shown = units[torch.linspace(0, len(units) - 1, min(len(units), 96)).long()]
-        image = sampling.grid(plots.shades(weights[shown].numpy()), shape, 12)
+        shown = units[torch.linspace(0, len(units) - 1, min(len(units), 6 * ACROSS)).long()]
+        image = sampling.grid(plots.shades(weights[shown].numpy()), shape, ACROSS)
         caption = (
             f"The weights of {len(shown)} of {len(units)} first-layer units, "
             "strongest first; grey is zero."
@@ -161,7 +162,7 @@ def _reconstructions(model: Model, rows: Rows, split: str) -> list[Panel]:
     before, after = encoder.decode(data), encoder.decode(again)
     caption = f"Some {split} rows, each above the first layer's reconstruction of it."
     if sampling.image_shape(model):
-        across = min(12, len(rows))
+        across = min(ACROSS, len(rows))
         starts = range(0, len(rows) - across + 1, across)
         pairs = np.concatenate(
             [part[start : start + across] for start in starts for part in (before, after)]
@@ -179,10 +180,12 @@ def _reconstructions(model: Model, rows: Rows, split: str) -> list[Panel]:
 def _samples(model: Model) -> list[Panel]:
     caption = "Rows drawn from the pretrained model, each by a chain of its own."
     if sampling.image_shape(model):
-        image = sampling.picture(model, sampling.draw(model, 96, steps=1000, mean=True), 12)
+        image = sampling.picture(model, sampling.draw(model, 6 * ACROSS, steps=1000, mean=True), ACROSS)
         return [Panel("Samples", caption, plots.uri(image))]
-    length = 20 if isinstance(model.schema.encoder, Words) else None
-    table = sampling.as_table(model, sampling.draw(model, 8, steps=500, length=length))
+    rows = sampling.draw(model, 8, steps=500)
+    if isinstance(model.schema.encoder, Words):
+        rows, caption = rows.clip(max=1), f"{caption} Each word is shown once."
+    table = sampling.as_table(model, rows)
     return [Panel("Samples", caption, table=_as_text(table.set_axis(range(1, 9))), wide=True)]
 
 

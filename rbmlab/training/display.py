@@ -48,6 +48,8 @@ class Display(Callback):
             if (value := figures.get(f"val/{name}", figures.get(f"train/{name}"))) is not None:
                 parts.append(form.format(value))
         seconds, done = time.monotonic() - self.started, progress.updates - self.first
+        if ended and "epoch" in progress.own and "score" in progress.own:
+            parts.append(f"kept epoch {progress.own['epoch']}")
         if ended:
             parts.append(f"took {_clock(seconds)}")
         elif done:

@@ -91,13 +91,16 @@ def _measure(model: Model, data: DataModule, rows: Rows) -> Figures:
 def top_words(model: Model, count: int) -> Tensor:
     """The numbers of each first-layer unit's words, best first: [units, count].
 
-    A word scores its share of the unit's gain in probability, p log(p / p0), with p its
-    probability when the unit is on and p0 its base rate. The weight alone favours rare words.
+    A unit's own weights show only what it adds to the units that fire with it, which reads as
+    noise. So they are blended twice with those of the units whose fields go with its own, and
+    then tilted gently towards common words.
     """
     block = model.dbn.layers[0].blocks["words"]
-    with_unit = (block.base_field + block.weight.detach().mT).log_softmax(-1)
-    lift = with_unit - block.base_field.log_softmax(-1)
-    return (with_unit.exp() * lift).topk(min(count, block.size)).indices
+    rates, weights = block.base_field.softmax(-1), block.weight.detach().mT
+    weights = weights - (weights @ rates)[:, None]
+    covariance = (weights * rates) @ weights.mT
+    scores = covariance @ covariance @ weights * rates**0.25
+    return scores.topk(min(count, block.size)).indices
 
 
 def _coherence(model: Model, rows: Rows) -> Figures:
