@@ -101,6 +101,7 @@ def test_samples_of_a_class_are_in_the_datas_units(cli, refused, people):
     }
     assert (samples.city == "Oslo").mean() > 0.8
     assert samples.income.mean() == pytest.approx(people.income.mean(), rel=0.02)
+    assert samples.height.between(people.height.min(), people.height.max()).all()
     assert "Known: 'north'" in refused("sample --ckpt_path run --label south")
     assert "not images" in refused("sample --ckpt_path run --output a.png")
 
@@ -236,3 +237,29 @@ def test_the_report_does_without_data_that_has_gone(cli, people):
         and "could not be read" in " ".join(text)
     )
     assert "test/accuracy" in cli("test --ckpt_path run --data.path elsewhere.csv")
+
+
+def test_outputs_never_replace_the_runs_data_nor_hide_behind_a_suffix(cli, refused, people):
+    cli(f"{CLASSIFY} --data.path people.csv --trainer.max_epochs 1 {INTO} run")
+    shutil.copy("people.csv", "new.csv")
+    for command in ("sample", "predict --input new.csv", "impute --input new.csv"):
+        assert "would overwrite" in refused(f"{command} --ckpt_path run --output people.csv")
+        assert "cannot be written" in refused(f"{command} --ckpt_path run --output out.xlsx")
+
+
+def test_an_empty_document_keeps_its_place_and_an_empty_row_is_reported(cli):
+    cli(f"fit --config newsgroups/rsm --trainer.max_epochs 1 {INTO} run")
+    pd.DataFrame({"body": ["moon", None, "soup"]}).to_csv("one.csv", index=False)
+    cli("predict --ckpt_path run --input one.csv --output out.csv --header true")
+    assert (pd.read_csv("out.csv").feature_0 == 0.5).tolist() == [False, True, False]
+    Path("two.csv").write_text("id,body\n1,the moon and the rocket and the comet\n,\n")
+    assert "empty rows at line 3" in cli("predict --ckpt_path run --input two.csv --output out.csv")
+
+
+def test_numeric_labels_match_however_they_are_spelled(cli, people):
+    people = people.assign(group=pd.factorize(people.group)[0])
+    people.to_csv("whole.csv", index=False)
+    people.astype({"group": float}).to_csv("commas.csv", index=False, sep=";", decimal=",")
+    cli(f"{CLASSIFY} --data.path whole.csv {INTO} run")
+    cli("test --ckpt_path run --data.test_path commas.csv")
+    assert metrics("run")["test/accuracy"] > 0.9

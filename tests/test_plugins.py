@@ -99,6 +99,7 @@ def stateful_draw(self, rbm, data, chains, generator):
         (flawed(Bernoulli, log_base=lambda s, v: v.sum(-1)), "add up to 1"),
         (flawed(Gaussian, log_base=Units.log_base), "add up to 1"),
         (flawed(Gaussian, sample=lambda s, f, g: s.mean(f)), "variance of Flawed.sample"),
+        (flawed(Laplace, __init__=lambda s: None), "must call super"),
         (flawed(Penalty), "must define one of"),
         (flawed(Penalty, mean_cost=lambda s, q: q), "returned shape"),
         (flawed(Penalty, mean_cost=lambda s, q: (q * q.detach()).sum()), "finite differences"),
@@ -158,8 +159,9 @@ def test_a_faulty_class_is_refused_before_training(code, message, install, refus
 
 def test_a_plugins_own_refusal_is_one_message(refused):
     assert "Groups of 4 do not divide 6" in refused(f"{FIT} --model.penalty group_lasso")
-    assert "scale must be above 0" in refused(
-        f"{FIT} --model.penalty normal --model.penalty.scale 0"
+    assert (
+        refused(f"{FIT} --model.penalty normal --model.penalty.scale 0")
+        == "error: scale must be above 0, not 0.0.\n"
     )
 
 

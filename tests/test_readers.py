@@ -166,6 +166,7 @@ def test_a_bad_line_is_named(line, message, people):
         ("2019,2020,total\n5.5,6,7\n1.5,2,3\n", "header or data"),
         ("a,group\n5%,x\n7%,y\n9%,x\n", "Remove signs"),
         ("group,a\nx,1\ny,2\nTotal,3\n", "Line 4 looks like a row of totals"),
+        ("a,group\n" + "".join(f"1,{n % 30 / 4}\n" for n in range(999)), "does not hold classes"),
         ("a,group\n1,\n2,\n", "empty in every row"),
         ("a,group\n" + "".join(f"1,{n / 7}\n" for n in range(99)), "does not hold classes"),
         ("a,group\ncaf\udce9,x\n", "not utf-8 text.*set encoding"),

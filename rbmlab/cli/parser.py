@@ -1,6 +1,7 @@
 """LightningCLI, with the `finetune` section, parsing one merged config and the flags after it."""
 
 import json
+import re
 from typing import Any
 
 from jsonargparse import ArgumentError, set_parsing_settings
@@ -14,6 +15,8 @@ from rbmlab.training.finetuning import Finetuning
 from rbmlab.training.pretraining import Pretraining
 
 DEFAULTS = {"data": "digits", "model": {"hidden_units": "bernoulli", "sampler": "cd"}}
+
+_NOISE = ("Does not validate", "Subtypes:", "Errors:", "Given value", "Expected a <class 'NoneType")
 
 set_parsing_settings(
     docstring_parse_attribute_docstrings=True,
@@ -87,10 +90,13 @@ class Parser(LightningCLI):
 
 
 def _shortened(error: BaseException) -> str:
-    """Our own message if one caused the error, else the parser's."""
+    """Our own message if one caused the error, else the parser's, less its account of unions."""
     cause: BaseException | None = error
     while cause is not None:
         if isinstance(cause, RbmlabError):
             return str(cause)
         cause = cause.__cause__
-    return str(error)
+    lines = (line.strip().removeprefix("- ") for line in str(error).splitlines())
+    text = " ".join(dict.fromkeys(line for line in lines if not line.startswith(_NOISE)))
+    text = re.sub(r"Problem with given class_path '(?:\w+\.)*(\w+)'", r"In \1", text)
+    return re.sub(r"<class '(?:\w+\.)*(\w+)'>", r"\1", text).replace("Parser key ", "")

@@ -9,7 +9,7 @@ from typing import NoReturn
 
 from rbmlab.cli.main import COMMANDS, leads
 from rbmlab.data.readers.options import FileOptions
-from rbmlab.data.writers import write_table
+from rbmlab.data.writers import check_suffix, write_table
 from rbmlab.errors import RbmlabError, require
 from rbmlab.files import write_bytes
 from rbmlab.inference import sampling, searching
@@ -51,14 +51,21 @@ def _boolean(text: str) -> bool:
     return text.lower() == "true"
 
 
-def _file_options(given: Namespace) -> FileOptions:
-    for name in ("input", "ckpt_path"):
-        same = given.output.resolve() == Path(getattr(given, name)).resolve()
-        require(not same, f"--output would overwrite --{name}. Choose another file.")
+def _check_output(output: Path, model: Model, *inputs: str) -> None:
+    """Refuse to write over the command's inputs or the model's own data."""
+    data = model.config["data"]["init_args"]
+    for path in filter(None, [*inputs, data.get("path"), data.get("test_path")]):
+        require(output.resolve() != Path(path).resolve(), f"--output would overwrite {path}.")
+
+
+def _model_and_options(given: Namespace) -> tuple[Model, FileOptions]:
+    model = Model.load(given.ckpt_path)
+    _check_output(given.output, model, given.input, given.ckpt_path)
+    check_suffix(given.output)
     values = {field.name: getattr(given, field.name) for field in dataclasses.fields(FileOptions)}
     options = FileOptions(**{name: value for name, value in values.items() if value is not None})
     options.check_options()
-    return options
+    return model, options
 
 
 def _printable(text: object) -> str:
@@ -79,7 +86,8 @@ def predict(arguments: list[str]) -> None:
     given = parser.parse_args(arguments)
     flags = {key: value for key, value in vars(given).items() if value is not None}
     trainer = {k.removeprefix("trainer."): v for k, v in flags.items() if k.startswith("trainer.")}
-    table = predictions(Model.load(given.ckpt_path), given.input, _file_options(given), trainer)
+    model, options = _model_and_options(given)
+    table = predictions(model, given.input, options, trainer)
     if leads():
         write_table(table, given.output)
         log.info(f"Wrote {len(table):,} rows to {given.output}")
@@ -102,6 +110,9 @@ def sample(arguments: list[str]) -> None:
     output = given.output or path.with_name("samples.png" if shape else "samples.csv")
     as_picture = output.suffix == ".png"
     require(shape or not as_picture, "This model's rows are not images. Write them to a .csv file.")
+    _check_output(output, model, str(path))
+    if not as_picture:
+        check_suffix(output)
     settings = {name: getattr(given, name) for name in ("label", "steps", "length", "seed")}
     rows = sampling.draw(model, given.count, mean=as_picture, **settings)
     if as_picture:
@@ -120,7 +131,7 @@ def impute(arguments: list[str]) -> None:
     parser.add_argument("--draw", action="store_true", help="fill with a draw, not with the mean")
     parser.add_argument("--seed", type=int, default=0)
     given = parser.parse_args(arguments)
-    model, options = Model.load(given.ckpt_path), _file_options(given)
+    model, options = _model_and_options(given)
     table, count = impute_source(
         model, given.input, options, steps=given.steps, mean=not given.draw, seed=given.seed
     )

@@ -1,6 +1,7 @@
 """`fit`, `validate` and `test`."""
 
 import json
+import logging
 from pathlib import Path
 
 from rbmlab.cli.layering import Arguments, take_apart
@@ -17,9 +18,20 @@ from rbmlab.training.resuming import EVALUATION_KEYS
 from rbmlab.training.run import Run
 from rbmlab.training.trainers import quiet_lightning
 
+log = logging.getLogger("rbmlab")
+
+# What an earlier run has fixed: its layers, and the preprocessing that they were trained on.
+_PREPROCESSING = "binarize ignore image_size log_counts ngrams select stop_words units vocabulary"
+_PRETRAINED = ("model", *(f"data.{key}" for key in _PREPROCESSING.split()))
+
 
 def _parse(command: str, given: Arguments, *bases: Config) -> Parser:
-    return Parser(command, COMMANDS[command][1], given.over(*bases), given.flags)
+    config = given.over(*bases)
+    require(
+        "data" in config or "data.path" not in given.keys,
+        "For your own data, begin with --config table/classifier, table/rbm or text/topics.",
+    )
+    return Parser(command, COMMANDS[command][1], config, given.flags)
 
 
 @quiet_lightning()
@@ -36,7 +48,9 @@ def fit(arguments: list[str]) -> None:
             bases.append({"finetune": {"start_from": str(path.absolute())}})
     cli = _parse("fit", given, *bases)
     if resumed is None and cli.finetune is not None and cli.finetune.config["start_from"]:
-        late = [k for k in given.keys if k.startswith("model") and k not in EVALUATION_KEYS]
+        late = [
+            key for key in given.keys if key.startswith(_PRETRAINED) and key not in EVALUATION_KEYS
+        ]
         require(
             not late, f"{', '.join(late)} cannot take effect: the layers are already pretrained."
         )
@@ -77,6 +91,8 @@ def _measure(command: str, arguments: list[str]) -> None:
     require(given.ckpt_path, f"Name the model: rbmlab {command} --ckpt_path RUN/model.ckpt")
     path = checkpoint_path(given.ckpt_path or "")
     model = Model.load(path)
+    if path.name == files.LAST and leads():
+        log.info(f"Measuring {path}: the run as last saved, which may be unfinished.")
     cli = _parse(command, given, model.config | {"trainer": {}})
     data = cli.datamodule
     asked = {

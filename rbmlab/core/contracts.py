@@ -49,6 +49,8 @@ def _expect(owner: object, method: str, shape: tuple[int, ...], *arguments: Any)
 
 def set_up(component: Units | Penalty, size: int) -> None:
     """Call `setup`, and make its refusal one message."""
+    name = type(component).__name__
+    require("_parameters" in vars(component), f"{name}.__init__ must call super().__init__().")
     _call(component, "setup", size)
 
 

@@ -43,7 +43,7 @@ def find_column(columns: Iterable[Any], wanted: str | int, role: str) -> Any:
         return found[0]
     require(
         re.fullmatch(r"-?\d+", str(wanted)) and -len(columns) <= int(wanted) < len(columns),
-        f"There is no column {wanted!r} for {role}. The {len(columns)} columns "
+        f"There is no column {wanted!r} for {role}. The columns "
         f"are {some(columns, 15)}; "
         "a position from 0, or -1 for the last, works too.",
     )
@@ -64,10 +64,13 @@ def as_text(cells: pd.Series) -> pd.Series:
 
 
 def warn_of_lookalikes(values: Iterable[Any], where: str) -> None:
-    """Values that a reader would take for one still count as different, which is worth a word."""
+    """Values that a reader would take for one, or for missing, count as written: say so."""
     spellings: dict[str, list[Any]] = {}
     for value in values:
         key = name_key(unicodedata.normalize("NFKC", str(value))).rstrip(".")
+        if key in MISSING and key != "none":
+            message = f"In {where}, {value!r} counts as a value. If it means missing, empty it."
+            warnings.warn(message, RbmlabWarning, stacklevel=2)
         spellings.setdefault(key, []).append(value)
     if alike := [value for group in spellings.values() if len(group) > 1 for value in group]:
         message = f"In {where}, {some(alike)} look alike but count as different values."

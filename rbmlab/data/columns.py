@@ -63,7 +63,7 @@ class Columns(Encoder):
     names: list[str]
     """Every column of the training rows, in order, whether it is used or not."""
     groups: dict[str, dict[str, Any]]
-    """By block: `columns`, `units`, `fill` for missing cells, and any `shift` and `scale`."""
+    """By block: `columns`, `units`, `fill` for gaps and, for numbers, `shift`, `scale`, `range`."""
     categories: dict[str, list[str]]
     """The values of each text column, and of any other that is categorical."""
     whole: list[str]
@@ -94,7 +94,9 @@ class Columns(Encoder):
         encoder.groups = {
             kind: encoder._fit_group(kind, own) for kind, own in members.items() if own
         }
-        require(encoder.groups, "No column is left to learn from.")
+        require(
+            encoder.groups, "Every column is empty, an id or prose. For prose, use text/topics."
+        )
         return encoder
 
     def _note_values(self, name: str, cells: pd.Series, kind: str) -> None:
@@ -124,13 +126,9 @@ class Columns(Encoder):
         fitted = fit_scaling(values, registry.create("units", units).scaling)
         shift, scale, mean = (torch.tensor(part, dtype=torch.float64) for part in fitted)
         fill = ((mean - shift) / scale).float()
-        return {
-            "columns": list(columns),
-            "units": units,
-            "fill": fill,
-            "shift": shift,
-            "scale": scale,
-        }
+        ends = torch.tensor(np.stack([np.fmin.reduce(values), np.fmax.reduce(values)]))
+        scaling = {"shift": shift, "scale": scale, "range": ends.nan_to_num()}
+        return {"columns": list(columns), "units": units, "fill": fill, **scaling}
 
     def _numbers(self, name: str, cells: pd.Series, decimal: str) -> Array:
         """A column's numbers, or the places of its values among its categories."""
@@ -175,6 +173,7 @@ class Columns(Encoder):
 
     def encode(self, inputs: Any, *, fill: bool = True) -> dict[str, Any]:
         if not isinstance(inputs, pd.DataFrame):
+            require(np.ndim(inputs) == 2, "Expected a DataFrame or a matrix, even for one row.")
             inputs = pd.DataFrame(inputs.toarray() if hasattr(inputs, "nnz") else inputs)
             names = self.used if inputs.shape[1] == len(self.used) else self.names
             require(
@@ -209,7 +208,7 @@ class Columns(Encoder):
                 parts = block.split(group["units"]["init_args"]["sizes"], 1)
                 values = torch.stack([part.argmax(1) for part in parts], 1)
             else:
-                values = block * group["scale"] + group["shift"]
+                values = (block * group["scale"] + group["shift"]).clamp(*group["range"])
             columns |= dict(zip(group["columns"], values.T.numpy(), strict=True))
         for name, categories in self.categories.items():
             places = columns[name].round().clip(0, len(categories) - 1).astype(int)

@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from rbmlab.data.module import DataModule
 from rbmlab.data.readers.formats import naming
+from rbmlab.data.readers.frames import HUB_PREFIX
 from rbmlab.data.readers.options import FileOptions
 from rbmlab.data.rows import Examples, Rows
 from rbmlab.data.sources import read_like
@@ -18,7 +20,7 @@ class FromFiles(FileOptions, DataModule):
 
     path: str | None = None
     """The file or folder to train on, or `hf:NAME` for a Hugging Face data set."""
-    label: str | None = None
+    label: str | int | None = None
     """The label's column, by name or by position from 0 (-1 is the last)."""
     test_path: str | None = None
     """The file or folder to test on."""
@@ -51,6 +53,12 @@ class FromFiles(FileOptions, DataModule):
             ),
         )
         return self.path
+
+    def prepare_data(self) -> None:
+        """Say before training, and not hours later, that the test file is not there."""
+        if isinstance(self.test_path, str) and not self.test_path.startswith(HUB_PREFIX):
+            found = Path(self.test_path).expanduser().exists()
+            require(found, f"There is no file or folder {self.test_path} for data.test_path.")
 
     def test_share(self) -> float:
         if self.test_fraction is not None:

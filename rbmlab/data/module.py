@@ -36,6 +36,7 @@ from rbmlab.errors import (
     require_fraction,
     require_non_negative,
     require_positive,
+    some,
 )
 
 
@@ -248,7 +249,7 @@ class DataModule(Component, LightningDataModule, ABC):
         if len(self.split.test):
             parts.append(f"{len(self.split.test):,} held out for testing")
         if self.schema.classes:
-            parts.append(f"{len(self.schema.classes):,} classes")
+            parts.append(f"{len(self.schema.classes):,} classes ({some(self.schema.classes, 6)})")
         return ", ".join(parts)
 
     def train_dataloader(self) -> Any:

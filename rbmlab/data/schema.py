@@ -38,7 +38,7 @@ def class_numbers(labels: Array | None, classes: Sequence[Any], rows: int) -> Ar
     if labels is None or not classes:
         return np.full(rows, UNLABELLED)
     codes, found = pd.factorize(labels)
-    # Another file may spell a number in another way, such as 1, +1 or 1.0.
+    # Another file may spell a number in another way, such as 1, +1, 1.0 or 1,0.
     places = {key(name): place for key in (_number, str) for place, name in enumerate(classes)}
     numbers = [places.get(str(name), places.get(_number(name), len(classes))) for name in found]
     return np.array([*numbers, UNLABELLED]).take(np.asarray(codes, np.intp))
@@ -46,7 +46,7 @@ def class_numbers(labels: Array | None, classes: Sequence[Any], rows: int) -> Ar
 
 def _number(label: Any) -> Any:
     try:
-        return float(label)
+        return float(str(label).replace(",", "."))
     except (TypeError, ValueError):
         return str(label)
 

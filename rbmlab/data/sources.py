@@ -43,6 +43,20 @@ def take_label(examples: Examples, label: str | int | None) -> Examples:
     return Examples(inputs[:, rest], as_labels(pd.Series(column[:, 0])), source | {"label": at})
 
 
+def check_labels(examples: Examples) -> None:
+    """Refuse a label column that holds measurements, ids or prose, and not classes."""
+    if examples.labels is None or "label" not in examples.source:
+        return
+    name, counts = examples.source["label"], pd.Series(examples.labels).value_counts()
+    require(len(counts), f"The label {name!r} is empty in every row.")
+    measured = (pd.to_numeric(counts.index, errors="coerce") % 1 > 0).any()
+    require(
+        len(counts) <= (20 if measured else max(50, counts.sum() / 3)),
+        f"The label {name!r} has {len(counts):,} values in {counts.sum():,} rows, so it does not "
+        "hold classes. Group the values, or choose another column.",
+    )
+
+
 def text_column(frame: pd.DataFrame, wanted: str | int | None) -> Any:
     """The column named or, if there is no doubt, the one that holds prose."""
     if wanted is not None:

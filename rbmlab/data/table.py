@@ -13,7 +13,7 @@ from rbmlab.data.matrix import Matrix
 from rbmlab.data.readers.delimited import numbered
 from rbmlab.data.readers.formats import naming, read_source
 from rbmlab.data.rows import Examples
-from rbmlab.data.sources import take_label
+from rbmlab.data.sources import check_labels, take_label
 from rbmlab.errors import require, require_positive
 
 MOST_COLUMNS_TYPED_SINGLY = 256
@@ -23,22 +23,26 @@ MOST_COLUMNS_TYPED_SINGLY = 256
 class Table(FromFiles):
     """Your own table, array or folder of images, with units chosen for each column."""
 
-    ignore: list[str | int] | None = None
+    ignore: list[str | int] | str | None = None
     """Columns to leave out, by name or position."""
     units: dict[str, str] | None = None
     """Units by column: real, binary, categorical or a registered name. `*` is all other numbers."""
     image_size: int | None = None
     """Resize images to this many pixels a side; by default as the first, up to 64."""
 
+    @property
+    def _ignored(self) -> list[str | int]:
+        return [self.ignore] if isinstance(self.ignore, str) else self.ignore or []
+
     def read(self) -> Examples:
         require_positive(image_size=self.image_size)
         source = self.training_source()
-        names = [*(self.ignore or []), *(self.units or {})]
+        names = [*self._ignored, *(self.units or {})]
         like = {"image_shape": self.image_size and (self.image_size, self.image_size)}
         with naming(source):
             opened = read_source(source, self, label=self.label, names=names, like=like)
             examples = take_label(opened, self.label)
-            _check_labels(examples)
+            check_labels(examples)
             if not isinstance(examples.inputs, pd.DataFrame):
                 # Rows that come ready-made, from the estimators, stay as they are.
                 return examples if isinstance(source, Examples) else self._from_array(examples)
@@ -71,7 +75,7 @@ class Table(FromFiles):
 
     def _typed(self, frame: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
         self._chosen = chosen_units(columns, self.units)
-        ignored = [find_column(columns, name, "data.ignore") for name in self.ignore or []]
+        ignored = [find_column(columns, name, "data.ignore") for name in self._ignored]
         frame, decimal = (
             frame.drop(columns=ignored, errors="ignore"),
             frame.attrs.get("decimal", "."),
@@ -88,17 +92,3 @@ class Table(FromFiles):
             return Columns.fit(examples.inputs, self._chosen)
         units = (self.units or {}).get("*")
         return Matrix.fit(examples.inputs, units and KINDS.get(units, units))
-
-
-def _check_labels(examples: Examples) -> None:
-    if examples.labels is None or "label" not in examples.source:
-        return
-    counts = pd.Series(examples.labels).value_counts()
-    require(len(counts), f"The label {examples.source['label']!r} is empty in every row.")
-    require(
-        len(counts) <= max(50, counts.sum() / 3),
-        f"The label {examples.source['label']!r} has {len(counts):,} values in "
-        f"{counts.sum():,} rows, "
-        "so it does not hold classes. rbmlab classifies: group the values, "
-        "or choose another column.",
-    )

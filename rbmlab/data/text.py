@@ -12,7 +12,7 @@ from rbmlab.data.encoder import Encoder
 from rbmlab.data.files import FromFiles
 from rbmlab.data.readers.formats import naming, read_source
 from rbmlab.data.rows import Examples
-from rbmlab.data.sources import take_label, text_column
+from rbmlab.data.sources import check_labels, take_label, text_column
 from rbmlab.data.words import Documents, Tokens, Words
 from rbmlab.errors import RbmlabWarning, require, require_positive
 
@@ -23,7 +23,7 @@ _UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Kh
 class Text(FromFiles):
     """Your own documents: a column of a table, one a line, a folder a class, or a bag of words."""
 
-    text: str | None = None
+    text: str | int | None = None
     """The column that holds the text, by name or position."""
     vocabulary: int | None = 2000
     """The number of words to keep, chosen on training rows; null keeps them all."""
@@ -46,10 +46,11 @@ class Text(FromFiles):
         with naming(source):
             opened = read_source(source, self, label=self.label, names=[self.text], documents=True)
             examples = take_label(opened, self.label)
+            check_labels(examples)
             inputs = examples.inputs
             if isinstance(inputs, pd.DataFrame):
                 name = examples.source["text"] = text_column(
-                    opened.inputs if self.text else inputs, self.text
+                    opened.inputs if self.text is not None else inputs, self.text
                 )
                 require(
                     name in inputs, f"The column {name!r} cannot be both the text and the label."

@@ -8,11 +8,19 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
-from rbmlab.errors import RbmlabError, RbmlabWarning
+from rbmlab.errors import RbmlabError, RbmlabWarning, require
 from rbmlab.files import replacing
 
 _FORMULA = r"(?s)(?:\s*[=+\-@]|[\t\r]).*"
 _NUMBER = r"\s*[+-](?:[\d.,]+(?:[eE][+-]?\d+)?|-?)\s*"
+
+
+def check_suffix(path: Path) -> None:
+    """Refuse a name that promises a format other than the delimited text it would get."""
+    require(
+        path.suffix not in (".gz", ".jpg", ".json", ".npz", ".ods", ".png", ".xls", ".xlsx"),
+        f"{path.suffix} files cannot be written. Use .csv, .tsv, .parquet, .jsonl or .npy.",
+    )
 
 
 def write_table(

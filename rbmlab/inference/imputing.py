@@ -25,7 +25,8 @@ def imputed(model: Model, examples: Examples, steps: int, mean: bool, seed: int)
     """Every row, decoded, with its gaps filled by the first RBM, given any label that it sees."""
     require_positive(steps=steps)
     rbm, generator = model.dbn.layers[0], seeded("impute", seed)
-    rows = model.schema.encode(examples, fill=False)
+    seen = examples if LABEL in rbm.blocks else Examples(examples.inputs)
+    rows = model.schema.encode(seen, fill=False)
     blocks = rows.dense()
     gaps = torch.stack([values.isnan().any(1) for values in blocks.values()]).any(0)
     for numbers, chunk in rows.chunks(gaps.nonzero()[:, 0]):

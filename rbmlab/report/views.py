@@ -180,7 +180,9 @@ def _reconstructions(model: Model, rows: Rows, split: str) -> list[Panel]:
 def _samples(model: Model) -> list[Panel]:
     caption = "Rows drawn from the pretrained model, each by a chain of its own."
     if sampling.image_shape(model):
-        image = sampling.picture(model, sampling.draw(model, 6 * ACROSS, steps=1000, mean=True), ACROSS)
+        image = sampling.picture(
+            model, sampling.draw(model, 6 * ACROSS, steps=1000, mean=True), ACROSS
+        )
         return [Panel("Samples", caption, plots.uri(image))]
     rows = sampling.draw(model, 8, steps=500)
     if isinstance(model.schema.encoder, Words):

@@ -5,7 +5,7 @@ import copy
 import torch
 from torch import Tensor
 
-from rbmlab.core.contracts import COSTS, verify_penalty
+from rbmlab.core.contracts import COSTS, set_up, verify_penalty
 from rbmlab.core.draws import seeded
 from rbmlab.core.penalties.base import (
     Penalty,
@@ -24,10 +24,6 @@ ROWS = 5
 @tools.as_assertions()
 def check_penalty(penalty: Penalty, size: int = 12) -> None:
     """Check a penalty on a layer of `size` hidden units: its gradients, its range and its state."""
-    expect(
-        not isinstance(penalty, Penalty) or hasattr(penalty, "strength"),
-        f"{type(penalty).__name__}.__init__ must call super().__init__(strength).",
-    )
     verify_penalty(_set_up(penalty, size), size, Bernoulli())
     generator = seeded(0)
     activities = torch.rand(4, ROWS, size, generator=generator) * 0.9 + 0.05
@@ -52,7 +48,7 @@ def check_penalty(penalty: Penalty, size: int = 12) -> None:
 
 def _set_up(penalty: Penalty, size: int) -> Penalty:
     own = tools.rebuilt(penalty, Penalty)
-    own.setup(size)
+    set_up(own, size)
     return own
 
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from rbmlab.core.contracts import verify_units
+from rbmlab.core.contracts import set_up, verify_units
 from rbmlab.core.draws import seeded
 from rbmlab.core.gradients import Batch, Learner
 from rbmlab.core.samplers import ContrastiveDivergence
@@ -32,7 +32,7 @@ def check_units(units: Units, size: int = 4) -> None:
 
 def _set_up(units: Units, size: int) -> Units:
     own = tools.rebuilt(units, Units)
-    own.setup(size)
+    set_up(own, size)
     return own
 
 

@@ -71,9 +71,12 @@ class Display(Callback):
 
     def on_train_end(self, *_: Any) -> None:
         self._show(ended=True)
-        self.on_exception()
+        self.close()
 
     def on_exception(self, *_: Any) -> None:
+        self.close()
+
+    def close(self) -> None:
         if hasattr(self, "bar") and self.console.is_terminal:
             self.bar.stop()
 

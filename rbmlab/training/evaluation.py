@@ -1,5 +1,6 @@
 """Measuring a trained model on validation or test rows, and predicting, on any number of ranks."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypeVar
 
@@ -65,7 +66,7 @@ def evaluate(
     settings = dict(trainer or {})
     loggers = instantiate({"logger": settings.pop("logger", None)})["logger"]
     figures = on_every_rank(model, lambda: _measure(model, data, rows), settings)
-    figures = {f"{split}/{name}": value for name, value in figures.items()}
+    figures = {f"{split}/{name}": value for name, value in figures.items() if not math.isnan(value)}
     for logger in loggers if isinstance(loggers, list) else [loggers]:
         if hasattr(logger, "log_metrics"):
             logger.log_metrics(figures)
@@ -92,14 +93,14 @@ def top_words(model: Model, count: int) -> Tensor:
     """The numbers of each first-layer unit's words, best first: [units, count].
 
     A unit's own weights show only what it adds to the units that fire with it, which reads as
-    noise. So they are blended twice with those of the units whose fields go with its own, and
+    noise. So they are blended with those of the units whose fields go with its own, and
     then tilted gently towards common words.
     """
     block = model.dbn.layers[0].blocks["words"]
     rates, weights = block.base_field.softmax(-1), block.weight.detach().mT
     weights = weights - (weights @ rates)[:, None]
     covariance = (weights * rates) @ weights.mT
-    scores = covariance @ covariance @ weights * rates**0.25
+    scores = covariance @ weights * rates**0.25
     return scores.topk(min(count, block.size)).indices
 
 

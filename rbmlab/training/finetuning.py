@@ -20,7 +20,8 @@ from rbmlab.training.checkpoint import stored_trainer
 from rbmlab.training.figures import Figures, class_figures
 from rbmlab.training.model import Model
 from rbmlab.training.optimisation import Arguments, Epochs, Optimisation
-from rbmlab.training.stage import MONITORED_ROWS, Progress, Stage
+from rbmlab.training.progress import Progress
+from rbmlab.training.stage import MONITORED_ROWS, Stage
 
 FINETUNE = "finetune"
 
@@ -107,8 +108,8 @@ class Finetuning(Stage):
         classes, layers = model.schema.classes, len(model.dbn.layers)
         require(
             classes,
-            "Fine-tuning needs labels, and the data has none. Name the label, "
-            "or set finetune to null.",
+            "Fine-tuning needs labels, and the data has none. Give data.label (for a folder, "
+            "one subfolder a class), or set finetune to null.",
         )
         require(
             len(classes) > 1,

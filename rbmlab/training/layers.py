@@ -43,7 +43,9 @@ def layers_of(config: Config) -> list[Layer]:
     """Each layer's settings, from a `model` section."""
     sizes, keys = config["hidden_sizes"], [field.name for field in dataclasses.fields(Layer)]
     require(
-        sizes and all(isinstance(size, int) and size > 0 for size in sizes),
+        isinstance(sizes, list)
+        and sizes
+        and all(isinstance(size, int) and size > 0 for size in sizes),
         f"hidden_sizes must list one or more sizes above 0, such as [500, 500], not {sizes}.",
     )
     overrides = {str(number): own for number, own in (config["layers"] or {}).items()}

@@ -27,7 +27,8 @@ from rbmlab.training.health import mixing_problem
 from rbmlab.training.layers import Layer, layers_of, with_full_specs
 from rbmlab.training.optimisation import Arguments, Epochs
 from rbmlab.training.preparation import initialise, make_learner, new_model
-from rbmlab.training.stage import MONITORED_ROWS, Progress, Stage
+from rbmlab.training.progress import Progress
+from rbmlab.training.stage import MONITORED_ROWS, Stage
 
 # The parser reads these hints at run time, and must see the classes alone to offer their flags.
 if TYPE_CHECKING:

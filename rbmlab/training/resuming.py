@@ -7,7 +7,7 @@ from rbmlab.data.module import DataModule
 from rbmlab.errors import require
 from rbmlab.training.finetuning import FINETUNE
 from rbmlab.training.layers import layers_of
-from rbmlab.training.stage import Progress
+from rbmlab.training.progress import Progress
 
 EVALUATION_KEYS = ("model.likelihood", "model.ais_chains", "model.ais_steps")
 

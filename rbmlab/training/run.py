@@ -6,13 +6,12 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-from pytorch_lightning import Callback, Trainer
+from pytorch_lightning import Trainer
 from pytorch_lightning.loggers import CSVLogger
 
-from rbmlab import registry
 from rbmlab.config import Config
 from rbmlab.data.module import DataModule
-from rbmlab.errors import RbmlabError, require, require_non_negative
+from rbmlab.errors import require, require_non_negative
 from rbmlab.training import folder as files
 from rbmlab.training.checkpoint import (
     Checkpoint,
@@ -28,10 +27,18 @@ from rbmlab.training.finetuning import FINETUNE, Finetuning
 from rbmlab.training.model import Model
 from rbmlab.training.preparation import new_model
 from rbmlab.training.pretraining import Pretraining
+from rbmlab.training.progress import Progress
 from rbmlab.training.resuming import EVALUATION_KEYS, refuse_changes
 from rbmlab.training.saving import Saver
-from rbmlab.training.stage import Progress, Stage
-from rbmlab.training.trainers import choose_precision, instantiate, make_trainer, quiet_lightning
+from rbmlab.training.stage import Stage
+from rbmlab.training.trainers import (
+    callbacks_of,
+    choose_precision,
+    instantiate,
+    make_trainer,
+    quiet_lightning,
+    written,
+)
 
 log = logging.getLogger("rbmlab")
 
@@ -126,11 +133,11 @@ class Run:
     def written_config(self) -> Config:
         """What config.yaml holds: the checkpoint's config, and the rest of the trainer's."""
         config = self._config() | {
-            "trainer": _written(self.settings),
+            "trainer": written(self.settings),
             "save_every": self.save_every,
         }
         if self.finetuning is not None:
-            own = {"trainer": _written(self.finetuning.trainer_settings)}
+            own = {"trainer": written(self.finetuning.trainer_settings)}
             config["finetune"] = self.finetuning.config | own
         return config
 
@@ -165,10 +172,8 @@ class Run:
             "A run resumes in its own folder, so trainer.default_root_dir cannot take effect.",
         )
         self.folder = path.parent
-        self.model, self.progress = (
-            Model.from_checkpoint(checkpoint),
-            Progress(**checkpoint["progress"]),
-        )
+        self.model = Model.from_checkpoint(checkpoint)
+        self.progress = Progress(**checkpoint["progress"])
         refuse_changes(self.model.config, self._config(), self.data, self.progress)
         self._load_data(self.model)
         self.data.require_unchanged()
@@ -211,14 +216,7 @@ class Run:
 
     def _trainer(self, stage: str, epochs: int = 1) -> Trainer:
         settings = self.objects | (self.finetune_objects if stage == FINETUNE else {})
-        given = settings.get("callbacks") or []
-        # A callback that watches one stage's figure would fail in the others.
-        callbacks: list[Callback] = [
-            callback
-            for callback in (given if isinstance(given, list) else [given])
-            if (getattr(callback, "monitor", None) or f"{stage}/").partition("/")[0] == stage
-            or self._refuse_monitor(callback.monitor)
-        ]
+        callbacks = callbacks_of(stage, self.stages, settings.get("callbacks"))
         if self.saver is not None:
             callbacks.append(self.saver)
         if self.leads and settings.get("enable_progress_bar") is not False:
@@ -230,18 +228,10 @@ class Run:
         }
         return make_trainer({"logger": False} | settings | own | {"default_root_dir": self.folder})
 
-    def _refuse_monitor(self, monitor: str) -> bool:
-        require(
-            monitor.partition("/")[0] in self.stages,
-            f"A callback monitors {monitor!r}, but figures begin with their stage, such as "
-            f"{self.stages[-1]}/val/...",
-        )
-        return False
-
     def train(self) -> Model:
         if self.objects.get("logger", True) in (True, None):
             self.objects["logger"] = self._default_logger()
-        before = self.progress.earlier_updates + self.progress.updates
+        before = self.progress.step
         self.pretraining.one_layer_a_fit = True
         with nullcontext() if self.saver is None else self.saver.catching_signals():
             for name in self.stages[self.stages.index(self.progress.stage) :]:
@@ -251,9 +241,7 @@ class Run:
                     self.finetuning if name == FINETUNE and self.finetuning else self.pretraining
                 )
             if self.folder is not None and self.leads:
-                self._finish(
-                    self.folder, self.progress.earlier_updates + self.progress.updates > before
-                )
+                self._finish(self.folder, self.progress.step > before)
         return self.model
 
     def _train_stage(self, stage: Stage) -> None:
@@ -279,14 +267,3 @@ class Run:
         write_documents(folder / files.DOCUMENTS, self.model, self.data)
         self.model.save(folder / files.MODEL)
         log.info("Saved %s", folder / files.MODEL)
-
-
-def _written(settings: Mapping[str, Any]) -> Config:
-    """The settings that YAML can hold. Objects given in Python, such as callbacks, are left out."""
-    written = {}
-    for key, value in settings.items():
-        try:
-            written[key] = registry.plain(value)
-        except RbmlabError:
-            continue
-    return written

@@ -14,6 +14,7 @@ import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 
 from rbmlab.training.checkpoint import write_checkpoint
+from rbmlab.training.display import Display
 from rbmlab.training.stage import Stage
 
 
@@ -52,6 +53,9 @@ class Saver(Callback):
         if any(votes):
             self._save(trainer, stage)
         if any(votes[1:]):
+            for callback in trainer.callbacks:  # type: ignore[attr-defined]
+                if isinstance(callback, Display):
+                    callback.close()
             if ranks.rank == 0:
                 command = shlex.join(["rbmlab", "fit", "--ckpt_path", str(self.path)])
                 print(f"\nStopped and saved. To resume:\n  {command}", file=sys.stderr, flush=True)

@@ -10,7 +10,6 @@ import math
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -30,6 +29,7 @@ from rbmlab.training.figures import Figures
 from rbmlab.training.health import diagnose
 from rbmlab.training.model import Model
 from rbmlab.training.optimisation import Optimisation, step_schedule
+from rbmlab.training.progress import Progress
 
 # A step ends with a wait for the device and the other ranks, so it should be long; a signal waits
 # for the step, so it should be short. Results do not depend on its length.
@@ -51,32 +51,6 @@ class Steps:
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.items)
-
-
-@dataclass
-class Progress:
-    """How far a stage has come, with all that it needs to go on, as a checkpoint stores it."""
-
-    stage: str
-    epoch: int = 0
-    position: int = 0
-    """The batches of this epoch that are done."""
-    updates: int = 0
-    earlier_updates: int = 0
-    """Those of the stages before, so that the log has one axis."""
-    stopped: bool = False
-    """Whether EarlyStopping ended the stage early."""
-    losses: list[float | None] = field(default_factory=list)
-    """Each finished epoch's monitored loss, from which the schedule is replayed."""
-    optimizer: dict[int, Any] = field(default_factory=dict)
-    ranks: list[dict[str, Any]] = field(default_factory=list)
-    """Each rank's generator and chains."""
-    own: dict[str, Any] = field(default_factory=dict)
-    """A penalty's state, or the best epoch so far."""
-    callbacks: dict[str, Any] = field(default_factory=dict)
-
-    def then(self, stage: str) -> "Progress":
-        return Progress(stage, earlier_updates=self.earlier_updates + self.updates)
 
 
 class Stage(Component, LightningModule, ABC):
@@ -245,11 +219,10 @@ class Stage(Component, LightningModule, ABC):
         named = {f"{progress.stage}/{name}": value for name, value in self.figures.items()}
         # The figures are already over all ranks, and `self.log` costs more than a small epoch.
         self.trainer.callback_metrics.update({k: torch.tensor(v) for k, v in named.items()})
-        step = progress.earlier_updates + progress.updates
         row = named | {"epoch": progress.epoch + progress.position / self.batches}
-        self.model.history.append(row | {"step": step})
+        self.model.history.append(row | {"step": progress.step})
         for logger in self.loggers:
-            logger.log_metrics(row, step)
+            logger.log_metrics(row, progress.step)
 
     def on_train_epoch_end(self) -> None:
         progress, trainer = self.progress, self.trainer

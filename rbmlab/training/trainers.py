@@ -6,13 +6,13 @@ import threading
 import time
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
 import torch
 from lightning_fabric.utilities.exceptions import MisconfigurationException
-from pytorch_lightning import Trainer
+from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.strategies import DDPStrategy, SingleDeviceStrategy
 
 from rbmlab import registry
@@ -105,6 +105,31 @@ def instantiate(settings: Mapping[str, Any]) -> dict[str, Any]:
     except (ArgumentError, ImportError, ValueError) as error:
         raise RbmlabError(f"The trainer's settings are not valid: {error}") from error
     return {**settings, **{key: objects[key] for key in specs}}
+
+
+def written(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that YAML can hold. Objects given in Python, such as callbacks, are left out."""
+    plain = {}
+    for key, value in settings.items():
+        with suppress(RbmlabError):
+            plain[key] = registry.plain(value)
+    return plain
+
+
+def callbacks_of(stage: str, stages: list[str], given: Any) -> list[Callback]:
+    """The user's callbacks, less those that watch another stage's figure and would fail here."""
+    callbacks = []
+    for callback in given if isinstance(given, list) else filter(None, [given]):
+        monitor = getattr(callback, "monitor", None) or stage
+        watched = monitor.partition("/")[0]
+        require(
+            watched in stages,
+            f"A callback monitors {monitor!r}, but figures begin with their stage, such as "
+            f"{stages[-1]}/val/...",
+        )
+        if watched == stage:
+            callbacks.append(callback)
+    return callbacks
 
 
 def make_trainer(settings: Mapping[str, Any]) -> Trainer:

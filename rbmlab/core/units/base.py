@@ -18,7 +18,7 @@ class Units(Component, nn.Module, ABC):
     Parameters that `setup` creates are learned.
     """
 
-    values: ClassVar[tuple[float, ...] | None] = None
+    values: tuple[float, ...] | None = None
     """The values that one unit can take, if they are few."""
 
     scaling: ClassVar[Literal["fraction", "standard", "none"]] = "fraction"

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from rbmlab.data.readers.layout import Layout, Record, find_layout, records
+from rbmlab.data.readers.layout import Layout, Record, find_layout, is_empty, records
 from rbmlab.data.readers.options import FileOptions, open_text
 from rbmlab.errors import RbmlabError, require, some
 
@@ -58,8 +58,11 @@ def read_delimited(path: Path, options: FileOptions, expected: Iterable[object])
 
 
 def _checked(rows: Iterator[Record], layout: Layout) -> Iterator[Record]:
-    width, header = layout.width, layout.names
+    width, header, empty = layout.width, layout.names, []
     for line, cells in rows:
+        if width > 1 and is_empty(cells):  # in a single column, "" is a row with a missing cell
+            empty += [line] * (len(cells) > 1)
+            continue
         if len(cells) != width:
             if len(cells) < width or "".join(cells[width:]).strip():
                 raise RbmlabError(
@@ -71,6 +74,8 @@ def _checked(rows: Iterator[Record], layout: Layout) -> Iterator[Record]:
         if cells == header:
             raise RbmlabError(f"Line {line} repeats the header. Delete it.")
         yield line, cells
+    if empty:
+        logging.getLogger("rbmlab").info("Passed over empty rows at line %s.", some(empty))
 
 
 def _columns(rows: Iterator[Record], width: int) -> tuple[list[int], list[pa.ChunkedArray]]:

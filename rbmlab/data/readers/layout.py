@@ -31,7 +31,7 @@ class Layout:
 def records(
     lines: Iterable[str], separator: str, quoted: bool, strict: bool = True
 ) -> Iterator[Record]:
-    """The rows that are not empty."""
+    """The rows, less blank lines."""
     padding = re.compile(rf'(?<=") +(?={re.escape(separator)}|\r?$)')
     reader = csv.reader(
         (padding.sub("", line) if '" ' in line and separator != " " else line for line in lines),
@@ -43,7 +43,7 @@ def records(
     line, limit = 1, csv.field_size_limit(2**31 - 1)
     try:
         for cells in reader:
-            if cells and (cells[0].strip() or "".join(cells).strip()):
+            if cells:
                 yield line, cells
             line = reader.line_num + 1
     except csv.Error as error:
@@ -55,6 +55,15 @@ def records(
         csv.field_size_limit(limit)
 
 
+def is_empty(cells: list[str]) -> bool:
+    return not (cells[0].strip() or "".join(cells).strip())
+
+
+def _filled(lines: list[str], separator: str, quoted: bool) -> list[Record]:
+    rows = records(lines, separator, quoted, strict=False)
+    return [(line, cells) for line, cells in rows if not is_empty(cells)]
+
+
 def _used(cells: list[str]) -> int:
     """The number of cells, less the empty ones at the end."""
     return max((number + 1 for number, cell in enumerate(cells) if cell.strip()), default=0)
@@ -62,7 +71,7 @@ def _used(cells: list[str]) -> int:
 
 def _separator(lines: list[str], quoted: bool) -> str:
     def agreement(separator: str) -> int:
-        widths = Counter(len(cells) for _, cells in records(lines, separator, quoted, strict=False))
+        widths = Counter(len(cells) for _, cells in _filled(lines, separator, quoted))
         width, rows = widths.most_common(1)[0] if widths else (1, 0)
         return rows if width > 1 else 0
 
@@ -81,7 +90,7 @@ def find_layout(lines: list[str], options: FileOptions, expected: Iterable[objec
     if hint:
         lines[0] = "\n"
     separator = options.delimiter or (hint[1] if hint else _separator(lines, options.quoted))
-    rows = list(records(lines, separator, options.quoted, strict=False))
+    rows = _filled(lines, separator, options.quoted)
     require(rows, "The file has no rows.")
     usual = Counter(len(cells) for _, cells in reversed(rows)).most_common(1)[0][0]
     width = max(_used(cells) for _, cells in rows if len(cells) == usual)
