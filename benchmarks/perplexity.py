@@ -17,10 +17,11 @@ from rbmlab.training.likelihood import likelihood_figures
 TOPICS, DOCUMENTS = 50, 300
 RSM = {
     "hidden_sizes": [TOPICS],
-    "epochs": 60,
-    "sampler": {"class_path": "cd", "steps": 5},
-    "optimizer": "Adam",
-    "lr": 0.001,
+    "epochs": 80,
+    "sampler": {"class_path": "persistent", "steps": 2},
+    "optimizer": "AdamW",
+    "lr": 0.003,
+    "weight_decay": 0.05,
     "schedule": "linear",
     "centred": True,
     "bias_from_data": True,
@@ -68,7 +69,7 @@ def report_lda(data, rows):
         print(f"LDA, {particles} particles: {np.exp(-total / sum(map(len, documents))):.0f}")
 
 
-def report_rsm(data, rows, settings=RSM, chains=10, steps=2000):
+def report_rsm(data, rows, settings=RSM, chains=10, steps=3000):
     trainer = {"check_val_every_n_epoch": 100, "enable_progress_bar": False}
     model = rbmlab.fit(rbmlab.Pretraining(**settings), data, trainer=trainer)
     figures = likelihood_figures(model, rows, chains, steps)

@@ -191,6 +191,7 @@ def test_an_update_takes_three_products_and_one_for_the_gradient(penalty):
     ("pair", "sampler"),
     [
         ("counts", ContrastiveDivergence(2)),
+        ("counts", Persistent()),
         ("real visible", Persistent()),
         ("categorical", Tempering()),
     ],

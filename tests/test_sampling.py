@@ -11,7 +11,7 @@ from rbmlab.core.dbn import DBN
 from rbmlab.core.draws import seeded
 from rbmlab.core.generation import complete, generate
 from rbmlab.core.labels import LABEL
-from rbmlab.core.samplers import Persistent, Tempering
+from rbmlab.core.samplers import ContrastiveDivergence, Persistent, Tempering
 from rbmlab.core.units import Bernoulli, Categorical, Counts, Gaussian
 
 CHAINS = 20_000
@@ -88,14 +88,18 @@ def test_gaussian_rows_have_the_moments_of_their_mixture():
     )
 
 
-def test_documents_keep_their_length_and_follow_the_energy():
+@pytest.mark.parametrize(
+    "sampler", [ContrastiveDivergence(30), Persistent(30), Tempering(30, None, 2)]
+)
+def test_documents_keep_their_length_and_follow_the_energy(sampler):
     rbm = random_rbm(Counts(), size=3)
     sequences = torch.eye(3).double()[all_states(2, (0, 1, 2)).long()].sum(1)
     states, which = sequences.unique(dim=0, return_inverse=True)
     wanted = (
         torch.zeros(6).double().index_add(0, which, (-rbm.free_energy({"v": sequences})).softmax(0))
     )
-    rows = rbm.gibbs(rbm.phase({"v": states[:1].expand(CHAINS, -1)}), seeded(), 30).visible["v"]
+    longer, data = (rbm.phase({"v": n * states[:1].expand(CHAINS, -1)}) for n in (4, 1))
+    rows = sampler.draw(rbm, data, sampler.start(rbm, longer, seeded(1)), seeded())[0].visible["v"]
     near(frequencies(rows, states), wanted)
 
 

@@ -261,7 +261,6 @@ def test_each_combination_works_or_is_refused_before_training(visible, hidden):
         impossible = (
             hidden == "counts"
             or visible == hidden == "gaussian"
-            or (visible == "counts" and sampler != "cd")
             or (hidden == "gaussian" and penalty in penalties[2:])
         )
         settings |= {

@@ -1,11 +1,11 @@
 # An RBM of 500 hidden units trained for its likelihood on MNIST, binarised by sampling.
 data:
   class_path: mnist
-  init_args: {batch_size: 50, validation: 2000, binarize: sample}
+  init_args: {validation: 2000, binarize: sample}
 model:
   hidden_sizes: [500]
-  epochs: 190
-  sampler: {class_path: persistent, init_args: {steps: 5, chains: 25}}
+  epochs: 200
+  sampler: {class_path: persistent, init_args: {steps: 3}}
   centred: true
   lr: 0.07
   schedule: linear

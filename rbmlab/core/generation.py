@@ -86,6 +86,6 @@ def poorly_mixed(rbm: RBM, before: Phase, after: Phase) -> str | None:
     for name, block in rbm.blocks.items():
         values = after.visible[name]
         miss = (values.mean(0) - block.units.mean(block.base_field)).abs().mean()
-        if not block.has_draws and miss > 0.1 + 3 * values.std(0).mean() / len(values) ** 0.5:
+        if miss > 0.1 + 3 * values.std(0).mean() / len(values) ** 0.5:
             return f"their mean is {miss:.2f} away from the data's, averaged over the units"
     return None

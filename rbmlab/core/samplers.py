@@ -65,18 +65,17 @@ class Persistent(Sampler):
         self.steps, self.chain_count = steps, chains
 
     def start(self, rbm: RBM, data: Phase, generator: Generator) -> Chains:
-        require(
-            not rbm.has_draws,
-            "Persistent chains cannot follow the lengths of documents. Use the sampler cd.",
-        )
-        return {"hidden": rbm.hidden.sample(data.field, generator)}
+        draws = rbm.draws(data.visible)
+        lengths = {} if draws is None else {"draws": draws}
+        return {"hidden": rbm.hidden.sample(data.field, generator), **lengths}
 
     def draw(
         self, rbm: RBM, data: Phase, chains: Chains, generator: Generator
     ) -> tuple[Phase, Chains]:
-        first = rbm.phase(rbm.sample_visible(chains["hidden"], generator))
+        chains = _with_lengths_of(rbm, data, chains)
+        first = rbm.phase(rbm.sample_visible(chains["hidden"], generator, chains.get("draws")))
         last = rbm.gibbs(first, generator, self.steps - 1)
-        return last, {"hidden": rbm.hidden.sample(last.field, generator)}
+        return last, chains | {"hidden": rbm.hidden.sample(last.field, generator)}
 
 
 class Tempering(Persistent):
@@ -94,8 +93,9 @@ class Tempering(Persistent):
         self.temperatures = temperatures
 
     def start(self, rbm: RBM, data: Phase, generator: Generator) -> Chains:
-        hidden = super().start(rbm, data, generator)["hidden"]
-        return {
+        chains = super().start(rbm, data, generator)
+        hidden = chains["hidden"]
+        return chains | {
             "hidden": hidden.repeat(self.temperatures, 1, 1),
             "swaps": hidden.new_zeros(self.temperatures - 1),
             "tries": hidden.new_zeros(()),
@@ -104,11 +104,12 @@ class Tempering(Persistent):
     def draw(
         self, rbm: RBM, data: Phase, chains: Chains, generator: Generator
     ) -> tuple[Phase, Chains]:
+        chains = _with_lengths_of(rbm, data, chains)
         hidden, swaps, tries = chains["hidden"], 0.99 * chains["swaps"], 0.99 * chains["tries"]
         beta = torch.linspace(0, 1, len(hidden), dtype=hidden.dtype, device=hidden.device)
         beta = beta[:, None, None]
         for _ in range(self.steps):
-            visible = rbm.sample_visible(hidden, generator, beta=beta)
+            visible = rbm.sample_visible(hidden, generator, chains.get("draws"), beta)
             field = rbm.hidden_field(visible)
             order, accepted = _swap(rbm, rbm.tilt(visible), field, beta, generator)
             field = field.take_along_dim(order[..., None], 0)
@@ -116,11 +117,20 @@ class Tempering(Persistent):
             swaps, tries = swaps + accepted, tries + hidden.shape[1]
         coldest = {k: v.take_along_dim(order[-1:, :, None], 0)[0] for k, v in visible.items()}
         negative = Phase(coldest, field[-1], rbm.hidden.mean(field[-1]))
-        return negative, {"hidden": hidden, "swaps": swaps, "tries": tries}
+        return negative, chains | {"hidden": hidden, "swaps": swaps, "tries": tries}
 
     def statistics(self, chains: Chains) -> dict[str, float]:
         rates = chains["swaps"] / chains["tries"].clamp(min=1e-9)
         return {"swap_rate": rates.mean().item(), "min_swap_rate": rates.min().item()}
+
+
+def _with_lengths_of(rbm: RBM, data: Phase, chains: Chains) -> Chains:
+    """Give chains of documents the batch's lengths, in order, so that each one's changes little."""
+    draws = rbm.draws(data.visible)
+    if draws is None or not len(draws):
+        return chains
+    places = torch.linspace(0, len(draws) - 1, len(chains["draws"]), device=draws.device)
+    return chains | {"draws": draws.sort(0).values[places.round().long()]}
 
 
 def _swap(

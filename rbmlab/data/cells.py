@@ -43,8 +43,7 @@ def find_column(columns: Iterable[Any], wanted: str | int, role: str) -> Any:
         return found[0]
     require(
         re.fullmatch(r"-?\d+", str(wanted)) and -len(columns) <= int(wanted) < len(columns),
-        f"There is no column {wanted!r} for {role}. The columns "
-        f"are {some(columns, 15)}; "
+        f"There is no column {wanted!r} for {role}. The columns are {some(columns, 15)}; "
         "a position from 0, or -1 for the last, works too.",
     )
     return columns[int(wanted)]

@@ -80,9 +80,8 @@ class Columns(Encoder):
             kind, reason = (chosen[name], "") if name in chosen else _suited(cells)
             if kind is None:
                 warnings.warn(
-                    f"The column {name!r} {reason}, so it is left out. To use "
-                    "it, name its units in "
-                    "data.units; to silence this, name it in data.ignore.",
+                    f"The column {name!r} {reason}, so it is left out. To use it, name its "
+                    "units in data.units; to silence this, name it in data.ignore.",
                     RbmlabWarning,
                     stacklevel=2,
                 )

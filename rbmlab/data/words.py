@@ -88,8 +88,8 @@ class Documents:
             raise RbmlabError(
                 f"Counts must be whole numbers and not negative, but document "
                 f"{np.searchsorted(counts.indptr, first, side='right'):,} has "
-                f"{counts.data[first]:g} "
-                f"for word {counts.indices[first] + 1:,}. Give raw counts, not tf-idf."
+                f"{counts.data[first]:g} for word {counts.indices[first] + 1:,}. "
+                "Give raw counts, not tf-idf."
             )
         words = words or [str(number) for number in range(counts.shape[1])]
         return cls(counts, words, np.full(counts.shape[0], "", dtype=object))

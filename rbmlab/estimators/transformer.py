@@ -87,7 +87,7 @@ class RBMTransformer(Estimator):
             "epochs": epochs,
             "lr": self.learning_rate,
             "penalty": self.penalty,
-            "sampler": "cd" if self.visible_units == "counts" else "persistent",
+            "sampler": "persistent",
         }
         trainer = {"check_val_every_n_epoch": 1 if self.verbose else max(1, epochs)}
         self._chains = self._train(

@@ -211,7 +211,8 @@ class Pretraining(Stage):
 
     def problems(self) -> dict[str, str]:
         problems = super().problems()
-        if self.chains and self.learner.generative:
+        # A document's length keeps its chain correlated with its past, however well it mixes.
+        if self.chains and self.learner.generative and not self.learner.rbm.has_draws:
             # Its own generator and a copy of the chains, so that looking changes no result.
             learner, generator = self.learner, seeded("mixing", device=self.device)
             rows = self.rows.take(self._some_rows(self.data.batch_size))

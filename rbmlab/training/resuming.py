@@ -43,5 +43,5 @@ def refuse_changes(old: Config, new: Config, data: DataModule, progress: Progres
     require(
         not late,
         f"A run that has reached {progress.stage} cannot change {', '.join(late)}. "
-        "Start a new run from its config.yaml instead.",
+        "To change one layer, write --model.layers.2.epochs; or start a new run from config.yaml.",
     )

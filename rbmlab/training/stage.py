@@ -150,9 +150,8 @@ class Stage(Component, LightningModule, ABC):
         if progress.ranks and ranks.rank == 0:
             logging.getLogger("rbmlab").info(
                 f"The checkpoint is from {len(progress.ranks)} {progress.ranks[0]['device']} "
-                f"process(es) and this run has {ranks.size} "
-                f"{self.device.type}: the weights and the "
-                "optimiser carry on, while the noise and any chains start afresh."
+                f"process(es) and this run has {ranks.size} {self.device.type}: the weights and "
+                "the optimiser carry on, while the noise and any chains start afresh."
             )
 
     def train_dataloader(self) -> Steps:

@@ -46,9 +46,8 @@ def open_text(path: Path, encoding: str, newline: str | None = None) -> Iterator
             yield file
     except UnicodeError as error:
         raise RbmlabError(
-            f"{path} is not {encoding.removesuffix('-sig')} text. Save it as "
-            "UTF-8, or set encoding, "
-            "such as to cp1252 or utf-16."
+            f"{path} is not {encoding.removesuffix('-sig')} text. Save it as UTF-8, "
+            "or set encoding, such as to cp1252 or utf-16."
         ) from error
     except (EOFError, gzip.BadGzipFile) as error:
         raise RbmlabError(f"{path} is damaged: {error}.") from error
