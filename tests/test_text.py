@@ -122,7 +122,8 @@ def test_a_few_labels_are_enough_and_an_rsm_can_be_fine_tuned(cli):
     data = "--config text/topics --data.path few.csv --data.label topic --data.test_path test.csv"
     assert "without a label" in cli(f"{FIT} label {data}")
     cli(
-        f"{FIT} deep {data} --model.label null --model.hidden_sizes [8,6] --finetune "
+        f"{FIT} deep {data} --model.label null --model.init_std auto "
+        "--model.hidden_sizes [8,6] --finetune "
         f"'{{lr: 0.1, keep: last}}'"
     )
     for folder in ("label", "deep"):

@@ -177,7 +177,10 @@ def test_rare_classes_survive_three_layers():
     [
         ({"penalty": {"class_path": "l1_activity", "strength": 500}, "lr": 1.0}, "dead"),
         ({"lr": 1e-9, "init_std": 0.0}, "same features"),
-        ({"lr": 300.0, "momentum": 0.9}, "saturated (always on)"),
+        (
+            {"penalty": {"class_path": "quadratic", "strength": 5000, "target": 0.9999}},
+            "saturated (always on)",
+        ),
         ({"finetune": Finetuning(epochs=1), "epochs": 0, "init_std": 0.0}, "one class"),
     ],
 )
@@ -192,9 +195,11 @@ def test_one_extra_row_changes_little_and_five_rows_train():
     rng = np.random.default_rng(0)
     rows = (rng.random((65, 8)) < np.where(np.arange(65)[:, None] % 2, 0.9, 0.1)).astype(float)
     found = {}
-    for count in (64, 65, 5):
+    for count, epochs in [(64, 300), (65, 200), (5, 300)]:  # 600 updates for the first two
         data = in_memory(rows[:count], batch_size=32, test_path=Examples(rows))
-        model = fit(data, hidden_sizes=[4], epochs=400, lr=0.3, schedule="linear", likelihood=True)
+        model = fit(
+            data, hidden_sizes=[4], epochs=epochs, lr=0.3, schedule="linear", likelihood=True
+        )
         found[count] = rbmlab.evaluate(model, data)["test/log_likelihood"]
     assert found[64] == pytest.approx(found[65], abs=0.15)
     assert min(found.values()) > 8 * np.log(0.5)

@@ -28,13 +28,21 @@ class Layout:
     """The lines above the table that were passed over unasked."""
 
 
+def _unpadded(lines: Iterable[str], separator: str) -> Iterator[str]:
+    """The lines without spaces after a closing quote, which the csv module would refuse."""
+    cell = re.compile(rf'("(?:[^"]|"")*+"?)(?: +(?={re.escape(separator)}|\r?$))?')
+    inside = False
+    for line in lines:
+        yield cell.sub(r"\1", line) if '" ' in line and not inside else line
+        inside ^= line.count('"') % 2 == 1
+
+
 def records(
     lines: Iterable[str], separator: str, quoted: bool, strict: bool = True
 ) -> Iterator[Record]:
     """The rows, less blank lines."""
-    padding = re.compile(rf'(?<=") +(?={re.escape(separator)}|\r?$)')
     reader = csv.reader(
-        (padding.sub("", line) if '" ' in line and separator != " " else line for line in lines),
+        _unpadded(lines, separator) if quoted and separator != " " else lines,
         delimiter=separator,
         quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
         skipinitialspace=True,
