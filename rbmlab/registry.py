@@ -45,6 +45,7 @@ def _points(group: str) -> dict[str, list[EntryPoint]]:
     return points
 
 
+@cache
 def _package(point: EntryPoint) -> str:
     return point.dist.name if point.dist else point.module
 

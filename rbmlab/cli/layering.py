@@ -39,6 +39,26 @@ class Arguments:
             merged = merge(merged, layer)
         return merged
 
+    def take_section(self, name: str, base: Config) -> Config:
+        """Remove a section that the parser does not know from `base` and the rest, and merge it."""
+        section: Config = {}
+        for layer in (base, *self.configs, *self.choices):
+            for key in [key for key in layer if str(key).partition(".")[0] == name]:
+                for dotted, value in _leaves(key, layer.pop(key)):
+                    # Keys of the space stay whole, since one may begin another.
+                    head, _, rest = dotted.removeprefix(f"{name}.").partition(".")
+                    section[head] = section.get(head, {}) | {rest: value} if rest else value
+        return section
+
+
+def _leaves(key: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """Dotted keys with their values. A range, which has `low` or `high`, is one value."""
+    if not isinstance(value, Mapping) or {"low", "high"} & {*value}:
+        yield key, value
+        return
+    for name, own in value.items():
+        yield from _leaves(key if name in ("class_path", "init_args") else f"{key}.{name}", own)
+
 
 def _pairs(arguments: list[str]) -> Iterator[tuple[str, str | None]]:
     """Each flag with its value, if it has one."""
@@ -65,6 +85,8 @@ def take_apart(arguments: list[str]) -> Arguments:
             taken.ckpt_path = value
         elif key == "config":
             taken.configs.append(read_config(value))
+        elif key.partition(".")[0] == "sweep":
+            taken.choices.append(nested(key, parse_yaml(value, flag)))
         elif last in GROUP_OF_KEY or key in _SECTIONS or key.startswith(_FREE_FORM):
             is_file = value.endswith((".yaml", ".yml")) and Path(value).is_file()
             chosen = read_config(value) if is_file else parse_yaml(value, flag)

@@ -21,6 +21,8 @@ COMMANDS = {
     "impute": ("tools:impute", "Fill the empty cells of a file."),
     "topics": ("tools:topics", "Print each hidden unit's words."),
     "retrieve": ("tools:retrieve", "Print the training documents nearest to a text."),
+    "sweep": ("experiments:sweep", "Search settings on validation rows."),
+    "reproduce": ("experiments:reproduce", "Write the tables and figures of both papers."),
     "recipes": ("listings:recipes", "List the shipped configs, or print one."),
     "plugins": ("listings:plugins", "List the registered penalties, units, samplers and data."),
 }

@@ -22,7 +22,7 @@ from rbmlab.training.model import Model
 log = logging.getLogger("rbmlab")
 
 
-class _Parser(ArgumentParser):
+class ToolParser(ArgumentParser):
     def __init__(self, command: str, *, takes_model: bool = True) -> None:
         super().__init__(f"rbmlab {command}", description=COMMANDS[command][1], allow_abbrev=False)
         if takes_model:
@@ -68,13 +68,13 @@ def _model_and_options(given: Namespace) -> tuple[Model, FileOptions]:
     return model, options
 
 
-def _printable(text: object) -> str:
+def printable(text: object) -> str:
     """Users' text without the control characters that would steer a terminal."""
     return "".join(character if character.isprintable() else " " for character in str(text))
 
 
 def predict(arguments: list[str]) -> None:
-    parser = _Parser("predict")
+    parser = ToolParser("predict")
     parser.add_files()
     for name, kind in [
         ("accelerator", str),
@@ -94,7 +94,7 @@ def predict(arguments: list[str]) -> None:
 
 
 def sample(arguments: list[str]) -> None:
-    parser = _Parser("sample")
+    parser = ToolParser("sample")
     parser.add_argument("--output", type=Path, help=".png or a table; by default in the run folder")
     parser.add_argument("--count", type=int, default=100, help="rows to draw (100)")
     parser.add_argument("--label", help="the class to draw, for a model with a label block")
@@ -125,7 +125,7 @@ def sample(arguments: list[str]) -> None:
 
 
 def impute(arguments: list[str]) -> None:
-    parser = _Parser("impute")
+    parser = ToolParser("impute")
     parser.add_files()
     parser.add_argument("--steps", type=int, default=500, help="Gibbs steps for each row (500)")
     parser.add_argument("--draw", action="store_true", help="fill with a draw, not with the mean")
@@ -143,15 +143,15 @@ def impute(arguments: list[str]) -> None:
 
 
 def topics(arguments: list[str]) -> None:
-    parser = _Parser("topics")
+    parser = ToolParser("topics")
     parser.add_argument("--words", type=int, default=10, help="words for each unit (10)")
     given = parser.parse_args(arguments)
     for unit, words in enumerate(searching.topics(Model.load(given.ckpt_path), given.words)):
-        print(f"{unit:>4}  {_printable(' '.join(words))}")
+        print(f"{unit:>4}  {printable(' '.join(words))}")
 
 
 def retrieve(arguments: list[str]) -> None:
-    parser = _Parser("retrieve")
+    parser = ToolParser("retrieve")
     parser.add_argument("text", help="the query")
     parser.add_argument("--count", type=int, default=10, help="documents to print (10)")
     given = parser.parse_args(arguments)
@@ -159,16 +159,16 @@ def retrieve(arguments: list[str]) -> None:
     for match in searching.nearest(
         Model.load(path), path.with_name(files.DOCUMENTS), given.text, given.count
     ):
-        label = "" if match.label is None else f"  {_printable(match.label)}"
+        label = "" if match.label is None else f"  {printable(match.label)}"
         print(f"{match.score:.3f}  document {match.number}{label}")
         if match.snippet:
-            print(f"       {_printable(match.snippet)}")
+            print(f"       {printable(match.snippet)}")
 
 
 def report(arguments: list[str]) -> None:
     from rbmlab.report.page import write_report
 
-    parser = _Parser("report", takes_model=False)
+    parser = ToolParser("report", takes_model=False)
     parser.add_argument("runs", nargs="+", metavar="RUN", help="run folders, or checkpoints")
     parser.add_argument("--output", type=Path, help="by default in the first run's folder")
     given = parser.parse_args(arguments)

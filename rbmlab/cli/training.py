@@ -25,7 +25,7 @@ _PREPROCESSING = "binarize ignore image_size log_counts ngrams select stop_words
 _PRETRAINED = ("model", *(f"data.{key}" for key in _PREPROCESSING.split()))
 
 
-def _parse(command: str, given: Arguments, *bases: Config) -> Parser:
+def parse(command: str, given: Arguments, *bases: Config) -> Parser:
     config = given.over(*bases)
     require(
         "data" in config or "data.path" not in given.keys,
@@ -34,9 +34,20 @@ def _parse(command: str, given: Arguments, *bases: Config) -> Parser:
     return Parser(command, COMMANDS[command][1], config, given.flags)
 
 
+def run_of(cli: Parser) -> Run:
+    seed, every = cli.config.seed_everything or 0, cli.config.save_every
+    return Run(cli.model, cli.datamodule, cli.finetune, cli.trainer_settings, seed, every)
+
+
 @quiet_lightning()
 def fit(arguments: list[str]) -> None:
     given, bases, resumed = take_apart(arguments), [], None
+    if given.take_section("sweep", {}):
+        require(
+            not any(key.startswith("sweep") for key in given.keys),
+            "The flags --sweep... are for the command `rbmlab sweep`.",
+        )
+        log.info("This is one run. To search the config's section `sweep`, use `rbmlab sweep`.")
     if given.ckpt_path is not None:
         path = checkpoint_path(given.ckpt_path, (files.LAST, files.MODEL))
         checkpoint = read_checkpoint(path)
@@ -46,7 +57,7 @@ def fit(arguments: list[str]) -> None:
             bases.append(_hardware_beside(path))
         else:
             bases.append({"finetune": {"start_from": str(path.absolute())}})
-    cli = _parse("fit", given, *bases)
+    cli = parse("fit", given, *bases)
     if resumed is None and cli.finetune is not None and cli.finetune.config["start_from"]:
         late = [
             key for key in given.keys if key.startswith(_PRETRAINED) and key not in EVALUATION_KEYS
@@ -54,10 +65,7 @@ def fit(arguments: list[str]) -> None:
         require(
             not late, f"{', '.join(late)} cannot take effect: the layers are already pretrained."
         )
-    seed = cli.config.seed_everything or 0
-    run = Run(
-        cli.model, cli.datamodule, cli.finetune, cli.trainer_settings, seed, cli.config.save_every
-    )
+    run = run_of(cli)
     if cli.config.print_config:
         print(files.dump_config(run.written_config()), end="")
         return
@@ -87,13 +95,13 @@ def test(arguments: list[str]) -> None:
 def _measure(command: str, arguments: list[str]) -> None:
     given = take_apart(arguments)
     if given.ckpt_path is None:
-        _parse(command, given)  # answers --help
+        parse(command, given)  # answers --help
     require(given.ckpt_path, f"Name the model: rbmlab {command} --ckpt_path RUN/model.ckpt")
     path = checkpoint_path(given.ckpt_path or "")
     model = Model.load(path)
     if path.name == files.LAST and leads():
         log.info(f"Measuring {path}: the run as last saved, which may be unfinished.")
-    cli = _parse(command, given, model.config | {"trainer": {}})
+    cli = parse(command, given, model.config | {"trainer": {}})
     data = cli.datamodule
     asked = {
         "seed_everything": cli.config.seed_everything,

@@ -1,12 +1,15 @@
 """Random draws from a private generator."""
 
 import hashlib
+from collections.abc import Callable, Sequence
+from typing import Self
 
 import torch
 from torch import Generator, Tensor
 
 # Below this many values one call to `rand` is cheaper than splitting random words.
 SPLIT_WORDS_FROM = 4096
+_MIDDLE = torch.tensor(0.5 + 2**-17)
 
 
 def seeded(*key: object, device: torch.device | str = "cpu") -> Generator:
@@ -15,9 +18,58 @@ def seeded(*key: object, device: torch.device | str = "cpu") -> Generator:
     return Generator(device).manual_seed(int.from_bytes(digest))
 
 
+class Streams(Generator):
+    """Draws for a leading axis of models, in which each gets what it would get alone.
+
+    Models with the same key, as `seeded` takes it, share one generator.
+    """
+
+    generators: list[Generator]
+    owners: Tensor
+
+    @classmethod
+    def of(cls, keys: Sequence[tuple[object, ...]], device: torch.device) -> Self:
+        streams, distinct = cls(device), list(dict.fromkeys(keys))
+        streams.generators = [seeded(*key, device=device) for key in distinct]
+        streams.owners = torch.tensor([distinct.index(key) for key in keys], device=device)
+        return streams
+
+
+def _noise(
+    draw: Callable[[Tensor, Generator], Tensor], like: Tensor, generator: Generator
+) -> Tensor:
+    if not isinstance(generator, Streams):
+        return draw(like, generator)
+    draws = torch.stack([draw(like[0], own) for own in generator.generators])
+    return draws.index_select(0, generator.owners)
+
+
+def _uniform(like: Tensor, generator: Generator) -> Tensor:
+    return like.new_empty(like.shape).uniform_(generator=generator)
+
+
+def _coarse_uniform(like: Tensor, generator: Generator) -> Tensor:
+    size = like.numel()
+    if size < SPLIT_WORDS_FROM or not like.is_cpu or like.dtype != torch.float32:
+        return _uniform(like, generator)
+    words = torch.empty((size + 3) // 4, dtype=torch.int64)
+    levels = words.random_(-(2**63), None, generator=generator).view(torch.int16)[:size]
+    noise = levels.float().view(like.shape)
+    return torch.add(_MIDDLE, noise, alpha=2**-16, out=noise)
+
+
+def _normal(like: Tensor, generator: Generator) -> Tensor:
+    return like.new_empty(like.shape).normal_(generator=generator)
+
+
 def uniform(like: Tensor, generator: Generator) -> Tensor:
     """Uniform draws in [0, 1) with the shape, type and device of `like`."""
-    return torch.rand(like.shape, generator=generator, dtype=like.dtype, device=like.device)
+    return _noise(_uniform, like, generator)
+
+
+def normal(like: Tensor, generator: Generator) -> Tensor:
+    """Standard normal draws with the shape, type and device of `like`."""
+    return _noise(_normal, like, generator)
 
 
 def bernoulli(probability: Tensor, generator: Generator) -> Tensor:
@@ -26,12 +78,7 @@ def bernoulli(probability: Tensor, generator: Generator) -> Tensor:
     The CPU generator is serial and slow, so large float32 tensors take four 16-bit draws from
     each random word. That rounds a probability to the nearest multiple of 1/65536.
     """
-    size = probability.numel()
-    if size < SPLIT_WORDS_FROM or not probability.is_cpu or probability.dtype != torch.float32:
-        return uniform(probability, generator).lt_(probability)
-    words = torch.empty((size + 3) // 4, dtype=torch.int64)
-    levels = words.random_(-(2**63), None, generator=generator).view(torch.int16)[:size]
-    return levels.float().view(probability.shape).add_(32768.5).mul_(2**-16).lt_(probability)
+    return _noise(_coarse_uniform, probability, generator).lt_(probability)
 
 
 def kept(like: Tensor, rate: float, generator: Generator) -> Tensor:

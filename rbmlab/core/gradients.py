@@ -13,6 +13,7 @@ from torch import Generator, Tensor, nn
 from rbmlab.core.draws import choice
 from rbmlab.core.labels import LABEL, UNLABELLED, LabelBlock, label_block, posterior
 from rbmlab.core.penalties.base import Penalty, activity_slope, add_weight_slope
+from rbmlab.core.products import product, rounded
 from rbmlab.core.ranks import Ranks
 from rbmlab.core.rbm import RBM, Phase, Visible
 from rbmlab.core.samplers import Chains, Sampler
@@ -48,6 +49,7 @@ class Learner:
         self.generative = 1.0 if self.label is None else self.label.settings.generative
         units = [self.rbm.hidden, *(block.units for block in self.rbm.blocks.values())]
         self.unit_parameters = [p for u in units for p in u.parameters() if p.requires_grad]
+        self._signs: dict[tuple[int, int, int], Tensor] = {}
 
     @torch.no_grad()
     def start(self, batch: Batch, generator: Generator) -> Chains:
@@ -87,15 +89,12 @@ class Learner:
 
     def _contrast(self, data: Phase, model: Phase, errors: "_Errors | None", n: int) -> Gradients:
         rbm, rows = self.rbm, data.field.shape[-2]
-        mean_activity, chain_count = self._totals(data, model, n)
-        # The loss weighs each stacked row's -F by its sign: -g/N for data, +g/M for chains.
-        signs = data.field.new_full((1, rows + model.field.shape[-2]), -self.generative / n)
-        signs[:, rows:] = self.generative / chain_count
+        mean_activity, signs = self._totals(data, model, n)
         stacked = {k: torch.cat([v, model.visible[k]], -2) for k, v in data.visible.items()}
-        slopes = torch.cat([data.activity, model.activity], -2).mul_(signs.mT)
+        slopes = torch.cat([data.activity, model.activity], -2).mul_(signs.unsqueeze(-1))
 
         pull = None
-        if self.penalty is not None:
+        if self.penalty is not None and mean_activity is not None:
             pull = activity_slope(self.penalty, data.activity, mean_activity)
         if pull is not None:
             on_field = rbm.hidden.field_slope(data.field, data.activity, pull)
@@ -109,34 +108,45 @@ class Learner:
             errors.correct(gradients, by_class, data.visible[LABEL])
         if self.unit_parameters:
             gradients |= self._unit_gradients(data, model, stacked, signs, errors, pull, n)
-        gradients = dict(zip(gradients, self.ranks.sum(list(gradients.values())), strict=True))
-        if self.penalty is not None:
-            for name, block in rbm.blocks.items():
-                if name != LABEL:
-                    add_weight_slope(self.penalty, block.weight, gradients[block.weight])
-        if self.centred:
+        gradients = self._over_ranks(gradients)
+        if self.centred and mean_activity is not None:
             _centre(rbm, gradients, mean_activity)
         return gradients
 
-    def _totals(self, data: Phase, model: Phase, n: int) -> tuple[Tensor, Tensor | int]:
-        """The mean activity and the number of chains, both over all ranks."""
-        share, chain_count = data.activity.sum(-2) / n, model.field.shape[-2]
-        if self.ranks.size == 1:
-            return share, chain_count
-        mean_activity, total = self.ranks.sum([share, share.new_full((), chain_count)])
-        return mean_activity, total
+    def _over_ranks(self, gradients: Gradients) -> Gradients:
+        """The sum of all ranks' gradients, with that of any penalty on the weights."""
+        gradients = self.ranks.sum_values(gradients)
+        if self.penalty is not None:
+            for name, block in self.rbm.blocks.items():
+                if name != LABEL:
+                    add_weight_slope(self.penalty, block.weight, gradients[block.weight])
+        return gradients
+
+    def _totals(self, data: Phase, model: Phase, n: int) -> tuple[Tensor | None, Tensor]:
+        """The mean activity over all ranks, if it is needed, and each stacked row's sign.
+
+        The loss weighs a row's -F by its sign: -g/N for the N data rows, +g/M for the M chains.
+        """
+        needed = self.centred or self.penalty is not None
+        mean_activity = data.activity.sum(-2) / n if needed else None
+        shape = rows, chains, _ = data.field.shape[-2], model.field.shape[-2], n
+        if self.ranks.size == 1 and shape in self._signs:
+            return mean_activity, self._signs[shape]
+        mine = [data.field.new_full((), chains)]
+        total, *means = self.ranks.sum(mine if mean_activity is None else [*mine, mean_activity])
+        signs = self._signs[shape] = data.field.new_full((rows + chains,), -self.generative / n)
+        signs[rows:] = self.generative / total
+        return (means[0] if means else None), signs
 
     def _linear_gradients(self, stacked: Visible, signs: Tensor, slopes: Tensor) -> Gradients:
         draws = self.rbm.draws(stacked)
         gradients = {self.rbm.bias: (slopes if draws is None else draws * slopes).sum(-2)}
+        low = rounded(slopes, self.dtype)
         for name, values in stacked.items():
             block = self.rbm.blocks[name]
-            if self.dtype is None:
-                product = values.mT @ slopes
-            else:
-                product = (values.to(self.dtype).mT @ slopes.to(self.dtype)).to(slopes.dtype)
-            gradients[block.weight] = product if block.gain == 1 else block.gain * product
-            gradients[block.bias] = (signs @ values).squeeze(-2)
+            on_weight = product(rounded(values, self.dtype).mT, low).to(slopes.dtype)
+            gradients[block.weight] = on_weight if block.gain == 1 else block.gain * on_weight
+            gradients[block.bias] = signs @ values
         return gradients
 
     def _unit_gradients(
@@ -155,7 +165,7 @@ class Learner:
             score = hidden.log_partition(torch.cat([data.field, model.field], -2))
             for name, values in stacked.items():
                 score = score + self.rbm.blocks[name].units.log_base(values)
-            loss = (signs[0] * score).sum()
+            loss = (signs * score).sum()
             if pull is not None:
                 loss = loss + (pull * hidden.mean(data.field)).sum() / n
             if errors is not None:

@@ -35,6 +35,12 @@ class Ranks:
         parts = flat.split([tensor.numel() for tensor in tensors])
         return [part.view(tensor.shape) for part, tensor in zip(parts, tensors, strict=True)]
 
+    def sum_values(self, tensors: dict[T, Tensor]) -> dict[T, Tensor]:
+        """The same for a dictionary of tensors."""
+        if self.size == 1:
+            return tensors
+        return dict(zip(tensors, self.sum(list(tensors.values())), strict=True))
+
     def gather(self, value: T) -> list[T]:
         """Every rank's `value`, in order."""
         values = [value] * self.size

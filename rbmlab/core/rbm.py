@@ -14,6 +14,7 @@ from typing import NamedTuple
 import torch
 from torch import Generator, Tensor, nn
 
+from rbmlab.core.products import product
 from rbmlab.core.units import Units
 from rbmlab.errors import require
 
@@ -48,21 +49,22 @@ class Block(nn.Module):
         self.register_buffer("base_field", torch.zeros(size))
         self.rounded_weight: Tensor | None = None
 
-    def _times_weight(self, values: Tensor, transposed: bool) -> Tensor:
-        weight: Tensor = self.weight
-        if self.rounded_weight is not None:
-            weight = self.rounded_weight
+    def _times_weight(self, values: Tensor, bias: Tensor | None, transposed: bool) -> Tensor:
+        weight = self.rounded_weight
+        if weight is None:
+            weight = self.weight
+        else:
             values = values.to(weight.dtype)
-        product = values @ (weight.mT if transposed else weight)
-        return product if self.gain == 1 else self.gain * product
+        values = values if self.gain == 1 else self.gain * values
+        return product(values, weight.mT if transposed else weight, bias)
 
-    def up(self, values: Tensor) -> Tensor:
-        """This block's share of the hidden field."""
-        return self._times_weight(values, transposed=False)
+    def up(self, values: Tensor, bias: Tensor | None = None) -> Tensor:
+        """This block's share of the hidden field, with `bias` added."""
+        return self._times_weight(values, bias, transposed=False)
 
     def field(self, hidden: Tensor, beta: Beta = None) -> Tensor:
         """a + W h, or a0 + β (a - a0 + W h)."""
-        field = self._times_weight(hidden, transposed=True) + self.bias.unsqueeze(-2)
+        field = self._times_weight(hidden, self.bias, transposed=True)
         return field if beta is None else self.base_field + beta * (field - self.base_field)
 
     def sample(self, field: Tensor, draws: Tensor | None, generator: Generator) -> Tensor:
@@ -140,10 +142,12 @@ class RBM(nn.Module):
 
     def hidden_field(self, visible: Visible) -> Tensor:
         """sum_k gain_k v_k W_k + D b."""
-        field = self.hidden_bias(self.draws(visible))
+        draws = self.draws(visible)
+        field = None if draws is None else self.hidden_bias(draws)
         for name, values in visible.items():
-            field = self.blocks[name].up(values) + field
-        return field
+            block = self.blocks[name]
+            field = block.up(values, self.bias) if field is None else block.up(values) + field
+        return self.hidden_bias(draws) if field is None else field
 
     def phase(self, visible: Visible) -> Phase:
         """One upward pass."""

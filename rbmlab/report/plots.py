@@ -17,30 +17,37 @@ COLOURS = ["#2563eb", "#ea580c", "#16a34a", "#9333ea", "#dc2626", "#0891b2", "#a
 Line = tuple[Sequence[float], Sequence[float]]
 
 
-def uri(picture: Figure | Image.Image) -> str:
+def png(picture: Figure | Image.Image) -> bytes:
     buffer = io.BytesIO()
     if isinstance(picture, Figure):
         picture.savefig(buffer, format="png", dpi=160)
     else:
         picture.save(buffer, "png")
-    return "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()
+    return buffer.getvalue()
 
 
-def _axes(across: str, up: str = "") -> tuple[Figure, Axes]:
-    figure = Figure(figsize=(3.6, 2.5), layout="constrained")
-    axes = figure.subplots()
+def uri(picture: Figure | Image.Image) -> str:
+    return "data:image/png;base64," + base64.b64encode(png(picture)).decode()
+
+
+def tidy(axes: Axes, across: str, up: str) -> Axes:
     axes.spines[["top", "right"]].set_visible(False)
-    axes.tick_params(labelsize=8)
+    axes.tick_params(labelsize=8, which="both")
     axes.grid(alpha=0.25)
     axes.set_axisbelow(True)
     axes.set_xlabel(across, fontsize=9)
     axes.set_ylabel(up, fontsize=9)
-    return figure, axes
+    return axes
+
+
+def blank(across: str, up: str = "", size: tuple[float, float] = (3.6, 2.5)) -> tuple[Figure, Axes]:
+    figure = Figure(figsize=size, layout="constrained")
+    return figure, tidy(figure.subplots(), across, up)
 
 
 def curves(lines: Mapping[tuple[int, str], Line]) -> str:
     """Lines over epochs, keyed by (the run's number, the split). Training rows are dashed."""
-    figure, axes = _axes("epoch")
+    figure, axes = blank("epoch")
     for (run, split), (epochs, values) in lines.items():
         axes.plot(
             epochs,
@@ -55,7 +62,7 @@ def curves(lines: Mapping[tuple[int, str], Line]) -> str:
 
 
 def activity(mean_activity: Array, target: float | None, run: int) -> str:
-    figure, axes = _axes("a unit's mean activity", "units")
+    figure, axes = blank("a unit's mean activity", "units")
     span = min(0.0, mean_activity.min()), 1.05 * max(mean_activity.max(), 2 * (target or 0), 0.01)
     axes.hist(mean_activity, bins=40, range=span, color=COLOURS[run % len(COLOURS)])
     axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
@@ -66,7 +73,7 @@ def activity(mean_activity: Array, target: float | None, run: int) -> str:
 
 
 def recall_precision(lines: Mapping[int, Line]) -> str:
-    figure, axes = _axes("recall", "precision")
+    figure, axes = blank("recall", "precision")
     for run, (recall, precision) in lines.items():
         axes.plot(recall, precision, "o-", markersize=3, color=COLOURS[run % len(COLOURS)])
     axes.set(xscale="log", ylim=(0, 1))

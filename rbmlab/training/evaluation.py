@@ -65,7 +65,7 @@ def evaluate(
     require(len(rows), f"There are no {'validation' if split == 'val' else split} rows. {cure}")
     settings = dict(trainer or {})
     loggers = instantiate({"logger": settings.pop("logger", None)})["logger"]
-    figures = on_every_rank(model, lambda: _measure(model, data, rows), settings)
+    figures = on_every_rank(model, lambda: measure(model, data, rows), settings)
     figures = {f"{split}/{name}": value for name, value in figures.items() if not math.isnan(value)}
     for logger in loggers if isinstance(loggers, list) else [loggers]:
         if hasattr(logger, "log_metrics"):
@@ -74,7 +74,8 @@ def evaluate(
     return figures
 
 
-def _measure(model: Model, data: DataModule, rows: Rows) -> Figures:
+def measure(model: Model, data: DataModule, rows: Rows) -> Figures:
+    """Every figure that applies to some of the data's rows, where the model now is."""
     figures = layer_figures(model, 0, rows)
     if model.dbn.classifies:
         figures |= class_figures(model, rows)
@@ -85,7 +86,7 @@ def _measure(model: Model, data: DataModule, rows: Rows) -> Figures:
     if isinstance(model.schema.encoder, Words):
         figures |= _coherence(model, rows)
         if (rows.labels >= 0).any() and data.has_training_rows and len(data.train.labelled):
-            figures |= _retrieval(model, data.train, rows)
+            figures |= retrieval(model, data.train, rows)
     return figures
 
 
@@ -114,7 +115,7 @@ def _coherence(model: Model, rows: Rows) -> Figures:
     return {"coherence": metric.compute().item()}
 
 
-def _retrieval(model: Model, index: Rows, queries: Rows) -> Figures:
+def retrieval(model: Model, index: Rows, queries: Rows) -> Figures:
     features = model.apply(model.dbn.features, index)
     metric = Retrieval(features, index.labels.to(features.device)).to(features.device)
     for _, visible, labels in shared(model, queries):

@@ -8,9 +8,10 @@ from torch import Tensor, nn
 
 from rbmlab import registry
 from rbmlab.config import Config
+from rbmlab.core.backpropagation import Backpropagation
 from rbmlab.core.component import arguments_of
 from rbmlab.core.dbn import side_by_side
-from rbmlab.core.draws import kept
+from rbmlab.core.draws import seeded
 from rbmlab.core.labels import UNLABELLED
 from rbmlab.core.network import unroll
 from rbmlab.data.module import DataModule
@@ -25,6 +26,9 @@ from rbmlab.training.stage import MONITORED_ROWS, Stage
 
 FINETUNE = "finetune"
 
+SURE = 0.95
+"""Self-training trusts a guess whose probability reaches this share of a label's target."""
+
 
 class Finetuning(Stage):
     """Add a softmax layer to the pretrained stack and train it all by backpropagation.
@@ -34,6 +38,8 @@ class Finetuning(Stage):
         dropout: The share of hidden units dropped in each row.
         input_dropout: The share of inputs dropped in each row.
         label_smoothing: The share of each target that is spread over all classes.
+        self_training: Above 0, rows without a label are trained on too, with this weight, under
+            the class that the network is sure of without dropout. An epoch then covers all rows.
         frozen_layers: How many layers, from the bottom, keep their pretrained weights.
         keep: The epoch to keep: that of the best validation `accuracy` or `loss`, or the `last`.
         start_from: An earlier run's checkpoint, whose RBMs take the place of pretraining.
@@ -60,6 +66,7 @@ class Finetuning(Stage):
         dropout: float = 0.0,
         input_dropout: float = 0.0,
         label_smoothing: float = 0.0,
+        self_training: float = 0.0,
         frozen_layers: int = 0,
         keep: Literal["accuracy", "loss", "last"] = "accuracy",
         start_from: str | None = None,
@@ -81,7 +88,7 @@ class Finetuning(Stage):
         require_fraction(
             dropout=dropout, input_dropout=input_dropout, label_smoothing=label_smoothing
         )
-        require_non_negative(frozen_layers=frozen_layers)
+        require_non_negative(frozen_layers=frozen_layers, self_training=self_training)
         require_choice("finetune.keep", keep, ["accuracy", "loss", "last"])
         self.config: Config = registry.plain(
             arguments_of(self) | {"trainer": stored_trainer(trainer)}
@@ -96,6 +103,8 @@ class Finetuning(Stage):
 
     @property
     def row_count(self) -> int:
+        if self.config["self_training"]:
+            return len(self.data.pretrain)
         return int((self.data.train.labels != UNLABELLED).sum())
 
     def on(self, model: Model) -> Self:
@@ -123,6 +132,11 @@ class Finetuning(Stage):
             self.config["frozen_layers"] <= layers,
             f"frozen_layers is {self.config['frozen_layers']}, but the model has {layers}.",
         )
+        require(
+            not self.config["self_training"] or (data.pretrain.labels == UNLABELLED).any(),
+            "self_training needs rows without a label: leave some labels empty, or set "
+            "data.per_class and data.pretrain_on_all.",
+        )
         self.settings.build(model.dbn.layers[-1].parameters())
 
     def setup(self, stage: str) -> None:
@@ -138,32 +152,49 @@ class Finetuning(Stage):
         self.attach(self.model, data, Progress(FINETUNE))
 
     def begin(self) -> list[nn.Parameter]:
-        self.rows = self.data.train.labelled.to(self.device)
+        self.labelled = self.data.train.labelled.to(self.device)
+        every_row = self.config["self_training"]
+        self.rows = self.data.pretrain.to(self.device) if every_row else self.labelled
         if self.dbn.network is None or self.progress.updates == 0:
             self.dbn.network = unroll(self.dbn.layers, len(self.model.schema.classes))
-        self.layers = list(self.dbn.network)
-        self.dbn.network[: self.config["frozen_layers"]].requires_grad_(False)
+        self.learner = self.make_learner(self.dbn.network, self.products_dtype)
         self.monitored = {
-            "train": self.rows.spread(MONITORED_ROWS),
+            "train": self.labelled.spread(MONITORED_ROWS),
             "val": self.data.val.labelled.to(self.device),
         }
-        return [p for p in self.dbn.network.parameters() if p.requires_grad]
+        return self.learner.trained
+
+    def make_learner(self, network: nn.Sequential, dtype: torch.dtype | None) -> Backpropagation:
+        keys = "dropout", "input_dropout", "label_smoothing", "frozen_layers"
+        return Backpropagation(network, **{key: self.config[key] for key in keys}, dtype=dtype)
+
+    def _inputs(self, rows: Rows) -> Tensor:
+        return side_by_side(self.model.dbn.from_data(rows.dense()))
 
     def gradients(self, batch: Rows, size: int) -> dict[nn.Parameter, Tensor]:
-        values = side_by_side(self.model.dbn.from_data(batch.dense()))
-        rate = self.config["input_dropout"]
-        with torch.autocast(values.device.type, torch.bfloat16, self.products_dtype is not None):
-            for layer in self.layers:
-                values, rate = layer(self._drop(values, rate)), self.config["dropout"]
-        smoothing = self.config["label_smoothing"]
-        loss = nn.functional.cross_entropy(
-            values.float(), batch.labels, reduction="sum", label_smoothing=smoothing
-        )
-        gradients = torch.autograd.grad(loss / size, self.trained, materialize_grads=True)
-        return dict(zip(self.trained, self.ranks.sum(list(gradients)), strict=True))
+        values = self._inputs(batch)
+        rows: tuple[Tensor, Tensor, Tensor | float] = values, batch.labels, 1 / size
+        if self.config["self_training"]:
+            rows = self._with_guesses(values, batch.labels, size)
+        return self.ranks.sum_values(self.learner.gradients(*rows, self.generator))
 
-    def _drop(self, values: Tensor, rate: float) -> Tensor:
-        return values * kept(values, rate, self.generator).div_(1 - rate) if rate else values
+    def _with_guesses(
+        self, values: Tensor, labels: Tensor, size: int
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The batch under the network's own sure guesses, beside as many labelled rows."""
+        certainty, guesses = self.learner.logits(values, self.learner.dtype).softmax(-1).max(-1)
+        known = labels != UNLABELLED
+        sure = known | (certainty > SURE * self.learner.targets[0, 0])
+        # Early guesses are poor, so their weight grows over the first half of the stage.
+        weight = self.config["self_training"] * min(1, 2 * self.progress.epoch / self.epochs)
+        chooser = seeded(self.data.seed, "labelled", self.progress.updates)
+        numbers = torch.randint(len(self.labelled), (size,), generator=chooser)
+        given = self.labelled.take(self.ranks.share(numbers))
+        return (
+            torch.cat([values, self._inputs(given)]),
+            torch.cat([labels.where(known, guesses), given.labels]),
+            torch.cat([weight * sure, values.new_ones(len(given))])[:, None] / size,
+        )
 
     def measure(self) -> Figures:
         figures = {

@@ -20,6 +20,7 @@ class Layer(Optimisation):
     hidden_units: Spec
     penalty: Spec | None
     sampler: Spec
+    autoencoder: bool
     centred: bool
     bias_from_data: bool
     init_std: float | Literal["auto"]

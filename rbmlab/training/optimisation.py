@@ -2,14 +2,15 @@
 
 import inspect
 import math
+import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any, Literal
 
 import torch
-from torch import nn
-from torch.optim import Optimizer, lr_scheduler
+from torch import Tensor, nn
+from torch.optim import SGD, Optimizer, lr_scheduler
 
 from rbmlab.errors import (
     RbmlabError,
@@ -87,11 +88,11 @@ class Optimisation:
         return math.ceil(self.auto_epochs / batches**0.5) if self.epochs == "auto" else self.epochs
 
     def build(
-        self, parameters: Iterable[nn.Parameter], epochs: int = 1
+        self, parameters: Iterable[nn.Parameter], epochs: int = 1, leading_axes: int = 0
     ) -> tuple[Optimizer, lr_scheduler.LRScheduler]:
         """The optimiser, whose weight decay spares biases, and its schedule over epochs."""
         try:
-            optimizer = self._optimizer(list(parameters))
+            optimizer = self._optimizer(list(parameters), 1 + leading_axes)
             if shape := SHAPES.get(self.schedule):
                 return optimizer, lr_scheduler.LambdaLR(
                     optimizer, lambda e: shape(e / max(epochs, 1))
@@ -103,7 +104,21 @@ class Optimisation:
                 "Check momentum, weight_decay, optimizer_args and schedule_args."
             ) from error
 
-    def _optimizer(self, parameters: list[nn.Parameter]) -> Optimizer:
+    def step(self, optimizer: Optimizer, gradients: dict[nn.Parameter, Tensor]) -> None:
+        """One update, under `no_grad`."""
+        group, *others = optimizer.param_groups
+        extras = others or self.optimizer_args or self.max_grad_norm
+        if type(optimizer) is SGD and not (extras or group["momentum"]):
+            # The bookkeeping of `optimizer.step` takes as long as a small model's gradient.
+            torch._foreach_add_([*gradients], [*gradients.values()], alpha=-group["lr"])
+            return
+        for parameter, gradient in gradients.items():
+            parameter.grad = gradient.contiguous()  # fused optimisers ignore strides
+        if self.max_grad_norm is not None:
+            nn.utils.clip_grad_norm_(gradients, self.max_grad_norm)
+        optimizer.step()
+
+    def _optimizer(self, parameters: list[nn.Parameter], bias_axes: int) -> Optimizer:
         cls = OPTIMIZERS[self._optimizer_name]
         takes = inspect.signature(cls).parameters
         arguments: dict[str, Any] = {"lr": self.lr}
@@ -115,8 +130,8 @@ class Optimisation:
             arguments["momentum"] = self.momentum
         if self.weight_decay or "weight_decay" in takes:
             arguments["weight_decay"] = self.weight_decay
-        groups: list[dict[str, Any]] = [{"params": [p for p in parameters if p.ndim > 1]}]
-        others = [p for p in parameters if p.ndim <= 1]
+        groups: list[dict[str, Any]] = [{"params": [p for p in parameters if p.ndim > bias_axes]}]
+        others = [p for p in parameters if p.ndim <= bias_axes]
         if self.weight_decay:
             groups.append({"params": others, "weight_decay": 0.0})
         else:
@@ -128,6 +143,7 @@ class Optimisation:
 def step_schedule(schedule: lr_scheduler.LRScheduler, loss: float | None) -> None:
     """End an epoch, whose monitored `loss` is None if it was not measured."""
     if not isinstance(schedule, lr_scheduler.ReduceLROnPlateau):
-        schedule.step()
+        with warnings.catch_warnings(action="ignore"):  # torch may not have seen the updates
+            schedule.step()
     elif loss is not None:
         schedule.step(loss)

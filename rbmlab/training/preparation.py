@@ -6,8 +6,9 @@ from torch import Generator
 from rbmlab import registry
 from rbmlab.config import Config
 from rbmlab.core.annealing import base_sample
+from rbmlab.core.autoencoder import Autoencoder
 from rbmlab.core.contracts import set_up, verify_penalty, verify_sampler
-from rbmlab.core.dbn import DBN
+from rbmlab.core.dbn import BELOW, DBN
 from rbmlab.core.draws import seeded
 from rbmlab.core.gradients import Learner
 from rbmlab.core.labels import LABEL, label_block
@@ -48,13 +49,23 @@ def new_model(config: Config, data: DataModule) -> Model:
     return Model(dbn, plan, data.schema, stored | {"finetune": None, "trainer": {}})
 
 
+def layer_rows(model: Model, layer: int, rows: Rows) -> Rows:
+    """The rows as the RBM at index `layer` is trained on them."""
+    if layer == 0:
+        return rows
+    require_memory(len(rows), model.dbn.layers[layer - 1].hidden_size)
+    below = model.apply(lambda visible, _: model.dbn.input_of(layer, visible)[BELOW], rows)
+    return Rows({BELOW: below}, rows.labels)
+
+
 def make_learner(rbm: RBM, settings: Layer) -> Learner:
     """A learner with a new sampler and penalty."""
     penalty = None
     if settings.penalty is not None:
         penalty = registry.create("penalties", settings.penalty)
         set_up(penalty, rbm.hidden_size)
-    return Learner(rbm, registry.create("samplers", settings.sampler), penalty, settings.centred)
+    kind = Autoencoder if settings.autoencoder else Learner
+    return kind(rbm, registry.create("samplers", settings.sampler), penalty, settings.centred)
 
 
 @torch.no_grad()
@@ -64,6 +75,10 @@ def _rehearse(rbm: RBM, settings: Layer) -> None:
         verify_penalty(learner.penalty, rbm.hidden_size, rbm.hidden)
     rows = base_sample(rbm, 3, torch.ones(3, 1), seeded())
     verify_sampler(learner.sampler, rbm, rbm.phase(rows))
+    require(
+        not settings.autoencoder or settings.sampler == registry.full_spec("samplers", "cd"),
+        "An autoencoder draws nothing, so model.sampler cannot take effect. Set it to cd.",
+    )
     settings.build(rbm.parameters())
 
 

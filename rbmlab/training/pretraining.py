@@ -17,7 +17,6 @@ from rbmlab.core.labels import Label
 from rbmlab.core.penalties import Penalty
 from rbmlab.core.samplers import Chains, Sampler
 from rbmlab.core.units import Units
-from rbmlab.data.encoder import require_memory
 from rbmlab.data.module import DataModule
 from rbmlab.data.rows import Rows
 from rbmlab.errors import require, require_fraction, require_positive
@@ -26,7 +25,7 @@ from rbmlab.training.figures import EnergyMonitor, Figures, class_figures, layer
 from rbmlab.training.health import mixing_problem
 from rbmlab.training.layers import Layer, layers_of, with_full_specs
 from rbmlab.training.optimisation import Arguments, Epochs
-from rbmlab.training.preparation import initialise, make_learner, new_model
+from rbmlab.training.preparation import initialise, layer_rows, make_learner, new_model
 from rbmlab.training.progress import Progress
 from rbmlab.training.stage import MONITORED_ROWS, Stage
 
@@ -41,6 +40,11 @@ else:
     AnyUnits, AnyPenalty, AnySampler, AnyLabel = Units, Penalty, Sampler, Label
 
 MIXING_STEPS = 100
+
+
+def chain_rows(rows: int, seed: int, count: int) -> Tensor:
+    """The rows from which `count` chains start."""
+    return torch.randperm(rows, generator=seeded(seed, "chains"))[torch.arange(count) % rows]
 
 
 class Pretraining(Stage):
@@ -65,6 +69,7 @@ class Pretraining(Stage):
             torch.optim.lr_scheduler. It takes one step an epoch.
         schedule_args: The arguments of such a class.
         max_grad_norm: Clip the gradient to this norm.
+        autoencoder: Train the layers to reconstruct their input, as a baseline; no sampler is used.
         centred: Use the centred gradient, which tends to give a better likelihood.
         bias_from_data: Start the visible biases at the data's base rates, not at 0.
         init_std: The standard deviation of the first weights. With auto it follows Glorot's rule
@@ -98,6 +103,7 @@ class Pretraining(Stage):
         schedule: str = "constant",
         schedule_args: Arguments | None = None,
         max_grad_norm: float | None = None,
+        autoencoder: bool = False,
         centred: bool = False,
         bias_from_data: bool = False,
         init_std: float | Literal["auto"] = 0.01,
@@ -159,12 +165,8 @@ class Pretraining(Stage):
     @torch.no_grad()
     def prepare_layer(self) -> Rows:
         """The layer's rows on the device. Before its first update this also sets its weights."""
-        rows, layer = self.data.pretrain, self.layer
-        if layer > 0:
-            require_memory(len(rows), self.dbn.layers[layer - 1].hidden_size)
-            below = self.model.apply(lambda v, _: self.dbn.input_of(layer, v)[BELOW], rows)
-            rows = Rows({BELOW: below}, rows.labels)
-        rows = rows.to(self.device)
+        layer = self.layer
+        rows = layer_rows(self.model, layer, self.data.pretrain).to(self.device)
         if self.progress.updates == 0:
             generator = seeded(self.data.seed, self.progress.stage, "weights")
             initialise(self.dbn, layer, rows, self.settings, generator)
@@ -184,8 +186,7 @@ class Pretraining(Stage):
         return Batch(visible, size, rows.labels)
 
     def _some_rows(self, count: int) -> Tensor:
-        order = torch.randperm(len(self.rows), generator=seeded(self.data.seed, "chains"))
-        return order[torch.arange(count) % len(order)]
+        return chain_rows(len(self.rows), self.data.seed, count)
 
     def first_chains(self) -> Chains:
         count = self.learner.sampler.chain_count or self.data.batch_size

@@ -110,10 +110,7 @@ class Run:
             self._start()
         if self.finetuning is not None:
             self.finetuning.check(self.model, self.data)
-        weights = max(
-            sum(b.weight.numel() for b in r.blocks.values()) for r in self.model.dbn.layers
-        )
-        precision = choose_precision(self.settings, weights * self.data.batch_size)
+        precision = choose_precision(self.settings, self.model.dbn, self.data.batch_size)
         self.settings["precision"] = self.objects["precision"] = precision
         self.model.config = self._config()
         if self.leads:

@@ -40,6 +40,11 @@ MONITORED_ROWS = 1000
 LARGEST_WEIGHT = 1e6
 
 
+def epoch_order(rows: int, seed: int, stage: str, epoch: int) -> Tensor:
+    """The order in which an epoch takes the rows."""
+    return torch.randperm(rows, generator=seeded(seed, stage, "order", epoch))
+
+
 class Steps:
     """A fixed list of things to do, in the place of a DataLoader."""
 
@@ -128,9 +133,8 @@ class Stage(Component, LightningModule, ABC):
         progress, self.ranks = self.progress, Ranks.current()
         self.trained = self.begin()
         self.optimizer, self.schedule = self.settings.build(self.trained, self.epochs)
-        with warnings.catch_warnings(action="ignore"):  # torch expects an update between steps
-            for loss in progress.losses:
-                step_schedule(self.schedule, loss)
+        for loss in progress.losses:
+            step_schedule(self.schedule, loss)
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": progress.optimizer})
         self._take_up_noise()
         self._order: tuple[int, Sequence[Tensor]] = -1, ()
@@ -176,25 +180,18 @@ class Stage(Component, LightningModule, ABC):
         if count <= 0:
             return
         if self._order[0] != progress.epoch:
-            shuffle = seeded(self.data.seed, progress.stage, "order", progress.epoch)
-            order = torch.randperm(len(self.rows), generator=shuffle)
+            order = epoch_order(len(self.rows), self.data.seed, progress.stage, progress.epoch)
             self._order = progress.epoch, order.tensor_split(self.batches)
-        with torch.autocast(self.device.type, enabled=False):
+        settings, rows, optimizer = self.settings, self.rows, self.optimizer
+        with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
             for numbers in self._order[1][progress.position : progress.position + count]:
-                self._update(numbers)
+                batch = rows.take(self.ranks.share(numbers))
+                settings.step(optimizer, self.gradients(batch, numbers.shape[0]))
+                progress.updates += 1
         progress.position += count
-        progress.updates += count
         # Lightning counts only the steps of its own wrapper, which is too slow for small models.
         trainer.fit_loop.epoch_loop.manual_optimization.optim_step_progress.total.completed += count
         self._refuse_divergence()
-
-    def _update(self, numbers: Tensor) -> None:
-        batch = self.rows.take(self.ranks.share(numbers))
-        for parameter, gradient in self.gradients(batch, len(numbers)).items():
-            parameter.grad = gradient
-        if self.settings.max_grad_norm is not None:
-            nn.utils.clip_grad_norm_(self.trained, self.settings.max_grad_norm)
-        self.optimizer.step()
 
     def _refuse_divergence(self) -> None:
         largest = torch.stack([p.detach().abs().max() for p in self.trained]).max().item()

@@ -16,6 +16,7 @@ from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.strategies import DDPStrategy, SingleDeviceStrategy
 
 from rbmlab import registry
+from rbmlab.core.dbn import DBN
 from rbmlab.errors import RbmlabError, require
 
 DEFAULTS = {"devices": 1, "num_sanity_val_steps": 0}
@@ -52,11 +53,11 @@ _NOISE = [
 
 
 @contextmanager
-def quiet_lightning() -> Iterator[None]:
+def quiet_lightning(*other_loggers: str) -> Iterator[None]:
     """Silence the notices and warnings of Lightning that no user of rbmlab can act on."""
     names = ["pytorch_lightning", "lightning_fabric"]
     names += [f"{name}.utilities.rank_zero" for name in names]
-    levels = {logger: logger.level for logger in map(logging.getLogger, names)}
+    levels = {logger: logger.level for logger in map(logging.getLogger, [*names, *other_loggers])}
     try:
         with warnings.catch_warnings():
             for message in _NOISE:
@@ -69,7 +70,7 @@ def quiet_lightning() -> Iterator[None]:
             logger.setLevel(level)
 
 
-def _accelerator(settings: Mapping[str, Any]) -> Any:
+def accelerator_of(settings: Mapping[str, Any]) -> Any:
     # Lightning's own choice may be Apple's GPU, which lacks the float64 that metrics need.
     given = settings.get("accelerator", "auto")
     return given if given != "auto" else "cuda" if torch.cuda.is_available() else "cpu"
@@ -83,11 +84,12 @@ def has_native_bfloat16(accelerator: Any) -> bool:
     )
 
 
-def choose_precision(settings: Mapping[str, Any], multiplications: int) -> str:
+def choose_precision(settings: Mapping[str, Any], dbn: DBN, batch_size: int) -> str:
     """The precision given or, by default, bfloat16 where it is native and the products large."""
     if settings.get("precision") is not None:
         return str(settings["precision"])
-    gains = multiplications >= BFLOAT16_FROM and has_native_bfloat16(_accelerator(settings))
+    weights = max(sum(b.weight.numel() for b in rbm.blocks.values()) for rbm in dbn.layers)
+    gains = weights * batch_size >= BFLOAT16_FROM and has_native_bfloat16(accelerator_of(settings))
     return "bf16-mixed" if gains else "32-true"
 
 
@@ -141,7 +143,7 @@ def make_trainer(settings: Mapping[str, Any]) -> Trainer:
         "enable_checkpointing": any(hasattr(c, "dirpath") for c in settings.get("callbacks", ())),
         "enable_model_summary": False,
         **settings,
-        "accelerator": _accelerator(settings),
+        "accelerator": accelerator_of(settings),
         "enable_progress_bar": False,
         "use_distributed_sampler": False,
     }
@@ -162,13 +164,13 @@ def make_trainer(settings: Mapping[str, Any]) -> Trainer:
     # Lightning's SIGTERM handler broadcasts from one rank alone, which corrupts the next exchange.
     trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
     if trainer.local_rank > 0:
-        _end_with_parent()
+        end_with_parent()
     return trainer
 
 
 @cache
-def _end_with_parent() -> None:
-    """Exit if the process that started this rank dies, for no exchange with it would ever end."""
+def end_with_parent() -> None:
+    """Exit if the process that started this one dies, for no exchange with it would ever end."""
     parent = os.getppid()
 
     def watch() -> None:

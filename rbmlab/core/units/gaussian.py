@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Generator, Tensor, nn
 
+from rbmlab.core.draws import normal
 from rbmlab.core.units.base import Units
 from rbmlab.errors import require, require_positive
 
@@ -50,8 +51,7 @@ class Gaussian(Units):
         return -(values.square() / self.variance).sum(-1) / 2
 
     def sample(self, field: Tensor, generator: Generator) -> Tensor:
-        noise = torch.empty_like(field).normal_(generator=generator)
-        return self.mean(field) + self.variance.sqrt() * noise
+        return self.mean(field) + self.variance.sqrt() * normal(field, generator)
 
     def mean(self, field: Tensor) -> Tensor:
         return self.variance * field

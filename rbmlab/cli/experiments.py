@@ -1,0 +1,104 @@
+"""`sweep` and `reproduce`."""
+
+import logging
+import time
+from pathlib import Path
+
+from rbmlab.cli.layering import take_apart
+from rbmlab.cli.tools import ToolParser, printable
+from rbmlab.cli.training import parse, run_of
+from rbmlab.config import Config
+from rbmlab.errors import require
+from rbmlab.experiments import ranking
+from rbmlab.experiments.papers import reproduction
+from rbmlab.experiments.space import Search
+from rbmlab.experiments.sweep import Sweep, stored_settings
+from rbmlab.training.folder import dump_config
+from rbmlab.training.trainers import quiet_lightning
+
+SWEEP_HELP = """\
+usage: rbmlab sweep --config RECIPE_OR_FILE --sweep.space.KEY VALUES [any flag of fit]
+
+  --sweep.space.KEY   a list, '[0.01,0.1]', or a range, '{low: 0.01, high: 1.0, log: true}';
+                      on a grid a range also needs `steps`. KEY is any setting, such as model.lr
+  --sweep.method      grid (the default), random or tpe
+  --sweep.trials      trials of a random or TPE search (20); give more to extend a sweep
+  --sweep.seeds       runs of each trial, whose mean is its score (1)
+  --sweep.at_once     trials that TPE proposes together (8)
+  --sweep.metric      a figure on validation rows; val/accuracy for a classifier
+  --sweep.direction   maximize or minimize; by default as suits the metric
+  --trainer.devices   devices that share the trials (1)
+  --trainer.default_root_dir   the sweep's folder; given alone, it resumes the sweep there
+
+A config file can hold the same in a section `sweep`, as the recipe sweeps/pendigits does."""
+
+log = logging.getLogger("rbmlab")
+
+
+@quiet_lightning()
+def sweep(arguments: list[str]) -> None:
+    if not arguments or {"-h", "--help"} & set(arguments):
+        print(SWEEP_HELP)
+        return
+    given = take_apart(arguments)
+    require(given.ckpt_path is None, "To sweep from a trained model, set finetune.start_from.")
+    roots = [
+        f.partition("=")[2] for f in given.flags if f.startswith("--trainer.default_root_dir=")
+    ]
+    stored = stored_settings(Path(roots[-1]).expanduser()) if roots else {}
+    section = given.take_section("sweep", stored)
+    cli = parse("sweep", given, stored)
+    search, run = Search.of(section), run_of(cli)
+    base: Config = run.written_config()
+    if cli.config.print_config:
+        print(dump_config(base | {"sweep": section}), end="")
+        return
+    name = f"{base['data']['class_path']}-sweep-{time.strftime('%Y%m%d-%H%M%S')}"
+    work = Sweep(base, search, run.folder or Path("runs", name))
+    try:
+        table = ranking.summarise(work, work.run())
+    except KeyboardInterrupt:
+        log.info(f"Resume with: rbmlab sweep --trainer.default_root_dir {work.folder}")
+        raise
+    shown = ["rank", *search.space, work.metric, *["deviation"] * (search.seeds > 1)]
+    best = table[table["error"].isna()][shown].head(10)
+    for line in best.to_string(index=False, float_format="{:.4g}".format).splitlines():
+        print(printable(line))
+    if len(failed := table["error"].dropna()):
+        log.info(f"{len(failed):,} of {len(table):,} trials failed. The first: {failed.iloc[0]}")
+    log.info(
+        f"{ranking.TABLE} and {ranking.PLOT} are in {work.folder}. Train the best with:\n"
+        f"  rbmlab fit --config {work.folder / ranking.BEST}"
+    )
+
+
+@quiet_lightning()
+def reproduce(arguments: list[str]) -> None:
+    parser = ToolParser("reproduce", takes_model=False)
+    parser.add_argument(
+        "--output", type=Path, help="the folder, in which a second call resumes (runs/papers)"
+    )
+    parser.add_argument(
+        "--table",
+        nargs="+",
+        action="extend",
+        metavar="NAME",
+        help=f"these alone: {', '.join(reproduction.TABLES)}",
+    )
+    parser.add_argument(
+        "--protocol", choices=reproduction.KINDS, help="this way of training alone; by default both"
+    )
+    parser.add_argument("--quick", action="store_true", help="every step on a few rows")
+    parser.add_argument(
+        "--trainer.devices", type=int, default=1, metavar="N", help="to share the work"
+    )
+    parser.add_argument("--trainer.accelerator", default="auto", metavar="NAME", help="cpu or cuda")
+    given = parser.parse_args(arguments)
+    page = reproduction.reproduce(
+        given.output or Path("runs", "papers-quick" if given.quick else "papers"),
+        given.table or reproduction.TABLES,
+        [given.protocol] if given.protocol else reproduction.KINDS,
+        {key: getattr(given, f"trainer.{key}") for key in ("devices", "accelerator")},
+        quick=given.quick,
+    )
+    print(page)

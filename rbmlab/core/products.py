@@ -1,0 +1,35 @@
+"""Matrix products, each by the fastest kernel that torch has for it."""
+
+import torch
+from torch import Tensor
+
+# torch leaves float32 products to MKL, which does not use AVX-512 on AMD processors; oneDNN does.
+ONEDNN = torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_supported()
+ONEDNN_FROM = 2_000_000
+"""Multiplications below which calling oneDNN costs more than it saves."""
+NARROW = 16
+"""A stack of products with fewer columns is several times faster transposed."""
+
+
+def rounded(values: Tensor, dtype: torch.dtype | None) -> Tensor:
+    """`values` in the precision of the products, if they have their own."""
+    return values if dtype is None else values.to(dtype)
+
+
+def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
+    """left @ right, plus `bias` ([..., columns]) on each row. The result has the bias's type."""
+    if left.ndim == right.ndim == 2 and left.dtype == torch.float32:
+        if left.shape[0] * right.numel() >= ONEDNN_FROM and _suits_onednn(left):
+            fast: Tensor = torch.ops.mkldnn._linear_pointwise(left, right.mT, bias, "none", [], "")
+            return fast
+        return left.mm(right) if bias is None else bias.addmm(left, right)
+    if left.ndim == right.ndim == 3 and right.shape[-1] < NARROW and left.is_cpu:
+        flipped = right.mT @ left.mT
+        flipped = flipped if bias is None else flipped.to(bias.dtype).add_(bias.unsqueeze(-1))
+        return flipped.mT.contiguous()
+    result = left @ right
+    return result if bias is None else result.to(bias.dtype).add_(bias.unsqueeze(-2))
+
+
+def _suits_onednn(left: Tensor) -> bool:
+    return ONEDNN and left.is_cpu and torch.backends.mkldnn.enabled and not torch.is_grad_enabled()

@@ -1,0 +1,77 @@
+"""Finished work, one file for each piece, named by a digest of what was asked."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from rbmlab.config import Config
+from rbmlab.errors import RbmlabError, require
+from rbmlab.experiments.running import run_trials, tracked
+from rbmlab.experiments.workers import Workers
+from rbmlab.files import write_bytes
+from rbmlab.training.figures import Figures
+
+Work = Callable[[Config, torch.device], Any]
+"""Gives plain values for a config."""
+
+
+class Cells:
+    """Gives results from the folder, after working out and storing those that it lacks."""
+
+    def __init__(self, folder: Path, workers: Workers) -> None:
+        self.folder, self.workers = folder, workers
+
+    def trials(self, title: str, configs: Sequence[Config]) -> list[Figures]:
+        """Each config's figures on validation and test rows."""
+
+        def run(missing: list[Config]) -> Iterator[tuple[int, Any]]:
+            for number, outcome in run_trials(missing, self.workers, ("val", "test")):
+                require(outcome.error is None, f"{title}: {outcome.error}")
+                yield number, outcome.figures
+
+        return self._filled(title, "trial", configs, run)
+
+    def each(
+        self, title: str, work: Work, configs: Sequence[Config], *, alone: bool = False
+    ) -> list[Any]:
+        """`work` on each config; with `alone`, while nothing else runs."""
+
+        def run(missing: list[Config]) -> Iterator[tuple[int, Any]]:
+            tasks = [partial(work, config) for config in missing]
+            for number, result in self.workers.run(tasks, here=alone):
+                if isinstance(result, Exception):
+                    raise result
+                yield number, result
+
+        return self._filled(title, work.__name__.strip("_"), configs, run)
+
+    def _filled(
+        self,
+        title: str,
+        kind: str,
+        configs: Sequence[Config],
+        run: Callable[[list[Config]], Iterator[tuple[int, Any]]],
+    ) -> list[Any]:
+        paths = [self.folder / f"{kind}-{_digest(config)}.json" for config in configs]
+        missing = {p: config for p, config in zip(paths, configs, strict=True) if not p.exists()}
+        if order := list(missing):
+            for number, result in tracked(run([*missing.values()]), title, len(order)):
+                cell = {"config": missing[order[number]], "result": result}
+                write_bytes(order[number], json.dumps(cell).encode())
+        return [_result(path) for path in paths]
+
+
+def _digest(config: Config) -> str:
+    return hashlib.blake2b(json.dumps(config, sort_keys=True).encode(), digest_size=10).hexdigest()
+
+
+def _result(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())["result"]
+    except (ValueError, KeyError) as error:
+        raise RbmlabError(f"{path} is damaged. Delete it, and it is worked out again.") from error

@@ -1,0 +1,62 @@
+"""The first paper's table of training times."""
+
+import time
+from collections.abc import Mapping
+
+import torch
+from pytorch_lightning import Callback, LightningModule, Trainer
+
+from rbmlab.config import Config, merge
+from rbmlab.experiments.papers.cells import Cells
+from rbmlab.experiments.papers.protocols import DEEP, METHODS, Protocol
+from rbmlab.experiments.papers.sheets import Sheet
+from rbmlab.experiments.running import train_singly
+from rbmlab.training.finetuning import Finetuning
+
+EPOCHS = {"mnist": 1, "pendigits": 20}
+
+
+class _Clock(Callback):
+    def __init__(self) -> None:
+        self.seconds = {"pretraining": 0.0, "fine-tuning": 0.0}
+
+    def on_train_start(self, trainer: Trainer, stage: LightningModule) -> None:
+        self.began = time.perf_counter()
+
+    def on_train_end(self, trainer: Trainer, stage: LightningModule) -> None:
+        name = "fine-tuning" if isinstance(stage, Finetuning) else "pretraining"
+        self.seconds[name] += time.perf_counter() - self.began
+
+
+def _seconds(config: Config, device: torch.device) -> dict[str, float]:
+    clock, epochs = _Clock(), config["finetune"]["epochs"]
+    rarely = {"callbacks": [clock], "check_val_every_n_epoch": epochs}
+    train_singly(merge(config, {"trainer": rarely}), device)
+    return {stage: seconds / epochs for stage, seconds in clock.seconds.items()}
+
+
+def training_time(protocols: Mapping[str, Protocol], cells: Cells) -> Sheet:
+    rows: dict[str, dict[str, list[float]]] = {method: {} for method in [*METHODS, *DEEP]}
+    for data, protocol in protocols.items():
+        short = {"model.epochs": EPOCHS[data], "finetune.epochs": EPOCHS[data]}
+        seeds = protocol.seeds_of(None if data == "mnist" else 1)
+        methods, configs = [*rows] * len(seeds), []
+        for seed in seeds:  # the methods take turns, so that any drift in speed touches all alike
+            for method in rows:
+                config = protocol.config(
+                    method, protocol.trials[DEEP.get(method, method)][0], None, seed
+                )
+                configs.append(
+                    merge(merge(config, short), METHODS["ANN"] if method == "ANN" else {})
+                )
+        times = cells.each(f"{protocol.title}: times", _seconds, configs, alone=True)
+        for method, own in zip(methods, times, strict=True):
+            for stage, seconds in own.items():
+                column = f"{protocol.title.partition(',')[0]}, {stage}"
+                rows[method].setdefault(column, []).append(1000 * seconds)
+    note = (
+        "Mean ± deviation over seeds, for `fit` on all training rows with the tuned training and "
+        "each method's first trial, one model at a time. A deep model's pretraining is an epoch of "
+        "each layer. The paper gives whole runs, on other hardware."
+    )
+    return Sheet("Milliseconds an epoch", "Method", rows, note, digits=1)

@@ -1,0 +1,153 @@
+"""Running many trials: stacked where they can be, and spread over devices."""
+
+import itertools
+import math
+import time
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TypeVar
+
+import torch
+from rich.console import Console
+from rich.progress import track
+
+from rbmlab.config import Config
+from rbmlab.data.module import DataModule
+from rbmlab.errors import RbmlabError, RbmlabWarning
+from rbmlab.experiments.stack import Stack
+from rbmlab.experiments.trials import data_of, is_stackable, stack_key
+from rbmlab.experiments.workers import Workers
+from rbmlab.training.display import SECONDS_BETWEEN_LINES
+from rbmlab.training.evaluation import measure
+from rbmlab.training.figures import Figures
+from rbmlab.training.finetuning import Finetuning
+from rbmlab.training.layers import plan_of
+from rbmlab.training.model import Model
+from rbmlab.training.pretraining import Pretraining
+from rbmlab.training.run import fit
+from rbmlab.training.stage import LARGEST_WEIGHT
+from rbmlab.training.trainers import quiet_lightning
+
+T = TypeVar("T")
+
+# A CPU stack should stay in the cache; beyond that, models train no faster for being together.
+VALUES_A_STACK = {"cpu": 1_000_000, "cuda": 100_000_000}
+STORED_VALUES_A_STACK = 100_000_000
+
+
+@dataclass
+class Outcome:
+    """A trial's figures, named as in `metrics.json`, or why it has none."""
+
+    figures: Figures = field(default_factory=dict)
+    error: str | None = None
+
+
+def tracked(results: Iterator[T], title: str, total: int) -> Iterator[T]:
+    """A progress bar on a terminal; in a log file, a line now and then."""
+    console, printed = Console(stderr=True, markup=False, highlight=False), time.monotonic()
+    live = console.is_terminal
+    for done, result in enumerate(
+        track(results, title, total, console=console, disable=not live), 1
+    ):
+        yield result
+        if not live and time.monotonic() - printed > SECONDS_BETWEEN_LINES:
+            console.print(f"{title}: {done:,} of {total:,}")
+            printed = time.monotonic()
+
+
+def run_trials(
+    configs: Sequence[Config], workers: Workers, splits: Sequence[str] = ("val",)
+) -> Iterator[tuple[int, Outcome]]:
+    """Each complete config's number and outcome, as it finishes. A failure ends no other trial."""
+    jobs = list(_jobs(configs, workers))
+    tasks = [
+        partial(_run, [configs[number] for number in numbers], stacked, splits)
+        for numbers, stacked in jobs
+    ]
+    for job, result in workers.run(tasks):
+        numbers = jobs[job][0]
+        outcomes = [_failure(result)] * len(numbers) if isinstance(result, Exception) else result
+        yield from zip(numbers, outcomes, strict=True)
+
+
+def _jobs(configs: Sequence[Config], workers: Workers) -> Iterator[tuple[list[int], bool]]:
+    """The numbers of the trials that run as one job, and whether they do so as a stack."""
+    groups: dict[tuple[str, int] | int, list[int]] = {}
+    shapes: dict[tuple[str, int], tuple[str, int] | None] = {}
+    for number, config in enumerate(configs):
+        shape = None
+        if key := stack_key(config):
+            if (key, config["seed_everything"]) not in shapes:
+                shapes[key, config["seed_everything"]] = _shape(config, key, workers.kind)
+            shape = shapes[key, config["seed_everything"]]
+        groups.setdefault(shape or number, []).append(number)
+    for group, numbers in groups.items():
+        if isinstance(group, int):
+            yield numbers, False
+            continue
+        parts = max(math.ceil(len(numbers) / group[1]), len(workers.devices) // len(groups))
+        size = math.ceil(len(numbers) / parts)
+        yield from ((numbers[at : at + size], True) for at in range(0, len(numbers), size))
+
+
+def _shape(config: Config, key: str, device: str) -> tuple[str, int] | None:
+    """The key with the shapes that the data gives, and how many such models fit in a stack."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            data = data_of(config)
+            plan, dense = plan_of(config["model"], data.schema), data.val.blocks.values()
+    except RbmlabError:
+        return None  # the trial itself will report it
+    visible = plan[0]["visible"].values()
+    if not all(map(torch.is_tensor, dense)) or not all(is_stackable(v["units"]) for v in visible):
+        return None
+    sizes = [sum(part["size"] for part in visible), *config["model"]["hidden_sizes"]]
+    values = data.batch_size * sum(sizes) + sum(map(math.prod, itertools.pairwise(sizes)))
+    stored = (len(data.split.train) + data.pretrain_on_all * len(data.split.spare)) * max(sizes)
+    most = min(VALUES_A_STACK[device] // values, STORED_VALUES_A_STACK // stored)
+    return f"{key} {plan}", max(1, most)
+
+
+def _run(
+    configs: list[Config], stacked: bool, splits: Sequence[str], device: torch.device
+) -> list[Outcome]:
+    with warnings.catch_warnings(action="ignore", category=RbmlabWarning):
+        if not stacked:
+            return [_outcome(*train_singly(configs[0], device), splits)]
+        stack = Stack(configs, device)
+        pairs = zip(stack.train(), stack.seeds, strict=True)
+        return [_outcome(model, stack.data[seed], splits) for model, seed in pairs]
+
+
+def train_singly(config: Config, device: torch.device) -> tuple[Model, DataModule]:
+    """The trial by `fit`, quietly and without files."""
+    data, finetune = data_of(config), config["finetune"]
+    place = {"accelerator": device.type, "devices": 1 if device.index is None else [device.index]}
+    trainer = config["trainer"] | place | {"enable_progress_bar": False}
+    stages = Pretraining(**config["model"]), data, finetune and Finetuning(**finetune)
+    with quiet_lightning("rbmlab"):
+        model = fit(*stages, trainer=trainer, seed=config["seed_everything"])
+    model.dbn.to(device)
+    return model, data
+
+
+@torch.no_grad()
+def _outcome(model: Model, data: DataModule, splits: Sequence[str]) -> Outcome:
+    if not all(parameter.abs().max() < LARGEST_WEIGHT for parameter in model.dbn.parameters()):
+        return Outcome(error="Training diverged.")
+    return Outcome(
+        {
+            f"{split}/{name}": value
+            for split in splits
+            for name, value in measure(model, data, getattr(data, split)).items()
+            if not math.isnan(value)
+        }
+    )
+
+
+def _failure(error: Exception) -> Outcome:
+    known = isinstance(error, RbmlabError)
+    return Outcome(error=str(error) if known else f"{type(error).__name__}: {error}")
