@@ -1,68 +1,128 @@
-"""Updates a second on MNIST, 784 x 500, batch 100, one Gibbs step: rbmlab and scikit-learn.
+"""rbmlab's real `fit` path beside its peers (Linux).
 
-    python benchmarks/speed.py
+    pip install learnergy tomotopy ./plugins/penalties
+    python benchmarks/speed.py [CONTEST ...]
 
-Each time is that of a whole `fit` call, with its set-up, its monitoring and its checkpoints. The
-contestants take turns, with the same threads. Run nothing else meanwhile.
+Each contestant has a process of its own, with as many threads as there are cores. They take
+turns, round after round, so run nothing else meanwhile.
 """
 
+import multiprocessing
+import os
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
 
-import torch
-from sklearn.neural_network import BernoulliRBM
-from threadpoolctl import threadpool_limits
+import contestants as c
+import retrieval
 
-import rbmlab
-from rbmlab.training.trainers import has_native_bfloat16
+ROUNDS = 3
+PENALTIES = ["laplace", "quadratic", "l1_activity", "cross_entropy", "normal"]
 
-EPOCHS, ROUNDS, BATCH, HIDDEN = 3, 3, 100, 500
+# The first contestant of each contest is the one that ratios are taken to.
+CONTESTS = {
+    "mnist": {
+        "scikit-learn, float32": partial(c.scikit_learn, name="mnist"),
+        "learnergy": partial(c.learnergy, name="mnist"),
+        "rbmlab, float32": partial(c.ours, name="mnist", precision="32-true"),
+        "the products alone, float32": partial(c.bare_products, dtype="float32"),
+        "rbmlab": partial(c.ours, name="mnist"),
+        "the products alone, bfloat16": partial(c.bare_products, dtype="bfloat16"),
+        **{f"rbmlab, {p}": partial(c.ours, name="mnist", penalty=p) for p in PENALTIES},
+    },
+    "pendigits": {
+        "scikit-learn, float32": partial(c.scikit_learn, name="pendigits"),
+        "learnergy": partial(c.learnergy, name="pendigits"),
+        "rbmlab": partial(c.ours, name="pendigits"),
+        "rbmlab, each of 250 models in a sweep": c.stack,
+    },
+    "finetuning": {
+        "a plain PyTorch loop, float32": c.plain_loop,
+        "rbmlab, float32": partial(c.finetuning, precision="32-true"),
+        "rbmlab": c.finetuning,
+    },
+    "scaling": {
+        "5,000 documents, 2,000 words": partial(c.corpus, documents=5000, vocabulary=2000),
+        "50,000 documents, 2,000 words": partial(c.corpus, documents=50_000, vocabulary=2000),
+        "5,000 documents, 20,000 words": partial(c.corpus, documents=5000, vocabulary=20_000),
+    },
+}
+
+_prepared = []
 
 
-def ours(data, precision, penalty=None):
-    with tempfile.TemporaryDirectory() as folder:
-        trainer = {"default_root_dir": folder, "precision": precision, "accelerator": "cpu"}
-        model = rbmlab.Pretraining([HIDDEN], EPOCHS, penalty=penalty, sampler="persistent")
-        rbmlab.fit(model, data, trainer=trainer | {"enable_progress_bar": False})
+def prepare(contestant, folder):
+    os.chdir(folder)
+    _prepared.append(contestant(folder))
 
 
-def bare_products(updates):
-    """An update's products alone in float32, which no float32 trainer can beat."""
-    rows, hidden = torch.rand(2 * BATCH, 784), torch.rand(2 * BATCH, HIDDEN)
-    weight = torch.rand(784, HIDDEN)
-    for _ in range(updates):
-        rows[:BATCH] @ weight, hidden[:BATCH] @ weight.T, rows[BATCH:] @ weight, rows.T @ hidden
+def timed():
+    """Seconds for each unit of work, and the process's peak memory in GB."""
+    began = time.perf_counter()
+    count = _prepared[0]()
+    seconds = time.perf_counter() - began
+    peak = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
+    return seconds / count, int(peak) * 1024 / 1e9
 
 
-def main():
-    data = rbmlab.create("datamodules", "mnist", batch_size=BATCH)
-    rows = data.train.blocks["inputs"].numpy()
-    updates = EPOCHS * len(rows) // BATCH
-    peer = BernoulliRBM(HIDDEN, batch_size=BATCH, n_iter=EPOCHS, learning_rate=0.05)
-    contestants = {
-        "scikit-learn, float32": lambda: peer.fit(rows),
-        "rbmlab, float32": lambda: ours(data, "32-true"),
-        "rbmlab, float32, laplace": lambda: ours(data, "32-true", "laplace"),
-        "the products alone, float32": lambda: bare_products(updates),
-    }
-    if has_native_bfloat16("cpu"):
-        contestants["rbmlab, bfloat16"] = lambda: ours(data, "bf16-mixed")
-    else:
-        print("This processor has no native bfloat16, so that path is not timed.")
-    rates = {name: [] for name in contestants}
-    with threadpool_limits(torch.get_num_threads()):
-        for _ in range(ROUNDS):
-            for name, run in contestants.items():
-                began = time.perf_counter()
-                run()
-                rates[name].append(updates / (time.perf_counter() - began))
-    baseline = statistics.median(rates["scikit-learn, float32"])
-    print(f"{torch.get_num_threads()} threads, {ROUNDS} rounds of {updates:,} updates")
-    for name, own in rates.items():
-        median = statistics.median(own)
-        print(f"{name:<30}{median:6.0f} ({min(own):.0f}-{max(own):.0f}) {median / baseline:5.2f}x")
+def process():
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+def spread(values, digits):
+    low, middle, high = min(values), statistics.median(values), max(values)
+    return f"{middle:,.{digits}f} ({low:,.{digits}f}-{high:,.{digits}f})"
+
+
+def contest(title, folder):
+    with ExitStack() as stack:
+        pools = {name: stack.enter_context(process()) for name in CONTESTS[title]}
+        for ready in [pools[n].submit(prepare, own, folder) for n, own in CONTESTS[title].items()]:
+            ready.result()
+        rounds = [{n: p.submit(timed).result() for n, p in pools.items()} for _ in range(ROUNDS)]
+    times = {name: [results[name][0] for results in rounds] for name in pools}
+    first = statistics.median(next(iter(times.values())))
+    whole = title == "scaling"
+    heads = "seconds | times as long" if whole else "µs an update | times as fast"
+    print(f"\n| {title} | {heads} | peak GB |\n|---|---|---|---|")
+    for name, own in times.items():
+        ratio = statistics.median(own) / first
+        shown = spread(
+            own if whole else [1e6 * t for t in own], 1 if min(own) < 1e-4 or whole else 0
+        )
+        print(
+            f"| {name} | {shown} | {ratio if whole else 1 / ratio:.2f} | {rounds[-1][name][1]:.2f} |"
+        )
+
+
+def commands(folder):
+    print("\n| command | seconds | peak GB |\n|---|---|---|")
+    for line in ["--help", "--version", "recipes", "fit --config mnist/ls_dbn"]:
+        times = []
+        for _ in range(1 if line.startswith("fit") else 3 * ROUNDS):
+            began, silent = time.perf_counter(), subprocess.DEVNULL
+            arguments = [sys.executable, "-m", "rbmlab", *line.split()]
+            child = subprocess.Popen(arguments, cwd=folder, stdout=silent, stderr=silent)
+            _, status, usage = os.wait4(child.pid, 0)
+            assert status == 0
+            times.append(time.perf_counter() - began)
+        print(f"| `rbmlab {line}` | {spread(times, 2)} | {usage.ru_maxrss * 1024 / 1e9:.2f} |")
 
 
 if __name__ == "__main__":
-    main()
+    print(f"{len(os.sched_getaffinity(0))} cores; the median of {ROUNDS} rounds, with their range")
+    with tempfile.TemporaryDirectory() as folder:
+        for title in sys.argv[1:] or [*CONTESTS, "retrieval", "commands"]:
+            with process() as pool:
+                pool.submit(retrieval.race if title == "retrieval" else c.export, folder).result()
+            if title in CONTESTS:
+                contest(title, folder)
+            elif title == "commands":
+                commands(folder)
+            sys.stdout.flush()

@@ -10,6 +10,8 @@ import pytest
 import torch
 from helpers import documents, run_cli
 
+from rbmlab.experiments.trials import forget_data
+
 REAL_DATA = os.environ.get("RBMLAB_DATA")
 
 torch.set_num_threads(1)
@@ -54,6 +56,7 @@ def tiny_data(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def sandbox(tmp_path, tiny_data, monkeypatch):
     """Every test works in a folder of its own, on the tiny data, with an empty cache."""
+    forget_data()
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("RBMLAB_DATA", str(tiny_data))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))

@@ -11,6 +11,8 @@ from torch import Generator, Tensor
 SPLIT_WORDS_FROM = 4096
 _MIDDLE = torch.tensor(0.5 + 2**-17)
 
+Fill = Callable[[Tensor, Generator], Tensor]
+
 
 def seeded(*key: object, device: torch.device | str = "cpu") -> Generator:
     """A generator that depends on `key` alone, such as (seed, stage, rank)."""
@@ -35,41 +37,45 @@ class Streams(Generator):
         return streams
 
 
-def _noise(
-    draw: Callable[[Tensor, Generator], Tensor], like: Tensor, generator: Generator
-) -> Tensor:
-    if not isinstance(generator, Streams):
-        return draw(like, generator)
-    draws = torch.stack([draw(like[0], own) for own in generator.generators])
-    return draws.index_select(0, generator.owners)
+def _filled(fill: Fill, noise: Tensor, generator: Generator) -> Tensor:
+    if type(generator) is not Streams:
+        return fill(noise, generator)
+    draws = noise.new_empty(len(generator.generators), *noise.shape[1:])
+    for part, own in zip(draws, generator.generators, strict=True):
+        fill(part, own)
+    return torch.index_select(draws, 0, generator.owners, out=noise)
 
 
-def _uniform(like: Tensor, generator: Generator) -> Tensor:
-    return like.new_empty(like.shape).uniform_(generator=generator)
+def _uniform(noise: Tensor, generator: Generator) -> Tensor:
+    return noise.uniform_(generator=generator)
 
 
-def _coarse_uniform(like: Tensor, generator: Generator) -> Tensor:
-    size = like.numel()
-    if size < SPLIT_WORDS_FROM or not like.is_cpu or like.dtype != torch.float32:
-        return _uniform(like, generator)
+def _coarse_uniform(noise: Tensor, generator: Generator) -> Tensor:
+    size = noise.numel()
+    if size < SPLIT_WORDS_FROM or not noise.is_cpu or noise.dtype != torch.float32:
+        return noise.uniform_(generator=generator)
     words = torch.empty((size + 3) // 4, dtype=torch.int64)
     levels = words.random_(-(2**63), None, generator=generator).view(torch.int16)[:size]
-    noise = levels.float().view(like.shape)
-    return torch.add(_MIDDLE, noise, alpha=2**-16, out=noise)
+    return torch.add(_MIDDLE, noise.copy_(levels.view(noise.shape)), alpha=2**-16, out=noise)
 
 
-def _normal(like: Tensor, generator: Generator) -> Tensor:
-    return like.new_empty(like.shape).normal_(generator=generator)
+def _normal(noise: Tensor, generator: Generator) -> Tensor:
+    return noise.normal_(generator=generator)
 
 
 def uniform(like: Tensor, generator: Generator) -> Tensor:
     """Uniform draws in [0, 1) with the shape, type and device of `like`."""
-    return _noise(_uniform, like, generator)
+    return _filled(_uniform, like.new_empty(like.shape), generator)
 
 
 def normal(like: Tensor, generator: Generator) -> Tensor:
     """Standard normal draws with the shape, type and device of `like`."""
-    return _noise(_normal, like, generator)
+    return _filled(_normal, like.new_empty(like.shape), generator)
+
+
+def fill_for_bernoulli(noise: Tensor, generator: Generator) -> Tensor:
+    """Fill `noise` with the uniform draws that `bernoulli` compares with its probabilities."""
+    return _filled(_coarse_uniform, noise, generator)
 
 
 def bernoulli(probability: Tensor, generator: Generator) -> Tensor:
@@ -78,7 +84,7 @@ def bernoulli(probability: Tensor, generator: Generator) -> Tensor:
     The CPU generator is serial and slow, so large float32 tensors take four 16-bit draws from
     each random word. That rounds a probability to the nearest multiple of 1/65536.
     """
-    return _noise(_coarse_uniform, probability, generator).lt_(probability)
+    return fill_for_bernoulli(probability.new_empty(probability.shape), generator).lt_(probability)
 
 
 def kept(like: Tensor, rate: float, generator: Generator) -> Tensor:

@@ -110,7 +110,7 @@ class Learner:
             gradients |= self._unit_gradients(data, model, stacked, signs, errors, pull, n)
         gradients = self._over_ranks(gradients)
         if self.centred and mean_activity is not None:
-            _centre(rbm, gradients, mean_activity)
+            centre(rbm, gradients, mean_activity)
         return gradients
 
     def _over_ranks(self, gradients: Gradients) -> Gradients:
@@ -190,7 +190,7 @@ class _Errors:
         gradients[label.bias] += self.slopes.sum(-2) @ label.codes
 
 
-def _centre(rbm: RBM, gradients: Gradients, mean_activity: Tensor) -> None:
+def centre(rbm: RBM, gradients: Gradients, mean_activity: Tensor) -> None:
     """Take the step, in place, of the same model written in (v - base rates) and (h - q)."""
     q, on_hidden = mean_activity.unsqueeze(-2), gradients[rbm.bias].unsqueeze(-2)
     shift = torch.zeros_like(on_hidden)

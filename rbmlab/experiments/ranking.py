@@ -17,6 +17,7 @@ from rbmlab.report.plots import COLOURS, png, tidy
 from rbmlab.training.folder import dump_config
 
 TABLE, PLOT, BEST = "trials.csv", "sweep.png", "best.yaml"
+TIES = "val/loss"
 
 
 def summarise(sweep: Sweep, trials: Sequence[FrozenTrial]) -> pd.DataFrame:
@@ -33,7 +34,9 @@ def summarise(sweep: Sweep, trials: Sequence[FrozenTrial]) -> pd.DataFrame:
         rows[trial.number] |= result["figures"] | {"error": trial.user_attrs.get("error")}
     table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("trial").reset_index()
     rising = sweep.search.lower_is_better(sweep.metric)
-    table = table.sort_values(sweep.metric, ascending=rising, kind="stable")
+    order = {sweep.metric: rising} | ({} if sweep.metric == TIES else {TIES: True})
+    order = {name: way for name, way in order.items() if name in table}
+    table = table.sort_values([*order], ascending=[*order.values()], kind="stable")
     table.insert(0, "rank", range(1, len(table) + 1))
     write_table(table, sweep.folder / TABLE)
     require(table["error"].isna().any(), f"Every trial failed. The first: {table['error'].iloc[0]}")

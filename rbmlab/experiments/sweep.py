@@ -23,7 +23,7 @@ from rbmlab.experiments.space import Point, Search, settings_of
 from rbmlab.experiments.trials import complete, data_of
 from rbmlab.experiments.workers import Workers
 from rbmlab.files import write_bytes
-from rbmlab.training.folder import dump_config
+from rbmlab.training.folder import CONFIG, dump_config
 
 FORMAT = 1
 SETTINGS, STORAGE = "sweep.yaml", "optuna.db"
@@ -69,6 +69,10 @@ class Sweep:
         """Run the trials that the folder lacks, and return all of them."""
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self._rehearse()
+        require(
+            not (self.folder / CONFIG).exists(),
+            f"{self.folder} holds a run. Choose another trainer.default_root_dir.",
+        )
         with Workers(self.place) as workers, self._claimed():
             stored = self._storage()
             finished = stored.get_trials(deepcopy=False)

@@ -58,6 +58,7 @@ def _read(spec: str) -> DataModule:
 
 
 def forget_data() -> None:
+    """Free the rows, which may also change before the next trials."""
     _read.cache_clear()
 
 

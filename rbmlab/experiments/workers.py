@@ -9,6 +9,7 @@ from typing import Any, Self, TypeVar
 import torch
 
 from rbmlab.errors import require
+from rbmlab.experiments.trials import forget_data
 from rbmlab.training.trainers import accelerator_of, end_with_parent, make_trainer
 
 T = TypeVar("T")
@@ -31,6 +32,7 @@ class Workers:
         return self
 
     def __exit__(self, *_: object) -> None:
+        forget_data()
         for pool in self.pools.values():
             for process in list(pool._processes.values()):
                 process.kill()

@@ -7,6 +7,7 @@ from rbmlab import registry
 from rbmlab.config import Config
 from rbmlab.core.annealing import base_sample
 from rbmlab.core.autoencoder import Autoencoder
+from rbmlab.core.binary import BinaryLearner, is_binary
 from rbmlab.core.contracts import set_up, verify_penalty, verify_sampler
 from rbmlab.core.dbn import BELOW, DBN
 from rbmlab.core.draws import seeded
@@ -64,8 +65,9 @@ def make_learner(rbm: RBM, settings: Layer) -> Learner:
     if settings.penalty is not None:
         penalty = registry.create("penalties", settings.penalty)
         set_up(penalty, rbm.hidden_size)
-    kind = Autoencoder if settings.autoencoder else Learner
-    return kind(rbm, registry.create("samplers", settings.sampler), penalty, settings.centred)
+    sampler = registry.create("samplers", settings.sampler)
+    kind = BinaryLearner if is_binary(rbm, sampler) else Learner
+    return (Autoencoder if settings.autoencoder else kind)(rbm, sampler, penalty, settings.centred)
 
 
 @torch.no_grad()

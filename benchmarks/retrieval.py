@@ -1,0 +1,71 @@
+"""Seconds of training to a precision at 64 on 20 Newsgroups: the RSM beside tomotopy's LDA.
+
+A part of speed.py. Both start from the same matrix of counts, with 120 units or topics. Every
+third test document is a query, and the time to encode and rank them is not counted.
+"""
+
+import os
+import time
+
+import numpy as np
+
+WANTED = 0.51
+SWEEPS = [25, 50, 100, 200, 400, 800]
+
+
+def _precision(data, index, queries):
+    import torch
+
+    from rbmlab.metrics.retrieval import Retrieval
+
+    metric = Retrieval(torch.as_tensor(index), data.train.labels)
+    metric.update(torch.as_tensor(queries), data.test.labels[::3])
+    return metric.compute()["precision_at_64"].item()
+
+
+def _lda(data):
+    import tomotopy
+
+    def texts(counts):
+        rows = (counts[[n]] for n in range(counts.shape[0]))
+        return [[*map(str, np.repeat(row.indices, row.data.astype(int)))] or ["0"] for row in rows]
+
+    lda, cores, seconds = tomotopy.LDAModel(k=120, seed=0), len(os.sched_getaffinity(0)), 0
+    for words in texts(data.train.blocks["words"]):
+        lda.add_doc(words)
+    tests = texts(data.test.blocks["words"][::3])
+    for sweeps in SWEEPS:
+        began = time.perf_counter()
+        lda.train(sweeps - lda.global_step, workers=cores)
+        seconds += time.perf_counter() - began
+        index = np.array([document.get_topic_dist() for document in lda.docs])
+        queries = np.array(lda.infer([lda.make_doc(own) for own in tests], 50, workers=cores)[0])
+        yield f"LDA on square roots, {sweeps} sweeps", seconds, index**0.5, queries**0.5
+
+
+def _rsm(data):
+    import rbmlab
+    from rbmlab.config import read_config
+
+    for epochs in range(1, 31):
+        settings = read_config("newsgroups/rsm")["model"] | {"epochs": epochs}
+        trainer = {"enable_progress_bar": False, "check_val_every_n_epoch": 5}
+        began = time.perf_counter()
+        model = rbmlab.fit(rbmlab.Pretraining(**settings), data, trainer=trainer)
+        seconds = time.perf_counter() - began
+        features = model.features_of(data.train), model.features_of(data.test)[::3]
+        yield f"RSM, {epochs} epochs", seconds, *features
+
+
+def race(folder):
+    import rbmlab
+
+    data = rbmlab.create("datamodules", "newsgroups", validation=0.02)
+    data.preload("pretrain", "val", "test")
+    print("\n| retrieval | seconds | precision at 64 |\n|---|---|---|")
+    for contestant in (_lda, _rsm):
+        for name, seconds, index, queries in contestant(data):
+            precision = _precision(data, index, queries)
+            print(f"| {name} | {seconds:.1f} | {precision:.3f} |", flush=True)
+            if contestant is _rsm and precision >= WANTED:
+                break
