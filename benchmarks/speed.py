@@ -96,9 +96,8 @@ def contest(title, folder):
         shown = spread(
             own if whole else [1e6 * t for t in own], 1 if min(own) < 1e-4 or whole else 0
         )
-        print(
-            f"| {name} | {shown} | {ratio if whole else 1 / ratio:.2f} | {rounds[-1][name][1]:.2f} |"
-        )
+        ratio, peak = ratio if whole else 1 / ratio, rounds[-1][name][1]
+        print(f"| {name} | {shown} | {ratio:.2f} | {peak:.2f} |")
 
 
 def commands(folder):

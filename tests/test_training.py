@@ -15,6 +15,7 @@ from rbmlab.core.penalties import Laplace
 from rbmlab.data.table import Table
 from rbmlab.estimators import DBNClassifier, RBMTransformer
 from rbmlab.inference.sampling import draw
+from rbmlab.training import graphs, stage
 from rbmlab.training.optimisation import OPTIMIZERS
 
 QUIET = {"enable_progress_bar": False}
@@ -281,3 +282,26 @@ def test_each_combination_works_or_is_refused_before_training(visible, hidden):
         else:
             figures = rbmlab.evaluate(fit(data, Finetuning(epochs=1), **settings), data)
             assert "test/log_likelihood" in figures and np.isfinite(list(figures.values())).all()
+
+
+def replayed_and_plain(monkeypatch, accelerator):
+    def weights(wanted):
+        monkeypatch.setattr(stage, "graphs_wanted", lambda _: wanted)
+        settings = {"hidden_sizes": [20, 10], "epochs": 3, "sampler": "persistent"}
+        trainer = {"accelerator": accelerator}
+        model = fit(digits(), Finetuning(3, dropout=0.1), trainer, penalty="laplace", **settings)
+        return model.dbn.state_dict()
+
+    return weights(True), weights(False)
+
+
+def test_the_fixed_memory_that_graphs_use_changes_no_weight(monkeypatch):
+    captures = []
+    monkeypatch.setattr(graphs, "capture", lambda work, _: captures.append(work) or work)
+    torch.testing.assert_close(*replayed_and_plain(monkeypatch, "cpu"), rtol=0, atol=0)
+    assert len(captures) == 3 * 2  # each stage has two sizes of batch
+
+
+@pytest.mark.gpu
+def test_cuda_graphs_change_no_weight(monkeypatch):
+    torch.testing.assert_close(*replayed_and_plain(monkeypatch, "cuda"), rtol=0, atol=1e-4)

@@ -40,7 +40,7 @@ class Autoencoder(Learner):
             for name, error in errors.items():
                 slope += rbm.blocks[name].up(error)
         (mean_activity,) = self.ranks.sum([data.activity.sum(-2) / n])
-        pull = self.penalty and activity_slope(self.penalty, data.activity, mean_activity)
+        pull = activity_slope(self.penalty, data.activity, mean_activity)
         slope = slope if pull is None else slope.add_(pull, alpha=1 / n)
         slope = rbm.hidden.field_slope(data.field, data.activity, slope)
 

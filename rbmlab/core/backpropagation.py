@@ -7,6 +7,7 @@ from torch import Generator, Tensor, nn
 
 from rbmlab.core.draws import kept
 from rbmlab.core.gradients import Gradients
+from rbmlab.core.network import Activation
 from rbmlab.core.products import product, rounded
 
 
@@ -26,7 +27,7 @@ class Backpropagation:
 
     def __post_init__(self) -> None:
         self.linears = [part for part in self.network.modules() if isinstance(part, nn.Linear)]
-        self.units = [activation.units for _, activation in list(self.network)[:-1]]  # type: ignore[misc]
+        self.units = [own.units for own in self.network.modules() if isinstance(own, Activation)]
         self.trained = [p for own in self.linears[self.frozen_layers :] for p in own.parameters()]
         classes = self.linears[-1].out_features
         eye = torch.eye(classes).to(self.trained[0])
@@ -58,11 +59,11 @@ class Backpropagation:
         # Softmax along the last axis is many times slower when that axis is short.
         probabilities = values.mT.softmax(-2).mT
         slope = (probabilities - nn.functional.embedding(labels, self.targets)).mul_(shares)
-        gradients = {}
+        gradients: Gradients = {}
         for number in reversed(range(self.frozen_layers, len(weights))):
             linear, low = self.linears[number], rounded(slope, self.dtype)
-            gradients[linear.weight] = product(low.mT, inputs[number]).to(slope.dtype)
-            gradients[linear.bias] = slope.sum(-2)
+            own = product(low.mT, inputs[number]).to(slope.dtype), slope.sum(-2)
+            gradients.update(zip(linear.parameters(), own, strict=True))
             if number > self.frozen_layers:
                 field, mean, mask = passes[number]
                 slope = product(low, weights[number]).to(slope.dtype)

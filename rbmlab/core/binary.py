@@ -76,7 +76,7 @@ class BinaryLearner(Learner):
 
         if needed := self.centred or self.penalty is not None:
             mean_activity = room.positive.sum(-2).div_(batch.size)
-            pull = self.penalty and activity_slope(self.penalty, room.positive, mean_activity)
+            pull = activity_slope(self.penalty, room.positive, mean_activity)
             if pull is not None:
                 change = room.positive.addcmul(room.positive, room.positive, value=-1)
                 room.positive.addcmul_(change, pull, value=-1)

@@ -94,7 +94,7 @@ class Learner:
         slopes = torch.cat([data.activity, model.activity], -2).mul_(signs.unsqueeze(-1))
 
         pull = None
-        if self.penalty is not None and mean_activity is not None:
+        if mean_activity is not None:
             pull = activity_slope(self.penalty, data.activity, mean_activity)
         if pull is not None:
             on_field = rbm.hidden.field_slope(data.field, data.activity, pull)

@@ -32,4 +32,4 @@ def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
 
 
 def _suits_onednn(left: Tensor) -> bool:
-    return ONEDNN and left.is_cpu and torch.backends.mkldnn.enabled and not torch.is_grad_enabled()
+    return ONEDNN and left.is_cpu and not torch.is_grad_enabled()

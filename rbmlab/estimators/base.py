@@ -129,9 +129,9 @@ class Classifying(Estimator):
     def predict(self, X: Any) -> Array:
         """The likeliest class of each row, as the labels were written."""
         rows = self._rows(X)
-        return np.array(self.model_.schema.classes)[
-            self.model_.probabilities_of(rows).argmax(1).numpy()
-        ]
+        best = self.model_.probabilities_of(rows).argmax(1).numpy()
+        labels: Array = np.array(self.model_.schema.classes)[best]
+        return labels
 
     def preprocess(self, X: Any) -> Array:
         """The rows as `to_torch(raw=False)` takes them: scaled, one-hot or counted."""

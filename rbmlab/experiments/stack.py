@@ -21,13 +21,12 @@ from rbmlab.data.module import DataModule
 from rbmlab.data.rows import Rows
 from rbmlab.experiments.members import Best, MemberRows, along, gather, scatter
 from rbmlab.experiments.trials import PENALTY_NUMBERS, data_of
+from rbmlab.training.batches import chain_rows, epoch_order
 from rbmlab.training.finetuning import FINETUNE, Finetuning
 from rbmlab.training.layers import layers_of
 from rbmlab.training.model import Model
 from rbmlab.training.optimisation import Optimisation, step_schedule
 from rbmlab.training.preparation import initialise, layer_rows, make_learner, new_model
-from rbmlab.training.pretraining import chain_rows
-from rbmlab.training.stage import epoch_order
 from rbmlab.training.trainers import choose_precision
 
 
@@ -88,14 +87,15 @@ class Stack:
             visible = rows.take(numbers)
             return Batch(visible if layer else self.dbn.from_data(visible), numbers.shape[-1])
 
+        noise, count = self._noise(stage), learner.sampler.chain_count or self.batch_size
+        first = rows.numbers(lambda seed: chain_rows(rows.count, seed, count))
+        chains = learner.start(batch(first), noise)
+
         def gradients(numbers: Tensor) -> Gradients:
             nonlocal chains
             found, chains = learner.gradients(batch(numbers), chains, noise)
             return found
 
-        noise, count = self._noise(stage), learner.sampler.chain_count or self.batch_size
-        first = rows.numbers(lambda seed: chain_rows(rows.count, seed, count))
-        chains = learner.start(batch(first), noise)
         for _ in self._epochs(stage, settings, trained, rows, gradients):
             pass
         scatter(rbm, members)

@@ -55,7 +55,8 @@ class Sweep:
                 key not in trainer, f"Each trial runs on one device, so leave out trainer.{key}."
             )
         self.place = {key: trainer.pop(key) for key in _PLACE if key in trainer}
-        self.base, self.search, self.folder = base | {"trainer": trainer}, search, folder
+        self.base: Config = base | {"trainer": trainer}
+        self.search, self.folder = search, folder
         classifies = base["finetune"] or base["model"]["label"]
         self.metric = search.metric or (
             "val/accuracy" if classifies else "val/reconstruction_error"

@@ -24,7 +24,7 @@ class Workers:
         self.kind = "cuda" if place["accelerator"] == "gpu" else place["accelerator"]
         require(self.kind in ("cpu", "cuda"), "Trials run on the accelerator cpu or cuda.")
         self.devices = [
-            torch.device(self.kind, n if self.kind == "cuda" else None) for n in numbers
+            torch.device(f"cuda:{n}" if self.kind == "cuda" else "cpu") for n in numbers
         ]
         self.pools: dict[int, ProcessPoolExecutor] = {}
 

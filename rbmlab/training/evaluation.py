@@ -15,10 +15,10 @@ from rbmlab.data.words import Words
 from rbmlab.errors import require
 from rbmlab.metrics.coherence import Coherence
 from rbmlab.metrics.retrieval import Retrieval
+from rbmlab.training.batches import Steps
 from rbmlab.training.figures import Figures, class_figures, layer_figures, results, shared
 from rbmlab.training.likelihood import likelihood_figures
 from rbmlab.training.model import Model
-from rbmlab.training.stage import Steps
 from rbmlab.training.trainers import instantiate, make_trainer, quiet_lightning
 
 T = TypeVar("T")

@@ -93,6 +93,7 @@ class Finetuning(Stage):
         self.config: Config = registry.plain(
             arguments_of(self) | {"trainer": stored_trainer(trainer)}
         )
+        self.repeats_itself = not self_training
         self.trainer_settings = dict(trainer or {})
         shared = {field.name: self.config[field.name] for field in dataclasses.fields(Optimisation)}
         self._settings = Optimisation(**shared)

@@ -20,6 +20,7 @@ from rbmlab.core.units import Units
 from rbmlab.data.module import DataModule
 from rbmlab.data.rows import Rows
 from rbmlab.errors import require, require_fraction, require_positive
+from rbmlab.training.batches import chain_rows
 from rbmlab.training.checkpoint import Checkpoint
 from rbmlab.training.figures import EnergyMonitor, Figures, class_figures, layer_figures
 from rbmlab.training.health import mixing_problem
@@ -40,11 +41,6 @@ else:
     AnyUnits, AnyPenalty, AnySampler, AnyLabel = Units, Penalty, Sampler, Label
 
 MIXING_STEPS = 100
-
-
-def chain_rows(rows: int, seed: int, count: int) -> Tensor:
-    """The rows from which `count` chains start."""
-    return torch.randperm(rows, generator=seeded(seed, "chains"))[torch.arange(count) % rows]
 
 
 class Pretraining(Stage):

@@ -9,8 +9,7 @@ import logging
 import math
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import torch
 from pytorch_lightning import LightningModule
@@ -24,8 +23,10 @@ from rbmlab.core.samplers import Chains
 from rbmlab.data.module import DataModule
 from rbmlab.data.rows import Rows
 from rbmlab.errors import RbmlabError, RbmlabWarning
+from rbmlab.training.batches import Steps, epoch_order
 from rbmlab.training.checkpoint import Checkpoint
 from rbmlab.training.figures import Figures
+from rbmlab.training.graphs import Graphs, graphs_wanted
 from rbmlab.training.health import diagnose
 from rbmlab.training.model import Model
 from rbmlab.training.optimisation import Optimisation, step_schedule
@@ -40,28 +41,12 @@ MONITORED_ROWS = 1000
 LARGEST_WEIGHT = 1e6
 
 
-def epoch_order(rows: int, seed: int, stage: str, epoch: int) -> Tensor:
-    """The order in which an epoch takes the rows."""
-    return torch.randperm(rows, generator=seeded(seed, stage, "order", epoch))
-
-
-class Steps:
-    """A fixed list of things to do, in the place of a DataLoader."""
-
-    def __init__(self, items: Sequence[Any]) -> None:
-        self.items = items
-
-    def __len__(self) -> int:
-        return len(self.items)
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self.items)
-
-
 class Stage(Component, LightningModule, ABC):
     """One optimiser run over some epochs. Subclasses give the gradients and the figures."""
 
     picks_rows = True
+    repeats_itself = True
+    """Whether every update is the same operations, whatever the epoch."""
     loss_name: str
     section: str
 
@@ -137,6 +122,7 @@ class Stage(Component, LightningModule, ABC):
             step_schedule(self.schedule, loss)
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": progress.optimizer})
         self._take_up_noise()
+        self._graphs = Graphs(self) if graphs_wanted(self) else None
         self._order: tuple[int, Sequence[Tensor]] = -1, ()
         self._measured_at, self._warned = -1, set[str]()
         return self.optimizer
@@ -182,16 +168,19 @@ class Stage(Component, LightningModule, ABC):
         if self._order[0] != progress.epoch:
             order = epoch_order(len(self.rows), self.data.seed, progress.stage, progress.epoch)
             self._order = progress.epoch, order.tensor_split(self.batches)
-        settings, rows, optimizer = self.settings, self.rows, self.optimizer
+        step, gradients = self.settings.step, self._graphs or self.gradients_of
         with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
             for numbers in self._order[1][progress.position : progress.position + count]:
-                batch = rows.take(self.ranks.share(numbers))
-                settings.step(optimizer, self.gradients(batch, numbers.shape[0]))
+                step(self.optimizer, gradients(numbers))
                 progress.updates += 1
         progress.position += count
         # Lightning counts only the steps of its own wrapper, which is too slow for small models.
         trainer.fit_loop.epoch_loop.manual_optimization.optim_step_progress.total.completed += count
         self._refuse_divergence()
+
+    def gradients_of(self, numbers: Tensor) -> dict[nn.Parameter, Tensor]:
+        """The gradient of the batch with these row numbers."""
+        return self.gradients(self.rows.take(self.ranks.share(numbers)), numbers.shape[0])
 
     def _refuse_divergence(self) -> None:
         largest = torch.stack([p.detach().abs().max() for p in self.trained]).max().item()

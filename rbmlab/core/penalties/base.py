@@ -76,10 +76,12 @@ def penalty_value(penalty: Penalty, activity: Tensor, weights: Iterable[Tensor])
     return value
 
 
-def activity_slope(penalty: Penalty, activity: Tensor, mean_activity: Tensor) -> Tensor | None:
+def activity_slope(
+    penalty: Penalty | None, activity: Tensor, mean_activity: Tensor
+) -> Tensor | None:
     """N times the gradient with respect to `activity`, for a whole batch of N rows."""
     slopes = []
-    for strength, term in penalty.terms():
+    for strength, term in [] if penalty is None else penalty.terms():
         term.observe(mean_activity)
         if defines(term, "mean_cost"):
             slopes.append(strength * term.mean_slope(mean_activity).unsqueeze(-2))
