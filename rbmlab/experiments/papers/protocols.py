@@ -139,7 +139,7 @@ def _tuned(
 
 
 PROTOCOLS = {
-    ("mnist", "paper"): _paper("mnist", 100, [10, 50, 100, 1000], costly=1000),
+    ("mnist", "paper"): _paper("mnist", 100, [10, 100, 1000], costly=1000),
     ("pendigits", "paper"): _paper("pendigits", 1000, _PENDIGITS_SIZES),
     ("mnist", "tuned"): _tuned(
         "mnist",

@@ -1,0 +1,20 @@
+# Our best accuracy on Pendigits: 16-128-128 with strong label smoothing, on all training rows.
+data:
+  class_path: pendigits
+  init_args: {validation: 0}
+model:
+  hidden_sizes: [128, 128]
+  epochs: 30
+  lr: 0.05
+  momentum: 0.9
+  schedule: linear
+  bias_from_data: true
+  init_std: auto
+finetune:
+  epochs: 200
+  lr: 0.02
+  dropout: 0.05
+  label_smoothing: 0.6
+  keep: last
+trainer:
+  check_val_every_n_epoch: 10
