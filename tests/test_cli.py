@@ -35,6 +35,7 @@ def test_every_recipe_fits_and_tests(recipe, cli, people):
     flags = {
         "table": "--data.path people.csv --data.label group",
         "text": "--data.path news.csv --data.text body --data.label topic",
+        "sweeps": "--data.per_class 10",
     }.get(recipe.partition("/")[0], "")
     output = cli(
         f"fit --config {recipe} {flags} --data.validation 0.1 --trainer.max_steps 3 {INTO} run"
