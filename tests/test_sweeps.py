@@ -140,6 +140,7 @@ def test_a_task_that_kills_its_process_ends_no_other():
         ("--sweep.space.model.lr [1] --sweep.trials 3", "random or tpe"),
         ("--sweep.space.model.lr [1] --sweep.seeds 1000000", "100,000"),
         ("--sweep.space.model.lr [1] --data.validation 0", "data.validation"),
+        ("--sweep.space.model.lr [1] --trainer.precision 64-true", "32-true or bf16-mixed"),
         ("--sweep.space.model.lr [1e12]", "Every trial failed"),
     ],
 )
@@ -148,7 +149,8 @@ def test_mistakes_are_named(flags, message, refused):
 
 
 def test_a_folder_keeps_to_its_own_sweep(cli, refused):
-    cli(f"{SWEEP} --sweep.space.model.lr [0.1]")
+    assert "val/los" in refused(f"{SWEEP} --sweep.space.model.lr [0.1] --sweep.metric val/los")
+    assert "30 validation rows" in cli(f"sweep {INTO} s --sweep.metric val/loss")
     assert "model.epochs" in refused(f"sweep {INTO} s --model.epochs 5")
     Path("s/optuna.db").write_text("not a database" * 100)
     assert "Cannot open" in refused(f"sweep {INTO} s")

@@ -95,7 +95,10 @@ class Sweep:
             except RbmlabError as error:
                 errors.append(error)
                 continue
-            require(len(data_of(config).split.val), "A sweep needs rows in data.validation.")
+            data = data_of(config)
+            data.preload("pretrain", "val")  # any warning about the data is given once, here
+            require(len(data.val), "A sweep needs rows in data.validation.")
+            log.info("Data: %s.", data.summary())
             return
         raise errors[0]
 
@@ -109,6 +112,9 @@ class Sweep:
         old = stored_settings(self.folder) or config
         free = ("sweep.trials", "sweep.at_once", *(f"trainer.{key}" for key in _PLACE))
         changed = [key for key in differences(old, config) if key not in free]
+        if changed and not self._storage().get_trials(False, [TrialState.COMPLETE]):
+            (self.folder / STORAGE).unlink()  # it holds a false start and no result
+            changed = []
         require(
             not changed,
             f"{self.folder} holds a sweep with another {', '.join(changed)}. "

@@ -81,6 +81,7 @@ def stack_key(config: Config) -> str | None:
         and not (model["label"] or model["likelihood"])
         and not config["data"]["init_args"]["binarize"]
         and set(config["trainer"]) <= _STACKABLE_TRAINER_KEYS
+        and config["trainer"].get("precision") in (None, "32-true", "bf16-mixed")
     )
     return json.dumps(_without_numbers(config), sort_keys=True) if fits else None
 
