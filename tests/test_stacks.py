@@ -82,6 +82,11 @@ def test_other_penalties_on_a_table_of_mixed_columns(penalty, people):
     assert_members_match_fit([trial(shared, own, recipe="table/classifier") for own in NUMBERS])
 
 
+def test_rates_far_apart_keep_their_precision():
+    rates = [{"model.lr": lr, "finetune.lr": lr, "finetune.optimizer": "SGD"} for lr in (1e-6, 1.0)]
+    assert_members_match_fit([trial(own) for own in rates])
+
+
 @pytest.mark.gpu
 def test_a_stack_on_a_gpu():
     assert_members_match_fit([trial(own) for own in NUMBERS], torch.device("cuda", 0))

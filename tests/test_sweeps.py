@@ -141,11 +141,34 @@ def test_a_task_that_kills_its_process_ends_no_other():
         ("--sweep.space.model.lr [1] --sweep.seeds 1000000", "100,000"),
         ("--sweep.space.model.lr [1] --data.validation 0", "data.validation"),
         ("--sweep.space.model.lr [1] --trainer.precision 64-true", "32-true or bf16-mixed"),
+        ("--sweep.space.model.lr '{low: 0, high: 1, steps: 11}'", "write 0.0 and 1.0"),
+        ("--sweep.space.trainer.devices [1,2]", "cannot be searched"),
+        ("--sweep.space.trainer [null]", "must hold settings"),
+        ("--sweep.space [1] --sweep.space.model.lr [1]", "must hold config keys"),
+        ("--sweep.space.model.lr [1] --finetune.start_from m.ckpt", "model.lr cannot take effect"),
         ("--sweep.space.model.lr [1e12]", "Every trial failed"),
     ],
 )
 def test_mistakes_are_named(flags, message, refused):
     assert message in refused(f"{SWEEP} {flags}")
+
+
+@pytest.mark.parametrize(
+    "space",
+    [
+        "data.per_class [5,9999]",
+        "data.per_class [9999,5]",
+        "data.validation [0.1,0]",
+        "finetune '[{epochs: 1}, null]' --sweep.metric val/accuracy",
+    ],
+)
+def test_one_impossible_point_ends_no_sweep(space, cli):
+    assert "1 of 2 trials failed" in cli(f"{SWEEP} --sweep.space.{space}")
+
+
+def test_a_misspelt_key_is_corrected_and_the_space_decides_the_metric(cli, refused):
+    assert "max_epoch" in refused(f"{SWEEP} --finetune null --sweep.space.trainer.max_epoch [1]")
+    assert "ranked by val/accuracy" in cli(f"sweep {INTO} s --sweep.space.finetune.epochs [1]")
 
 
 def test_a_folder_keeps_to_its_own_sweep(cli, refused):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rbmlab.cli.layering import take_apart
 from rbmlab.cli.tools import ToolParser, printable
-from rbmlab.cli.training import parse, run_of
+from rbmlab.cli.training import parse, refuse_if_pretrained, run_of
 from rbmlab.config import Config
 from rbmlab.errors import require
 from rbmlab.experiments import ranking
@@ -46,9 +46,11 @@ def sweep(arguments: list[str]) -> None:
         f.partition("=")[2] for f in given.flags if f.startswith("--trainer.default_root_dir=")
     ]
     stored = stored_settings(Path(roots[-1]).expanduser()) if roots else {}
-    section = given.take_section("sweep", stored)
+    # A space that is given replaces the stored one, so that a misspelt key can be corrected.
+    section = {**stored.pop("sweep", {}), **given.take_section("sweep")}
     cli = parse("sweep", given, stored)
     search, run = Search.of(section), run_of(cli)
+    refuse_if_pretrained(cli, [*given.keys, *search.space])
     base: Config = run.written_config()
     if cli.config.print_config:
         print(dump_config(base | {"sweep": section}), end="")
@@ -86,7 +88,7 @@ def reproduce(arguments: list[str]) -> None:
         help=f"these alone: {', '.join(reproduction.TABLES)}",
     )
     parser.add_argument(
-        "--protocol", choices=reproduction.KINDS, help="this way of training alone; by default both"
+        "--protocol", choices=reproduction.KINDS, help="of tables 1-12 and filters; by default both"
     )
     parser.add_argument("--quick", action="store_true", help="every step on a few rows")
     parser.add_argument(

@@ -39,14 +39,15 @@ class Arguments:
             merged = merge(merged, layer)
         return merged
 
-    def take_section(self, name: str, base: Config) -> Config:
-        """Remove a section that the parser does not know from `base` and the rest, and merge it."""
+    def take_section(self, name: str) -> Config:
+        """Remove a section that the parser does not know from the configs and flags, merged."""
         section: Config = {}
-        for layer in (base, *self.configs, *self.choices):
+        for layer in (*self.configs, *self.choices):
             for key in [key for key in layer if str(key).partition(".")[0] == name]:
                 for dotted, value in _leaves(key, layer.pop(key)):
                     # Keys of the space stay whole, since one may begin another.
                     head, _, rest = dotted.removeprefix(f"{name}.").partition(".")
+                    require(rest or head != "space", f"{name}.space must hold config keys.")
                     section[head] = section.get(head, {}) | {rest: value} if rest else value
         return section
 

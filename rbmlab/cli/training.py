@@ -2,6 +2,7 @@
 
 import json
 import logging
+from collections.abc import Iterable
 from pathlib import Path
 
 from rbmlab.cli.layering import Arguments, take_apart
@@ -34,6 +35,15 @@ def parse(command: str, given: Arguments, *bases: Config) -> Parser:
     return Parser(command, COMMANDS[command][1], config, given.flags)
 
 
+def refuse_if_pretrained(cli: Parser, keys: Iterable[str]) -> None:
+    """Refuse keys that a model to start from has already fixed."""
+    if cli.finetune is not None and cli.finetune.config["start_from"]:
+        late = [key for key in keys if key.startswith(_PRETRAINED) and key not in EVALUATION_KEYS]
+        require(
+            not late, f"{', '.join(late)} cannot take effect: the layers are already pretrained."
+        )
+
+
 def run_of(cli: Parser) -> Run:
     seed, every = cli.config.seed_everything or 0, cli.config.save_every
     return Run(cli.model, cli.datamodule, cli.finetune, cli.trainer_settings, seed, every)
@@ -42,7 +52,7 @@ def run_of(cli: Parser) -> Run:
 @quiet_lightning()
 def fit(arguments: list[str]) -> None:
     given, bases, resumed = take_apart(arguments), [], None
-    if given.take_section("sweep", {}):
+    if given.take_section("sweep"):
         require(
             not any(key.startswith("sweep") for key in given.keys),
             "The flags --sweep... are for the command `rbmlab sweep`.",
@@ -58,13 +68,8 @@ def fit(arguments: list[str]) -> None:
         else:
             bases.append({"finetune": {"start_from": str(path.absolute())}})
     cli = parse("fit", given, *bases)
-    if resumed is None and cli.finetune is not None and cli.finetune.config["start_from"]:
-        late = [
-            key for key in given.keys if key.startswith(_PRETRAINED) and key not in EVALUATION_KEYS
-        ]
-        require(
-            not late, f"{', '.join(late)} cannot take effect: the layers are already pretrained."
-        )
+    if resumed is None:
+        refuse_if_pretrained(cli, given.keys)
     run = run_of(cli)
     if cli.config.print_config:
         print(files.dump_config(run.written_config()), end="")

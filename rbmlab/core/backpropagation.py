@@ -1,14 +1,15 @@
 """The gradient of fine-tuning, in closed form, for tensors shaped [..., rows, units]."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Generator, Tensor, nn
 
 from rbmlab.core.draws import kept
 from rbmlab.core.gradients import Gradients
-from rbmlab.core.network import Activation
 from rbmlab.core.products import product, rounded
+from rbmlab.core.units import Units
 
 
 @dataclass
@@ -26,8 +27,9 @@ class Backpropagation:
     dtype: torch.dtype | None = None
 
     def __post_init__(self) -> None:
-        self.linears = [part for part in self.network.modules() if isinstance(part, nn.Linear)]
-        self.units = [own.units for own in self.network.modules() if isinstance(own, Activation)]
+        layers: list[Any] = list(self.network)
+        self.linears: list[nn.Linear] = [*(linear for linear, _ in layers[:-1]), layers[-1]]
+        self.units: list[Units] = [activation.units for _, activation in layers[:-1]]
         self.trained = [p for own in self.linears[self.frozen_layers :] for p in own.parameters()]
         classes = self.linears[-1].out_features
         eye = torch.eye(classes).to(self.trained[0])

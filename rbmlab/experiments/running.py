@@ -15,7 +15,7 @@ from rich.progress import track
 
 from rbmlab.config import Config
 from rbmlab.data.module import DataModule
-from rbmlab.errors import RbmlabError, RbmlabWarning
+from rbmlab.errors import RbmlabError, RbmlabWarning, require
 from rbmlab.experiments.stack import Stack
 from rbmlab.experiments.trials import data_of, is_stackable, stack_key
 from rbmlab.experiments.workers import Workers
@@ -31,6 +31,8 @@ from rbmlab.training.stage import LARGEST_WEIGHT
 from rbmlab.training.trainers import quiet_lightning
 
 T = TypeVar("T")
+
+NO_VALIDATION = "A search needs rows in data.validation."
 
 # A CPU stack should stay in the cache; beyond that, models train no faster for being together.
 VALUES_A_STACK = {"cpu": 1_000_000, "cuda": 100_000_000}
@@ -128,8 +130,11 @@ def train_singly(config: Config, device: torch.device) -> tuple[Model, DataModul
     place = {"accelerator": device.type, "devices": 1 if device.index is None else [device.index]}
     trainer = config["trainer"] | place | {"enable_progress_bar": False}
     stages = Pretraining(**config["model"]), data, finetune and Finetuning(**finetune)
-    with quiet_lightning("rbmlab"):
-        model = fit(*stages, trainer=trainer, seed=config["seed_everything"])
+    try:
+        with quiet_lightning("rbmlab"):
+            model = fit(*stages, trainer=trainer, seed=config["seed_everything"])
+    except SystemExit as exit:  # what Lightning makes of Ctrl-C
+        raise KeyboardInterrupt from exit
     model.dbn.to(device)
     return model, data
 
@@ -138,6 +143,7 @@ def train_singly(config: Config, device: torch.device) -> tuple[Model, DataModul
 def _outcome(model: Model, data: DataModule, splits: Sequence[str]) -> Outcome:
     if not all(parameter.abs().max() < LARGEST_WEIGHT for parameter in model.dbn.parameters()):
         return Outcome(error="Training diverged.")
+    require(len(data.val), NO_VALIDATION)
     return Outcome(
         {
             f"{split}/{name}": value

@@ -114,7 +114,13 @@ class Search:
             return (IntDistribution if whole else FloatDistribution)(low, high, log=bool(log))
         require(type(steps) is int and 1 < steps <= MOST_TRIALS, f"{key} needs 2 or more steps.")
         values = (np.geomspace if log else np.linspace)(low, high, steps).tolist()
-        return self._distribution(key, [round(v) if whole else float(f"{v:.6g}") for v in values])
+        values = [round(value) if whole else float(f"{value:.6g}") for value in values]
+        require(
+            not whole or len({*values}) == steps,
+            f"The range of {key} has fewer than {steps} different whole numbers. "
+            f"For fractions, write {low:.1f} and {high:.1f}.",
+        )
+        return self._distribution(key, values)
 
 
 def settings_of(point: Point) -> Config:

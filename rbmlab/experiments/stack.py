@@ -45,7 +45,8 @@ class Stack:
         ]
         self.dbn = blanks[self.seeds[0]].dbn.to(device)
         self.batch_size = self.data[self.seeds[0]].batch_size
-        precision = choose_precision(configs[0]["trainer"], self.dbn, self.batch_size)
+        trainer = configs[0]["trainer"] | {"accelerator": device.type}
+        precision = choose_precision(trainer, self.dbn, self.batch_size)
         self.dtype = torch.bfloat16 if precision == "bf16-mixed" else None
 
     @torch.no_grad()
@@ -146,19 +147,21 @@ class Stack:
         gradients: Callable[[Tensor], Gradients],
     ) -> Iterator[tuple[int, bool]]:
         """Train, and yield each epoch's number, from 1, and whether it is the last."""
-        shared, batches = settings[0], math.ceil(rows.count / self.batch_size)
+        shared = max(settings, key=lambda own: own.lr)
+        batches = math.ceil(rows.count / self.batch_size)
         epochs = shared.epochs_for(batches)
         optimizer, schedule = shared.build(trained, epochs, leading_axes=1)
-        # An optimiser has one rate, so each member's step is stretched to its own afterwards.
-        stretch = self._column([own.lr / shared.lr for own in settings])
-        stretched = [] if (stretch == 1).all() else trained
+        # An optimiser has one rate. It is the largest, so that scaling each member's step to its
+        # own rate never magnifies rounding.
+        factors = self._column([own.lr / shared.lr for own in settings])
+        scaled = [] if (factors == 1).all() else trained
         for epoch in range(epochs):
             order = rows.numbers(partial(epoch_order, rows.count, stage=stage, epoch=epoch))
             for numbers in order.tensor_split(batches, -1):
-                before = [parameter.clone() for parameter in stretched]
+                before = [parameter.clone() for parameter in scaled]
                 shared.step(optimizer, gradients(numbers))
-                for parameter, old in zip(stretched, before, strict=True):
-                    torch.lerp(old, parameter, along(stretch, old), out=parameter)
+                for parameter, old in zip(scaled, before, strict=True):
+                    torch.lerp(old, parameter, along(factors, old), out=parameter)
             step_schedule(schedule, None)
             yield epoch + 1, epoch + 1 == epochs
 

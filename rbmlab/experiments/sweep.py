@@ -18,7 +18,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from rbmlab.config import Config, differences, merge, read_config
 from rbmlab.errors import RbmlabError, require, some
-from rbmlab.experiments.running import Outcome, run_trials, tracked
+from rbmlab.experiments.running import NO_VALIDATION, Outcome, run_trials, tracked
 from rbmlab.experiments.space import Point, Search, settings_of
 from rbmlab.experiments.trials import complete, data_of
 from rbmlab.experiments.workers import Workers
@@ -49,6 +49,7 @@ class Sweep:
     """`base` is a complete config. Its trainer's devices each take a share of the trials."""
 
     def __init__(self, base: Config, search: Search, folder: Path) -> None:
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
         trainer = dict(base["trainer"])
         for key in ("strategy", "num_nodes"):
             require(
@@ -57,10 +58,15 @@ class Sweep:
         self.place = {key: trainer.pop(key) for key in _PLACE if key in trainer}
         self.base: Config = base | {"trainer": trainer}
         self.search, self.folder = search, folder
-        classifies = base["finetune"] or base["model"]["label"]
-        self.metric = search.metric or (
-            "val/accuracy" if classifies else "val/reconstruction_error"
-        )
+        for key in search.space:
+            require(
+                key.removeprefix("trainer.") not in _PLACE,
+                f"{key} shares out the trials, so it cannot be searched.",
+            )
+        first = self._rehearse()
+        classifies = first["finetune"] or first["model"]["label"]
+        default = "val/accuracy" if classifies else "val/reconstruction_error"
+        self.metric = search.metric or default
 
     def config_of(self, point: Point) -> Config:
         # Shorter keys first, so that a class is chosen before its arguments are set.
@@ -68,8 +74,6 @@ class Sweep:
 
     def run(self) -> list[FrozenTrial]:
         """Run the trials that the folder lacks, and return all of them."""
-        optuna.logging.set_verbosity(optuna.logging.ERROR)
-        self._rehearse()
         require(
             not (self.folder / CONFIG).exists(),
             f"{self.folder} holds a run. Choose another trainer.default_root_dir.",
@@ -86,20 +90,20 @@ class Sweep:
                 stored.add_trial(trial)
             return stored.get_trials(deepcopy=False)
 
-    def _rehearse(self) -> None:
-        """Refuse a space in which nothing can work, such as one with a misspelt key."""
+    def _rehearse(self) -> Config:
+        """A trial that can start. A space without one, as with a misspelt key, is refused."""
         study, errors = optuna.create_study(sampler=optuna.samplers.RandomSampler(0)), []
         for _ in range(50):
             try:
                 config = self.config_of(study.ask(self.search.distributions).params)
+                data = data_of(config)
+                data.preload("pretrain", "val")  # any warning about the data is given once, here
+                require(len(data.val), NO_VALIDATION)
             except RbmlabError as error:
                 errors.append(error)
                 continue
-            data = data_of(config)
-            data.preload("pretrain", "val")  # any warning about the data is given once, here
-            require(len(data.val), "A sweep needs rows in data.validation.")
             log.info("Data: %s.", data.summary())
-            return
+            return config
         raise errors[0]
 
     def _claimed(self) -> Any:
@@ -190,14 +194,12 @@ class Sweep:
     def _finished(self, point: Point, outcomes: list[Outcome]) -> FrozenTrial:
         trial: Mapping[str, Any] = {"params": point, "distributions": self.search.distributions}
         for outcome in outcomes:
-            if outcome.error is not None:
-                attributes = {"error": outcome.error}
+            if outcome.error is not None or self.metric not in outcome.figures:
+                lacks = f"It gives no {self.metric}, but {some(outcome.figures, 12)}."
+                attributes = {"error": outcome.error or lacks}
                 return optuna.create_trial(state=TrialState.FAIL, user_attrs=attributes, **trial)
-            require(
-                self.metric in outcome.figures,
-                f"The trials do not give {self.metric}. They give {some(outcome.figures, 12)}.",
-            )
         scores = [outcome.figures[self.metric] for outcome in outcomes]
-        figures = {k: fmean(own.figures[k] for own in outcomes) for k in outcomes[0].figures}
+        names = [k for k in outcomes[0].figures if all(k in own.figures for own in outcomes)]
+        figures = {name: fmean(own.figures[name] for own in outcomes) for name in names}
         record = {"result": {"scores": scores, "figures": figures}}
         return optuna.create_trial(value=fmean(scores), user_attrs=record, **trial)

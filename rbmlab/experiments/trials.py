@@ -7,7 +7,7 @@ from functools import lru_cache
 from rbmlab import registry
 from rbmlab.config import Config, merge
 from rbmlab.data.module import DataModule
-from rbmlab.errors import RbmlabError, require_choice
+from rbmlab.errors import RbmlabError, require, require_choice
 from rbmlab.training.finetuning import Finetuning
 from rbmlab.training.optimisation import SHAPES
 from rbmlab.training.pretraining import Pretraining
@@ -31,6 +31,7 @@ def complete(config: Config) -> Config:
     for section in config:
         require_choice("section of the config:", section, SECTIONS)
     config = merge({"seed_everything": 0, "model": {}, "finetune": None, "trainer": {}}, config)
+    require(isinstance(config["trainer"], dict), "`trainer` must hold settings.")
     try:
         model = Pretraining(**config["model"]).config
         finetune = config["finetune"]

@@ -39,6 +39,7 @@ def training_time(protocols: Mapping[str, Protocol], cells: Cells) -> Sheet:
     rows: dict[str, dict[str, list[float]]] = {method: {} for method in [*METHODS, *DEEP]}
     for data, protocol in protocols.items():
         short = {"model.epochs": EPOCHS[data], "finetune.epochs": EPOCHS[data]}
+        short |= {"trainer.accelerator": cells.workers.kind}  # times are kept for each device
         seeds = protocol.seeds_of(None if data == "mnist" else 1)
         methods, configs = [*rows] * len(seeds), []
         for seed in seeds:  # the methods take turns, so that any drift in speed touches all alike
