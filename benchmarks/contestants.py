@@ -9,7 +9,7 @@ import warnings
 import numpy as np
 
 BATCH, RATE = 100, 0.05
-SHAPES = {"mnist": (500, 5), "pendigits": (10, 200)}  # hidden units, epochs
+SHAPES = {"mnist": (500, 5), "pendigits": (10, 150)}  # hidden units, epochs
 QUIET = {"enable_progress_bar": False, "accelerator": "cpu"}
 
 

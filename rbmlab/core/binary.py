@@ -38,6 +38,8 @@ class _Phases:
         self.signs = weight.new_full((rows + chains,), -1 / rows)
         self.signs[rows:] = 1 / chains
         self.row_signs, self.columns = self.signs[:, None], self.visible.mT
+        if lead:  # broadcasting along a short last axis is slow
+            self.row_signs = self.row_signs.repeat(1, hidden)
 
 
 @dataclass
@@ -69,7 +71,7 @@ class BinaryLearner(Learner):
             if step or hidden is None:
                 hidden = draw_hidden(room.negative if step else room.positive)
             means = product(rounded(hidden, self.dtype), up.mT, a).sigmoid_()
-            room.model.copy_(fill_for_bernoulli(room.visible_noise, generator).lt_(means))
+            torch.lt(fill_for_bernoulli(room.visible_noise, generator), means, out=room.model)
             torch.sigmoid(product(room.model, up, b), out=room.negative)
         if chains:
             chains = {"hidden": draw_hidden(room.negative)}

@@ -10,7 +10,7 @@ import torch
 
 from rbmlab.errors import require
 from rbmlab.experiments.trials import forget_data
-from rbmlab.training.trainers import accelerator_of, end_with_parent, make_trainer
+from rbmlab.training.trainers import accelerator_of, end_with_parent, make_trainer, quiet_lightning
 
 T = TypeVar("T")
 
@@ -20,7 +20,8 @@ class Workers:
 
     def __init__(self, trainer: Mapping[str, Any]) -> None:
         place = {"accelerator": accelerator_of(trainer), "devices": trainer.get("devices", 1)}
-        numbers = make_trainer(place | {"logger": False}).device_ids
+        with quiet_lightning():
+            numbers = make_trainer(place | {"logger": False}).device_ids
         self.kind = "cuda" if place["accelerator"] == "gpu" else place["accelerator"]
         require(self.kind in ("cpu", "cuda"), "Trials run on the accelerator cpu or cuda.")
         self.devices = [

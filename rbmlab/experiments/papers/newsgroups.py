@@ -134,7 +134,7 @@ def _lda(config: Config, device: torch.device) -> Config:
         model["hidden_sizes"][0],
         learning_method="online",
         batch_size=500,
-        max_iter=min(10, model["epochs"]),
+        max_iter=min(5, model["epochs"]),
         random_state=config["seed_everything"],
     )
     return {

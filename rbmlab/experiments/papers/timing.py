@@ -38,7 +38,7 @@ def _seconds(config: Config, device: torch.device) -> dict[str, float]:
 def training_time(protocols: Mapping[str, Protocol], cells: Cells) -> Sheet:
     rows: dict[str, dict[str, list[float]]] = {method: {} for method in [*METHODS, *DEEP]}
     for data, protocol in protocols.items():
-        short = {"model.epochs": EPOCHS[data], "finetune.epochs": EPOCHS[data]}
+        short: Config = {"model.epochs": EPOCHS[data], "finetune.epochs": EPOCHS[data]}
         short |= {"trainer.accelerator": cells.workers.kind}  # times are kept for each device
         seeds = protocol.seeds_of(None if data == "mnist" else 1)
         methods, configs = [*rows] * len(seeds), []
