@@ -10,7 +10,7 @@ import time
 import numpy as np
 
 WANTED = 0.51
-SWEEPS = [50, 100, 200, 400]
+SWEEPS = [100, 200, 400, 800]
 
 
 def _precision(data, index, queries):

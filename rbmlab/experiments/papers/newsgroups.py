@@ -24,7 +24,8 @@ QUICK = {"model.epochs": 2, "model.hidden_sizes": [8], "data.vocabulary": 100}
 
 NOTE = (
     "Mean ± deviation over {seeds} seeds, with one setting for each method and nothing chosen on "
-    "labels. Departures from the paper: counts are round(log(1 + n)), and training uses Adam."
+    "labels. Departures from the paper: counts are round(log(1 + n)), and training uses Adam "
+    "on centred gradients, with a falling rate."
 )
 
 
@@ -46,7 +47,7 @@ class Newsgroups:
         sheet = Sheet("Reconstruction error by epoch, x 1,000", "Method", rows, self._note)
         sheet.picture = Chart.of(sheet, "epoch", "squared error a word, x 1,000", counted=True)
         sheet.note += " Errors are on 1,000 training documents, whose labels are inferred."
-        sheet.shown = ["1", "2", "3", "5", "10", "20", "30"]
+        sheet.shown = ["1", "2", "3", "5", "7", "10"]
         return sheet
 
     def retrieval(self) -> Sheet:
