@@ -1,4 +1,5 @@
 # Our best accuracy on Pendigits: 16-128-128 with strong label smoothing, on all training rows.
+# Pretraining leaves layer 2 nearly silent, and warns of it. Validation rows preferred that start.
 data:
   class_path: pendigits
   init_args: {validation: 0}
