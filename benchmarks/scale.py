@@ -1,13 +1,12 @@
-"""Time and peak memory of table/classifier on generated CSV files, by the real command (Linux).
+"""Processor time and peak memory of table/classifier on generated CSV files, by `fit` (Linux).
 
-python benchmarks/scale.py 100000 1000000
+OMP_NUM_THREADS=1 python benchmarks/scale.py 100000 1000000
 """
 
 import os
 import subprocess
 import sys
 import tempfile
-import time
 from concurrent.futures import ProcessPoolExecutor
 
 
@@ -31,9 +30,8 @@ if __name__ == "__main__":
             with ProcessPoolExecutor(1) as pool:
                 pool.submit(write_table, f"{folder}/t.csv", rows).result()
             fit = ["fit", "--config=table/classifier", "--data.path=t.csv", "--data.label=label"]
-            began = time.perf_counter()
             process = subprocess.Popen([sys.executable, "-m", "rbmlab", *fit], cwd=folder)
             _, status, usage = os.wait4(process.pid, 0)
             assert status == 0
-            seconds = time.perf_counter() - began
+            seconds = usage.ru_utime + usage.ru_stime
             print(f"{rows:,} rows: {seconds:.0f} s, {usage.ru_maxrss * 1024 / 1e9:.2f} GB")

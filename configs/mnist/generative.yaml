@@ -12,6 +12,6 @@ model:
   bias_from_data: true
   likelihood: true
   ais_chains: 50
-  ais_steps: 50000
+  ais_steps: 30000
 trainer:
   check_val_every_n_epoch: 25
