@@ -40,12 +40,11 @@ class Comparison:
         return self._sheet("Sparseness of the chosen one-layer models", "Method", rows, digits=3)
 
     def settings(self, method: str) -> Sheet:
-        sizes = [size for size in self.protocol.sizes if size != self.protocol.costly]
-        runs = self._search([method], sizes)
+        runs = self._search([method])
         rows = {
             _written(setting): {
                 _column(size): [100 * run["test/accuracy"] for run in runs[method, trial, size]]
-                for size in sizes
+                for size in self.protocol.searched
             }
             for trial, setting in enumerate(self.protocol.trials[method])
         }
@@ -62,7 +61,7 @@ class Comparison:
             + "; ".join(
                 f"{_written(self._setting(method, trial))} ({_column(size)})"
                 for own, trial, size in runs
-                if own == method
+                if own == method and size in self.protocol.searched
             )
             for method in methods
             if method in METHODS
@@ -71,7 +70,7 @@ class Comparison:
         return sheet
 
     def filters(self) -> Sheet:
-        size = max(filter(None, self.protocol.sizes))
+        size = self.protocol.largest
         chosen = self._chosen(list(DEEP.values()), [size])
         configs = [self._config(cell, 0) | {"finetune": None} for cell in chosen]
         weights = self.cells.each(f"{self.protocol.title}: filters", _filters, configs)
@@ -86,33 +85,32 @@ class Comparison:
         method, trial, size = cell
         return self.protocol.config(method, self._setting(method, trial), size, seed)
 
-    def _runs(self, cells: Iterable[Cell], *, searching: bool) -> dict[Cell, list[Figures]]:
-        seeds = self.protocol.search_seeds if searching else self.protocol.seeds_of
-        pairs = [(cell, seed) for cell in cells for seed in seeds(cell[2])]
+    def _runs(self, cells: Iterable[Cell]) -> dict[Cell, list[Figures]]:
+        pairs = [(cell, seed) for cell in cells for seed in self.protocol.seeds_of(cell[2])]
         found = self.cells.trials(self.protocol.title, [self._config(*pair) for pair in pairs])
         runs: dict[Cell, list[Figures]] = {}
         for (cell, _), figures in zip(pairs, found, strict=True):
             runs.setdefault(cell, []).append(figures)
         return runs
 
-    def _search(self, methods: Sequence[str], sizes: Sequence[Size]) -> dict[Cell, list[Figures]]:
-        cells = [(m, trial, size) for size in sizes for m in methods for trial in self._trials]
-        return self._runs(cells, searching=True)
+    def _search(self, methods: Sequence[str]) -> dict[Cell, list[Figures]]:
+        sizes = self.protocol.searched
+        return self._runs((m, t, size) for size in sizes for m in methods for t in self._trials)
 
     def _chosen(self, methods: Sequence[str], sizes: Sequence[Size]) -> list[Cell]:
-        runs = self._search([DEEP.get(method, method) for method in methods], sizes)
+        runs, searched = self._search([DEEP.get(m, m) for m in methods]), self.protocol.searched
 
-        def score(cell: Cell) -> float:
-            return fmean(run["val/accuracy"] for run in runs[DEEP.get(cell[0], cell[0]), *cell[1:]])
+        def best(method: str, size: Size) -> int:
+            method, size = DEEP.get(method, method), size if size in searched else searched[-1]
+            return max(
+                self._trials,
+                key=lambda trial: fmean(run["val/accuracy"] for run in runs[method, trial, size]),
+            )
 
-        return [
-            max(((method, trial, size) for trial in self._trials), key=score)
-            for size in sizes
-            for method in methods
-        ]
+        return [(method, best(method, size), size) for size in sizes for method in methods]
 
     def _winners(self, methods: Sequence[str]) -> dict[Cell, list[Figures]]:
-        return self._runs(self._chosen(methods, self.protocol.sizes), searching=False)
+        return self._runs(self._chosen(methods, self.protocol.sizes))
 
     @cached_property
     def _trials(self) -> range:
@@ -138,8 +136,8 @@ class Comparison:
             f"seeds{on_all}; {len(self._trials)} trials a method, chosen on "
             f"{own.base['data']['init_args']['validation']:,} further labelled rows. "
         )
-        if own.costly in own.sizes:
-            note += f"At {own.costly:,} rows a class the trials ran on the first seed alone. "
+        if own.carried:
+            note += f"Beyond {own.searched[-1]:,} rows a class, each method keeps that choice. "
         note += f"Departures from the paper: {own.departures}."
         return Sheet(f"{title} ({own.title})", heading, rows, note, digits)
 

@@ -39,14 +39,20 @@ class Protocol:
     sizes: Sequence[Size]
     departures: str
     seeds: int = 5
-    costly: Size = 0
-    """A size whose search runs on the first seed alone; the winner then runs on the others."""
+    carried: Sequence[Size] = ()
+    """The last sizes, which are too costly to search. They take the choice of the size before."""
+
+    @property
+    def searched(self) -> list[Size]:
+        return [size for size in self.sizes if size not in self.carried]
+
+    @property
+    def largest(self) -> int:
+        """The most rows a class, short of all."""
+        return max(filter(None, self.sizes))
 
     def seeds_of(self, size: Size) -> range:
         return range(self.seeds if size else min(3, self.seeds))
-
-    def search_seeds(self, size: Size) -> range:
-        return range(1) if size == self.costly else self.seeds_of(size)
 
     def config(self, method: str, setting: Setting, size: Size, seed: int) -> Config:
         config = merge(merge(self.base, METHODS[DEEP.get(method, method)]), setting)
@@ -63,6 +69,7 @@ class Protocol:
             base=merge(self.base, little | {"data.validation": 50}),
             trials={method: own[:2] for method, own in self.trials.items()},
             sizes=[5, 10],
+            carried=[10] if self.carried else [],
             departures="a trial of the code alone, with 9 hidden units and 2 epochs",
             seeds=2,
         )
@@ -98,9 +105,10 @@ _SHAPES = {
     "pendigits": {"data": "pendigits", "data.validation": 750, "model.hidden_sizes": [10]},
 }
 _PENDIGITS_SIZES = [10, 20, 50, 100, 500]
+_COSTLY = (1000, None)
 
 
-def _paper(data: str, epochs: int, sizes: Sequence[Size], costly: Size = 0) -> Protocol:
+def _paper(data: str, epochs: int, sizes: Sequence[Size]) -> Protocol:
     descent = {"epochs": epochs, "optimizer": "SGD", "lr": 1.0, "schedule": "constant"}
     count = len(_PENALTIES[data]["LS-RBM"])
     # The paper fixes the rate, and leaves only the spread of the first weights open.
@@ -111,7 +119,7 @@ def _paper(data: str, epochs: int, sizes: Sequence[Size], costly: Size = 0) -> P
         dict.fromkeys(["ANN", "AE", "RBM"], spreads) | _PENALTIES[data],
         sizes,
         "settings are chosen on validation rows, from a coarser grid",
-        costly=costly,
+        carried=[size for size in sizes if size in _COSTLY],
     )
 
 
@@ -135,15 +143,16 @@ def _tuned(
         f"each stage has {effort:,} epochs divided by the square root of an epoch's batches; "
         f"visible biases start from the data; {departures}; the best epoch and the settings are "
         "chosen on validation rows, from a coarser grid",
+        carried=[size for size in sizes if size in _COSTLY],
     )
 
 
 PROTOCOLS = {
-    ("mnist", "paper"): _paper("mnist", 100, [10, 100, 1000], costly=1000),
+    ("mnist", "paper"): _paper("mnist", 100, [10, 100, 1000]),
     ("pendigits", "paper"): _paper("pendigits", 1000, _PENDIGITS_SIZES),
     ("mnist", "tuned"): _tuned(
         "mnist",
-        [10, 50, 100, 1000, None],
+        [10, 100, 1000, None],
         150,
         {"lr": 0.05, "momentum": 0.9},
         {"lr": 0.005, "dropout": 0.2, "input_dropout": 0.2, "label_smoothing": 0.05},

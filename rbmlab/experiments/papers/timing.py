@@ -13,7 +13,7 @@ from rbmlab.experiments.papers.sheets import Sheet
 from rbmlab.experiments.running import train_singly
 from rbmlab.training.finetuning import Finetuning
 
-EPOCHS = {"mnist": 1, "pendigits": 20}
+EPOCHS = {"mnist": 2, "pendigits": 20}
 
 
 class _Clock(Callback):
@@ -40,13 +40,12 @@ def training_time(protocols: Mapping[str, Protocol], cells: Cells) -> Sheet:
     for data, protocol in protocols.items():
         short: Config = {"model.epochs": EPOCHS[data], "finetune.epochs": EPOCHS[data]}
         short |= {"trainer.accelerator": cells.workers.kind}  # times are kept for each device
-        seeds = protocol.seeds_of(None if data == "mnist" else 1)
+        seeds = protocol.seeds_of(protocol.largest)
         methods, configs = [*rows] * len(seeds), []
         for seed in seeds:  # the methods take turns, so that any drift in speed touches all alike
             for method in rows:
-                config = protocol.config(
-                    method, protocol.trials[DEEP.get(method, method)][0], None, seed
-                )
+                first = protocol.trials[DEEP.get(method, method)][0]
+                config = protocol.config(method, first, protocol.largest, seed)
                 configs.append(
                     merge(merge(config, short), METHODS["ANN"] if method == "ANN" else {})
                 )
@@ -55,9 +54,10 @@ def training_time(protocols: Mapping[str, Protocol], cells: Cells) -> Sheet:
             for stage, seconds in own.items():
                 column = f"{protocol.title.partition(',')[0]}, {stage}"
                 rows[method].setdefault(column, []).append(1000 * seconds)
+    sizes = " and ".join(f"{protocol.largest:,}" for protocol in protocols.values())
     note = (
-        "Mean ± deviation over seeds, for `fit` on all training rows with the tuned training and "
-        "each method's first trial, one model at a time. A deep model's pretraining is an epoch of "
-        "each layer. The paper gives whole runs, on other hardware."
+        f"Mean ± deviation over seeds, for `fit` on {sizes} rows a class, with the tuned training "
+        "and each method's first trial, one model at a time. A deep model's pretraining is an "
+        "epoch of each layer. The paper gives whole runs, on other hardware."
     )
     return Sheet("Milliseconds an epoch", "Method", rows, note, digits=1)
