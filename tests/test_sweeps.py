@@ -213,6 +213,19 @@ def test_the_test_figures_choose_nothing(cli):
     assert chosen()[1] != settings
 
 
+def test_a_size_that_is_not_searched_takes_the_choice_of_the_size_before(cli):
+    cli("reproduce --quick --output out --table 5 --protocol tuned")
+    runs = {5: {}, 10: {}}
+    for path in Path("out/cells").iterdir():
+        cell = json.loads(path.read_text())
+        config = cell["config"]
+        if "laplace" in json.dumps(config["model"]):
+            own = runs[config["data"]["init_args"]["per_class"]]
+            own.setdefault(json.dumps(config["model"]), []).append(cell["result"]["val/accuracy"])
+    (carried,) = runs[10]
+    assert len(runs[5]) == 2 and sum(runs[5][carried]) == max(map(sum, runs[5].values()))
+
+
 @pytest.mark.parametrize("protocol", PROTOCOLS.values(), ids=lambda own: own.title)
 def test_every_method_has_as_many_different_trials(protocol):
     counts = {len({str(setting) for setting in protocol.trials[method]}) for method in METHODS}
