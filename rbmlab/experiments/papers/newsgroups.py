@@ -23,9 +23,9 @@ PAPERS_LABEL = {"model.label": {"code": "binary", "bits": 5, "weight": 1}}
 QUICK = {"model.epochs": 2, "model.hidden_sizes": [8], "data.vocabulary": 100}
 
 NOTE = (
-    "Mean ± deviation over {seeds} seeds, with one setting for each method and nothing chosen on "
-    "labels. Departures from the paper: counts are round(log(1 + n)), and training uses Adam "
-    "on centred gradients, with a falling rate."
+    "Mean ± deviation over {seeds} seeds. RSM and sRSM share the settings of `newsgroups/rsm`. "
+    "Departures from the paper: counts are round(log(1 + n)), and training uses Adam on centred "
+    "gradients, with a falling rate."
 )
 
 
@@ -71,8 +71,9 @@ class Newsgroups:
         }
         note = self._note + (
             " Columns are documents retrieved. Each test document ranks the training documents by "
-            "cosine similarity, and its label never reaches a model. LDA is scikit-learn's, with "
-            "as many topics as the RSM has units, on the square roots of its proportions."
+            "cosine similarity, and its label never reaches a model. LDA is scikit-learn's, "
+            "untuned, after at most five online passes, with as many topics as the RSM has units, "
+            "on the square roots of its proportions."
         )
         chart = Chart(lines, "recall", "precision", log=True)
         shown = ["1", "4", "16", "64", "256", "1024"]
