@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
+from uuid import uuid4
 
 from rbmlab.errors import RbmlabError
 
@@ -12,7 +13,7 @@ from rbmlab.errors import RbmlabError
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """Write a sibling of `path`, which takes its place once it is safely on disk."""
-    partial = path.with_name(f".{path.name}.partial")
+    partial = path.with_name(f".{path.name}.{uuid4().hex[:8]}.partial")  # one for each writer
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
