@@ -182,7 +182,7 @@ def test_a_folder_keeps_to_its_own_sweep(cli, refused):
 
 
 def test_the_quick_reproduction_writes_every_table_and_resumes(cli, monkeypatch):
-    cli("reproduce --quick --output out")
+    assert "warning" not in cli("reproduce --quick --output out")
     page = Path("out/tables.md").read_text()
     assert page.count("\n## ") == 2 * 13 + 3 == 2 * len(TABLES) - 3
     assert len(list(Path("out").glob("*.png"))) == 2 * 5 + 2

@@ -132,6 +132,7 @@ def train_singly(config: Config, device: torch.device) -> tuple[Model, DataModul
     stages = Pretraining(**config["model"]), data, finetune and Finetuning(**finetune)
     try:
         with quiet_lightning("rbmlab"):
+            warnings.simplefilter("ignore", RbmlabWarning)
             model = fit(*stages, trainer=trainer, seed=config["seed_everything"])
     except SystemExit as exit:  # what Lightning makes of Ctrl-C
         raise KeyboardInterrupt from exit
