@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from rbmlab import dialect
 from rbmlab.errors import RbmlabError, require
 
 Config = dict[str, Any]
@@ -20,6 +21,13 @@ GROUP_OF_KEY = {
     "hidden_units": "units",
 }
 """The config keys that name a registered class, with the group in which it is found."""
+
+SPEC_ARGUMENTS = ("penalty", "penalties", "sampler")
+"""The arguments through which one registered class takes another by name."""
+
+VERBATIM = ("label", "text", "ignore", "units", "dates", "missing", "sheet")
+"""The keys of `data` that hold the user's own words, such as columns' names. No parser reads more
+into them: they are never split at a dot, nor taken for a number, a boolean or a class."""
 
 
 def recipes() -> dict[str, Path]:
@@ -46,21 +54,19 @@ def read_config(name: str | Path) -> Config:
     return dict(config)
 
 
-def parse_yaml(text: str, source: str) -> Any:
-    """YAML as LightningCLI reads it, in which 1e-3 is a number."""
-    import yaml
-    from jsonargparse import get_loader
+def parse_yaml(text: str, source: str, key: str = "") -> Any:
+    """The value of a config, or of its dotted `key`."""
+    return dialect.parse(text, source, [f"data.{name}" for name in VERBATIM], key)
 
-    try:
-        return get_loader("yaml")(text)
-    except yaml.YAMLError as error:
-        raise RbmlabError(f"{source} is not valid YAML: {' '.join(str(error).split())}") from error
+
+def dump_config(config: Config) -> str:
+    return dialect.dump(config)
 
 
 def nested(key: str, value: Any) -> Config:
-    """{"a": {"b": value}} for the key "a.b"."""
+    """{"a": {"b.c": value}} for the key "a.b.c". Whoever takes `a` decides what `b.c` means."""
     head, _, rest = key.partition(".")
-    return {head: nested(rest, value) if rest else value}
+    return {head: {rest: value} if rest else value}
 
 
 def as_spec(value: str | Mapping[str, Any]) -> Spec:
@@ -71,9 +77,12 @@ def as_spec(value: str | Mapping[str, Any]) -> Spec:
         isinstance(value, Mapping) and isinstance(value.get("init_args") or {}, Mapping),
         f"Expected a name or {{class_path: NAME, init_args: {{...}}}}, not {value!r}.",
     )
-    beside = {k: v for k, v in value.items() if k not in ("class_path", "init_args")}
-    arguments = merge(value.get("init_args") or {}, beside)
-    return {"class_path": value.get("class_path"), "init_args": arguments}
+    spec: Spec = {"class_path": value.get("class_path"), "init_args": {}}
+    beside = {k: v for k, v in value.items() if k not in spec}
+    for key, given in [*(value.get("init_args") or {}).items(), *beside.items()]:
+        argument = nested(str(key).removeprefix("init_args."), given)
+        spec["init_args"] = _merge_arguments(spec["init_args"], argument)
+    return spec
 
 
 def merge(base: Mapping[str, Any], over: Mapping[Any, Any]) -> Config:
@@ -83,7 +92,7 @@ def merge(base: Mapping[str, Any], over: Mapping[Any, Any]) -> Config:
         [(key, value)] = nested(str(given_key), given).items()
         old = merged.get(key)
         if key in GROUP_OF_KEY and isinstance(value, str | Mapping):
-            merged[key] = _merge_spec(as_spec(old or {}), as_spec(value))
+            merged[key] = _merge_spec(old, value)
         elif isinstance(value, Mapping):
             merged[key] = merge(old if isinstance(old, Mapping) else {}, value)
         else:
@@ -91,10 +100,33 @@ def merge(base: Mapping[str, Any], over: Mapping[Any, Any]) -> Config:
     return merged
 
 
-def _merge_spec(old: Spec, new: Spec) -> Spec:
+def _merge_spec(base: Any, over: str | Mapping[str, Any]) -> Spec:
+    old, new = as_spec(base or {}), as_spec(over)
     name = new["class_path"] or old["class_path"]
     kept = old["init_args"] if old["class_path"] in (None, name) else {}
-    return {"class_path": name, "init_args": merge(kept, new["init_args"])}
+    return {"class_path": name, "init_args": _merge_arguments(kept, new["init_args"])}
+
+
+def _merge_arguments(base: Mapping[str, Any], over: Mapping[str, Any]) -> Config:
+    """A class's arguments. The keys of a mapping among them are the user's, and stay whole."""
+    merged = dict(base)
+    for key, value in over.items():
+        old = merged.get(key)
+        if isinstance(value, str | Mapping) and is_spec(key, value):
+            merged[key] = _merge_spec(old, value)
+        else:
+            both = isinstance(old, Mapping) and isinstance(value, Mapping)
+            merged[key] = {**merged[key], **value} if both else value
+    return merged
+
+
+def is_spec(argument: str, value: Any) -> bool:
+    """Whether an argument of a registered class names another such class."""
+    if argument in SPEC_ARGUMENTS:
+        return isinstance(value, str | list | Mapping)
+    if not isinstance(value, Mapping) or "class_path" not in value:
+        return False
+    return argument not in VERBATIM or isinstance(value.get("init_args"), Mapping)
 
 
 def differences(old: Any, new: Any, key: str = "") -> list[str]:

@@ -50,3 +50,8 @@ def some(items: Iterable[object], most: int = 8) -> str:
     shown = [repr(item) for item in items]
     rest = f" and {len(shown) - most:,} more" if len(shown) > most else ""
     return ", ".join(shown[:most]) + rest
+
+
+def counted(count: int, one: str, many: str | None = None) -> str:
+    """`1 row`, or `1,200 rows`."""
+    return f"{count:,} {one if count == 1 else many or one + 's'}"

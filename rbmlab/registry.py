@@ -9,7 +9,7 @@ from importlib.metadata import EntryPoint, entry_points
 from pkgutil import resolve_name
 from typing import Any, TypeVar
 
-from rbmlab.config import GROUP_OF_KEY, Spec, as_spec
+from rbmlab.config import GROUP_OF_KEY, Spec, as_spec, is_spec
 from rbmlab.core.component import Component, arguments_of
 from rbmlab.errors import RbmlabError, require, require_choice
 
@@ -111,22 +111,18 @@ def map_spec(group: str, value: Any, visit: Callable[[str, str, dict[str, Any]],
     name = spec["class_path"]
     require(name, f"Name one of the {group} before its arguments: {', '.join(names(group))}.")
     arguments = {
-        key: map_spec(GROUP_OF_KEY.get(key, group), item, visit) if _is_spec(key, item) else item
+        key: map_spec(GROUP_OF_KEY.get(key, group), item, visit) if is_spec(key, item) else item
         for key, item in spec["init_args"].items()
     }
     return visit(group, name, arguments)
 
 
-def _is_spec(key: str, value: Any) -> bool:
-    if key in ("penalty", "penalties", "sampler") and isinstance(value, str | list | Mapping):
-        return True
-    return isinstance(value, Mapping) and "class_path" in value
-
-
 def create(group: str, name: Any, /, **arguments: Any) -> Any:
     """A new object from a name with arguments, from a spec, or like a given object."""
     spec = as_spec(plain(name))
-    spec["init_args"] |= plain(arguments)
+    # In place of a path, a data module may take the rows themselves.
+    places = getattr(get(group, spec["class_path"]), "locations", ()) if arguments else ()
+    spec["init_args"] |= {k: v if k in places else plain(v) for k, v in arguments.items()}
     return map_spec(group, spec, _construct)
 
 
@@ -202,6 +198,8 @@ def named_in(config: Any, group: str | None = None) -> Iterator[tuple[str | None
         if "class_path" in config:
             yield group, config["class_path"]
         for key, item in config.items():
+            if key == "init_args" and group == "datamodules":
+                item = {name: own for name, own in item.items() if is_spec(name, own)}
             yield from named_in(item, GROUP_OF_KEY.get(key, group))
 
 

@@ -11,13 +11,52 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import torch
+from hypothesis import HealthCheck, settings
 
 from rbmlab.cli.main import main
 from rbmlab.core.draws import seeded
 from rbmlab.core.labels import LABEL, LabelBlock
 from rbmlab.core.rbm import RBM, Block
 from rbmlab.core.units import Bernoulli
+from rbmlab.data.table import Table
+
+INTO = "--trainer.default_root_dir"
+QUICK = "--model.hidden_sizes [8] --model.epochs 1 --trainer.check_val_every_n_epoch 100"
+CLASSIFIER = f"fit --config table/classifier {QUICK} --finetune.epochs 20 --finetune.lr 0.1"
+GENERATIVE = f"fit --config table/rbm {QUICK}"
+
+
+def repeatable(examples):
+    """Settings for a property test that tries the same examples every time."""
+    return settings(
+        derandomize=True,
+        database=None,
+        suppress_health_check=list(HealthCheck),
+        deadline=None,
+        max_examples=examples,
+    )
+
+
+def write(path, *lines):
+    Path(path).write_text("\n".join(lines) + "\n", encoding="utf-8")
+
+
+def as_written(path, **options):
+    return pd.read_csv(path, dtype=str, keep_default_na=False, **options)
+
+
+def load(path, label="group", **options):
+    """A table's data module, with every row a training row."""
+    return Table(path=path, label=label, validation=0, test_fraction=0, **options)
+
+
+def assert_same(first, second):
+    """Two data modules give the same training rows and classes."""
+    torch.testing.assert_close(*((own.train.blocks, own.train.labels) for own in (first, second)))
+    assert first.schema.classes == second.schema.classes
+
 
 TOPICS = {
     "space": ["orbit", "moon", "rocket", "launch", "planet", "comet"],

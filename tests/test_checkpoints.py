@@ -63,6 +63,26 @@ def test_stored_runs_give_their_outputs_and_can_be_tested_and_resumed(folder, cl
     assert "epoch 3/3" in cli(f"fit --ckpt_path run/last.ckpt --trainer.max_epochs 3 {data}")
 
 
+def test_a_first_format_run_reads_its_table_as_it_did(cli):
+    """It took NA, dates and 1.0 for values of their own, and each file's decimal mark."""
+    shutil.copytree(STORED.with_name("stored") / "v1", ".", dirs_exist_ok=True)
+    for _ in range(2):  # the second time, it has been written again in today's format
+        cli("predict --ckpt_path messy --input messy.csv --output out.csv")
+        found, wanted = (pd.read_csv(name) for name in ("out.csv", "predictions.csv"))
+        pd.testing.assert_frame_equal(found, wanted, atol=1e-5)
+        assert "8 rows held out" in cli("test --ckpt_path messy")
+        assert "Nothing is left" in cli("fit --ckpt_path messy/last.ckpt")
+    assert "epoch 3/3" in cli("fit --ckpt_path messy/last.ckpt --trainer.max_epochs 3")
+
+
+def test_a_first_format_sweep_is_extended(cli):
+    shutil.copytree(STORED.with_name("stored") / "v1", ".", dirs_exist_ok=True)
+    before = pd.read_csv("sweep/trials.csv")
+    output = cli("sweep --trainer.default_root_dir sweep --sweep.trials 3 --data.decimal ,")
+    assert "1 trial to run, 2 finished" in output and "did not record their data" in output
+    assert {*before["model.lr"]} < {*pd.read_csv("sweep/trials.csv")["model.lr"]}
+
+
 def test_every_kind_of_model_is_stored_in_the_current_format():
     assert {path.parent.name for path in STORED.glob(f"v{FORMAT_VERSION}/*/model.ckpt")} == set(
         KINDS

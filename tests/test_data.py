@@ -23,13 +23,15 @@ CHECKSUM = hashlib.sha256(CONTENT).hexdigest()
 
 @pytest.fixture
 def server():
-    """Serves /good/, /short/ (cut off) and /wrong/ on loopback, and lists what was asked for."""
+    """Serves /good/, /short/ (cut off), /wrong/ and /gone/ on loopback, and lists the requests."""
     asked = []
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             asked.append(self.path)
             body = {"good": CONTENT, "short": CONTENT[:99], "wrong": CONTENT.upper()}
+            if self.path.startswith("/gone/"):
+                return self.send_error(404)
             self.send_response(200)
             self.send_header("Content-Length", str(len(CONTENT)))
             self.end_headers()
@@ -41,7 +43,8 @@ def server():
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as httpd:
         threading.Thread(target=httpd.serve_forever, args=(0.01,), daemon=True).start()
         mirrors = {
-            k: f"http://127.0.0.1:{httpd.server_port}/{k}/" for k in ("good", "short", "wrong")
+            k: f"http://127.0.0.1:{httpd.server_port}/{k}/"
+            for k in ("good", "short", "wrong", "gone")
         }
         yield mirrors | {"dead": f"http://127.0.0.1:{free_port()}/"}, asked
         httpd.shutdown()
@@ -62,6 +65,14 @@ def test_with_no_good_mirror_the_message_says_what_to_put_where(fault, server):
     with pytest.raises(RbmlabError, match=r"(?s)Put these files in root/set.*f\.bin"):
         source.fetch("root")
     assert {path.name for path in Path("root/set").iterdir()} <= {".lock"}
+
+
+def test_a_download_can_be_shared_and_a_refusal_gives_its_status(server):
+    Path("usual").touch()
+    folder = Source.mirrored("set", [server[0]["good"]], {"f.bin": CHECKSUM}).fetch("root")
+    assert (folder / "f.bin").stat().st_mode == Path("usual").stat().st_mode
+    with pytest.raises(RbmlabError, match="HTTP 404 Not Found"):
+        Source.mirrored("other", [server[0]["gone"]], {"f.bin": CHECKSUM}).fetch("root")
 
 
 def _fetch(source):

@@ -7,22 +7,17 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import documents, metrics
+from helpers import INTO, as_written, documents, metrics
 from PIL import Image
 
 import rbmlab
 
-INTO = "--trainer.default_root_dir"
 CLASSIFY = (
     "fit --config table/classifier --data.label group --model.epochs 3 "
     "--finetune.epochs 30 --finetune.lr 0.05"
 )
 MODEL = "fit --config table/rbm --model.hidden_sizes [8] --model.epochs 150 --model.lr 0.05"
 MODEL += " --trainer.check_val_every_n_epoch 50"
-
-
-def as_text(path, **options):
-    return pd.read_csv(path, dtype=str, keep_default_na=False, **options)
 
 
 def test_test_predict_and_load_agree_whatever_the_order_of_columns(cli, people):
@@ -54,7 +49,7 @@ def test_predict_names_what_is_wrong_with_a_file(cli, refused, people):
     people.to_csv("bare.csv", index=False, header=False)
     predict = "predict --ckpt_path run --output out.csv --input"
     assert "less.csv: The rows lack the column 'city'" in refused(f"{predict} less.csv")
-    assert "set header to false" in refused(f"{predict} bare.csv")
+    assert "set --header false" in refused(f"{predict} bare.csv")
     assert "no such file" in refused(f"{predict} absent.csv")
     cli(f"{predict} bare.csv --header false")
     assert len(pd.read_csv("out.csv")) == 240
@@ -74,7 +69,7 @@ def test_labels_come_back_as_written_but_never_as_formulas(names, written, cli, 
     ).to_csv("t.csv", index=False)
     cli(f"{CLASSIFY} --data.path t.csv {INTO} run")
     cli("predict --ckpt_path run --input t.csv --output out.csv")
-    assert set(as_text("out.csv").prediction) == set(written)
+    assert set(as_written("out.csv").prediction) == set(written)
     assert set(rbmlab.load("run").predict(people)) == set(names)
 
 
@@ -140,7 +135,7 @@ def test_imputing_fills_a_copied_column_and_leaves_the_rest_as_written(cli):
         f"--model.epochs 300 {INTO} run"
     )
     assert "Filled 120 cells" in cli("impute --ckpt_path run --input gaps.csv --output filled.csv")
-    filled = as_text("filled.csv", sep=";")
+    filled = as_written("filled.csv", sep=";")
     assert list(filled) == list(whole) and (filled.to_numpy() == whole.to_numpy())[~gaps].all()
     assert (filled["copy"] == colour)[gaps[:, 1]].mean() > 0.95
     assert (filled.again.str.replace(",", ".").astype(float) - size)[gaps[:, 3]].std() < 6

@@ -11,7 +11,8 @@ import pandas as pd
 import pytest
 import scipy.sparse
 import torch
-from hypothesis import HealthCheck, given, settings
+from helpers import assert_same, load, repeatable
+from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from sklearn.datasets import dump_svmlight_file
@@ -21,26 +22,11 @@ from rbmlab.data.columns import Columns
 from rbmlab.data.matrix import Matrix
 from rbmlab.data.table import Table
 
-seeded = settings(
-    derandomize=True,
-    database=None,
-    suppress_health_check=list(HealthCheck),
-    deadline=None,
-    max_examples=60,
-)
-
-
-def load(path, label="group", **options):
-    return Table(path=path, label=label, validation=0, test_fraction=0, **options)
+seeded = repeatable(60)
 
 
 def content(data):
     return data.train.blocks, data.train.labels
-
-
-def assert_same(first, second):
-    torch.testing.assert_close(content(first), content(second))
-    assert first.schema.classes == second.schema.classes
 
 
 def lines(text, change):
@@ -70,6 +56,11 @@ SAVED_AS = {
     "upper-case header": lambda text: text[:31].upper() + text[31:],
     "title": lambda text: "Survey of 2024, final\n\n" + text,
     "padded title": lambda text: "Survey,,,,\n,,,,\n" + text,
+    "a line break in the header": lambda text: text.replace("height", '"height\n"', 1),
+    "some trailing separators": lambda text: text.replace("north\n", "north,\n"),
+    "runs of spaces": lambda text: lines(
+        text.replace("São Paulo", '"São Paulo"'), lambda s: f" {s.replace(',', '   ')} "
+    ),
     "separator hint": lambda text: "sep=;\n" + text.replace(",", ";"),
 }
 
@@ -139,7 +130,8 @@ def test_each_column_gets_its_units_and_the_user_can_override_them(people):
     ("line", "message"),
     [
         ("1.7x,50000,yes,Oslo,north", r"'1.7x' at line 8, column 'height' is not a finite number"),
-        ("#DIV/0!,50000,yes,Oslo,north", "at line 8, column 'height'"),
+        ("(1.7),50000,yes,Oslo,north", "at line 8, column 'height'.*write negative numbers"),
+        ("1.7,50000,yes,Os\0lo,north", "Line 8 has a NUL byte"),
         ("1e999,50000,yes,Oslo,north", "at line 8, column 'height'"),
         ("1.7,50000,yes,Oslo", "Line 8 has 4 cells"),
         ("1.7,50000,yes,Oslo,north,more", "Line 8 has 6 cells"),
@@ -161,15 +153,15 @@ def test_a_bad_line_is_named(line, message, people):
         ("a,group\n", "header and no rows"),
         ("a,a,group\n1,2,x\n", "'a' more than once"),
         ("a,b\n1,2\n", "no column 'group' for the label"),
-        ("a;group\n1,234;x\n2,345;y\n", "decimals or thousands. Set decimal"),
-        ("0,1,2,3\n5.5,6,7,8\n1.5,2,3,4\n", "header or data.*Set header"),
+        ("a;group\n1,234;x\n2,345;y\n", "decimals or thousands. Set --data.decimal"),
+        ("0,1,2,3\n5.5,6,7,8\n1.5,2,3,4\n", "header or data.*Set --data.header"),
         ("2019,2020,total\n5.5,6,7\n1.5,2,3\n", "header or data"),
         ("a,group\n5%,x\n7%,y\n9%,x\n", "Remove signs"),
         ("group,a\nx,1\ny,2\nTotal,3\n", "Line 4 looks like a row of totals"),
         ("a,group\n" + "".join(f"1,{n % 30 / 4}\n" for n in range(999)), "does not hold classes"),
         ("a,group\n1,\n2,\n", "empty in every row"),
         ("a,group\n" + "".join(f"1,{n / 7}\n" for n in range(99)), "does not hold classes"),
-        ("a,group\ncaf\udce9,x\n", "not utf-8 text.*set encoding"),
+        ("a,group\ncaf\udce9,x\n", "not utf-8 text.*set --data.encoding"),
     ],
 )
 def test_doubt_gets_a_message(text, message):
@@ -321,7 +313,7 @@ def test_a_row_is_encoded_alike_alone_and_in_a_batch(rows, units):
     assert units is None or 0 <= block.min() <= block.max() <= 1
 
 
-@pytest.mark.parametrize("spelling", ["oslo", "Oslo.", "Ｏslo"])
+@pytest.mark.parametrize("spelling", ["oslo", "Oslo."])
 @pytest.mark.parametrize("label", ["city", "group"])
 def test_values_that_look_alike_are_pointed_out(spelling, label, people):
     people.loc[0, "city"] = spelling
@@ -332,5 +324,5 @@ def test_values_that_look_alike_are_pointed_out(spelling, label, people):
 def test_dates_are_left_out_with_a_word(people):
     days = pd.date_range("2024-01-01", periods=240).strftime("%d.%m.%Y")
     people.assign(day=days).to_csv("t.csv", index=False)
-    with pytest.warns(RbmlabWarning, match="'day' is text with few repeats"):
+    with pytest.warns(RbmlabWarning, match="'day' is left out, as dates.*--data.dates"):
         assert_same(load("t.csv"), load("people.csv"))

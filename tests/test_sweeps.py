@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import sqlite3
 from contextlib import closing, suppress
@@ -193,6 +194,23 @@ def test_the_quick_reproduction_writes_every_table_and_resumes(cli, monkeypatch)
     monkeypatch.setattr(running, "fit", None)
     cli("reproduce --quick --output out --table 6 13 retrieval")
     assert Path("out/tables.md").read_text() == page
+
+
+def test_a_trial_that_diverges_is_marked_and_never_chosen(cli, monkeypatch):
+    protocol = PROTOCOLS["pendigits", "tuned"]
+    wild = [{**protocol.trials["LS-RBM"][0], "model.lr": 1e30}, *protocol.trials["LS-RBM"][1:]]
+    monkeypatch.setitem(protocol.trials, "LS-RBM", wild)
+    cli("reproduce --quick --output out --table 10 11 --protocol tuned")
+    assert "| diverged |" in Path("out/table10-tuned.md").read_text()
+    assert pd.read_csv("out/table11-tuned.csv")["mean"].notna().all()
+
+
+def test_a_reproduction_is_not_extended_on_other_files(cli, refused, tiny_data, monkeypatch):
+    cli("reproduce --quick --output out --table 8 --protocol tuned")
+    path = shutil.copytree(tiny_data, Path("copy")) / "pendigits/pendigits.tra"
+    path.write_text(path.read_text().partition("\n")[2])
+    monkeypatch.setenv("RBMLAB_DATA", "copy")
+    assert "has changed" in refused("reproduce --quick --output out --table 9 --protocol tuned")
 
 
 def test_the_test_figures_choose_nothing(cli):

@@ -1,19 +1,18 @@
 """`sweep` and `reproduce`."""
 
 import logging
-import time
 from pathlib import Path
 
 from rbmlab.cli.layering import take_apart
 from rbmlab.cli.tools import ToolParser, printable
 from rbmlab.cli.training import parse, refuse_if_pretrained, run_of
-from rbmlab.config import Config
-from rbmlab.errors import require
+from rbmlab.config import Config, dump_config
+from rbmlab.errors import counted, require
 from rbmlab.experiments import ranking
 from rbmlab.experiments.papers import reproduction
 from rbmlab.experiments.space import Search
 from rbmlab.experiments.sweep import Sweep, stored_settings
-from rbmlab.training.folder import dump_config
+from rbmlab.training import folder as files
 from rbmlab.training.trainers import quiet_lightning
 
 SWEEP_HELP = """\
@@ -55,10 +54,10 @@ def sweep(arguments: list[str]) -> None:
     if cli.config.print_config:
         print(dump_config(base | {"sweep": section}), end="")
         return
-    name = f"{base['data']['class_path']}-sweep-{time.strftime('%Y%m%d-%H%M%S')}"
-    work = Sweep(base, search, run.folder or Path("runs", name))
+    work = Sweep(base, search, run.folder)
     try:
-        table = ranking.summarise(work, work.run())
+        with work.claimed():
+            table = ranking.summarise(work, work.run())
     except KeyboardInterrupt:
         log.info(f"Resume with: rbmlab sweep --trainer.default_root_dir {work.folder}")
         raise
@@ -67,10 +66,12 @@ def sweep(arguments: list[str]) -> None:
     for line in best.to_string(index=False, float_format="{:.4g}".format).splitlines():
         print(printable(line))
     if len(failed := table["error"].dropna()):
-        log.info(f"{len(failed):,} of {len(table):,} trials failed. The first: {failed.iloc[0]}")
+        log.info(
+            f"{len(failed):,} of {counted(len(table), 'trial')} failed. The first: {failed.iloc[0]}"
+        )
     log.info(
-        f"{ranking.TABLE} and {ranking.PLOT} are in {work.folder}. Train the best with:\n"
-        f"  rbmlab fit --config {work.folder / ranking.BEST}"
+        f"{files.TRIALS} and {files.PLOT} are in {work.folder}. Train the best with:\n"
+        f"  rbmlab fit --config {work.folder / files.BEST}"
     )
 
 

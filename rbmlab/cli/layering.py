@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from rbmlab import registry
-from rbmlab.config import GROUP_OF_KEY, Config, merge, nested, parse_yaml, read_config
+from rbmlab.config import GROUP_OF_KEY, VERBATIM, Config, merge, nested, parse_yaml, read_config
 from rbmlab.errors import require, require_choice
 
 _TOP_LEVEL = ("data", "model", "finetune", "trainer", "seed_everything", "save_every")
@@ -88,9 +88,11 @@ def take_apart(arguments: list[str]) -> Arguments:
             taken.configs.append(read_config(value))
         elif key.partition(".")[0] == "sweep":
             taken.choices.append(nested(key, parse_yaml(value, flag)))
+        elif key.removeprefix("data.").removeprefix("init_args.").partition(".")[0] in VERBATIM:
+            taken.flags.append(f"{flag}={value}")
         elif last in GROUP_OF_KEY or key in _SECTIONS or key.startswith(_FREE_FORM):
             is_file = value.endswith((".yaml", ".yml")) and Path(value).is_file()
-            chosen = read_config(value) if is_file else parse_yaml(value, flag)
+            chosen = read_config(value) if is_file else parse_yaml(value, flag, key)
             taken.choices.append(nested(key, chosen))
             if chosen is None:  # as always, the later flag wins
                 taken.flags = [f for f in taken.flags if not f.startswith(f"{flag}.")]

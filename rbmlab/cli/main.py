@@ -45,10 +45,13 @@ def leads() -> bool:
 
 @contextmanager
 def _console() -> Iterator[None]:
-    """Show rbmlab's notices, and warnings without their source lines."""
+    """Show rbmlab's notices, and each warning once, without its source line."""
+
+    shown: set[str] = set()
 
     def show(message: object, *_: object, **__: object) -> None:
-        if leads():
+        if leads() and str(message) not in shown:
+            shown.add(str(message))
             print(f"warning: {message}", file=sys.stderr)
 
     logger, handler = logging.getLogger("rbmlab"), logging.StreamHandler(sys.stderr)

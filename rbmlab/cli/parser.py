@@ -1,14 +1,18 @@
 """LightningCLI, with the `finetune` section, parsing one merged config and the flags after it."""
 
 import json
-import re
 from typing import Any
 
-from jsonargparse import ArgumentError, set_parsing_settings
+import yaml
+from jsonargparse import ArgumentError, set_loader, set_parsing_settings
 from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
 
+from rbmlab import dialect
+from rbmlab.cli.complaints import in_plain_words
 from rbmlab.cli.layering import with_import_paths
+from rbmlab.cli.verbatim import take_verbatim
 from rbmlab.config import Config, merge
+from rbmlab.core.component import arguments_of
 from rbmlab.data.module import DataModule
 from rbmlab.errors import RbmlabError
 from rbmlab.training.finetuning import Finetuning
@@ -16,8 +20,14 @@ from rbmlab.training.pretraining import Pretraining
 
 DEFAULTS = {"data": "digits", "model": {"hidden_units": "bernoulli", "sampler": "cd"}}
 
-_NOISE = ("Does not validate", "Subtypes:", "Errors:", "Given value", "Expected a <class 'NoneType")
 
+def _load(text: str) -> Any:
+    """A value as configs have it. What YAML would take for a comment or a bare key stays text."""
+    is_text = text.lstrip().startswith("#") or text.endswith(":")
+    return text if is_text else dialect.load(text)
+
+
+set_loader("rbmlab", _load, exceptions=(yaml.YAMLError,))
 set_parsing_settings(
     docstring_parse_attribute_docstrings=True,
     instantiate_subclass_spec_in_any=False,
@@ -32,7 +42,8 @@ class Parser(LightningCLI):
     datamodule: DataModule
 
     def __init__(self, command: str, description: str, config: Config, flags: list[str]) -> None:
-        config = with_import_paths(merge(merge({}, DEFAULTS), config))
+        self.verbatim, config, flags = take_verbatim(merge(merge({}, DEFAULTS), config), flags)
+        config = with_import_paths(config)
         try:
             super().__init__(
                 Pretraining,
@@ -44,7 +55,7 @@ class Parser(LightningCLI):
                 auto_configure_optimizers=False,
                 load_from_checkpoint_support=False,
                 run=False,
-                args=[f"--config={json.dumps(config, default=str)}", *flags],
+                args=[f"--config={json.dumps(config, default=str, ensure_ascii=False)}", *flags],
                 parser_kwargs={
                     "prog": f"rbmlab {command}",
                     "description": description,
@@ -53,12 +64,13 @@ class Parser(LightningCLI):
                     ),
                     "exit_on_error": False,
                     "print_config": None,
+                    "parser_mode": "rbmlab",
                 },
             )
         except RbmlabError:
             raise
         except (ArgumentError, ValueError) as error:
-            raise RbmlabError(_shortened(error)) from error
+            raise RbmlabError(in_plain_words(error, command)) from error
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_argument(
@@ -86,17 +98,6 @@ class Parser(LightningCLI):
         config.trainer = self.parser.get_defaults().trainer
         objects = self.parser.instantiate(config)
         self.model, self.datamodule = objects["model"], objects["data"]
+        if self.verbatim:
+            self.datamodule = type(self.datamodule)(**arguments_of(self.datamodule) | self.verbatim)
         self.finetune: Finetuning | None = objects["finetune"]
-
-
-def _shortened(error: BaseException) -> str:
-    """Our own message if one caused the error, else the parser's, less its account of unions."""
-    cause: BaseException | None = error
-    while cause is not None:
-        if isinstance(cause, RbmlabError):
-            return str(cause)
-        cause = cause.__cause__
-    lines = (line.strip().removeprefix("- ") for line in str(error).splitlines())
-    text = " ".join(dict.fromkeys(line for line in lines if not line.startswith(_NOISE)))
-    text = re.sub(r"Problem with given class_path '(?:\w+\.)*(\w+)'", r"In \1", text)
-    return re.sub(r"<class '(?:\w+\.)*(\w+)'>", r"\1", text).replace("Parser key ", "")

@@ -4,19 +4,24 @@ import dataclasses
 import io
 import logging
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
+from rbmlab import registry
 from rbmlab.cli.main import COMMANDS, leads
+from rbmlab.cli.verbatim import flag_value
+from rbmlab.data.names import listed
 from rbmlab.data.readers.options import FileOptions
 from rbmlab.data.writers import check_suffix, write_table
-from rbmlab.errors import RbmlabError, require
+from rbmlab.errors import RbmlabError, counted, require
 from rbmlab.files import write_bytes
 from rbmlab.inference import sampling, searching
 from rbmlab.inference.imputing import impute_source
 from rbmlab.inference.predicting import predictions
 from rbmlab.training import folder as files
 from rbmlab.training.checkpoint import checkpoint_path
+from rbmlab.training.metrics_file import read_metrics
 from rbmlab.training.model import Model
 
 log = logging.getLogger("rbmlab")
@@ -36,11 +41,13 @@ class ToolParser(ArgumentParser):
         self.add_argument(
             "--output", required=True, type=Path, help=".csv, .tsv, .parquet, .jsonl or .npy"
         )
-        group = self.add_argument_group("how to read a text file, where the file leaves doubt")
+        group = self.add_argument_group("how to read the file, where it leaves doubt")
         group.add_argument("--separator", help="a character, tab or space")
         group.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark")
         group.add_argument("--header", type=_boolean, help="true or false")
         group.add_argument("--skip_rows", type=int, help="lines to pass over at the top")
+        group.add_argument("--units_row", type=_boolean, help="true if units follow the header")
+        group.add_argument("--sheet", help="the sheet of a workbook")
         group.add_argument("--quoted", type=_boolean, help="false if cells are never quoted")
         group.add_argument("--encoding", help="UTF-8 by default")
 
@@ -51,16 +58,23 @@ def _boolean(text: str) -> bool:
     return text.lower() == "true"
 
 
-def _check_output(output: Path, model: Model, *inputs: str) -> None:
-    """Refuse to write over the command's inputs or the model's own data."""
-    data = model.config["data"]["init_args"]
-    for path in filter(None, [*inputs, data.get("path"), data.get("test_path")]):
-        require(output.resolve() != Path(path).resolve(), f"--output would overwrite {path}.")
+def _guard(output: Path, checkpoint: Path, model: Model, *inputs: str) -> None:
+    """Keep an output off the command's inputs, the model, and its training and test rows."""
+    paths: list[str | Path] = [
+        checkpoint,
+        *inputs,
+        *registry.create("datamodules", model.config["data"]).files(),
+    ]
+    with suppress(RbmlabError):  # a damaged metrics.json is no reason not to predict
+        tested = read_metrics(checkpoint.with_name(files.METRICS))[1]
+        paths += [own for own in tested.values() if isinstance(own, str)]
+    files.guard(output, paths)
 
 
 def _model_and_options(given: Namespace) -> tuple[Model, FileOptions]:
-    model = Model.load(given.ckpt_path)
-    _check_output(given.output, model, given.input, given.ckpt_path)
+    path = checkpoint_path(given.ckpt_path)
+    model = Model.load(path)
+    _guard(given.output, path, model, given.input)
     check_suffix(given.output)
     values = {field.name: getattr(given, field.name) for field in dataclasses.fields(FileOptions)}
     options = FileOptions(**{name: value for name, value in values.items() if value is not None})
@@ -76,6 +90,7 @@ def printable(text: object) -> str:
 def predict(arguments: list[str]) -> None:
     parser = ToolParser("predict")
     parser.add_files()
+    parser.add_argument("--keep", help="columns to copy into the output, such as [id,name]")
     for name, kind in [
         ("accelerator", str),
         ("devices", int),
@@ -87,10 +102,11 @@ def predict(arguments: list[str]) -> None:
     flags = {key: value for key, value in vars(given).items() if value is not None}
     trainer = {k.removeprefix("trainer."): v for k, v in flags.items() if k.startswith("trainer.")}
     model, options = _model_and_options(given)
-    table = predictions(model, given.input, options, trainer)
+    keep = listed(given.keep and flag_value(given.keep, "--keep"))
+    table = predictions(model, given.input, options, trainer, keep)
     if leads():
         write_table(table, given.output)
-        log.info(f"Wrote {len(table):,} rows to {given.output}")
+        log.info(f"Wrote {counted(len(table), 'row')} to {given.output}")
 
 
 def sample(arguments: list[str]) -> None:
@@ -110,7 +126,7 @@ def sample(arguments: list[str]) -> None:
     output = given.output or path.with_name("samples.png" if shape else "samples.csv")
     as_picture = output.suffix == ".png"
     require(shape or not as_picture, "This model's rows are not images. Write them to a .csv file.")
-    _check_output(output, model, str(path))
+    _guard(output, path, model)
     if not as_picture:
         check_suffix(output)
     settings = {name: getattr(given, name) for name in ("label", "steps", "length", "seed")}
@@ -121,7 +137,7 @@ def sample(arguments: list[str]) -> None:
         write_bytes(output, buffer.getvalue())
     else:
         write_table(sampling.as_table(model, rows), output)
-    log.info(f"Wrote {given.count:,} samples to {output}")
+    log.info(f"Wrote {counted(given.count, 'sample')} to {output}")
 
 
 def impute(arguments: list[str]) -> None:
@@ -139,7 +155,7 @@ def impute(arguments: list[str]) -> None:
     write_table(
         table, given.output, separator=form.get("separator"), header=form.get("header", True)
     )
-    log.info(f"Filled {count:,} cells, and wrote {given.output}")
+    log.info(f"Filled {counted(count, 'cell')}, and wrote {given.output}")
 
 
 def topics(arguments: list[str]) -> None:
@@ -165,6 +181,11 @@ def retrieve(arguments: list[str]) -> None:
             print(f"       {printable(match.snippet)}")
 
 
+def _is_page(path: Path) -> bool:
+    with path.open("rb") as file:
+        return b"<!doctype html>".startswith(file.read(100).strip()[:15])
+
+
 def report(arguments: list[str]) -> None:
     from rbmlab.report.page import write_report
 
@@ -175,5 +196,11 @@ def report(arguments: list[str]) -> None:
     paths = [checkpoint_path(run) for run in given.runs]
     name = files.REPORT if len(paths) == 1 else "comparison.html"
     output = given.output or paths[0].with_name(name)
+    for path in paths:
+        _guard(output, path, Model.load(path))
+    require(
+        output.suffix.lower() in (".html", ".htm") or not output.is_file() or _is_page(output),
+        f"{output} would overwrite a file that is no report. Give the page a name ending in .html.",
+    )
     write_report(paths, output)
     print(output)

@@ -1,6 +1,5 @@
 """`fit`, `validate` and `test`."""
 
-import json
 import logging
 from collections.abc import Iterable
 from pathlib import Path
@@ -8,12 +7,12 @@ from pathlib import Path
 from rbmlab.cli.layering import Arguments, take_apart
 from rbmlab.cli.main import COMMANDS, leads
 from rbmlab.cli.parser import Parser
-from rbmlab.config import Config, differences, read_config
+from rbmlab.config import Config, differences, dump_config, read_config
 from rbmlab.errors import require
-from rbmlab.files import write_bytes
 from rbmlab.training import folder as files
 from rbmlab.training.checkpoint import checkpoint_path, read_checkpoint
 from rbmlab.training.evaluation import evaluate
+from rbmlab.training.metrics_file import describe_test_rows, write_metrics
 from rbmlab.training.model import Model
 from rbmlab.training.resuming import EVALUATION_KEYS
 from rbmlab.training.run import Run
@@ -22,7 +21,9 @@ from rbmlab.training.trainers import quiet_lightning
 log = logging.getLogger("rbmlab")
 
 # What an earlier run has fixed: its layers, and the preprocessing that they were trained on.
-_PREPROCESSING = "binarize ignore image_size log_counts ngrams select stop_words units vocabulary"
+_PREPROCESSING = (
+    "binarize dates ignore image_size log_counts ngrams select stop_words units vocabulary"
+)
 _PRETRAINED = ("model", *(f"data.{key}" for key in _PREPROCESSING.split()))
 
 
@@ -67,15 +68,17 @@ def fit(arguments: list[str]) -> None:
             bases.append(_hardware_beside(path))
         else:
             bases.append({"finetune": {"start_from": str(path.absolute())}})
+        if checkpoint["origin"].get("automatic_precision"):
+            for base in bases:  # it was chosen for another machine, perhaps
+                base.get("trainer", {}).pop("precision", None)
     cli = parse("fit", given, *bases)
     if resumed is None:
         refuse_if_pretrained(cli, given.keys)
     run = run_of(cli)
     if cli.config.print_config:
-        print(files.dump_config(run.written_config()), end="")
+        print(dump_config(run.written_config()), end="")
         return
-    run.prepare(resumed, needs_folder=True)
-    run.train()
+    run.run(resumed, needs_folder=True)
 
 
 def _hardware_beside(checkpoint: Path) -> Config:
@@ -114,9 +117,11 @@ def _measure(command: str, arguments: list[str]) -> None:
         "model": cli.model.config,
         "finetune": cli.finetune and cli.finetune.config,
     }
-    free = [*EVALUATION_KEYS, "data.binarize", *(f"data.{key}" for key in data.locations)]
+    free = [*EVALUATION_KEYS, "data.binarize", *data.free_keys(testing=True)]
     free += [] if data.has_training_rows else ["data.label"]
-    late = [k for k in differences({k: model.config[k] for k in asked}, asked) if k not in free]
+    stored = model.config["data"]["init_args"]
+    changed = differences({key: model.config[key] for key in asked}, asked)
+    late = [key for key in changed if ".".join(key.split(".")[:2]) not in free]
     require(
         not late,
         f"{', '.join(late)} cannot change after training. `{command}` takes: {', '.join(free)}.",
@@ -124,6 +129,10 @@ def _measure(command: str, arguments: list[str]) -> None:
     model.config |= asked
     model.schema.binarize = data.binarize
     root = cli.trainer_settings.pop("default_root_dir", None)
+    output = Path(root or path.parent) / files.METRICS
+    if command == "test":
+        at_home = output.parent.resolve() == path.parent.resolve()
+        files.guard(output, [path, *data.files()], own=files.METRICS if at_home else None)
     figures = evaluate(
         model, data, "test" if command == "test" else "val", trainer=cli.trainer_settings
     )
@@ -131,14 +140,12 @@ def _measure(command: str, arguments: list[str]) -> None:
         return
     for name, value in figures.items():
         print(f"{name:<32}{value:>10.4f}")
-    notes = {}
+    if command == "test":
+        print(f"These figures are of {describe_test_rows(data)}.")
+        write_metrics(output, figures, data, stored)
     if data.binarize is not None:
-        notes["data/binarize"] = data.binarize
         print(
             f"Values were binarised by {'sampling' if data.binarize == 'sample' else 'threshold'}."
         )
     if cli.model.config["likelihood"] and len(model.plan) > 1:
         print("The log-likelihood of a DBN is its variational lower bound.")
-    if command == "test":
-        output = Path(root or path.parent) / files.METRICS
-        write_bytes(output, json.dumps(figures | notes, indent=2).encode() + b"\n")

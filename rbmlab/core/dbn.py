@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor, nn
 
-from rbmlab.core.labels import LABEL, LabelBlock, hidden_activity, label_block, posterior
+from rbmlab.core.labels import LABEL, LabelBlock, code_scores, hidden_activity, label_block
 from rbmlab.core.rbm import RBM, Visible
 from rbmlab.errors import RbmlabError
 
@@ -57,7 +57,7 @@ class DBN(nn.Module):
             return logits
         if self.label is None:
             raise RbmlabError("This model cannot classify: it has no fine-tuning or label block.")
-        return posterior(self.layers[-1], self.input_of(-1, visible), self.label.codes).scores
+        return code_scores(self.layers[-1], self.input_of(-1, visible), self.label.codes)
 
 
 def side_by_side(visible: Visible) -> Tensor:

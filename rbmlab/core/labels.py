@@ -1,5 +1,6 @@
 """A class label as one more visible block."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -12,6 +13,7 @@ from rbmlab.errors import require, require_choice, require_non_negative, require
 
 LABEL = "label"
 UNLABELLED = -1
+CODES_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
@@ -95,18 +97,29 @@ def posterior(rbm: RBM, visible: Visible, codes: Tensor) -> Posterior:
     return Posterior(fields, codes @ block.bias + rbm.hidden.log_partition(fields))
 
 
+def code_scores(rbm: RBM, visible: Visible, codes: Tensor) -> Tensor:
+    """`posterior`'s scores, without holding every code's field at once."""
+    fields = _fields_by_code(rbm, rbm.hidden_field(visible), codes)
+    partitions = torch.cat([rbm.hidden.log_partition(own) for own in fields], -1)
+    return codes @ rbm.blocks[LABEL].bias + partitions
+
+
+def _fields_by_code(rbm: RBM, field: Tensor, codes: Tensor) -> Iterator[Tensor]:
+    for shifts in rbm.blocks[LABEL].up(codes).split(CODES_AT_ONCE, -2):
+        yield field.unsqueeze(-2) + shifts
+
+
 def hidden_activity(rbm: RBM, visible: Visible, labels: Tensor | None = None) -> Tensor:
     """The mean hidden activity of rows that lack the label block, given any known `labels`."""
-    block = label_block(rbm)
-    if block is None:
-        return rbm.phase(visible).activity
-    fields, scores = posterior(rbm, visible, block.codes)
-    activities = rbm.hidden.mean(fields)
-    if block.settings.unknown == "zero":
-        guessed = rbm.phase(visible).activity
+    block, field = label_block(rbm), rbm.hidden_field(visible)
+    if block is None or block.settings.unknown == "zero":
+        guessed = rbm.hidden.mean(field)
     else:
-        guessed = (scores.softmax(-1).unsqueeze(-1) * activities).sum(-2)
-    if labels is None:
+        shares = code_scores(rbm, visible, block.codes).softmax(-1).split(CODES_AT_ONCE, -1)
+        guessed = torch.zeros_like(field)
+        for share, own in zip(shares, _fields_by_code(rbm, field, block.codes), strict=True):
+            guessed = guessed + (share.unsqueeze(-2) @ rbm.hidden.mean(own)).squeeze(-2)
+    if block is None or labels is None:
         return guessed
-    known = activities.take_along_dim(labels.clamp(min=0)[..., None, None], -2).squeeze(-2)
+    known = rbm.hidden.mean(field + block.up(block.codes)[labels.clamp(min=0)])
     return torch.where(labels[..., None] == UNLABELLED, guessed, known)

@@ -5,7 +5,7 @@ from torch import Generator, Tensor
 
 from rbmlab.core.dbn import BELOW, DBN, side_by_side
 from rbmlab.core.draws import choice
-from rbmlab.core.labels import LABEL, posterior
+from rbmlab.core.labels import LABEL, code_scores
 from rbmlab.core.partition import split_blocks, visible_states
 from rbmlab.core.rbm import RBM, Visible
 from rbmlab.core.states import States
@@ -22,7 +22,7 @@ def log_score(rbm: RBM, visible: Visible) -> Tensor:
     """log p(row) + log Z, with any label summed out."""
     if LABEL not in rbm.blocks:
         return -rbm.free_energy(visible)
-    scores = posterior(rbm, visible, _label_states(rbm)).scores
+    scores = code_scores(rbm, visible, _label_states(rbm))
     return rbm.visible_score(visible) + scores.logsumexp(-1)
 
 
@@ -31,7 +31,7 @@ def with_drawn_label(rbm: RBM, visible: Visible, generator: Generator) -> Visibl
     if LABEL not in rbm.blocks:
         return visible
     states = _label_states(rbm)
-    drawn = choice(posterior(rbm, visible, states).scores.softmax(-1), generator)
+    drawn = choice(code_scores(rbm, visible, states).softmax(-1), generator)
     return visible | {LABEL: states[drawn]}
 
 

@@ -1,23 +1,27 @@
 """Preprocessing for tables: each column gets the units that suit it."""
 
 import re
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import torch
-from pandas.api.types import is_numeric_dtype
 from torch import Tensor
 
 from rbmlab import registry
-from rbmlab.data.cells import as_numbers, as_text, find_column, name_key, typed, warn_of_lookalikes
+from rbmlab.data.cells import Found, distinct, places, warn_of_lookalikes, written
+from rbmlab.data.deciding import decide
 from rbmlab.data.encoder import BlockPlan, Encoder, require_memory, warn_of_missing
-from rbmlab.data.matrix import REAL_UNITS, fit_scaling, scaled
+from rbmlab.data.matrix import REAL_UNITS, check_reach, fit_scaling, scaled
+from rbmlab.data.names import find_columns, require_columns
+from rbmlab.data.reading import NUMBER, TEXT, TIME, Form, Reading
 from rbmlab.data.rows import Array
-from rbmlab.errors import RbmlabWarning, require, some
+from rbmlab.data.times import as_dates
+from rbmlab.errors import require, some
+from rbmlab.notices import warn, warn_of
 
 CATEGORICAL = "categorical"
 KINDS = {"real": "gaussian", "binary": "bernoulli"}
@@ -28,32 +32,24 @@ _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|index|key|no|nr|number)$|^id[\W_]|^unna
 
 def chosen_units(columns: list[str], units: Mapping[str, str] | None) -> dict[str, str]:
     """The user's units by column. The key `*` stays, for all other columns of numbers."""
-    return {
-        key if key == "*" else find_column(columns, key, "data.units"): KINDS.get(name, name)
-        for key, name in (units or {}).items()
-    }
+    kinds = {key: KINDS.get(name, name) for key, name in (units or {}).items()}
+    others = {"*": kinds.pop("*")} if "*" in kinds else {}
+    names = find_columns(columns, list(kinds), "data.units")
+    return others | dict(zip(names, kinds.values(), strict=True))
 
 
-def _suited(cells: pd.Series) -> tuple[str | None, str]:
-    """The units that suit a column, or None and the reason to leave it out."""
-    known = cells.dropna()
-    distinct = known.nunique()
-    if distinct == 0:
-        return None, "is empty"
-    if distinct == 2:
-        return "bernoulli", ""
-    if not is_numeric_dtype(cells):
-        many = distinct > MOST_CATEGORIES or distinct > max(20, len(known) / 2)
-        return (
-            (None, "is text with few repeats, like ids, dates or prose")
-            if many
-            else (CATEGORICAL, "")
-        )
-    if distinct == len(known) >= 20 and (known % 1 == 0).all():
-        in_order = known.is_monotonic_increasing or known.is_monotonic_decreasing
-        if in_order or known.max() - known.min() < 2 * distinct or _ID_NAME.search(str(cells.name)):
-            return None, "looks like an id"
-    return "gaussian", ""
+def _unsuited(name: str, form: Form, known: Array, values: int) -> str | None:
+    """The reason, if any, to leave out a column with these cells and so many distinct values."""
+    if values == 0:
+        return "empty"
+    if form["kind"] == TEXT:
+        many = values > min(MOST_CATEGORIES, max(20, len(known) / 2))
+        return form.get("unfit") or ("text with few repeats, like ids or prose" if many else None)
+    if form["kind"] == NUMBER and values == len(known) >= 20 and (known % 1 == 0).all():
+        in_order = abs(np.sign(np.diff(known)).sum()) == values - 1
+        if in_order or np.ptp(known) < 2 * values or _ID_NAME.search(name):
+            return "whole numbers that look like ids"
+    return None
 
 
 @dataclass
@@ -68,28 +64,45 @@ class Columns(Encoder):
     """The values of each text column, and of any other that is categorical."""
     whole: list[str]
     """The columns that held whole numbers only."""
+    reading: dict[str, Any]
+    """The fields of the table's `Reading`."""
+    merge_lookalikes: bool = False
 
     @classmethod
-    def fit(cls, frame: pd.DataFrame, units: Mapping[str, str] | None = None) -> Self:
-        names = [str(name) for name in frame.columns]
-        chosen = chosen_units(names, units)
-        encoder = cls(names, {}, {}, [])
-        members: dict[str, dict[str, pd.Series]] = {"gaussian": {}}
-        for name, (_, cells) in zip(names, frame.items(), strict=True):
-            cells = as_text(cells) if chosen.get(name) == CATEGORICAL else typed(cells)
-            kind, reason = (chosen[name], "") if name in chosen else _suited(cells)
-            if kind is None:
-                warnings.warn(
-                    f"The column {name!r} {reason}, so it is left out. To use it, name its "
-                    "units in data.units; to silence this, name it in data.ignore.",
-                    RbmlabWarning,
-                    stacklevel=2,
-                )
+    def fit(
+        cls,
+        frame: pd.DataFrame,
+        chosen: Mapping[str, str] | None = None,
+        reading: Reading | None = None,
+        merge_lookalikes: bool = False,
+    ) -> Self:
+        """`chosen` holds the user's units. Without a `reading`, these rows decide it."""
+        frame, chosen = frame.rename(columns=str), chosen or {}
+        reading = reading or decide(frame)
+        encoder = cls(list(frame.columns), {}, {}, [], vars(reading), merge_lookalikes)
+        members: dict[str, dict[str, Array]] = {"gaussian": {}}
+        left_out: dict[str, list[str]] = {}
+        for name, cells in reading.cells(frame, {name: name for name in encoder.names}).items():
+            form, known = reading.forms[name], cells[pd.notna(cells)]
+            is_text = form["kind"] == TEXT
+            values = distinct(known, merge_lookalikes) if is_text else np.unique(known)
+            if name not in chosen and (reason := _unsuited(name, form, known, len(values))):
+                left_out.setdefault(reason, []).append(name)
                 continue
-            if name not in chosen and is_numeric_dtype(cells):
-                kind = chosen.get("*", kind)
-            encoder._note_values(name, cells, kind)
-            members.setdefault(kind, {})[name] = cells
+            kind = "bernoulli" if len(values) == 2 else CATEGORICAL if is_text else "gaussian"
+            kind = chosen.get(name, chosen.get("*", kind) if form["kind"] == NUMBER else kind)
+            if is_text or kind == CATEGORICAL:
+                encoder._note_categories(name, [str(written(value)) for value in values], kind)
+            elif form["kind"] == NUMBER and (known % 1 == 0).all() and (abs(known) < 2**53).all():
+                encoder.whole.append(name)
+            members.setdefault(kind, {})[name] = encoder._numbers(name, cells)
+        for reason, names in left_out.items():
+            subject = f"s {some(names)} are" if len(names) > 1 else f" {some(names)} is"
+            warn(
+                f"The column{subject} left out, as {reason}. To use a column, name its units in "
+                "--data.units; to silence this, name it in --data.ignore."
+            )
+        warn_of_lookalikes(encoder.categories)
         encoder.groups = {
             kind: encoder._fit_group(kind, own) for kind, own in members.items() if own
         }
@@ -98,30 +111,23 @@ class Columns(Encoder):
         )
         return encoder
 
-    def _note_values(self, name: str, cells: pd.Series, kind: str) -> None:
-        if kind == CATEGORICAL or not is_numeric_dtype(cells):
-            self.categories[name] = sorted(as_text(cells).dropna().unique())
-            require(self.categories[name], f"The column {name!r} is empty.")
-            warn_of_lookalikes(self.categories[name], f"the column {name!r}")
-            require(
-                kind == CATEGORICAL or len(self.categories[name]) <= 2,
-                f"The column {name!r} holds text, so its units must be categorical, not {kind}.",
-            )
-        elif (cells.dropna() % 1 == 0).all():
-            self.whole.append(name)
+    def _note_categories(self, name: str, values: list[str], kind: str) -> None:
+        require(values, f"The column {name!r} is empty.")
+        require(
+            kind == CATEGORICAL or len(values) <= 2,
+            f"The column {name!r} holds text, so its units must be categorical, not {kind}.",
+        )
+        self.categories[name] = values
 
-    def _fit_group(self, kind: str, columns: dict[str, pd.Series]) -> dict[str, Any]:
+    def _fit_group(self, kind: str, columns: dict[str, Array]) -> dict[str, Any]:
         if kind == CATEGORICAL:
             sizes = [len(self.categories[name]) for name in columns]
-            codes = (self._numbers(name, cells, ".") for name, cells in columns.items())
-            counts = [np.bincount(own[~np.isnan(own)].astype(int)) for own in codes]
+            counts = [np.bincount(own[~np.isnan(own)].astype(int)) for own in columns.values()]
             fill = torch.tensor(np.concatenate([own / own.sum() for own in counts])).float()
             units = registry.full_spec("units", {"class_path": kind, "sizes": sizes})
             return {"columns": list(columns), "units": units, "fill": fill}
         units = registry.full_spec("units", REAL_UNITS if kind == "gaussian" else kind)
-        values = np.column_stack(
-            [self._numbers(name, cells, ".") for name, cells in columns.items()]
-        )
+        values = np.column_stack(list(columns.values()))
         fitted = fit_scaling(values, registry.create("units", units).scaling)
         shift, scale, mean = (torch.tensor(part, dtype=torch.float64) for part in fitted)
         fill = ((mean - shift) / scale).float()
@@ -129,20 +135,28 @@ class Columns(Encoder):
         scaling = {"shift": shift, "scale": scale, "range": ends.nan_to_num()}
         return {"columns": list(columns), "units": units, "fill": fill, **scaling}
 
-    def _numbers(self, name: str, cells: pd.Series, decimal: str) -> Array:
+    def unscale(self) -> None:
+        group = next(iter(self.groups.values()))
+        if "scale" in group:
+            shift, scale = group["shift"], group["scale"]
+            group["fill"] = (group["fill"] * scale + shift).float()
+            group["shift"], group["scale"] = torch.zeros_like(shift), torch.ones_like(scale)
+
+    def _numbers(self, name: str, cells: Array) -> Array:
         """A column's numbers, or the places of its values among its categories."""
         if name not in self.categories:
-            return as_numbers(cells, decimal)
-        text = as_text(cells)
-        places = pd.Index(self.categories[name]).get_indexer(text)
-        if (unseen := (places < 0) & text.notna().to_numpy()).any():
-            warnings.warn(
-                f"{unseen.sum():,} cells of the column {name!r} hold a value that no training row "
-                f"has ({some(text[unseen].unique(), 3)}). They count as missing.",
-                RbmlabWarning,
-                stacklevel=2,
+            return cells
+        if cells.dtype != object:
+            cells = np.array([*map(written, cells.tolist())], object)
+        found = places(cells, self.categories[name], self.merge_lookalikes)
+        if (unseen := found == len(self.categories[name])).any():
+            warn_of(
+                unseen.sum(),
+                ("cell holds", "cells hold"),
+                "{count} a value that no training row has, which counts as missing: {examples}.",
+                [Found(name, (value,)) for value in dict.fromkeys(cells[unseen])],
             )
-        return np.where(places < 0, np.nan, places)
+        return np.where(unseen | (found < 0), np.nan, found)
 
     @property
     def used(self) -> list[str]:
@@ -156,46 +170,30 @@ class Columns(Encoder):
 
     def describe(self) -> list[str]:
         words = {units: f"{kind} ({units})" for kind, units in KINDS.items()}
-        return [f"{words.get(k, k)}: {some(own['columns'], 12)}" for k, own in self.groups.items()]
-
-    def matched(self, frame: pd.DataFrame) -> dict[str, Any]:
-        """The frame's column for each one that the model uses."""
-        present = {name_key(c): c for c in frame.columns} | {str(c): c for c in frame.columns}
-        found = {name: present.get(name, present.get(name_key(name))) for name in self.used}
-        absent = [name for name, column in found.items() if column is None]
-        require(
-            not absent,
-            f"The rows lack the column{'s' * (len(absent) > 1)} {some(absent)}. They "
-            f"have {some(frame.columns)}.",
-        )
-        return found
+        forms = {name: self.reading["forms"][name] for name in self.used}
+        lists = {words.get(kind, kind): own["columns"] for kind, own in self.groups.items()} | {
+            "read as time": [name for name in forms if forms[name]["kind"] == TIME],
+            "read with decimal commas": [n for n in forms if forms[n].get("decimal") == ","],
+            "missing in every column": self.reading["missing"],
+        }
+        return [f"{title}: {some(own, 12)}" for title, own in lists.items() if own]
 
     def encode(self, inputs: Any, *, fill: bool = True) -> dict[str, Any]:
-        if not isinstance(inputs, pd.DataFrame):
-            require(np.ndim(inputs) == 2, "Expected a DataFrame or a matrix, even for one row.")
-            inputs = pd.DataFrame(inputs.toarray() if hasattr(inputs, "nnz") else inputs)
-            names = self.used if inputs.shape[1] == len(self.used) else self.names
-            require(
-                inputs.shape[1] == len(names),
-                f"The model takes {len(names):,} columns, but these rows have {inputs.shape[1]:,}.",
-            )
-            inputs.columns = names
         require_memory(len(inputs), sum(plan.size for plan in self.blocks().values()), 16)
-        found, decimal = self.matched(inputs), inputs.attrs.get("decimal", ".")
+        found = require_columns(inputs.columns.tolist(), self.used)
+        cells = Reading(**self.reading).cells(inputs, found)
         blocks, missing = {}, 0
         for kind, group in self.groups.items():
-            columns = [
-                self._numbers(name, inputs[found[name]], decimal) for name in group["columns"]
-            ]
-            missing += sum(int(np.isnan(column).sum()) for column in columns)
+            names = group["columns"]
+            values = np.column_stack([self._numbers(name, cells[name]) for name in names])
+            missing += (gaps := int(np.isnan(values).sum()))
             if kind == CATEGORICAL:
-                sizes = group["units"]["init_args"]["sizes"]
-                block = torch.cat([_one_hot(*pair) for pair in zip(columns, sizes, strict=True)], 1)
+                block = _one_hot(values, group["units"]["init_args"]["sizes"])
             else:
-                block = scaled(np.column_stack(columns), group["shift"], group["scale"])
-            blocks[kind] = (
-                torch.where(block.isnan(), group["fill"], block) if fill and missing else block
-            )
+                block = scaled(values, group["shift"], group["scale"])
+                ends = (group["range"] - group["shift"]) / group["scale"]
+                check_reach(block, ends, partial(_cell, values, inputs.index, names))
+            blocks[kind] = block.where(~block.isnan(), group["fill"]) if fill and gaps else block
         warn_of_missing(missing if fill else 0)
         return blocks
 
@@ -210,13 +208,25 @@ class Columns(Encoder):
                 values = (block * group["scale"] + group["shift"]).clamp(*group["range"])
             columns |= dict(zip(group["columns"], values.T.numpy(), strict=True))
         for name, categories in self.categories.items():
-            places = columns[name].round().clip(0, len(categories) - 1).astype(int)
-            columns[name] = np.array(categories, dtype=object)[places]
+            found = columns[name].round().clip(0, len(categories) - 1).astype(int)
+            columns[name] = np.array(categories, dtype=object)[found]
         for name in self.whole:
             columns[name] = columns[name].round().astype(np.int64)
-        return pd.DataFrame(columns)[self.used]
+        for name, form in self.reading["forms"].items():
+            if form["kind"] == TIME and name in columns:
+                columns[name] = as_dates(columns[name], form["pattern"], form["whole_days"])
+        return pd.DataFrame({name: columns[name] for name in self.used})
 
 
-def _one_hot(places: Array, size: int) -> Tensor:
-    column = torch.tensor(places)[:, None]
-    return (column == torch.arange(size)).float().masked_fill_(column.isnan(), torch.nan)
+def _cell(values: Array, rows: pd.Index, names: list[str], row: int, column: int) -> str:
+    return f"{values[row, column]:g} at {rows.name or 'row'} {rows[row]}, column {names[column]!r}"
+
+
+def _one_hot(found: Array, sizes: list[int]) -> Tensor:
+    """Places among categories, [rows, columns], as groups of units. A gap's group is all NaN."""
+    gaps, starts = np.isnan(found), np.cumsum([0, *sizes[:-1]])
+    block = np.zeros((len(found), sum(sizes)), np.float32)
+    np.put_along_axis(block, starts + np.nan_to_num(found).astype(int), 1, axis=1)
+    if gaps.any():
+        block[gaps.repeat(sizes, axis=1)] = np.nan
+    return torch.from_numpy(block)

@@ -20,6 +20,8 @@ from rbmlab.data.splits import split_rows
 class Digits(DataModule):
     """scikit-learn's 1,797 digits of 8 x 8 pixels, which need no download."""
 
+    is_standard = True
+
     def _part(self, name: str) -> Examples:
         from sklearn.datasets import load_digits
 
@@ -46,9 +48,16 @@ class Downloaded(DataModule):
 
     source: ClassVar[Source]
     locations = ("root",)
+    is_standard = True
 
     def prepare_data(self) -> None:
         self.source.fetch(self.root)
+
+    def files(self) -> list[Path]:
+        return [self.source.under(self.root)]
+
+    def read_file(self, path: str) -> None:
+        """`root` names no file, so new rows go to the usual readers."""
 
     def file(self, name: str) -> Path:
         return self.source.fetch(self.root) / name

@@ -4,11 +4,13 @@ import logging
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pooch
 from filelock import FileLock
 
 from rbmlab.errors import RbmlabError
+from rbmlab.files import write_bytes
 
 TIMEOUT_SECONDS = 20
 
@@ -30,13 +32,16 @@ class Source:
         files = {name: (sha, [m + name for m in mirrors]) for name, sha in checksums.items()}
         return cls(folder, files)
 
+    def under(self, root: str | None) -> Path:
+        base = root or os.environ.get("RBMLAB_DATA") or cache_folder()
+        return Path(base).expanduser() / self.folder
+
     def fetch(self, root: str | None) -> Path:
         """The folder with every file in it.
 
         Checksums guard downloads only: a file that is already in place is taken as it is.
         """
-        base = root or os.environ.get("RBMLAB_DATA") or cache_folder()
-        folder = Path(base).expanduser() / self.folder
+        folder = self.under(root)
         if self._missing(folder):
             try:
                 folder.mkdir(parents=True, exist_ok=True)
@@ -59,13 +64,16 @@ class Source:
         for url in urls:
             logging.getLogger("rbmlab").info("Downloading %s", url)
             try:
-                pooch.retrieve(url, f"sha256:{checksum}", name, folder, downloader=downloader)
+                # pooch makes its files private, so what it fetched is written again.
+                with TemporaryDirectory() as aside:
+                    found = pooch.retrieve(url, f"sha256:{checksum}", name, aside, None, downloader)
+                    content = Path(found).read_bytes()
             except ValueError:
                 failures.append(f"{url}: wrong checksum")
             except OSError as error:
-                failures.append(f"{url}: {error.strerror or type(error).__name__}")
+                failures.append(f"{url}: {_cause(error)}")
             else:
-                return
+                return write_bytes(folder / name, content)
         raise self._failure(folder, failures)
 
     def _failure(self, folder: Path, failures: list[str]) -> RbmlabError:
@@ -75,6 +83,12 @@ class Source:
             f"Put these files in {folder}, or set RBMLAB_DATA to a folder that holds them "
             f"under {self.folder}/:{wanted}"
         )
+
+
+def _cause(error: OSError) -> str:
+    if (response := getattr(error, "response", None)) is not None:
+        return f"HTTP {response.status_code} {response.reason}"
+    return error.strerror or type(error).__name__
 
 
 def damaged(path: Path, cause: object) -> RbmlabError:

@@ -1,6 +1,5 @@
 """The interface of preprocessing: raw rows to visible blocks, and back."""
 
-import warnings
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -9,7 +8,8 @@ import psutil
 from torch import Tensor
 
 from rbmlab.config import Spec
-from rbmlab.errors import RbmlabWarning, require
+from rbmlab.errors import counted, require
+from rbmlab.notices import warn_of
 
 
 class BlockPlan(NamedTuple):
@@ -39,22 +39,25 @@ class Encoder(ABC):
         """Lines that tell the user what became of the inputs."""
         return []
 
+    def unscale(self) -> None:  # noqa: B027
+        """Let the first block's numbers through as they are, if their scaling was fitted."""
+
 
 def require_memory(rows: int, columns: int, bytes_each: int = 4) -> None:
     """Refuse at once a matrix that cannot fit in the memory that is free."""
     needed, free = rows * columns * bytes_each, psutil.virtual_memory().available
     require(
         needed <= free,
-        f"{rows:,} rows of {columns:,} values need {needed / 1e9:,.1f} GB of memory, and "
-        f"{free / 1e9:,.1f} GB is free. Use fewer rows, columns or units.",
+        f"For {counted(rows, 'row')} of {counted(columns, 'value')}, it would need "
+        f"{needed / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is free. "
+        "Use fewer rows, columns or units.",
     )
 
 
-def warn_of_missing(cells: int, where: str = "") -> None:
-    if cells:
-        warnings.warn(
-            f"{cells:,} missing cells{where} were filled with their column's training mean "
-            "(for a category, with the frequencies of its values).",
-            RbmlabWarning,
-            stacklevel=2,
-        )
+def warn_of_missing(cells: int) -> None:
+    warn_of(
+        cells,
+        ("missing cell was", "missing cells were"),
+        "{count} filled with the column's training mean (for a category, with the frequencies of "
+        "its values).",
+    )

@@ -1,17 +1,26 @@
 """What the data modules for users' own files share."""
 
+import dataclasses
+import os
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from rbmlab.data.labels import as_numbers_if_plain, find_classes
 from rbmlab.data.module import DataModule
+from rbmlab.data.names import Choice, listed
+from rbmlab.data.readers import hub
+from rbmlab.data.readers.corpora import vocabulary_of
 from rbmlab.data.readers.formats import naming
-from rbmlab.data.readers.frames import HUB_PREFIX
 from rbmlab.data.readers.options import FileOptions
-from rbmlab.data.rows import Examples, Rows
-from rbmlab.data.sources import read_like
-from rbmlab.errors import require, require_fraction
+from rbmlab.data.rows import Rows
+from rbmlab.data.schema import Schema
+from rbmlab.data.sources import open_like, part_like
+from rbmlab.errors import RbmlabError, require, require_choice, require_fraction
+
+_OPTIONS = [field.name for field in dataclasses.fields(FileOptions)]
 
 
 @dataclass(eq=False, kw_only=True)
@@ -19,20 +28,50 @@ class FromFiles(FileOptions, DataModule):
     """Rows from a path, or in Python from a DataFrame, an array or a `datasets.Dataset`."""
 
     path: str | None = None
-    """The file or folder to train on, or `hf:NAME` for a Hugging Face data set."""
-    label: str | int | None = None
-    """The label's column, by name or by position from 0 (-1 is the last)."""
+    """The file or folder to train on, or `hf:OWNER/NAME` for a Hugging Face data set."""
+    label: Choice = None
+    """The label's column, by name or by position from 0 (-1 is the last); or its one-hot ones."""
+    missing: list[str] | str | None = None
+    """Markers of a missing cell in any column. By default, those that stand among numbers."""
+    merge_lookalikes: bool = False
+    """Take values for one if they differ only in letter case, spacing or a final full stop."""
     test_path: str | None = None
     """The file or folder to test on."""
+    test_options: FileOptions | None = None
+    """How to read `test_path`, where that differs from `path`."""
     test_fraction: float | None = None
     """The share of the rows held out for testing; 0.2 by default, and none with `test_path`."""
 
     locations = ("path", "test_path")
+    testing_keys = ("test_options", "merge_lookalikes")
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.check_options()
         require_fraction(test_fraction=self.test_fraction)
+        require_names(label=self.label, missing=self.missing, sheet=self.sheet)
+        own: Any = self.test_options or {}
+        own = own if isinstance(own, Mapping) else vars(own)
+        for key in own:
+            require_choice("key of data.test_options:", key, _OPTIONS)
+        own = {key: value for key, value in own.items() if value is not None}
+        self._test_options = FileOptions(**{key: getattr(self, key) for key in _OPTIONS} | own)
+        self.check_options()
+        self._test_options.check_options()
+
+    @property
+    def markers(self) -> list[str] | None:
+        return None if self.missing is None else [str(own).strip() for own in listed(self.missing)]
+
+    def bind(self, seed: int, schema: Schema | None = None) -> None:
+        if schema is not self.stored and (schema is None or schema is not vars(self).get("schema")):
+            self.forget("examples")  # another model may read the columns in another way
+        super().bind(seed, schema)
+
+    def find_classes(self) -> list[Any]:
+        classes = find_classes(self.examples.labels, self.merge_lookalikes)
+        written = self.examples.source.get("label") in self.examples.source.get("columns", ())
+        is_text = all(isinstance(name, str) for name in classes)
+        return as_numbers_if_plain(classes) if written and is_text else classes
 
     @property
     def has_training_rows(self) -> bool:
@@ -40,7 +79,12 @@ class FromFiles(FileOptions, DataModule):
 
     @property
     def tests_on_held_out_rows(self) -> bool:
-        return self.test_path is None
+        return self.test_path is None and not (self._has_test_split and not self._held_out)
+
+    @cached_property
+    def _has_test_split(self) -> bool:
+        with naming(self.path):
+            return self.test_fraction is None and hub.has_test_split(self.path, self.label)
 
     def training_source(self) -> Any:
         require(
@@ -54,23 +98,47 @@ class FromFiles(FileOptions, DataModule):
         )
         return self.path
 
+    def files(self) -> list[Path]:
+        return [own for path in super().files() for own in (path, vocabulary_of(path))]
+
+    def read_file(self, path: str) -> None:
+        """The stored schema says how a new file is read."""
+
     def prepare_data(self) -> None:
         """Say before training, and not hours later, that the test file is not there."""
-        if isinstance(self.test_path, str) and not self.test_path.startswith(HUB_PREFIX):
+        if isinstance(self.test_path, str | os.PathLike) and not hub.is_dataset(self.test_path):
             found = Path(self.test_path).expanduser().exists()
             require(found, f"There is no file or folder {self.test_path} for data.test_path.")
 
     def test_share(self) -> float:
         if self.test_fraction is not None:
             return self.test_fraction
-        return 0.2 if self.test_path is None else 0.0
+        return 0.2 if self.test_path is None and not self._has_test_split else 0.0
+
+    def test_origin(self) -> str:
+        source = self.path if self.test_path is None else self.test_path
+        name = source if isinstance(source, str | os.PathLike) else "the rows in memory"
+        if self.tests_on_held_out_rows:
+            return f"held out of {name}"
+        return f"from {'the test split of ' * (self.test_path is None)}{name}"
 
     @cached_property
     def test(self) -> Rows:
-        if self.test_path is None:
+        if self.tests_on_held_out_rows:
             return self.schema.encode(self.examples.take(self.split.test))
+        path = self.path if self.test_path is None else self.test_path
         # A model fitted in memory may not know which column is the label.
-        source = {"label": self.label} | self.schema.source
-        examples: Examples = read_like(replace(self.schema, source=source), self.test_path, self)
-        with naming(self.test_path):
-            return self.schema.encode(examples)
+        schema = replace(self.schema, source={"label": self.label} | self.schema.source)
+        schema = schema.merging_lookalikes() if self.merge_lookalikes else schema
+        with naming(path, "--data.test_options."):
+            examples = part_like(schema, open_like(schema, path, self._test_options, "test"))
+            schema.require_known_labels(examples)
+            return schema.encode(examples)
+
+
+def require_names(**settings: Any) -> None:
+    """Refuse any setting that is neither a name, nor a position, nor a list of them."""
+    for key, value in settings.items():
+        for name in listed(value):
+            if name is None or isinstance(name, Mapping | list):
+                raise RbmlabError(f"data.{key} takes a name, or a list of names, not {value!r}.")

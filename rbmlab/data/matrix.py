@@ -1,7 +1,9 @@
 """Preprocessing for arrays: columns without names, all on one type of units."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -11,11 +13,18 @@ from torch import Tensor
 
 from rbmlab import registry
 from rbmlab.config import Spec
+from rbmlab.data import numbers
 from rbmlab.data.encoder import BlockPlan, Encoder, require_memory, warn_of_missing
 from rbmlab.data.rows import Array
-from rbmlab.errors import RbmlabError, require
+from rbmlab.errors import RbmlabError, counted, require
+from rbmlab.notices import Verbatim, warn_of
 
 REAL_UNITS = {"class_path": "gaussian", "init_args": {"learn_variance": True}}
+
+FAR = 10
+"""A value is far out if it lies this many times the training range's width beyond that range."""
+LARGEST = 1e15
+"""Scaled values beyond this would overflow float32 in the model's products and squares."""
 
 
 def fit_scaling(values: Array, scaling: str) -> tuple[Array, Array, Array]:
@@ -47,6 +56,36 @@ def scaled(values: Array, shift: Tensor, scale: Tensor) -> Tensor:
     return result
 
 
+def check_reach(block: Any, ends: Tensor | None, describe: Callable[[int, int], str]) -> None:
+    """Refuse scaled values that no model can take, and warn of those far beyond `ends`.
+
+    `describe(row, column)` names a cell.
+    """
+    sparse = scipy.sparse.issparse(block)
+    values = block.data if sparse else block.numpy()
+
+    def first(mask: Array) -> str:
+        at = int(mask.argmax())
+        if sparse:
+            return describe(int(block.indptr.searchsorted(at, "right")) - 1, block.indices[at])
+        return describe(*divmod(at, values.shape[1]))
+
+    if (wild := (values > LARGEST) | (values < -LARGEST)).any():
+        raise RbmlabError(f"{first(wild)} is infinite or far too large. Correct or empty it.")
+    if ends is not None:
+        margin = FAR * (ends[1] - ends[0]).clamp(min=1)
+        low, high = (own.float().numpy() for own in (ends[0] - margin, ends[1] + margin))
+        columns = block.indices if sparse else slice(None)
+        if (far := (values < low[columns]) | (values > high[columns])).any():
+            warn_of(
+                far.sum(),
+                ("value lies", "values lie"),
+                "{count} far outside the training rows' range, such as {examples}. Check the "
+                "units: results for such rows mean little.",
+                [Verbatim(first(far))],
+            )
+
+
 @dataclass
 class Matrix(Encoder):
     """(x - shift) / scale for each column. Sparse input stays sparse unless there is a shift."""
@@ -56,6 +95,8 @@ class Matrix(Encoder):
     fill: Tensor
     units: Spec
     image_shape: list[int] | None = None
+    reach: Tensor | None = None
+    """Each column's lowest and highest training value, unless they were known beforehand."""
 
     @classmethod
     def ranged(cls, shape: tuple[int, ...], highest: float, units: Any = "bernoulli") -> Self:
@@ -74,7 +115,9 @@ class Matrix(Encoder):
         values = _as_matrix(inputs)
         stored = values.data if sparse else values
         low, high = (f.reduce(stored, axis=None, initial=0) for f in (np.fmin, np.fmax))
-        _require_finite(values, bool(np.isfinite([low, high]).all()))
+        if not -numbers.LARGEST < float(low) <= float(high) < numbers.LARGEST:
+            rows, columns = (abs(values.astype(np.float64)) >= numbers.LARGEST).nonzero()
+            raise RbmlabError(f"{_cell(values, rows[0], columns[0])} is infinite or far too large.")
         shape = np.shape(inputs)[1:]
         if units is None and len(shape) > 1 and values.dtype == np.uint8:
             return cls.ranged(shape, 255)
@@ -84,12 +127,27 @@ class Matrix(Encoder):
         if scaling == "fraction" and low >= 0 and high <= 1:
             scaling = "none"
         if sparse:
-            peak = abs(values).max(axis=0).toarray().ravel().astype(np.float64)
+            ends = np.stack([f(axis=0).toarray().ravel() for f in (values.nanmin, values.nanmax)])
+            peak = abs(ends.astype(np.float64)).max(0)
             fitted = 0 * peak, np.where((peak > 0) & (scaling != "none"), peak, 1), 0 * peak
         else:
+            ends = np.stack([np.fmin.reduce(values), np.fmax.reduce(values)])
             fitted = fit_scaling(values, scaling)
-        shift, scale, fill = (torch.tensor(part, dtype=torch.float64) for part in fitted)
-        return cls(shift, scale, fill, spec, list(shape) if len(shape) > 1 else None)
+        shift, scale, fill, reach = (torch.tensor(x, dtype=torch.float64) for x in (*fitted, ends))
+        image_shape = list(shape) if len(shape) > 1 else None
+        return cls(shift, scale, fill, spec, image_shape, reach.nan_to_num())
+
+    def unscale(self) -> None:
+        if self.reach is not None:
+            self.shift, self.scale = torch.zeros_like(self.shift), torch.ones_like(self.scale)
+
+    @property
+    def _ends(self) -> Tensor | None:
+        """The scaled range of each column, if it is known."""
+        if self.reach is not None:
+            return (self.reach - self.shift) / self.scale
+        fractions = self.units["class_path"] == "bernoulli"
+        return torch.tensor([[0.0], [1.0]]).expand(2, len(self.scale)) if fractions else None
 
     def blocks(self) -> dict[str, BlockPlan]:
         return {"inputs": BlockPlan(len(self.scale), self.units)}
@@ -98,23 +156,24 @@ class Matrix(Encoder):
         values = _as_matrix(inputs)
         require(
             values.shape[1] == len(self.scale),
-            f"The model takes {len(self.scale):,} columns, but these rows "
+            f"The model takes {counted(len(self.scale), 'column')}, but these rows "
             f"have {values.shape[1]:,}.",
         )
         if scipy.sparse.issparse(values):
             if not self.shift.any() and np.isfinite(values.data).all():
-                values = values.astype(np.float32)
-                values.data /= self.scale.numpy()[values.indices]
-                return {"inputs": values}
+                data = values.data / self.scale.numpy()[values.indices]
+                parts = data.clip(-1e30, 1e30).astype(np.float32), values.indices, values.indptr
+                rows = scipy.sparse.csr_array(parts, values.shape, copy=True)
+                check_reach(rows, self._ends, partial(_cell, values))
+                return {"inputs": rows}
             require_memory(*values.shape)
             values = values.toarray()
         block = scaled(values, self.shift, self.scale)
-        if not block.sum().isfinite():
-            _require_finite(values, not block.isinf().any())
-            if fill:
-                missing = block.isnan()
-                warn_of_missing(int(missing.sum()))
-                block = torch.where(missing, ((self.fill - self.shift) / self.scale).float(), block)
+        check_reach(block, self._ends, partial(_cell, values))
+        if fill and block.sum().isnan():
+            missing = block.isnan()
+            warn_of_missing(int(missing.sum()))
+            block = torch.where(missing, ((self.fill - self.shift) / self.scale).float(), block)
         return {"inputs": block}
 
     def decode(self, blocks: dict[str, Tensor]) -> Array:
@@ -134,7 +193,5 @@ def _as_matrix(inputs: Any) -> Any:
     return values.reshape(len(values), math.prod(values.shape[1:]))
 
 
-def _require_finite(values: Any, finite: bool) -> None:
-    if not finite:
-        row, column = divmod(int(np.argmax(abs(values) > 1e37)), values.shape[1])
-        raise RbmlabError(f"Row {row + 1:,}, column {column + 1:,} is infinite or far too large.")
+def _cell(values: Any, row: int, column: int) -> str:
+    return f"{values[row, column]:g} at row {row + 1:,}, column {column + 1:,}"

@@ -1,8 +1,8 @@
 """The base of every data module: reading is left to subclasses, the rest is shared."""
 
 import hashlib
+import json
 import os
-import warnings
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,16 +21,19 @@ from rbmlab.config import Spec
 from rbmlab.core.component import Component, arguments_of
 from rbmlab.core.dbn import side_by_side
 from rbmlab.core.labels import UNLABELLED
-from rbmlab.data.cells import warn_of_lookalikes
+from rbmlab.data.cells import value_key, warn_of_lookalikes
 from rbmlab.data.columns import Columns
 from rbmlab.data.encoder import Encoder
+from rbmlab.data.labels import class_numbers, find_classes
 from rbmlab.data.matrix import Matrix
+from rbmlab.data.readers.formats import is_usual
+from rbmlab.data.readers.options import suffix_of
 from rbmlab.data.rows import Array, Examples, Rows
-from rbmlab.data.schema import Schema, class_numbers, find_classes
+from rbmlab.data.schema import Schema
 from rbmlab.data.splits import Split, split_rows
 from rbmlab.data.words import Documents, Words
 from rbmlab.errors import (
-    RbmlabWarning,
+    counted,
     require,
     require_choice,
     require_fraction,
@@ -38,6 +41,13 @@ from rbmlab.errors import (
     require_positive,
     some,
 )
+from rbmlab.notices import gathered
+
+_STEPS = (
+    *("examples", "_classes", "_numbers", "fingerprint", "_held_out", "split", "schema"),
+    *("train", "pretrain", "val", "test"),
+)
+"""What a data module works out and keeps. Each follows from those before it."""
 
 
 @dataclass(eq=False, kw_only=True)
@@ -57,6 +67,10 @@ class DataModule(Component, LightningDataModule, ABC):
 
     locations: ClassVar[tuple[str, ...]] = ()
     """Arguments that say where the data is. They may change after training."""
+    testing_keys: ClassVar[tuple[str, ...]] = ()
+    """Further arguments that `test` may change."""
+    is_standard: ClassVar[bool] = False
+    """Whether this is a published benchmark, whose rows are not the user's to mend."""
 
     def __post_init__(self) -> None:
         LightningDataModule.__init__(self)
@@ -66,6 +80,7 @@ class DataModule(Component, LightningDataModule, ABC):
         require(self.per_class or not self.pretrain_on_all, "pretrain_on_all needs per_class.")
         self.seed = 0
         self.stored: Schema | None = None
+        self._unscaled = False
 
     @abstractmethod
     def read(self) -> Examples:
@@ -74,6 +89,28 @@ class DataModule(Component, LightningDataModule, ABC):
     def read_test(self) -> Examples | None:
         """The test rows. By default a share of `read`'s rows is held out."""
         return None
+
+    def read_file(self, path: str) -> Examples | None:
+        """The rows of a new file, for `predict`; None leaves it to rbmlab's own readers.
+
+        By default this is `read` with the first of `locations` set to `path`, unless `path` is
+        in a format of ours and the training file was not.
+        """
+        arguments = arguments_of(self)
+        own = arguments[self.locations[0]] if self.locations else None
+        if own is None or (is_usual(Path(path)) and suffix_of(Path(path)) != suffix_of(Path(own))):
+            return None
+        arguments[self.locations[0]] = path
+        return type(self)(**arguments).read()
+
+    def files(self) -> list[Path]:
+        """The files and folders that the data is read from."""
+        places = [arguments_of(self)[key] for key in self.locations]
+        return [Path(own).expanduser() for own in places if isinstance(own, str | os.PathLike)]
+
+    def free_keys(self, *, testing: bool = False) -> list[str]:
+        """The config keys that may change after training."""
+        return [f"data.{key}" for key in (*self.locations, *self.testing_keys * testing)]
 
     def test_share(self) -> float:
         """The share of `read`'s rows to hold out when there are no other test rows."""
@@ -105,23 +142,56 @@ class DataModule(Component, LightningDataModule, ABC):
                 arguments[key] = path.absolute()
         return {"class_path": registry.name_of(type(self)), "init_args": registry.plain(arguments)}
 
+    def forget(self, since: str) -> None:
+        """Drop what was worked out from one step of `_STEPS` onwards."""
+        for name in _STEPS[_STEPS.index(since) :]:
+            vars(self).pop(name, None)
+
     def bind(self, seed: int, schema: Schema | None = None) -> None:
         """Set the seed of the splits, and a trained model's preprocessing in place of a new one."""
-        if seed != self.seed or schema is not self.stored:
-            for name in ("split", "schema", "train", "pretrain", "val", "test", "_held_out"):
-                vars(self).pop(name, None)
+        if schema is not self.stored:
+            self.forget("_classes")
+        elif seed != self.seed:
+            self.forget("split")
         self.seed, self.stored = seed, schema
 
-    def adopt(self) -> None:
+    def serve(self, units: Spec | None) -> None:
+        """Leave the first block's numbers as they are, if the units that are to take it do."""
+        unscaled = units is not None and registry.create("units", units).scaling == "none"
+        if unscaled != self._unscaled:
+            self._unscaled = unscaled
+            self.forget("schema")
+
+    def adopt(self, *, keep_classes: bool) -> None:
         """Make these rows the bound schema's own, to train its model further."""
-        self.schema.held_out, self.schema.fingerprint = self._held_out, self.fingerprint
+        schema = self.schema
+        if not keep_classes and not {*self._classes} <= {*schema.classes}:
+            schema.classes = self._classes
+        if getattr(self, "merge_lookalikes", False):
+            vars(schema).update(vars(schema.merging_lookalikes()))
+        schema.held_out, schema.fingerprint = self._held_out, self.fingerprint
+        if self.examples.source:
+            schema.source = self.examples.source
+        self.forget("train")
+
+    @property
+    def _is_stored_data(self) -> bool:
+        # The first checkpoint format kept the first half of the digest alone.
+        return self.stored is not None and self.fingerprint.startswith(self.stored.fingerprint)
 
     def require_unchanged(self) -> None:
         """Refuse rows other than the schema's own, whose splits would not be those of training."""
         require(
-            self.fingerprint == self.schema.fingerprint,
+            self._is_stored_data,
             "The training data has changed since the model was trained, so its rows can no longer "
             "be split as they were. Restore it, or start a new run.",
+        )
+
+    def test_origin(self) -> str:
+        """Where the test rows come from, to follow their number."""
+        name = registry.name_of(type(self))
+        return (
+            f"held out of {name}" if self.tests_on_held_out_rows else f"from the test set of {name}"
         )
 
     @property
@@ -141,7 +211,7 @@ class DataModule(Component, LightningDataModule, ABC):
 
     @cached_property
     def _held_out(self) -> float:
-        if self.stored is not None and self.stored.fingerprint == self.fingerprint:
+        if self.stored is not None and self._is_stored_data:
             return self.stored.held_out
         share = self.test_share() if self._test_source is None else 0.0
         require_fraction(test_fraction=share)
@@ -150,22 +220,34 @@ class DataModule(Component, LightningDataModule, ABC):
     @cached_property
     def fingerprint(self) -> str:
         """A digest of the rows and labels, by which a run knows its own training data."""
-        inputs, digest = self.examples.inputs, hashlib.blake2b(digest_size=8)
-        inputs = inputs.counts if isinstance(inputs, Documents) else inputs
-        if isinstance(inputs, list | pd.DataFrame):
-            inputs = pd.util.hash_pandas_object(pd.DataFrame(inputs), index=False).to_numpy()
-        arrays = [inputs.data, inputs.indices] if hasattr(inputs, "nnz") else [inputs]
-        for array in (*arrays, self._numbers):
-            digest.update(np.ascontiguousarray(array).data)
-        return digest.hexdigest()
+        inputs, names = self.examples.inputs, [[*map(value_key, self._classes)]]
+        if isinstance(inputs, Documents):
+            inputs, names = inputs.counts, [*names, inputs.words]
+        elif isinstance(inputs, list | pd.DataFrame):
+            frame = pd.DataFrame(inputs)
+            names.append([*map(str, frame.columns)])
+            inputs = pd.util.hash_pandas_object(frame, index=False).to_numpy()
+        sparse = hasattr(inputs, "nnz")
+        values = [inputs.data, inputs.indices] if sparse else [inputs]
+        outline = [inputs.indptr.astype(np.int64)] if sparse else []
+        text = np.frombuffer(json.dumps([names, inputs.shape]).encode(), np.uint8)
+        return _digest([*values, self._numbers]) + _digest([*outline, text])
 
-    @cached_property
-    def _classes(self) -> list[Any]:
+    def find_classes(self) -> list[Any]:
         return find_classes(self.examples.labels)
 
     @cached_property
+    def _classes(self) -> list[Any]:
+        """The classes that occur, as a bound model knows them if it knows them all."""
+        if self.stored is not None and self.stored.classes:
+            found = np.unique(self.stored.class_numbers(self.examples.labels, len(self.examples)))
+            if len(self.stored.classes) not in found:
+                return [self.stored.classes[number] for number in found if number != UNLABELLED]
+        return self.find_classes()
+
+    @cached_property
     def _numbers(self) -> Array:
-        return class_numbers(self.examples.labels, self._classes, len(self.examples))
+        return class_numbers(self.examples.labels, self._classes, len(self.examples), True)
 
     @cached_property
     def split(self) -> Split:
@@ -184,10 +266,12 @@ class DataModule(Component, LightningDataModule, ABC):
         if self.stored is not None:
             return self.stored
         encoder = self.fit_encoder(self._pretraining_examples())
-        warn_of_lookalikes(self._classes, "the labels")
-        layout = self.examples.source
+        if self._unscaled:
+            encoder.unscale()
+        layout, merge = self.examples.source, getattr(self, "merge_lookalikes", False)
+        warn_of_lookalikes({str(layout.get("label", "the labels")): self._classes})
         schema = Schema(
-            encoder, self._classes, self.binarize, self._held_out, self.fingerprint, layout
+            encoder, self._classes, self.binarize, self._held_out, self.fingerprint, layout, merge
         )
         require(
             self.binarize is None or schema.can_binarize,
@@ -222,34 +306,23 @@ class DataModule(Component, LightningDataModule, ABC):
         source = self._test_source
         return self.schema.encode(self.examples.take(self.split.test) if source is None else source)
 
-    def preload(self, *splits: str) -> None:
-        """Preprocess these splits now. Warnings that differ only in their count become one."""
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            for split in splits:
-                getattr(self, split)
-        totals: dict[str, int] = {}
-        for warning in caught:
-            count, _, rest = str(warning.message).partition(" ")
-            if warning.category is RbmlabWarning and count.replace(",", "").isdigit():
-                totals[rest] = totals.get(rest, 0) + int(count.replace(",", ""))
-            else:
-                warnings.warn(warning.message, stacklevel=2)
-        for rest, total in totals.items():
-            warnings.warn(f"{total:,} {rest}", RbmlabWarning, stacklevel=2)
+    @gathered()
+    def preload(self) -> None:
+        """Preprocess the training and validation rows now, and give each warning once."""
+        _ = self.pretrain, self.val
 
     def summary(self) -> str:
         """The number of rows in each part, for the console."""
-        parts = [f"{len(self.train):,} training rows"]
-        if self.schema.classes and (unknown := int((self.train.labels == UNLABELLED).sum())):
+        parts, classes = [counted(len(self.train), "training row")], self.schema.classes
+        if classes and (unknown := int((self.train.labels == UNLABELLED).sum())):
             parts[0] += f" ({unknown:,} without a label)"
         if self.pretrain_on_all:
             parts.append(f"{len(self.split.spare):,} more for pretraining")
-        parts.append(f"{len(self.val):,} validation rows")
+        parts.append(counted(len(self.val), "validation row"))
         if len(self.split.test):
             parts.append(f"{len(self.split.test):,} held out for testing")
-        if self.schema.classes:
-            parts.append(f"{len(self.schema.classes):,} classes ({some(self.schema.classes, 6)})")
+        if classes:
+            parts.append(f"{counted(len(classes), 'class', 'classes')} ({some(classes, 6)})")
         return ", ".join(parts)
 
     def train_dataloader(self) -> Any:
@@ -274,3 +347,10 @@ class DataModule(Component, LightningDataModule, ABC):
 
         numbers: Any = range(len(rows))
         return DataLoader(numbers, self.batch_size, shuffle=split == "train", collate_fn=collate)
+
+
+def _digest(arrays: list[Array]) -> str:
+    digest = hashlib.blake2b(digest_size=8)
+    for array in arrays:
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()

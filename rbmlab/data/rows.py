@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from rbmlab.core.labels import UNLABELLED
-from rbmlab.errors import require
+from rbmlab.errors import counted, require
 
 Array = NDArray[Any]
 VALUES_AT_ONCE = 2**21
@@ -18,6 +19,18 @@ VALUES_AT_ONCE = 2**21
 
 def row_count(inputs: Any) -> int:
     return int(inputs.shape[0]) if hasattr(inputs, "shape") else len(inputs)
+
+
+def _plain_labels(given: Any) -> Array:
+    """Labels as objects that a checkpoint can hold, with dates as text and None for any gap."""
+    if getattr(getattr(given, "dtype", None), "kind", "") == "M":
+        given = pd.Series(given)
+    labels = np.array(given, dtype=object)
+    if pd.api.types.infer_dtype(labels.ravel()) in ("date", "datetime", "datetime64"):
+        known = pd.notna(labels)
+        labels[known] = [str(label).removesuffix(" 00:00:00") for label in labels[known]]
+    labels[pd.isna(labels)] = None
+    return labels
 
 
 @dataclass
@@ -34,10 +47,10 @@ class Examples:
 
     def __post_init__(self) -> None:
         if self.labels is not None:
-            self.labels = np.asarray(self.labels, dtype=object)
+            self.labels = _plain_labels(self.labels)
             require(
                 self.labels.shape == (len(self),),
-                f"There are {len(self):,} rows, but the labels have shape {self.labels.shape}.",
+                f"The labels of {counted(len(self), 'row')} have shape {self.labels.shape}.",
             )
 
     def __len__(self) -> int:

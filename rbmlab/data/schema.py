@@ -1,8 +1,6 @@
 """All that a model remembers of its data."""
 
-import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -11,44 +9,19 @@ import torch
 from torch import Generator, Tensor
 
 from rbmlab.core.draws import bernoulli
-from rbmlab.core.labels import UNLABELLED
+from rbmlab.data.cells import places
 from rbmlab.data.columns import Columns
 from rbmlab.data.encoder import Encoder
+from rbmlab.data.labels import class_numbers
 from rbmlab.data.matrix import Matrix
+from rbmlab.data.names import listed, numbered, require_columns
+from rbmlab.data.reading import PLAIN_NUMBER, Reading
 from rbmlab.data.rows import Array, Examples, Rows
 from rbmlab.data.words import Words
-from rbmlab.errors import RbmlabWarning, some
+from rbmlab.errors import counted, require, some
+from rbmlab.notices import gathered, warn_of
 
 ENCODERS: dict[str, type[Encoder]] = {"matrix": Matrix, "columns": Columns, "words": Words}
-
-
-def find_classes(labels: Array | None) -> list[Any]:
-    """The distinct labels in order: by value if all read as numbers, else as text."""
-    if labels is None:
-        return []
-    found = [np.asarray(label).item() for label in pd.unique(labels[pd.notna(labels)])]
-    try:
-        return sorted(found, key=float)
-    except (TypeError, ValueError):
-        return sorted(found, key=str)
-
-
-def class_numbers(labels: Array | None, classes: Sequence[Any], rows: int) -> Array:
-    """Each label's place in `classes`: `UNLABELLED` if it is empty, `len(classes)` if absent."""
-    if labels is None or not classes:
-        return np.full(rows, UNLABELLED)
-    codes, found = pd.factorize(labels)
-    # Another file may spell a number in another way, such as 1, +1, 1.0 or 1,0.
-    places = {key(name): place for key in (_number, str) for place, name in enumerate(classes)}
-    numbers = [places.get(str(name), places.get(_number(name), len(classes))) for name in found]
-    return np.array([*numbers, UNLABELLED]).take(np.asarray(codes, np.intp))
-
-
-def _number(label: Any) -> Any:
-    try:
-        return float(str(label).replace(",", "."))
-    except (TypeError, ValueError):
-        return str(label)
 
 
 @dataclass
@@ -63,20 +36,110 @@ class Schema:
     fingerprint: str = ""
     source: dict[str, Any] = field(default_factory=dict)
     """How the training file was laid out, so that new files are read in the same way."""
+    merge_lookalikes: bool = False
 
+    def merging_lookalikes(self) -> Self:
+        """A copy that takes a new file's lookalikes for the classes and categories it knows."""
+        encoder = self.encoder
+        if isinstance(encoder, Columns):
+            encoder = replace(encoder, merge_lookalikes=True)
+        return replace(self, encoder=encoder, merge_lookalikes=True)
+
+    @property
+    def width(self) -> int:
+        return sum(plan.size for plan in self.encoder.blocks().values())
+
+    @property
+    def input_names(self) -> list[str] | None:
+        """The training table's columns, used or not, less the label. An array's have no names."""
+        if "columns" in self.source and "images" not in self.source:
+            label = listed(self.source.get("label"))
+            return [name for name in self.source["columns"] if name not in label]
+        if "width" in self.source:
+            return numbered(self.source["width"])
+        return self.encoder.names if isinstance(self.encoder, Columns) else None
+
+    @property
+    def layouts(self) -> dict[int, list[str]]:
+        """The columns that rows without names must have, by their number, the fullest first."""
+        lists = [self.input_names or numbered(self.width)]
+        if isinstance(self.encoder, Columns):
+            lists += [self.encoder.names, self.encoder.used]
+        return {len(names): names for names in lists}
+
+    def layout(self, width: int) -> list[str]:
+        takes = counted(max(self.layouts), "column")
+        require(width in self.layouts, f"The model takes {takes}, but these rows have {width:,}.")
+        return self.layouts[width]
+
+    def columns_in(self, frame: pd.DataFrame) -> dict[str, Any]:
+        """The frame's column for each one that the model uses: by name, if training had names."""
+        encoder = self.encoder
+        used = encoder.used if isinstance(encoder, Columns) else self.layout(self.width)
+        named = self.input_names and self.source.get("header", "width" not in self.source)
+        known = encoder.names if isinstance(encoder, Columns) else used
+        if named or {*used} <= {*frame.columns} <= {*known}:
+            return require_columns(frame.columns.tolist(), used)
+        columns = dict(zip(self.layout(frame.shape[1]), frame.columns, strict=True))
+        return {name: columns[own] for name, own in require_columns([*columns], used).items()}
+
+    @property
+    def reading(self) -> Reading:
+        if isinstance(self.encoder, Columns):
+            return Reading(**self.encoder.reading)
+        return Reading(dict.fromkeys(self.layout(self.width), PLAIN_NUMBER))
+
+    def _arranged(self, inputs: Any) -> Any:
+        """Tables and arrays as the encoder takes them. Every route to the model passes here."""
+        if not isinstance(self.encoder, Columns):
+            if not isinstance(inputs, pd.DataFrame):
+                return inputs
+            return np.column_stack([*self.reading.cells(inputs, self.columns_in(inputs)).values()])
+        if not isinstance(inputs, pd.DataFrame):
+            require(np.ndim(inputs) == 2, "Expected a DataFrame or a matrix, even for one row.")
+            frame = pd.DataFrame(inputs.toarray() if hasattr(inputs, "nnz") else inputs)
+            frame.index, frame.columns = frame.index + 1, self.layout(frame.shape[1])
+            return frame
+        columns = self.columns_in(inputs)
+        if all(name == column for name, column in columns.items()):
+            return inputs
+        return inputs[list(columns.values())].set_axis(list(columns), axis=1)
+
+    @gathered()
     def encode(self, examples: Examples, *, fill: bool = True) -> Rows:
-        blocks = self.encoder.encode(examples.inputs, fill=fill)
+        blocks = self.encoder.encode(self._arranged(examples.inputs), fill=fill)
         if self.binarize == "threshold":
             blocks |= {name: _rounded(blocks[name]) for name in self._fractions()}
-        numbers = class_numbers(examples.labels, self.classes, len(examples))
+        numbers = self.class_numbers(examples.labels, len(examples))
         if (unseen := numbers == len(self.classes)).any():
-            warnings.warn(
-                f"{unseen.sum():,} rows have a label that no training row has "
-                f"({some(pd.unique(examples.labels[unseen]))}). They count as errors.",
-                RbmlabWarning,
-                stacklevel=2,
+            labels = pd.unique(examples.labels[unseen])
+            warn_of(
+                unseen.sum(),
+                ("row has", "rows have"),
+                "{count} a label that no training row has, which counts as an error: {examples}."
+                + self._cure(labels),
+                labels,
             )
         return Rows(blocks, torch.from_numpy(numbers).long())
+
+    def class_numbers(self, labels: Array | None, rows: int) -> Array:
+        return class_numbers(labels, self.classes, rows, self.merge_lookalikes)
+
+    def require_known_labels(self, examples: Examples) -> None:
+        """Refuse test rows on which the accuracy would be 0 for their spelling alone."""
+        numbers = self.class_numbers(examples.labels, len(examples))
+        if len(labelled := np.flatnonzero(numbers >= 0)):
+            labels = pd.unique(examples.labels[labelled])
+            cure = self._cure(labels) or " Check that it is the same column, written alike."
+            require(
+                (numbers[labelled] < len(self.classes)).any(),
+                f"None of its labels, {some(labels, 4)}, is one of the model's classes, "
+                f"{some(self.classes, 4)}.{cure}",
+            )
+
+    def _cure(self, unseen: Array) -> str:
+        alike = (places(unseen, self.classes, merge_lookalikes=True) < len(self.classes)).any()
+        return " To match those that look alike, set --data.merge_lookalikes true." * bool(alike)
 
     def drawn(self, data: dict[str, Tensor], generator: Generator) -> dict[str, Tensor]:
         """Dense rows with their fractions drawn as 0 or 1, if binarising is by sampling."""

@@ -1,20 +1,22 @@
 """The data module for users' documents."""
 
-import warnings
 from dataclasses import dataclass
 from typing import Literal
 
 import pandas as pd
 import regex
 
-from rbmlab.data.cells import as_text
 from rbmlab.data.encoder import Encoder
-from rbmlab.data.files import FromFiles
+from rbmlab.data.files import FromFiles, require_names
+from rbmlab.data.labels import check_labels, take_label
+from rbmlab.data.names import Choice, listed
 from rbmlab.data.readers.formats import naming, read_source
+from rbmlab.data.readers.options import Expected
 from rbmlab.data.rows import Examples
-from rbmlab.data.sources import check_labels, take_label, text_column
+from rbmlab.data.sources import text_columns, texts_in
 from rbmlab.data.words import Documents, Tokens, Words
-from rbmlab.errors import RbmlabWarning, require, require_positive
+from rbmlab.errors import require, require_positive, some
+from rbmlab.notices import warn
 
 _UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]")
 
@@ -23,8 +25,8 @@ _UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Kh
 class Text(FromFiles):
     """Your own documents: a column of a table, one a line, a folder a class, or a bag of words."""
 
-    text: str | int | None = None
-    """The column that holds the text, by name or position."""
+    text: Choice = None
+    """The column that holds the text, by name or position; or several, which are joined."""
     vocabulary: int | None = 2000
     """The number of words to keep, chosen on training rows; null keeps them all."""
     select: Literal["frequency", "information_gain"] = "frequency"
@@ -36,6 +38,10 @@ class Text(FromFiles):
     ngrams: int | None = None
     """Count runs of this many characters in place of words, for scripts without spaces."""
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_names(text=self.text)
+
     @property
     def _tokens(self) -> Tokens:
         require_positive(ngrams=self.ngrams)
@@ -44,22 +50,22 @@ class Text(FromFiles):
     def read(self) -> Examples:
         source = self.training_source()
         with naming(source):
-            opened = read_source(source, self, label=self.label, names=[self.text], documents=True)
-            examples = take_label(opened, self.label)
+            names = [*listed(self.label), *listed(self.text)]
+            opened = read_source(source, self, Expected(True, label=self.label, names=names))
+            markers = self.markers or []
+            examples = take_label(opened, self.label, markers)
             check_labels(examples)
-            inputs = examples.inputs
+            inputs, examples.source["missing"] = examples.inputs, markers
             if isinstance(inputs, pd.DataFrame):
-                name = examples.source["text"] = text_column(
-                    opened.inputs if self.text is not None else inputs, self.text
-                )
-                require(
-                    name in inputs, f"The column {name!r} cannot be both the text and the label."
-                )
-                inputs = as_text(inputs[name]).fillna("").tolist()
+                names = text_columns(inputs if self.text is None else opened.inputs, self.text)
+                both = [name for name in names if name not in inputs]
+                require(not both, f"The column {some(both)} cannot be both the text and the label.")
+                examples.source["text"] = names[0] if len(names) == 1 else names
+                inputs = texts_in(inputs, names)
             else:
                 require(
-                    self.text is None,
-                    "It has no columns for data.text. For a table, set separator.",
+                    self.text is None or isinstance(source, Examples),
+                    "It has no columns for data.text. For a table, set --data.separator.",
                 )
                 if (
                     examples.labels is None
@@ -78,11 +84,9 @@ class Text(FromFiles):
         if self.ngrams is None and len(_UNSPACED.findall(start)) > 0.4 * len(
             start
         ) > 2 * start.count(" "):
-            warnings.warn(
-                "The text is written without spaces, so whole phrases count as "
-                "words. Set data.ngrams to 2.",
-                RbmlabWarning,
-                stacklevel=2,
+            warn(
+                "The text is written without spaces, so whole phrases count as words. Set "
+                "data.ngrams to 2."
             )
 
     def fit_encoder(self, examples: Examples) -> Encoder:

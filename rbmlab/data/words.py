@@ -1,7 +1,6 @@
 """Preprocessing for text: tokens, the vocabulary, and bags of words that stay sparse."""
 
 import unicodedata
-import warnings
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, Self
@@ -10,13 +9,14 @@ import numpy as np
 import pandas as pd
 import regex
 import scipy.sparse
-from scipy.special import xlogy
+from scipy.special import entr
 from torch import Tensor
 
 from rbmlab import registry
 from rbmlab.data.encoder import BlockPlan, Encoder
 from rbmlab.data.rows import Array, Examples
-from rbmlab.errors import RbmlabError, RbmlabWarning, require, require_choice, require_positive
+from rbmlab.errors import RbmlabError, counted, require, require_choice, require_positive
+from rbmlab.notices import warn_of
 
 SNIPPET_LENGTH = 200
 
@@ -106,12 +106,12 @@ def information_gain(counts: Any, labels: Array) -> Array:
     codes, _ = pd.factorize(labels)
     known = np.flatnonzero(codes >= 0)
     members = scipy.sparse.csr_array((np.ones(len(known)), (codes[known], np.arange(len(known)))))
-    present = (members @ (counts[known] > 0)).toarray() / len(known)
-    prior = members.sum(axis=1)[:, None] / len(known)
-    gain: Array = -xlogy(prior, prior).sum()
-    for joint in (present, np.maximum(prior - present, 0)):
-        gain = gain + xlogy(joint, joint).sum(0) - xlogy(joint.sum(0), joint.sum(0))
-    return gain
+    joint = scipy.sparse.coo_array(members @ (counts[known] > 0)) / len(known)
+    prior, present = (members.sum(axis=1) / len(known))[joint.row], joint.sum(axis=0)
+    # The terms of a class that never has the word cancel against the class's own entropy.
+    terms = entr(prior) - entr(joint.data) - entr(np.maximum(prior - joint.data, 0))
+    gain: Array = entr(present) + entr(np.maximum(1 - present, 0))
+    return gain + np.bincount(joint.col, terms, len(gain))
 
 
 @dataclass
@@ -157,8 +157,8 @@ class Words(Encoder):
         if not isinstance(inputs, Documents) and len(getattr(inputs, "shape", ())) == 2:
             require(
                 inputs.shape[1] == len(self.vocabulary),
-                f"The model knows {len(self.vocabulary):,} words, but these counts have "
-                f"{inputs.shape[1]:,} columns.",
+                f"The model knows {counted(len(self.vocabulary), 'word')}, but these counts have "
+                f"{counted(inputs.shape[1], 'column')}.",
             )
             inputs = Documents.from_counts(inputs, self.vocabulary)
         documents = _as_documents(inputs, Tokens(**self.tokens))
@@ -176,13 +176,11 @@ class Words(Encoder):
 
     def encode(self, inputs: Any, *, fill: bool = True) -> dict[str, Any]:
         counts = self.counts(inputs)
-        if empty := int((counts.sum(axis=1) == 0).sum()):
-            warnings.warn(
-                f"{empty:,} documents are empty or have no word of the vocabulary. "
-                "They all get the features of a document of length 0.",
-                RbmlabWarning,
-                stacklevel=2,
-            )
+        warn_of(
+            (counts.sum(axis=1) == 0).sum(),
+            ("document is empty or has", "documents are empty or have"),
+            "{count} no word of the vocabulary, which gives the features of length 0.",
+        )
         return {"words": counts}
 
     def decode(self, blocks: dict[str, Tensor]) -> Array:

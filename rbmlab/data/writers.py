@@ -1,24 +1,26 @@
 """Writing tables, in which users' text stays text."""
 
 import io
-import warnings
+import operator
+import re
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import is_numeric_dtype
 
-from rbmlab.errors import RbmlabError, RbmlabWarning, require
+from rbmlab.errors import RbmlabError, require
 from rbmlab.files import replacing
+from rbmlab.notices import warn_of
 
-_FORMULA = r"(?s)(?:\s*[=+\-@]|[\t\r]).*"
-_NUMBER = r"\s*[+-](?:[\d.,]+(?:[eE][+-]?\d+)?|-?)\s*"
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_NUMBER = re.compile(r"\s*[+-](?:[\d.,]+(?:[eE][+-]?\d+)?|-?)\s*")
+_MISLEADING = ".arff .bz2 .ckpt .gz .jpg .json .npz .ods .png .xls .xlsx .xz .zip"
 
 
 def check_suffix(path: Path) -> None:
     """Refuse a name that promises a format other than the delimited text it would get."""
     require(
-        path.suffix not in (".gz", ".jpg", ".json", ".npz", ".ods", ".png", ".xls", ".xlsx"),
+        path.suffix.lower() not in _MISLEADING.split(),
         f"{path.suffix} files cannot be written. Use .csv, .tsv, .parquet, .jsonl or .npy.",
     )
 
@@ -27,14 +29,20 @@ def write_table(
     frame: pd.DataFrame, path: Path, *, separator: str | None = None, header: bool = True
 ) -> None:
     """Write Parquet, JSON Lines, .npy or else delimited text, as the suffix says."""
+    suffix = path.suffix.lower()
     with replacing(path) as file:
-        if path.suffix == ".parquet":
-            frame.to_parquet(file, index=False)
-        elif path.suffix == ".jsonl":
+        if suffix == ".parquet":
+            _of_one_type(frame).to_parquet(file, index=False)
+        elif suffix == ".jsonl":
             frame.to_json(
-                file, orient="records", lines=True, force_ascii=False, double_precision=15
+                file,
+                orient="records",
+                lines=True,
+                force_ascii=False,
+                double_precision=15,
+                date_format="iso",
             )
-        elif path.suffix == ".npy":
+        elif suffix == ".npy":
             try:
                 np.save(file, frame.to_numpy(np.float64))
             except ValueError as error:
@@ -42,32 +50,40 @@ def write_table(
                     f"{path.name} can hold numbers only. Write .csv or .parquet."
                 ) from error
         else:
-            separator = "\t" if path.suffix == ".tsv" else separator or ","
+            separator = "\t" if suffix == ".tsv" else separator or ","
             text = io.TextIOWrapper(file, encoding="utf-8", newline="")
             _without_formulas(frame).to_csv(text, sep=separator, header=header, index=False)
             text.detach()
+
+
+def _of_one_type(frame: pd.DataFrame) -> pd.DataFrame:
+    """A sheet's column can hold both numbers and words, which Parquet takes as text alone."""
+    objects = frame.loc[:, frame.dtypes == "object"]
+    mixed = [n for n, cells in objects.items() if {str} < {*map(type, cells.dropna())}]
+    return frame.astype(dict.fromkeys(mixed, "string"))
 
 
 def _without_formulas(frame: pd.DataFrame) -> pd.DataFrame:
     """Put an apostrophe before any text that a spreadsheet would run. Signed numbers are safe."""
     changed = 0
 
-    def defused(cells: pd.Series) -> pd.Series:
+    def defused(cell: object) -> object:
         nonlocal changed
-        if is_numeric_dtype(cells):
-            return cells
-        text = cells.astype("string")
-        risky = (text.str.fullmatch(_FORMULA) & ~text.str.fullmatch(_NUMBER)).fillna(False)
-        changed += int(risky.sum())
-        return text.mask(risky, "'" + text)
+        if isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell):
+            changed += 1
+            return f"'{cell}"
+        return cell
 
-    safe = pd.concat([defused(cells) for _, cells in frame.items()], axis=1)
-    safe.columns = defused(pd.Series(frame.columns, dtype=object))
-    if changed:
-        warnings.warn(
-            f"{changed:,} cells begin like a spreadsheet formula, and were written after an "
-            "apostrophe. Write .parquet or .jsonl to keep them as they are.",
-            RbmlabWarning,
-            stacklevel=3,
-        )
+    safe = frame.set_axis([*map(defused, frame.columns)], axis=1)
+    texts = np.flatnonzero([dtype.kind == "O" for dtype in frame.dtypes])
+    cells = frame.iloc[:, texts].to_numpy(object)
+    new = np.frompyfunc(defused, 1, 1)(cells)
+    for at in np.flatnonzero(np.frompyfunc(operator.is_not, 2, 1)(new, cells).any(0)):
+        safe.isetitem(texts[at], new[:, at])
+    warn_of(
+        changed,
+        ("cell that begins", "cells that begin"),
+        "An apostrophe was put before {count} like a spreadsheet formula. Write .parquet or .jsonl "
+        "to keep the text as it is.",
+    )
     return safe

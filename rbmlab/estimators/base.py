@@ -1,28 +1,34 @@
 """What the estimators share: settings, input checks, and the fitted model."""
 
+import copy
+import functools
 import numbers
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.metrics import accuracy_score
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from rbmlab import registry
 from rbmlab.config import Config, merge
+from rbmlab.core.labels import UNLABELLED
+from rbmlab.data.cells import without
 from rbmlab.data.columns import Columns
 from rbmlab.data.module import DataModule
+from rbmlab.data.readers.frames import tidy
 from rbmlab.data.rows import Array, Examples, Rows
+from rbmlab.data.sources import part_like
 from rbmlab.errors import RbmlabError, require_choice
 from rbmlab.estimators.export import classifier_module
+from rbmlab.estimators.settings import Stored, stored_config
 from rbmlab.training.checkpoint import PathLike
 from rbmlab.training.finetuning import Finetuning
 from rbmlab.training.model import Model
 from rbmlab.training.pretraining import Pretraining
 from rbmlab.training.run import fit
-
-_SPLITTING = ("batch_size", "validation", "per_class", "pretrain_on_all", "binarize")
 
 
 class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
@@ -33,10 +39,34 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     verbose: int
     model_: Model
 
-    def _train(self, recipe: Config, own: Config, examples: Examples) -> Pretraining:
-        config = merge(merge(merge({}, recipe), registry.plain(own)), self.config or {})
+    _data_module: ClassVar[str] = "table"
+    _keys: ClassVar[dict[str, str]]
+    """The config key that each argument sets."""
+
+    def _recipe(self) -> Config:
+        """The settings for which there is no argument, or whose argument is None."""
+        raise NotImplementedError
+
+    def _setting(self, argument: str) -> Any:
+        value = getattr(self, argument)
+        return [value] if argument == "n_components" else value
+
+    def _settings(self, inputs: Any = None) -> Config:
+        """The recipe, the arguments, then `config`; or a stored config, then what has changed."""
+        arguments = registry.plain({name: getattr(self, name) for name in self._keys})
+        if isinstance(self.config, Stored):
+            first, last = self.config.fitting(inputs), {}
+            names = [n for n in arguments if arguments[n] != self.config.arguments[n]]
+        else:
+            first, last = {}, dict(self.config or {})
+            names = [name for name in arguments if arguments[name] is not None]
+        own = registry.plain({self._keys[name]: self._setting(name) for name in names})
+        config = functools.reduce(merge, [self._recipe(), first, own, last], Config())
         for section in config:
             require_choice("section of config:", section, ["data", "model", "finetune", "trainer"])
+        return config
+
+    def _train(self, config: Config, examples: Examples) -> Pretraining:
         spec = config["data"]
         try:
             arguments = spec["init_args"] | {"path": examples, "test_fraction": 0}
@@ -57,11 +87,13 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
     def _checked(self, inputs: Any, *, reset: bool) -> Any:
         """A DataFrame as it is, for its columns are matched by name; all else as a matrix."""
-        by_name = reset or isinstance(self.model_.schema.encoder, Columns)
-        if isinstance(inputs, pd.DataFrame) and by_name:
-            return validate_data(self, inputs, skip_check_array=True) if reset else inputs
-        if not reset and isinstance(self.model_.schema.encoder, Columns):
-            return inputs
+        if isinstance(inputs, pd.DataFrame) and reset:
+            return validate_data(self, inputs, skip_check_array=True)
+        if not reset:
+            schema = self.model_.schema
+            by_name = isinstance(inputs, pd.DataFrame) and {"columns", "images"} & {*schema.source}
+            if by_name or isinstance(schema.encoder, Columns):
+                return inputs
         if getattr(inputs, "ndim", 2) > 2:  # images
             if reset:
                 self.n_features_in_ = inputs[:1].size
@@ -72,7 +104,12 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
     def _rows(self, inputs: Any) -> Rows:
         check_is_fitted(self, "model_")
-        return self.model_.encode(self._checked(inputs, reset=False))
+        inputs, schema = self._checked(inputs, reset=False), self.model_.schema
+        if isinstance(inputs, pd.DataFrame):
+            inputs = tidy(inputs)
+            if "images" in schema.source:
+                inputs = part_like(schema, Examples(inputs), labelled=False).inputs
+        return self.model_.encode(inputs)
 
     def transform(self, X: Any) -> Array:
         """The mean activity of the top pretrained layer, as float32."""
@@ -91,20 +128,28 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     @classmethod
     def holding(cls, model: Model) -> Self:
         """A fitted estimator around a trained model. A clone trains with the same settings."""
-        config, data = model.config, model.config["data"]["init_args"]
-        sections = {
-            "data": {key: data[key] for key in _SPLITTING if key in data},
-            "model": config["model"],
-            "finetune": config["finetune"] and config["finetune"] | {"start_from": None},
-        }
-        estimator = cls(config=sections, random_state=config["seed_everything"])
-        estimator.model_ = model
-        encoder = model.schema.encoder
-        if isinstance(encoder, Columns):
-            estimator.feature_names_in_ = np.array(encoder.names, dtype=object)
-        width = sum(plan.size for plan in encoder.blocks().values())
-        estimator.n_features_in_ = len(encoder.names) if isinstance(encoder, Columns) else width
+        config = stored_config(model, cls._data_module)
+        config.arguments = cls._arguments_in(config, model)
+        seed, arguments = model.config["seed_everything"], copy.deepcopy(config.arguments)
+        estimator = cls(**arguments, config=config, random_state=seed)
+        estimator.model_, names = model, model.schema.input_names
+        if names is not None and "text" not in model.schema.source:
+            estimator.feature_names_in_ = np.array(names, dtype=object)
+        estimator.n_features_in_ = (
+            len(getattr(estimator, "feature_names_in_", ())) or model.schema.width
+        )
         return estimator
+
+    @classmethod
+    def _arguments_in(cls, config: Config, model: Model) -> dict[str, Any]:
+        """The inverse of `_setting`, for every argument."""
+        arguments = {}
+        for name, key in cls._keys.items():
+            value: Any = config
+            for part in key.split("."):
+                value = value.get(part) if value else None
+            arguments[name] = value[-1] if name == "n_components" else value
+        return arguments
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -118,7 +163,15 @@ class Classifying(Estimator):
 
     @property
     def classes_(self) -> Array:
-        return np.unique(self.model_.schema.classes)
+        return np.sort(self._labels)
+
+    @property
+    def _labels(self) -> Array:
+        """The classes in the model's order. Dates, stored as text, get their type back."""
+        schema = self.model_.schema
+        if dtype := schema.source.get("label_type"):
+            return np.asarray(pd.Series(schema.classes).astype(dtype))
+        return np.array(schema.classes)
 
     def predict_proba(self, X: Any) -> Array:
         """p(class | row), in the order of `classes_`."""
@@ -130,8 +183,17 @@ class Classifying(Estimator):
         """The likeliest class of each row, as the labels were written."""
         rows = self._rows(X)
         best = self.model_.probabilities_of(rows).argmax(1).numpy()
-        labels: Array = np.array(self.model_.schema.classes)[best]
+        labels: Array = self._labels[best]
         return labels
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy of `predict`, with labels matched to classes as in `rbmlab test`."""
+        rows, schema = self._rows(X), self.model_.schema
+        labels = Examples(rows.labels, y if np.ndim(y) == 1 else column_or_1d(y)).labels
+        truth = schema.class_numbers(without(labels, schema.source.get("missing", ())), len(rows))
+        known, best = truth != UNLABELLED, self.model_.probabilities_of(rows).argmax(1).numpy()
+        weights = None if sample_weight is None else np.asarray(sample_weight)[known]
+        return float(accuracy_score(truth[known], best[known], sample_weight=weights))
 
     def preprocess(self, X: Any) -> Array:
         """The rows as `to_torch(raw=False)` takes them: scaled, one-hot or counted."""
@@ -140,18 +202,24 @@ class Classifying(Estimator):
     def to_torch(self, *, raw: bool = True) -> Any:
         """A copy as a `torch.nn.Module`, from float32 rows to logits of `classes_`.
 
-        With `raw` it takes what `predict` does, with no gaps; else what `preprocess` returns.
+        With `raw` it takes the matrices that `predict` does; else what `preprocess` returns.
         """
         check_is_fitted(self, "model_")
         return classifier_module(self.model_, raw, np.argsort(self.model_.schema.classes).tolist())
 
 
-def given(**settings: Any) -> Config:
-    """The settings that are not None, which leaves the others to the recipe."""
-    return {key: value for key, value in settings.items() if value is not None}
+def training_rows(inputs: Any, labels: Array | None = None, y: Any = None) -> Examples:
+    """Rows that remember the labels' name, for `rbmlab test`, and the type of any dates."""
+    name, source = getattr(y, "name", None), {}
+    if isinstance(name, str) and name not in getattr(inputs, "columns", ()):
+        source["label"] = name
+    if labels is not None and getattr(dtype := getattr(y, "dtype", None), "kind", "") == "M":
+        source["label_type"] = str(dtype)
+    return Examples(inputs, labels, source)
 
 
-def labelled(inputs: Any, labels: Array | None, y: Any) -> Examples:
-    """Training rows that remember a Series' name, by which `rbmlab test` finds the label."""
-    name = getattr(y, "name", None)
-    return Examples(inputs, labels, {"label": name} if isinstance(name, str) else {})
+def as_matrix(frame: pd.DataFrame) -> Examples:
+    """A frame of numbers as one block that remembers their names, if they have any."""
+    named = all(isinstance(name, str) for name in frame.columns)
+    source = {"columns": list(frame.columns)} if named else {}
+    return Examples(frame.to_numpy(np.float64, na_value=np.nan), None, source)

@@ -1,7 +1,7 @@
 """A deep belief network as a scikit-learn classifier."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -9,9 +9,10 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
-from rbmlab.config import read_config
+from rbmlab.config import Config, read_config
 from rbmlab.errors import require
-from rbmlab.estimators.base import Classifying, given, labelled
+from rbmlab.estimators.base import Classifying, training_rows
+from rbmlab.training.trainers import quiet_lightning
 
 
 class DBNClassifier(ClassifierMixin, Classifying):  # type: ignore[misc]
@@ -30,6 +31,17 @@ class DBNClassifier(ClassifierMixin, Classifying):  # type: ignore[misc]
         random_state: A seed or a NumPy generator.
         verbose: Show the progress display.
     """
+
+    _keys: ClassVar[dict[str, str]] = {
+        "hidden_sizes": "model.hidden_sizes",
+        "pretrain_epochs": "model.epochs",
+        "finetune_epochs": "finetune.epochs",
+        "penalty": "model.penalty",
+        "learning_rate": "finetune.lr",
+        "dropout": "finetune.dropout",
+        "batch_size": "data.batch_size",
+        "validation": "data.validation",
+    }
 
     def __init__(
         self,
@@ -58,20 +70,18 @@ class DBNClassifier(ClassifierMixin, Classifying):  # type: ignore[misc]
         self.random_state = random_state
         self.verbose = verbose
 
+    score = Classifying.score
+
+    def _recipe(self) -> Config:
+        return read_config("table/classifier")
+
+    @quiet_lightning()
     def fit(self, X: Any, y: Any) -> Self:
         """Rows whose label is None take part in pretraining only."""
         require(y is not None, "DBNClassifier requires y to be passed, but the target y is None.")
         inputs, labels = self._checked(X, reset=True), column_or_1d(np.asarray(y), warn=True)
-        known = labels[pd.notna(labels)].tolist() if labels.dtype == object else labels
-        check_classification_targets(known)
-        own = {
-            "data": given(batch_size=self.batch_size, validation=self.validation),
-            "model": given(
-                hidden_sizes=self.hidden_sizes, epochs=self.pretrain_epochs, penalty=self.penalty
-            ),
-            "finetune": given(
-                epochs=self.finetune_epochs, lr=self.learning_rate, dropout=self.dropout
-            ),
-        }
-        self._train(read_config("table/classifier"), own, labelled(inputs, labels, y))
+        examples = training_rows(inputs, labels, y)
+        is_typed = labels.dtype.kind not in "OM"
+        check_classification_targets(labels if is_typed else [*examples.labels[pd.notna(labels)]])
+        self._train(self._settings(inputs), examples)
         return self

@@ -2,31 +2,50 @@
 
 import copy
 
+import pandas as pd
 import torch
 from torch import Tensor, nn
 
 from rbmlab.core.dbn import DBN, side_by_side
 from rbmlab.data.columns import Columns
+from rbmlab.data.encoder import Encoder
 from rbmlab.data.matrix import Matrix
-from rbmlab.errors import require
+from rbmlab.data.numbers import numbers_among
+from rbmlab.data.reading import NUMBER
+from rbmlab.data.schema import Schema
+from rbmlab.errors import RbmlabError, require
 from rbmlab.training.model import Model
 
 
 class Scaling(nn.Module):
-    """(rows[:, columns] - shift) / scale."""
+    """(rows[:, columns] - shift) / scale, with gaps filled. `columns` go by the rows' width."""
 
-    columns: Tensor
     shift: Tensor
     scale: Tensor
+    fill: Tensor
 
-    def __init__(self, columns: list[int], shift: Tensor, scale: Tensor) -> None:
+    def __init__(
+        self, columns: dict[int, list[int]], parts: list[Tensor], markers: list[float]
+    ) -> None:
         super().__init__()
-        self.register_buffer("columns", torch.tensor(columns))
-        self.register_buffer("shift", shift.float())
-        self.register_buffer("scale", scale.float())
+        self.widths, self.markers = list(columns), markers
+        for width, own in columns.items():
+            self.register_buffer(f"columns_of_{width}", torch.tensor(own))
+        for name, part in zip(("shift", "scale", "fill"), parts, strict=True):
+            self.register_buffer(name, part.clone())
 
     def forward(self, rows: Tensor) -> Tensor:
-        return (rows.flatten(1).index_select(1, self.columns) - self.shift) / self.scale
+        rows = rows.flatten(1)
+        if (width := int(rows.shape[1])) not in self.widths:
+            takes = " or ".join(map(str, self.widths))
+            raise RbmlabError(f"The model takes {takes} columns, but these rows have {width}.")
+        values = rows.index_select(1, getattr(self, f"columns_of_{width}"))
+        gaps = values.isnan()
+        for marker in self.markers:
+            gaps = gaps | (values == marker)
+        return torch.where(
+            gaps, self.fill, ((values - self.shift) / self.scale).to(self.fill.dtype)
+        )
 
 
 class Logits(nn.Module):
@@ -55,18 +74,34 @@ def classifier_module(model: Model, raw: bool, order: list[int]) -> nn.Module:
     logits = Logits(copy.deepcopy(model.dbn), list(encoder.blocks()), order)
     if not raw:
         return logits.eval()
-    scaling = None
-    if isinstance(encoder, Matrix):
-        scaling = Scaling(list(range(len(encoder.scale))), encoder.shift, encoder.scale)
-    elif isinstance(encoder, Columns) and not encoder.categories:
-        groups = encoder.groups.values()
-        columns = [encoder.names.index(name) for group in groups for name in group["columns"]]
-        scaling = Scaling(
-            columns, *(torch.cat([g[key] for g in groups]) for key in ("shift", "scale"))
-        )
     require(
-        scaling is not None and model.schema.binarize != "threshold",
+        _is_scaling(encoder) and model.schema.binarize != "threshold",
         "This model's preprocessing is more than scaling. Use "
         "to_torch(raw=False) on preprocess(X).",
     )
-    return nn.Sequential(scaling, logits).eval()  # type: ignore[arg-type]
+    return nn.Sequential(_scaling(model.schema), logits).eval()
+
+
+def _is_scaling(encoder: Encoder) -> bool:
+    if not isinstance(encoder, Columns):
+        return isinstance(encoder, Matrix)
+    kinds = {encoder.reading["forms"][name]["kind"] for name in encoder.used}
+    return kinds == {NUMBER} and not encoder.categories
+
+
+def _scaling(schema: Schema) -> Scaling:
+    encoder = schema.encoder
+    if isinstance(encoder, Matrix):
+        fill = ((encoder.fill - encoder.shift) / encoder.scale).float()
+        return Scaling(
+            {schema.width: [*range(schema.width)]}, [encoder.shift, encoder.scale, fill], []
+        )
+    assert isinstance(encoder, Columns)
+    groups = encoder.groups.values()
+    used = [name for group in groups for name in group["columns"]]
+    columns = {width: pd.Index(own).get_indexer(used) for width, own in schema.layouts.items()}
+    return Scaling(
+        {width: own.tolist() for width, own in columns.items() if (own >= 0).all()},
+        [torch.cat([group[key] for group in groups]) for key in ("shift", "scale", "fill")],
+        numbers_among(schema.reading.missing),
+    )

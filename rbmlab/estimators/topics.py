@@ -1,22 +1,24 @@
 """The replicated softmax as a scikit-learn transformer."""
 
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.metrics import accuracy_score
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_is_fitted, check_non_negative, validate_data
 
-from rbmlab.config import read_config
+from rbmlab.config import Config, as_spec, merge, read_config
+from rbmlab.data.readers.frames import tidy
 from rbmlab.data.rows import Array
-from rbmlab.data.sources import text_column
+from rbmlab.data.sources import text_columns, texts_in
 from rbmlab.data.words import Words
 from rbmlab.errors import require
-from rbmlab.estimators.base import Classifying, given, labelled
+from rbmlab.estimators.base import Classifying, as_matrix, training_rows
 from rbmlab.inference import searching
+from rbmlab.training.model import Model
+from rbmlab.training.trainers import quiet_lightning
 
 
 def _may_classify(estimator: "TopicModel") -> bool:
@@ -39,6 +41,16 @@ class TopicModel(Classifying):
         random_state: A seed or a NumPy generator.
         verbose: Show the progress display.
     """
+
+    _data_module = "text"
+    _keys: ClassVar[dict[str, str]] = {
+        "n_components": "model.hidden_sizes",
+        "epochs": "model.epochs",
+        "learning_rate": "model.lr",
+        "batch_size": "data.batch_size",
+        "vocabulary": "data.vocabulary",
+        "ngrams": "data.ngrams",
+    }
 
     def __init__(
         self,
@@ -65,11 +77,22 @@ class TopicModel(Classifying):
         self.random_state = random_state
         self.verbose = verbose
 
+    def _recipe(self) -> Config:
+        return merge(read_config("text/topics"), {"data.validation": 0})
+
+    @classmethod
+    def _arguments_in(cls, config: Config, model: Model) -> dict[str, Any]:
+        return super()._arguments_in(config, model) | {"supervised": bool(model.schema.classes)}
+
     def _checked(self, inputs: Any, *, reset: bool) -> Any:
         require(not isinstance(inputs, str), "Expected a list of documents, not one string.")
-        if isinstance(inputs, pd.DataFrame) and len(inputs.select_dtypes(exclude="number").columns):
-            wanted = None if reset else self.model_.schema.source.get("text")
-            inputs = inputs[text_column(inputs, wanted)]
+        if isinstance(inputs, pd.DataFrame):
+            source = {} if reset else self.model_.schema.source
+            if "text" in source or len(inputs.select_dtypes(exclude="number").columns):
+                frame = tidy(inputs)
+                return frame if reset else texts_in(frame, text_columns(frame, source.get("text")))
+            if "columns" in source:
+                return inputs
         if not hasattr(inputs, "nnz"):
             listed = np.asarray(inputs, dtype=None if hasattr(inputs, "__array__") else object)
             if listed.ndim == 1 and any(isinstance(text, str) for text in listed):
@@ -78,17 +101,14 @@ class TopicModel(Classifying):
         check_non_negative(counts, type(self).__name__)
         return counts
 
+    @quiet_lightning()
     def fit(self, X: Any, y: Any = None) -> Self:
         """`y` is used only if `supervised`; a document whose label is None has none."""
         inputs = self._checked(X, reset=True)
-        data = given(batch_size=self.batch_size, vocabulary=self.vocabulary, ngrams=self.ngrams)
-        sizes = None if self.n_components is None else [self.n_components]
-        own = {
-            "data": data
-            | {"validation": 0}
-            | ({} if isinstance(inputs, list) else {"vocabulary": None}),
-            "model": given(hidden_sizes=sizes, epochs=self.epochs, lr=self.learning_rate),
-        }
+        config, is_text = self._settings(inputs), isinstance(inputs, list | pd.DataFrame)
+        if not is_text:  # of a matrix, only `config` can leave words out
+            own = merge({"data": as_spec("text")}, self.config or {})["data"]["init_args"]
+            config = merge(config, {"data.vocabulary": own.get("vocabulary")})
         labels = None
         if self.supervised:
             require(
@@ -98,7 +118,10 @@ class TopicModel(Classifying):
             labels = np.asarray(y)
             kind = type_of_target(labels[pd.notna(labels)].tolist())
             require(kind in ("binary", "multiclass"), f"Unknown label type: {kind}. Give classes.")
-        self._train(read_config("text/topics"), own, labelled(inputs, labels, y))
+        examples = training_rows(inputs, labels, y)
+        if isinstance(X, pd.DataFrame) and not is_text:
+            examples.source |= as_matrix(X[:0]).source
+        self._train(config, examples)
         return self
 
     def topics(self, words: int = 10) -> list[list[str]]:
@@ -119,11 +142,7 @@ class TopicModel(Classifying):
 
     predict = available_if(_may_classify)(Classifying.predict)
     predict_proba = available_if(_may_classify)(Classifying.predict_proba)
-
-    @available_if(_may_classify)  # type: ignore[untyped-decorator]
-    def score(self, X: Any, y: Any) -> float:
-        """The accuracy of `predict`."""
-        return float(accuracy_score(y, self.predict(X)))
+    score = available_if(_may_classify)(Classifying.score)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -10,16 +10,18 @@ import torch
 from pandas.api.types import is_numeric_dtype
 from torch import Tensor
 
+from rbmlab.config import Config, merge
 from rbmlab.core.dbn import side_by_side
 from rbmlab.core.draws import seeded
-from rbmlab.core.gradients import Batch
 from rbmlab.core.partition import split_blocks
 from rbmlab.core.rbm import RBM, Block, Visible
+from rbmlab.data.matrix import Matrix
 from rbmlab.data.rows import Array, Examples
 from rbmlab.errors import require
-from rbmlab.estimators.base import Estimator
-from rbmlab.training.layers import layers_of
-from rbmlab.training.preparation import make_learner
+from rbmlab.estimators.base import Estimator, as_matrix
+from rbmlab.estimators.online import Online
+from rbmlab.training.model import Model
+from rbmlab.training.trainers import quiet_lightning
 
 
 class RBMTransformer(Estimator):
@@ -39,6 +41,15 @@ class RBMTransformer(Estimator):
         penalty: A registered name, a spec or a `Penalty`.
         config: Any other settings, as in a config file or as {"model.momentum": 0.9}.
     """
+
+    _keys: ClassVar[dict[str, str]] = {
+        "n_components": "model.hidden_sizes",
+        "learning_rate": "model.lr",
+        "batch_size": "data.batch_size",
+        "n_iter": "model.epochs",
+        "visible_units": "data.units.*",
+        "penalty": "model.penalty",
+    }
 
     def __init__(
         self,
@@ -63,36 +74,38 @@ class RBMTransformer(Estimator):
         self.penalty = penalty
         self.config = config
 
+    def _recipe(self) -> Config:
+        every = 1 if self.verbose or self.n_iter == "auto" else max(1, self.n_iter)  # type: ignore[comparison-overlap]
+        return {
+            "data": {"class_path": "table", "validation": 0},
+            "model": {"sampler": "persistent"},
+            "trainer": {"check_val_every_n_epoch": every},
+        }
+
+    @classmethod
+    def _arguments_in(cls, config: Config, model: Model) -> dict[str, Any]:
+        encoder = model.schema.encoder
+        if isinstance(encoder, Matrix) and encoder.units["class_path"] == "bernoulli":
+            config["data"]["units"] = {"*": "bernoulli"}
+        return super()._arguments_in(config, model)
+
     def fit(self, X: Any, y: Any = None) -> Self:
         """Train for `n_iter` epochs. `y` is ignored."""
         return self._fit(X, self.n_iter)
 
+    @quiet_lightning()
     def _fit(self, inputs: Any, epochs: int) -> Self:
-        inputs = self._checked(inputs, reset=True)
-        if (
-            isinstance(inputs, pd.DataFrame)
-            and self.visible_units
-            and all(map(is_numeric_dtype, inputs.dtypes))
-        ):
-            inputs = inputs.to_numpy(np.float64, na_value=np.nan)
-        units = self.visible_units and {"*": self.visible_units}
-        data = {
-            "class_path": "table",
-            "batch_size": self.batch_size,
-            "validation": 0,
-            "units": units,
-        }
-        model = {
-            "hidden_sizes": [self.n_components],
-            "epochs": epochs,
-            "lr": self.learning_rate,
-            "penalty": self.penalty,
-            "sampler": "persistent",
-        }
-        trainer = {"check_val_every_n_epoch": 1 if self.verbose else max(1, epochs)}
-        self._chains = self._train(
-            {}, {"data": data, "model": model, "trainer": trainer}, Examples(inputs)
-        ).chains
+        examples = Examples(inputs := self._checked(inputs, reset=True))
+        config = merge(self._settings(inputs), {} if epochs else {"model.epochs": 0})
+        data = config["data"]["init_args"]
+        data["units"] = {
+            name: own for name, own in (data.get("units") or {}).items() if own
+        } or None
+        by_column = any(map(data.get, ("ignore", "dates", "missing")))
+        if isinstance(inputs, pd.DataFrame) and all(map(is_numeric_dtype, inputs.dtypes)):
+            one_block = list(data["units"] or ()) == ["*"] and not by_column
+            examples = as_matrix(inputs) if one_block else examples
+        self._chains = self._train(config, examples).chains
         self.n_iter_ = epochs
         for stale in ("_online", "_noise"):
             self.__dict__.pop(stale, None)
@@ -112,25 +125,10 @@ class RBMTransformer(Estimator):
         """One update, with all of `X` as its batch. The first call fixes any scaling."""
         if not hasattr(self, "model_"):
             self._fit(X, epochs=0)
-        layers = layers_of(self.model_.config["model"])
-        require(len(layers) == 1, "partial_fit trains one RBM, and this model has several layers.")
         if not hasattr(self, "_online"):
-            self._online = (
-                make_learner(self._rbm, layers[0]),
-                layers[0].build(self._rbm.parameters())[0],
-            )
-        learner, optimizer = self._online
-        rows = self._rows(X)
-        if not getattr(self, "_chains", None):
-            first = rows.take(torch.arange(self.batch_size) % len(rows))
-            self._chains = learner.start(
-                Batch(self.model_.dbn.from_data(first.dense()), len(first)), self._generator
-            )
-        batch = Batch(self.model_.dbn.from_data(rows.dense()), len(rows))
-        gradients, self._chains = learner.gradients(batch, self._chains, self._generator)
-        for parameter, gradient in gradients.items():
-            parameter.grad = gradient
-        optimizer.step()
+            self._online = Online(self.model_)
+        chains = self._online.follow(self._settings(), getattr(self, "_chains", {}))
+        self._chains = self._online.update(self._rows(X), chains, self._generator)
         return self
 
     @torch.no_grad()

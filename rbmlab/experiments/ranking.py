@@ -8,15 +8,15 @@ import pandas as pd
 from matplotlib.figure import Figure
 from optuna.trial import FrozenTrial
 
+from rbmlab.config import dump_config
 from rbmlab.data.writers import write_table
 from rbmlab.errors import require
 from rbmlab.experiments.space import settings_of
 from rbmlab.experiments.sweep import Sweep
 from rbmlab.files import write_bytes
 from rbmlab.report.plots import COLOURS, png, tidy
-from rbmlab.training.folder import dump_config
+from rbmlab.training.folder import BEST, PLOT, TRIALS
 
-TABLE, PLOT, BEST = "trials.csv", "sweep.png", "best.yaml"
 TIES = "val/loss"
 
 
@@ -38,7 +38,7 @@ def summarise(sweep: Sweep, trials: Sequence[FrozenTrial]) -> pd.DataFrame:
     order = {name: way for name, way in order.items() if name in table}
     table = table.sort_values([*order], ascending=[*order.values()], kind="stable")
     table.insert(0, "rank", range(1, len(table) + 1))
-    write_table(table, sweep.folder / TABLE)
+    write_table(table, sweep.folder / TRIALS)
     require(table["error"].isna().any(), f"Every trial failed. The first: {table['error'].iloc[0]}")
     best = sweep.config_of(trials[table["trial"].iloc[0]].params)
     write_bytes(sweep.folder / BEST, dump_config(best).encode())

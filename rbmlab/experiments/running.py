@@ -1,9 +1,9 @@
 """Running many trials: stacked where they can be, and spread over devices."""
 
 import itertools
+import logging
 import math
 import time
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,10 +15,11 @@ from rich.progress import track
 
 from rbmlab.config import Config
 from rbmlab.data.module import DataModule
-from rbmlab.errors import RbmlabError, RbmlabWarning, require
+from rbmlab.errors import RbmlabError, require
 from rbmlab.experiments.stack import Stack
 from rbmlab.experiments.trials import data_of, is_stackable, stack_key
 from rbmlab.experiments.workers import Workers
+from rbmlab.notices import withheld
 from rbmlab.training.display import SECONDS_BETWEEN_LINES
 from rbmlab.training.evaluation import measure
 from rbmlab.training.figures import Figures
@@ -27,8 +28,7 @@ from rbmlab.training.layers import plan_of
 from rbmlab.training.model import Model
 from rbmlab.training.pretraining import Pretraining
 from rbmlab.training.run import fit
-from rbmlab.training.stage import LARGEST_WEIGHT
-from rbmlab.training.trainers import quiet_lightning
+from rbmlab.training.stage import DIVERGED, LARGEST_WEIGHT
 
 T = TypeVar("T")
 
@@ -45,6 +45,12 @@ class Outcome:
 
     figures: Figures = field(default_factory=dict)
     error: str | None = None
+    data: str = ""
+    """The digest of the rows that it ran on."""
+
+    @property
+    def diverged(self) -> bool:
+        return (self.error or "").startswith(DIVERGED)
 
 
 def tracked(results: Iterator[T], title: str, total: int) -> Iterator[T]:
@@ -98,7 +104,7 @@ def _jobs(configs: Sequence[Config], workers: Workers) -> Iterator[tuple[list[in
 def _shape(config: Config, key: str, device: str) -> tuple[str, int] | None:
     """The key with the shapes that the data gives, and how many such models fit in a stack."""
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with withheld():
             data = data_of(config)
             plan, dense = plan_of(config["model"], data.schema), data.val.blocks.values()
     except RbmlabError:
@@ -116,7 +122,7 @@ def _shape(config: Config, key: str, device: str) -> tuple[str, int] | None:
 def _run(
     configs: list[Config], stacked: bool, splits: Sequence[str], device: torch.device
 ) -> list[Outcome]:
-    with warnings.catch_warnings(action="ignore", category=RbmlabWarning):
+    with withheld():
         if not stacked:
             return [_outcome(*train_singly(configs[0], device), splits)]
         stack = Stack(configs, device)
@@ -130,12 +136,14 @@ def train_singly(config: Config, device: torch.device) -> tuple[Model, DataModul
     place = {"accelerator": device.type, "devices": 1 if device.index is None else [device.index]}
     trainer = config["trainer"] | place | {"enable_progress_bar": False}
     stages = Pretraining(**config["model"]), data, finetune and Finetuning(**finetune)
+    log = logging.getLogger("rbmlab")
+    level = log.level
     try:
-        with quiet_lightning("rbmlab"):
-            warnings.simplefilter("ignore", RbmlabWarning)
+        log.setLevel(logging.WARNING)
+        with withheld():
             model = fit(*stages, trainer=trainer, seed=config["seed_everything"])
-    except SystemExit as exit:  # what Lightning makes of Ctrl-C
-        raise KeyboardInterrupt from exit
+    finally:
+        log.setLevel(level)
     model.dbn.to(device)
     return model, data
 
@@ -143,7 +151,7 @@ def train_singly(config: Config, device: torch.device) -> tuple[Model, DataModul
 @torch.no_grad()
 def _outcome(model: Model, data: DataModule, splits: Sequence[str]) -> Outcome:
     if not all(parameter.abs().max() < LARGEST_WEIGHT for parameter in model.dbn.parameters()):
-        return Outcome(error="Training diverged.")
+        return Outcome(error=f"{DIVERGED}.")
     require(len(data.val), NO_VALIDATION)
     return Outcome(
         {
@@ -151,7 +159,8 @@ def _outcome(model: Model, data: DataModule, splits: Sequence[str]) -> Outcome:
             for split in splits
             for name, value in measure(model, data, getattr(data, split)).items()
             if not math.isnan(value)
-        }
+        },
+        data=data.fingerprint,
     )
 
 

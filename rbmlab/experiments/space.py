@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
@@ -85,10 +86,9 @@ class Search:
 
     @property
     def count(self) -> int:
-        if self.method != "grid":
-            _ = self.distributions
-            return self.trials or 20
-        return int(np.prod([len(own) for own in self.grid.values()], dtype=object))
+        """The number of trials. No point is tried twice, so a small space limits it."""
+        points = math.prod(map(_size, self.distributions.values()))
+        return int(points if self.method == "grid" else min(points, self.trials or 20))
 
     def lower_is_better(self, metric: str) -> bool:
         by_name = metric.removeprefix("val/").startswith(_LOWER_IS_BETTER)
@@ -121,6 +121,12 @@ class Search:
             f"For fractions, write {low:.1f} and {high:.1f}.",
         )
         return self._distribution(key, values)
+
+
+def _size(distribution: BaseDistribution) -> float:
+    if isinstance(distribution, IntDistribution):
+        return distribution.high - distribution.low + 1
+    return len(distribution.choices) if hasattr(distribution, "choices") else math.inf
 
 
 def settings_of(point: Point) -> Config:

@@ -6,27 +6,32 @@ half done, and resuming is running the trials that are not there.
 
 import dataclasses
 import itertools
+import json
 import logging
+import sqlite3
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-import filelock
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
-from rbmlab.config import Config, differences, merge, read_config
-from rbmlab.errors import RbmlabError, require, some
+from rbmlab import registry
+from rbmlab.config import Config, differences, dump_config, merge, read_config
+from rbmlab.data.repeats import report_repeats
+from rbmlab.errors import RbmlabError, counted, require, some
 from rbmlab.experiments.running import NO_VALIDATION, Outcome, run_trials, tracked
 from rbmlab.experiments.space import Point, Search, settings_of
 from rbmlab.experiments.trials import complete, data_of
 from rbmlab.experiments.workers import Workers
 from rbmlab.files import write_bytes
-from rbmlab.training.folder import CONFIG, dump_config
+from rbmlab.notices import warn, withheld
+from rbmlab.training import folder as files
+from rbmlab.training.folder import STORAGE, SWEEP
 
 FORMAT = 1
-SETTINGS, STORAGE = "sweep.yaml", "optuna.db"
 
 _PLACE = ("accelerator", "devices")
 
@@ -35,12 +40,12 @@ log = logging.getLogger("rbmlab")
 
 def stored_settings(folder: Path) -> Config:
     """The config of the sweep in `folder`, or nothing if it has none."""
-    if not (folder / SETTINGS).exists():
+    if not (folder / SWEEP).exists():
         return {}
-    config = read_config(folder / SETTINGS)
+    config = read_config(folder / SWEEP)
     require(
         config.pop("format", None) == FORMAT,
-        f"{folder / SETTINGS} is not in format {FORMAT}, which this version reads. Upgrade rbmlab.",
+        f"{folder / SWEEP} is not in format {FORMAT}, which this version reads. Upgrade rbmlab.",
     )
     return config
 
@@ -48,7 +53,7 @@ def stored_settings(folder: Path) -> Config:
 class Sweep:
     """`base` is a complete config. Its trainer's devices each take a share of the trials."""
 
-    def __init__(self, base: Config, search: Search, folder: Path) -> None:
+    def __init__(self, base: Config, search: Search, folder: Path | None) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         trainer = dict(base["trainer"])
         for key in ("strategy", "num_nodes"):
@@ -57,7 +62,7 @@ class Sweep:
             )
         self.place = {key: trainer.pop(key) for key in _PLACE if key in trainer}
         self.base: Config = base | {"trainer": trainer}
-        self.search, self.folder = search, folder
+        self.search = search
         for key in search.space:
             require(
                 key.removeprefix("trainer.") not in _PLACE,
@@ -67,24 +72,22 @@ class Sweep:
         classifies = first["finetune"] or first["model"]["label"]
         default = "val/accuracy" if classifies else "val/reconstruction_error"
         self.metric = search.metric or default
+        self.folder = folder or files.new_folder(f"{base['data']['class_path']}-sweep")
 
     def config_of(self, point: Point) -> Config:
         # Shorter keys first, so that a class is chosen before its arguments are set.
         return complete(merge(self.base, dict(sorted(settings_of(point).items()))))
 
     def run(self) -> list[FrozenTrial]:
-        """Run the trials that the folder lacks, and return all of them."""
-        require(
-            not (self.folder / CONFIG).exists(),
-            f"{self.folder} holds a run. Choose another trainer.default_root_dir.",
-        )
-        with Workers(self.place) as workers, self._claimed():
+        """Run the trials that the folder, once claimed, lacks. Return all of them."""
+        with Workers(self.place) as workers:
             stored = self._storage()
             finished = stored.get_trials(deepcopy=False)
-            left = max(0, self.search.count - len(finished))
+            if left := max(0, self.search.count - len(finished)):
+                self._require_same_data(finished)
             log.info(
-                f"Sweep folder: {self.folder}. {left:,} trials to run, {len(finished):,} finished; "
-                f"{self.search.seeds} seed(s) each, ranked by {self.metric}."
+                f"Sweep folder: {self.folder}. {counted(left, 'trial')} to run, {len(finished):,} "
+                f"finished; {counted(self.search.seeds, 'seed')} each, ranked by {self.metric}."
             )
             for trial in tracked(self._trials(finished, left, workers), "sweep", left):
                 stored.add_trial(trial)
@@ -97,24 +100,56 @@ class Sweep:
             try:
                 config = self.config_of(study.ask(self.search.distributions).params)
                 data = data_of(config)
-                data.preload("pretrain", "val")  # any warning about the data is given once, here
+                data.preload()  # any warning about the data is given once, here
                 require(len(data.val), NO_VALIDATION)
             except RbmlabError as error:
                 errors.append(error)
                 continue
+            self._inputs = data.files()
+            report_repeats(data, data.val, "validation")
             log.info("Data: %s.", data.summary())
             return config
         raise errors[0]
 
-    def _claimed(self) -> Any:
-        self.folder.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = filelock.FileLock(self.folder / ".lock").acquire(blocking=False)
-        except filelock.Timeout as error:
-            raise RbmlabError(f"Another sweep is running in {self.folder}.") from error
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Hold the folder, which must have no other sweep, no run, and no file of those names."""
+        mine = files.SWEEP_FILES * (not (self.folder / SWEEP).exists())
+        used = [name for name in (files.CONFIG, *mine) if (self.folder / name).exists()]
+        held = "a run" if files.CONFIG in used else ", ".join(used)
+        require(not used, f"{self.folder} holds {held}. Choose another trainer.default_root_dir.")
+        for name in files.SWEEP_FILES:
+            files.guard(self.folder / name, self._inputs, own=name)
+        with files.locked(self.folder):
+            self._write_settings()
+            yield
+
+    def _require_same_data(self, finished: list[FrozenTrial]) -> None:
+        """Refuse to rank new trials with those that were run on other rows."""
+        digests = {}
+        for trial in finished:
+            if trial.state == TrialState.COMPLETE:
+                config = self.config_of(trial.params)
+                digests[json.dumps(config["data"]), trial.user_attrs.get("data")] = config
+        for (_, digest), config in digests.items():
+            if digest is None:
+                warn("The finished trials did not record their data. It must not have changed.")
+                continue
+            with withheld():
+                require(
+                    data_of(config).fingerprint == digest,
+                    f"The data has changed since the trials in {self.folder} were run, so new ones "
+                    "cannot be ranked with them. Restore it, or choose another "
+                    "trainer.default_root_dir.",
+                )
+
+    def _write_settings(self) -> None:
         config = self.base | {"sweep": dataclasses.asdict(self.search)}
         old = stored_settings(self.folder) or config
-        free = ("sweep.trials", "sweep.at_once", *(f"trainer.{key}" for key in _PLACE))
+        # A setting that is newer than the folder has its default.
+        old = old | {"data": registry.create("datamodules", old["data"]).spec()}
+        free = ["sweep.trials", "sweep.at_once", *(f"trainer.{key}" for key in _PLACE)]
+        free += ["data.decimal", "data.units_row"]  # if they change the rows, the digest shows it
         changed = [key for key in differences(old, config) if key not in free]
         if changed and not self._storage().get_trials(False, [TrialState.COMPLETE]):
             (self.folder / STORAGE).unlink()  # it holds a false start and no result
@@ -125,16 +160,17 @@ class Sweep:
             "Choose another trainer.default_root_dir.",
         )
         config = merge(config, {"trainer": self.place}) | {"sweep": config["sweep"]}
-        write_bytes(self.folder / SETTINGS, dump_config({"format": FORMAT} | config).encode())
-        return lock
+        write_bytes(self.folder / SWEEP, dump_config({"format": FORMAT} | config).encode())
 
     def _storage(self) -> optuna.Study:
         from sqlalchemy.exc import DatabaseError
 
         path = self.folder / STORAGE
         try:
+            # The path stays out of the URL, in which `#`, `?` and `%` have meanings.
+            opening = {"creator": lambda: sqlite3.connect(path, check_same_thread=False)}
             return optuna.create_study(
-                storage=f"sqlite:///file:{path.absolute().as_uri().removeprefix('file://')}?uri=true",
+                storage=optuna.storages.RDBStorage(f"sqlite:///{STORAGE}", opening),
                 study_name="sweep",
                 direction="minimize" if self.search.lower_is_better(self.metric) else "maximize",
                 load_if_exists=True,
@@ -171,7 +207,17 @@ class Sweep:
         )
         study.add_trials(finished)
         distributions = self.search.distributions
-        return [study.ask(distributions).params for _ in range(count)]
+        keys = list(distributions)
+        tried = {tuple(trial.params[key] for key in keys) for trial in finished}
+        chance = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed))
+        points: list[Point] = []
+        while len(points) < count:
+            point = study.ask(distributions).params
+            while (own := tuple(point[key] for key in keys)) in tried:
+                point = chance.ask(distributions).params
+            tried.add(own)
+            points.append(point)
+        return points
 
     def _tried(self, points: list[Point], workers: Workers) -> Iterator[FrozenTrial]:
         first, count = self.base["seed_everything"], self.search.seeds
@@ -201,5 +247,5 @@ class Sweep:
         scores = [outcome.figures[self.metric] for outcome in outcomes]
         names = [k for k in outcomes[0].figures if all(k in own.figures for own in outcomes)]
         figures = {name: fmean(own.figures[name] for own in outcomes) for name in names}
-        record = {"result": {"scores": scores, "figures": figures}}
+        record = {"result": {"scores": scores, "figures": figures}, "data": outcomes[0].data}
         return optuna.create_trial(value=fmean(scores), user_attrs=record, **trial)

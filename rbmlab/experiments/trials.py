@@ -47,6 +47,7 @@ def data_of(config: Config) -> DataModule:
     """The trial's data, split by its seed. Trials on the same data read it once."""
     data = copy.copy(_read(json.dumps(config["data"])))
     data.bind(config["seed_everything"])
+    data.serve(config["model"]["visible_units"])
     return data
 
 

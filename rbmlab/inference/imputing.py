@@ -1,20 +1,25 @@
 """Filling the empty cells of a table from the model's conditional distribution."""
 
+import itertools
+import math
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from pandas.api.types import is_numeric_dtype
 
 from rbmlab.core.draws import seeded
 from rbmlab.core.generation import complete
 from rbmlab.core.labels import LABEL, label_block
-from rbmlab.data.cells import as_numbers, as_text
+from rbmlab.data.cells import places, written
 from rbmlab.data.columns import Columns
+from rbmlab.data.matrix import Matrix
+from rbmlab.data.names import numbered
 from rbmlab.data.readers.formats import naming
 from rbmlab.data.readers.options import FileOptions
-from rbmlab.data.rows import Examples
+from rbmlab.data.reading import NUMBER, Form, file_mark
+from rbmlab.data.rows import Array, Examples
+from rbmlab.data.schema import Schema
 from rbmlab.data.sources import open_like, part_like
 from rbmlab.errors import require, require_positive
 from rbmlab.training.model import Model
@@ -46,47 +51,77 @@ def impute_source(
 ) -> tuple[pd.DataFrame, int]:
     """The source's table with only its empty cells changed, and how many those were."""
     require(not model.dbn.layers[0].has_draws, "Bags of words have no empty cells to fill.")
-    encoder = model.schema.encoder
-    with naming(source):
-        opened = open_like(model.schema, source, options)
+    schema = model.schema
+    with naming(source, "--"):
+        opened = open_like(schema, source, options)
         require(len(opened.inputs.shape) == 2, "Only a table or a matrix can have empty cells.")
-        filled = imputed(model, part_like(model.schema, opened), steps, mean, seed)
-    table = opened.inputs
-    if not isinstance(table, pd.DataFrame):
-        table = pd.DataFrame(table.toarray() if hasattr(table, "nnz") else np.array(table))
-        table.attrs["header"] = False
-    columns = _destinations(model, table)
-    if not isinstance(encoder, Columns):
-        filled = pd.DataFrame(filled)
-    decimal, count = table.attrs.get("decimal", "."), 0
-    for own, column in columns.items():
-        cells, guesses = table[column], filled[own]
-        is_text = not is_numeric_dtype(guesses)
-        gaps = as_text(cells).isna().to_numpy() if is_text else np.isnan(as_numbers(cells, decimal))
-        values = guesses[gaps]
-        if is_numeric_dtype(cells):
-            values = pd.to_numeric(values).astype(cells.dtype)
-        elif not is_text:
-            values = values.map(_written).str.replace(".", decimal) if gaps.any() else values
-        if gaps.any():
-            table.loc[gaps, column] = values.to_numpy()
-        count += int(gaps.sum())
+        if not isinstance(table := opened.inputs, pd.DataFrame):
+            values = table.toarray() if hasattr(table, "nnz") else np.array(table)
+            table = pd.DataFrame(values, range(1, len(values) + 1), numbered(values.shape[1]))
+            if schema.input_names is not None and "width" not in schema.source:
+                table.columns = _names_by_position(schema, table.shape[1])
+            table.attrs["header"] = False
+        examples = part_like(schema, Examples(table, opened.labels))
+        require(isinstance(examples.inputs, pd.DataFrame), "Images have no empty cells to fill.")
+        columns = schema.columns_in(examples.inputs)
+        known = schema.reading.cells(examples.inputs, columns)
+        guesses = imputed(model, examples, steps, mean, seed)
+    guesses = pd.DataFrame(guesses).set_axis(list(columns), axis=1)
+    shown = options.decimal or file_mark(
+        table[[c for n, c in columns.items() if known[n].dtype == float]]
+    )
+    forms, spreads, count = schema.reading.forms, _spreads(schema), 0
+    for name, column in columns.items():
+        if (gaps := pd.isna(known[name])).any():
+            form = (
+                forms[name] | {"spread": spreads.get(name)} | ({"decimal": shown} if shown else {})
+            )
+            table[column] = _filled(table[column], gaps, guesses[name].to_numpy(), form)
+            count += int(gaps.sum())
     table.columns = table.attrs.get("written_names", table.columns)
     return table, count
 
 
-def _written(value: float) -> str:
-    return str(value) if isinstance(value, int) else f"{value:.7g}"
+def _spreads(schema: Schema) -> dict[str, float]:
+    encoder = schema.encoder
+    if isinstance(encoder, Matrix):
+        return dict(zip(schema.layout(schema.width), encoder.scale.tolist(), strict=True))
+    groups = encoder.groups.values() if isinstance(encoder, Columns) else []
+    pairs = (zip(g["columns"], g["scale"].tolist(), strict=True) for g in groups if "scale" in g)
+    return dict(itertools.chain(*pairs))
 
 
-def _destinations(model: Model, table: pd.DataFrame) -> dict[Any, Any]:
-    """The table's column for each column of the decoded rows."""
-    schema, encoder = model.schema, model.schema.encoder
-    if isinstance(encoder, Columns) and "width" not in schema.source:
-        return encoder.matched(table)
-    # Matched by position: parting a row of the columns' numbers shows where each one went.
-    numbers = pd.DataFrame([range(table.shape[1])], columns=table.columns)
-    kept = [table.columns[int(n)] for n in part_like(schema, Examples(numbers)).inputs[0]]
-    if isinstance(encoder, Columns):
-        return {name: kept[encoder.names.index(name)] for name in encoder.used}
-    return dict(enumerate(kept))
+def _names_by_position(schema: Schema, width: int) -> list[str]:
+    whole: list[str] = schema.source.get("columns", [])
+    return whole if len(whole) == width else schema.layout(width)
+
+
+def _filled(cells: pd.Series, gaps: Array, guesses: Array, form: Form) -> pd.Series:
+    """A column with its gaps filled, in the type that its other cells have."""
+    values: Any = guesses[gaps]
+    dtype = cells.dtype
+    if dtype.kind == "M":
+        zone = getattr(dtype, "tz", None)
+        values = pd.to_datetime(values, format=form.get("pattern"), utc=True).tz_convert(zone)
+    elif dtype.kind in "iuf":
+        values = pd.to_numeric(values)
+        dtype = dtype if dtype.kind == "f" or values.dtype.kind == "i" else np.dtype(float)
+    elif form["kind"] == NUMBER:
+        if isinstance(dtype, pd.StringDtype):
+            values = _written(values, form["spread"], form["decimal"])
+    else:
+        own = cells[~gaps].unique().tolist()
+        found = places(values, [*map(written, own)])
+        values = [own[at] if at < len(own) else new for at, new in zip(found, values, strict=True)]
+    result = cells.astype(object)
+    result[gaps] = np.array(values, object)
+    return result if isinstance(dtype, pd.CategoricalDtype) else result.astype(dtype)
+
+
+def _written(values: Array, spread: float, mark: str) -> list[str]:
+    """Numbers to five digits of their column's spread in training, however far that lies from 0."""
+    if values.dtype.kind == "i":
+        return [*map(str, values)]
+    digits = max(0, 4 - math.floor(math.log10(spread)))
+    digits += digits == 3  # 1.234 could later be taken for 1,234
+    return [f"{value:.{digits}f}".replace(".", mark) for value in values]

@@ -1,7 +1,6 @@
 """Rows drawn from a model, in the data's own units."""
 
 import math
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,10 +14,11 @@ from rbmlab.core.draws import seeded
 from rbmlab.core.generation import generate, poorly_mixed
 from rbmlab.data.encoder import require_memory
 from rbmlab.data.matrix import Matrix
+from rbmlab.data.names import listed
 from rbmlab.data.rows import Array
-from rbmlab.data.schema import class_numbers
 from rbmlab.data.words import Words
-from rbmlab.errors import RbmlabError, RbmlabWarning, require, require_positive, some
+from rbmlab.errors import RbmlabError, require, require_positive, some
+from rbmlab.notices import warn
 from rbmlab.training.model import Model
 
 FEWEST_CHAINS = 50  # to tell whether they mix
@@ -32,7 +32,7 @@ def _code(model: Model, label: Any) -> Tensor | None:
     if model.dbn.label is None:
         raise RbmlabError("Sampling a class needs a label block. Train with model.label.")
     classes = model.schema.classes
-    [number] = class_numbers(np.array([label], dtype=object), classes, 1)
+    [number] = model.schema.class_numbers(np.array([label], dtype=object), 1)
     require(number < len(classes), f"There is no class {label!r}. Known: {some(classes, 30)}.")
     return model.dbn.label.codes[number]
 
@@ -66,11 +66,9 @@ def draw(
         None if code is not None or top.has_draws else top.gibbs(last, generator, steps // 2 + 1)
     )
     if later is not None and (evidence := poorly_mixed(top, last, later)):
-        warnings.warn(
+        warn(
             f"The chains do not mix: {evidence}. The samples may not come in the data's "
-            "proportions. Raise steps, or train with the sampler persistent or tempering.",
-            RbmlabWarning,
-            stacklevel=2,
+            "proportions. Raise steps, or train with the sampler persistent or tempering."
         )
     return encoder.decode({name: values[:count] for name, values in dbn.to_data(visible).items()})
 
@@ -90,8 +88,10 @@ def as_table(model: Model, rows: Any) -> pd.DataFrame:
             " ".join(np.repeat(words[order], row[order].round().astype(int)))
             for row, order in zip(rows, orders, strict=True)
         ]
-        return pd.DataFrame({model.schema.source.get("text", "text"): texts})
-    return rows if isinstance(rows, pd.DataFrame) else pd.DataFrame(rows).add_prefix("column_")
+        return pd.DataFrame({listed(model.schema.source.get("text", "text"))[0]: texts})
+    if isinstance(rows, pd.DataFrame):
+        return rows
+    return pd.DataFrame(rows, columns=model.schema.layout(rows.shape[1]))
 
 
 def picture(model: Model, rows: Array, columns: int | None = None) -> Image.Image:

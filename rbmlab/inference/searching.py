@@ -7,6 +7,7 @@ import torch
 
 from rbmlab.data.words import Words
 from rbmlab.errors import RbmlabError, require, require_positive
+from rbmlab.training.checkpoint import read_verified
 from rbmlab.training.evaluation import top_words
 from rbmlab.training.model import Model
 
@@ -42,7 +43,7 @@ def nearest(model: Model, index_path: Path, query: str, count: int) -> list[Matc
     )
     require(index_path.is_file(), f"{index_path} is missing. A finished `rbmlab fit` writes it.")
     try:
-        index = torch.load(index_path, map_location="cpu", weights_only=True)
+        index = read_verified(index_path)
         scores = torch.cosine_similarity(
             index["features"], model.features_of(model.encode([query]))
         )

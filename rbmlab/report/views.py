@@ -1,8 +1,7 @@
 """What the report shows of one run. Each part appears only if it applies to the data."""
 
-import json
-import warnings
-from dataclasses import dataclass, field
+import math
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,18 +10,23 @@ import pandas as pd
 import torch
 
 from rbmlab import registry
+from rbmlab.config import Config, merge
 from rbmlab.core.labels import hidden_activity
 from rbmlab.core.rbm import Visible
 from rbmlab.data.columns import CATEGORICAL, Columns
 from rbmlab.data.module import DataModule
+from rbmlab.data.repeats import report_repeats
 from rbmlab.data.rows import Rows
 from rbmlab.data.words import Words
-from rbmlab.errors import RbmlabError, RbmlabWarning
+from rbmlab.errors import RbmlabError, counted
 from rbmlab.inference import sampling, searching
+from rbmlab.notices import withheld
 from rbmlab.report import plots
 from rbmlab.training import folder as files
-from rbmlab.training.evaluation import evaluate
+from rbmlab.training.evaluation import measure
+from rbmlab.training.figures import Figures
 from rbmlab.training.layers import layers_of
+from rbmlab.training.metrics_file import describe_test_rows, read_metrics
 from rbmlab.training.model import Model
 
 MOST_CLASSES = 40
@@ -48,6 +52,8 @@ class View:
     number: int
     model: Model
     figures: dict[str, Any] = field(default_factory=dict)
+    rows: str = ""
+    """Which rows the figures and the panels are of."""
     notes: list[str] = field(default_factory=list)
     panels: list[Panel] = field(default_factory=list)
 
@@ -59,14 +65,8 @@ def view_of(path: Path, number: int) -> View:
     view.notes = [
         f"In {stage}, {text}" for stage, texts in model.warnings.items() for text in texts
     ]
-    if (stored := path.with_name(files.METRICS)).is_file():
-        try:
-            view.figures = dict(json.loads(stored.read_bytes()))
-        except (TypeError, ValueError) as error:
-            raise RbmlabError(f"{stored} is damaged. Run `rbmlab test` again.") from error
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", RbmlabWarning)
-        rows, split = _held_out_rows(view)
+    with withheld() as notices:
+        rows, split = _held_out_rows(view, *read_metrics(path.with_name(files.METRICS)))
         view.panels += _features(model)
         if rows is not None:
             view.panels += _reconstructions(model, rows.spread(3 * ACROSS), split)
@@ -75,35 +75,49 @@ def view_of(path: Path, number: int) -> View:
             view.panels += _activities(view, rows.spread(MOST_ROWS), split) + _confusion(
                 model, rows, split
             )
-    view.notes += dict.fromkeys(str(w.message) for w in caught if w.category is RbmlabWarning)
+    view.notes += map(str, notices.values())
     return view
 
 
-def _held_out_rows(view: View) -> tuple[Rows | None, str]:
-    """Test rows once the run has been tested, and until then validation rows."""
-    model = view.model
+def _held_out_rows(view: View, tested: Figures, given: Config) -> tuple[Rows | None, str]:
+    """The rows of the last test, and until there is one, validation rows."""
+    model, view.figures = view.model, tested
     try:
-        data: DataModule = registry.create("datamodules", model.config["data"])
+        data: DataModule = registry.create("datamodules", model.config["data"], **given)
+        model.schema.binarize = data.binarize
         data.bind(model.config["seed_everything"], model.schema)
-        if data.tests_on_held_out_rows or not view.figures:
+        if not tested or data.tests_on_held_out_rows:
             data.require_unchanged()
-        if view.figures and len(data.test):
-            return data.test, "test"
-        if not len(data.val):
-            return data.train, "training"
-        if not view.figures:
-            model.config["model"], settings = (
-                model.config["model"] | {"likelihood": False},
-                model.config["model"],
-            )
-            view.figures = evaluate(model, data, "val")
-            model.config["model"] = settings
+        if tested and len(data.test):
+            rows, split, view.rows = data.test, "test", describe_test_rows(data)
+        else:
+            rows, split = (data.val, "validation") if len(data.val) else (data.train, "training")
+            view.rows = counted(len(rows), f"{split} row")
+        if split != "training":
+            view.figures = _figures(view, data, rows, "test" if split == "test" else "val")
+            report_repeats(data, rows, split)
     except (RbmlabError, OSError) as error:
         view.notes.append(
             f"The data could not be read, so the parts that need it are left out. {error}"
         )
         return None, ""
-    return data.val, "validation"
+    return rows, split
+
+
+def _figures(view: View, data: DataModule, rows: Rows, split: str) -> Figures:
+    """Those of `test` if they are of this model and these rows; else those quick to measure."""
+    model, tested = view.model, view.figures
+    quick = replace(model, config=merge(model.config, {"model.likelihood": False}))
+    found = {f"{split}/{k}": v for k, v in measure(quick, data, rows).items() if not math.isnan(v)}
+    signs = [name for name in found if name.endswith(("/reconstruction_error", "/loss"))]
+    if tested and all(math.isclose(found[n], tested.get(n, math.nan), rel_tol=1e-3) for n in signs):
+        return tested
+    if tested:
+        view.notes.append(
+            f"{files.METRICS} is of other rows or of another model, so the figures were measured "
+            "again. Run `rbmlab test` to renew it."
+        )
+    return found
 
 
 def _features(model: Model) -> list[Panel]:
@@ -136,7 +150,7 @@ def _features(model: Model) -> list[Panel]:
 def _input_names(model: Model) -> list[str]:
     encoder = model.schema.encoder
     if not isinstance(encoder, Columns):
-        return [f"column_{n}" for n in range(sum(plan.size for plan in encoder.blocks().values()))]
+        return model.schema.layout(model.schema.width)
     return [
         label
         for kind, group in encoder.groups.items()

@@ -17,17 +17,30 @@ DRAWS = 40_000
 
 @tools.as_assertions()
 def check_units(units: Units, size: int = 4) -> None:
-    """Check a unit type on a block of `size` units: its mathematics, its range and its state."""
+    """Check a unit type on a block of `size` units: its mathematics, range, state and roles."""
     own = _set_up(units, size)
     verify_units(own, size)
     with torch.no_grad():
         for seed in range(3):
             field = torch.rand(size, generator=seeded(seed)) * 2 - 1
+            if seed:  # at their first values, a method that ignores the parameters may be right
+                _perturb(own, seed)
             _check_derivatives(own, field)
             _check_samples(own, field)
         _check_extremes(own, size)
         _check_state(own, _set_up(units, size), field)
-    _check_gradients(tools.rebuilt(units, Units), size)
+    _check_gradients(tools.rebuilt(units, Units), size, hidden=False)
+    if own.draws(torch.zeros(1, size)) is None:
+        _check_gradients(tools.rebuilt(units, Units), size, hidden=True)
+
+
+@torch.no_grad()
+def _perturb(units: Units, seed: int) -> None:
+    """Move each learned value by 0.15 to 0.3, upwards, so that one which must be positive is."""
+    generator = seeded("perturb", seed)
+    for parameter in units.parameters():
+        if parameter.requires_grad:
+            parameter.add_(1 + torch.rand(parameter.shape, generator=generator), alpha=0.15)
 
 
 def _set_up(units: Units, size: int) -> Units:
@@ -124,23 +137,29 @@ def _check_state(units: Units, fresh: Units, field: Tensor) -> None:
     expect_close(fresh.log_partition(field), units.log_partition(field), message, 1e-6)
 
 
-def _check_gradients(units: Units, size: int) -> None:
-    rbm = tools.small_rbm(units, size, Bernoulli(), 3, deviation=0.3)
+def _check_gradients(units: Units, size: int, *, hidden: bool) -> None:
+    own, other = (units, size), (Bernoulli(), 3)
+    below, above = (other, own) if hidden else (own, other)
+    rbm = tools.small_rbm(*below, *above, deviation=0.3)
+    _perturb(units, 3)
     with torch.no_grad():
-        rows = rbm.sample_visible(torch.ones(8, 3), seeded(4), torch.full((8, 1), 5.0))
+        ones = torch.ones(8, rbm.hidden_size)
+        rows = rbm.sample_visible(ones, seeded(4), torch.full((8, 1), 5.0))
         chains = rbm.gibbs(rbm.phase(rows), seeded(5)).visible
-    gradients, _ = Learner(rbm, ContrastiveDivergence()).gradients(Batch(rows, 8), {}, seeded(5))
     loss = rbm.free_energy(rows).mean() - rbm.free_energy(chains).mean()
     name, named = type(units).__name__, {k: p for k, p in rbm.named_parameters() if p.requires_grad}
+    role = " as hidden units" if hidden else ""
     automatic = torch.autograd.grad(loss, list(named.values()), allow_unused=True)
-    for (key, parameter), wanted in zip(named.items(), automatic, strict=True):
+    for key, wanted in zip(named, automatic, strict=True):
         expect(
             wanted is not None,
-            f"{name}'s parameter {key.rpartition('.')[2]} is not in log_base, "
-            "so it is never learned.",
+            f"{name}'s parameter {key.rpartition('.')[2]} is not in "
+            f"{'log_partition' if hidden else 'log_base'}, so it is never learned.",
         )
+    gradients, _ = Learner(rbm, ContrastiveDivergence()).gradients(Batch(rows, 8), {}, seeded(5))
+    for (key, parameter), wanted in zip(named.items(), automatic, strict=True):
         expect_close(
             gradients[parameter],
             wanted,
-            f"With {name}, the gradient of {key} disagrees with autograd",
+            f"With {name}{role}, the gradient of {key} disagrees with autograd",
         )

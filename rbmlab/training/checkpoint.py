@@ -2,7 +2,7 @@
 
 import io
 import os
-import warnings
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from rbmlab.config import Config
 from rbmlab.errors import RbmlabError, require
 from rbmlab.files import write_bytes
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 Checkpoint = dict[str, Any]
 PathLike = str | os.PathLike[str]
@@ -57,18 +57,37 @@ def checkpoint_path(path: PathLike, names: tuple[str, ...] = ("model.ckpt", "las
     return found
 
 
-def read_checkpoint(path: PathLike) -> Checkpoint:
-    """The content of a checkpoint, once its format and every class that it names are known."""
-    path = checkpoint_path(path)
+def verify(path: Path) -> None:
+    """Check a file of `torch.save` against its own checksums, which `torch.load` does not read."""
     try:
-        with warnings.catch_warnings(action="ignore"):
-            checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+        with zipfile.ZipFile(path) as archive:
+            # torch can be told to write no checksums.
+            broken = any(own.CRC for own in archive.infolist()) and archive.testzip()
     except PermissionError:
         raise
     except Exception as error:
-        raise RbmlabError(
-            f"{path} cannot be opened: it is truncated, damaged or not an rbmlab checkpoint."
-        ) from error
+        raise _unreadable(path) from error
+    require(not broken, f"{path} is damaged: it fails its checksums. Restore it from a copy.")
+
+
+def _unreadable(path: Path) -> RbmlabError:
+    return RbmlabError(
+        f"{path} cannot be opened: it is truncated, damaged or not an rbmlab checkpoint."
+    )
+
+
+def read_verified(path: Path) -> Any:
+    verify(path)
+    try:
+        return torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:
+        raise _unreadable(path) from error
+
+
+def read_checkpoint(path: PathLike) -> Checkpoint:
+    """The content of a checkpoint, once its format and every class that it names are known."""
+    path = checkpoint_path(path)
+    checkpoint = read_verified(path)
     foreign = f"{path} is not an rbmlab checkpoint."
     require(isinstance(checkpoint, dict) and type(checkpoint.get("format_version")) is int, foreign)
     require(
@@ -82,7 +101,7 @@ def read_checkpoint(path: PathLike) -> Checkpoint:
         checkpoint["config"] = _rebuilt(checkpoint, path)
     except (AttributeError, KeyError, TypeError) as error:
         raise RbmlabError(f"{path} is damaged: its settings are not valid ({error}).") from error
-    return dict(checkpoint)
+    return {"origin": {}, **checkpoint}
 
 
 def _rebuilt(checkpoint: Checkpoint, path: Path) -> Config:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from rbmlab.core.ranks import Ranks
 from rbmlab.data.module import DataModule
+from rbmlab.data.repeats import report_repeats
 from rbmlab.data.rows import Rows
 from rbmlab.data.words import Words
 from rbmlab.errors import require
@@ -19,7 +20,7 @@ from rbmlab.training.batches import Steps
 from rbmlab.training.figures import Figures, class_figures, layer_figures, results, shared
 from rbmlab.training.likelihood import likelihood_figures
 from rbmlab.training.model import Model
-from rbmlab.training.trainers import instantiate, make_trainer, quiet_lightning
+from rbmlab.training.trainers import instantiate, interruptible, make_trainer, quiet_lightning
 
 T = TypeVar("T")
 
@@ -40,7 +41,7 @@ class _Job(LightningModule):
 def on_every_rank(model: Model, work: Callable[[], T], settings: Mapping[str, Any] | None) -> T:
     """The result of `work`, in float32 whatever the precision of training."""
     own = {"precision": "32-true", "inference_mode": False, "fast_dev_run": False}
-    with quiet_lightning():
+    with quiet_lightning(), interruptible():
         trainer = make_trainer({"logger": False} | instantiate(settings or {}) | own)
         job = _Job(model, work)
         trainer.test(job, Steps(["work"]), verbose=False)
@@ -63,6 +64,7 @@ def evaluate(
     rows: Rows = getattr(data, split)
     cure = "Set data.validation when fitting." if split == "val" else "Give data.test_path."
     require(len(rows), f"There are no {'validation' if split == 'val' else split} rows. {cure}")
+    report_repeats(data, rows, "test" if split == "test" else "validation")
     settings = dict(trainer or {})
     loggers = instantiate({"logger": settings.pop("logger", None)})["logger"]
     figures = on_every_rank(model, lambda: measure(model, data, rows), settings)

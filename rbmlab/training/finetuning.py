@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from rbmlab import registry
 from rbmlab.config import Config
 from rbmlab.core.backpropagation import Backpropagation
-from rbmlab.core.component import arguments_of
+from rbmlab.core.component import arguments_among
 from rbmlab.core.dbn import side_by_side
 from rbmlab.core.draws import seeded
 from rbmlab.core.labels import UNLABELLED
@@ -81,6 +81,7 @@ class Finetuning(Stage):
         auto_epochs: int = 300,
         trainer: dict[Any, Any] | None = None,
     ) -> None:
+        given = arguments_among(locals(), Finetuning)
         super().__init__()
         require(
             epochs != 0, "finetune.epochs must be above 0. To skip fine-tuning, set it to null."
@@ -90,9 +91,7 @@ class Finetuning(Stage):
         )
         require_non_negative(frozen_layers=frozen_layers, self_training=self_training)
         require_choice("finetune.keep", keep, ["accuracy", "loss", "last"])
-        self.config: Config = registry.plain(
-            arguments_of(self) | {"trainer": stored_trainer(trainer)}
-        )
+        self.config: Config = registry.plain(given | {"trainer": stored_trainer(trainer)})
         self.repeats_itself = not self_training
         self.trainer_settings = dict(trainer or {})
         shared = {field.name: self.config[field.name] for field in dataclasses.fields(Optimisation)}
@@ -147,7 +146,10 @@ class Finetuning(Stage):
         if not hasattr(self, "model"):
             require(self.config["start_from"], "Give Finetuning a model: use `on` or start_from.")
             self.model = Model.load(self.config["start_from"])
+        self.model.origin.pop(FINETUNE, None)
         data.bind(data.seed, self.model.schema)
+        if not self.model.schema.classes:
+            data.adopt(keep_classes=False)
         self.check(self.model, data)
         self.model.config["finetune"] = self.config
         self.attach(self.model, data, Progress(FINETUNE))

@@ -1,55 +1,107 @@
-"""The run folder."""
+"""The run folder, its lock, and the guard on what a command may write over."""
 
 import itertools
 import time
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-import yaml
+import filelock
 
-from rbmlab.config import Config
+from rbmlab.config import Config, dump_config
 from rbmlab.errors import RbmlabError, require
 from rbmlab.files import write_bytes
 
 CONFIG, LAST, MODEL = "config.yaml", "last.ckpt", "model.ckpt"
 LOG, METRICS, REPORT, DOCUMENTS = "metrics.csv", "metrics.json", "report.html", "documents.pt"
+SWEEP, STORAGE, TRIALS, PLOT, BEST = (
+    "sweep.yaml",
+    "optuna.db",
+    "trials.csv",
+    "sweep.png",
+    "best.yaml",
+)
+
+RUN_FILES = (CONFIG, LAST, MODEL, LOG, METRICS, DOCUMENTS)
+SWEEP_FILES = (SWEEP, STORAGE, TRIALS, PLOT, BEST)
 
 
-def refuse_used(folder: Path) -> None:
-    used = [name for name in (CONFIG, LAST, MODEL, LOG) if (folder / name).exists()]
+@contextmanager
+def locked(folder: Path) -> Iterator[Path]:
+    """Hold a folder against all other processes. The system lets go if this one dies."""
+    with ExitStack() as held:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            held.enter_context(filelock.FileLock(folder / ".lock", timeout=0))
+        except filelock.Timeout as error:
+            raise RbmlabError(
+                f"Another rbmlab command is running in {folder}. Wait for it to end, or stop it."
+            ) from error
+        except OSError as error:
+            raise RbmlabError(
+                f"Cannot write to the run folder {folder}: {error.strerror}. "
+                "Choose another with --trainer.default_root_dir."
+            ) from error
+        yield folder
+
+
+def new_folder(name: str) -> Path:
+    """A folder under runs/ that did not exist."""
+    stem = f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
+    for attempt in itertools.count(1):
+        folder = Path("runs", stem if attempt == 1 else f"{stem}-{attempt}")
+        try:
+            folder.mkdir(parents=True)
+        except FileExistsError:
+            if folder.exists():
+                continue
+            raise
+        break
+    return folder
+
+
+def refuse_used(folder: Path, config: Config | None = None) -> None:
+    """Refuse a folder in which a new run would replace anything.
+
+    A config.yaml is judged once the run's own `config` is known: a start that failed leaves it
+    empty or the same.
+    """
+    used = [name for name in (*RUN_FILES, REPORT) if (folder / name).exists()]
+    if used == [CONFIG] and (config is None or _is_left_over(folder / CONFIG, config)):
+        return
+    held = f"a run ({', '.join(used)})" if {LAST, MODEL} & {*used} else ", ".join(used)
     resume = f", or resume with: rbmlab fit --ckpt_path {folder / LAST}" if LAST in used else "."
     require(
-        not used,
-        f"{folder} already holds a run ({', '.join(used)}). "
-        f"Choose another trainer.default_root_dir{resume}",
+        not used, f"{folder} already holds {held}. Choose another trainer.default_root_dir{resume}"
     )
 
 
-def claim(folder: Path | None, name: str) -> Path:
-    """Take `folder`, or a new one under runs/, so that no other run can."""
-    stem = f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
-    for attempt in itertools.count(1):
-        chosen = folder or Path("runs", stem if attempt == 1 else f"{stem}-{attempt}")
-        try:
-            chosen.mkdir(parents=True, exist_ok=True)
-            (chosen / CONFIG).touch(exist_ok=False)
-        except OSError as error:
-            if folder is None and (chosen / CONFIG).exists():
-                continue
-            raise RbmlabError(
-                f"Cannot write to the run folder {chosen}: {error.strerror}. "
-                "Choose another with --trainer.default_root_dir."
-            ) from error
-        break
-    return chosen
+def _is_left_over(path: Path, config: Config) -> bool:
+    return path.read_bytes() in (b"", dump_config(config).encode())
 
 
 def write_config(folder: Path, config: Config) -> None:
     write_bytes(folder / CONFIG, dump_config(config).encode())
 
 
-def dump_config(config: Config) -> str:
-    class Dumper(yaml.SafeDumper):
-        def ignore_aliases(self, data: object) -> bool:
-            return True
+def guard(output: Path, inputs: Iterable[str | Path], *, own: str | None = None) -> None:
+    """Refuse an output that would replace an input, a checkpoint, or a file of any run or sweep.
 
-    return yaml.dump(config, Dumper=Dumper, sort_keys=False, allow_unicode=True)
+    `inputs` are files and folders. `own` is the file of a run that is the command's to write.
+    """
+    target = output.resolve()
+    if target.is_file():
+        for path in (Path(given).expanduser() for given in inputs):
+            same = path.exists() and any(map(path.samefile, (target, *target.parents)))
+            require(not same, f"{output} would overwrite {'part of ' * path.is_dir()}{path}.")
+        require(target.suffix != ".ckpt", f"{output} would overwrite a checkpoint.")
+    for kind, signs, names in [
+        ("run", (LAST, MODEL), RUN_FILES),
+        ("sweep", (STORAGE,), SWEEP_FILES),
+    ]:
+        for path in (output, target):
+            kept = path.name.lower() in set(names) - {own}
+            require(
+                not (kept and any(path.with_name(sign).exists() for sign in signs)),
+                f"{output} would overwrite a file of the {kind} in {path.parent}.",
+            )

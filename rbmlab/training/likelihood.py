@@ -1,7 +1,6 @@
 """The log-likelihood of held-out rows, with how far it can be trusted."""
 
 import math
-import warnings
 
 import torch
 from torch import Tensor
@@ -16,7 +15,8 @@ from rbmlab.core.partition import (
 )
 from rbmlab.core.rbm import Visible
 from rbmlab.data.rows import Rows
-from rbmlab.errors import RbmlabWarning, require
+from rbmlab.errors import require
+from rbmlab.notices import warn
 from rbmlab.training.figures import Figures, binarized
 from rbmlab.training.model import Model
 
@@ -93,8 +93,4 @@ def _warn_if_unsure(figures: Figures, chains: int) -> None:
     if figures["effective_chains"] < max(2, chains / 10):
         doubts.append(f"only {figures['effective_chains']:.1f} of {chains} chains are effective")
     if doubts:
-        warnings.warn(
-            f"The likelihood is uncertain: {'; '.join(doubts)}. Raise model.ais_steps.",
-            RbmlabWarning,
-            stacklevel=3,
-        )
+        warn(f"The likelihood is uncertain: {'; '.join(doubts)}. Raise model.ais_steps.")

@@ -15,6 +15,7 @@ from rbmlab.core.labels import LABEL, Label, LabelBlock
 from rbmlab.core.network import unroll
 from rbmlab.core.rbm import RBM, Block, Visible
 from rbmlab.core.units import Units
+from rbmlab.data.legacy import upgraded
 from rbmlab.data.rows import Examples, Rows
 from rbmlab.data.schema import Schema
 from rbmlab.errors import RbmlabError
@@ -64,6 +65,8 @@ class Model:
     """What was logged, one row for each validation."""
     warnings: dict[str, list[str]] = field(default_factory=dict)
     """What was wrong at the end of each stage."""
+    origin: dict[str, Any] = field(default_factory=dict)
+    """What a config cannot say: any subclass that trained a section; `automatic_precision`."""
 
     def checkpoint(self) -> Checkpoint:
         content = {
@@ -73,18 +76,22 @@ class Model:
             "state_dict": {key: value.cpu() for key, value in self.dbn.state_dict().items()},
             "history": self.history,
             "warnings": self.warnings,
+            "origin": self.origin,
         }
         return stamped(content)
 
     @classmethod
     def from_checkpoint(cls, checkpoint: Checkpoint) -> Self:
         try:
-            schema, plan = Schema.from_state(checkpoint["schema"]), checkpoint["plan"]["layers"]
+            stored, plan = checkpoint["schema"], checkpoint["plan"]["layers"]
+            if checkpoint["format_version"] == 1:
+                stored = upgraded(stored, checkpoint["config"]["data"]["init_args"].get("decimal"))
+            schema = Schema.from_state(stored)
             dbn, state = build_dbn(plan, len(schema.classes)), checkpoint["state_dict"]
             if any(key.startswith("network.") for key in state):
                 dbn.network = unroll(dbn.layers, len(schema.classes))
             dbn.load_state_dict(state)
-            record = checkpoint["history"], checkpoint["warnings"]
+            record = checkpoint["history"], checkpoint["warnings"], checkpoint.get("origin", {})
         except (KeyError, TypeError, RuntimeError) as error:
             raise RbmlabError(
                 f"The checkpoint is damaged: {' '.join(str(error).split())}"

@@ -2,7 +2,6 @@
 
 import inspect
 import math
-import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from types import ModuleType
@@ -20,6 +19,7 @@ from rbmlab.errors import (
     require_non_negative,
     require_positive,
 )
+from rbmlab.notices import ignoring
 
 Epochs = int | Literal["auto"]
 Arguments = dict[str, bool | int | float | str | list[int] | list[float] | None]
@@ -31,9 +31,19 @@ SHAPES: dict[str, Callable[[float], float]] = {
 }
 
 
+UNFIT = {
+    "LBFGS": "a closure",
+    "SparseAdam": "sparse gradients",
+    "Muon": "a model without biases",
+    **dict.fromkeys(["LambdaLR", "MultiplicativeLR"], "a function"),
+    **dict.fromkeys(["ChainedScheduler", "SequentialLR"], "other schedulers as objects"),
+}
+"""The classes of torch.optim that cannot be used, with what they would need."""
+
+
 def _classes(module: ModuleType, base: type) -> dict[str, type]:
     found = inspect.getmembers(module, lambda c: isinstance(c, type) and issubclass(c, base))
-    return {name: cls for name, cls in found if cls is not base and not name.startswith("_")}
+    return {n: cls for n, cls in found if cls is not base and n[0] != "_" and n not in UNFIT}
 
 
 OPTIMIZERS = _classes(torch.optim, Optimizer)
@@ -63,13 +73,10 @@ class Optimisation:
         require_non_negative(weight_decay=self.weight_decay)
         require_positive(auto_epochs=self.auto_epochs, lr=self.lr, max_grad_norm=self.max_grad_norm)
         require_fraction(momentum=self.momentum)
+        for name in (self._optimizer_name, self._schedule_name):
+            require(name not in UNFIT, f"{name} cannot be used: it needs {UNFIT.get(name)}.")
         require_choice("optimizer", self._optimizer_name, OPTIMIZERS)
         require_choice("schedule", self._schedule_name, [*SHAPES, *SCHEDULERS])
-        require(
-            self._optimizer_name not in ("LBFGS", "SparseAdam"),
-            f"{self.optimizer} needs a closure or sparse gradients, which "
-            "batches here do not give.",
-        )
         require(
             not (self.schedule_args and self.schedule in SHAPES),
             f"The schedule {self.schedule} takes no schedule_args.",
@@ -143,7 +150,7 @@ class Optimisation:
 def step_schedule(schedule: lr_scheduler.LRScheduler, loss: float | None) -> None:
     """End an epoch, whose monitored `loss` is None if it was not measured."""
     if not isinstance(schedule, lr_scheduler.ReduceLROnPlateau):
-        with warnings.catch_warnings(action="ignore"):  # torch may not have seen the updates
+        with ignoring([".*`lr_scheduler.step"]):  # torch may not have seen the updates
             schedule.step()
     elif loss is not None:
         schedule.step(loss)

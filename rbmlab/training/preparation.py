@@ -28,6 +28,7 @@ BYTES_A_WEIGHT = 4 * 7
 def new_model(config: Config, data: DataModule) -> Model:
     """An untrained model for a `model` section and some data."""
     require(isinstance(data, DataModule), "Give the trainer one of rbmlab's data modules.")
+    data.serve(config["visible_units"])
     plan = plan_of(config, data.schema)
     for layer in plan:
         size = layer["hidden"]["size"]

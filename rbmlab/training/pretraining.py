@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from rbmlab import registry
 from rbmlab.config import Config
-from rbmlab.core.component import arguments_of
+from rbmlab.core.component import arguments_among
 from rbmlab.core.dbn import BELOW
 from rbmlab.core.draws import kept, seeded
 from rbmlab.core.generation import poorly_mixed
@@ -110,6 +110,7 @@ class Pretraining(Stage):
         ais_chains: int = 100,
         ais_steps: int = 10_000,
     ) -> None:
+        given = arguments_among(locals(), Pretraining)
         super().__init__()
         require_positive(ais_steps=ais_steps)
         require_fraction(word_dropout=word_dropout)
@@ -120,7 +121,7 @@ class Pretraining(Stage):
             "sampler": sampler or "cd",
             "label": label if label is None or isinstance(label, Label) else Label(**label),
         }
-        self.config: Config = with_full_specs(registry.plain(arguments_of(self) | filled))
+        self.config: Config = with_full_specs(registry.plain(given | filled))
         self.layers = layers_of(self.config)
         self.stages = [f"layer{number + 1}" for number in range(len(self.layers))]
         self.one_layer_a_fit = False

@@ -25,11 +25,11 @@ def _by_stage(config: Config) -> dict[str, Config]:
 
 def refuse_changes(old: Config, new: Config, data: DataModule, progress: Progress) -> None:
     """Refuse any difference between two configs that can no longer take effect."""
-    moved = [f"data.{key}" for key in data.locations]
+    moved = (*data.free_keys(), "data.test_options")
     late = [
         key
         for key in differences(old, new)
-        if key.partition(".")[0] in ("data", "seed_everything") and key not in moved
+        if key.partition(".")[0] in ("data", "seed_everything") and not key.startswith(moved)
     ]
     late += [f"model.{key}" for key in _ARCHITECTURE if old["model"][key] != new["model"][key]]
     before, after = _by_stage(old), _by_stage(new)

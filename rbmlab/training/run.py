@@ -1,8 +1,9 @@
 """A run: each layer of pretraining, then fine-tuning, each with a Trainer of its own."""
 
 import logging
+import signal
 from collections.abc import Mapping
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,9 @@ from pytorch_lightning.loggers import CSVLogger
 
 from rbmlab.config import Config
 from rbmlab.data.module import DataModule
-from rbmlab.errors import require, require_non_negative
+from rbmlab.data.repeats import report_held_out_repeats
+from rbmlab.errors import counted, require, require_non_negative
+from rbmlab.notices import gathered, warn
 from rbmlab.training import folder as files
 from rbmlab.training.checkpoint import (
     Checkpoint,
@@ -34,7 +37,9 @@ from rbmlab.training.stage import Stage
 from rbmlab.training.trainers import (
     callbacks_of,
     choose_precision,
+    emulates_bfloat16,
     instantiate,
+    interruptible,
     make_trainer,
     quiet_lightning,
     written,
@@ -66,13 +71,17 @@ def fit(
         save_every: Seconds between writes of `last.ckpt`.
     """
     run = Run(model, data, finetune, trainer or {}, seed, save_every)
-    with quiet_lightning():
-        run.prepare(ckpt_path)
-        return run.train()
+    try:
+        with quiet_lightning():
+            return run.run(ckpt_path)
+    except SystemExit as exit:
+        if exit.code != 128 + signal.SIGINT:
+            raise
+        raise KeyboardInterrupt from None  # the run has been saved
 
 
 class Run:
-    """`prepare` checks everything and claims the folder; `train` goes through the stages."""
+    """Checks everything and claims the folder, and then goes through the stages."""
 
     model: Model
     progress: Progress
@@ -94,8 +103,14 @@ class Run:
         self.stages = pretraining.stages + ([] if finetuning is None else [FINETUNE])
         self.saver: Saver | None = None
         self.leads = False
+        self._held = ExitStack()
 
-    def prepare(self, ckpt_path: PathLike | None = None, *, needs_folder: bool = False) -> None:
+    def run(self, ckpt_path: PathLike | None = None, *, needs_folder: bool = False) -> Model:
+        with self._held, interruptible():
+            self._prepare(ckpt_path, needs_folder)
+            return self._train()
+
+    def _prepare(self, ckpt_path: PathLike | None, needs_folder: bool) -> None:
         self.objects = instantiate(self.settings)
         self.finetune_objects = instantiate(
             self.finetuning.trainer_settings if self.finetuning else {}
@@ -110,13 +125,26 @@ class Run:
             self._start()
         if self.finetuning is not None:
             self.finetuning.check(self.model, self.data)
-        precision = choose_precision(self.settings, self.model.dbn, self.data.batch_size)
-        self.settings["precision"] = self.objects["precision"] = precision
+        self._settle_precision(resumed=ckpt_path is not None)
         self.model.config = self._config()
         if self.leads:
             self._describe()
         if self.folder is not None or needs_folder:
             self._open_folder(resumed=ckpt_path is not None)
+
+    def _settle_precision(self, resumed: bool) -> None:
+        """A precision that the user did not give is chosen again on each machine."""
+        origin, before = self.model.origin, self.model.config["trainer"].get("precision")
+        origin["automatic_precision"] = self.settings.get("precision") is None
+        precision = choose_precision(self.settings, self.model.dbn, self.data.batch_size)
+        self.settings["precision"] = self.objects["precision"] = precision
+        if self.leads and resumed and before not in (None, precision):
+            log.info("The run began in %s, and goes on in %s.", before, precision)
+        if self.leads and emulates_bfloat16(self.settings):
+            warn(
+                "This processor has no native bfloat16, so bf16-mixed may be many times slower. "
+                "Set --trainer.precision 32-true."
+            )
 
     def _config(self) -> Config:
         return {
@@ -138,30 +166,41 @@ class Run:
             config["finetune"] = self.finetuning.config | own
         return config
 
-    def _load_data(self, model: Model | None = None) -> None:
+    def _bind_data(self, model: Model | None = None) -> None:
         self.data.bind(self.seed, None if model is None else model.schema)
         self.data.prepare_data()
-        self.data.preload("pretrain", "val")
 
+    @gathered()
     def _start(self) -> None:
         source = self.finetuning and self.finetuning.config["start_from"]
-        if not source:
-            self._load_data()
+        if source:
+            self._take_layers(source)
+        else:
+            self._bind_data()
             self.model = new_model(self.pretraining.config, self.data)
             self.progress = Progress(self.stages[0])
-            return
+        self.data.preload()
+        if self.leads:
+            report_held_out_repeats(self.data)
+        for stage in filter(None, [self.pretraining, self.finetuning]):
+            stage.sign(self.model)
+
+    def _take_layers(self, source: str) -> None:
         self.model = Model.load(source)
         self.model.dbn.network, self.model.history, self.model.warnings = None, [], {}
+        self.model.origin = {}
         evaluation = [key.removeprefix("model.") for key in EVALUATION_KEYS]
         own = {key: self.pretraining.config[key] for key in evaluation}
         self.pretraining = Pretraining(**self.model.config["model"] | own)
         self.stages, self.progress = [FINETUNE], Progress(FINETUNE)
-        self._load_data(self.model)
-        self.data.adopt()
+        self._bind_data(self.model)
+        self.data.adopt(keep_classes=self.model.dbn.label is not None)
         if self.leads:
             log.info("The pretrained layers and their settings come from %s.", source)
 
     def _resume(self, path: Path) -> None:
+        if self.leads:
+            self._held.enter_context(files.locked(path.parent))
         checkpoint: Checkpoint = read_checkpoint(path)
         require("progress" in checkpoint, f"{path} is a finished model. Resume from {files.LAST}.")
         require(
@@ -171,13 +210,15 @@ class Run:
         self.folder = path.parent
         self.model = Model.from_checkpoint(checkpoint)
         self.progress = Progress(**checkpoint["progress"])
+        for stage in filter(None, [self.pretraining, self.finetuning]):
+            stage.sign(self.model)
         refuse_changes(self.model.config, self._config(), self.data, self.progress)
-        self._load_data(self.model)
+        self._bind_data(self.model)
         self.data.require_unchanged()
+        self.data.preload()
         if self.leads:
-            log.info(
-                "Resuming %s after %s updates.", self.progress.stage, f"{self.progress.updates:,}"
-            )
+            updates = counted(self.progress.updates, "update")
+            log.info("Resuming %s after %s.", self.progress.stage, updates)
 
     def _describe(self) -> None:
         log.info("Data: %s.", self.data.summary())
@@ -190,16 +231,20 @@ class Run:
 
     def _open_folder(self, resumed: bool) -> None:
         if self.leads and not resumed:
-            self.folder = files.claim(self.folder, self.model.config["data"]["class_path"])
+            self.folder = self.folder or files.new_folder(self.model.config["data"]["class_path"])
+            self._held.enter_context(files.locked(self.folder))
+            files.refuse_used(self.folder, self.written_config())
         folder = self.folder or Path()
         self.saver = Saver(folder / files.LAST, self.save_every)
         if not self.leads:
             return
         files.write_config(folder, self.written_config())
         if not resumed:
-            write_checkpoint(
-                self.saver.path, self.model.checkpoint() | {"progress": vars(self.progress)}
-            )
+            first = self.model.checkpoint() | {"progress": vars(self.progress)}
+            with ExitStack() as undo:  # a folder without a checkpoint holds no run
+                undo.callback((folder / files.CONFIG).unlink)
+                write_checkpoint(self.saver.path, first)
+                undo.pop_all()
         log.info("Run folder: %s", folder)
 
     def _default_logger(self) -> CSVLogger | bool:
@@ -225,7 +270,7 @@ class Run:
         }
         return make_trainer({"logger": False} | settings | own | {"default_root_dir": self.folder})
 
-    def train(self) -> Model:
+    def _train(self) -> Model:
         if self.objects.get("logger", True) in (True, None):
             self.objects["logger"] = self._default_logger()
         before = self.progress.step

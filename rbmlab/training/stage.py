@@ -7,9 +7,9 @@ one Lightning step and the gradients summed by `Ranks`, whose order of addition 
 
 import logging
 import math
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from pathlib import Path
 
 import torch
 from pytorch_lightning import LightningModule
@@ -22,9 +22,10 @@ from rbmlab.core.ranks import Ranks
 from rbmlab.core.samplers import Chains
 from rbmlab.data.module import DataModule
 from rbmlab.data.rows import Rows
-from rbmlab.errors import RbmlabError, RbmlabWarning
+from rbmlab.errors import RbmlabError, require
+from rbmlab.notices import warn
 from rbmlab.training.batches import Steps, epoch_order
-from rbmlab.training.checkpoint import Checkpoint
+from rbmlab.training.checkpoint import Checkpoint, verify
 from rbmlab.training.figures import Figures
 from rbmlab.training.graphs import Graphs, graphs_wanted
 from rbmlab.training.health import diagnose
@@ -39,6 +40,7 @@ MOST_UPDATES_A_STEP = 500
 
 MONITORED_ROWS = 1000
 LARGEST_WEIGHT = 1e6
+DIVERGED = "Training diverged"
 
 
 class Stage(Component, LightningModule, ABC):
@@ -94,6 +96,19 @@ class Stage(Component, LightningModule, ABC):
 
     def attach(self, model: Model, data: DataModule, progress: Progress) -> None:
         self.model, self.dbn, self.data, self.progress = model, model.dbn, data, progress
+        self.sign(model)
+
+    def sign(self, model: Model) -> None:
+        """Record a user's subclass in the model, and refuse to carry on the work of another."""
+        cls = type(self)
+        name = None if cls.__module__.startswith("rbmlab.") else cls.__name__
+        earlier = model.origin.get(self.section)
+        require(
+            earlier in (None, name),
+            f"This run was trained by the subclass {earlier}, not by {cls.__name__}. Resume it in "
+            f"Python, by giving rbmlab.fit an object of {earlier} and ckpt_path.",
+        )
+        model.origin[self.section] = name
 
     @property
     def products_dtype(self) -> torch.dtype | None:
@@ -186,7 +201,7 @@ class Stage(Component, LightningModule, ABC):
         largest = torch.stack([p.detach().abs().max() for p in self.trained]).max().item()
         if not largest < LARGEST_WEIGHT:
             raise RbmlabError(
-                f"Training diverged in {self.progress.stage}, epoch {self.progress.epoch + 1}: a "
+                f"{DIVERGED} in {self.progress.stage}, epoch {self.progress.epoch + 1}: a "
                 f"weight reached {largest:g}. Lower {self.section}.lr (now {self.settings.lr:g}), "
                 f"or set {self.section}.max_grad_norm. Any last.ckpt is from before this."
             )
@@ -243,7 +258,7 @@ class Stage(Component, LightningModule, ABC):
         self.model.warnings[stage] = list(problems.values())
         for kind, problem in problems.items():
             if kind not in self._warned and self.ranks.rank == 0:
-                warnings.warn(f"In {stage}, {problem}", RbmlabWarning, stacklevel=2)
+                warn(f"In {stage}, {problem}")
         self._warned |= {"half", *problems}
 
     def snapshot(self) -> Checkpoint:
@@ -265,6 +280,8 @@ class Stage(Component, LightningModule, ABC):
         checkpoint.update(self.snapshot())
 
     def on_load_checkpoint(self, checkpoint: Checkpoint) -> None:
+        if (path := Path(self.trainer.ckpt_path or "")).is_file():
+            verify(path)
         self.attach(
             Model.from_checkpoint(checkpoint), self.data, Progress(**checkpoint["progress"])
         )

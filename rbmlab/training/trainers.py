@@ -1,10 +1,9 @@
 """A Lightning Trainer for each stage, with the defaults that suit RBMs."""
 
-import logging
 import os
+import signal
 import threading
 import time
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -18,6 +17,7 @@ from pytorch_lightning.strategies import DDPStrategy, SingleDeviceStrategy
 from rbmlab import registry
 from rbmlab.core.dbn import DBN
 from rbmlab.errors import RbmlabError, require
+from rbmlab.notices import ignoring
 
 DEFAULTS = {"devices": 1, "num_sanity_val_steps": 0}
 
@@ -53,21 +53,25 @@ _NOISE = [
 
 
 @contextmanager
-def quiet_lightning(*other_loggers: str) -> Iterator[None]:
+def quiet_lightning() -> Iterator[None]:
     """Silence the notices and warnings of Lightning that no user of rbmlab can act on."""
     names = ["pytorch_lightning", "lightning_fabric"]
     names += [f"{name}.utilities.rank_zero" for name in names]
-    levels = {logger: logger.level for logger in map(logging.getLogger, [*names, *other_loggers])}
+    with ignoring(_NOISE, names):
+        yield
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """Let Ctrl-C out of a Trainer, which would exit with SIGINT ignored from then on."""
+    handler = signal.getsignal(signal.SIGINT)
     try:
-        with warnings.catch_warnings():
-            for message in _NOISE:
-                warnings.filterwarnings("ignore", message)
-            for logger in levels:
-                logger.setLevel(logging.WARNING)
-            yield
-    finally:
-        for logger, level in levels.items():
-            logger.setLevel(level)
+        yield
+    except SystemExit as exit:
+        if not isinstance(exit.__context__, KeyboardInterrupt):
+            raise
+        signal.signal(signal.SIGINT, handler)
+        raise exit.__context__ from None
 
 
 def accelerator_of(settings: Mapping[str, Any]) -> Any:
@@ -82,6 +86,11 @@ def has_native_bfloat16(accelerator: Any) -> bool:
     return accelerator == "cpu" and (
         torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
     )
+
+
+def emulates_bfloat16(settings: Mapping[str, Any]) -> bool:
+    asked = str(settings.get("precision")).startswith("bf16")
+    return asked and not has_native_bfloat16(accelerator_of(settings))
 
 
 def choose_precision(settings: Mapping[str, Any], dbn: DBN, batch_size: int) -> str:

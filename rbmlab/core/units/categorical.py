@@ -18,6 +18,8 @@ class Categorical(Units):
     """
 
     slots: Tensor
+    padding: Tensor
+    places: Tensor
     starts: Tensor
 
     def __init__(self, sizes: int | list[int] | None = None) -> None:
@@ -31,26 +33,45 @@ class Categorical(Units):
             sum(self.sizes) == size and min(self.sizes) > 0,
             f"Categorical groups of sizes {sizes} do not fill a block of {size} units.",
         )
+        # Groups are worked on in bands, padded to a band's widest: at most twice their own width.
         widths = torch.tensor(self.sizes)
-        used = torch.arange(max(self.sizes)) < widths[:, None]
-        self.register_buffer("slots", used.flatten().nonzero()[:, 0], persistent=False)
-        self.register_buffer("starts", widths.cumsum(0) - widths, persistent=False)
+        starts, bands = widths.cumsum(0) - widths, widths.log2().ceil()
+        members = [bands == band for band in bands.unique()]
+        self.shapes = [(int(widths[own].max()), int(own.sum())) for own in members]
+        steps = [torch.arange(width)[:, None] for width, _ in self.shapes]
+        used = torch.cat(
+            [(s < widths[own]).flatten() for s, own in zip(steps, members, strict=True)]
+        )
+        slots = torch.cat(
+            [(s + starts[own]).flatten() for s, own in zip(steps, members, strict=True)]
+        )
+        buffers = {
+            "slots": slots * used,
+            "padding": ~used,
+            "places": used.nonzero()[:, 0][slots[used].argsort()],
+            "starts": torch.cat([starts[own] for own in members]),
+        }
+        for name, value in buffers.items():
+            self.register_buffer(name, value, persistent=False)
 
-    def _grouped(self, values: Tensor, padding: float = -math.inf) -> Tensor:
-        """[..., size] -> [..., groups, the widest group]"""
-        shape = len(self.sizes), max(self.sizes)
-        padded = values.new_full((*values.shape[:-1], math.prod(shape)), padding)
-        return padded.index_copy(-1, self.slots, values).view(*values.shape[:-1], *shape)
+    def _bands(self, values: Tensor, padding: float = -math.inf) -> list[Tensor]:
+        """[..., size] -> for each band, [..., its widest group, its groups]"""
+        if len(self.sizes) == 1:
+            return [values.unsqueeze(-1)]
+        padded = _picked(values, self.slots).masked_fill(self.padding, padding)
+        parts = padded.split([math.prod(shape) for shape in self.shapes], -1)
+        return [own.unflatten(-1, shape) for own, shape in zip(parts, self.shapes, strict=True)]
 
     def log_partition(self, field: Tensor) -> Tensor:
-        return self._grouped(field).logsumexp(-1).sum(-1)
+        return torch.cat([band.logsumexp(-2) for band in self._bands(field)], -1).sum(-1)
 
     def sample(self, field: Tensor, generator: Generator) -> Tensor:
-        drawn = choice(self._grouped(field).softmax(-1), generator)
-        return torch.zeros_like(field).scatter_(-1, self.starts + drawn, 1.0)
+        drawn = [choice(band.softmax(-2).mT, generator) for band in self._bands(field)]
+        return torch.zeros_like(field).scatter_(-1, self.starts + torch.cat(drawn, -1), 1.0)
 
     def mean(self, field: Tensor) -> Tensor:
-        return self._grouped(field).softmax(-1).flatten(-2).index_select(-1, self.slots)
+        means = [band.softmax(-2).flatten(-2) for band in self._bands(field)]
+        return means[0] if len(self.sizes) == 1 else _picked(torch.cat(means, -1), self.places)
 
     def field_for(self, mean: Tensor) -> Tensor:
         return mean.clamp(min=1e-7).log()
@@ -64,6 +85,11 @@ class Categorical(Units):
     def check(self, values: Tensor) -> None:
         super().check(values)
         require(
-            (self._grouped(values, 0.0).sum(-1) - 1).abs().max() < 1e-3,
+            all((band.sum(-2) - 1).abs().max() < 1e-3 for band in self._bands(values, 0.0)),
             "Categorical units need one-hot data, but some groups do not add up to 1.",
         )
+
+
+def _picked(values: Tensor, index: Tensor) -> Tensor:
+    """values[..., index]. On the last axis, `gather` is the fastest way."""
+    return values.gather(-1, index.expand(*values.shape[:-1], -1))

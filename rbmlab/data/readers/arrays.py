@@ -8,13 +8,14 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from rbmlab.data.cells import as_labels
-from rbmlab.data.readers.options import open_text
+from rbmlab.data.labels import as_labels
+from rbmlab.data.readers.options import Expected, open_text
 from rbmlab.data.rows import Examples
 from rbmlab.errors import RbmlabError, require, some
+from rbmlab.notices import warn_of
 
 
-def read_numpy(path: Path, label: str | int | None) -> Examples:
+def read_numpy(path: Path, label: object) -> Examples:
     """A .npy file, memory-mapped, or a .npz file, in which `label` may name another array."""
     try:
         loaded = np.load(path, mmap_mode="r", allow_pickle=False)
@@ -28,7 +29,8 @@ def read_numpy(path: Path, label: str | int | None) -> Examples:
         raise RbmlabError(
             f"It is damaged, or holds Python objects and not numbers: {error}"
         ) from error
-    labels = as_labels(pd.Series(arrays.pop(label).ravel())) if label in arrays else None
+    named = isinstance(label, str) and label in arrays
+    labels = as_labels(pd.Series(arrays.pop(label).ravel())) if named else None
     tables = [name for name, array in arrays.items() if array.ndim > 1]
     require(
         len(tables) == 1,
@@ -37,8 +39,8 @@ def read_numpy(path: Path, label: str | int | None) -> Examples:
     return Examples(arrays[tables[0]], labels)
 
 
-def read_libsvm(path: Path, encoding: str, like: dict[str, int]) -> Examples:
-    """`like` has the training file's `first_index` and `width`, which another may not show."""
+def read_libsvm(path: Path, encoding: str | None, expected: Expected) -> Examples:
+    """A later file takes the training file's first index and width, which it may not show."""
     from sklearn.datasets import load_svmlight_file
 
     with open_text(path, encoding) as file:
@@ -47,11 +49,19 @@ def read_libsvm(path: Path, encoding: str, like: dict[str, int]) -> Examples:
         inputs = load_svmlight_file(io.BytesIO("".join(lines).encode()), zero_based=True)[0]
     except ValueError as error:
         raise RbmlabError(f"It is not valid libsvm: {error}") from error
-    first = like.get("first_index", min(1, int(inputs.indices.min(initial=1))))
-    width = like.get("width", inputs.shape[1] - first)
+    lowest = int(inputs.indices.min(initial=1))
+    first = lowest if expected.first_index is None else expected.first_index
+    width = min(expected.widths, default=inputs.shape[1] - first)
     require(
-        inputs.shape[1] <= first + width and inputs.indices.min(initial=first) >= first,
-        f"It has features outside {first} to {first + width - 1}, the range that the model knows.",
+        lowest >= first,
+        "It counts its features from 0, where the training file counted from 1. Write both alike.",
+    )
+    unknown = inputs.indices[inputs.indices >= first + width]
+    warn_of(
+        len(unknown),
+        ("value was", "values were"),
+        "{count} left out, of features that the training file lacks: {examples}.",
+        np.unique(unknown).tolist(),
     )
     inputs.resize((len(lines), first + width))
     labels = as_labels(pd.Series([line.split(maxsplit=1)[0] for line in lines]))

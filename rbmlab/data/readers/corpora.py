@@ -2,29 +2,35 @@
 
 import itertools
 import re
-import warnings
 from pathlib import Path
 
 import numpy as np
 import scipy.sparse
 
-from rbmlab.data.readers.options import open_text
+from rbmlab.data.readers.options import OPENERS, open_text
 from rbmlab.data.words import Documents
-from rbmlab.errors import RbmlabError, RbmlabWarning, require, some
+from rbmlab.errors import RbmlabError, counted, require, some
+from rbmlab.notices import warn
 
 
-def read_lines(path: Path, encoding: str) -> list[str]:
+def read_lines(path: Path, encoding: str | None) -> list[str]:
     with open_text(path, encoding) as file:
         return [line.rstrip("\n") for line in file]
 
 
-def is_bag_of_words(path: Path, encoding: str) -> bool:
+def is_bag_of_words(path: Path, encoding: str | None) -> bool:
     with open_text(path, encoding) as file:
         start = " | ".join(itertools.islice(filter(None, map(str.strip, file)), 4))
     return bool(re.fullmatch(r"(\d+ \| ){3}\d+\s+\d+\s+\S+", start))
 
 
-def read_bag_of_words(path: Path, encoding: str) -> Documents:
+def vocabulary_of(path: Path) -> Path:
+    """The file of words that goes with a docword file; for any other, `path` itself."""
+    name = path.stem if path.suffix in OPENERS else path.name
+    return path.with_name(name.replace("docword", "vocab")) if "docword" in name else path
+
+
+def read_bag_of_words(path: Path, encoding: str | None) -> Documents:
     """docword.NAME.txt, with its words from vocab.NAME.txt if that is beside it."""
     with open_text(path, encoding) as file:
         lines = filter(None, map(str.strip, file))
@@ -39,15 +45,15 @@ def read_bag_of_words(path: Path, encoding: str) -> Documents:
             ) from error
     require(
         len(counts) == entries,
-        f"Its third line promises {entries:,} entries, but it has {len(counts):,}.",
+        f"Its third line promises {counted(entries, 'entry', 'entries')}, "
+        f"but it has {len(counts):,}.",
     )
-    names = path.with_name(path.name.replace("docword", "vocab").removesuffix(".gz"))
-    if "docword" not in path.name or not names.is_file():
+    names = vocabulary_of(path)
+    if names == path or not names.is_file():
         return Documents.from_counts(matrix)
     vocabulary = [word.strip() for word in read_lines(names, encoding) if word.strip()]
     distinct = len(set(vocabulary[:words]))
     require(distinct == words, f"{names} must list {words:,} distinct words, but has {distinct:,}.")
     if extra := vocabulary[words:]:
-        message = f"{names.name} goes on after its {words:,} words; left out: {some(extra, 3)}."
-        warnings.warn(message, RbmlabWarning, stacklevel=2)
+        warn(f"{names.name} goes on after word {words:,}; left out: {some(extra, 3)}.")
     return Documents.from_counts(matrix, vocabulary[:words])

@@ -1,110 +1,153 @@
-"""CSV, TSV and their kin, with every cell kept as it was written."""
+"""CSV, TSV and their kin: choosing the options with which Arrow parses them, as text."""
 
-import itertools
-import logging
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import regex
 
-from rbmlab.data.readers.layout import Layout, Record, find_layout, is_empty, records
-from rbmlab.data.readers.options import FileOptions, open_text
-from rbmlab.errors import RbmlabError, require, some
+from rbmlab.data.names import numbered
+from rbmlab.data.numbers import looks_like_number
+from rbmlab.data.readers.layout import ROWS_TO_LOOK_AT, ragged, table_in
+from rbmlab.data.readers.options import Expected, FileOptions, open_text
+from rbmlab.data.rows import Array
+from rbmlab.errors import RbmlabError, require
 
-LINES_TO_LOOK_AT = 500
-CELLS_AT_ONCE = 200_000
-
-_TOTAL = re.compile(r"(?i)(grand |sub)?(totals?|sum|average|mean):?")
-
-
-def numbered(count: int) -> list[str]:
-    """Names for columns that have none."""
-    return [f"column_{number}" for number in range(count)]
+SEPARATORS = "\t;|,"  # in order of trust: commas also stand inside numbers and prose
 
 
-def read_delimited(path: Path, options: FileOptions, expected: Iterable[object]) -> pd.DataFrame:
-    """A frame of text, indexed by line number. Its `attrs` hold `separator` and `header`."""
-    with open_text(path, options.encoding, newline="") as file:
-        start = list(itertools.islice(file, LINES_TO_LOOK_AT + (options.skip_rows or 0)))
+def read_delimited(path: Path, options: FileOptions, expected: Expected) -> pd.DataFrame:
+    """A frame of text, indexed by line. Its `attrs` hold `separator`, `quoted` and `header`."""
+    with open_text(path, options.encoding) as file:
+        for _ in zip(range(options.skip_rows or 0), file, strict=False):
+            pass
+        text = "\n" * (options.skip_rows or 0) + file.read().rstrip("\n")
+    if hint := re.match(r'(\n*)"?sep=(.)"?[^\S\n]*(?=\n)', text):  # as Excel writes it
+        text = hint[1] + text[hint.end() :]
+    require(text.strip(), "The file has no rows.")
+    _refuse_nul(text)
+    quoted = expected.quoted if options.quoted is None else options.quoted
+    head = "\n".join(text.lstrip(" \n").split("\n", ROWS_TO_LOOK_AT)[:ROWS_TO_LOOK_AT])
+    separator = options.delimiter or (hint[2] if hint else _separator(head, quoted, expected))
+    require(separator.isascii(), f"{separator!r} cannot part cells. Use an ASCII character.")
+    text = _unpadded(text, separator, quoted)
+    if quoted and '"' in text:
+        _refuse_stray_quote(text, separator)
+    grid, lengths = _grid(text, separator, quoted, _usual_width(head, separator, quoted)[0])
+    grid.attrs = {"separator": separator, "quoted": quoted}
+    return table_in(grid, lengths, options, expected, path.name)
+
+
+def _parse(text: str, separator: str, quoted: bool, width: int) -> tuple[pa.Table, list[Any]]:
+    """The rows that have `width` cells, and Arrow's account of the others."""
+    odd: list[Any] = []
+    names, data = numbered(width), (text + "\n").encode()
+    table = pyarrow.csv.read_csv(
+        pa.BufferReader(data),
+        pyarrow.csv.ReadOptions(
+            column_names=names, use_threads=False, block_size=min(len(data), 2**26)
+        ),
+        pyarrow.csv.ParseOptions(
+            delimiter=separator,
+            quote_char=quoted and '"',
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=lambda row: odd.append(row) or "skip",  # type: ignore[func-returns-value]
+        ),
+        pyarrow.csv.ConvertOptions(
+            column_types=dict.fromkeys(names, pa.large_string()),
+            strings_can_be_null=True,
+            quoted_strings_can_be_null=False,
+            null_values=[""],
+        ),
+    )
+    return table, odd
+
+
+def _grid(text: str, separator: str, quoted: bool, width: int) -> tuple[pd.DataFrame, Array]:
+    """Every row, filled up or trimmed to `width`, and the number of cells that it had."""
+    table, odd = _parse(text, separator, quoted, width)
+    lengths = np.full(len(table) + len(odd), width)
+    if odd:
+        places = np.array([row.number - 1 for row in odd])
+        lengths[places] = [row.actual_columns for row in odd]
+        trimmed = [row.text.rstrip(f"{separator} ") for row in odd]
+        counts = lengths[places] - [
+            row.text[len(own) :].count(separator) for row, own in zip(odd, trimmed, strict=True)
+        ]
+        if (counts > width).any():
+            row = odd[(counts > width).argmax()]
+            line = text.count("\n", 0, f"\n{text}\n".index(f"\n{row.text}\n")) + 1
+            raise ragged(line, row.actual_columns, width, separator)
+        filled = (own + separator * (width - n) for own, n in zip(trimmed, counts, strict=True))
+        table = pa.concat_tables([table, _parse("\n".join(filled), separator, quoted, width)[0]])
+        table = table.take(np.argsort(np.r_[np.delete(np.arange(len(lengths)), places), places]))
+    spans = np.ones(len(table), np.int64)
+    if text.count("\n") >= len(table):  # some cells hold line breaks
+        spans += sum(pc.count_substring(own, "\n").fill_null(0).to_numpy() for own in table.columns)
+    grid = table.to_pandas(types_mapper={pa.large_string(): pd.StringDtype("pyarrow")}.get)
+    return grid.set_axis(pd.Index(spans.cumsum() - spans + 1, name="line")), lengths
+
+
+def _usual_width(head: str, separator: str, quoted: bool) -> tuple[int, int]:
+    """The commonest number of cells in a row, and how many rows have it."""
+    single, odd = _parse(_unpadded(head, separator, quoted), separator, quoted, 1)
+    widths = Counter(row.actual_columns for row in odd if row.text.strip(f"{separator} "))
+    widths[1] = sum(bool(cell and cell.strip()) for cell in single[0].to_pylist())
+    return widths.most_common(1)[0]
+
+
+def _separator(head: str, quoted: bool, expected: Expected) -> str:
+    def agreement(separator: str) -> int:
+        width, rows = _usual_width(head, separator, quoted)
+        return rows if width > 1 else 0
+
+    best = max((expected.separator or "").strip(", ") + SEPARATORS, key=agreement)
+    if agreement(best):
+        return best
+    words = head.partition("\n")[2].split() or head.split()
+    share = sum(map(looks_like_number, words)) / len(words)
+    regular = share > 0.1 and not expected.documents and agreement(" ") > 0.9 * head.count("\n")
+    return " " if agreement(" ") and (expected.separator == " " or share > 0.5 or regular) else ","
+
+
+def _quoted_cell(separator: str) -> str:
+    other = rf"[^{re.escape(separator)}\n]"
+    padding = "" if separator == " " else " *+"
+    return rf'(?<!{other}){padding}("(?:[^"]++|"")*+"){padding}(?!{other})'
+
+
+def _unpadded(text: str, separator: str, quoted: bool) -> str:
+    """The text without the spaces that Arrow would take for cells, or for their start."""
+    if separator == " ":
+        kept = f"{_quoted_cell(separator)}(*SKIP)(*FAIL)|" if quoted and '"' in text else ""
+        return str(regex.sub(rf"(?m){kept}^ +| +$|(?<= ) +", "", text))
+    padded = quoted and (' "' in text or '" ' in text)
+    return re.sub(_quoted_cell(separator), r"\1", text) if padded else text
+
+
+def _refuse_stray_quote(text: str, separator: str) -> None:
+    """Arrow would read on to the next quote, and so join rows."""
+    opening = rf'(?<![^{re.escape(separator)}\n])"'
+    if found := regex.search(f"{_quoted_cell(separator)}(*SKIP)(*FAIL)|{opening}", text):
+        line = text.count("\n", 0, found.start()) + 1
+        raise RbmlabError(
+            f"The row at line {line} has a stray double quote. Correct it, or set "
+            "--data.quoted false if the file never quotes its cells."
+        )
+
+
+def _refuse_nul(text: str) -> None:
+    if "\0" in text:
         require(
-            "\0" not in "".join(start),
-            "This is not text in UTF-8. Set encoding, such as to utf-16-le.",
+            text.count("\0") < len(text) / 3,
+            "This is not text in UTF-8. Set --data.encoding, such as to utf-16-le.",
         )
-        layout = find_layout(start, options, expected)
-        lines = ["\n"] * (layout.first_line - 1) + start[layout.first_line - 1 :]
-        rows = _checked(
-            records(itertools.chain(lines, file), layout.separator, options.quoted), layout
-        )
-        numbers, columns = _columns(rows, layout.width)
-    require(len(numbers), "The file has a header and no rows.")
-    names = _names(layout)
-    frame = pa.table(columns, names=names).to_pandas(
-        types_mapper={pa.large_string(): pd.StringDtype("pyarrow")}.get
-    )
-    frame.index = pd.Index(numbers, name="line")
-    _refuse_totals(frame)
-    if layout.title:
-        logging.getLogger("rbmlab").info(
-            "Passed over a title at line %s of %s.", some(layout.title), path.name
-        )
-    if layout.names is None and options.header is None:
-        logging.getLogger("rbmlab").info("%s has no header: its first row is data.", path.name)
-    frame.attrs = {"separator": layout.separator, "header": layout.names is not None}
-    return frame
-
-
-def _checked(rows: Iterator[Record], layout: Layout) -> Iterator[Record]:
-    width, header, empty = layout.width, layout.names, []
-    for line, cells in rows:
-        if width > 1 and is_empty(cells):  # in a single column, "" is a row with a missing cell
-            empty += [line] * (len(cells) > 1)
-            continue
-        if len(cells) != width:
-            if len(cells) < width or "".join(cells[width:]).strip():
-                raise RbmlabError(
-                    f"Line {line} has {len(cells)} cells, where the table has {width}, with "
-                    f"{layout.separator!r} between them. Correct the line, or set "
-                    "separator or skip_rows."
-                )
-            del cells[width:]
-        if cells == header:
-            raise RbmlabError(f"Line {line} repeats the header. Delete it.")
-        yield line, cells
-    if empty:
-        logging.getLogger("rbmlab").info("Passed over empty rows at line %s.", some(empty))
-
-
-def _columns(rows: Iterator[Record], width: int) -> tuple[list[int], list[pa.ChunkedArray]]:
-    """The rows in Arrow, a chunk at a time, since Python's strings take far more memory."""
-    numbers: list[int] = []
-    chunks: list[list[pa.Array]] = [[] for _ in range(width)]
-    while some_rows := list(itertools.islice(rows, max(1000, CELLS_AT_ONCE // width))):
-        lines, cells = zip(*some_rows, strict=True)
-        numbers += lines
-        for chunk, column in zip(chunks, zip(*cells, strict=True), strict=True):
-            chunk.append(pa.array(column, pa.large_string()))
-    return numbers, [pa.chunked_array(chunk, pa.large_string()) for chunk in chunks]
-
-
-def _names(layout: Layout) -> list[str]:
-    if layout.names is None:
-        return numbered(layout.width)
-    names = [name.strip() or f"unnamed_{number}" for number, name in enumerate(layout.names)]
-    twice = [name for name, count in Counter(names).items() if count > 1]
-    require(
-        not twice,
-        f"The header has {some(twice)} more than once. Rename one, or set header to false.",
-    )
-    return names
-
-
-def _refuse_totals(frame: pd.DataFrame) -> None:
-    for name, cell in frame.iloc[-1, :2].items():
-        if _TOTAL.fullmatch(cell.strip()) and np.sum(frame[name] == cell) == 1 < len(frame):
-            raise RbmlabError(
-                f"Line {frame.index[-1]} looks like a row of totals ({cell!r}). Delete it."
-            )
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise RbmlabError(f"Line {line} has a NUL byte, as damaged and binary files do. Remove it.")

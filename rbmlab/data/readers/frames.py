@@ -1,6 +1,8 @@
-"""Typed tables: Parquet, JSON Lines and Hugging Face data sets."""
+"""Tables whose cells have types: DataFrames, Parquet, JSON Lines, xlsx and ARFF."""
 
 import json
+import re
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -8,43 +10,96 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet
 
-from rbmlab.data.cells import as_labels, find_column
 from rbmlab.data.encoder import require_memory
-from rbmlab.data.readers.folders import stack_images
-from rbmlab.data.readers.options import open_text
-from rbmlab.data.rows import Examples
+from rbmlab.data.names import find_columns, matching
+from rbmlab.data.readers.layout import table_in
+from rbmlab.data.readers.options import Expected, FileOptions, open_text
 from rbmlab.errors import RbmlabError, require, some
+from rbmlab.notices import ignoring
 
-HUB_PREFIX = "hf:"
+
+def first_cells(frame: pd.DataFrame) -> dict[str, Any]:
+    """The first cell that is not empty, of each column that may hold more than text or numbers."""
+    mixed = [own.kind == "O" and not isinstance(own, pd.StringDtype) for own in frame.dtypes]
+    part = frame.loc[:, mixed]
+    cells = part.to_numpy(object)
+    firsts = cells[pd.notna(cells).argmax(0), np.arange(cells.shape[1])] if len(cells) else []
+    return dict(zip(part.columns, firsts, strict=False))
 
 
-def tidy(frame: pd.DataFrame) -> pd.DataFrame:
+def tidy(frame: pd.DataFrame, ignore: Sequence[Any] = ()) -> pd.DataFrame:
     """Rows numbered from 1, names as text, and a column of equal lists as one for each place."""
-    frame = frame.reset_index(drop=frame.index.name is None).rename(columns=str)
-    parts = []
-    for name, cells in frame.items():
-        if cells.dtype == object and len(cells) and isinstance(cells.iloc[0], list | np.ndarray):
-            require(cells.map(np.size).nunique() == 1, f"The lists in {name!r} differ in length.")
-            cells = pd.DataFrame(np.stack([np.ravel(cell) for cell in cells])).add_prefix(
-                f"{name}_"
-            )
-        parts.append(cells)
-    require(parts, "The table has no columns.")
-    return pd.concat(parts, axis=1).set_axis(pd.RangeIndex(1, len(frame) + 1, name="row"))
+    names = [
+        "_".join(filter(None, map(str, name))) if isinstance(name, tuple) else str(name)
+        for name in frame.columns
+    ]
+    frame = frame.set_axis(names, axis=1)
+    if levels := [own for own in frame.index.names if own is not None and str(own) not in names]:
+        frame = frame.reset_index(levels).rename(columns=str)
+    require(frame.shape[1], "The table has no columns.")
+    twice = [name for name, count in Counter(frame.columns.tolist()).items() if count > 1]
+    require(not twice, f"The table has the column {some(twice)} more than once. Rename one.")
+    frame.index, frame.attrs = pd.RangeIndex(1, len(frame) + 1, name="row"), {}
+    ignored = matching(frame.columns.tolist(), [*map(str, ignore)]).values()
+    for name, cell in first_cells(frame).items():
+        if isinstance(cell, list | np.ndarray) and name not in ignored:
+            at = frame.columns.get_loc(name)
+            parts = frame.iloc[:, :at], _spread(frame[name]), frame.iloc[:, at + 1 :]
+            frame = pd.concat(parts, axis=1)
+    return frame
 
 
-def read_parquet(path: Path) -> pd.DataFrame:
+def _spread(cells: pd.Series) -> pd.DataFrame:
+    """Lists or arrays as columns, or as they are if their lengths differ."""
+
+    def flat(cell: Any) -> list[Any]:
+        if isinstance(cell, np.ndarray) and cell.dtype != object:
+            return [cell.ravel()]
+        is_list = isinstance(cell, list | np.ndarray)
+        return (
+            [part for own in cell for part in flat(own)] if is_list else [np.array([cell], object)]
+        )
+
+    rows = {n: np.concatenate(flat(c) or [[]]) for n, c in cells.items() if np.iterable(c)}
+    if len({len(row) for row in rows.values()}) > 1:
+        return cells.to_frame()
+    spread = pd.DataFrame(np.stack([*rows.values()]), list(rows)).infer_objects()
+    return spread.reindex(cells.index).add_prefix(f"{cells.name}_")
+
+
+def read_parquet(files: list[Path], folder: Path | None = None) -> pd.DataFrame:
+    """One file, or the parts in a folder, where a subfolder `year=2024` gives a column."""
+    import pyarrow.dataset
+
+    splits = {
+        re.split(r"[\W_]", own.relative_to(folder or own.parent).as_posix())[0] for own in files
+    }
+    require(
+        not {"train", "test"} <= splits,
+        "It holds both training and test parts. Name one split's file or folder.",
+    )
     try:
-        about = pyarrow.parquet.read_metadata(path)
-        require_memory(about.num_rows, about.num_columns, 32)
-        return tidy(pd.read_parquet(path))
-    except pa.ArrowException as error:
-        raise RbmlabError(f"It is not a readable Parquet file: {error}") from error
+        place = {"partitioning": "hive", "partition_base_dir": str(folder)} if folder else {}
+        parts = pyarrow.dataset.dataset([*map(str, files)], **place)
+        schemas = [part.physical_schema for part in parts.get_fragments()]
+        for file, schema in zip(files, schemas, strict=True):
+            if other := set(schema.names) ^ set(schemas[0].names):
+                raise RbmlabError(f"{files[0].name} and {file.name} differ in {some(other)}.")
+        schema = pa.unify_schemas([parts.schema, *schemas], promote_options="permissive")
+        require_memory(parts.count_rows(), len(schema), 32)
+        frame = parts.replace_schema(schema).to_table().to_pandas()
+    except (pa.ArrowException, OSError) as error:
+        raise RbmlabError(f"It is not readable as Parquet: {error}") from error
+    about = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+    for name, feature in about.get("info", {}).get("features", {}).items():
+        is_class = isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
+        if is_class and name in frame and frame[name].dtype.kind in "if":
+            frame[name] = frame[name].where(frame[name] >= 0)  # -1 stands for no label
+    return frame
 
 
-def read_json_lines(path: Path, encoding: str) -> pd.DataFrame:
+def read_json_lines(path: Path, encoding: str | None, ignore: Sequence[Any]) -> pd.DataFrame:
     rows = {}
     with open_text(path, encoding) as file:
         for number, line in enumerate(file, 1):
@@ -55,36 +110,47 @@ def read_json_lines(path: Path, encoding: str) -> pd.DataFrame:
                     message = f"Line {number} is not JSON ({error.msg}). Give one object a line."
                     raise RbmlabError(message) from error
                 require(isinstance(rows[number], dict), f"Line {number} is not one JSON object.")
-    return tidy(pd.json_normalize(list(rows.values()))).set_axis(pd.Index(list(rows), name="line"))
+    frame = tidy(pd.json_normalize(list(rows.values())), ignore)
+    return frame.set_axis(pd.Index(list(rows), name="line"))
 
 
-def open_dataset(source: str) -> Any:
-    """A saved data set's folder, or `hf:NAME`, `hf:NAME:SPLIT` or `hf:NAME:SUBSET:SPLIT`."""
-    import datasets
-
+def read_workbook(path: Path, options: FileOptions, expected: Expected) -> pd.DataFrame:
+    """The sheet that is named, or else the only one that holds a table."""
     try:
-        if not source.startswith(HUB_PREFIX):
-            return datasets.load_from_disk(source)
-        name, *rest = source.removeprefix(HUB_PREFIX).split(":")
-        return datasets.load_dataset(name, *rest[:-1], split=rest[-1] if rest else "train")
-    except (OSError, ValueError, RuntimeError) as error:
-        raise RbmlabError(f"The data set could not be loaded: {error}") from error
+        with ignoring([".*(extension is not supported|no default style)"]):
+            sheets = pd.read_excel(
+                path, None, header=None, dtype=object, na_filter=False, engine="openpyxl"
+            )
+    except Exception as error:  # openpyxl lets the errors of zipfile and of XML through
+        raise RbmlabError(f"It is not a readable workbook: {error}") from error
+    grids = {}
+    for name, grid in sheets.items():
+        grid = grid.set_axis(pd.RangeIndex(1, len(grid) + 1, name="line"))[options.skip_rows :]
+        grids[name] = grid.mask(grid == "").loc[:, (grid != "").any().cummax()]
+    if options.sheet is None:
+        tables = [name for name, grid in grids.items() if min(grid.shape) > 1]
+        tables = tables or [name for name, grid in grids.items() if grid.size]
+        require(tables, "The file has no rows.")
+        require(len(tables) == 1, f"Name one of its sheets with --data.sheet: {some(tables)}.")
+    else:
+        tables = find_columns(grids, options.sheet, "--data.sheet", "sheet")
+    grid = grids[tables[0]]
+    require(grid.size, "The sheet has no rows.")
+    return table_in(grid, np.full(len(grid), grid.shape[1]), options, expected, path.name)
 
 
-def from_dataset(dataset: Any, label: str | int | None, shape: Sequence[int] | None) -> Examples:
-    """A `datasets.Dataset` as its images if it has any, else as a frame, with classes by name."""
-    import datasets
+def read_arff(path: Path, encoding: str | None) -> pd.DataFrame:
+    import arff
 
-    if isinstance(dataset, datasets.DatasetDict):
-        require("train" in dataset, f"Choose one of the data set's splits: {some(dataset)}.")
-        dataset = dataset["train"]
-    dataset = dataset.with_format(None)
-    images = [name for name, kind in dataset.features.items() if isinstance(kind, datasets.Image)]
-    frame = dataset.remove_columns(images).to_pandas()
-    for name, kind in dataset.features.items():
-        if isinstance(kind, datasets.ClassLabel):
-            frame[name] = frame[name].map(dict(enumerate(kind.names)))
-    if not images:
-        return Examples(tidy(frame))
-    labels = None if label is None else as_labels(frame[find_column(frame, label, "the label")])
-    return Examples(stack_images(dataset[images[0]], shape), labels)
+    with open_text(path, encoding) as file:
+        text = file.read()
+    # The library has no dates, and would cut the fractions off a column declared as integer.
+    attribute = r"""(?im)^(\s*@attribute\s+(?:'.*?'|".*?"|\S+)\s+)"""
+    text = re.sub(attribute + r"date\b.*", r"\1string", text)
+    try:
+        found = arff.loads(re.sub(attribute + r"(?:integer|real|numeric)\b.*", r"\1real", text))
+    except (arff.ArffException, ValueError) as error:
+        raise RbmlabError(f"It is not valid ARFF: {error}") from error
+    kinds = dict(found["attributes"])
+    nominal = {name: "category" for name, kind in kinds.items() if isinstance(kind, list)}
+    return pd.DataFrame(found["data"], columns=list(kinds)).astype(nominal)

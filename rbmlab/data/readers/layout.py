@@ -1,148 +1,148 @@
-"""Where the table is in a delimited file: its separator, any title, and any header."""
+"""Where the table is among the rows of a delimited file or a sheet."""
 
-import csv
-import itertools
+import logging
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable
 
-from rbmlab.data.cells import MISSING, looks_like_number, name_key
-from rbmlab.data.readers.options import FileOptions
-from rbmlab.errors import RbmlabError, require
+import numpy as np
+import pandas as pd
 
-Record = tuple[int, list[str]]
-"""The line on which a row starts, and its cells."""
+from rbmlab.data.cells import MISSING, as_text
+from rbmlab.data.names import name_key, numbered
+from rbmlab.data.numbers import looks_like_number
+from rbmlab.data.readers.options import Expected, FileOptions
+from rbmlab.data.rows import Array
+from rbmlab.errors import RbmlabError, counted, require, some
 
-SEPARATORS = "\t;|,"  # in order of trust: commas also stand inside numbers and prose
+ROWS_TO_LOOK_AT = 500
 
+Row = list[str]
 
-@dataclass(frozen=True)
-class Layout:
-    separator: str
-    names: list[str] | None
-    width: int
-    first_line: int
-    """Where the data starts."""
-    title: list[int]
-    """The lines above the table that were passed over unasked."""
+_TOTAL = re.compile(r"(?i)(grand |sub)?(totals?|sum|average|mean):?")
+
+log = logging.getLogger("rbmlab")
 
 
-def _unpadded(lines: Iterable[str], separator: str) -> Iterator[str]:
-    """The lines without spaces after a closing quote, which the csv module would refuse."""
-    cell = re.compile(rf'("(?:[^"]|"")*+"?)(?: +(?={re.escape(separator)}|\r?$))?')
-    inside = False
-    for line in lines:
-        yield cell.sub(r"\1", line) if '" ' in line and not inside else line
-        inside ^= line.count('"') % 2 == 1
-
-
-def records(
-    lines: Iterable[str], separator: str, quoted: bool, strict: bool = True
-) -> Iterator[Record]:
-    """The rows, less blank lines."""
-    reader = csv.reader(
-        _unpadded(lines, separator) if quoted and separator != " " else lines,
-        delimiter=separator,
-        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
-        skipinitialspace=True,
-        strict=strict,
+def ragged(line: int, cells: int, width: int, separator: str | None) -> RbmlabError:
+    between = f", with {separator!r} between them" if separator else ""
+    return RbmlabError(
+        f"Line {line} has {counted(cells, 'cell')}, where the table has {width}{between}. Correct "
+        f"the line, or set {'--data.separator or ' * bool(separator)}--data.skip_rows."
     )
-    line, limit = 1, csv.field_size_limit(2**31 - 1)
-    try:
-        for cells in reader:
-            if cells:
-                yield line, cells
-            line = reader.line_num + 1
-    except csv.Error as error:
+
+
+def table_in(
+    grid: pd.DataFrame, lengths: Array, options: FileOptions, expected: Expected, name: str
+) -> pd.DataFrame:
+    """The data rows of a grid that is indexed by line. `lengths` are its rows' own widths."""
+    empty = _rows_like(grid, [""] * grid.shape[1])
+    if grid.shape[1] == 1:  # there, a quoted "" is a row with a missing cell
+        empty &= grid.iloc[:, 0].fillna(" ").to_numpy() != ""
+    lines, lengths, grid = grid.index[empty], lengths[~empty], grid[~empty]
+    require(len(grid), "The file has no rows.")
+    head = _rows(grid[: max(20, min(ROWS_TO_LOOK_AT, 50_000 // grid.shape[1]))])
+    top, header = _top(head, lengths, grid.index, options, expected)
+    if top:
+        log.info("Passed over a title at line %s of %s.", some(grid.index[:top]), name)
+    if not header and options.header is None:
+        log.info("%s has no header: its first row is data.", name)
+    names = _names(head[top]) if header else numbered(_width(grid, expected))
+    start = top + header
+    require(len(grid) > start, "The file has a header and no rows.")
+    if options.units_row is None and header and _holds_units(head[start], head[start + 1 :]):
         raise RbmlabError(
-            f"The row at line {line} has a stray double quote ({error}). "
-            "Correct it, or set quoted to false if the file never quotes its cells."
-        ) from error
-    finally:
-        csv.field_size_limit(limit)
-
-
-def is_empty(cells: list[str]) -> bool:
-    return not (cells[0].strip() or "".join(cells).strip())
-
-
-def _filled(lines: list[str], separator: str, quoted: bool) -> list[Record]:
-    rows = records(lines, separator, quoted, strict=False)
-    return [(line, cells) for line, cells in rows if not is_empty(cells)]
-
-
-def _used(cells: list[str]) -> int:
-    """The number of cells, less the empty ones at the end."""
-    return max((number + 1 for number, cell in enumerate(cells) if cell.strip()), default=0)
-
-
-def _separator(lines: list[str], quoted: bool) -> str:
-    def agreement(separator: str) -> int:
-        widths = Counter(len(cells) for _, cells in _filled(lines, separator, quoted))
-        width, rows = widths.most_common(1)[0] if widths else (1, 0)
-        return rows if width > 1 else 0
-
-    best = max(SEPARATORS, key=agreement)
-    if agreement(best):
-        return best
-    words = [word for line in lines[1:] for word in line.split()]
-    spaced = agreement(" ") and sum(map(looks_like_number, words)) > 0.5 * len(words)
-    return " " if spaced else ","
-
-
-def find_layout(lines: list[str], options: FileOptions, expected: Iterable[object]) -> Layout:
-    """The layout that a file's first lines show. `expected` holds names that a header has."""
-    lines = ["\n"] * (options.skip_rows or 0) + lines[options.skip_rows or 0 :]
-    hint = re.fullmatch(r'"?sep=(.)"?\s*', lines[0]) if lines else None  # as Excel writes it
-    if hint:
-        lines[0] = "\n"
-    separator = options.delimiter or (hint[1] if hint else _separator(lines, options.quoted))
-    rows = _filled(lines, separator, options.quoted)
-    require(rows, "The file has no rows.")
-    usual = Counter(len(cells) for _, cells in reversed(rows)).most_common(1)[0][0]
-    width = max(_used(cells) for _, cells in rows if len(cells) == usual)
-    names = {
-        name_key(name) for name in expected if isinstance(name, str) and not looks_like_number(name)
-    }
-
-    def is_title(record: Record) -> bool:
-        filled = [cell for cell in record[1] if cell.strip()]
-        return len(filled) <= width / 2 and not (
-            len(record[1]) == width and names & {*map(name_key, filled)}
+            f"Line {grid.index[start]} looks like a row of units. Set --data.units_row true to "
+            "pass over it, or false if it is data."
         )
+    start += bool(options.units_row)
+    grid, lengths, width = grid[start:], lengths[start:], len(names)
+    require(len(grid), "The file has a header and no rows.")
+    if (odd := (lengths < width) | ~_rows_like(grid.iloc[:, width:], [""] * grid.shape[1])).any():
+        at = odd.argmax()
+        raise ragged(grid.index[at], lengths[at], width, grid.attrs.get("separator"))
+    if header and (again := _rows_like(grid, head[top])).any():
+        raise RbmlabError(f"Line {grid.index[again.argmax()]} repeats the header. Delete it.")
+    if len(lines := lines[lines > grid.index[0]]):
+        log.info("Passed over empty rows at line %s.", some(lines))
+    table = grid.iloc[:, :width].set_axis(names, axis=1)
+    _refuse_totals(table)
+    table.attrs["header"] = header
+    return table
 
-    title = list(itertools.takewhile(is_title, rows[:-1])) if options.skip_rows is None else []
-    table = [cells for _, cells in rows[len(title) :]]
-    header = options.header
+
+def _rows(grid: pd.DataFrame) -> list[Row]:
+    return [[cell or "" for cell in row] for row in as_text(grid).T]
+
+
+def _rows_like(grid: pd.DataFrame, row: Row) -> Array:
+    """Which rows have these cells. Few pass the first columns, so few are read to the end."""
+    alike = np.ones(len(grid), bool)
+    for columns in (slice(0, 1), slice(1, grid.shape[1])):
+        part = grid.iloc[np.flatnonzero(alike), columns]
+        wanted = np.array([cell or None for cell in row[columns]][: part.shape[1]], object)
+        alike[alike] = (wanted == as_text(part).T).all(1)
+    return alike
+
+
+def _used(row: Row) -> int:
+    """The number of cells, less the empty ones at the end."""
+    return max((number + 1 for number, cell in enumerate(row) if cell), default=0)
+
+
+def _width(grid: pd.DataFrame, expected: Expected) -> int:
+    """Without a header, empty columns at the end count only if the model has a use for them."""
+    used = most = grid.shape[1]
+    while used > 1 and _rows_like(grid.iloc[:, used - 1 : used], [""]).all():
+        used -= 1
+    return max((width for width in expected.widths if used <= width <= most), default=used)
+
+
+def _top(
+    head: list[Row], lengths: Array, lines: pd.Index, options: FileOptions, expected: Expected
+) -> tuple[int, bool]:
+    """The number of rows of title, and whether a header follows them."""
+    width = max(map(_used, head))
+    wanted = {name_key(name) for name in expected.names if isinstance(name, str)}
+    words = {name for name in wanted if not looks_like_number(name)}
+
+    def is_title(at: int) -> bool:
+        filled = [name_key(cell) for cell in head[at] if cell]
+        return len(filled) <= width / 2 and not (lengths[at] >= width and words & {*filled})
+
+    rows = range(len(head) - 1 if options.skip_rows is None else 0)
+    top = next((at for at in rows if not is_title(at)), len(rows))
+    keys, header = {*map(name_key, head[top])}, options.header
     if header is None:
-        header = _has_header(table, names, rows[len(title)][0])
-    if not header:
-        # Without a header nothing marks the end of a title, and a sparse row may be data.
-        return Layout(separator, None, width, rows[0][0], [])
-    line, cells = rows[len(title)]
-    return Layout(separator, cells[: _used(cells)], _used(cells), line + 1, [n for n, _ in title])
+        named = bool(words & keys) or (len(wanted) > 2 and wanted <= keys)
+        header = named or _has_header(head[top:], expected, lines[top])
+    if header:
+        return top, True
+    # With no header to end a title, a sparse row may be data. A line of a few words cannot be.
+    notes = [lengths[n] < width / 2 and not looks_like_number(head[n][0]) for n in range(top)]
+    return [*notes, False].index(False), False
 
 
-def _has_header(table: list[list[str]], names: set[str], line: int) -> bool:
-    first, body = [cell.strip() for cell in table[0]], table[1:]
-    if names & {name_key(cell) for cell in first}:
-        return True
-    columns = [[row[n].strip() for row in body if n < len(row)] for n in range(len(first))]
-    over_numbers, repeated, fresh = [], 0, 0
-    for cell, column in zip(first, columns, strict=True):
-        known = [value for value in column if value.lower() not in MISSING]
-        if cell.lower() in MISSING:
-            continue
-        if not body or sum(map(looks_like_number, known)) > len(known) / 2:
-            over_numbers.append(looks_like_number(cell))
-        elif cell in known:
-            repeated += 1
-        elif len(set(known)) <= len(known) / 5:
-            fresh += 1
+def _has_header(table: list[Row], expected: Expected, line: int) -> bool:
+    first, body = table[0][: max(map(_used, table))], table[1:]
     counts_up = len(first) > 2 and first[:-1] in [
         [str(n + s) for n in range(len(first) - 1)] for s in (0, 1)
     ]
+    if expected.values is not None and not counts_up:
+        known = {*expected.values}
+        if any(cell in known or looks_like_number(cell) for cell in first):
+            return False
+    over_numbers, repeated, fresh = [], 0, 0
+    for at, cell in enumerate(first):
+        below = _known(row[at] for row in body)
+        if cell.lower() in MISSING:
+            continue
+        if not body or _mostly_numbers(below):
+            over_numbers.append(looks_like_number(cell))
+        elif cell in below:
+            repeated += 1
+        elif len(set(below)) <= len(below) / 5:
+            fresh += 1
     if not body and any(over_numbers):
         return False
     if over_numbers and not any(over_numbers):
@@ -153,5 +153,48 @@ def _has_header(table: list[list[str]], names: set[str], line: int) -> bool:
         return bool(fresh)
     raise RbmlabError(
         f"Line {line} could be a header or data: {', '.join(first[:6])[:80]!r}. "
-        "Set header to true or false."
+        "Set --data.header true, or --data.header false."
     )
+
+
+def _known(cells: Iterable[str]) -> Row:
+    return [cell for cell in cells if cell.lower() not in MISSING]
+
+
+def _mostly_numbers(cells: Row) -> bool:
+    return sum(map(looks_like_number, cells)) > len(cells) / 2
+
+
+def _holds_units(row: Row, body: list[Row]) -> bool:
+    """Whether a row has no number and no value of its column, but words or dashes over numbers."""
+    if any(map(looks_like_number, row)):
+        return False
+    found = False
+    for at, cell in enumerate(row):
+        if cell:
+            column = [own[at] for own in body]
+            if cell in column:
+                return False
+            is_unit = cell == "-" or cell.lower() not in MISSING
+            found |= is_unit and _mostly_numbers(_known(column))
+    return found
+
+
+def _names(header: Row) -> list[str]:
+    names = [name or f"unnamed_{number}" for number, name in enumerate(header[: _used(header)])]
+    twice = [name for name, count in Counter(names).items() if count > 1]
+    require(
+        not twice,
+        f"The header has {some(twice)} more than once. Rename one, or set --data.header false.",
+    )
+    return names
+
+
+def _refuse_totals(table: pd.DataFrame) -> None:
+    for at, cell in enumerate(_rows(table.iloc[-1:, :2])[0]):
+        if _TOTAL.fullmatch(cell) and _rows_like(table.iloc[:, [at]], [cell]).sum() == 1 < len(
+            table
+        ):
+            raise RbmlabError(
+                f"Line {table.index[-1]} looks like a row of totals ({cell!r}). Delete it."
+            )

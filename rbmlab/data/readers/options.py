@@ -1,18 +1,23 @@
-"""The options that settle how a text file is read, and opening one."""
+"""What a reader goes by: the user's options, and what the model expects. And opening a text."""
 
+import bz2
 import gzip
-from collections.abc import Iterator
+import lzma
+import zlib
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, TextIO
+from typing import Any, Literal, TextIO
 
 from rbmlab.errors import RbmlabError, require, require_choice, require_non_negative
+
+OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
 
 @dataclass(eq=False, kw_only=True)
 class FileOptions:
-    """How to read a text file. What is left unset is worked out from the file."""
+    """How to read a file. What is left unset is worked out from the file."""
 
     separator: str | None = None
     """The character between cells, or `tab` or `space`."""
@@ -22,10 +27,14 @@ class FileOptions:
     """Whether the first row names the columns."""
     skip_rows: int | None = None
     """Lines to pass over at the top, such as a title."""
-    quoted: bool = True
+    units_row: bool | None = None
+    """Whether the row below the header holds units, such as kg, and is to be passed over."""
+    quoted: bool | None = None
     """Whether a double quote encloses a cell. Turn it off for files that never quote."""
-    encoding: str = "utf-8-sig"
+    encoding: str | None = None
     """The text encoding, such as cp1252 or utf-16. The default is UTF-8, with or without a mark."""
+    sheet: str | int | None = None
+    """The sheet of a workbook, by name or position."""
 
     @property
     def delimiter(self) -> str | None:
@@ -35,22 +44,54 @@ class FileOptions:
     def check_options(self) -> None:
         require_choice("decimal", self.decimal, [None, ".", ","])
         require_non_negative(skip_rows=self.skip_rows)
-        require(len(self.delimiter or ",") == 1, "separator must be one character, tab or space.")
+        require(
+            len(self.delimiter or ",") == 1 and self.delimiter not in ('"', "\n", "\r"),
+            "separator must be one character, tab or space.",
+        )
+
+
+@dataclass(frozen=True)
+class Expected:
+    """What is known of a source before it is read, from the settings or from training."""
+
+    documents: bool = False
+    """Whether folders and .txt files hold text."""
+    split: str = "train"
+    """The part of a data set to take if none is named."""
+    label: Any = None
+    names: Sequence[Any] = ()
+    """Columns that a header would have."""
+    ignore: Sequence[Any] = ()
+    widths: Sequence[int] = ()
+    """The numbers of columns that the model takes."""
+    values: Collection[str] | None = None
+    """If the training file had no header, its categories and classes."""
+    separator: str | None = None
+    quoted: bool = True
+    image_shape: Any = None
+    first_index: int | None = None
+    """The number of the first feature in the libsvm file of training."""
+
+
+def suffix_of(path: Path) -> str:
+    """The suffix that tells the format, below that of any compression."""
+    return (Path(path.stem) if path.suffix.lower() in OPENERS else path).suffix.lower()
 
 
 @contextmanager
-def open_text(path: Path, encoding: str, newline: str | None = None) -> Iterator[TextIO]:
-    opener = gzip.open if path.suffix == ".gz" else open
+def open_text(path: Path, encoding: str | None) -> Iterator[TextIO]:
     try:
-        with opener(path, "rt", encoding=encoding, newline=newline) as file:
+        opener = OPENERS.get(path.suffix.lower(), open)
+        with opener(path, "rt", encoding=encoding or "utf-8-sig") as file:
             yield file
     except UnicodeError as error:
         raise RbmlabError(
-            f"{path} is not {encoding.removesuffix('-sig')} text. Save it as UTF-8, "
-            "or set encoding, such as to cp1252 or utf-16."
+            f"{path} is not {(encoding or 'utf-8').removesuffix('-sig')} text. Save it as UTF-8, "
+            "or set --data.encoding, such as to cp1252 or utf-16."
         ) from error
-    except (EOFError, gzip.BadGzipFile) as error:
-        raise RbmlabError(f"{path} is damaged: {error}.") from error
+    except (EOFError, OSError, lzma.LZMAError, zlib.error) as error:
+        cause = getattr(error, "strerror", None) or f"it is damaged ({error})"
+        raise RbmlabError(f"{path} cannot be read: {cause}.") from error
     except LookupError as error:
         if type(error) is not LookupError:
             raise

@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -9,6 +11,7 @@ from typing import Any
 
 import torch
 
+from rbmlab import registry
 from rbmlab.config import Config
 from rbmlab.errors import RbmlabError, require
 from rbmlab.experiments.running import run_trials, tracked
@@ -25,16 +28,18 @@ class Cells:
 
     def __init__(self, folder: Path, workers: Workers) -> None:
         self.folder, self.workers = folder, workers
+        self._checked: set[str] = set()
 
     def trials(self, title: str, configs: Sequence[Config]) -> list[Figures]:
-        """Each config's figures on validation and test rows."""
+        """Each config's figures on validation and test rows. All are NaN if it diverged."""
 
         def run(missing: list[Config]) -> Iterator[tuple[int, Any]]:
             for number, outcome in run_trials(missing, self.workers, ("val", "test")):
-                require(outcome.error is None, f"{title}: {outcome.error}")
+                require(outcome.error is None or outcome.diverged, f"{title}: {outcome.error}")
                 yield number, outcome.figures
 
-        return self._filled(title, "trial", configs, run)
+        found = self._filled(title, "trial", configs, run)
+        return [figures or defaultdict(lambda: math.nan) for figures in found]
 
     def each(
         self, title: str, work: Work, configs: Sequence[Config], *, alone: bool = False
@@ -60,10 +65,24 @@ class Cells:
         paths = [self.folder / f"{kind}-{_digest(config)}.json" for config in configs]
         missing = {p: config for p, config in zip(paths, configs, strict=True) if not p.exists()}
         if order := list(missing):
+            self._require_same_data(missing[order[0]]["data"]["class_path"])
             for number, result in tracked(run([*missing.values()]), title, len(order)):
                 cell = {"config": missing[order[number]], "result": result}
                 write_bytes(order[number], json.dumps(cell).encode())
         return [_result(path) for path in paths]
+
+    def _require_same_data(self, name: str) -> None:
+        """Refuse to add to results from other files under the same data set's name."""
+        if name not in self._checked:
+            path = self.folder.with_name(f".{name}.json")
+            digest = registry.create("datamodules", name).fingerprint
+            require(
+                not (path.exists() and self.folder.exists()) or _result(path) == digest,
+                f"The data {name} has changed since the results in {self.folder} were worked out. "
+                "Restore it, or choose another --output.",
+            )
+            write_bytes(path, json.dumps({"result": digest}).encode())
+            self._checked.add(name)
 
 
 def _digest(config: Config) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from statistics import fmean
 
+import numpy as np
 import torch
 
 from rbmlab.config import Config
@@ -102,10 +103,11 @@ class Comparison:
 
         def best(method: str, size: Size) -> int:
             method, size = DEEP.get(method, method), size if size in searched else searched[-1]
-            return max(
-                self._trials,
-                key=lambda trial: fmean(run["val/accuracy"] for run in runs[method, trial, size]),
-            )
+            scores = [
+                fmean(run["val/accuracy"] for run in runs[method, trial, size])
+                for trial in self._trials
+            ]
+            return int(np.nan_to_num(scores, nan=-1).argmax())  # a trial that diverged comes last
 
         return [(method, best(method, size), size) for size in sizes for method in methods]
 

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from rbmlab.errors import require_choice
+from rbmlab.errors import require, require_choice, some
 from rbmlab.experiments.papers.cells import Cells
 from rbmlab.experiments.papers.comparison import Comparison
 from rbmlab.experiments.papers.newsgroups import Newsgroups
@@ -15,6 +15,7 @@ from rbmlab.experiments.papers.sheets import Sheet
 from rbmlab.experiments.papers.timing import training_time
 from rbmlab.experiments.workers import Workers
 from rbmlab.files import write_bytes
+from rbmlab.training.folder import locked
 
 _SIX_TABLES: list[Callable[[Comparison], Sheet]] = [
     Comparison.sparseness,
@@ -31,6 +32,9 @@ TABLES = [*_COMPARISONS, "13", "reconstruction", "retrieval"]
 KINDS = ["paper", "tuned"]
 INDEX = "tables.md"
 
+_HEAD = b"# The papers' tables\n\nWritten by `rbmlab reproduce`.\n"
+_WRITTEN = (".csv", ".md", ".png")
+
 log = logging.getLogger("rbmlab")
 
 
@@ -45,8 +49,12 @@ def reproduce(
     """Write the tables, and return the page that holds all that the folder has."""
     for table in tables:
         require_choice("table", table, TABLES)
-    write_bytes(folder / INDEX, _index(folder))  # refuses an unwritable folder before any work
-    with Workers(trainer) as workers:
+    ours = (folder / INDEX).is_file() and (folder / INDEX).read_bytes().startswith(_HEAD)
+    stems = {_stem(table, kind) for table in TABLES for kind in [*KINDS, ""]} | {"tables"}
+    used = [p.name for p in folder.glob("*") if p.stem in stems and p.suffix in _WRITTEN]
+    require(ours or not used, f"{folder} holds {some(used)}. Choose another --output.")
+    with locked(folder), Workers(trainer) as workers:
+        write_bytes(folder / INDEX, _index(folder))
         cells = Cells(folder / "cells", workers)
         for table in tables:
             for kind, sheet in _sheets(table, kinds, cells, quick):
@@ -77,5 +85,4 @@ def _stem(table: str, kind: str) -> str:
 
 def _index(folder: Path) -> bytes:
     pages = [folder / f"{_stem(table, kind)}.md" for table in TABLES for kind in [*KINDS, ""]]
-    head = b"# The papers' tables\n\nWritten by `rbmlab reproduce`.\n"
-    return b"\n".join([head, *(page.read_bytes() for page in pages if page.exists())])
+    return b"\n".join([_HEAD, *(page.read_bytes() for page in pages if page.exists())])

@@ -107,5 +107,6 @@ class Sheet:
         lines = [[self.heading, *columns], ["---"] * (len(columns) + 1)]
         for name, row in self.rows.items():
             pairs = [(fmean(row[column]), _deviation(row[column])) for column in columns]
-            lines.append([name, *(f"{m:.{self.digits}f} ± {d:.{self.digits}f}" for m, d in pairs)])
+            cells = (f"{m:.{self.digits}f} ± {d:.{self.digits}f}" for m, d in pairs)
+            lines.append([name, *(cell.replace("nan ± nan", "diverged") for cell in cells)])
         return "\n".join(f"| {' | '.join(line)} |" for line in lines)

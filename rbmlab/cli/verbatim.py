@@ -1,0 +1,48 @@
+"""The settings that hold the user's own words, kept away from the parser.
+
+jsonargparse reads text as YAML wherever it can and splits keys at dots, so that a column named
+`no`, `1e3` or `Sepal.Length` would not come through it unchanged.
+"""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from rbmlab import registry
+from rbmlab.config import VERBATIM, Config, as_spec, parse_yaml
+from rbmlab.data.files import FromFiles
+from rbmlab.data.names import listed
+
+_QUOTED_ITEM = re.compile(r"""[\[,]\s*["']""")
+
+
+def take_verbatim(config: Config, flags: list[str]) -> tuple[Config, Config, list[str]]:
+    """Those arguments of the data module, and the config and the flags without them."""
+    spec = as_spec(config["data"] or {})
+    cls = spec["class_path"] and registry.get("datamodules", spec["class_path"])
+    if not (cls and issubclass(cls, FromFiles)):
+        return {}, config, flags
+    keys = [key for key in VERBATIM if key in cls.__dataclass_fields__]
+    taken = {key: spec["init_args"].pop(key) for key in keys if key in spec["init_args"]}
+    rest = []
+    for flag in flags:
+        name, given, text = flag.partition("=")
+        key, _, column = name.removeprefix("--data.").removeprefix("init_args.").partition(".")
+        if not (given and name.startswith("--data.") and key.removesuffix("+") in keys):
+            rest.append(flag)
+        elif column:
+            earlier = taken.get(key)
+            taken[key] = {**(earlier if isinstance(earlier, Mapping) else {}), column: text}
+        elif key.endswith("+"):
+            taken[key[:-1]] = listed(taken.get(key[:-1])) + listed(flag_value(text, name, key[:-1]))
+        else:
+            taken[key] = flag_value(text, name, key)
+    return taken, config | {"data": spec}, rest
+
+
+def flag_value(text: str, flag: str, key: str = "ignore") -> Any:
+    """A name as it is, or a list. Without quotes, an item is anything between commas."""
+    is_list = text.startswith("[") and text.endswith("]")
+    if text == "null" or key in ("units", "dates") or (is_list and _QUOTED_ITEM.search(text)):
+        return parse_yaml(text, flag, f"data.{key}")
+    return [item.strip() for item in text[1:-1].split(",") if item.strip()] if is_list else text

@@ -1,0 +1,187 @@
+"""Deciding, from a training table, how each of its columns is to be read."""
+
+import shlex
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+import regex
+
+from rbmlab import dialect
+from rbmlab.data.cells import Found, as_text, place, without, written
+from rbmlab.data.numbers import DOUBTFUL, EMPTY, MARKED, MARKER, PLAIN, WRONG, Numbers
+from rbmlab.data.reading import NUMBER, TEXT, TIME, Form, Reading, assume_point, not_a_number
+from rbmlab.data.rows import Array
+from rbmlab.data.times import DAY, as_seconds, look_like_dates
+from rbmlab.errors import RbmlabError, some
+from rbmlab.notices import warn
+
+TEXT_SHARE = 0.1
+"""A column with this share of words may be text. With fewer, they are faults among numbers."""
+
+_DECORATED = regex.compile(
+    r"[(+\-−]?[$€£¥]? ?[+\-−]?\d+(?:[.,]\d{3})*(?:[.,]\d+)? ?[%$€£¥]?[)\-]?|(?i:[+-]?inf(inity)?)"
+)
+
+
+def decide(
+    frame: pd.DataFrame,
+    categorical: Collection[str] = (),
+    dates: Mapping[str, str] | None = None,
+    missing: Sequence[str] | None = None,
+    decimal: str | None = None,
+) -> Reading:
+    """The reading of a table, given what the user has said of it."""
+    forms: dict[str, Form] = {name: {"kind": TEXT} for name in categorical}
+    forms |= {name: {"kind": TIME, "pattern": own} for name, own in (dates or {}).items()}
+    types = dict(frame.dtypes)
+    forms |= {
+        name: {"kind": TEXT}
+        for name, dtype in types.items()
+        if name not in forms and (isinstance(dtype, pd.CategoricalDtype) or dtype.kind == "b")
+    }
+    rest = frame.drop(columns=list(forms))
+    numbers = Numbers.of(rest, missing or ())
+    if decimal == ".":
+        numbers.kinds[numbers.kinds == MARKED[","]] = WRONG
+    wordy = numbers.shown(WRONG) | _hold_truths(rest)
+    markers = _markers(rest, numbers, ~wordy) if missing is None else list(missing)
+    forms |= _word_forms(rest.loc[:, wordy], numbers.kinds[wordy], markers)
+    if wordy.any():
+        rest, numbers = rest.loc[:, ~wordy], Numbers(numbers.values[~wordy], numbers.kinds[~wordy])
+    forms |= _number_forms(rest, numbers, decimal)
+    reading = Reading({name: forms[name] for name in types}, markers, decimal)
+    times = {name: name for name, form in forms.items() if form["kind"] == TIME}
+    for name, seconds in reading.cells(frame, times).items():
+        forms[name]["whole_days"] = not (seconds % DAY > 0).any()
+    return reading
+
+
+def _hold_truths(frame: pd.DataFrame) -> Array:
+    """Which columns hold True and False among gaps, and so are text as they are in a file."""
+    mixed = np.array(frame.dtypes == "object", bool)
+    cells = frame.loc[:, mixed].to_numpy(object).T
+    mixed[mixed] = [pd.api.types.infer_dtype(column) == "boolean" for column in cells]
+    return mixed
+
+
+def _markers(frame: pd.DataFrame, numbers: Numbers, numeric: Array) -> list[str]:
+    """What the columns of numbers have in place of one."""
+    marked = numbers.kinds == MARKER
+    using = numeric & marked.any(1) & ~np.isnan(numbers.values).all(1)
+    cells = frame.loc[:, using].to_numpy(object).T[marked[using]]
+    return sorted({str(written(cell)) for cell in set(cells)})
+
+
+def _word_forms(frame: pd.DataFrame, kinds: Array, markers: Sequence[str]) -> dict[str, Form]:
+    """The forms of columns that are not all numbers."""
+    forms: dict[str, Form] = {}
+    mixed = []
+    raw = frame.to_numpy(object).T
+    for at, (name, column) in enumerate(zip(frame.columns, as_text(frame), strict=True)):
+        known, wrong = ~np.isin(kinds[at], [EMPTY, MARKER]), kinds[at] == WRONG
+        forms[name] = {"kind": TEXT}
+        if _is_no_value(raw[at][known.argmax()]):
+            forms[name]["unfit"] = "neither numbers nor text, or lists of unequal length"
+        elif look_like_dates(column[known]):
+            if as_seconds(without(column, markers), None)[1].any():
+                cure = _flag("dates", name, "%d/%m/%Y")
+                forms[name]["unfit"] = f"dates that are not all as in 2024-01-31 (try {cure})"
+            else:
+                forms[name] = {"kind": TIME, "pattern": None}
+        elif wrong.any() and not _is_text(column[known], column[wrong]):
+            cure = _cure(name, column[wrong][0])
+            raise not_a_number(frame.iloc[:, [at]], wrong[None], cure)
+        elif 0 < 2 * wrong.sum() <= known.sum():
+            mixed.append(Found(name, (column[wrong][0],)))
+    if mixed:
+        warn(
+            f"Columns with many words among their numbers are read as text: {some(mixed, 5)}. If "
+            "such a word means missing, name it in --data.missing."
+        )
+    return forms
+
+
+def _cure(name: str, cell: str) -> str:
+    marker = shlex.quote(cell[:60])
+    first = f"Correct the cell or, if it means missing, set --data.missing {marker}."
+    if _DECORATED.fullmatch(cell) and any(map(str.isdigit, cell)):
+        first = "Remove signs such as % and $, and write negative numbers as -5."
+    return f"{first} If the column holds categories, set {_flag('units', name, 'categorical')}."
+
+
+def _flag(key: str, column: str, value: str) -> str:
+    return f"--data.{key} {shlex.quote(dialect.dump({column: value}, inline=True))}"
+
+
+def _is_no_value(cell: object) -> bool:
+    if isinstance(cell, bytes):
+        return b"\0" in cell or "\ufffd" in cell.decode(errors="replace")
+    return isinstance(cell, list | np.ndarray | dict)
+
+
+def _is_text(cells: Array, others: Array) -> bool:
+    """Whether a column is text, given its cells and those of them that are not numbers."""
+    spellings = set(others)
+    decorated = {cell for cell in spellings if _DECORATED.fullmatch(cell)}
+    words = sum(cell not in decorated for cell in others) if decorated else len(others)
+    values = len(set(cells))
+    if 2 * len(others) > len(cells):
+        return words >= TEXT_SHARE * len(cells) or values <= 2
+    # Codes come in many spellings, and categories repeat; a stray marker does neither.
+    codes, categories = len(spellings - decorated) > 3, values <= min(20, len(cells) / 2)
+    return words >= max(2, TEXT_SHARE * len(cells)) and (codes or categories)
+
+
+def _number_forms(frame: pd.DataFrame, numbers: Numbers, given: str | None) -> dict[str, Form]:
+    """A column has the mark that it shows; failing that, the one given, or that of the others."""
+    points, commas = (numbers.shown(kind) for kind in MARKED.values())
+    if (both := points & commas).any() or (points.any() and commas.any() and not given):
+        _refuse_conflict(frame, numbers, both)
+    usual = given or ("," if commas.any() else ".")
+    marks = np.where(points, ".", np.where(commas, ",", usual))
+    values = numbers.under(marks)
+    if not given:
+        _check_doubts(frame, numbers, values, ~(points | commas), usual)
+    doubts = {sign: numbers.shown(kind) for sign, kind in DOUBTFUL.items()}
+    forms = {}
+    for at, (name, mark) in enumerate(zip(frame.columns, marks.tolist(), strict=True)):
+        # Among whole numbers in the thousands, a later 1.234 is no more a fraction than 1,234 is.
+        large = (abs(values[at]) >= 1000).any() and not (values[at] % 1 > 0).any()
+        settled = [s for s in ".," if given or doubts[s][at] or (s == mark and not large)]
+        forms[name] = {"kind": NUMBER, "decimal": mark, "settled": "".join(settled)}
+    return forms
+
+
+def _refuse_conflict(frame: pd.DataFrame, numbers: Numbers, both: Array) -> None:
+    at = [both.argmax()] if both.any() else np.arange(len(both))
+    point, comma = (numbers.kinds[at] == kind for kind in MARKED.values())
+    frame = frame.iloc[:, at]
+    codes = _flag("units", frame.columns[comma.any(1).argmax()], "categorical")
+    cure = "Correct one" if both.any() else "If both are numbers, set --data.decimal ,"
+    raise RbmlabError(
+        f"{place(frame, point)} has a decimal point, but {place(frame, comma)} has a decimal "
+        f"comma. If that column holds codes, set {codes}. {cure}"
+        + ("." if both.any() else " (each column then keeps the mark that it shows).")
+    )
+
+
+def _check_doubts(
+    frame: pd.DataFrame, numbers: Numbers, values: Array, unmarked: Array, usual: str
+) -> None:
+    """Refuse, or point out, columns whose only marks are as in 1.234 or 1,234."""
+    separator, guided, notes = frame.attrs.get("separator"), not unmarked.all(), []
+    for sign, kind in DOUBTFUL.items():
+        if sign == usual == "." and (guided or separator != ";"):
+            continue
+        for at in np.flatnonzero(unmarked & numbers.shown(kind)):
+            doubtful = numbers.kinds[at] == kind
+            doubt = place(frame.iloc[:, [at]], doubtful[None])
+            if guided and (separator, usual, sign) == (",", ",", "."):
+                assume_point(frame, doubt, refuse=True)
+            elif not guided and (sign == "," or (numbers.kinds[at] == PLAIN).any()):
+                return assume_point(frame, doubt)
+            notes.append(f"{doubt} is read as {values[at][doubtful][0]:g}")
+    if notes:
+        others = ", and so on" * (len(notes) > 1)
+        warn(f"{notes[0]}{others}. If that is wrong, set --data.decimal to the other mark.")

@@ -1,0 +1,121 @@
+"""Labels: from a source's columns to classes, and to their numbers."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+
+from rbmlab.core.labels import UNLABELLED
+from rbmlab.data.cells import MISSING, as_text, distinct, place, places, without
+from rbmlab.data.names import find_columns, listed, numbered
+from rbmlab.data.numbers import WRONG, Numbers, looks_like_number
+from rbmlab.data.rows import Array, Examples
+from rbmlab.errors import RbmlabError, counted, require
+
+
+def take_label(examples: Examples, label: Any, missing: Sequence[str] = ()) -> Examples:
+    """Move the label's columns out of the inputs, and note the layout in `source`."""
+    inputs, source = examples.inputs, dict(examples.source)
+    source.pop("files", None)
+    if isinstance(inputs, pd.DataFrame):
+        source |= {"columns": list(inputs.columns), "header": inputs.attrs.get("header", True)}
+        source |= {key: inputs.attrs[key] for key in ("separator", "quoted") if key in inputs.attrs}
+    if examples.labels is not None:
+        return Examples(inputs, without(examples.labels, missing), source)
+    if not listed(label):
+        return Examples(inputs, None, source)
+    if isinstance(inputs, pd.DataFrame):
+        found = find_columns(inputs.columns, label, "the label")
+        rest, cells = inputs.drop(columns=found), inputs[found]
+    else:
+        shape: tuple[int, ...] = getattr(inputs, "shape", ())
+        require(len(shape) == 2, f"This source has no column {label!r} for the label.")
+        found = find_columns(range(shape[1]), label, "the label")
+        kept = np.delete(np.arange(shape[1]), found)
+        # A slice, unlike a list of columns, leaves a memory-mapped file on disk.
+        in_one_piece = len(kept) and kept[-1] - kept[0] < len(kept)
+        rest, cells = (
+            inputs[:, slice(kept[0], kept[-1] + 1) if in_one_piece else kept],
+            inputs[:, found],
+        )
+        cells = cells.toarray() if scipy.sparse.issparse(cells) else cells
+        cells = pd.DataFrame(cells, range(1, len(cells) + 1), np.array(numbered(shape[1]))[found])
+    labels = as_labels(cells.iloc[:, 0], missing) if len(found) == 1 else _hot_column(cells)
+    return Examples(rest, labels, source | {"label": found[0] if len(found) == 1 else found})
+
+
+def as_labels(cells: pd.Series, missing: Sequence[str] = ()) -> Array:
+    """Labels as they were written, and None where one is missing."""
+    codes, found = pd.factorize(without(as_text(cells.to_frame())[0], missing))
+    names: list[Any] = list(found)
+    if all(looks_like_number(name) or name.lower() in MISSING for name in names):
+        names = as_numbers_if_plain([None if name.lower() in MISSING else name for name in names])
+    if pd.api.types.is_bool_dtype(cells):
+        names = [name == "True" for name in names]
+    return np.array([*names, None], dtype=object).take(np.asarray(codes, np.intp))
+
+
+def as_numbers_if_plain(names: list[Any]) -> list[Any]:
+    """Labels as whole numbers or as floats, if they would all be written again as they are."""
+    for kind in (int, float):
+        try:
+            numbers = [None if name is None else kind(name) for name in names]
+        except ValueError:
+            continue
+        if [None if number is None else str(number) for number in numbers] == names:
+            return numbers
+    return names
+
+
+def _hot_column(cells: pd.DataFrame) -> Array:
+    """The name of the column that holds each row's 1, or None if none does."""
+    text = as_text(cells)
+    hot = places(text.ravel(), [0, 1]).reshape(text.shape)
+    numbers = Numbers.of(cells)
+    wrong = (hot == 2) & ((numbers.kinds == WRONG) | ~np.isnan(numbers.values))
+    wrong |= (hot == 1) & ((hot == 1).cumsum(0) > 1)
+    if wrong.any():
+        raise RbmlabError(
+            "A label in several columns must be one-hot, with one 1 in a row and 0 elsewhere, but "
+            f"there is {place(cells, wrong)}."
+        )
+    names = np.array([*map(str, cells.columns), None], object)
+    labels: Array = names[np.where((hot == 1).any(0), (hot == 1).argmax(0), -1)]
+    return labels
+
+
+def check_labels(examples: Examples) -> None:
+    """Refuse a label column that holds measurements, ids or prose, and not classes."""
+    if examples.labels is None or "label" not in examples.source:
+        return
+    name, counts = examples.source["label"], pd.Series(examples.labels).value_counts()
+    require(len(counts), f"The label {name!r} is empty in every row.")
+    measured = (pd.to_numeric(counts.index, errors="coerce") % 1 > 0).any()
+    require(
+        len(counts) <= (20 if measured else max(50, counts.sum() / 3)),
+        f"The label {name!r} has {len(counts):,} values in {counted(counts.sum(), 'row')}, so it "
+        "does not hold classes. Group the values, or choose another column.",
+    )
+
+
+def find_classes(labels: Array | None, merge_lookalikes: bool = False) -> list[Any]:
+    """The distinct labels in order: by value if all read as numbers, else as text."""
+    found = distinct(() if labels is None else labels, merge_lookalikes)
+    found = [np.asarray(label).item() for label in found]
+    if len({isinstance(label, str) for label in found}) > 1:
+        found = [str(label) for label in found]
+    try:
+        return sorted(found, key=float)
+    except (TypeError, ValueError):
+        return found
+
+
+def class_numbers(
+    labels: Array | None, classes: Sequence[Any], rows: int, merge_lookalikes: bool = False
+) -> Array:
+    """Each label's place in `classes`: `UNLABELLED` if it is empty, `len(classes)` if absent."""
+    if labels is None or not classes:
+        return np.full(rows, UNLABELLED)
+    return places(labels, classes, merge_lookalikes)

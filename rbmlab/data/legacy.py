@@ -1,0 +1,39 @@
+"""Reading tables for models of checkpoint format 1, which stored no `Reading`."""
+
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+
+from rbmlab.data.numbers import WRONG, Numbers
+from rbmlab.data.reading import PLAIN_NUMBER, TEXT, Reading
+
+
+def upgraded(schema: dict[str, Any], decimal: str | None) -> dict[str, Any]:
+    """A stored schema with the reading that it had: no dates, and no markers among text."""
+    encoder = schema["encoder"]
+    if encoder["kind"] != "columns":
+        return schema
+    forms = {}
+    for group in encoder["groups"].values():
+        for at, name in enumerate(group["columns"]):
+            if name in encoder["categories"]:
+                forms[name] = {"kind": TEXT}
+            elif decimal:
+                forms[name] = PLAIN_NUMBER | {"decimal": decimal, "settled": ".,"}
+            else:
+                large = name in encoder["whole"] and group["range"][:, at].abs().max() >= 1000
+                forms[name] = PLAIN_NUMBER | {"settled": "" if large else "."}
+    reading = Reading(forms, decimal=decimal, by_file=decimal is None)
+    return schema | {"encoder": encoder | {"reading": vars(reading)}}
+
+
+def with_unused(reading: Reading, frame: pd.DataFrame, names: list[str]) -> Reading:
+    """The reading with forms for the columns that were left out, which its digest covers."""
+    unused = [name for name in names if name not in reading.forms and name in frame.columns]
+    if not unused:
+        return reading
+    number = PLAIN_NUMBER | {"decimal": reading.decimal or ".", "settled": ".,"}
+    wordy = Numbers.of(frame[unused]).shown(WRONG)
+    forms = {n: {"kind": TEXT} if own else number for n, own in zip(unused, wordy, strict=True)}
+    return replace(reading, forms=reading.forms | forms)

@@ -1,0 +1,72 @@
+"""Hugging Face data sets, and their splits."""
+
+import logging
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from rbmlab.data.names import listed, matching
+from rbmlab.errors import RbmlabError, require, some
+
+HUB_PREFIX = "hf:"
+
+
+def is_dataset(source: Any) -> bool:
+    if not isinstance(source, str | os.PathLike):
+        return type(source).__module__.startswith("datasets.")
+    files = (Path(source).expanduser() / name for name in ("state.json", "dataset_dict.json"))
+    return os.fspath(source).startswith(HUB_PREFIX) or any(map(Path.is_file, files))
+
+
+def open_dataset(source: Any) -> Any:
+    """A `Dataset`, or a `DatasetDict` if no split is named. See docs/data.md for the names."""
+    import datasets
+
+    if not isinstance(source, str | os.PathLike):
+        return source
+    try:
+        if not (text := os.fspath(source)).startswith(HUB_PREFIX):
+            return datasets.load_from_disk(str(Path(source).expanduser()))
+        name, *rest = re.split(r":(?![^\[]*\]|[/\\])", text.removeprefix(HUB_PREFIX))
+        return datasets.load_dataset(name, *rest[:-1], split=(rest and rest[-1]) or None)
+    except Exception as error:  # its builders raise errors of many kinds
+        cause = f" ({error.__cause__})" if error.__cause__ else ""
+        raise RbmlabError(f"The data set could not be loaded: {error}{cause}") from error
+
+
+def has_test_split(source: Any, label: Any) -> bool:
+    """Whether a source brings test rows of its own. Those whose labels are withheld are no use."""
+    splits = open_dataset(source) if is_dataset(source) else None
+    if not isinstance(splits, dict) or "test" not in splits:
+        return False
+    names = matching(splits["test"].column_names, [*map(str, listed(label))]).values()
+    return not names or _frame(splits["test"].select_columns([*names])).notna().any(axis=None)
+
+
+def read_dataset(source: Any, split: str) -> pd.DataFrame:
+    dataset = open_dataset(source)
+    if isinstance(dataset, dict):
+        require(
+            split in dataset,
+            f"It has no split {split!r}, but {some(dataset)}. Name the one to use, as in "
+            f"{HUB_PREFIX}OWNER/NAME:SPLIT or FOLDER/SPLIT.",
+        )
+        if len(dataset) > 1:
+            logging.getLogger("rbmlab").info("Reading the data set's split %r.", split)
+        dataset = dataset[split]
+    require(hasattr(dataset, "num_rows"), "A streamed data set cannot be read. Load it whole.")
+    return _frame(dataset)
+
+
+def _frame(dataset: Any) -> pd.DataFrame:
+    """The rows, with classes by name. The class -1 has none, and so is no label."""
+    import datasets
+
+    frame = dataset.with_format(None).to_pandas()
+    for name, kind in dataset.features.items():
+        if isinstance(kind, datasets.ClassLabel):
+            frame[name] = frame[name].map(dict(enumerate(kind.names)))
+    return frame

@@ -1,0 +1,127 @@
+"""How each column of a table is read: decided once, at training, and stored with the model."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rbmlab.data.cells import as_text, place, without
+from rbmlab.data.numbers import DOUBTFUL, EMPTY, MARKED, MARKER, WRONG, Numbers
+from rbmlab.data.rows import Array
+from rbmlab.data.times import as_seconds, as_times
+from rbmlab.errors import RbmlabError, counted
+from rbmlab.notices import warn
+
+NUMBER, TIME, TEXT = "number", "time", "text"
+
+Form = dict[str, Any]
+"""A column's `kind`, and what else it takes to read it.
+
+A number has its `decimal` mark, and in `settled` the marks whose doubtful cells (1.234, 1,234)
+training has explained. A time has its `pattern`, or None for ISO 8601, and `whole_days`. Text
+that no units suit has the reason in `unfit`.
+"""
+
+PLAIN_NUMBER: Form = {"kind": NUMBER, "decimal": ".", "settled": "."}
+
+
+@dataclass
+class Reading:
+    """A cell's value follows from the cell and this alone.
+
+    Other rows can only confirm a doubtful number, or show that it is in doubt, which is an error.
+    """
+
+    forms: dict[str, Form]
+    missing: list[str] = field(default_factory=list)
+    """Markers that stand for a missing cell in every column."""
+    decimal: str | None = None
+    """The mark that was given at training."""
+    by_file: bool = False
+    """For a model of the first format, which stored no mark: take the one that each file shows."""
+
+    def cells(self, frame: pd.DataFrame, columns: dict[str, Any]) -> dict[str, Array]:
+        """The cells of each of our names, from its column of `frame`: floats, or text and None."""
+        cells: dict[str, Array] = {}
+        given = frame.attrs.get("decimal") or (file_mark(frame) if self.by_file else None)
+        for kind in (NUMBER, TIME, TEXT):
+            if names := [name for name in columns if self.forms[name]["kind"] == kind]:
+                part = frame.take(frame.columns.get_indexer([columns[n] for n in names]), axis=1)
+                forms = [self.forms[name] for name in names]
+                own: Iterable[Array]
+                if kind == NUMBER:
+                    own = self._numbers(part, forms, None if given == self.decimal else given)
+                else:
+                    own = (without(column, self.missing) for column in as_text(part))
+                    own = _times(part, own, forms) if kind == TIME else own
+                cells.update(zip(names, own, strict=True))
+        return {name: cells[name] for name in columns}
+
+    def typed(self, frame: pd.DataFrame, columns: dict[str, Any]) -> pd.DataFrame:
+        """The same as a frame, which reads as `frame` does and needs no more parsing."""
+        cells = {
+            name: as_times(own) if self.forms[name]["kind"] == TIME else own
+            for name, own in self.cells(frame, columns).items()
+        }
+        return pd.DataFrame(cells, copy=False).set_axis(frame.index)
+
+    def _numbers(self, frame: pd.DataFrame, forms: Sequence[Form], given: str | None) -> Array:
+        numbers = Numbers.of(frame, self.missing)
+        if (wrong := numbers.kinds == WRONG).any():
+            raise not_a_number(frame, wrong, "Correct or empty the cell.")
+        stored = np.array([form["decimal"] for form in forms])
+        if given:
+            return numbers.under(np.full(len(forms), given))
+        shown = {mark: numbers.shown(kind) for mark, kind in MARKED.items()}
+        marks = stored.copy()
+        evidence = {own: {m for m in shown if shown[m][stored == own].any()} for own in ".,"}
+        for sign, kind in DOUBTFUL.items():
+            for at in np.flatnonzero(numbers.shown(kind)).tolist():
+                known = {stored[at]} if sign in forms[at]["settled"] else set()
+                possible = known | evidence[stored[at]]
+                if len(possible) == 1:
+                    [marks[at]] = possible
+                else:
+                    doubt = place(frame.iloc[:, [at]], numbers.kinds[[at]] == kind)
+                    assume_point(frame, doubt, refuse=bool(possible) or stored[at] == ",")
+        return numbers.under(marks)
+
+
+def assume_point(frame: pd.DataFrame, doubt: str, *, refuse: bool = False) -> None:
+    """With nothing to go by, a text file is refused; typed sources come from programs."""
+    message = f"The mark in {doubt} could stand for decimals or thousands."
+    cure = "Set --data.decimal , for decimal commas, or --data.decimal . for points."
+    if refuse or "separator" in frame.attrs:
+        raise RbmlabError(f"{message} {cure}")
+    warn(f"{message} The point is taken for the decimal mark. {cure}")
+
+
+def not_a_number(frame: pd.DataFrame, wrong: Array, cure: str) -> RbmlabError:
+    more = int(wrong.sum()) - 1
+    others = f" (like {counted(more, 'more cell')})" if more else ""
+    return RbmlabError(f"{place(frame, wrong)} is not a finite number{others}. {cure}")
+
+
+def _times(frame: pd.DataFrame, columns: Iterable[Array], forms: Sequence[Form]) -> list[Array]:
+    times = []
+    for at, (column, form) in enumerate(zip(columns, forms, strict=True)):
+        seconds, wrong = as_seconds(column, form["pattern"])
+        if wrong.any():
+            raise RbmlabError(
+                f"{place(frame.iloc[:, [at]], wrong[None])} is not a date in the format "
+                f"{form['pattern'] or '%Y-%m-%d'}. Correct or empty the cell."
+            )
+        times.append(seconds)
+    return times
+
+
+def file_mark(frame: pd.DataFrame) -> str | None:
+    """The decimal mark that any of a text file's columns show, with the comma first."""
+    if "separator" not in frame.attrs:
+        return "."
+    kinds = Numbers.of(frame).kinds
+    numeric = (~np.isin(kinds, [EMPTY, MARKER, WRONG])).sum(1) > (kinds == WRONG).sum(1)
+    points, commas = ((kinds[numeric] == kind).sum(1) for kind in MARKED.values())
+    return "," if (commas > points).any() else "." if points.any() else None

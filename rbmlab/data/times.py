@@ -1,0 +1,60 @@
+"""Dates and times, as seconds since 1970 in UTC."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from rbmlab.data.cells import MISSING
+from rbmlab.data.rows import Array
+from rbmlab.errors import RbmlabError
+
+DAY = 86_400
+
+_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d.*)?")
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_ANY = re.compile(
+    rf"(?:\d{{4}}[./-]\d\d?[./-]\d\d?|\d\d?[/-]\d\d?[/-]\d\d|\d\d\.\d\d\.\d\d"
+    rf"|\d\d?[./-]\d\d?[./-]\d{{4}}|\d\d?\.?[ -]{_MONTH}[ -]\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}})"
+    r"(?:,?[T ]\d\d?:\d\d.*)?",
+    re.IGNORECASE,
+)
+
+
+def look_like_dates(cells: Sequence[str]) -> bool:
+    """Whether most of a column's first cells are dates in some format."""
+    first = cells[:100]
+    return sum(bool(_ANY.fullmatch(cell)) for cell in first) > len(first) / 2
+
+
+def as_seconds(cells: Array, pattern: str | None) -> tuple[Array, Array]:
+    """Text in ISO 8601 or a strptime `pattern` as seconds, and which cells are not dates."""
+    codes, found = pd.factorize(cells)
+    iso = [cell if _ISO.fullmatch(cell) else None for cell in found]
+    seconds = _seconds(iso, "ISO8601")
+    if pattern:
+        own = _seconds(list(found), pattern)
+        seconds = np.where(np.isnan(own), seconds, own)
+    wrong = np.isnan(seconds) & np.array([cell.lower() not in MISSING for cell in found], bool)
+    return np.append(seconds, np.nan)[codes], np.append(wrong, False)[codes]
+
+
+def _seconds(cells: Sequence[str | None], pattern: str) -> Array:
+    try:
+        times = pd.to_datetime(cells, format=pattern, utc=True, errors="coerce")
+    except (ValueError, re.error) as error:
+        raise RbmlabError(f"{pattern!r} in data.dates is not a format: {error}") from error
+    seconds: Array = (times.as_unit("us") - pd.Timestamp(0, tz="UTC").as_unit("us")).total_seconds()
+    return np.asarray(seconds, np.float64)
+
+
+def as_times(seconds: Array) -> pd.DatetimeIndex:
+    return pd.DatetimeIndex((seconds * 1e6).round().astype("datetime64[us]"))
+
+
+def as_dates(seconds: Array, pattern: str | None, whole_days: bool) -> Array:
+    """The inverse of `as_seconds`, to the day or the second."""
+    step, iso = (DAY, "%Y-%m-%d") if whole_days else (1, "%Y-%m-%d %H:%M:%S")
+    times = as_times(np.round(seconds / step) * step)
+    return np.array((times.tz_localize("UTC")).strftime(pattern or iso), object)

@@ -1,0 +1,66 @@
+"""A loaded estimator's settings, with which a clone trains as the model was trained."""
+
+import copy
+from contextlib import suppress
+from typing import Any
+
+from rbmlab import registry
+from rbmlab.config import Config
+from rbmlab.data.module import DataModule
+from rbmlab.data.names import find_columns, listed
+from rbmlab.errors import RbmlabError
+from rbmlab.training.model import Model
+
+_OF_THE_FILE = (
+    "path label test_path test_options test_fraction separator header skip_rows units_row quoted "
+    "encoding sheet image_size"
+)
+_BY_COLUMN = ("text", "ignore", "units", "dates")
+
+
+class Stored(dict[str, Any]):
+    """A checkpoint's config. Unlike a user's `config`, it yields to arguments that are changed."""
+
+    arguments: dict[str, Any]
+    """The estimator's arguments as they were loaded."""
+
+    def fitting(self, inputs: Any) -> Config:
+        """The config, less what it says of columns that `inputs` lacks."""
+        data, present = dict(self["data"]), {"*", *map(str, getattr(inputs, "columns", ()))}
+        for key in _BY_COLUMN:
+            if isinstance(own := data.get(key), dict):
+                data[key] = {name: value for name, value in own.items() if name in present}
+            elif own:
+                data[key] = [name for name in own if name in present]
+        return {**self, "data": data}
+
+
+def stored_config(model: Model, data_module: str) -> Stored:
+    """All of a model's settings that apply when that data module is given rows in memory."""
+    config = copy.deepcopy(model.config)
+    takes = registry.full_spec("datamodules", data_module)["init_args"].keys()
+    given = config["data"]["init_args"]
+    data = {key: given[key] for key in given if key in takes and key not in _OF_THE_FILE.split()}
+    if config["data"]["class_path"] not in ("table", "text", "newsgroups"):
+        data = {key: data[key] for key in DataModule.__dataclass_fields__ if key in data}
+    columns = model.schema.source.get("columns") or model.schema.input_names or []
+    for key in _BY_COLUMN:
+        if isinstance(own := data.get(key), dict):
+            data[key] = {_name(columns, name): value for name, value in own.items()}
+        elif own is not None:
+            data[key] = [_name(columns, name) for name in listed(own)]
+    if model.origin.get("automatic_precision"):
+        config["trainer"].pop("precision", None)
+    return Stored(
+        data=data,
+        model=config["model"],
+        finetune=config["finetune"] and config["finetune"] | {"start_from": None},
+        trainer=config["trainer"],
+    )
+
+
+def _name(columns: list[str], choice: str | int) -> str | int:
+    """A column's own name, for its position in the file need not be that among new rows."""
+    with suppress(RbmlabError):
+        [choice] = find_columns(columns, choice, "")
+    return choice

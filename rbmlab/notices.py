@@ -1,0 +1,108 @@
+"""Giving and holding back warnings, in ways that threads can share.
+
+`warnings.catch_warnings` restores whatever filters it found, so two threads that use it leave
+each other's filters behind. Only `ignoring` may call it.
+"""
+
+import logging
+import threading
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+from rbmlab.errors import RbmlabWarning, counted, some
+
+
+class Verbatim(str):
+    """An example that a message shows without quotes."""
+
+    __repr__ = str.__str__
+
+
+@dataclass
+class Notice:
+    """A warning. One about a number of things has `{count}` and `{examples}` in its text."""
+
+    text: str
+    nouns: tuple[str, ...] = ()
+    count: int = 0
+    examples: list[object] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        if not self.nouns:
+            return self.text
+        examples = some(dict.fromkeys(self.examples), 5)
+        return self.text.format(count=counted(self.count, *self.nouns), examples=examples)
+
+
+_held: ContextVar[dict[str, Notice] | None] = ContextVar("held", default=None)
+
+
+def _give(notice: Notice) -> None:
+    held = _held.get()
+    if held is None:
+        warnings.warn(str(notice), RbmlabWarning, stacklevel=3)
+    elif (earlier := held.setdefault(notice.text, notice)) is not notice:
+        earlier.count += notice.count
+        earlier.examples += notice.examples
+
+
+def warn(text: str) -> None:
+    _give(Notice(text))
+
+
+def warn_of(count: int, nouns: tuple[str, ...], text: str, examples: Iterable[object] = ()) -> None:
+    """Warn if there are any such things. `nouns` are the singular and any irregular plural."""
+    if count:
+        _give(Notice(text, nouns, int(count), list(examples)))
+
+
+@contextmanager
+def withheld() -> Iterator[dict[str, Notice]]:
+    """Collect this thread's warnings from rbmlab, with their counts added up, and give none."""
+    held: dict[str, Notice] = {}
+    token = _held.set(held)
+    try:
+        yield held
+    finally:
+        _held.reset(token)
+
+
+@contextmanager
+def gathered() -> Iterator[None]:
+    """Give each warning once, at the end."""
+    held: dict[str, Notice] = {}
+    try:
+        with withheld() as held:
+            yield
+    finally:
+        for notice in held.values():
+            _give(notice)
+
+
+_lock, _changes, _inside = threading.Lock(), ExitStack(), 0
+
+
+@contextmanager
+def ignoring(messages: Iterable[str], loggers: Iterable[str] = ()) -> Iterator[None]:
+    """Silence other libraries' warnings and logged notices until the last thread has left."""
+    global _inside
+    with _lock:
+        if not _inside:
+            _changes.enter_context(warnings.catch_warnings())
+        _inside += 1
+        for message in messages:
+            warnings.filterwarnings("ignore", message)
+        for logger in map(logging.getLogger, loggers):
+            if logger.level < logging.WARNING:
+                _changes.callback(logger.setLevel, logger.level)
+                logger.setLevel(logging.WARNING)
+    try:
+        yield
+    finally:
+        with _lock:
+            _inside -= 1
+            if not _inside:
+                _changes.close()

@@ -1,0 +1,37 @@
+"""`metrics.json`: a test's figures, with the rows and the settings that they are of."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from rbmlab.config import Config
+from rbmlab.data.module import DataModule
+from rbmlab.errors import RbmlabError, counted
+from rbmlab.files import write_bytes
+from rbmlab.training.figures import Figures
+
+ROWS = "data/rows"
+
+
+def describe_test_rows(data: DataModule) -> str:
+    return f"{counted(len(data.test), 'row')} {data.test_origin()}"
+
+
+def write_metrics(path: Path, figures: Figures, data: DataModule, stored: Config) -> None:
+    """`stored` holds the data's arguments at training. Those that now differ are written too."""
+    now = data.spec()["init_args"]
+    notes = {f"data/{key}": value for key, value in now.items() if value != stored.get(key)}
+    notes |= {"data/binarize": data.binarize} if data.binarize else {}
+    content = figures | {ROWS: describe_test_rows(data)} | notes
+    write_bytes(path, json.dumps(content, indent=2).encode() + b"\n")
+
+
+def read_metrics(path: Path) -> tuple[Figures, Config]:
+    """The figures, and the data's arguments that `test` was given. Nothing if there is no file."""
+    try:
+        content: dict[str, Any] = dict(json.loads(path.read_bytes())) if path.is_file() else {}
+    except (TypeError, ValueError) as error:
+        raise RbmlabError(f"{path} is damaged. Run `rbmlab test` again.") from error
+    content.pop(ROWS, None)
+    given = {k.removeprefix("data/"): v for k, v in content.items() if k.startswith("data/")}
+    return {k: v for k, v in content.items() if not k.startswith("data/")}, given
