@@ -25,7 +25,6 @@ from rbmlab.testing import check_units
 from rbmlab.training import trainers
 from rbmlab.training.optimisation import OPTIMIZERS
 
-
 BITS = np.random.default_rng(0).integers(0, 2, (40, 6)).astype(float)
 
 

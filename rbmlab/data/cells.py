@@ -7,8 +7,9 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -50,10 +51,46 @@ def written(cell: Any) -> str | None:
     return str(cell).removesuffix(ending)
 
 
+@dataclass
+class Coded:
+    """A column of text, in which each spelling is worked on once. `values` ends in None."""
+
+    codes: Array
+    values: Array
+
+    @classmethod
+    def of(cls, cells: Array) -> Self:
+        try:
+            codes, found = pd.factorize(cells)
+        except TypeError:  # lists have no hash
+            codes, found = np.arange(len(cells)), cells
+        return cls(codes, np.array([*map(written, found.tolist()), None], object))
+
+    def without(self, markers: Sequence[str]) -> "Coded":
+        return Coded(self.codes, without(self.values, markers))
+
+    @property
+    def cells(self) -> Array:
+        cells: Array = self.values[self.codes]
+        return cells
+
+    @property
+    def counts(self) -> Counter[str]:
+        counts: Counter[str] = Counter()
+        found = np.bincount(self.codes % len(self.values), minlength=len(self.values))
+        for value, count in zip(self.values, found.tolist(), strict=True):
+            if value is not None and count:
+                counts[value] += count
+        return counts
+
+
+def coded(frame: pd.DataFrame) -> list[Coded]:
+    return [Coded.of(column) for column in frame.to_numpy(object).T]
+
+
 def as_text(frame: pd.DataFrame) -> Array:
     """Every cell, `written`."""
-    cells = frame.to_numpy(object).T
-    return np.fromiter(map(written, cells.flat), object, cells.size).reshape(cells.shape)
+    return np.array([own.cells for own in coded(frame)], object).reshape(frame.shape[::-1])
 
 
 def place(frame: pd.DataFrame, mask: Array) -> str:
@@ -89,7 +126,10 @@ def _number_key(value: object) -> object:
 
 
 def distinct(values: Iterable[Any], merge_lookalikes: bool = False) -> list[Any]:
-    """One spelling of each value, in order: the shortest, and of those the commonest."""
+    """One spelling of each value, in order: the shortest, and of those the commonest.
+
+    `values` may also be their counts.
+    """
     counts, key = Counter(values), lookalike_key if merge_lookalikes else value_key
     counts.pop(None, None)
     best_last = sorted(counts, key=lambda v: (len(str(v)), -counts[v], repr(v)), reverse=True)

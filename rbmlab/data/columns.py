@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from rbmlab import registry
-from rbmlab.data.cells import Found, distinct, places, warn_of_lookalikes, written
+from rbmlab.data.cells import Coded, Found, distinct, places, warn_of_lookalikes, written
 from rbmlab.data.deciding import decide
 from rbmlab.data.encoder import BlockPlan, Encoder, require_memory, warn_of_missing
 from rbmlab.data.matrix import REAL_UNITS, check_reach, fit_scaling, scaled
@@ -38,18 +38,20 @@ def chosen_units(columns: list[str], units: Mapping[str, str] | None) -> dict[st
     return others | dict(zip(names, kinds.values(), strict=True))
 
 
-def _unsuited(name: str, form: Form, known: Array, values: int) -> str | None:
-    """The reason, if any, to leave out a column with these cells and so many distinct values."""
-    if values == 0:
-        return "empty"
-    if form["kind"] == TEXT:
-        many = values > min(MOST_CATEGORIES, max(20, len(known) / 2))
-        return form.get("unfit") or ("text with few repeats, like ids or prose" if many else None)
-    if form["kind"] == NUMBER and values == len(known) >= 20 and (known % 1 == 0).all():
-        in_order = abs(np.sign(np.diff(known)).sum()) == values - 1
-        if in_order or np.ptp(known) < 2 * values or _ID_NAME.search(name):
-            return "whole numbers that look like ids"
-    return None
+def _survey(name: str, form: Form, cells: Any, merge: bool) -> tuple[Any, str | None]:
+    """A column's distinct values, and the reason, if any, to leave it out."""
+    if isinstance(cells, Coded):
+        values = distinct(counts := cells.counts, merge)
+        many = len(values) > min(MOST_CATEGORIES, max(20, counts.total() / 2))
+        prose = "text with few repeats, like ids or prose" if many else None
+        return values, form.get("unfit", prose) if values else "empty"
+    known = cells[~np.isnan(cells)]
+    count = len(numbers := np.unique(known))
+    if form["kind"] == NUMBER and count == len(known) >= 20 and (known % 1 == 0).all():
+        in_order = abs(np.sign(np.diff(known)).sum()) == count - 1
+        if in_order or np.ptp(known) < 2 * count or _ID_NAME.search(name):
+            return numbers, "whole numbers that look like ids"
+    return numbers, None if count else "empty"
 
 
 @dataclass
@@ -83,17 +85,21 @@ class Columns(Encoder):
         members: dict[str, dict[str, Array]] = {"gaussian": {}}
         left_out: dict[str, list[str]] = {}
         for name, cells in reading.cells(frame, {name: name for name in encoder.names}).items():
-            form, known = reading.forms[name], cells[pd.notna(cells)]
+            form = reading.forms[name]
             is_text = form["kind"] == TEXT
-            values = distinct(known, merge_lookalikes) if is_text else np.unique(known)
-            if name not in chosen and (reason := _unsuited(name, form, known, len(values))):
+            values, reason = _survey(name, form, cells, merge_lookalikes)
+            if reason and name not in chosen:
                 left_out.setdefault(reason, []).append(name)
                 continue
             kind = "bernoulli" if len(values) == 2 else CATEGORICAL if is_text else "gaussian"
             kind = chosen.get(name, chosen.get("*", kind) if form["kind"] == NUMBER else kind)
             if is_text or kind == CATEGORICAL:
                 encoder._note_categories(name, [str(written(value)) for value in values], kind)
-            elif form["kind"] == NUMBER and (known % 1 == 0).all() and (abs(known) < 2**53).all():
+            elif (
+                form["kind"] == NUMBER
+                and (np.mod(values, 1) == 0).all()
+                and (np.abs(values) < 2**53).all()
+            ):
                 encoder.whole.append(name)
             members.setdefault(kind, {})[name] = encoder._numbers(name, cells)
         for reason, names in left_out.items():
@@ -142,21 +148,24 @@ class Columns(Encoder):
             group["fill"] = (group["fill"] * scale + shift).float()
             group["shift"], group["scale"] = torch.zeros_like(shift), torch.ones_like(scale)
 
-    def _numbers(self, name: str, cells: Array) -> Array:
+    def _numbers(self, name: str, cells: Any) -> Array:
         """A column's numbers, or the places of its values among its categories."""
         if name not in self.categories:
-            return cells
-        if cells.dtype != object:
-            cells = np.array([*map(written, cells.tolist())], object)
-        found = places(cells, self.categories[name], self.merge_lookalikes)
-        if (unseen := found == len(self.categories[name])).any():
+            return np.asarray(cells)
+        column, known = (
+            cells if isinstance(cells, Coded) else Coded.of(cells),
+            self.categories[name],
+        )
+        found = places(column.values, known, self.merge_lookalikes)
+        if (unseen := found == len(known)).any():
             warn_of(
-                unseen.sum(),
+                unseen[column.codes].sum(),
                 ("cell holds", "cells hold"),
                 "{count} a value that no training row has, which counts as missing: {examples}.",
-                [Found(name, (value,)) for value in dict.fromkeys(cells[unseen])],
+                [Found(name, (value,)) for value in column.values[unseen][:1000]],
             )
-        return np.where(unseen | (found < 0), np.nan, found)
+        numbers: Array = np.where(unseen | (found < 0), np.nan, found)[column.codes]
+        return numbers
 
     @property
     def used(self) -> list[str]:

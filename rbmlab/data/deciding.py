@@ -8,7 +8,7 @@ import pandas as pd
 import regex
 
 from rbmlab import dialect
-from rbmlab.data.cells import Found, as_text, place, without, written
+from rbmlab.data.cells import Coded, Found, place, written
 from rbmlab.data.numbers import DOUBTFUL, EMPTY, MARKED, MARKER, PLAIN, WRONG, Numbers
 from rbmlab.data.reading import NUMBER, TEXT, TIME, Form, Reading, assume_point, not_a_number
 from rbmlab.data.rows import Array
@@ -77,14 +77,14 @@ def _word_forms(frame: pd.DataFrame, kinds: Array, markers: Sequence[str]) -> di
     """The forms of columns that are not all numbers."""
     forms: dict[str, Form] = {}
     mixed = []
-    raw = frame.to_numpy(object).T
-    for at, (name, column) in enumerate(zip(frame.columns, as_text(frame), strict=True)):
-        known, wrong = ~np.isin(kinds[at], [EMPTY, MARKER]), kinds[at] == WRONG
+    for at, (name, raw) in enumerate(zip(frame.columns, frame.to_numpy(object).T, strict=True)):
+        known, wrong = (kinds[at] != EMPTY) & (kinds[at] != MARKER), kinds[at] == WRONG
+        column = (text := Coded.of(raw)).cells
         forms[name] = {"kind": TEXT}
-        if _is_no_value(raw[at][known.argmax()]):
+        if _is_no_value(raw[known.argmax()]):
             forms[name]["unfit"] = "neither numbers nor text, or lists of unequal length"
         elif look_like_dates(column[known]):
-            if as_seconds(without(column, markers), None)[1].any():
+            if as_seconds(text.without(markers), None)[1].any():
                 cure = _flag("dates", name, "%d/%m/%Y")
                 forms[name]["unfit"] = f"dates that are not all as in 2024-01-31 (try {cure})"
             else:
@@ -125,11 +125,10 @@ def _is_text(cells: Array, others: Array) -> bool:
     spellings = set(others)
     decorated = {cell for cell in spellings if _DECORATED.fullmatch(cell)}
     words = sum(cell not in decorated for cell in others) if decorated else len(others)
-    values = len(set(cells))
     if 2 * len(others) > len(cells):
-        return words >= TEXT_SHARE * len(cells) or values <= 2
+        return words >= TEXT_SHARE * len(cells) or len(set(cells)) <= 2
     # Codes come in many spellings, and categories repeat; a stray marker does neither.
-    codes, categories = len(spellings - decorated) > 3, values <= min(20, len(cells) / 2)
+    codes, categories = len(spellings - decorated) > 3, len(set(cells)) <= min(20, len(cells) / 2)
     return words >= max(2, TEXT_SHARE * len(cells)) and (codes or categories)
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 import scipy.sparse
 
 from rbmlab.core.labels import UNLABELLED
-from rbmlab.data.cells import MISSING, as_text, distinct, place, places, without
+from rbmlab.data.cells import MISSING, Coded, as_text, distinct, place, places, without
 from rbmlab.data.names import find_columns, listed, numbered
 from rbmlab.data.numbers import WRONG, Numbers, looks_like_number
 from rbmlab.data.rows import Array, Examples
@@ -48,7 +48,7 @@ def take_label(examples: Examples, label: Any, missing: Sequence[str] = ()) -> E
 
 def as_labels(cells: pd.Series, missing: Sequence[str] = ()) -> Array:
     """Labels as they were written, and None where one is missing."""
-    codes, found = pd.factorize(without(as_text(cells.to_frame())[0], missing))
+    codes, found = pd.factorize(Coded.of(cells.to_numpy(object)).without(missing).cells)
     names: list[Any] = list(found)
     if all(looks_like_number(name) or name.lower() in MISSING for name in names):
         names = as_numbers_if_plain([None if name.lower() in MISSING else name for name in names])

@@ -92,7 +92,9 @@ def _read(cells: Array, missing: Sequence[str]) -> tuple[Array, Array]:
         values[typed] = cells[typed]
         kinds[typed] = np.where(np.isnan(values[typed]), EMPTY, PLAIN)
         return values, kinds
-    return _parse(pa.array(cells, pa.large_string(), from_pandas=True), missing)
+    found = pa.array(cells, pa.large_string(), from_pandas=True).fill_null("").dictionary_encode()
+    values, kinds = _parse(found.dictionary, missing)
+    return values[found.indices], kinds[found.indices]
 
 
 def _matches(text: pa.Array, pattern: str) -> Array:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rbmlab.data.cells import as_text, place, without
+from rbmlab.data.cells import Coded, coded, place
 from rbmlab.data.numbers import DOUBTFUL, EMPTY, MARKED, MARKER, WRONG, Numbers
 from rbmlab.data.rows import Array
 from rbmlab.data.times import as_seconds, as_times
@@ -42,30 +42,31 @@ class Reading:
     by_file: bool = False
     """For a model of the first format, which stored no mark: take the one that each file shows."""
 
-    def cells(self, frame: pd.DataFrame, columns: dict[str, Any]) -> dict[str, Array]:
-        """The cells of each of our names, from its column of `frame`: floats, or text and None."""
-        cells: dict[str, Array] = {}
+    def cells(self, frame: pd.DataFrame, columns: dict[str, Any]) -> dict[str, Any]:
+        """The cells of each of our names, from its column of `frame`: floats, or `Coded` text."""
+        cells: dict[str, Any] = {}
         given = frame.attrs.get("decimal") or (file_mark(frame) if self.by_file else None)
         for kind in (NUMBER, TIME, TEXT):
             if names := [name for name in columns if self.forms[name]["kind"] == kind]:
                 part = frame.take(frame.columns.get_indexer([columns[n] for n in names]), axis=1)
                 forms = [self.forms[name] for name in names]
-                own: Iterable[Array]
+                own: Iterable[Any]
                 if kind == NUMBER:
                     own = self._numbers(part, forms, None if given == self.decimal else given)
                 else:
-                    own = (without(column, self.missing) for column in as_text(part))
+                    own = (column.without(self.missing) for column in coded(part))
                     own = _times(part, own, forms) if kind == TIME else own
                 cells.update(zip(names, own, strict=True))
         return {name: cells[name] for name in columns}
 
     def typed(self, frame: pd.DataFrame, columns: dict[str, Any]) -> pd.DataFrame:
         """The same as a frame, which reads as `frame` does and needs no more parsing."""
-        cells = {
-            name: as_times(own) if self.forms[name]["kind"] == TIME else own
-            for name, own in self.cells(frame, columns).items()
-        }
-        return pd.DataFrame(cells, copy=False).set_axis(frame.index)
+        cells = self.cells(frame, columns)
+        for name, own in cells.items():
+            if self.forms[name]["kind"] != NUMBER:
+                is_text = isinstance(own, Coded)
+                cells[name] = pd.Series(own.cells, dtype=object) if is_text else as_times(own)
+        return pd.DataFrame(cells).set_axis(frame.index)
 
     def _numbers(self, frame: pd.DataFrame, forms: Sequence[Form], given: str | None) -> Array:
         numbers = Numbers.of(frame, self.missing)
@@ -104,7 +105,7 @@ def not_a_number(frame: pd.DataFrame, wrong: Array, cure: str) -> RbmlabError:
     return RbmlabError(f"{place(frame, wrong)} is not a finite number{others}. {cure}")
 
 
-def _times(frame: pd.DataFrame, columns: Iterable[Array], forms: Sequence[Form]) -> list[Array]:
+def _times(frame: pd.DataFrame, columns: Iterable[Coded], forms: Sequence[Form]) -> list[Array]:
     times = []
     for at, (column, form) in enumerate(zip(columns, forms, strict=True)):
         seconds, wrong = as_seconds(column, form["pattern"])

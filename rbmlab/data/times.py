@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from rbmlab.data.cells import MISSING
+from rbmlab.data.cells import MISSING, Coded
 from rbmlab.data.rows import Array
 from rbmlab.errors import RbmlabError
 
@@ -28,16 +28,16 @@ def look_like_dates(cells: Sequence[str]) -> bool:
     return sum(bool(_ANY.fullmatch(cell)) for cell in first) > len(first) / 2
 
 
-def as_seconds(cells: Array, pattern: str | None) -> tuple[Array, Array]:
+def as_seconds(column: Coded, pattern: str | None) -> tuple[Array, Array]:
     """Text in ISO 8601 or a strptime `pattern` as seconds, and which cells are not dates."""
-    codes, found = pd.factorize(cells)
+    found = [value or "" for value in column.values]
     iso = [cell if _ISO.fullmatch(cell) else None for cell in found]
     seconds = _seconds(iso, "ISO8601")
     if pattern:
-        own = _seconds(list(found), pattern)
+        own = _seconds(found, pattern)
         seconds = np.where(np.isnan(own), seconds, own)
     wrong = np.isnan(seconds) & np.array([cell.lower() not in MISSING for cell in found], bool)
-    return np.append(seconds, np.nan)[codes], np.append(wrong, False)[codes]
+    return seconds[column.codes], wrong[column.codes]
 
 
 def _seconds(cells: Sequence[str | None], pattern: str) -> Array:

@@ -67,12 +67,12 @@ def impute_source(
         known = schema.reading.cells(examples.inputs, columns)
         guesses = imputed(model, examples, steps, mean, seed)
     guesses = pd.DataFrame(guesses).set_axis(list(columns), axis=1)
-    shown = options.decimal or file_mark(
-        table[[c for n, c in columns.items() if known[n].dtype == float]]
-    )
     forms, spreads, count = schema.reading.forms, _spreads(schema), 0
+    shown = options.decimal or file_mark(
+        table[[c for n, c in columns.items() if forms[n]["kind"] == NUMBER]]
+    )
     for name, column in columns.items():
-        if (gaps := pd.isna(known[name])).any():
+        if (gaps := pd.isna(getattr(known[name], "cells", known[name]))).any():
             form = (
                 forms[name] | {"spread": spreads.get(name)} | ({"decimal": shown} if shown else {})
             )
