@@ -7,6 +7,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple, Self
@@ -24,6 +25,9 @@ MISSING = frozenset(
     | {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#spill!", "#calc!"}
 )
 """What stands for a missing number or date, in any letter case."""
+
+FEW_ROWS = 50
+"""Up to this many rows, a call to pandas for a column costs more than the column's cells."""
 
 _MARKERS = MISSING - {"", "none"}
 _WHOLE = re.compile(r"\+?(-?(?:0|[1-9]\d*))(?:\.0+)?")
@@ -59,11 +63,11 @@ class Coded:
     values: Array
 
     @classmethod
-    def of(cls, cells: Array) -> Self:
-        try:
-            codes, found = pd.factorize(cells)
-        except TypeError:  # lists have no hash
-            codes, found = np.arange(len(cells)), cells
+    def of(cls, cells: Array | pd.Series) -> Self:
+        codes, found = np.arange(len(cells)), cells
+        if len(cells) > FEW_ROWS:
+            with suppress(TypeError, NotImplementedError):  # lists have no hash
+                codes, found = pd.factorize(cells)
         return cls(codes, np.array([*map(written, found.tolist()), None], object))
 
     def without(self, markers: Sequence[str]) -> "Coded":
@@ -85,7 +89,9 @@ class Coded:
 
 
 def coded(frame: pd.DataFrame) -> list[Coded]:
-    return [Coded.of(column) for column in frame.to_numpy(object).T]
+    if len(frame) <= FEW_ROWS:
+        return [Coded.of(column) for column in frame.to_numpy(object).T]
+    return [Coded.of(column) for _, column in frame.items()]
 
 
 def as_text(frame: pd.DataFrame) -> Array:

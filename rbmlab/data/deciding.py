@@ -8,7 +8,7 @@ import pandas as pd
 import regex
 
 from rbmlab import dialect
-from rbmlab.data.cells import Coded, Found, place, written
+from rbmlab.data.cells import Found, coded, place, written
 from rbmlab.data.numbers import DOUBTFUL, EMPTY, MARKED, MARKER, PLAIN, WRONG, Numbers
 from rbmlab.data.reading import NUMBER, TEXT, TIME, Form, Reading, assume_point, not_a_number
 from rbmlab.data.rows import Array
@@ -77,14 +77,14 @@ def _word_forms(frame: pd.DataFrame, kinds: Array, markers: Sequence[str]) -> di
     """The forms of columns that are not all numbers."""
     forms: dict[str, Form] = {}
     mixed = []
-    for at, (name, raw) in enumerate(zip(frame.columns, frame.to_numpy(object).T, strict=True)):
+    for at, (name, text) in enumerate(zip(frame.columns, coded(frame), strict=True)):
         known, wrong = (kinds[at] != EMPTY) & (kinds[at] != MARKER), kinds[at] == WRONG
-        column = (text := Coded.of(raw)).cells
+        column = text.cells
         forms[name] = {"kind": TEXT}
-        if _is_no_value(raw[known.argmax()]):
+        if _is_no_value(frame.iat[known.argmax(), at]):
             forms[name]["unfit"] = "neither numbers nor text, or lists of unequal length"
         elif look_like_dates(column[known]):
-            if as_seconds(text.without(markers), None)[1].any():
+            if as_seconds([text.without(markers)], None)[1].any():
                 cure = _flag("dates", name, "%d/%m/%Y")
                 forms[name]["unfit"] = f"dates that are not all as in 2024-01-31 (try {cure})"
             else:

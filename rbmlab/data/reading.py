@@ -54,8 +54,8 @@ class Reading:
                 if kind == NUMBER:
                     own = self._numbers(part, forms, None if given == self.decimal else given)
                 else:
-                    own = (column.without(self.missing) for column in coded(part))
-                    own = _times(part, own, forms) if kind == TIME else own
+                    text = [column.without(self.missing) for column in coded(part)]
+                    own = _times(part, text, forms) if kind == TIME else text
                 cells.update(zip(names, own, strict=True))
         return {name: cells[name] for name in columns}
 
@@ -105,16 +105,16 @@ def not_a_number(frame: pd.DataFrame, wrong: Array, cure: str) -> RbmlabError:
     return RbmlabError(f"{place(frame, wrong)} is not a finite number{others}. {cure}")
 
 
-def _times(frame: pd.DataFrame, columns: Iterable[Coded], forms: Sequence[Form]) -> list[Array]:
-    times = []
-    for at, (column, form) in enumerate(zip(columns, forms, strict=True)):
-        seconds, wrong = as_seconds(column, form["pattern"])
+def _times(frame: pd.DataFrame, columns: Sequence[Coded], forms: Sequence[Form]) -> Array:
+    times = np.empty(frame.shape[::-1])
+    for pattern in dict.fromkeys(form["pattern"] for form in forms):
+        alike = [at for at, form in enumerate(forms) if form["pattern"] == pattern]
+        times[alike], wrong = as_seconds([columns[at] for at in alike], pattern)
         if wrong.any():
             raise RbmlabError(
-                f"{place(frame.iloc[:, [at]], wrong[None])} is not a date in the format "
-                f"{form['pattern'] or '%Y-%m-%d'}. Correct or empty the cell."
+                f"{place(frame.iloc[:, alike], wrong)} is not a date in the format "
+                f"{pattern or '%Y-%m-%d'}. Correct or empty the cell."
             )
-        times.append(seconds)
     return times
 
 

@@ -28,16 +28,18 @@ def look_like_dates(cells: Sequence[str]) -> bool:
     return sum(bool(_ANY.fullmatch(cell)) for cell in first) > len(first) / 2
 
 
-def as_seconds(column: Coded, pattern: str | None) -> tuple[Array, Array]:
+def as_seconds(columns: Sequence[Coded], pattern: str | None) -> tuple[Array, Array]:
     """Text in ISO 8601 or a strptime `pattern` as seconds, and which cells are not dates."""
-    found = [value or "" for value in column.values]
+    found = [value or "" for column in columns for value in column.values]
+    spots = np.split(np.arange(len(found)), np.cumsum([len(own.values) for own in columns])[:-1])
+    codes = np.stack([own[column.codes] for own, column in zip(spots, columns, strict=True)])
     iso = [cell if _ISO.fullmatch(cell) else None for cell in found]
     seconds = _seconds(iso, "ISO8601")
     if pattern:
         own = _seconds(found, pattern)
         seconds = np.where(np.isnan(own), seconds, own)
     wrong = np.isnan(seconds) & np.array([cell.lower() not in MISSING for cell in found], bool)
-    return seconds[column.codes], wrong[column.codes]
+    return seconds[codes], wrong[codes]
 
 
 def _seconds(cells: Sequence[str | None], pattern: str) -> Array:

@@ -47,18 +47,18 @@ class Categorical(Units):
         )
         buffers = {
             "slots": slots * used,
-            "padding": ~used,
+            "padding": torch.where(used, 0.0, -math.inf),
             "places": used.nonzero()[:, 0][slots[used].argsort()],
             "starts": torch.cat([starts[own] for own in members]),
         }
         for name, value in buffers.items():
             self.register_buffer(name, value, persistent=False)
 
-    def _bands(self, values: Tensor, padding: float = -math.inf) -> list[Tensor]:
-        """[..., size] -> for each band, [..., its widest group, its groups]"""
+    def _bands(self, values: Tensor) -> list[Tensor]:
+        """[..., size] -> for each band, [..., its widest group, its groups], padded with -inf."""
         if len(self.sizes) == 1:
             return [values.unsqueeze(-1)]
-        padded = _picked(values, self.slots).masked_fill(self.padding, padding)
+        padded = _picked(values, self.slots).add_(self.padding)
         parts = padded.split([math.prod(shape) for shape in self.shapes], -1)
         return [own.unflatten(-1, shape) for own, shape in zip(parts, self.shapes, strict=True)]
 
@@ -85,7 +85,7 @@ class Categorical(Units):
     def check(self, values: Tensor) -> None:
         super().check(values)
         require(
-            all((band.sum(-2) - 1).abs().max() < 1e-3 for band in self._bands(values, 0.0)),
+            all((band.relu().sum(-2) - 1).abs().max() < 1e-3 for band in self._bands(values)),
             "Categorical units need one-hot data, but some groups do not add up to 1.",
         )
 

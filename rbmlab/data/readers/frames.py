@@ -21,7 +21,8 @@ from rbmlab.notices import ignoring
 
 def first_cells(frame: pd.DataFrame) -> dict[str, Any]:
     """The first cell that is not empty, of each column that may hold more than text or numbers."""
-    mixed = [own.kind == "O" and not isinstance(own, pd.StringDtype) for own in frame.dtypes]
+    plain = pd.StringDtype | pd.CategoricalDtype
+    mixed = [own.kind == "O" and not isinstance(own, plain) for own in frame.dtypes]
     part = frame.loc[:, mixed]
     cells = part.to_numpy(object)
     firsts = cells[pd.notna(cells).argmax(0), np.arange(cells.shape[1])] if len(cells) else []
