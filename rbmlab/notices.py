@@ -4,6 +4,7 @@
 each other's filters behind. Only `ignoring` may call it.
 """
 
+import inspect
 import logging
 import threading
 import warnings
@@ -11,6 +12,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from traceback import walk_stack
 
 from rbmlab.errors import RbmlabWarning, counted, some
 
@@ -40,10 +42,16 @@ class Notice:
 _held: ContextVar[dict[str, Notice] | None] = ContextVar("held", default=None)
 
 
+def _callers_level() -> int:
+    """The `stacklevel` at which a warning points to the line that called rbmlab."""
+    modules = [own.f_globals.get("__name__", "") for own, _ in walk_stack(inspect.currentframe())]
+    return 1 + max(level for level, name in enumerate(modules) if name.startswith("rbmlab."))
+
+
 def _give(notice: Notice) -> None:
     held = _held.get()
     if held is None:
-        warnings.warn(str(notice), RbmlabWarning, stacklevel=3)
+        warnings.warn(str(notice), RbmlabWarning, stacklevel=_callers_level())
     elif (earlier := held.setdefault(notice.text, notice)) is not notice:
         earlier.count += notice.count
         earlier.examples += notice.examples

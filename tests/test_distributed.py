@@ -128,7 +128,9 @@ def test_figures_and_predictions_equal_those_of_one_process(cli):
         Path(written).unlink()
     for command in commands:
         on_ranks(4, f"{command} --trainer.accelerator cpu")
-    assert metrics("run") == pytest.approx(wanted, rel=1e-6) and "test/precision_at_8" in wanted
+    found = metrics("run")
+    assert found.pop("data/rows") == wanted.pop("data/rows")
+    assert found == pytest.approx(wanted, rel=1e-6) and "test/precision_at_8" in wanted
     pd.testing.assert_frame_equal(pd.read_csv("out.csv"), predictions)
 
 

@@ -102,3 +102,11 @@ def test_a_sweep_is_not_extended_on_other_data(cli, refused, people):
     assert "data has changed" in refused(f"sweep {INTO} s --sweep.trials 2")
     people.to_csv("people.csv", index=False)
     assert "1 trial to run" in cli(f"sweep {INTO} s --sweep.trials 2")
+
+
+def test_rows_without_a_label_are_named_beside_the_figures(cli, people):
+    people.to_csv("train.csv", index=False)
+    people[:9].assign(group=[None] * 2 + [*people.group[2:9]]).to_csv("test.csv", index=False)
+    cli(f"{FIT} --data.path train.csv --data.test_path test.csv {INTO} run")
+    cli("test --ckpt_path run")
+    assert metrics("run")["data/rows"].endswith("test.csv (2 without a label)")

@@ -208,7 +208,8 @@ def test_the_report_shows_what_applies_and_needs_no_network(cli, people):
         "table news": parts,
     }
     for runs, wanted in shown.items():
-        page = Page(cli(f"report {runs}").splitlines()[-1])
+        [path] = [line for line in cli(f"report {runs}").splitlines() if line.endswith(".html")]
+        page = Page(path)
         assert parts & set(page.text) == wanted and {
             "Samples",
             "Activity of layer 1",

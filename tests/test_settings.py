@@ -265,3 +265,9 @@ def test_fits_that_overlap_in_threads_leave_the_warnings_and_loggers_as_they_wer
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(fit, range(2)))
     assert (warnings.filters, warnings.showwarning, logger.level) == before
+
+
+def test_a_warning_points_to_the_line_that_called_rbmlab():
+    with pytest.warns(rbmlab.RbmlabWarning, match="1 missing cell") as caught:
+        RBMTransformer(2, n_iter=1).fit(np.array([[0, 1], [np.nan, 0], [1, 1]]))
+    assert caught[0].filename == __file__

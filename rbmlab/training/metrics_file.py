@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from rbmlab.config import Config
+from rbmlab.core.labels import UNLABELLED
 from rbmlab.data.module import DataModule
 from rbmlab.errors import RbmlabError, counted
 from rbmlab.files import write_bytes
@@ -14,7 +15,9 @@ ROWS = "data/rows"
 
 
 def describe_test_rows(data: DataModule) -> str:
-    return f"{counted(len(data.test), 'row')} {data.test_origin()}"
+    unknown = int((data.test.labels == UNLABELLED).sum()) if data.schema.classes else 0
+    aside = f" ({unknown:,} without a label)" if unknown else ""
+    return f"{counted(len(data.test), 'row')} {data.test_origin()}{aside}"
 
 
 def write_metrics(path: Path, figures: Figures, data: DataModule, stored: Config) -> None:
