@@ -99,8 +99,11 @@ def posterior(rbm: RBM, visible: Visible, codes: Tensor) -> Posterior:
 
 def code_scores(rbm: RBM, visible: Visible, codes: Tensor) -> Tensor:
     """`posterior`'s scores, without holding every code's field at once."""
-    fields = _fields_by_code(rbm, rbm.hidden_field(visible), codes)
-    partitions = torch.cat([rbm.hidden.log_partition(own) for own in fields], -1)
+    field = rbm.hidden_field(visible)
+    # Filled in place: small pieces kept between the large fields would fragment the heap.
+    partitions = field.new_empty(*field.shape[:-1], len(codes))
+    for n, own in enumerate(_fields_by_code(rbm, field, codes)):
+        partitions[..., n * CODES_AT_ONCE : (n + 1) * CODES_AT_ONCE] = rbm.hidden.log_partition(own)
     return codes @ rbm.blocks[LABEL].bias + partitions
 
 
