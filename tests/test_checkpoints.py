@@ -75,6 +75,16 @@ def test_a_first_format_run_reads_its_table_as_it_did(cli):
     assert "epoch 3/3" in cli("fit --ckpt_path messy/last.ckpt --trainer.max_epochs 3")
 
 
+def test_a_first_format_run_takes_a_row_of_dashes_for_data_as_it_did(cli):
+    shutil.copytree(STORED.with_name("stored") / "v1", ".", dirs_exist_ok=True)
+    for _ in range(2):
+        cli("predict --ckpt_path dashes --input dashes.csv --output out.csv")
+        found, wanted = (pd.read_csv(name) for name in ("out.csv", "dashes.out.csv"))
+        pd.testing.assert_frame_equal(found, wanted, atol=1e-5)
+        assert "held out" in cli("test --ckpt_path dashes")
+        cli("fit --ckpt_path dashes/last.ckpt")
+
+
 def test_a_first_format_sweep_is_extended(cli):
     shutil.copytree(STORED.with_name("stored") / "v1", ".", dirs_exist_ok=True)
     before = pd.read_csv("sweep/trials.csv")
@@ -162,7 +172,7 @@ if __name__ == "__main__":
     table().to_csv("table.csv", index=False)
     for kind, flags in KINDS.items():
         assert not run_cli(f"fit {flags} --trainer.max_epochs 2 --trainer.default_root_dir {kind}")
-        for extra in ("config.yaml", "metrics.csv"):
+        for extra in ("config.yaml", "metrics.csv", ".lock"):
             Path(kind, extra).unlink()
         for path in Path(kind).glob("*.ckpt"):  # the path of this checkout is of no use to others
             checkpoint = torch.load(path, weights_only=True)

@@ -197,6 +197,19 @@ def test_a_row_of_units_is_never_data_unasked(units, people):
     assert_same(load("t.csv", units_row=True), load("people.csv"))
 
 
+def test_new_files_may_have_the_row_of_units_or_not_and_lose_no_row(people, cli, refused):
+    header, *rows = Path("people.csv").read_text().splitlines()
+    write("t.csv", header, "m,EUR,,,", *rows)
+    cli(f"{CLASSIFIER} --data.path t.csv --data.label group --data.units_row true {INTO} run")
+    for name in ("t", "people"):
+        cli(f"predict --ckpt_path run --input {name}.csv --output {name}.out.csv")
+    assert Path("t.out.csv").read_text() == Path("people.out.csv").read_text()
+    assert len(pd.read_csv("t.out.csv")) == len(rows)
+    test = "test --ckpt_path run --data.test_path people.csv"
+    assert "holds numbers, not units. Set --data.test_options.units_row false" in refused(test)
+    assert f"{len(rows)} rows from" in cli(f"{test} --data.test_options.units_row false")
+
+
 def test_lines_are_counted_across_cells_with_line_breaks():
     write("t.csv", '"a\nb",group', '1,"x\n\ny"', "", "2,z", "3x,z", *["4,z"] * 30)
     with pytest.raises(RbmlabError, match=r"'3x' at line 8, column 'a\\nb'"):

@@ -13,9 +13,9 @@ from rbmlab.data.module import DataModule
 from rbmlab.data.names import Choice, listed
 from rbmlab.data.readers import hub
 from rbmlab.data.readers.corpora import vocabulary_of
-from rbmlab.data.readers.formats import naming
-from rbmlab.data.readers.options import FileOptions
-from rbmlab.data.rows import Rows
+from rbmlab.data.readers.formats import naming, read_source
+from rbmlab.data.readers.options import Expected, FileOptions
+from rbmlab.data.rows import Examples, Rows
 from rbmlab.data.schema import Schema
 from rbmlab.data.sources import open_like, part_like
 from rbmlab.errors import RbmlabError, require, require_choice, require_fraction
@@ -85,6 +85,11 @@ class FromFiles(FileOptions, DataModule):
     def _has_test_split(self) -> bool:
         with naming(self.path):
             return self.test_fraction is None and hub.has_test_split(self.path, self.label)
+
+    def open_training(self, expected: Expected) -> Examples:
+        """The training source, laid out as a stored model found it."""
+        units_row = self.stored.source.get("units_row") if self.stored else None
+        return read_source(self.path, self, replace(expected, units_row=units_row))
 
     def training_source(self) -> Any:
         require(

@@ -21,7 +21,8 @@ def take_label(examples: Examples, label: Any, missing: Sequence[str] = ()) -> E
     source.pop("files", None)
     if isinstance(inputs, pd.DataFrame):
         source |= {"columns": list(inputs.columns), "header": inputs.attrs.get("header", True)}
-        source |= {key: inputs.attrs[key] for key in ("separator", "quoted") if key in inputs.attrs}
+        told = {key: inputs.attrs.get(key) for key in ("separator", "quoted", "units_row")}
+        source |= {key: value for key, value in told.items() if value is not None}
     if examples.labels is not None:
         return Examples(inputs, without(examples.labels, missing), source)
     if not listed(label):

@@ -10,7 +10,9 @@ from rbmlab.data.reading import PLAIN_NUMBER, TEXT, Reading
 
 
 def upgraded(schema: dict[str, Any], decimal: str | None) -> dict[str, Any]:
-    """A stored schema with the reading that it had: no dates, and no markers among text."""
+    """A stored schema with the reading that it had: no dates, markers among text or units."""
+    if "columns" in schema["source"]:
+        schema = schema | {"source": schema["source"] | {"units_row": False}}
     encoder = schema["encoder"]
     if encoder["kind"] != "columns":
         return schema

@@ -63,6 +63,7 @@ def _expected(schema: Schema, split: str) -> Expected:
         values=None if named else values,
         separator=source.get("separator"),
         quoted=source.get("quoted", True),
+        units_row=source.get("units_row"),
         image_shape=_image_shape(schema),
         first_index=source.get("first_index"),
     )

@@ -15,7 +15,7 @@ from rbmlab.data.legacy import with_unused
 from rbmlab.data.matrix import Matrix
 from rbmlab.data.names import Choice, find_columns, listed, matching, numbered
 from rbmlab.data.readers.folders import stack_images
-from rbmlab.data.readers.formats import naming, read_source
+from rbmlab.data.readers.formats import naming
 from rbmlab.data.readers.options import Expected
 from rbmlab.data.reading import Reading
 from rbmlab.data.rows import Examples
@@ -60,7 +60,7 @@ class Table(FromFiles):
             image_shape=self.image_size and (self.image_size, self.image_size),
         )
         with naming(source):
-            opened = read_source(source, self, expected)
+            opened = self.open_training(expected)
             if isinstance(opened.inputs, pd.DataFrame):
                 examples = self._from_frame(opened, expected)
             else:

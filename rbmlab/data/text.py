@@ -10,7 +10,7 @@ from rbmlab.data.encoder import Encoder
 from rbmlab.data.files import FromFiles, require_names
 from rbmlab.data.labels import check_labels, take_label
 from rbmlab.data.names import Choice, listed
-from rbmlab.data.readers.formats import naming, read_source
+from rbmlab.data.readers.formats import naming
 from rbmlab.data.readers.options import Expected
 from rbmlab.data.rows import Examples
 from rbmlab.data.sources import text_columns, texts_in
@@ -51,7 +51,7 @@ class Text(FromFiles):
         source = self.training_source()
         with naming(source):
             names = [*listed(self.label), *listed(self.text)]
-            opened = read_source(source, self, Expected(True, label=self.label, names=names))
+            opened = self.open_training(Expected(True, label=self.label, names=names))
             markers = self.markers or []
             examples = take_label(opened, self.label, markers)
             check_labels(examples)

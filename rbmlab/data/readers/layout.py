@@ -50,12 +50,8 @@ def table_in(
     names = _names(head[top]) if header else numbered(_width(grid, expected))
     start = top + header
     require(len(grid) > start, "The file has a header and no rows.")
-    if options.units_row is None and header and _holds_units(head[start], head[start + 1 :]):
-        raise RbmlabError(
-            f"Line {grid.index[start]} looks like a row of units. Set --data.units_row true to "
-            "pass over it, or false if it is data."
-        )
-    start += bool(options.units_row)
+    if header or options.units_row:
+        start += _skips_units(head[start:], options.units_row, expected, grid.index[start])
     grid, lengths, width = grid[start:], lengths[start:], len(names)
     require(len(grid), "The file has a header and no rows.")
     if (odd := (lengths < width) | ~_rows_like(grid.iloc[:, width:], [""] * grid.shape[1])).any():
@@ -67,7 +63,8 @@ def table_in(
         log.info("Passed over empty rows at line %s.", some(lines))
     table = grid.iloc[:, :width].set_axis(names, axis=1)
     _refuse_totals(table)
-    table.attrs["header"] = header
+    told = expected.units_row if options.units_row is None else options.units_row
+    table.attrs |= {"header": header, "units_row": told}
     return table
 
 
@@ -165,6 +162,31 @@ def _mostly_numbers(cells: Row) -> bool:
     return sum(map(looks_like_number, cells)) > len(cells) / 2
 
 
+def _skips_units(rows: list[Row], given: bool | None, expected: Expected, line: int) -> bool:
+    """Whether the first of `rows` is passed over as units. In doubt, training's answer holds."""
+    first, *body = rows
+    if given:
+        numeric = [cell for at, cell in enumerate(first) if _holds_numbers(body, at)]
+        require(
+            not _known(numeric) or not all(map(looks_like_number, _known(numeric))),
+            f"Line {line} holds numbers, not units. Set --data.units_row false.",
+        )
+    if given is not None or not _holds_units(first, body):
+        return bool(given)
+    require(
+        expected.units_row is not None,
+        f"Line {line} looks like a row of units. Set --data.units_row true to pass over it, or "
+        "false if it is data.",
+    )
+    if expected.units_row:
+        log.info("Passed over units at line %s, as in training.", line)
+    return bool(expected.units_row)
+
+
+def _holds_numbers(body: list[Row], at: int) -> bool:
+    return _mostly_numbers(_known(row[at] for row in body))
+
+
 def _holds_units(row: Row, body: list[Row]) -> bool:
     """Whether a row has no number and no value of its column, but words or dashes over numbers."""
     if any(map(looks_like_number, row)):
@@ -172,11 +194,10 @@ def _holds_units(row: Row, body: list[Row]) -> bool:
     found = False
     for at, cell in enumerate(row):
         if cell:
-            column = [own[at] for own in body]
-            if cell in column:
+            if any(cell == own[at] for own in body):
                 return False
             is_unit = cell == "-" or cell.lower() not in MISSING
-            found |= is_unit and _mostly_numbers(_known(column))
+            found |= is_unit and _holds_numbers(body, at)
     return found
 
 

@@ -68,6 +68,8 @@ class Expected:
     """If the training file had no header, its categories and classes."""
     separator: str | None = None
     quoted: bool = True
+    units_row: bool | None = None
+    """Whether training passed over a row that looked like units, if it was told."""
     image_shape: Any = None
     first_index: int | None = None
     """The number of the first feature in the libsvm file of training."""
