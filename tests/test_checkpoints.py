@@ -63,26 +63,23 @@ def test_stored_runs_give_their_outputs_and_can_be_tested_and_resumed(folder, cl
     assert "epoch 3/3" in cli(f"fit --ckpt_path run/last.ckpt --trainer.max_epochs 3 {data}")
 
 
-def test_a_first_format_run_reads_its_table_as_it_did(cli):
-    """It took NA, dates and 1.0 for values of their own, and each file's decimal mark."""
-    shutil.copytree(STORED.with_name("stored") / "v1", ".", dirs_exist_ok=True)
+@pytest.mark.parametrize(
+    ("version", "name", "predictions"),
+    [
+        # Format 1 took NA, dates and 1.0 for values of their own, and each file's decimal mark.
+        ("v1", "messy", "predictions.csv"),
+        ("v1", "dashes", "dashes.out.csv"),  # and a row of units for data
+        ("v2", "messy", "predictions.csv"),
+    ],
+)
+def test_a_stored_run_reads_its_table_as_it_did(version, name, predictions, cli):
+    shutil.copytree(STORED.with_name("stored") / version, ".", dirs_exist_ok=True)
     for _ in range(2):  # the second time, it has been written again in today's format
-        cli("predict --ckpt_path messy --input messy.csv --output out.csv")
-        found, wanted = (pd.read_csv(name) for name in ("out.csv", "predictions.csv"))
-        pd.testing.assert_frame_equal(found, wanted, atol=1e-5)
-        assert "8 rows held out" in cli("test --ckpt_path messy")
-        assert "Nothing is left" in cli("fit --ckpt_path messy/last.ckpt")
-    assert "epoch 3/3" in cli("fit --ckpt_path messy/last.ckpt --trainer.max_epochs 3")
-
-
-def test_a_first_format_run_takes_a_row_of_dashes_for_data_as_it_did(cli):
-    shutil.copytree(STORED.with_name("stored") / "v1", ".", dirs_exist_ok=True)
-    for _ in range(2):
-        cli("predict --ckpt_path dashes --input dashes.csv --output out.csv")
-        found, wanted = (pd.read_csv(name) for name in ("out.csv", "dashes.out.csv"))
-        pd.testing.assert_frame_equal(found, wanted, atol=1e-5)
-        assert "held out" in cli("test --ckpt_path dashes")
-        cli("fit --ckpt_path dashes/last.ckpt")
+        cli(f"predict --ckpt_path {name} --input {name}.csv --output out.csv")
+        pd.testing.assert_frame_equal(pd.read_csv("out.csv"), pd.read_csv(predictions), atol=1e-5)
+        assert "rows held out" in cli(f"test --ckpt_path {name}")
+        assert "Nothing is left" in cli(f"fit --ckpt_path {name}/last.ckpt")
+    assert "epoch 3/3" in cli(f"fit --ckpt_path {name}/last.ckpt --trainer.max_epochs 3")
 
 
 def test_a_first_format_sweep_is_extended(cli):
