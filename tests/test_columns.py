@@ -323,7 +323,7 @@ def test_a_marker_among_numbers_is_missing_among_text_and_labels_too(marker):
 def test_given_markers_are_missing_and_are_imputed(cli):
     rows = [f"{-999 if n == 1 else n % 7},{'?' if n % 9 == 2 else 'fm'[n % 2]}" for n in range(40)]
     write("t.csv", "size,sex", *rows)
-    assert "--data.missing '[?]'" in cli(f"{GENERATIVE} --data.path t.csv {INTO} plain")
+    assert """--data.missing '["?"]'""" in cli(f"{GENERATIVE} --data.path t.csv {INTO} plain")
     cli(f"{GENERATIVE} --data.path t.csv --data.missing [?,-999] {INTO} run")
     assert "Filled 6 cells" in cli("impute --ckpt_path run --input t.csv --output o.csv --steps 5")
     filled = pd.read_csv("o.csv")
@@ -372,7 +372,7 @@ def test_imputing_keeps_the_types_of_a_parquet_file(cli):
     cli("impute --ckpt_path run --input t.parquet --output o.parquet --steps 5")
     filled, before = pd.read_parquet("o.parquet"), pd.read_parquet("t.parquet")
     assert filled.notna().all(axis=None)
-    pd.testing.assert_frame_equal(filled[4:], before[4:])
+    pd.testing.assert_frame_equal(filled[4:], before[4:].astype({"kind": "Int64"}))
 
 
 @pytest.mark.parametrize("as_frame", [False, True])

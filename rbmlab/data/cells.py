@@ -4,6 +4,7 @@ Cells are worked on in arrays shaped [columns, rows], so that a table costs its 
 """
 
 import re
+import shlex
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -15,6 +16,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
+from rbmlab import dialect
 from rbmlab.data.names import name_key
 from rbmlab.data.rows import Array
 from rbmlab.errors import some
@@ -165,7 +167,12 @@ def without(values: Array, markers: Sequence[str]) -> Array:
     return np.array([None if v in gone else v for v in values], object) if gone else values
 
 
-def warn_of_lookalikes(columns: Mapping[str, Iterable[Any]]) -> None:
+def flag(key: str, value: object) -> str:
+    """A setting of the data, as it can be pasted into a shell."""
+    return f"--data.{key} {shlex.quote(dialect.dump(value, inline=True))}"
+
+
+def warn_of_lookalikes(columns: Mapping[str, Iterable[Any]], missing: Sequence[str] = ()) -> None:
     """Values that a reader would take for one, or for missing, count as written: say so."""
     marked: list[Found] = []
     alike: list[Found] = []
@@ -176,11 +183,10 @@ def warn_of_lookalikes(columns: Mapping[str, Iterable[Any]]) -> None:
         marked += [Found(name, (spellings[key][0],)) for key in spellings if key in _MARKERS]
         alike += [Found(name, tuple(own)) for own in spellings.values() if len(own) > 1]
     if marked:
-        markers = ",".join(dict.fromkeys(str(own.values[0]) for own in marked))
-        warn(
-            f"A marker counts as a value: {some(marked, 5)}. If it means missing, set "
-            f"--data.missing '[{markers}]'."
+        cure = flag(
+            "missing", [*dict.fromkeys([*missing, *(str(own.values[0]) for own in marked)])]
         )
+        warn(f"A marker counts as a value: {some(marked, 5)}. If it means missing, set {cure}.")
     if alike:
         warn(
             f"Some values look alike but count as different: {some(alike, 5)}. To merge them, "

@@ -108,7 +108,7 @@ class Columns(Encoder):
                 f"The column{subject} left out, as {reason}. To use a column, name its units in "
                 "--data.units; to silence this, name it in --data.ignore."
             )
-        warn_of_lookalikes(encoder.categories)
+        warn_of_lookalikes(encoder.categories, reading.missing)
         encoder.groups = {
             kind: encoder._fit_group(kind, own) for kind, own in members.items() if own
         }

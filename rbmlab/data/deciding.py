@@ -1,18 +1,16 @@
 """Deciding, from a training table, how each of its columns is to be read."""
 
-import shlex
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 import regex
 
-from rbmlab import dialect
-from rbmlab.data.cells import Found, coded, place, written
+from rbmlab.data.cells import Coded, Found, coded, flag, place, written
 from rbmlab.data.numbers import DOUBTFUL, EMPTY, MARKED, MARKER, PLAIN, WRONG, Numbers
 from rbmlab.data.reading import NUMBER, TEXT, TIME, Form, Reading, assume_point, not_a_number
 from rbmlab.data.rows import Array
-from rbmlab.data.times import DAY, as_seconds, look_like_dates
+from rbmlab.data.times import DAY, as_seconds, likely_patterns, look_like_dates
 from rbmlab.errors import RbmlabError, some
 from rbmlab.notices import warn
 
@@ -84,13 +82,9 @@ def _word_forms(frame: pd.DataFrame, kinds: Array, markers: Sequence[str]) -> di
         if _is_no_value(frame.iat[known.argmax(), at]):
             forms[name]["unfit"] = "neither numbers nor text, or lists of unequal length"
         elif look_like_dates(column[known]):
-            if as_seconds([text.without(markers)], None)[1].any():
-                cure = _flag("dates", name, "%d/%m/%Y")
-                forms[name]["unfit"] = f"dates that are not all as in 2024-01-31 (try {cure})"
-            else:
-                forms[name] = {"kind": TIME, "pattern": None}
+            forms[name] = _date_form(name, text.without(markers))
         elif wrong.any() and not _is_text(column[known], column[wrong]):
-            cure = _cure(name, column[wrong][0])
+            cure = _cure(name, column[wrong], markers)
             raise not_a_number(frame.iloc[:, [at]], wrong[None], cure)
         elif 0 < 2 * wrong.sum() <= known.sum():
             mixed.append(Found(name, (column[wrong][0],)))
@@ -102,16 +96,25 @@ def _word_forms(frame: pd.DataFrame, kinds: Array, markers: Sequence[str]) -> di
     return forms
 
 
-def _cure(name: str, cell: str) -> str:
-    marker = shlex.quote(cell[:60])
-    first = f"Correct the cell or, if it means missing, set --data.missing {marker}."
-    if _DECORATED.fullmatch(cell) and any(map(str.isdigit, cell)):
+def _cure(name: str, cells: Array, markers: Sequence[str]) -> str:
+    words = [cell[:60] for cell in dict.fromkeys(cells)][:3]
+    first = f"Correct the cell or, if it means missing, set {flag('missing', [*markers, *words])}."
+    if _DECORATED.fullmatch(cells[0]) and any(map(str.isdigit, cells[0])):
         first = "Remove signs such as % and $, and write negative numbers as -5."
-    return f"{first} If the column holds categories, set {_flag('units', name, 'categorical')}."
+    return f"{first} If the column holds categories, set {flag('units', {name: 'categorical'})}."
 
 
-def _flag(key: str, column: str, value: str) -> str:
-    return f"--data.{key} {shlex.quote(dialect.dump({column: value}, inline=True))}"
+def _date_form(name: str, text: Coded) -> Form:
+    """Time if all dates are as in ISO 8601. Others need their format, which may be in doubt."""
+    [wrong] = as_seconds([text], None)[1]
+    if not wrong.any():
+        return {"kind": TIME, "pattern": None}
+    cell = text.cells[wrong][0]
+    fitting = [own for own in likely_patterns(cell) if not as_seconds([text], own)[1].any()]
+    cures = " or ".join(flag("dates", {name: own}) for own in fitting)
+    cure = f"try {cures}" if cures else "correct it, or give the format in --data.dates"
+    unfit = f"dates that are not all as in 2024-01-31 (there is {cell!r}; {cure})"
+    return {"kind": TEXT, "unfit": unfit}
 
 
 def _is_no_value(cell: object) -> bool:
@@ -156,7 +159,7 @@ def _refuse_conflict(frame: pd.DataFrame, numbers: Numbers, both: Array) -> None
     at = [both.argmax()] if both.any() else np.arange(len(both))
     point, comma = (numbers.kinds[at] == kind for kind in MARKED.values())
     frame = frame.iloc[:, at]
-    codes = _flag("units", frame.columns[comma.any(1).argmax()], "categorical")
+    codes = flag("units", {frame.columns[comma.any(1).argmax()]: "categorical"})
     cure = "Correct one" if both.any() else "If both are numbers, set --data.decimal ,"
     raise RbmlabError(
         f"{place(frame, point)} has a decimal point, but {place(frame, comma)} has a decimal "

@@ -8,7 +8,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from rbmlab.data.columns import Columns
 from rbmlab.data.labels import as_numbers_if_plain, find_classes
+from rbmlab.data.legacy import FIRST_HABITS
 from rbmlab.data.module import DataModule
 from rbmlab.data.names import Choice, listed
 from rbmlab.data.readers import hub
@@ -55,6 +57,7 @@ class FromFiles(FileOptions, DataModule):
             require_choice("key of data.test_options:", key, _OPTIONS)
         own = {key: value for key, value in own.items() if value is not None}
         self._test_options = FileOptions(**{key: getattr(self, key) for key in _OPTIONS} | own)
+        self._own_test_options = own
         self.check_options()
         self._test_options.check_options()
 
@@ -88,8 +91,9 @@ class FromFiles(FileOptions, DataModule):
 
     def open_training(self, expected: Expected) -> Examples:
         """The training source, laid out as a stored model found it."""
-        units_row = self.stored.source.get("units_row") if self.stored else None
-        return read_source(self.path, self, replace(expected, units_row=units_row))
+        stored = self.stored.source if self.stored else {}
+        habits = {key: stored[key] for key in FIRST_HABITS if key in stored}
+        return read_source(self.path, self, replace(expected, **habits))
 
     def training_source(self) -> Any:
         require(
@@ -135,8 +139,12 @@ class FromFiles(FileOptions, DataModule):
         # A model fitted in memory may not know which column is the label.
         schema = replace(self.schema, source={"label": self.label} | self.schema.source)
         schema = schema.merging_lookalikes() if self.merge_lookalikes else schema
+        options = self._test_options
+        told = schema.reading.decimal if isinstance(schema.encoder, Columns) else None
+        if options.decimal == told and "decimal" not in self._own_test_options:
+            options = replace(options, decimal=None)  # so that another mark is noticed
         with naming(path, "--data.test_options."):
-            examples = part_like(schema, open_like(schema, path, self._test_options, "test"))
+            examples = part_like(schema, open_like(schema, path, options, "test"))
             schema.require_known_labels(examples)
             return schema.encode(examples)
 

@@ -14,14 +14,18 @@ from rbmlab.data.numbers import WRONG, Numbers, looks_like_number
 from rbmlab.data.rows import Array, Examples
 from rbmlab.errors import RbmlabError, counted, require
 
+_REMEMBERED = ("separator", "quoted", "units_row", "optional")
 
-def take_label(examples: Examples, label: Any, missing: Sequence[str] = ()) -> Examples:
+
+def take_label(
+    examples: Examples, label: Any, missing: Sequence[str] = (), classes: Sequence[Any] = ()
+) -> Examples:
     """Move the label's columns out of the inputs, and note the layout in `source`."""
     inputs, source = examples.inputs, dict(examples.source)
     source.pop("files", None)
     if isinstance(inputs, pd.DataFrame):
         source |= {"columns": list(inputs.columns), "header": inputs.attrs.get("header", True)}
-        told = {key: inputs.attrs.get(key) for key in ("separator", "quoted", "units_row")}
+        told = {key: inputs.attrs.get(key) for key in _REMEMBERED}
         source |= {key: value for key, value in told.items() if value is not None}
     if examples.labels is not None:
         return Examples(inputs, without(examples.labels, missing), source)
@@ -43,16 +47,19 @@ def take_label(examples: Examples, label: Any, missing: Sequence[str] = ()) -> E
         )
         cells = cells.toarray() if scipy.sparse.issparse(cells) else cells
         cells = pd.DataFrame(cells, range(1, len(cells) + 1), np.array(numbered(shape[1]))[found])
-    labels = as_labels(cells.iloc[:, 0], missing) if len(found) == 1 else _hot_column(cells)
+    labels = (
+        as_labels(cells.iloc[:, 0], missing, classes) if len(found) == 1 else _hot_column(cells)
+    )
     return Examples(rest, labels, source | {"label": found[0] if len(found) == 1 else found})
 
 
-def as_labels(cells: pd.Series, missing: Sequence[str] = ()) -> Array:
-    """Labels as they were written, and None where one is missing."""
+def as_labels(cells: pd.Series, missing: Sequence[str] = (), classes: Sequence[Any] = ()) -> Array:
+    """Labels as they were written, and None where one is missing. Known `classes` never are."""
     codes, found = pd.factorize(Coded.of(cells.to_numpy(object)).without(missing).cells)
     names: list[Any] = list(found)
-    if all(looks_like_number(name) or name.lower() in MISSING for name in names):
-        names = as_numbers_if_plain([None if name.lower() in MISSING else name for name in names])
+    markers = MISSING - {str(name).lower() for name in classes}
+    if all(looks_like_number(name) or name.lower() in markers for name in names):
+        names = as_numbers_if_plain([None if name.lower() in markers else name for name in names])
     if pd.api.types.is_bool_dtype(cells):
         names = [name == "True" for name in names]
     return np.array([*names, None], dtype=object).take(np.asarray(codes, np.intp))

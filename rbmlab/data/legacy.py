@@ -8,11 +8,13 @@ import pandas as pd
 from rbmlab.data.numbers import WRONG, Numbers
 from rbmlab.data.reading import PLAIN_NUMBER, TEXT, Reading
 
+FIRST_HABITS = {"units_row": False, "named_classes": False}
+"""A row of units was data, and the classes of a Parquet file were their numbers."""
+
 
 def upgraded(schema: dict[str, Any], decimal: str | None) -> dict[str, Any]:
-    """A stored schema with the reading that it had: no dates, markers among text or units."""
-    if "columns" in schema["source"]:
-        schema = schema | {"source": schema["source"] | {"units_row": False}}
+    """A stored schema with the reading that it had: no dates, and no markers among text."""
+    schema = schema | {"source": schema["source"] | FIRST_HABITS}
     encoder = schema["encoder"]
     if encoder["kind"] != "columns":
         return schema

@@ -25,6 +25,7 @@ from rbmlab.data.cells import value_key, warn_of_lookalikes
 from rbmlab.data.columns import Columns
 from rbmlab.data.encoder import Encoder
 from rbmlab.data.labels import class_numbers, find_classes
+from rbmlab.data.legacy import FIRST_HABITS
 from rbmlab.data.matrix import Matrix
 from rbmlab.data.readers.formats import is_usual
 from rbmlab.data.readers.options import suffix_of
@@ -171,7 +172,8 @@ class DataModule(Component, LightningDataModule, ABC):
             vars(schema).update(vars(schema.merging_lookalikes()))
         schema.held_out, schema.fingerprint = self._held_out, self.fingerprint
         if self.examples.source:
-            schema.source = self.examples.source
+            habits = {key: own for key, own in schema.source.items() if key in FIRST_HABITS}
+            schema.source = habits | self.examples.source
         self.forget("train")
 
     @property
@@ -269,7 +271,8 @@ class DataModule(Component, LightningDataModule, ABC):
         if self._unscaled:
             encoder.unscale()
         layout, merge = self.examples.source, getattr(self, "merge_lookalikes", False)
-        warn_of_lookalikes({str(layout.get("label", "the labels")): self._classes})
+        labels = {str(layout.get("label", "the labels")): self._classes}
+        warn_of_lookalikes(labels, layout.get("missing", ()))
         schema = Schema(
             encoder, self._classes, self.binarize, self._held_out, self.fingerprint, layout, merge
         )

@@ -80,7 +80,7 @@ def numbers_among(markers: Sequence[str]) -> list[float]:
     found = []
     for marker in markers:
         with suppress(ValueError):
-            found.append(float(marker))
+            found.append(float(re.sub(r",(?!\d{3}$)", ".", marker)))
     return found
 
 
@@ -116,6 +116,7 @@ def _parse(text: pa.Array, missing: Sequence[str]) -> tuple[Array, Array]:
             values[found] = pc.replace_substring(digits, mark, ".").cast(pa.float64()).to_numpy()
             kinds[found] = kind
 
+    kinds[pc.is_in(text, pa.array(missing, pa.large_string())).to_numpy(False)] = MARKER
     exponent, thousands = r"(?:[eE][+-]?\d+)?", r"[1-9]\d{0,2}(?:[%s]\d{3})+"
     take(rf"\d+{exponent}", PLAIN)
     for mark in ".,":
@@ -126,7 +127,6 @@ def _parse(text: pa.Array, missing: Sequence[str]) -> tuple[Array, Array]:
         take(rf"{thousands % grouping}(?:[{mark}]\d*)?", MARKED[mark], mark, grouping)
     left = np.flatnonzero(kinds == WRONG)
     rest = text.take(left)
-    usual = pc.is_in(pc.ascii_lower(rest), pa.array(MISSING)).to_numpy(False)
-    kinds[left[usual | pc.is_in(rest, pa.array(missing, pa.string())).to_numpy(False)]] = MARKER
-    kinds[left[_matches(rest, "")]] = EMPTY
+    kinds[left[pc.is_in(pc.ascii_lower(rest), pa.array(MISSING)).to_numpy(False)]] = MARKER
+    kinds[pc.equal(text, "").to_numpy(False)] = EMPTY
     return values, kinds

@@ -52,7 +52,7 @@ class Reading:
                 forms = [self.forms[name] for name in names]
                 own: Iterable[Any]
                 if kind == NUMBER:
-                    own = self._numbers(part, forms, None if given == self.decimal else given)
+                    own = self._numbers(part, forms, given)
                 else:
                     text = [column.without(self.missing) for column in coded(part)]
                     own = _times(part, text, forms) if kind == TIME else text
@@ -73,8 +73,8 @@ class Reading:
         if (wrong := numbers.kinds == WRONG).any():
             raise not_a_number(frame, wrong, "Correct or empty the cell.")
         stored = np.array([form["decimal"] for form in forms])
-        if given:
-            return numbers.under(np.full(len(forms), given))
+        if given:  # under training's own option, each column keeps the mark that it had then
+            return numbers.under(stored if given == self.decimal else np.full(len(forms), given))
         shown = {mark: numbers.shown(kind) for mark, kind in MARKED.items()}
         marks = stored.copy()
         evidence = {own: {m for m in shown if shown[m][stored == own].any()} for own in ".,"}

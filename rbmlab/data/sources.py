@@ -60,7 +60,9 @@ def _expected(schema: Schema, split: str) -> Expected:
         label=label,
         names=(schema.input_names or []) if named else [],
         widths=[width, width + len(listed(label))],
-        values=None if named else values,
+        values=values,
+        unnamed=not named,
+        named_classes=source.get("named_classes", True),
         separator=source.get("separator"),
         quoted=source.get("quoted", True),
         units_row=source.get("units_row"),
@@ -77,6 +79,11 @@ def open_like(schema: Schema, path: Any, options: FileOptions, split: str = "tra
         return opened
     frame.attrs["decimal"] = options.decimal
     named = source.get("header", True)
+    if "separator" not in frame.attrs and (optional := source.get("optional")):
+        # A field that is null, or left out, in all of these rows has given no column.
+        found = matching(frame.columns, optional)
+        absent = [name for name in optional if name not in found]
+        opened.inputs = frame = frame.reindex(columns=[*frame.columns, *absent])
     if inputs is None or "width" in source or (named and frame.attrs.get("header", True)):
         return opened
     require(
@@ -115,7 +122,7 @@ def part_like(schema: Schema, opened: Examples, *, labelled: bool = True) -> Exa
     """What `open_like` read, as the model's inputs and, if they are wanted, any labels."""
     label, source = _label_in(schema, opened.inputs), schema.source
     if labelled or not isinstance(opened.inputs, pd.DataFrame):
-        examples = take_label(opened, label, source.get("missing", ()))
+        examples = take_label(opened, label, source.get("missing", ()), schema.classes)
     else:
         dropped = find_columns(opened.inputs.columns, label, "the label")
         examples = Examples(opened.inputs.drop(columns=dropped) if dropped else opened.inputs)

@@ -5,19 +5,25 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+from pandas.tseries.api import guess_datetime_format
 
 from rbmlab.data.cells import MISSING, Coded
 from rbmlab.data.rows import Array
 from rbmlab.errors import RbmlabError
+from rbmlab.notices import ignoring
 
 DAY = 86_400
 
-_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d.*)?")
-_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_ISO = re.compile(r"\d{4}-\d\d(?:-\d\d(?:[T ]\d\d:\d\d.*)?)?")
+_MONTH = (
+    r"(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
+    r"|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)\.?"
+)
 _ANY = re.compile(
     rf"(?:\d{{4}}[./-]\d\d?[./-]\d\d?|\d\d?[/-]\d\d?[/-]\d\d|\d\d\.\d\d\.\d\d"
     rf"|\d\d?[./-]\d\d?[./-]\d{{4}}|\d\d?\.?[ -]{_MONTH}[ -]\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}})"
-    r"(?:,?[T ]\d\d?:\d\d.*)?",
+    r"(?:,?[T ]\d\d?:\d\d.*)?"
+    rf"|(?:19|20)\d\d-(?:0[1-9]|1[0-2])|{_MONTH}(?:[ -]\d{{4}}|-\d\d)",
     re.IGNORECASE,
 )
 
@@ -26,6 +32,16 @@ def look_like_dates(cells: Sequence[str]) -> bool:
     """Whether most of a column's first cells are dates in some format."""
     first = cells[:100]
     return sum(bool(_ANY.fullmatch(cell)) for cell in first) > len(first) / 2
+
+
+def likely_patterns(cell: str) -> list[str]:
+    """The formats that a date may be in, with the day before the month or after it."""
+    with ignoring(["Parsing dates in"]):
+        guess = guess_datetime_format(cell, dayfirst=not cell[:4].isdigit())
+    if guess is None:
+        return ["%d/%m/%y", "%m/%d/%y", "%d.%m.%y", "%d-%b-%y", "%b-%y"]
+    swapped = re.sub(r"^%([dm])(.)%([dm])", r"%\3\2%\1", guess)
+    return [*dict.fromkeys([guess, swapped])]
 
 
 def as_seconds(columns: Sequence[Coded], pattern: str | None) -> tuple[Array, Array]:

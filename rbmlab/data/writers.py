@@ -1,8 +1,10 @@
 """Writing tables, in which users' text stays text."""
 
 import io
+import json
 import operator
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -34,14 +36,7 @@ def write_table(
         if suffix == ".parquet":
             _of_one_type(frame).to_parquet(file, index=False)
         elif suffix == ".jsonl":
-            frame.to_json(
-                file,
-                orient="records",
-                lines=True,
-                force_ascii=False,
-                double_precision=15,
-                date_format="iso",
-            )
+            file.writelines(_json_lines(frame))
         elif suffix == ".npy":
             try:
                 np.save(file, frame.to_numpy(np.float64))
@@ -54,6 +49,17 @@ def write_table(
             text = io.TextIOWrapper(file, encoding="utf-8", newline="")
             _without_formulas(frame).to_csv(text, sep=separator, header=header, index=False)
             text.detach()
+
+
+def _json_lines(frame: pd.DataFrame) -> Iterator[bytes]:
+    """Rows as pandas writes them, but with their floats whole, which it cuts at 15 decimals."""
+    lines = frame.to_json(orient="records", lines=True, date_format="iso", double_precision=15)
+    for line, cells in zip(lines.splitlines(), frame.to_numpy(object), strict=False):
+        row = {
+            key: cell if isinstance(cell, float) and own is not None else own
+            for (key, own), cell in zip(json.loads(line).items(), cells, strict=True)
+        }
+        yield f"{json.dumps(row, ensure_ascii=False, separators=(',', ':'))}\n".encode()
 
 
 def _of_one_type(frame: pd.DataFrame) -> pd.DataFrame:

@@ -133,7 +133,9 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         seed, arguments = model.config["seed_everything"], copy.deepcopy(config.arguments)
         estimator = cls(**arguments, config=config, random_state=seed)
         estimator.model_, names = model, model.schema.input_names
-        if names is not None and "text" not in model.schema.source:
+        source = model.schema.source
+        named = source.get("header", True) or isinstance(model.schema.encoder, Columns)
+        if names is not None and named and "text" not in source:
             estimator.feature_names_in_ = np.array(names, dtype=object)
         estimator.n_features_in_ = (
             len(getattr(estimator, "feature_names_in_", ())) or model.schema.width
@@ -219,7 +221,10 @@ def training_rows(inputs: Any, labels: Array | None = None, y: Any = None) -> Ex
 
 
 def as_matrix(frame: pd.DataFrame) -> Examples:
-    """A frame of numbers as one block that remembers their names, if they have any."""
+    """A frame of numbers as one block that remembers their names.
+
+    Where those are not text, a frame with other names is taken by position.
+    """
     named = all(isinstance(name, str) for name in frame.columns)
-    source = {"columns": list(frame.columns)} if named else {}
+    source = {"columns": list(tidy(frame[:0].reset_index(drop=True)).columns), "header": named}
     return Examples(frame.to_numpy(np.float64, na_value=np.nan), None, source)

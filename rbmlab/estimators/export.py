@@ -14,6 +14,7 @@ from rbmlab.data.numbers import numbers_among
 from rbmlab.data.reading import NUMBER
 from rbmlab.data.schema import Schema
 from rbmlab.errors import RbmlabError, require
+from rbmlab.notices import warn
 from rbmlab.training.model import Model
 
 
@@ -79,7 +80,10 @@ def classifier_module(model: Model, raw: bool, order: list[int]) -> nn.Module:
         "This model's preprocessing is more than scaling. Use "
         "to_torch(raw=False) on preprocess(X).",
     )
-    return nn.Sequential(_scaling(model.schema), logits).eval()
+    scaling = _scaling(model.schema)
+    if (scaling.shift.abs() * torch.finfo(torch.float32).eps > scaling.scale / 100).any():
+        warn("A column's values differ too little for float32 to hold. Give the rows as float64.")
+    return nn.Sequential(scaling, logits).eval()
 
 
 def _is_scaling(encoder: Encoder) -> bool:

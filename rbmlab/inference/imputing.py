@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from rbmlab.data.rows import Array, Examples
 from rbmlab.data.schema import Schema
 from rbmlab.data.sources import open_like, part_like
 from rbmlab.errors import require, require_positive
+from rbmlab.notices import warn
 from rbmlab.training.model import Model
 
 
@@ -52,6 +54,11 @@ def impute_source(
     """The source's table with only its empty cells changed, and how many those were."""
     require(not model.dbn.layers[0].has_draws, "Bags of words have no empty cells to fill.")
     schema = model.schema
+    if model.dbn.network is not None:
+        warn(
+            "This model was trained to classify, so it may fill cells worse than their column's "
+            "mean would. For imputation, train with --config table/rbm."
+        )
     with naming(source, "--"):
         opened = open_like(schema, source, options)
         require(len(opened.inputs.shape) == 2, "Only a table or a matrix can have empty cells.")
@@ -109,6 +116,10 @@ def _filled(cells: pd.Series, gaps: Array, guesses: Array, form: Form) -> pd.Ser
     elif form["kind"] == NUMBER:
         if isinstance(dtype, pd.StringDtype):
             values = _written(values, form["spread"], form["decimal"])
+        elif isinstance(like := next(iter(cells[~gaps]), None), Decimal):
+            values = [
+                Decimal(f"{value:.{max(0, -int(like.as_tuple().exponent))}f}") for value in values
+            ]
     else:
         own = cells[~gaps].unique().tolist()
         found = places(values, [*map(written, own)])

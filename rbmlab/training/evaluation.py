@@ -16,6 +16,7 @@ from rbmlab.data.words import Words
 from rbmlab.errors import require
 from rbmlab.metrics.coherence import Coherence
 from rbmlab.metrics.retrieval import Retrieval
+from rbmlab.notices import warn
 from rbmlab.training.batches import Steps
 from rbmlab.training.figures import Figures, class_figures, layer_figures, results, shared
 from rbmlab.training.likelihood import likelihood_figures
@@ -64,6 +65,10 @@ def evaluate(
     rows: Rows = getattr(data, split)
     cure = "Set data.validation when fitting." if split == "val" else "Give data.test_path."
     require(len(rows), f"There are no {'validation' if split == 'val' else split} rows. {cure}")
+    if model.dbn.classifies and not (rows.labels >= 0).any():
+        label = model.schema.source.get("label")
+        column = f" Check that they have the column {label!r}." if label is not None else ""
+        warn(f"None of these rows has a label, so there is no accuracy.{column}")
     report_repeats(data, rows, "test" if split == "test" else "validation")
     settings = dict(trainer or {})
     loggers = instantiate({"logger": settings.pop("logger", None)})["logger"]

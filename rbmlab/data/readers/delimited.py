@@ -118,7 +118,7 @@ def _separator(head: str, quoted: bool, expected: Expected) -> str:
 
 
 def _quoted_cell(separator: str) -> str:
-    other = rf"[^{re.escape(separator)}\n]"
+    other = r"[^ \t\n]" if separator == " " else rf"[^{re.escape(separator)}\n]"
     padding = "" if separator == " " else " *+"
     return rf'(?<!{other}){padding}("(?:[^"]++|"")*+"){padding}(?!{other})'
 
@@ -127,6 +127,7 @@ def _unpadded(text: str, separator: str, quoted: bool) -> str:
     """The text without the spaces that Arrow would take for cells, or for their start."""
     if separator == " ":
         kept = f"{_quoted_cell(separator)}(*SKIP)(*FAIL)|" if quoted and '"' in text else ""
+        text = regex.sub(f"{kept}\t", " ", text)
         return str(regex.sub(rf"(?m){kept}^ +| +$|(?<= ) +", "", text))
     padded = quoted and (' "' in text or '" ' in text)
     return re.sub(_quoted_cell(separator), r"\1", text) if padded else text

@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 import psutil
 
-from rbmlab.data.readers import arrays, corpora, folders, frames, hub
+from rbmlab.data.readers import arrays, arrow, corpora, folders, frames, hub
 from rbmlab.data.readers.delimited import read_delimited
 from rbmlab.data.readers.options import Expected, FileOptions, open_text, suffix_of
 from rbmlab.data.rows import Examples
@@ -66,7 +66,8 @@ def _read_path(path: Path, options: FileOptions, expected: Expected) -> Examples
     suffix = suffix_of(path)
     if path.is_dir():
         if parts := [own for own in folders.files_in(path) if own.suffix.lower() in _PARQUET]:
-            return read_source(frames.read_parquet(parts, path), options, expected)
+            table = arrow.read_parquet(parts, expected.named_classes, path)
+            return read_source(table, options, expected)
         if expected.documents:
             return folders.read_text_folder(path, options.encoding)
     if path.is_dir() or suffix in folders.IMAGE_SUFFIXES:
@@ -78,7 +79,7 @@ def _read_path(path: Path, options: FileOptions, expected: Expected) -> Examples
     if suffix in (".npy", ".npz"):
         return arrays.read_numpy(path, expected.label)
     if suffix in _PARQUET:
-        return read_source(frames.read_parquet([path]), options, expected)
+        return read_source(arrow.read_parquet([path], expected.named_classes), options, expected)
     needed, free = MEMORY_A_BYTE * path.stat().st_size, psutil.virtual_memory().available
     require(
         needed <= free,

@@ -1,4 +1,4 @@
-"""Tables whose cells have types: DataFrames, Parquet, JSON Lines, xlsx and ARFF."""
+"""Tables whose cells have types: DataFrames, JSON Lines, xlsx and ARFF."""
 
 import json
 import re
@@ -9,9 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
-from rbmlab.data.encoder import require_memory
 from rbmlab.data.names import find_columns, matching
 from rbmlab.data.readers.layout import table_in
 from rbmlab.data.readers.options import Expected, FileOptions, open_text
@@ -41,13 +39,16 @@ def tidy(frame: pd.DataFrame, ignore: Sequence[Any] = ()) -> pd.DataFrame:
     require(frame.shape[1], "The table has no columns.")
     twice = [name for name, count in Counter(frame.columns.tolist()).items() if count > 1]
     require(not twice, f"The table has the column {some(twice)} more than once. Rename one.")
-    frame.index, frame.attrs = pd.RangeIndex(1, len(frame) + 1, name="row"), {}
+    frame.index = pd.RangeIndex(1, len(frame) + 1, name="row")
     ignored = matching(frame.columns.tolist(), [*map(str, ignore)]).values()
+    optional: list[str] = []
     for name, cell in first_cells(frame).items():
         if isinstance(cell, list | np.ndarray) and name not in ignored:
             at = frame.columns.get_loc(name)
             parts = frame.iloc[:, :at], _spread(frame[name]), frame.iloc[:, at + 1 :]
+            optional += [*parts[1].columns] if frame[name].hasnans else []
             frame = pd.concat(parts, axis=1)
+    frame.attrs = {"optional": optional} if optional else {}
     return frame
 
 
@@ -69,37 +70,6 @@ def _spread(cells: pd.Series) -> pd.DataFrame:
     return spread.reindex(cells.index).add_prefix(f"{cells.name}_")
 
 
-def read_parquet(files: list[Path], folder: Path | None = None) -> pd.DataFrame:
-    """One file, or the parts in a folder, where a subfolder `year=2024` gives a column."""
-    import pyarrow.dataset
-
-    splits = {
-        re.split(r"[\W_]", own.relative_to(folder or own.parent).as_posix())[0] for own in files
-    }
-    require(
-        not {"train", "test"} <= splits,
-        "It holds both training and test parts. Name one split's file or folder.",
-    )
-    try:
-        place = {"partitioning": "hive", "partition_base_dir": str(folder)} if folder else {}
-        parts = pyarrow.dataset.dataset([*map(str, files)], **place)
-        schemas = [part.physical_schema for part in parts.get_fragments()]
-        for file, schema in zip(files, schemas, strict=True):
-            if other := set(schema.names) ^ set(schemas[0].names):
-                raise RbmlabError(f"{files[0].name} and {file.name} differ in {some(other)}.")
-        schema = pa.unify_schemas([parts.schema, *schemas], promote_options="permissive")
-        require_memory(parts.count_rows(), len(schema), 32)
-        frame = parts.replace_schema(schema).to_table().to_pandas()
-    except (pa.ArrowException, OSError) as error:
-        raise RbmlabError(f"It is not readable as Parquet: {error}") from error
-    about = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
-    for name, feature in about.get("info", {}).get("features", {}).items():
-        is_class = isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
-        if is_class and name in frame and frame[name].dtype.kind in "if":
-            frame[name] = frame[name].where(frame[name] >= 0)  # -1 stands for no label
-    return frame
-
-
 def read_json_lines(path: Path, encoding: str | None, ignore: Sequence[Any]) -> pd.DataFrame:
     rows = {}
     with open_text(path, encoding) as file:
@@ -111,7 +81,16 @@ def read_json_lines(path: Path, encoding: str | None, ignore: Sequence[Any]) -> 
                     message = f"Line {number} is not JSON ({error.msg}). Give one object a line."
                     raise RbmlabError(message) from error
                 require(isinstance(rows[number], dict), f"Line {number} is not one JSON object.")
-    frame = tidy(pd.json_normalize(list(rows.values())), ignore)
+    frame = pd.json_normalize([*rows.values()])
+    floats = frame.select_dtypes("float")
+    if rounded := floats.columns[floats.isna().any()].tolist():
+        # Whole numbers among gaps became floats. Beside a text, each cell keeps its type.
+        exact = pd.json_normalize([*rows.values(), dict.fromkeys(rounded, "")])[rounded][:-1]
+        for name, cells in exact.where(exact.notna(), None).items():
+            if pd.api.types.infer_dtype(cells) == "integer":
+                frame[name] = pd.array(cells.tolist())
+    frame = tidy(frame, ignore)
+    frame.attrs["optional"] = frame.columns[frame.isna().any()].tolist()
     return frame.set_axis(pd.Index(list(rows), name="line"))
 
 

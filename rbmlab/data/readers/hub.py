@@ -8,7 +8,8 @@ from typing import Any
 
 import pandas as pd
 
-from rbmlab.data.names import listed, matching
+from rbmlab.data.names import find_columns, listed
+from rbmlab.data.readers.arrow import from_arrow
 from rbmlab.errors import RbmlabError, require, some
 
 HUB_PREFIX = "hf:"
@@ -42,8 +43,14 @@ def has_test_split(source: Any, label: Any) -> bool:
     splits = open_dataset(source) if is_dataset(source) else None
     if not isinstance(splits, dict) or "test" not in splits:
         return False
-    names = matching(splits["test"].column_names, [*map(str, listed(label))]).values()
-    return not names or _frame(splits["test"].select_columns([*names])).notna().any(axis=None)
+    if not listed(label):
+        return True
+    names = find_columns(
+        splits["train" if "train" in splits else "test"].column_names, label, "the label"
+    )
+    if not {*names} <= {*splits["test"].column_names}:
+        return False
+    return bool(_frame(splits["test"].select_columns(names)).notna().any(axis=None))
 
 
 def read_dataset(source: Any, split: str) -> pd.DataFrame:
@@ -62,11 +69,8 @@ def read_dataset(source: Any, split: str) -> pd.DataFrame:
 
 
 def _frame(dataset: Any) -> pd.DataFrame:
-    """The rows, with classes by name. The class -1 has none, and so is no label."""
     import datasets
 
-    frame = dataset.with_format(None).to_pandas()
-    for name, kind in dataset.features.items():
-        if isinstance(kind, datasets.ClassLabel):
-            frame[name] = frame[name].map(dict(enumerate(kind.names)))
-    return frame
+    kinds = dataset.features.items()
+    classes = {name: kind.names for name, kind in kinds if isinstance(kind, datasets.ClassLabel)}
+    return from_arrow(dataset.with_format("arrow")[:], classes)

@@ -62,9 +62,8 @@ def table_in(
     if len(lines := lines[lines > grid.index[0]]):
         log.info("Passed over empty rows at line %s.", some(lines))
     table = grid.iloc[:, :width].set_axis(names, axis=1)
-    _refuse_totals(table)
-    told = expected.units_row if options.units_row is None else options.units_row
-    table.attrs |= {"header": header, "units_row": told}
+    _refuse_totals(table, expected)
+    table.attrs |= {"header": header, "units_row": options.units_row}
     return table
 
 
@@ -125,10 +124,9 @@ def _has_header(table: list[Row], expected: Expected, line: int) -> bool:
     counts_up = len(first) > 2 and first[:-1] in [
         [str(n + s) for n in range(len(first) - 1)] for s in (0, 1)
     ]
-    if expected.values is not None and not counts_up:
-        known = {*expected.values}
-        if any(cell in known or looks_like_number(cell) for cell in first):
-            return False
+    is_data = any(cell in expected.values or looks_like_number(cell) for cell in first)
+    if expected.unnamed and is_data and not counts_up:
+        return False
     over_numbers, repeated, fresh = [], 0, 0
     for at, cell in enumerate(first):
         below = _known(row[at] for row in body)
@@ -211,11 +209,10 @@ def _names(header: Row) -> list[str]:
     return names
 
 
-def _refuse_totals(table: pd.DataFrame) -> None:
+def _refuse_totals(table: pd.DataFrame, expected: Expected) -> None:
     for at, cell in enumerate(_rows(table.iloc[-1:, :2])[0]):
-        if _TOTAL.fullmatch(cell) and _rows_like(table.iloc[:, [at]], [cell]).sum() == 1 < len(
-            table
-        ):
-            raise RbmlabError(
-                f"Line {table.index[-1]} looks like a row of totals ({cell!r}). Delete it."
+        if len(table) > 1 and _TOTAL.fullmatch(cell) and cell not in expected.values:
+            require(
+                _rows_like(table.iloc[:, [at]], [cell]).sum() > 1,
+                f"Line {table.index[-1]} looks like a row of totals ({cell!r}). Delete it.",
             )

@@ -64,8 +64,12 @@ class Expected:
     ignore: Sequence[Any] = ()
     widths: Sequence[int] = ()
     """The numbers of columns that the model takes."""
-    values: Collection[str] | None = None
-    """If the training file had no header, its categories and classes."""
+    values: Collection[str] = ()
+    """The model's categories and classes."""
+    unnamed: bool = False
+    """Whether the training rows had no header."""
+    named_classes: bool = True
+    """Whether Hugging Face's classes in Parquet go by their names, and not by their numbers."""
     separator: str | None = None
     quoted: bool = True
     units_row: bool | None = None

@@ -1,0 +1,62 @@
+"""Parquet, and the Arrow tables that it and Hugging Face data sets hold."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+
+from rbmlab.data.encoder import require_memory
+from rbmlab.errors import RbmlabError, require, some
+
+_SPLITS = {"train", "test", "validation", "valid", "val", "dev"}
+
+
+def from_arrow(table: pa.Table, classes: Mapping[str, Sequence[object]]) -> pd.DataFrame:
+    """The rows, with the names of `classes` for their numbers. The class -1 has none."""
+    frame = table.to_pandas()
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if name in classes and name in frame:
+            frame[name] = frame[name].map(dict(enumerate(classes[name])))
+        elif column.null_count and pa.types.is_integer(column.type) and name in frame:
+            frame[name] = pd.array(column.to_pylist())  # as floats, long ids would lose digits
+    return frame
+
+
+def read_parquet(
+    files: list[Path], named_classes: bool, folder: Path | None = None
+) -> pd.DataFrame:
+    """One file, or the parts in a folder, where a subfolder `year=2024` gives a column."""
+    import pyarrow.dataset
+
+    paths = [own.relative_to(folder or own.parent).as_posix().lower() for own in files]
+    splits = {frozenset(_SPLITS.intersection(re.findall("[a-z]+", path))) for path in paths}
+    require(
+        len(splits) == 1 or not any("train" in own for own in splits),
+        "It holds both training and test parts. Name one split's file or folder.",
+    )
+    try:
+        place = {"partitioning": "hive", "partition_base_dir": str(folder)} if folder else {}
+        parts = pyarrow.dataset.dataset([*map(str, files)], **place)
+        schemas = [part.physical_schema for part in parts.get_fragments()]
+        for file, schema in zip(files, schemas, strict=True):
+            if other := set(schema.names) ^ set(schemas[0].names):
+                raise RbmlabError(f"{files[0].name} and {file.name} differ in {some(other)}.")
+        schema = pa.unify_schemas([parts.schema, *schemas], promote_options="permissive")
+        require_memory(parts.count_rows(), len(schema), 32)
+        table = parts.replace_schema(schema).to_table()
+        return from_arrow(table, _classes(schema, named_classes))
+    except (pa.ArrowException, OSError) as error:
+        raise RbmlabError(f"It is not readable as Parquet: {error}") from error
+
+
+def _classes(schema: pa.Schema, named: bool) -> dict[str, Sequence[object]]:
+    """The classes that Hugging Face has noted in a file, by name or as their numbers."""
+    about = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+    return {
+        name: own["names"] if named else range(len(own["names"]))
+        for name, own in about.get("info", {}).get("features", {}).items()
+        if isinstance(own, dict) and own.get("_type") == "ClassLabel" and "names" in own
+    }
