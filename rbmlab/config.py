@@ -1,6 +1,7 @@
 """Configs as plain nested dictionaries: finding recipes, reading files and layering them."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -45,13 +46,27 @@ def read_config(name: str | Path) -> Config:
             f"No config file or recipe {str(name)!r}. Recipes: {', '.join(recipes())}."
         )
     try:
-        config = parse_yaml(path.read_text(encoding="utf-8-sig"), str(path))
+        config = parse_yaml(text := path.read_text(encoding="utf-8-sig"), str(path))
     except UnicodeDecodeError as error:
         raise RbmlabError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     require(
         isinstance(config, dict), f"{path} is not a config: it has no section such as `model:`."
     )
+    twice = [key for key, count in Counter(_settings_in(config)).items() if count > 1]
+    require(not twice, f"{path} gives {', '.join(twice)} twice. Keep one.")
+    data = config.get("data")
+    if isinstance(data, Mapping) and data.get("class_path") not in (None, "table", "text"):
+        config = dialect.parse(text, str(path))  # a plugin's `units` need not be columns' names
     return dict(config)
+
+
+def _settings_in(value: Any, key: str = "") -> Iterator[str]:
+    """The dotted key of each value, however it is spelt."""
+    if not isinstance(value, Mapping):
+        yield key
+        return
+    for name, own in value.items():
+        yield from _settings_in(own, f"{key}.{name}".replace(".init_args", "", 1).removeprefix("."))
 
 
 def parse_yaml(text: str, source: str, key: str = "") -> Any:

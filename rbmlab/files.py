@@ -20,7 +20,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     """
     try:
         is_stream = path.exists() and not path.is_file()  # such as /dev/stdout
-        with path.open("wb") if is_stream else _beside(path.resolve()) as file:
+        with path.open("wb") if is_stream else _beside(Path(os.path.realpath(path))) as file:
             yield file
     except BrokenPipeError:
         raise

@@ -150,3 +150,42 @@ def test_a_sweep_keeps_its_database_in_its_folder(folder, cli):
     assert "1 finished" in cli("sweep", INTO, folder)
     assert [path.name for path in Path().iterdir()] == [folder]
     assert Path(folder, "optuna.db").stat().st_size
+
+
+def test_a_copied_checkpoint_replaces_nothing_but_its_own_run(cli, refused, people):
+    cli(f"{FIT} {INTO} run")
+    cli(f"{FIT} --model.lr 0.0003 {INTO} other")
+    Path("notes").mkdir()
+    write("notes/metrics.csv", "mine")
+    for folder in ("other", "notes", "run"):
+        shutil.copy("run/last.ckpt", f"{folder}/copy.ckpt")
+    before = contents()
+    for folder in ("other", "notes"):
+        assert "of another run" in refused(f"fit --ckpt_path {folder}/copy.ckpt")
+    assert before.items() <= contents().items()
+    cli("fit --ckpt_path run/copy.ckpt")
+    Path("notes/latest.ckpt").symlink_to("../run/last.ckpt")
+    cli("fit --ckpt_path notes/latest.ckpt --finetune.epochs 2")
+    assert Path("run/model.ckpt").read_bytes() != before[Path("run/model.ckpt")]
+    assert not Path("notes/model.ckpt").exists()
+
+
+def test_the_data_of_an_earlier_run_and_data_that_has_moved_are_guarded(cli, refused, people):
+    people.drop(columns="group").to_csv("plain.csv", index=False)
+    cli(f"fit --config table/rbm {QUICK} --data.path plain.csv {INTO} first")
+    flags = "--data.path people.csv --data.label group --finetune.start_from first"
+    cli(f"fit --config table/classifier {flags} --finetune.epochs 1 {INTO} run")
+    assert "would overwrite" in refused("sample --ckpt_path run --output plain.csv")
+    Path("moved").mkdir()
+    shutil.move("people.csv", "moved")
+    assert "moved from" in refused("sample --ckpt_path run --output moved/people.csv")
+
+
+def test_a_sweep_outlives_a_run_in_its_folder_and_a_damaged_one_is_refused(cli, refused, people):
+    cli(f"sweep {FIT[4:]} --sweep.space.model.lr [0.001,0.002] {INTO} s")
+    cli(f"fit --config s/best.yaml {INTO} s")
+    assert "2 finished" in cli(f"sweep {INTO} s")
+    with Path("s/optuna.db").open("r+b") as file:
+        file.seek(4096)
+        file.write(bytes(4096))
+    assert "Cannot open s/optuna.db" in refused(f"sweep {INTO} s")

@@ -2,11 +2,14 @@
 
 import logging
 import os
+import pickle
 import signal
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -271,3 +274,103 @@ def test_a_warning_points_to_the_line_that_called_rbmlab():
     with pytest.warns(rbmlab.RbmlabWarning, match="1 missing cell") as caught:
         RBMTransformer(2, n_iter=1).fit(np.array([[0, 1], [np.nan, 0], [1, 1]]))
     assert caught[0].filename == __file__
+
+
+def test_partial_fit_goes_on_alike_after_pickling():
+    model = RBMTransformer(4, random_state=0).partial_fit(BITS)
+    copy = pickle.loads(pickle.dumps(model))
+    for _ in range(5):
+        model.partial_fit(BITS), copy.partial_fit(BITS)
+    np.testing.assert_array_equal(copy.components_, model.components_)
+
+
+def test_a_pickle_from_before_readings_were_stored_still_works():
+    frame = pd.DataFrame({"a": np.arange(40) / 3, "b": list("xyzx") * 10})
+    model = RBMTransformer(4, visible_units=None, random_state=0).partial_fit(frame)
+    wanted = model.transform(frame)
+    model._online = model._online.learner, model._online.optimizer
+    del model._fitted_with, model.model_.origin, model.model_.schema.encoder.reading
+    old = pickle.loads(pickle.dumps(model))
+    old.save("old.ckpt")
+    np.testing.assert_array_equal(rbmlab.load("old.ckpt").transform(frame), wanted)
+    assert not np.array_equal(old.partial_fit(frame).transform(frame), wanted)
+
+
+@pytest.mark.parametrize(
+    "key", ["data.binarize", "data.bogus", "trainer.bogus", "model.bogus", "model.word_dropout"]
+)
+def test_partial_fit_refuses_what_it_cannot_follow(key):
+    model = RBMTransformer(4).partial_fit(BITS).set_params(config={key: 0.5})
+    with pytest.raises(RbmlabError, match=key.partition(".")[2]):
+        model.partial_fit(BITS)
+
+
+def test_an_optimiser_that_needs_other_state_starts_afresh():
+    config = {"model.optimizer": "RMSprop"}
+    model = RBMTransformer(4, config=config).partial_fit(BITS)
+    model.set_params(config=config | {"model.momentum": 0.9}).partial_fit(BITS)
+    assert all("momentum_buffer" in own for own in model._online.optimizer.state.values())
+
+
+def test_a_clone_keeps_what_was_said_of_an_arrays_columns():
+    RBMTransformer(4, n_iter=1, config={"data.ignore": [0]}).fit(BITS).save("m.ckpt")
+    assert clone(rbmlab.load("m.ckpt")).fit(BITS).components_.shape == (4, 5)
+
+
+def test_torchs_switches_are_left_as_they_were(monkeypatch):
+    monkeypatch.delenv("CUBLAS_WORKSPACE_CONFIG", raising=False)
+    with torch.no_grad():
+        RBMTransformer(4, n_iter=1, config={"trainer.deterministic": True}).fit(BITS)
+        assert not torch.is_grad_enabled()
+    assert not torch.are_deterministic_algorithms_enabled()
+    assert "CUBLAS_WORKSPACE_CONFIG" not in os.environ
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("model: {lr: 0.5}\nmodel.lr: 0.2", "model.lr twice"),
+        ("data: {init_args: {batch_size: 7}, batch_size: 9}", "data.batch_size twice"),
+        ("finetune: {trainer: {default_root_dir: x}}", "one folder"),
+    ],
+)
+def test_a_setting_that_would_be_lost_is_refused(text, message, refused):
+    write("c.yaml", text)
+    assert message in refused("fit --config digits/ls_dbn --config c.yaml")
+
+
+def test_an_estimators_config_is_not_misread():
+    with pytest.raises(RbmlabError, match="centred must be a boolean"):
+        RBMTransformer(4, config={"model.centred": "false"}).fit(BITS)
+    with pytest.warns(rbmlab.RbmlabWarning, match=r"ignores 'data\.test_fraction'"):
+        RBMTransformer(4, n_iter=1, config={"data.test_fraction": 0.5}).fit(BITS)
+
+
+def test_topics_without_labels_are_ranked_by_reconstruction(cli):
+    write("t.txt", *documents(40)[0])
+    flags = "--data.path t.txt --model.epochs 1 --sweep.space.model.lr [0.01]"
+    assert "ranked by val/reconstruction_error" in cli(f"sweep --config text/topics {flags}")
+
+
+@dataclass(eq=False, kw_only=True)
+class Lists(rbmlab.DataModule):
+    files: list[str] | None = None
+    folder: str = "."
+    units: dict[str, Any] | None = None
+
+    locations = ("files", "folder")
+
+    def read(self):
+        assert self.units == {"a": 0.5, "b": True}
+        return rbmlab.Examples(pd.concat(map(pd.read_csv, self.files))[["a"]])
+
+
+def test_a_plugins_own_arguments_keep_their_meaning(cli, refused):
+    rbmlab.register("lists", Lists)
+    write("t.csv", "a", *(f"{n}.5" for n in range(40)))
+    write("c.yaml", "data: {class_path: lists, files: [t.csv], units: {a: 0.5, b: true}}")
+    cli(f"fit --config c.yaml --model.hidden_sizes [4] --model.epochs 1 {INTO} run")
+    for _ in range(2):  # its folder holds the run, whose outputs may be written again
+        cli("test --ckpt_path run")
+        cli("report run")
+    assert "would overwrite" in refused("sample --ckpt_path run --output t.csv")

@@ -8,7 +8,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-from rbmlab import registry
 from rbmlab.cli.main import COMMANDS, leads
 from rbmlab.cli.verbatim import flag_value
 from rbmlab.data.names import listed
@@ -39,7 +38,7 @@ class ToolParser(ArgumentParser):
     def add_files(self) -> None:
         self.add_argument("--input", required=True, help="the rows, in any format that fit reads")
         self.add_argument(
-            "--output", required=True, type=Path, help=".csv, .tsv, .parquet, .jsonl or .npy"
+            "--output", required=True, type=_output, help=".csv, .tsv, .parquet, .jsonl or .npy"
         )
         group = self.add_argument_group("how to read the file, where it leaves doubt")
         group.add_argument("--separator", help="a character, tab or space")
@@ -52,6 +51,10 @@ class ToolParser(ArgumentParser):
         group.add_argument("--encoding", help="UTF-8 by default")
 
 
+def _output(text: str) -> Path:
+    return Path(text).expanduser() if text.startswith("~/") else Path(text)
+
+
 def _boolean(text: str) -> bool:
     if text.lower() not in ("true", "false"):
         raise ArgumentTypeError("write true or false")
@@ -60,11 +63,7 @@ def _boolean(text: str) -> bool:
 
 def _guard(output: Path, checkpoint: Path, model: Model, *inputs: str) -> None:
     """Keep an output off the command's inputs, the model, and its training and test rows."""
-    paths: list[str | Path] = [
-        checkpoint,
-        *inputs,
-        *registry.create("datamodules", model.config["data"]).files(),
-    ]
+    paths: list[str | Path] = [checkpoint, *inputs, *model.source_files()]
     with suppress(RbmlabError):  # a damaged metrics.json is no reason not to predict
         tested = read_metrics(checkpoint.with_name(files.METRICS))[1]
         paths += [own for own in tested.values() if isinstance(own, str)]
@@ -111,7 +110,9 @@ def predict(arguments: list[str]) -> None:
 
 def sample(arguments: list[str]) -> None:
     parser = ToolParser("sample")
-    parser.add_argument("--output", type=Path, help=".png or a table; by default in the run folder")
+    parser.add_argument(
+        "--output", type=_output, help=".png or a table; by default in the run folder"
+    )
     parser.add_argument("--count", type=int, default=100, help="rows to draw (100)")
     parser.add_argument("--label", help="the class to draw, for a model with a label block")
     parser.add_argument("--steps", type=int, default=2000, help="Gibbs steps for each row (2000)")
@@ -191,7 +192,7 @@ def report(arguments: list[str]) -> None:
 
     parser = ToolParser("report", takes_model=False)
     parser.add_argument("runs", nargs="+", metavar="RUN", help="run folders, or checkpoints")
-    parser.add_argument("--output", type=Path, help="by default in the first run's folder")
+    parser.add_argument("--output", type=_output, help="by default in the first run's folder")
     given = parser.parse_args(arguments)
     paths = [checkpoint_path(run) for run in given.runs]
     name = files.REPORT if len(paths) == 1 else "comparison.html"

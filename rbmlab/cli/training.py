@@ -85,7 +85,9 @@ def _hardware_beside(checkpoint: Path) -> Config:
     """The trainer's settings in the run's config.yaml, since checkpoints hold no devices."""
     path = checkpoint.with_name(files.CONFIG)
     config = read_config(path) if path.is_file() else {}
-    kept: Config = {key: config[key] for key in ("trainer", "save_every") if key in config}
+    for key in ("trainer", "finetune"):
+        require(isinstance(config.get(key) or {}, dict), f"`{key}` in {path} must hold settings.")
+    kept: Config = {k: config[k] for k in ("trainer", "save_every") if config.get(k) is not None}
     if own := (config.get("finetune") or {}).get("trainer"):
         kept["finetune"] = {"trainer": own}
     return kept
@@ -132,7 +134,7 @@ def _measure(command: str, arguments: list[str]) -> None:
     output = Path(root or path.parent) / files.METRICS
     if command == "test":
         at_home = output.parent.resolve() == path.parent.resolve()
-        files.guard(output, [path, *data.files()], own=files.METRICS if at_home else None)
+        files.guard(output, [path, *data.source_files()], own=files.METRICS if at_home else None)
     figures = evaluate(
         model, data, "test" if command == "test" else "val", trainer=cli.trainer_settings
     )

@@ -4,6 +4,7 @@ Binary units on both sides need no fields, and both phases fit in tensors that a
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Generator, Tensor
@@ -51,6 +52,9 @@ class BinaryLearner(Learner):
         (block,) = self.rbm.blocks.values()
         self._parameters = block.weight, block.bias, self.rbm.bias
         self._room: dict[tuple[int, int], _Phases] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_room": {}}  # pickling would part its views from what they show
 
     def gradients(
         self, batch: Batch, chains: Chains, generator: Generator

@@ -53,10 +53,10 @@ class Downloaded(DataModule):
     def prepare_data(self) -> None:
         self.source.fetch(self.root)
 
-    def files(self) -> list[Path]:
+    def source_files(self) -> list[Path]:
         return [self.source.under(self.root)]
 
-    def read_file(self, path: str) -> None:
+    def read_new_rows(self, path: str) -> None:
         """`root` names no file, so new rows go to the usual readers."""
 
     def file(self, name: str) -> Path:

@@ -107,10 +107,10 @@ class FromFiles(FileOptions, DataModule):
         )
         return self.path
 
-    def files(self) -> list[Path]:
-        return [own for path in super().files() for own in (path, vocabulary_of(path))]
+    def source_files(self) -> list[Path]:
+        return [own for path in super().source_files() for own in (path, vocabulary_of(path))]
 
-    def read_file(self, path: str) -> None:
+    def read_new_rows(self, path: str) -> None:
         """The stored schema says how a new file is read."""
 
     def prepare_data(self) -> None:

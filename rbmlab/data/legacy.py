@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from rbmlab.config import Config
 from rbmlab.data.numbers import WRONG, Numbers
 from rbmlab.data.reading import PLAIN_NUMBER, TEXT, Reading
 
@@ -12,10 +13,10 @@ FIRST_HABITS = {"units_row": False, "named_classes": False}
 """A row of units was data, and the classes of a Parquet file were their numbers."""
 
 
-def upgraded(schema: dict[str, Any], decimal: str | None) -> dict[str, Any]:
+def upgraded(schema: dict[str, Any], config: Config) -> dict[str, Any]:
     """A stored schema with the reading that it had: no dates, and no markers among text."""
     schema = schema | {"source": schema["source"] | FIRST_HABITS}
-    encoder = schema["encoder"]
+    encoder, decimal = schema["encoder"], config["data"]["init_args"].get("decimal")
     if encoder["kind"] != "columns":
         return schema
     forms = {}

@@ -51,6 +51,20 @@ _STEPS = (
 """What a data module works out and keeps. Each follows from those before it."""
 
 
+def _are_paths(value: Any) -> bool:
+    """Whether a location is a list of files, and not, say, of documents."""
+    return isinstance(value, list) and all(
+        isinstance(own, str | os.PathLike) and os.path.lexists(own) for own in value
+    )
+
+
+def _stored(location: Any) -> Any:
+    """A location as a checkpoint holds it. Rows in memory have none."""
+    if not isinstance(location, str | os.PathLike):
+        return None
+    return path.absolute() if (path := Path(location).expanduser()).exists() else location
+
+
 @dataclass(eq=False, kw_only=True)
 class DataModule(Component, LightningDataModule, ABC):
     """Rows for training, validation and testing. A subclass is a dataclass that defines `read`."""
@@ -91,7 +105,7 @@ class DataModule(Component, LightningDataModule, ABC):
         """The test rows. By default a share of `read`'s rows is held out."""
         return None
 
-    def read_file(self, path: str) -> Examples | None:
+    def read_new_rows(self, path: str) -> Examples | None:
         """The rows of a new file, for `predict`; None leaves it to rbmlab's own readers.
 
         By default this is `read` with the first of `locations` set to `path`, unless `path` is
@@ -99,14 +113,17 @@ class DataModule(Component, LightningDataModule, ABC):
         """
         arguments = arguments_of(self)
         own = arguments[self.locations[0]] if self.locations else None
-        if own is None or (is_usual(Path(path)) and suffix_of(Path(path)) != suffix_of(Path(own))):
+        if not isinstance(own, str | os.PathLike):
+            return None
+        if is_usual(Path(path)) and suffix_of(Path(path)) != suffix_of(Path(own)):
             return None
         arguments[self.locations[0]] = path
         return type(self)(**arguments).read()
 
-    def files(self) -> list[Path]:
+    def source_files(self) -> list[Path]:
         """The files and folders that the data is read from."""
-        places = [arguments_of(self)[key] for key in self.locations]
+        given = [arguments_of(self)[key] for key in self.locations]
+        places = [path for own in given for path in (own if _are_paths(own) else [own])]
         return [Path(own).expanduser() for own in places if isinstance(own, str | os.PathLike)]
 
     def free_keys(self, *, testing: bool = False) -> list[str]:
@@ -137,10 +154,8 @@ class DataModule(Component, LightningDataModule, ABC):
         """The name and arguments to store. Paths become absolute, to work from any folder."""
         arguments = arguments_of(self)
         for key in self.locations:
-            if not isinstance(arguments[key], str | os.PathLike):
-                arguments[key] = None
-            elif (path := Path(arguments[key]).expanduser()).exists():
-                arguments[key] = path.absolute()
+            own = arguments[key]
+            arguments[key] = [*map(_stored, own)] if _are_paths(own) else _stored(own)
         return {"class_path": registry.name_of(type(self)), "init_args": registry.plain(arguments)}
 
     def forget(self, since: str) -> None:

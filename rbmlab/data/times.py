@@ -26,6 +26,7 @@ _ANY = re.compile(
     rf"|(?:19|20)\d\d-(?:0[1-9]|1[0-2])|{_MONTH}(?:[ -]\d{{4}}|-\d\d)",
     re.IGNORECASE,
 )
+_UNGUESSED = ("%d/%m/%y", "%m/%d/%y", "%d.%m.%y", "%d-%b-%y", "%b-%y", "%b %Y", "%B %Y")
 
 
 def look_like_dates(cells: Sequence[str]) -> bool:
@@ -38,10 +39,8 @@ def likely_patterns(cell: str) -> list[str]:
     """The formats that a date may be in, with the day before the month or after it."""
     with ignoring(["Parsing dates in"]):
         guess = guess_datetime_format(cell, dayfirst=not cell[:4].isdigit())
-    if guess is None:
-        return ["%d/%m/%y", "%m/%d/%y", "%d.%m.%y", "%d-%b-%y", "%b-%y"]
-    swapped = re.sub(r"^%([dm])(.)%([dm])", r"%\3\2%\1", guess)
-    return [*dict.fromkeys([guess, swapped])]
+    guesses = [guess, re.sub(r"^%([dm])(.)%([dm])", r"%\3\2%\1", guess)] if guess else []
+    return [*dict.fromkeys([*guesses, *_UNGUESSED])]
 
 
 def as_seconds(columns: Sequence[Coded], pattern: str | None) -> tuple[Array, Array]:

@@ -21,9 +21,10 @@ from rbmlab.data.module import DataModule
 from rbmlab.data.readers.frames import tidy
 from rbmlab.data.rows import Array, Examples, Rows
 from rbmlab.data.sources import part_like
-from rbmlab.errors import RbmlabError, require_choice
+from rbmlab.errors import RbmlabError, require_choice, some
 from rbmlab.estimators.export import classifier_module
 from rbmlab.estimators.settings import Stored, stored_config
+from rbmlab.notices import warn
 from rbmlab.training.checkpoint import PathLike
 from rbmlab.training.finetuning import Finetuning
 from rbmlab.training.model import Model
@@ -68,6 +69,8 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
     def _train(self, config: Config, examples: Examples) -> Pretraining:
         spec = config["data"]
+        if unused := [f"data.{k}" for k in ("path", "test_fraction") if spec["init_args"].get(k)]:
+            warn(f"An estimator trains on all the rows given to fit, and ignores {some(unused)}.")
         try:
             arguments = spec["init_args"] | {"path": examples, "test_fraction": 0}
             data: DataModule = registry.get("datamodules", spec["class_path"])(**arguments)

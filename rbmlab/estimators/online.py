@@ -7,20 +7,23 @@ from rbmlab.config import Config, differences
 from rbmlab.core.gradients import Batch
 from rbmlab.core.samplers import Chains
 from rbmlab.data.rows import Rows
-from rbmlab.errors import require
+from rbmlab.errors import RbmlabError, require
 from rbmlab.training.layers import layers_of
 from rbmlab.training.model import Model
 from rbmlab.training.preparation import make_learner
 from rbmlab.training.pretraining import Pretraining
 
-_FIXED = ("hidden_sizes", "hidden_units", "visible_units", "label")
+_FIXED = ("hidden_sizes", "hidden_units", "visible_units", "label", "word_dropout")
+_FREE = ("data.batch_size", "trainer.check_val_every_n_epoch")
+_ARGUMENTS = dict.fromkeys(["data.units", "data.units.*"], "visible_units")
 _OF_THE_LEARNER = ("penalty", "sampler", "centred", "autoencoder")
 
 
 class Online:
     """The learner and the optimiser of `partial_fit`."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, fitted_with: Config) -> None:
+        self.fitted_with = fitted_with
         self.model, self.rbm, self.config = model, model.dbn.layers[0], Config()
         layers = layers_of(model.config["model"])
         require(len(layers) == 1, "partial_fit trains one RBM, and this model has several layers.")
@@ -32,15 +35,24 @@ class Online:
         if config == self.config:
             return chains
         stored, data = self.model.config, config["data"]["init_args"]
-        settings, before = Pretraining(**config["model"]).config, stored["data"]["init_args"]
+        try:
+            settings, before = Pretraining(**config["model"]).config, stored["data"]["init_args"]
+        except TypeError as error:
+            raise RbmlabError(f"A setting is unknown or has the wrong type: {error}") from error
         late = [f"model.{key}" for key in _FIXED if settings[key] != stored["model"][key]]
+        for section in ("data", "trainer"):
+            changed = differences(self.fitted_with[section], config[section], section)
+            late += [_ARGUMENTS.get(key, key) for key in changed if key not in _FREE]
         if (units := (data.get("units") or {}).get("*")) and before.get("units"):
             late += differences(before["units"].get("*"), units, "visible_units")
-        require(not late, f"{', '.join(late)} cannot change between updates. Call fit.")
+        require(
+            not late, f"{', '.join(dict.fromkeys(late))} cannot change between updates. Call fit."
+        )
         earlier, [self.layer] = self.layer, layers_of(settings)
         if any(getattr(earlier, key) != getattr(self.layer, key) for key in _OF_THE_LEARNER):
             self.learner = make_learner(self.rbm, self.layer)
-        state = self.optimizer.state if earlier.optimizer == self.layer.optimizer else {}
+        kinds = [(n.optimizer, n.optimizer_args, not n.momentum) for n in (earlier, self.layer)]
+        state = self.optimizer.state if kinds[0] == kinds[1] else {}
         self.optimizer = self.layer.build(self.rbm.parameters())[0]
         self.optimizer.state.update(state)
         same = earlier.sampler == self.layer.sampler and before["batch_size"] == data["batch_size"]

@@ -7,7 +7,7 @@ from typing import Any
 from rbmlab import registry
 from rbmlab.config import Config
 from rbmlab.data.module import DataModule
-from rbmlab.data.names import find_columns, listed
+from rbmlab.data.names import find_columns, listed, numbered
 from rbmlab.errors import RbmlabError
 from rbmlab.training.model import Model
 
@@ -26,7 +26,9 @@ class Stored(dict[str, Any]):
 
     def fitting(self, inputs: Any) -> Config:
         """The config, less what it says of columns that `inputs` lacks."""
-        data, present = dict(self["data"]), {"*", *map(str, getattr(inputs, "columns", ()))}
+        shape = getattr(inputs, "shape", ())
+        names = getattr(inputs, "columns", numbered(shape[1]) if len(shape) == 2 else ())
+        data, present = dict(self["data"]), {"*", *map(str, names)}
         for key in _BY_COLUMN:
             if isinstance(own := data.get(key), dict):
                 data[key] = {name: value for name, value in own.items() if name in present}

@@ -106,7 +106,7 @@ class RBMTransformer(Estimator):
             one_block = list(data["units"] or ()) == ["*"] and not by_column
             examples = as_matrix(inputs) if one_block else examples
         self._chains = self._train(config, examples).chains
-        self.n_iter_ = epochs
+        self.n_iter_, self._fitted_with = epochs, self._settings()
         for stale in ("_online", "_noise"):
             self.__dict__.pop(stale, None)
         return self
@@ -125,8 +125,10 @@ class RBMTransformer(Estimator):
         """One update, with all of `X` as its batch. The first call fixes any scaling."""
         if not hasattr(self, "model_"):
             self._fit(X, epochs=0)
-        if not hasattr(self, "_online"):
-            self._online = Online(self.model_)
+        if not isinstance(earlier := getattr(self, "_online", None), Online):
+            self._online = Online(self.model_, getattr(self, "_fitted_with", self._settings()))
+            if earlier:  # an old pickle holds the learner and the optimiser as a pair
+                self._online.learner, self._online.optimizer = earlier
         chains = self._online.follow(self._settings(), getattr(self, "_chains", {}))
         self._chains = self._online.update(self._rows(X), chains, self._generator)
         return self

@@ -10,7 +10,7 @@ import json
 import logging
 import sqlite3
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -69,7 +69,9 @@ class Sweep:
                 f"{key} shares out the trials, so it cannot be searched.",
             )
         first = self._rehearse()
-        classifies = first["finetune"] or first["model"]["label"]
+        classifies = first["finetune"] or (
+            first["model"]["label"] and data_of(first).schema.classes
+        )
         default = "val/accuracy" if classifies else "val/reconstruction_error"
         self.metric = search.metric or default
         self.folder = folder or files.new_folder(f"{base['data']['class_path']}-sweep")
@@ -105,7 +107,7 @@ class Sweep:
             except RbmlabError as error:
                 errors.append(error)
                 continue
-            self._inputs = data.files()
+            self._inputs = data.source_files()
             report_repeats(data, data.val, "validation")
             log.info("Data: %s.", data.summary())
             return config
@@ -114,8 +116,8 @@ class Sweep:
     @contextmanager
     def claimed(self) -> Iterator[None]:
         """Hold the folder, which must have no other sweep, no run, and no file of those names."""
-        mine = files.SWEEP_FILES * (not (self.folder / SWEEP).exists())
-        used = [name for name in (files.CONFIG, *mine) if (self.folder / name).exists()]
+        mine = () if (self.folder / SWEEP).exists() else (files.CONFIG, *files.SWEEP_FILES)
+        used = [name for name in mine if (self.folder / name).exists()]
         held = "a run" if files.CONFIG in used else ", ".join(used)
         require(not used, f"{self.folder} holds {held}. Choose another trainer.default_root_dir.")
         for name in files.SWEEP_FILES:
@@ -166,6 +168,12 @@ class Sweep:
         from sqlalchemy.exc import DatabaseError
 
         path = self.folder / STORAGE
+        try:
+            with closing(sqlite3.connect(path)) as database:
+                [verdict] = database.execute("PRAGMA integrity_check").fetchone()
+        except sqlite3.DatabaseError as error:
+            verdict = str(error)
+        require(verdict == "ok", f"Cannot open {path}: {verdict.splitlines()[-1]}.")
         try:
             # The path stays out of the URL, in which `#`, `?` and `%` have meanings.
             opening = {"creator": lambda: sqlite3.connect(path, check_same_thread=False)}

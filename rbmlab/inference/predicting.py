@@ -47,7 +47,7 @@ def _through_the_data_module(model: Model, source: Any) -> Examples | None:
     """The rows as a plugin's data module reads them, if it reads files."""
     spec = model.config["data"]
     try:
-        examples = registry.create("datamodules", spec).read_file(source)
+        examples = registry.create("datamodules", spec).read_new_rows(source)
     except Exception as error:  # such as for a label that the new file lacks
         warn(
             f"The data module {spec['class_path']} could not read {source} "

@@ -139,9 +139,9 @@ def _features(model: Model) -> list[Panel]:
     units = units[:16]
     inputs = weights[units].norm(dim=0).argsort(descending=True)[:30].sort().values
     chosen = weights[units][:, inputs].mT.numpy()
-    table = pd.DataFrame(chosen, np.array(_input_names(model))[inputs], units.tolist()).map(
-        "{:.1f}".format
-    )
+    table = pd.DataFrame(
+        chosen, np.array(_input_names(model))[inputs.tolist()], units.tolist()
+    ).map("{:.1f}".format)
     shading = (chosen / max(np.abs(chosen).max(), 1e-12)).tolist()
     caption = "The weights of the strongest first-layer units, one a column."
     return [Panel("Filters", caption, table=table.rename_axis("input"), shading=shading, wide=True)]

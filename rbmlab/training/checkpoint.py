@@ -54,7 +54,8 @@ def checkpoint_path(path: PathLike, names: tuple[str, ...] = ("model.ckpt", "las
     found = next((file for file in (path, *(path / n for n in names)) if file.is_file()), None)
     if found is None:
         raise RbmlabError(f"There is no checkpoint at {path}.")
-    return found
+    # A link to a run's checkpoint stands for that run, and not for the folder of the link.
+    return found.resolve() if found.is_symlink() and found.resolve().name in names else found
 
 
 def verify(path: Path) -> None:

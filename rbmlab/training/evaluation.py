@@ -21,7 +21,13 @@ from rbmlab.training.batches import Steps
 from rbmlab.training.figures import Figures, class_figures, layer_figures, results, shared
 from rbmlab.training.likelihood import likelihood_figures
 from rbmlab.training.model import Model
-from rbmlab.training.trainers import instantiate, interruptible, make_trainer, quiet_lightning
+from rbmlab.training.trainers import (
+    instantiate,
+    interruptible,
+    keeping_torch_flags,
+    make_trainer,
+    quiet_lightning,
+)
 
 T = TypeVar("T")
 
@@ -42,7 +48,7 @@ class _Job(LightningModule):
 def on_every_rank(model: Model, work: Callable[[], T], settings: Mapping[str, Any] | None) -> T:
     """The result of `work`, in float32 whatever the precision of training."""
     own = {"precision": "32-true", "inference_mode": False, "fast_dev_run": False}
-    with quiet_lightning(), interruptible():
+    with quiet_lightning(), interruptible(), keeping_torch_flags():
         trainer = make_trainer({"logger": False} | instantiate(settings or {}) | own)
         job = _Job(model, work)
         trainer.test(job, Steps(["work"]), verbose=False)

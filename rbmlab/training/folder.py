@@ -1,6 +1,7 @@
 """The run folder, its lock, and the guard on what a command may write over."""
 
 import itertools
+import os
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -89,11 +90,19 @@ def guard(output: Path, inputs: Iterable[str | Path], *, own: str | None = None)
 
     `inputs` are files and folders. `own` is the file of a run that is the command's to write.
     """
-    target = output.resolve()
+    target, paths = Path(os.path.realpath(output)), [Path(own).expanduser() for own in inputs]
     if target.is_file():
-        for path in (Path(given).expanduser() for given in inputs):
-            same = path.exists() and any(map(path.samefile, (target, *target.parents)))
-            require(not same, f"{output} would overwrite {'part of ' * path.is_dir()}{path}.")
+        # A folder that holds the run itself is the user's workplace, and not all data.
+        around = {own for path in paths if path.suffix == ".ckpt" for own in path.resolve().parents}
+        for path in paths:
+            if not path.exists():
+                require(
+                    path.name != target.name,
+                    f"{output} may be the model's data, moved from {path}. Choose another name.",
+                )
+            elif path.resolve() not in around:
+                same = any(map(path.samefile, (target, *target.parents)))
+                require(not same, f"{output} would overwrite {'part of ' * path.is_dir()}{path}.")
         require(target.suffix != ".ckpt", f"{output} would overwrite a checkpoint.")
     for kind, signs, names in [
         ("run", (LAST, MODEL), RUN_FILES),

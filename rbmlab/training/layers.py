@@ -27,6 +27,8 @@ class Layer(Optimisation):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        for key in ("autoencoder", "centred", "bias_from_data"):
+            require(not isinstance(getattr(self, key), str), f"{key} must be a boolean, not text.")
         require_non_negative(init_std=None if self.init_std == "auto" else self.init_std)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Self
 
 import torch
@@ -66,7 +67,18 @@ class Model:
     warnings: dict[str, list[str]] = field(default_factory=dict)
     """What was wrong at the end of each stage."""
     origin: dict[str, Any] = field(default_factory=dict)
-    """What a config cannot say: any subclass that trained a section; `automatic_precision`."""
+    """Beyond the config: any subclass of a section, `automatic_precision`, `earlier_files`."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "origin" not in state:  # pickled in the days of the first checkpoint format
+            self.origin = {}
+            self.schema = Schema.from_state(upgraded(self.schema.state(), self.config))
+
+    def source_files(self) -> list[Path]:
+        """The files that it was trained on, in this run or in one that it started from."""
+        own: list[Path] = registry.create("datamodules", self.config["data"]).source_files()
+        return [*own, *map(Path, self.origin.get("earlier_files", ()))]
 
     def checkpoint(self) -> Checkpoint:
         content = {
@@ -85,7 +97,7 @@ class Model:
         try:
             stored, plan = checkpoint["schema"], checkpoint["plan"]["layers"]
             if checkpoint["format_version"] == 1:
-                stored = upgraded(stored, checkpoint["config"]["data"]["init_args"].get("decimal"))
+                stored = upgraded(stored, checkpoint["config"])
             schema = Schema.from_state(stored)
             dbn, state = build_dbn(plan, len(schema.classes)), checkpoint["state_dict"]
             if any(key.startswith("network.") for key in state):

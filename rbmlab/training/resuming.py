@@ -1,10 +1,13 @@
 """Which settings may change when a run resumes: those that have not yet had their effect."""
 
 from dataclasses import asdict
+from pathlib import Path
 
 from rbmlab.config import Config, differences
 from rbmlab.data.module import DataModule
-from rbmlab.errors import require
+from rbmlab.errors import RbmlabError, require
+from rbmlab.training import folder as files
+from rbmlab.training.checkpoint import Checkpoint, read_checkpoint
 from rbmlab.training.finetuning import FINETUNE
 from rbmlab.training.layers import layers_of
 from rbmlab.training.progress import Progress
@@ -45,3 +48,28 @@ def refuse_changes(old: Config, new: Config, data: DataModule, progress: Progres
         f"A run that has reached {progress.stage} cannot change {', '.join(late)}. "
         "To change one layer, write --model.layers.2.epochs; or start a new run from config.yaml.",
     )
+
+
+def refuse_foreign_folder(path: Path, checkpoint: Checkpoint) -> None:
+    """Refuse to resume a copied checkpoint over files that are not its own run's."""
+    others = [path.with_name(name) for name in (files.LAST, files.MODEL) if name != path.name]
+    others = [other for other in others if other.exists()]
+    foreign = [other.name for other in others if _is_of_another_run(other, checkpoint)]
+    if not others and path.name != files.LAST:
+        foreign = [n for n in (*files.RUN_FILES, files.REPORT) if path.with_name(n).exists()]
+    require(
+        not foreign,
+        f"Resuming {path} would replace {', '.join(foreign)} beside it, of another run. Move the "
+        "checkpoint to a folder of its own.",
+    )
+
+
+def _is_of_another_run(path: Path, checkpoint: Checkpoint) -> bool:
+    try:
+        other = read_checkpoint(path)
+    except RbmlabError:  # a damaged file is what a copy is kept for
+        return False
+    pair = checkpoint, other
+    digests = {own["schema"]["fingerprint"] for own in pair}
+    beginnings = {repr(own["history"][0]) for own in pair if own["history"]}
+    return other["plan"] != checkpoint["plan"] or len(digests) > 1 or len(beginnings) > 1

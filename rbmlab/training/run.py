@@ -31,7 +31,7 @@ from rbmlab.training.model import Model
 from rbmlab.training.preparation import new_model
 from rbmlab.training.pretraining import Pretraining
 from rbmlab.training.progress import Progress
-from rbmlab.training.resuming import EVALUATION_KEYS, refuse_changes
+from rbmlab.training.resuming import EVALUATION_KEYS, refuse_changes, refuse_foreign_folder
 from rbmlab.training.saving import Saver
 from rbmlab.training.stage import Stage
 from rbmlab.training.trainers import (
@@ -40,6 +40,7 @@ from rbmlab.training.trainers import (
     emulates_bfloat16,
     instantiate,
     interruptible,
+    keeping_torch_flags,
     make_trainer,
     quiet_lightning,
     written,
@@ -106,7 +107,7 @@ class Run:
         self._held = ExitStack()
 
     def run(self, ckpt_path: PathLike | None = None, *, needs_folder: bool = False) -> Model:
-        with self._held, interruptible():
+        with self._held, interruptible(), keeping_torch_flags():
             self._prepare(ckpt_path, needs_folder)
             return self._train()
 
@@ -114,6 +115,10 @@ class Run:
         self.objects = instantiate(self.settings)
         self.finetune_objects = instantiate(
             self.finetuning.trainer_settings if self.finetuning else {}
+        )
+        require(
+            "default_root_dir" not in self.finetune_objects,
+            "A run has one folder. Set trainer.default_root_dir, and not finetune.trainer's.",
         )
         trainers = [self._trainer(stage) for stage in self.stages]  # refuses bad settings early
         self.leads = trainers[0].is_global_zero
@@ -188,7 +193,7 @@ class Run:
     def _take_layers(self, source: str) -> None:
         self.model = Model.load(source)
         self.model.dbn.network, self.model.history, self.model.warnings = None, [], {}
-        self.model.origin = {}
+        self.model.origin = {"earlier_files": [*map(str, self.model.source_files())]}
         evaluation = [key.removeprefix("model.") for key in EVALUATION_KEYS]
         own = {key: self.pretraining.config[key] for key in evaluation}
         self.pretraining = Pretraining(**self.model.config["model"] | own)
@@ -207,6 +212,8 @@ class Run:
             self.folder is None or self.folder.resolve() == path.parent.resolve(),
             "A run resumes in its own folder, so trainer.default_root_dir cannot take effect.",
         )
+        if self.leads:
+            refuse_foreign_folder(path, checkpoint)
         self.folder = path.parent
         self.model = Model.from_checkpoint(checkpoint)
         self.progress = Progress(**checkpoint["progress"])

@@ -24,6 +24,7 @@ DEFAULTS = {"devices": 1, "num_sanity_val_steps": 0}
 # Below about this many multiplications in a product, rounding to bfloat16 costs what it saves.
 BFLOAT16_FROM = 4_000_000
 
+_WORKSPACE = "CUBLAS_WORKSPACE_CONFIG"
 _CLIP = "Set max_grad_norm under model or finetune."
 WITHOUT_EFFECT = {
     "accumulate_grad_batches": "Raise data.batch_size.",
@@ -72,6 +73,21 @@ def interruptible() -> Iterator[None]:
             raise
         signal.signal(signal.SIGINT, handler)
         raise exit.__context__ from None
+
+
+@contextmanager
+def keeping_torch_flags() -> Iterator[None]:
+    """Put back the switches that a Trainer sets for the whole process."""
+    strict, benchmark = torch.get_deterministic_debug_mode(), torch.backends.cudnn.benchmark
+    workspace = os.environ.get(_WORKSPACE)
+    try:
+        with torch.set_grad_enabled(torch.is_grad_enabled()):
+            yield
+    finally:
+        torch.set_deterministic_debug_mode(strict)
+        torch.backends.cudnn.benchmark = benchmark
+        os.environ.pop(_WORKSPACE, None)
+        os.environ.update({} if workspace is None else {_WORKSPACE: workspace})
 
 
 def accelerator_of(settings: Mapping[str, Any]) -> Any:
