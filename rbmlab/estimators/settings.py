@@ -26,7 +26,7 @@ class Stored(dict[str, Any]):
 
     def fitting(self, inputs: Any) -> Config:
         """The config, less what it says of columns that `inputs` lacks."""
-        shape = getattr(inputs, "shape", ())
+        shape: tuple[int, ...] = getattr(inputs, "shape", ())
         names = getattr(inputs, "columns", numbered(shape[1]) if len(shape) == 2 else ())
         data, present = dict(self["data"]), {"*", *map(str, names)}
         for key in _BY_COLUMN:
