@@ -81,6 +81,11 @@ class Coded:
         return cells
 
     @property
+    def categorical(self) -> pd.Categorical:
+        codes, found = pd.factorize(self.values)
+        return pd.Categorical.from_codes(codes[self.codes], pd.Index(found, object))
+
+    @property
     def counts(self) -> Counter[str]:
         counts: Counter[str] = Counter()
         found = np.bincount(self.codes % len(self.values), minlength=len(self.values))

@@ -13,7 +13,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rbmlab.data.cells import MISSING, written
+from rbmlab.data.cells import FEW_ROWS, MISSING, written
 from rbmlab.data.rows import Array
 
 CELLS_AT_ONCE = 500_000
@@ -52,10 +52,8 @@ class Numbers:
         others, step = np.flatnonzero(~typed), max(1, CELLS_AT_ONCE // max(1, len(frame)))
         for start in range(0, len(others), step):
             part = others[start : start + step]
-            cells = frame.iloc[:, part].to_numpy(object).T
-            values[part], kinds[part] = (
-                own.reshape(cells.shape) for own in _read(cells.ravel(), missing)
-            )
+            found = _read(frame.iloc[:, part], missing)
+            values[part], kinds[part] = (own.reshape(len(part), len(frame)) for own in found)
         kinds[(values > LARGEST) | (values < -LARGEST)] = WRONG
         if codes := numbers_among(missing):
             coded = np.isin(values, codes)
@@ -84,15 +82,26 @@ def numbers_among(markers: Sequence[str]) -> list[float]:
     return found
 
 
-def _read(cells: Array, missing: Sequence[str]) -> tuple[Array, Array]:
-    if pd.api.types.infer_dtype(cells) != "string":  # as in a spreadsheet, some cells have a type
-        typed = np.array([isinstance(cell, Real | Decimal | np.bool_) for cell in cells], bool)
-        text = [None if own else written(cell) for own, cell in zip(typed, cells, strict=True)]
-        values, kinds = _parse(pa.array(text, pa.large_string()), missing)
-        values[typed] = cells[typed]
-        kinds[typed] = np.where(np.isnan(values[typed]), EMPTY, PLAIN)
-        return values, kinds
-    found = pa.array(cells, pa.large_string(), from_pandas=True).fill_null("").dictionary_encode()
+def _read(frame: pd.DataFrame, missing: Sequence[str]) -> tuple[Array, Array]:
+    """The values and kinds of all cells, column after column."""
+    if len(frame) > FEW_ROWS and all(isinstance(own, pd.StringDtype) for own in frame.dtypes):
+        columns = pa.table({str(n): own for n, (_, own) in enumerate(frame.items())}).columns
+        chunks = [chunk.cast(pa.large_string()) for own in columns for chunk in own.chunks]
+        return _parse_each_once(pa.concat_arrays(chunks), missing)
+    cells = frame.to_numpy(object).T.ravel()
+    if pd.api.types.infer_dtype(cells) == "string":
+        return _parse_each_once(pa.array(cells, pa.large_string(), from_pandas=True), missing)
+    # As in a spreadsheet, some cells have a type.
+    typed = np.array([isinstance(cell, Real | Decimal | np.bool_) for cell in cells], bool)
+    text = [None if own else written(cell) for own, cell in zip(typed, cells, strict=True)]
+    values, kinds = _parse(pa.array(text, pa.large_string()), missing)
+    values[typed] = cells[typed]
+    kinds[typed] = np.where(np.isnan(values[typed]), EMPTY, PLAIN)
+    return values, kinds
+
+
+def _parse_each_once(text: pa.Array, missing: Sequence[str]) -> tuple[Array, Array]:
+    found = text.fill_null("").dictionary_encode()
     values, kinds = _parse(found.dictionary, missing)
     return values[found.indices], kinds[found.indices]
 

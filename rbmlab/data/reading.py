@@ -65,7 +65,7 @@ class Reading:
         for name, own in cells.items():
             if self.forms[name]["kind"] != NUMBER:
                 is_text = isinstance(own, Coded)
-                cells[name] = pd.Series(own.cells, dtype=object) if is_text else as_times(own)
+                cells[name] = own.categorical if is_text else as_times(own)
         return pd.DataFrame(cells).set_axis(frame.index)
 
     def _numbers(self, frame: pd.DataFrame, forms: Sequence[Form], given: str | None) -> Array:

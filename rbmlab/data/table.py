@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import pandas as pd
+import pyarrow as pa
 import scipy.sparse
 
 from rbmlab.data.columns import CATEGORICAL, KINDS, Columns, chosen_units
@@ -141,6 +142,7 @@ class Table(FromFiles):
         return decide(frame, categorical, dates, self.markers, self.decimal)
 
     def fit_encoder(self, examples: Examples) -> Encoder:
+        pa.default_memory_pool().release_unused()  # Arrow would hold on to the file's text
         if isinstance(examples.inputs, pd.DataFrame):
             return Columns.fit(examples.inputs, self._chosen, self._reading, self.merge_lookalikes)
         units = (self.units or {}).get("*")
