@@ -332,6 +332,7 @@ def test_torchs_switches_are_left_as_they_were(monkeypatch):
         ("model: {lr: 0.5}\nmodel.lr: 0.2", "model.lr twice"),
         ("data: {init_args: {batch_size: 7}, batch_size: 9}", "data.batch_size twice"),
         ("finetune: {trainer: {default_root_dir: x}}", "one folder"),
+        ("data:", "`data` is empty"),
     ],
 )
 def test_a_setting_that_would_be_lost_is_refused(text, message, refused):

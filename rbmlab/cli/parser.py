@@ -14,7 +14,7 @@ from rbmlab.cli.verbatim import take_verbatim
 from rbmlab.config import Config, merge
 from rbmlab.core.component import arguments_of
 from rbmlab.data.module import DataModule
-from rbmlab.errors import RbmlabError
+from rbmlab.errors import RbmlabError, require
 from rbmlab.training.finetuning import Finetuning
 from rbmlab.training.pretraining import Pretraining
 
@@ -42,6 +42,7 @@ class Parser(LightningCLI):
     datamodule: DataModule
 
     def __init__(self, command: str, description: str, config: Config, flags: list[str]) -> None:
+        require(config.get("data", True), "`data` is empty. Name a data module, such as table.")
         self.verbatim, config, flags = take_verbatim(merge(merge({}, DEFAULTS), config), flags)
         config = with_import_paths(config)
         try:
