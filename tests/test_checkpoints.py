@@ -64,20 +64,20 @@ def test_stored_runs_give_their_outputs_and_can_be_tested_and_resumed(folder, cl
 
 
 @pytest.mark.parametrize(
-    ("version", "name", "predictions"),
+    ("version", "name", "predictions", "held_out"),
     [
         # Format 1 took NA, dates and 1.0 for values of their own, and each file's decimal mark.
-        ("v1", "messy", "predictions.csv"),
-        ("v1", "dashes", "dashes.out.csv"),  # and a row of units for data
-        ("v2", "messy", "predictions.csv"),
+        ("v1", "messy", "predictions.csv", 8),
+        ("v1", "dashes", "dashes.out.csv", 4),  # and a row of units for data
+        ("v2", "messy", "predictions.csv", 8),
     ],
 )
-def test_a_stored_run_reads_its_table_as_it_did(version, name, predictions, cli):
+def test_a_stored_run_reads_its_table_as_it_did(version, name, predictions, held_out, cli):
     shutil.copytree(STORED.with_name("stored") / version, ".", dirs_exist_ok=True)
     for _ in range(2):  # the second time, it has been written again in today's format
         cli(f"predict --ckpt_path {name} --input {name}.csv --output out.csv")
         pd.testing.assert_frame_equal(pd.read_csv("out.csv"), pd.read_csv(predictions), atol=1e-5)
-        assert "rows held out" in cli(f"test --ckpt_path {name}")
+        assert f"of {held_out} rows held out" in cli(f"test --ckpt_path {name}")
         assert "Nothing is left" in cli(f"fit --ckpt_path {name}/last.ckpt")
     assert "epoch 3/3" in cli(f"fit --ckpt_path {name}/last.ckpt --trainer.max_epochs 3")
 

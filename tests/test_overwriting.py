@@ -189,3 +189,23 @@ def test_a_sweep_outlives_a_run_in_its_folder_and_a_damaged_one_is_refused(cli, 
         file.seek(4096)
         file.write(bytes(4096))
     assert "Cannot open s/optuna.db" in refused(f"sweep {INTO} s")
+
+
+def test_outputs_go_home_with_a_tilde_and_replace_a_link_that_loops(cli, people, monkeypatch):
+    monkeypatch.setenv("HOME", str(Path("home").absolute()))
+    cli(f"{FIT} {INTO} run")
+    Path("loop.csv").symlink_to("loop.csv")
+    for name in ("~/p.csv", "loop.csv"):
+        cli(f"predict --ckpt_path run --input people.csv --output={name}")
+    assert Path("home/p.csv").read_text() == Path("loop.csv").read_text()
+
+
+def test_a_run_of_one_column_is_reported_and_resumed_beside_an_edited_config(cli, refused):
+    write("t.csv", "a", *(f"{n}.5" for n in range(40)))
+    cli(f"fit --config table/rbm {QUICK} --data.path t.csv {INTO} run")
+    cli("report run")
+    assert "Filters" in Path("run/report.html").read_text()
+    write("run/config.yaml", "trainer: 5")
+    assert "must hold settings" in refused("fit --ckpt_path run/last.ckpt")
+    write("run/config.yaml", "trainer:")
+    assert "Nothing is left" in cli("fit --ckpt_path run/last.ckpt")
