@@ -10,7 +10,7 @@ from typing import Any
 
 from rbmlab.data.columns import Columns
 from rbmlab.data.labels import as_numbers_if_plain, find_classes
-from rbmlab.data.legacy import FIRST_HABITS
+from rbmlab.data.legacy import habits_in
 from rbmlab.data.module import DataModule
 from rbmlab.data.names import Choice, listed
 from rbmlab.data.readers import hub
@@ -91,8 +91,7 @@ class FromFiles(FileOptions, DataModule):
 
     def open_training(self, expected: Expected) -> Examples:
         """The training source, laid out as a stored model found it."""
-        stored = self.stored.source if self.stored else {}
-        habits = {key: stored[key] for key in FIRST_HABITS if key in stored}
+        habits = habits_in(self.stored.source) if self.stored else {}
         return read_source(self.path, self, replace(expected, **habits))
 
     def training_source(self) -> Any:

@@ -13,6 +13,11 @@ FIRST_HABITS = {"units_row": False, "named_classes": False}
 """A row of units was data, and the classes of a Parquet file were their numbers."""
 
 
+def habits_in(source: dict[str, Any]) -> dict[str, Any]:
+    """What a stored layout says of those two, which holds for any later training source."""
+    return {key: source[key] for key in FIRST_HABITS if key in source}
+
+
 def upgraded(schema: dict[str, Any], config: Config) -> dict[str, Any]:
     """A stored schema with the reading that it had: no dates, and no markers among text."""
     schema = schema | {"source": schema["source"] | FIRST_HABITS}

@@ -25,7 +25,8 @@ from rbmlab.data.cells import value_key, warn_of_lookalikes
 from rbmlab.data.columns import Columns
 from rbmlab.data.encoder import Encoder
 from rbmlab.data.labels import class_numbers, find_classes
-from rbmlab.data.legacy import FIRST_HABITS
+from rbmlab.data.legacy import habits_in
+from rbmlab.data.locations import paths_in, storable
 from rbmlab.data.matrix import Matrix
 from rbmlab.data.readers.formats import is_usual
 from rbmlab.data.readers.options import suffix_of
@@ -49,20 +50,6 @@ _STEPS = (
     *("train", "pretrain", "val", "test"),
 )
 """What a data module works out and keeps. Each follows from those before it."""
-
-
-def _are_paths(value: Any) -> bool:
-    """Whether a location is a list of files, and not, say, of documents."""
-    return isinstance(value, list) and all(
-        isinstance(own, str | os.PathLike) and os.path.lexists(own) for own in value
-    )
-
-
-def _stored(location: Any) -> Any:
-    """A location as a checkpoint holds it. Rows in memory have none."""
-    if not isinstance(location, str | os.PathLike):
-        return None
-    return path.absolute() if (path := Path(location).expanduser()).exists() else location
 
 
 @dataclass(eq=False, kw_only=True)
@@ -122,9 +109,7 @@ class DataModule(Component, LightningDataModule, ABC):
 
     def source_files(self) -> list[Path]:
         """The files and folders that the data is read from."""
-        given = [arguments_of(self)[key] for key in self.locations]
-        places = [path for own in given for path in (own if _are_paths(own) else [own])]
-        return [Path(own).expanduser() for own in places if isinstance(own, str | os.PathLike)]
+        return [path for key in self.locations for path in paths_in(arguments_of(self)[key])]
 
     def free_keys(self, *, testing: bool = False) -> list[str]:
         """The config keys that may change after training."""
@@ -154,8 +139,7 @@ class DataModule(Component, LightningDataModule, ABC):
         """The name and arguments to store. Paths become absolute, to work from any folder."""
         arguments = arguments_of(self)
         for key in self.locations:
-            own = arguments[key]
-            arguments[key] = [*map(_stored, own)] if _are_paths(own) else _stored(own)
+            arguments[key] = storable(arguments[key])
         return {"class_path": registry.name_of(type(self)), "init_args": registry.plain(arguments)}
 
     def forget(self, since: str) -> None:
@@ -187,8 +171,7 @@ class DataModule(Component, LightningDataModule, ABC):
             vars(schema).update(vars(schema.merging_lookalikes()))
         schema.held_out, schema.fingerprint = self._held_out, self.fingerprint
         if self.examples.source:
-            habits = {key: own for key, own in schema.source.items() if key in FIRST_HABITS}
-            schema.source = habits | self.examples.source
+            schema.source = habits_in(schema.source) | self.examples.source
         self.forget("train")
 
     @property

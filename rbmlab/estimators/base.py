@@ -21,9 +21,9 @@ from rbmlab.data.module import DataModule
 from rbmlab.data.readers.frames import tidy
 from rbmlab.data.rows import Array, Examples, Rows
 from rbmlab.data.sources import part_like
-from rbmlab.errors import RbmlabError, require_choice, some
+from rbmlab.errors import require_choice, some
 from rbmlab.estimators.export import classifier_module
-from rbmlab.estimators.settings import Stored, stored_config
+from rbmlab.estimators.settings import Stored, checking_settings, stored_config
 from rbmlab.notices import warn
 from rbmlab.training.checkpoint import PathLike
 from rbmlab.training.finetuning import Finetuning
@@ -71,13 +71,11 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         spec = config["data"]
         if unused := [f"data.{k}" for k in ("path", "test_fraction") if spec["init_args"].get(k)]:
             warn(f"An estimator trains on all the rows given to fit, and ignores {some(unused)}.")
-        try:
+        with checking_settings():
             arguments = spec["init_args"] | {"path": examples, "test_fraction": 0}
             data: DataModule = registry.get("datamodules", spec["class_path"])(**arguments)
             pretraining = Pretraining(**config["model"])
             finetuning = Finetuning(**config["finetune"]) if config.get("finetune") else None
-        except TypeError as error:
-            raise RbmlabError(f"A setting is unknown or has the wrong type: {error}") from error
         trainer = {"enable_progress_bar": bool(self.verbose)} | config.get("trainer", {})
         self.model_ = fit(pretraining, data, finetuning, trainer=trainer, seed=self._seed())
         return pretraining

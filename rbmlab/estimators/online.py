@@ -7,7 +7,8 @@ from rbmlab.config import Config, differences
 from rbmlab.core.gradients import Batch
 from rbmlab.core.samplers import Chains
 from rbmlab.data.rows import Rows
-from rbmlab.errors import RbmlabError, require
+from rbmlab.errors import require
+from rbmlab.estimators.settings import checking_settings
 from rbmlab.training.layers import layers_of
 from rbmlab.training.model import Model
 from rbmlab.training.preparation import make_learner
@@ -35,10 +36,8 @@ class Online:
         if config == self.config:
             return chains
         stored, data = self.model.config, config["data"]["init_args"]
-        try:
+        with checking_settings():
             settings, before = Pretraining(**config["model"]).config, stored["data"]["init_args"]
-        except TypeError as error:
-            raise RbmlabError(f"A setting is unknown or has the wrong type: {error}") from error
         late = [f"model.{key}" for key in _FIXED if settings[key] != stored["model"][key]]
         for section in ("data", "trainer"):
             changed = differences(self.fitted_with[section], config[section], section)

@@ -1,7 +1,8 @@
-"""A loaded estimator's settings, with which a clone trains as the model was trained."""
+"""An estimator's settings: checking them, and recovering a loaded model's for a clone."""
 
 import copy
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from rbmlab import registry
@@ -16,6 +17,15 @@ _OF_THE_FILE = (
     "encoding sheet image_size"
 )
 _BY_COLUMN = ("text", "ignore", "units", "dates")
+
+
+@contextmanager
+def checking_settings() -> Iterator[None]:
+    """Turn a constructor's complaint about its arguments into a message."""
+    try:
+        yield
+    except TypeError as error:
+        raise RbmlabError(f"A setting is unknown or has the wrong type: {error}") from error
 
 
 class Stored(dict[str, Any]):

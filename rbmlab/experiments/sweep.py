@@ -20,6 +20,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from rbmlab import registry
 from rbmlab.config import Config, differences, dump_config, merge, read_config
+from rbmlab.data.module import DataModule
 from rbmlab.data.repeats import report_repeats
 from rbmlab.errors import RbmlabError, counted, require, some
 from rbmlab.experiments.running import NO_VALIDATION, Outcome, run_trials, tracked
@@ -68,10 +69,9 @@ class Sweep:
                 key.removeprefix("trainer.") not in _PLACE,
                 f"{key} shares out the trials, so it cannot be searched.",
             )
-        first = self._rehearse()
-        classifies = first["finetune"] or (
-            first["model"]["label"] and data_of(first).schema.classes
-        )
+        first, data = self._rehearse()
+        self._inputs = data.source_files()
+        classifies = first["finetune"] or (first["model"]["label"] and data.schema.classes)
         default = "val/accuracy" if classifies else "val/reconstruction_error"
         self.metric = search.metric or default
         self.folder = folder or files.new_folder(f"{base['data']['class_path']}-sweep")
@@ -95,8 +95,8 @@ class Sweep:
                 stored.add_trial(trial)
             return stored.get_trials(deepcopy=False)
 
-    def _rehearse(self) -> Config:
-        """A trial that can start. A space without one, as with a misspelt key, is refused."""
+    def _rehearse(self) -> tuple[Config, DataModule]:
+        """A trial that can start, and its data. A space without one is refused."""
         study, errors = optuna.create_study(sampler=optuna.samplers.RandomSampler(0)), []
         for _ in range(50):
             try:
@@ -107,10 +107,9 @@ class Sweep:
             except RbmlabError as error:
                 errors.append(error)
                 continue
-            self._inputs = data.source_files()
             report_repeats(data, data.val, "validation")
             log.info("Data: %s.", data.summary())
-            return config
+            return config, data
         raise errors[0]
 
     @contextmanager

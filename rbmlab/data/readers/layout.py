@@ -164,9 +164,9 @@ def _skips_units(rows: list[Row], given: bool | None, expected: Expected, line: 
     """Whether the first of `rows` is passed over as units. In doubt, training's answer holds."""
     first, *body = rows
     if given:
-        numeric = [cell for at, cell in enumerate(first) if _holds_numbers(body, at)]
+        numeric = _known(cell for at, cell in enumerate(first) if _holds_numbers(body, at))
         require(
-            not _known(numeric) or not all(map(looks_like_number, _known(numeric))),
+            not numeric or not all(map(looks_like_number, numeric)),
             f"Line {line} holds numbers, not units. Set --data.units_row false.",
         )
     if given is not None or not _holds_units(first, body):
