@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import documents, run_cli
 
+from rbmlab import registry
 from rbmlab.experiments.trials import forget_data
+from tests.helpers import documents, run_cli
 
 REAL_DATA = os.environ.get("RBMLAB_DATA")
 
@@ -55,8 +56,12 @@ def tiny_data(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def sandbox(tmp_path, tiny_data, monkeypatch):
-    """Every test works in a folder of its own, on the tiny data, with an empty cache."""
+    """Every test works in a folder of its own, on the tiny data, with an empty cache.
+
+    What it registers is forgotten afterwards.
+    """
     forget_data()
+    monkeypatch.setattr(registry, "_registered", {})
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("RBMLAB_DATA", str(tiny_data))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))

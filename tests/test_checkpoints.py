@@ -13,10 +13,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import documents, run_cli
 
 import rbmlab
 from rbmlab.training.checkpoint import FORMAT_VERSION
+from tests.helpers import documents, run_cli
 
 STORED = Path(__file__).absolute().parent / "checkpoints"
 DIGITS = "--config digits/ls_dbn --model.hidden_sizes [4,3]"

@@ -8,10 +8,10 @@ import pandas as pd
 import pytest
 import torch
 import yaml
-from helpers import assert_same_weights, documents, metrics, weights
 
 from rbmlab.config import recipes
 from rbmlab.training import trainers
+from tests.helpers import assert_same_weights, documents, metrics, weights
 
 SMALL = (
     "fit --config digits/ls_dbn --model.hidden_sizes [12,8] --model.epochs 2 --finetune.epochs 2"

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import CLASSIFIER, GENERATIVE, INTO, as_written, assert_same, load, metrics, write
 from rbmlab_units import Spin
 
 import rbmlab
@@ -16,6 +15,16 @@ from rbmlab import RbmlabError, RbmlabWarning, registry
 from rbmlab.data.readers.options import FileOptions
 from rbmlab.data.sources import open_like, part_like
 from rbmlab.estimators import DBNClassifier, RBMTransformer, TopicModel
+from tests.helpers import (
+    CLASSIFIER,
+    GENERATIVE,
+    INTO,
+    as_written,
+    assert_same,
+    load,
+    metrics,
+    write,
+)
 
 
 def cells(*lines, label=None, **options):

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import CLASSIFIER, GENERATIVE, INTO, load, metrics, write
 
 import rbmlab
 from rbmlab import RbmlabWarning
 from rbmlab.estimators import DBNClassifier, RBMTransformer
+from tests.helpers import CLASSIFIER, GENERATIVE, INTO, load, metrics, write
 
 
 def cure(key, message):

@@ -9,13 +9,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import finish, free_port, start
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from rbmlab import RbmlabError, create
 from rbmlab.data.downloads import Source
 from rbmlab.data.splits import split_rows
+from tests.helpers import finish, free_port, start
 
 CONTENT = b"rows " * 1000
 CHECKSUM = hashlib.sha256(CONTENT).hexdigest()

@@ -11,7 +11,18 @@ import psutil
 import pytest
 import torch
 import torch.distributed as dist
-from helpers import (
+from torch.testing import assert_close
+
+import rbmlab
+from rbmlab import Finetuning, Label, Pretraining
+from rbmlab.core.draws import seeded
+from rbmlab.core.gradients import Batch, Learner
+from rbmlab.core.labels import LABEL
+from rbmlab.core.penalties import CrossEntropy, L1Activity, Laplace, Quadratic
+from rbmlab.core.ranks import Ranks
+from rbmlab.core.units import Bernoulli, Counts, Gaussian
+from rbmlab.data.digits import Digits
+from tests.helpers import (
     finish,
     free_port,
     metrics,
@@ -24,18 +35,7 @@ from helpers import (
     wait_for,
     weights,
 )
-from test_gradients import Fixed, RowsAndWeights
-from torch.testing import assert_close
-
-import rbmlab
-from rbmlab import Finetuning, Label, Pretraining
-from rbmlab.core.draws import seeded
-from rbmlab.core.gradients import Batch, Learner
-from rbmlab.core.labels import LABEL
-from rbmlab.core.penalties import CrossEntropy, L1Activity, Laplace, Quadratic
-from rbmlab.core.ranks import Ranks
-from rbmlab.core.units import Bernoulli, Counts, Gaussian
-from rbmlab.data.digits import Digits
+from tests.test_gradients import Fixed, RowsAndWeights
 
 INTO = "--trainer.default_root_dir"
 SMALL = (

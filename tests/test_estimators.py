@@ -12,7 +12,6 @@ import pandas as pd
 import pytest
 import scipy.sparse
 import torch
-from helpers import documents, metrics
 from scipy.special import expit
 from sklearn.base import clone
 from sklearn.datasets import load_digits, load_wine
@@ -25,6 +24,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import rbmlab
 from rbmlab.core.penalties import Laplace
 from rbmlab.estimators import DBNClassifier, RBMTransformer, TopicModel
+from tests.helpers import documents, metrics
 
 pytestmark = pytest.mark.filterwarnings("ignore::rbmlab.RbmlabWarning")
 

@@ -12,11 +12,11 @@ import datasets
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import CLASSIFIER, INTO, QUICK, as_written, assert_same, load, metrics, write
 from PIL import Image
 
 import rbmlab
 from rbmlab import RbmlabError, RbmlabWarning, registry
+from tests.helpers import CLASSIFIER, INTO, QUICK, as_written, assert_same, load, metrics, write
 
 
 def test_more_formats_of_one_table(people):

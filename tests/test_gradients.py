@@ -4,7 +4,6 @@ import copy
 
 import pytest
 import torch
-from helpers import random_rbm, some_rows
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -17,6 +16,7 @@ from rbmlab.core.penalties import Combined, CrossEntropy, L1Activity, Laplace, Q
 from rbmlab.core.penalties.base import penalty_value
 from rbmlab.core.samplers import ContrastiveDivergence, Persistent, Tempering
 from rbmlab.core.units import Bernoulli, Categorical, Counts, Gaussian
+from tests.helpers import random_rbm, some_rows
 
 PAIRS = {
     "binary": lambda: (Bernoulli(), Bernoulli()),

@@ -7,7 +7,8 @@ import datasets
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import CLASSIFIER, INTO, QUICK, metrics
+
+from tests.helpers import CLASSIFIER, INTO, QUICK, metrics
 
 FIT = f"{CLASSIFIER} --data.label group"
 

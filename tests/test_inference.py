@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import INTO, as_written, documents, metrics
 from PIL import Image
 
 import rbmlab
+from tests.helpers import INTO, as_written, documents, metrics
 
 CLASSIFY = (
     "fit --config table/classifier --data.label group --model.epochs 3 "

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import CLASSIFIER, INTO, load, repeatable, run_cli
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -17,6 +16,7 @@ from rbmlab.config import dump_config, merge, parse_yaml, read_config
 from rbmlab.data.names import name_key
 from rbmlab.data.readers.options import FileOptions
 from rbmlab.data.sources import open_like, part_like
+from tests.helpers import CLASSIFIER, INTO, load, repeatable, run_cli
 
 pytestmark = pytest.mark.filterwarnings("ignore::rbmlab.RbmlabWarning")
 

@@ -4,7 +4,6 @@ import math
 
 import pytest
 import torch
-from helpers import all_states, random_rbm, some_rows
 from pytest import approx
 from rbmlab_units import Poisson, Spin
 
@@ -20,6 +19,7 @@ from rbmlab.core.partition import (
 )
 from rbmlab.core.rbm import RBM
 from rbmlab.core.units import Bernoulli, Categorical, Counts, Gaussian
+from tests.helpers import all_states, random_rbm, some_rows
 
 MODELS = {
     "bernoulli": lambda: random_rbm(size=7, hidden_size=5, deviation=2.0),

@@ -7,12 +7,12 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from helpers import CLASSIFIER, INTO, QUICK, finish, output, run_cli, start, write
 
 import rbmlab
 from rbmlab import RbmlabError
 from rbmlab.training import run as running
 from rbmlab.training.folder import locked
+from tests.helpers import CLASSIFIER, INTO, QUICK, finish, output, run_cli, start, write
 
 FIT = f"{CLASSIFIER} --data.path people.csv --data.label group --finetune.epochs 1"
 

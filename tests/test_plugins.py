@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 import torch
 import yaml
-from helpers import assert_same_weights, metrics
 
 import rbmlab
 from rbmlab import Penalty, Phase, Pretraining, RbmlabError, Sampler, Units, registry
@@ -17,6 +16,7 @@ from rbmlab.core.penalties import Combined, CrossEntropy, Laplace
 from rbmlab.core.samplers import ContrastiveDivergence
 from rbmlab.core.units import Bernoulli, Categorical, Gaussian
 from rbmlab.testing import check_penalty, check_sampler, check_units
+from tests.helpers import assert_same_weights, metrics
 
 ROOT = Path(__file__).parent.parent
 FIT = "fit --model.hidden_sizes [6] --model.epochs 1 --trainer.default_root_dir run"

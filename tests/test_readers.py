@@ -11,7 +11,6 @@ import pandas as pd
 import pytest
 import scipy.sparse
 import torch
-from helpers import assert_same, load, repeatable
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -21,6 +20,7 @@ from rbmlab import RbmlabError, RbmlabWarning
 from rbmlab.data.columns import Columns
 from rbmlab.data.matrix import Matrix
 from rbmlab.data.table import Table
+from tests.helpers import assert_same, load, repeatable
 
 seeded = repeatable(60)
 

@@ -10,10 +10,19 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
-from helpers import assert_same_weights, finish, on_ranks, output, run_cli, start, wait_for, weights
 from pytorch_lightning import Callback
 
 from rbmlab.training import stage
+from tests.helpers import (
+    assert_same_weights,
+    finish,
+    on_ranks,
+    output,
+    run_cli,
+    start,
+    wait_for,
+    weights,
+)
 
 INTO = "--trainer.default_root_dir"
 FIT = (
@@ -58,9 +67,7 @@ def progress():
 def test_signals_save_and_resuming_gives_the_very_same_weights(ranks):
     on_ranks(ranks, f"{FIT} {INTO} whole")
     points = ["layer1@3", "layer1@14", "layer2@7", "finetune@10"]  # an epoch has 7 updates
-    callback = (
-        f"'{{class_path: test_resuming.SignalAt, init_args: {{points: [{', '.join(points)}]}}}}'"
-    )
+    callback = f"'{{class_path: tests.test_resuming.SignalAt, init_args: {{points: [{', '.join(points)}]}}}}'"
     line = f"{FIT} {INTO} run --trainer.devices {ranks} --trainer.callbacks {callback}"
     for number, point in enumerate(points):
         assert (

@@ -2,7 +2,6 @@
 
 import pytest
 import torch
-from helpers import all_states, frequencies, random_rbm, some_rows
 from torch.testing import assert_close
 
 from rbmlab import Label
@@ -13,6 +12,7 @@ from rbmlab.core.generation import complete, generate
 from rbmlab.core.labels import LABEL
 from rbmlab.core.samplers import ContrastiveDivergence, Persistent, Tempering
 from rbmlab.core.units import Bernoulli, Categorical, Counts, Gaussian
+from tests.helpers import all_states, frequencies, random_rbm, some_rows
 
 CHAINS = 20_000
 ONE_HOT = torch.tensor([[1, 0, 1, 0], [1, 0, 0, 1], [0, 1, 1, 0], [0, 1, 0, 1]]).double()

@@ -16,7 +16,6 @@ import pandas as pd
 import pytest
 import torch
 import yaml
-from helpers import CLASSIFIER, GENERATIVE, INTO, documents, metrics, weights, write
 from pytorch_lightning import Callback
 from sklearn.base import clone
 
@@ -27,6 +26,7 @@ from rbmlab.estimators import DBNClassifier, RBMTransformer, TopicModel
 from rbmlab.testing import check_units
 from rbmlab.training import trainers
 from rbmlab.training.optimisation import OPTIMIZERS
+from tests.helpers import CLASSIFIER, GENERATIVE, INTO, documents, metrics, weights, write
 
 BITS = np.random.default_rng(0).integers(0, 2, (40, 6)).astype(float)
 

@@ -4,7 +4,6 @@ import copy
 
 import pytest
 import torch
-from helpers import random_rbm, some_rows
 from torch.nn.functional import cross_entropy
 from torch.testing import assert_close
 
@@ -25,6 +24,7 @@ from rbmlab.experiments.running import run_trials, train_singly
 from rbmlab.experiments.stack import Stack
 from rbmlab.experiments.trials import complete, stack_key
 from rbmlab.experiments.workers import Workers
+from tests.helpers import random_rbm, some_rows
 
 CPU = torch.device("cpu")
 SMALL = {"model.epochs": 3, "finetune.epochs": 6, "data.batch_size": 40, "model.init_std": 0.3}

@@ -11,7 +11,6 @@ from pathlib import Path
 import optuna
 import pandas as pd
 import pytest
-from helpers import finish, run_cli, start, wait_for
 
 import rbmlab
 from rbmlab import registry
@@ -20,6 +19,7 @@ from rbmlab.experiments import running
 from rbmlab.experiments.papers.protocols import METHODS, PROTOCOLS
 from rbmlab.experiments.papers.reproduction import TABLES
 from rbmlab.experiments.workers import Workers
+from tests.helpers import finish, run_cli, start, wait_for
 
 INTO = "--trainer.default_root_dir"
 SWEEP = f"sweep --config pendigits/ls_rbm --model.epochs 2 --finetune.epochs 3 {INTO} s"

@@ -8,7 +8,6 @@ import pandas as pd
 import pytest
 import scipy.sparse
 import torch
-from helpers import TOPICS, assert_same_weights, documents, metrics, random_rbm, some_rows
 from sklearn.metrics import mutual_info_score
 
 import rbmlab
@@ -20,6 +19,7 @@ from rbmlab.data.words import Documents, Tokens, Words, information_gain
 from rbmlab.estimators import TopicModel
 from rbmlab.metrics.retrieval import Retrieval
 from rbmlab.metrics.rows import Classification
+from tests.helpers import TOPICS, assert_same_weights, documents, metrics, random_rbm, some_rows
 
 FIT = "fit --model.hidden_sizes [6] --model.epochs 30 --model.lr 0.03 --trainer.default_root_dir"
 

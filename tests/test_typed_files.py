@@ -9,9 +9,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from helpers import CLASSIFIER, GENERATIVE, INTO, as_written, assert_same, load, write
 
 from rbmlab import RbmlabError
+from tests.helpers import CLASSIFIER, GENERATIVE, INTO, as_written, assert_same, load, write
 
 STORED = Path(__file__).absolute().parent / "checkpoints"
 ROWS = [{"a": n % 7 / 2, "b": n % 5 / 4, "group": "xy"[n % 2]} for n in range(35)]

@@ -1,13 +1,13 @@
 """The forms that keep wide categories and many classes cheap give the plain forms' values."""
 
 import torch
-from helpers import random_rbm, repeatable, some_rows
 from hypothesis import given
 from hypothesis import strategies as st
 
 from rbmlab.core import labels
 from rbmlab.core.draws import seeded
 from rbmlab.core.units import Categorical
+from tests.helpers import random_rbm, repeatable, some_rows
 
 
 @repeatable(40)
