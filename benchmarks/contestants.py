@@ -39,7 +39,7 @@ def ours(folder, name, precision=None, penalty=None):
     import rbmlab
 
     data, (hidden, epochs) = rbmlab.create("datamodules", name), SHAPES[name]
-    data.preload("pretrain", "val")
+    data.preload()
 
     def work():
         # Persistent chains with one step are what scikit-learn runs.
@@ -124,7 +124,7 @@ def finetuning(folder, precision=None):
     import rbmlab
 
     data = rbmlab.create("datamodules", "mnist")
-    data.preload("pretrain", "val")
+    data.preload()
 
     def work():
         stages = rbmlab.Pretraining([500, 500], 0), rbmlab.Finetuning(5)
@@ -161,7 +161,7 @@ def corpus(folder, documents, vocabulary):
     from scipy.sparse import csr_array
 
     import rbmlab
-    from rbmlab.data.table import Table
+    from rbmlab.datamodules.table import Table
 
     words = np.random.default_rng(0).integers(vocabulary, size=100 * documents)
     places = np.arange(documents).repeat(100), words

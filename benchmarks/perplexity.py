@@ -12,7 +12,7 @@ import numpy as np
 import tomotopy
 
 import rbmlab
-from rbmlab.training.likelihood import likelihood_figures
+from rbmlab.evaluation.likelihood import likelihood_metrics
 
 TOPICS, DOCUMENTS = 50, 300
 RSM = {
@@ -72,7 +72,7 @@ def report_lda(data, rows):
 def report_rsm(data, rows, settings=RSM, chains=10, steps=3000):
     trainer = {"check_val_every_n_epoch": 100, "enable_progress_bar": False}
     model = rbmlab.fit(rbmlab.Pretraining(**settings), data, trainer=trainer)
-    figures = likelihood_figures(model, rows, chains, steps)
+    figures = likelihood_metrics(model, rows, chains, steps)
     print("RSM, AIS: {perplexity:.0f}, reverse AIS: {perplexity_reverse:.0f}".format(**figures))
 
 

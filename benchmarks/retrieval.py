@@ -16,7 +16,7 @@ SWEEPS = [100, 200, 400, 800]
 def _precision(data, index, queries):
     import torch
 
-    from rbmlab.metrics.retrieval import Retrieval
+    from rbmlab.evaluation.metrics.retrieval import Retrieval
 
     metric = Retrieval(torch.as_tensor(index), data.train.labels)
     metric.update(torch.as_tensor(queries), data.test.labels[::3])

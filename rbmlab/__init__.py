@@ -8,13 +8,13 @@ __version__ = "0.1.0"
 # Names load on first use, so that `rbmlab --help` does not wait for torch.
 _MODULES = {
     "RBM": "core.rbm",
-    "DataModule": "data.module",
+    "DataModule": "datamodules.base",
     "Examples": "data.rows",
-    "Finetuning": "training.finetuning",
+    "Finetuning": "training.modules",
     "Label": "core.labels",
     "Penalty": "core.penalties",
     "Phase": "core.rbm",
-    "Pretraining": "training.pretraining",
+    "Pretraining": "training.modules",
     "RbmlabError": "errors",
     "RbmlabWarning": "errors",
     "Sampler": "core.samplers",
@@ -36,16 +36,16 @@ if TYPE_CHECKING:
     from rbmlab.core.rbm import Phase as Phase
     from rbmlab.core.samplers import Sampler as Sampler
     from rbmlab.core.units import Units as Units
-    from rbmlab.data.module import DataModule as DataModule
     from rbmlab.data.rows import Examples as Examples
+    from rbmlab.datamodules.base import DataModule as DataModule
     from rbmlab.errors import RbmlabError as RbmlabError
     from rbmlab.errors import RbmlabWarning as RbmlabWarning
     from rbmlab.estimators import load as load
     from rbmlab.registry import create as create
     from rbmlab.registry import register as register
     from rbmlab.training.evaluation import evaluate as evaluate
-    from rbmlab.training.finetuning import Finetuning as Finetuning
-    from rbmlab.training.pretraining import Pretraining as Pretraining
+    from rbmlab.training.modules import Finetuning as Finetuning
+    from rbmlab.training.modules import Pretraining as Pretraining
     from rbmlab.training.run import fit as fit
 
 

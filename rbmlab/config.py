@@ -30,6 +30,13 @@ VERBATIM = ("label", "text", "ignore", "units", "dates", "missing", "sheet")
 """The keys of `data` that hold the user's own words, such as columns' names. No parser reads more
 into them: they are never split at a dot, nor taken for a number, a boolean or a class."""
 
+STORED_TRAINER_KEYS = ("precision", "max_epochs", "max_steps", "check_val_every_n_epoch")
+"""The trainer's settings that shape the result. Devices, loggers and callbacks are never stored."""
+
+
+def stored_trainer(settings: dict[str, Any] | None) -> dict[str, Any]:
+    return {key: value for key, value in (settings or {}).items() if key in STORED_TRAINER_KEYS}
+
 
 def recipes() -> dict[str, Path]:
     """The shipped configs by name: inside an installed package, or beside a checkout's."""
@@ -157,3 +164,13 @@ def differences(old: Any, new: Any, key: str = "") -> list[str]:
             old.get(name), new.get(name), key if name == "init_args" else f"{key}.{name}".strip(".")
         )
     ]
+
+
+def as_flags(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
+    """Settings under the names of their flags. Those that hold the user's own words stay whole."""
+    if not isinstance(value, Mapping) or key.removeprefix("data.") in VERBATIM:
+        yield key, value
+        return
+    for name, item in value.items():
+        hidden = name in ("class_path", "init_args")
+        yield from as_flags(item, key if hidden else f"{key}.{name}".lstrip("."))

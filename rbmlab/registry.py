@@ -6,7 +6,6 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
-from pkgutil import resolve_name
 from typing import Any, TypeVar
 
 from rbmlab.config import GROUP_OF_KEY, Spec, as_spec, is_spec
@@ -25,15 +24,9 @@ C = TypeVar("C", bound=type)
 _registered: dict[tuple[str, str], type] = {}
 
 
-def _base(group: str) -> type:
-    base: type = resolve_name(f"rbmlab:{BASES[group]}")
-    return base
-
-
 def _group_of(cls: type) -> str:
-    for group in BASES:
-        if isinstance(cls, type) and issubclass(cls, _base(group)):
-            return group
+    if isinstance(cls, type) and (group := getattr(cls, "registry_group", None)):
+        return str(group)
     raise RbmlabError(f"{cls!r} must subclass one of rbmlab's {', '.join(BASES.values())}.")
 
 
@@ -94,7 +87,7 @@ def _load(group: str, point: EntryPoint) -> type:
 
 def _checked(group: str, name: str, cls: Any) -> type:
     require(
-        isinstance(cls, type) and issubclass(cls, _base(group)),
+        isinstance(cls, type) and getattr(cls, "registry_group", None) == group,
         f"{name!r} is registered among the {group}, but is no subclass of rbmlab.{BASES[group]}.",
     )
     missing = sorted(getattr(cls, "__abstractmethods__", ()))
@@ -206,6 +199,10 @@ def named_in(config: Any, group: str | None = None) -> Iterator[tuple[str | None
 def package_of(group: str, name: str) -> str | None:
     """The installed package that provides a name; None for a class from `register`."""
     return _package(_points(group)[name][0]) if name in _points(group) else None
+
+
+def is_built_in(group: str, name: str) -> bool:
+    return package_of(group, name) == "rbmlab"
 
 
 def listing() -> Iterator[tuple[str, str, str, str, str]]:

@@ -20,7 +20,7 @@ from rbmlab.core.draws import seeded
 from rbmlab.core.labels import LABEL, LabelBlock
 from rbmlab.core.rbm import RBM, Block
 from rbmlab.core.units import Bernoulli
-from rbmlab.data.table import Table
+from rbmlab.datamodules.table import Table
 
 INTO = "--trainer.default_root_dir"
 QUICK = "--model.hidden_sizes [8] --model.epochs 1 --trainer.check_val_every_n_epoch 100"

@@ -12,7 +12,7 @@ from rbmlab.experiments import ranking
 from rbmlab.experiments.papers import reproduction
 from rbmlab.experiments.space import Search
 from rbmlab.experiments.sweep import Sweep, stored_settings
-from rbmlab.training import folder as files
+from rbmlab.models import folder as files
 from rbmlab.training.trainers import quiet_lightning
 
 SWEEP_HELP = """\

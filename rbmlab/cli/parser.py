@@ -13,10 +13,9 @@ from rbmlab.cli.layering import with_import_paths
 from rbmlab.cli.verbatim import take_verbatim
 from rbmlab.config import Config, merge
 from rbmlab.core.component import arguments_of
-from rbmlab.data.module import DataModule
+from rbmlab.datamodules.base import DataModule
 from rbmlab.errors import RbmlabError, require
-from rbmlab.training.finetuning import Finetuning
-from rbmlab.training.pretraining import Pretraining
+from rbmlab.training.modules import Finetuning, Pretraining
 
 DEFAULTS = {"data": "digits", "model": {"hidden_units": "bernoulli", "sampler": "cd"}}
 

@@ -5,23 +5,29 @@ import io
 import logging
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
+from torch import Tensor
+
 from rbmlab.cli.main import COMMANDS, leads
 from rbmlab.cli.verbatim import flag_value
+from rbmlab.config import Config
 from rbmlab.data.names import listed
 from rbmlab.data.readers.options import FileOptions
+from rbmlab.data.rows import Rows
 from rbmlab.data.writers import check_suffix, write_table
 from rbmlab.errors import RbmlabError, counted, require
+from rbmlab.evaluation.metrics_file import read_metrics
 from rbmlab.files import write_bytes
-from rbmlab.inference import sampling, searching
-from rbmlab.inference.imputing import impute_source
-from rbmlab.inference.predicting import predictions
-from rbmlab.training import folder as files
-from rbmlab.training.checkpoint import checkpoint_path
-from rbmlab.training.metrics_file import read_metrics
-from rbmlab.training.model import Model
+from rbmlab.models import folder as files
+from rbmlab.models import sampling, searching
+from rbmlab.models.checkpoint import checkpoint_path
+from rbmlab.models.devices import one_device
+from rbmlab.models.imputing import impute_source
+from rbmlab.models.model import Model
+from rbmlab.models.predicting import predictions
 
 log = logging.getLogger("rbmlab")
 
@@ -86,6 +92,17 @@ def printable(text: object) -> str:
     return "".join(character if character.isprintable() else " " for character in str(text))
 
 
+def _results(trainer: Config, model: Model, rows: Rows) -> Tensor:
+    """On one device directly. Lightning, which is slow to import, is there to start several."""
+    device = one_device(trainer)
+    if device is None:
+        from rbmlab.training.evaluation import predict_rows
+
+        return predict_rows(model, rows, trainer)
+    model.machine.to(device)
+    return model.results_of(rows)
+
+
 def predict(arguments: list[str]) -> None:
     parser = ToolParser("predict")
     parser.add_files()
@@ -102,7 +119,7 @@ def predict(arguments: list[str]) -> None:
     trainer = {k.removeprefix("trainer."): v for k, v in flags.items() if k.startswith("trainer.")}
     model, options = _model_and_options(given)
     keep = listed(given.keep and flag_value(given.keep, "--keep"))
-    table = predictions(model, given.input, options, trainer, keep)
+    table = predictions(model, given.input, options, keep, partial(_results, trainer))
     if leads():
         write_table(table, given.output)
         log.info(f"Wrote {counted(len(table), 'row')} to {given.output}")

@@ -4,17 +4,18 @@ import logging
 from collections.abc import Iterable
 from pathlib import Path
 
+from rbmlab import registry
 from rbmlab.cli.layering import Arguments, take_apart
 from rbmlab.cli.main import COMMANDS, leads
 from rbmlab.cli.parser import Parser
 from rbmlab.config import Config, differences, dump_config, read_config
 from rbmlab.errors import require
-from rbmlab.training import folder as files
-from rbmlab.training.checkpoint import checkpoint_path, read_checkpoint
+from rbmlab.evaluation.metrics_file import describe_test_rows, write_metrics
+from rbmlab.models import folder as files
+from rbmlab.models.checkpoint import checkpoint_path, read_checkpoint
+from rbmlab.models.model import Model, named_files
+from rbmlab.settings.pretraining import EVALUATION_KEYS
 from rbmlab.training.evaluation import evaluate
-from rbmlab.training.metrics_file import describe_test_rows, write_metrics
-from rbmlab.training.model import Model
-from rbmlab.training.resuming import EVALUATION_KEYS
 from rbmlab.training.run import Run
 from rbmlab.training.trainers import quiet_lightning
 
@@ -25,6 +26,12 @@ _PREPROCESSING = (
     "binarize dates ignore image_size log_counts ngrams select stop_words units vocabulary"
 )
 _PRETRAINED = ("model", *(f"data.{key}" for key in _PREPROCESSING.split()))
+_EVALUATION = [f"model.{key}" for key in EVALUATION_KEYS]
+
+
+def _completed(config: Config) -> Config:
+    """A checkpoint's config with its data's arguments checked, before the parser meets them."""
+    return config | {"data": registry.full_spec("datamodules", config["data"])}
 
 
 def parse(command: str, given: Arguments, *bases: Config) -> Parser:
@@ -39,7 +46,7 @@ def parse(command: str, given: Arguments, *bases: Config) -> Parser:
 def refuse_if_pretrained(cli: Parser, keys: Iterable[str]) -> None:
     """Refuse keys that a model to start from has already fixed."""
     if cli.finetune is not None and cli.finetune.config["start_from"]:
-        late = [key for key in keys if key.startswith(_PRETRAINED) and key not in EVALUATION_KEYS]
+        late = [key for key in keys if key.startswith(_PRETRAINED) and key not in _EVALUATION]
         require(
             not late, f"{', '.join(late)} cannot take effect: the layers are already pretrained."
         )
@@ -62,7 +69,7 @@ def fit(arguments: list[str]) -> None:
     if given.ckpt_path is not None:
         path = checkpoint_path(given.ckpt_path, (files.LAST, files.MODEL))
         checkpoint = read_checkpoint(path)
-        bases = [checkpoint["config"]]
+        bases = [_completed(checkpoint["config"])]
         if "progress" in checkpoint:
             resumed = path
             bases.append(_hardware_beside(path))
@@ -109,6 +116,7 @@ def _measure(command: str, arguments: list[str]) -> None:
     require(given.ckpt_path, f"Name the model: rbmlab {command} --ckpt_path RUN/model.ckpt")
     path = checkpoint_path(given.ckpt_path or "")
     model = Model.load(path)
+    model.config = _completed(model.config)
     if path.name == files.LAST and leads():
         log.info(f"Measuring {path}: the run as last saved, which may be unfinished.")
     cli = parse(command, given, model.config | {"trainer": {}})
@@ -119,7 +127,7 @@ def _measure(command: str, arguments: list[str]) -> None:
         "model": cli.model.config,
         "finetune": cli.finetune and cli.finetune.config,
     }
-    free = [*EVALUATION_KEYS, "data.binarize", *data.free_keys(testing=True)]
+    free = [*_EVALUATION, "data.binarize", *data.free_keys(testing=True)]
     free += [] if data.has_training_rows else ["data.label"]
     stored = model.config["data"]["init_args"]
     changed = differences({key: model.config[key] for key in asked}, asked)
@@ -134,17 +142,19 @@ def _measure(command: str, arguments: list[str]) -> None:
     output = Path(root or path.parent) / files.METRICS
     if command == "test":
         at_home = output.parent.resolve() == path.parent.resolve()
-        files.guard(output, [path, *data.source_files()], own=files.METRICS if at_home else None)
-    figures = evaluate(
+        files.guard(
+            output, [path, *named_files(data.spec())], own=files.METRICS if at_home else None
+        )
+    metrics = evaluate(
         model, data, "test" if command == "test" else "val", trainer=cli.trainer_settings
     )
     if not leads():
         return
-    for name, value in figures.items():
+    for name, value in metrics.items():
         print(f"{name:<32}{value:>10.4f}")
     if command == "test":
         print(f"These figures are of {describe_test_rows(data)}.")
-        write_metrics(output, figures, data, stored)
+        write_metrics(output, metrics, data, stored)
     if data.binarize is not None:
         print(
             f"Values were binarised by {'sampling' if data.binarize == 'sample' else 'threshold'}."

@@ -10,8 +10,8 @@ from typing import Any
 
 from rbmlab import registry
 from rbmlab.config import VERBATIM, Config, as_spec, parse_yaml
-from rbmlab.data.files import FromFiles
 from rbmlab.data.names import listed
+from rbmlab.data.readers.options import FileOptions
 
 _QUOTED_ITEM = re.compile(r"""[\[,]\s*["']""")
 
@@ -20,7 +20,7 @@ def take_verbatim(config: Config, flags: list[str]) -> tuple[Config, Config, lis
     """Those arguments of the data module, and the config and the flags without them."""
     spec = as_spec(config["data"] or {})
     cls = spec["class_path"] and registry.get("datamodules", spec["class_path"])
-    if not (cls and issubclass(cls, FromFiles)):
+    if not (cls and issubclass(cls, FileOptions)):
         return {}, config, flags
     keys = [key for key in VERBATIM if key in cls.__dataclass_fields__]
     taken = {key: spec["init_args"].pop(key) for key in keys if key in spec["init_args"]}

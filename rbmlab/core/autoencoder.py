@@ -6,7 +6,8 @@ The loss is  -mean log p(v | h) + penalty,  where h is the mean hidden activity 
 import torch
 from torch import Generator
 
-from rbmlab.core.gradients import Batch, Gradients, Learner
+from rbmlab.core.gradients import Learner
+from rbmlab.core.objective import Batch, Gradients
 from rbmlab.core.penalties.base import activity_slope
 from rbmlab.core.products import product, rounded
 from rbmlab.core.samplers import Chains

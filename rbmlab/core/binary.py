@@ -4,13 +4,13 @@ Binary units on both sides need no fields, and both phases fit in tensors that a
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Generator, Tensor
 
 from rbmlab.core.draws import fill_for_bernoulli
-from rbmlab.core.gradients import Batch, Gradients, Learner, centre
+from rbmlab.core.gradients import Learner, centre
+from rbmlab.core.objective import Batch, Gradients
 from rbmlab.core.penalties.base import activity_slope
 from rbmlab.core.products import product, rounded
 from rbmlab.core.rbm import RBM
@@ -52,9 +52,6 @@ class BinaryLearner(Learner):
         (block,) = self.rbm.blocks.values()
         self._parameters = block.weight, block.bias, self.rbm.bias
         self._room: dict[tuple[int, int], _Phases] = {}
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_room": {}}  # pickling would part its views from what they show
 
     def gradients(
         self, batch: Batch, chains: Chains, generator: Generator

@@ -1,12 +1,14 @@
 """The base of everything that a config can name."""
 
 import inspect
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 
 class Component:
     """Remembers its constructor's arguments, for a checkpoint to store as plain values."""
 
+    registry_group: ClassVar[str]
+    """Where the registry keeps the subclasses of a base that sets it."""
     _given: tuple[tuple[Any, ...], dict[str, Any]]
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:

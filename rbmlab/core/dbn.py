@@ -1,66 +1,70 @@
-"""A stack of RBMs, with the classifier fine-tuned from it."""
+"""The deep belief network."""
 
-from collections.abc import Mapping, Sequence
+from torch import Generator, Tensor, nn
 
-import torch
-from torch import Tensor, nn
-
-from rbmlab.core.labels import LABEL, LabelBlock, code_scores, hidden_activity, label_block
-from rbmlab.core.rbm import RBM, Visible
+from rbmlab.core.generation import equilibrate
+from rbmlab.core.labels import code_scores, hidden_activity
+from rbmlab.core.machine import Machine, side_by_side
+from rbmlab.core.network import unroll
+from rbmlab.core.rbm import Phase, Visible
 from rbmlab.errors import RbmlabError
 
 BELOW = "below"
 """The name of the block through which a layer sees the one below."""
 
 
-class DBN(nn.Module):
-    """RBMs, each on the mean activity of the one below. Only the top one can have a label."""
-
-    def __init__(self, rbms: Sequence[RBM]) -> None:
-        super().__init__()
-        self.layers = list(rbms)
-        self.rbms = nn.ModuleList(rbms)
-        self.network: nn.Sequential | None = None
-
-    @property
-    def label(self) -> LabelBlock | None:
-        return label_block(self.layers[-1])
-
-    @property
-    def classifies(self) -> bool:
-        return self.network is not None or self.label is not None
-
-    def from_data(self, data: Mapping[str, Tensor]) -> Visible:
-        """Preprocessed rows as values of the first layer's blocks."""
-        blocks = self.layers[0].blocks
-        return {name: blocks[name].units.from_data(values) for name, values in data.items()}
-
-    def to_data(self, visible: Visible) -> dict[str, Tensor]:
-        """The inverse of `from_data`, without any label."""
-        blocks = self.layers[0].blocks
-        return {k: blocks[k].units.to_data(v) for k, v in visible.items() if k != LABEL}
+class DBN(Machine):
+    """RBMs, each on the mean activity of the one below. The top one is the generative model."""
 
     def input_of(self, layer: int, visible: Visible) -> Visible:
-        """What the RBM at index `layer` sees of the first layer's rows."""
         for rbm in self.layers[:layer]:
             visible = {BELOW: rbm.phase(visible).activity}
         return visible
 
     def features(self, visible: Visible, labels: Tensor | None = None) -> Tensor:
-        """The top RBM's mean activity. Give `labels` for training rows only."""
-        return hidden_activity(self.layers[-1], self.input_of(-1, visible), labels)
+        return hidden_activity(self.top, self.input_of(-1, visible), labels)
 
-    def logits(self, visible: Visible) -> Tensor:
-        """Class scores from the fine-tuned network or, without one, from the label block."""
+    def outputs(self, visible: Visible) -> Tensor:
+        """Those of the fine-tuned network or, without one, the label block's class scores."""
         if self.network is not None:
-            logits: Tensor = self.network(side_by_side(visible))
-            return logits
+            outputs: Tensor = self.network(side_by_side(visible))
+            return outputs
         if self.label is None:
             raise RbmlabError("This model cannot classify: it has no fine-tuning or label block.")
-        return code_scores(self.layers[-1], self.input_of(-1, visible), self.label.codes)
+        return code_scores(self.top, self.input_of(-1, visible), self.label.codes)
 
+    def unrolled(self, outputs: int) -> nn.Sequential:
+        return unroll(self.layers, outputs)
 
-def side_by_side(visible: Visible) -> Tensor:
-    """The blocks as one matrix, which is what the fine-tuned network takes."""
-    blocks = list(visible.values())
-    return blocks[0] if len(blocks) == 1 else torch.cat(blocks, -1)
+    def sample(
+        self,
+        rows: int,
+        steps: int,
+        generator: Generator,
+        *,
+        code: Tensor | None = None,
+        draws: Tensor | None = None,
+        mean: bool = False,
+    ) -> tuple[Visible, Phase]:
+        """Chains in the top RBM, then one pass down."""
+        top = self.top
+        chains = equilibrate(top, rows, steps, generator, code, draws if top.has_draws else None)
+        hidden = top.hidden.sample(chains.field, generator)
+        for rbm in reversed(self.layers[1:]):
+            hidden = rbm.sample_visible(hidden, generator)[BELOW]
+        if mean:
+            return self.first.mean_visible(hidden, draws), chains
+        return self.first.sample_visible(hidden, generator, draws), chains
+
+    def climb(self, visible: Visible, generator: Generator) -> tuple[Visible, Tensor]:
+        """Draw each layer from the one below.
+
+        With the top RBM's log p of those rows added, the mean over draws is the variational lower
+        bound on log p(v). Each layer gives log p(v | h) - log p(h | v) = F(h) - F(v), free of Z.
+        """
+        total = self.first.bias.new_zeros(len(next(iter(visible.values()))))
+        for rbm in self.layers[:-1]:
+            hidden = rbm.hidden.sample(rbm.hidden_field(visible), generator)
+            total += rbm.hidden_free_energy(hidden, rbm.draws(visible)) - rbm.free_energy(visible)
+            visible = {BELOW: hidden}
+        return visible, total

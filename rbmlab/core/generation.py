@@ -4,43 +4,25 @@ import torch
 from torch import Generator, Tensor
 
 from rbmlab.core.annealing import anneal, base_sample
-from rbmlab.core.dbn import BELOW, DBN
 from rbmlab.core.labels import LABEL
 from rbmlab.core.likelihood import with_drawn_label
 from rbmlab.core.rbm import RBM, Phase, Visible
 
 
-def generate(
-    dbn: DBN,
-    rows: int,
-    steps: int,
-    generator: Generator,
-    *,
-    code: Tensor | None = None,
-    draws: Tensor | None = None,
-    mean: bool = False,
-) -> tuple[Visible, Phase]:
-    """Rows of the first layer, and the top RBM's chains that they came from.
+def equilibrate(
+    rbm: RBM, rows: int, steps: int, generator: Generator, code: Tensor | None, draws: Tensor | None
+) -> Phase:
+    """Chains that anneal from the base rates for half of the `steps`, and then run at β = 1.
 
-    Each chain anneals from the base rates for half of the `steps` and runs at β = 1 for the
-    rest, with the label held at `code` if given. `mean` skips the noise of the last draw.
+    The label is held at `code`, if there is one.
     """
-    top = dbn.layers[-1]
-    top_draws = draws if top.has_draws else None
     clamped = {} if code is None else {LABEL: code.expand(rows, -1)}
-    visible = base_sample(top, rows, top_draws, generator) | clamped
-    visible = anneal(top, visible, (steps + 1) // 2, generator, clamped=clamped)[0]
+    visible = base_sample(rbm, rows, draws, generator) | clamped
+    visible = anneal(rbm, visible, (steps + 1) // 2, generator, clamped=clamped)[0]
     for _ in range(steps // 2):
-        hidden = top.hidden.sample(top.hidden_field(visible), generator)
-        visible = top.sample_visible(hidden, generator, top_draws) | clamped
-    chains = top.phase(visible)
-    hidden = top.hidden.sample(chains.field, generator)
-    for rbm in reversed(dbn.layers[1:]):
-        hidden = rbm.sample_visible(hidden, generator)[BELOW]
-    first = dbn.layers[0]
-    if mean:
-        return first.mean_visible(hidden, draws), chains
-    return first.sample_visible(hidden, generator, draws), chains
+        hidden = rbm.hidden.sample(rbm.hidden_field(visible), generator)
+        visible = rbm.sample_visible(hidden, generator, draws) | clamped
+    return rbm.phase(visible)
 
 
 def complete(

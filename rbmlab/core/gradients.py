@@ -12,27 +12,17 @@ from torch import Generator, Tensor, nn
 
 from rbmlab.core.draws import choice
 from rbmlab.core.labels import LABEL, UNLABELLED, LabelBlock, label_block, posterior
+from rbmlab.core.objective import Batch, Gradients, Objective
 from rbmlab.core.penalties.base import Penalty, activity_slope, add_weight_slope
 from rbmlab.core.products import product, rounded
 from rbmlab.core.ranks import Ranks
 from rbmlab.core.rbm import RBM, Phase, Visible
 from rbmlab.core.samplers import Chains, Sampler
 
-Gradients = dict[nn.Parameter, Tensor]
-
 
 @dataclass
-class Batch:
-    """One rank's share of a batch of `size` rows, with their classes or `UNLABELLED`."""
-
-    visible: Visible
-    size: int
-    labels: Tensor | None = None
-
-
-@dataclass
-class Learner:
-    """How an RBM turns batches into gradients.
+class Learner(Objective):
+    """The objective of an RBM: the data's phase against a sampler's.
 
     `dtype`, if given, is the precision of the matrix products alone.
     """
@@ -51,16 +41,18 @@ class Learner:
         self.unit_parameters = [p for u in units for p in u.parameters() if p.requires_grad]
         self._signs: dict[tuple[int, int, int], Tensor] = {}
 
+    @property
+    def trained(self) -> list[nn.Parameter]:
+        return [parameter for parameter in self.rbm.parameters() if parameter.requires_grad]
+
     @torch.no_grad()
     def start(self, batch: Batch, generator: Generator) -> Chains:
-        """The sampler's first chains."""
         return self.sampler.start(self.rbm, self.positive(batch, generator)[0], generator)
 
     @torch.no_grad()
     def gradients(
         self, batch: Batch, chains: Chains, generator: Generator
     ) -> tuple[Gradients, Chains]:
-        """The loss's gradient over the whole batch, the same on all ranks, and the next chains."""
         with self.rbm.products_in(self.dtype):
             data, errors = self.positive(batch, generator)
             model = data
@@ -72,12 +64,12 @@ class Learner:
         """The data phase, with any label block filled in, and any discriminative term."""
         if self.label is None:
             return self.rbm.phase(batch.visible), None
-        assert batch.labels is not None
+        assert batch.targets is not None
         fields, scores = posterior(self.rbm, batch.visible, self.label.codes)
         probabilities = scores.softmax(-1)
-        known = batch.labels != UNLABELLED
+        known = batch.targets != UNLABELLED
         # A class drawn from its posterior makes the gradient that of log p(row), without bias.
-        classes = torch.where(known, batch.labels, choice(probabilities, generator))[..., None]
+        classes = torch.where(known, batch.targets, choice(probabilities, generator))[..., None]
         own = fields.take_along_dim(classes[..., None], -2).squeeze(-2)
         visible = batch.visible | {LABEL: self.label.codes[classes[..., 0]]}
         data = Phase(visible, own, self.rbm.hidden.mean(own))

@@ -3,9 +3,9 @@
 import torch
 from torch import Generator, Tensor
 
-from rbmlab.core.dbn import BELOW, DBN, side_by_side
 from rbmlab.core.draws import choice
 from rbmlab.core.labels import LABEL, code_scores
+from rbmlab.core.machine import side_by_side
 from rbmlab.core.partition import split_blocks, visible_states
 from rbmlab.core.rbm import RBM, Visible
 from rbmlab.core.states import States
@@ -33,20 +33,6 @@ def with_drawn_label(rbm: RBM, visible: Visible, generator: Generator) -> Visibl
     states = _label_states(rbm)
     drawn = choice(code_scores(rbm, visible, states).softmax(-1), generator)
     return visible | {LABEL: states[drawn]}
-
-
-def climb(dbn: DBN, visible: Visible, generator: Generator) -> tuple[Visible, Tensor]:
-    """Draw each layer from the one below; return the top RBM's rows and the bound's lower terms.
-
-    With the top RBM's log p of those rows added, the mean over draws is the variational lower
-    bound on log p(v). Each layer gives log p(v | h) - log p(h | v) = F(h) - F(v), free of its Z.
-    """
-    total = dbn.layers[0].bias.new_zeros(len(next(iter(visible.values()))))
-    for rbm in dbn.layers[:-1]:
-        hidden = rbm.hidden.sample(rbm.hidden_field(visible), generator)
-        total += rbm.hidden_free_energy(hidden, rbm.draws(visible)) - rbm.free_energy(visible)
-        visible = {BELOW: hidden}
-    return visible, total
 
 
 def pseudo_likelihood(rbm: RBM, visible: Visible, states: States, row_numbers: Tensor) -> Tensor:

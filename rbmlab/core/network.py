@@ -1,4 +1,4 @@
-"""The feed-forward classifier that fine-tuning trains."""
+"""The feed-forward network that fine-tuning trains."""
 
 import copy
 from collections.abc import Sequence
@@ -23,11 +23,11 @@ class Activation(nn.Module):
 
 
 @torch.no_grad()
-def unroll(rbms: Sequence[RBM], classes: int) -> nn.Sequential:
-    """The RBMs' upward pass on their blocks side by side, then a layer of class logits at zero."""
+def unroll(rbms: Sequence[RBM], outputs: int) -> nn.Sequential:
+    """The RBMs' upward pass on their blocks side by side, then a layer of outputs at zero."""
     layers = [nn.Sequential(_upward(rbm), Activation(rbm.hidden)) for rbm in rbms]
     bias = rbms[-1].bias
-    head = _linear(bias.new_zeros(len(bias), classes), bias.new_zeros(classes))
+    head = _linear(bias.new_zeros(len(bias), outputs), bias.new_zeros(outputs))
     return nn.Sequential(*layers, head)
 
 

@@ -3,8 +3,10 @@
 import torch
 from torch import Tensor
 
+from rbmlab import private
+
 # torch leaves float32 products to MKL, which does not use AVX-512 on AMD processors; oneDNN does.
-ONEDNN = torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_supported()
+ONEDNN = torch.backends.mkldnn.is_available() and private.cpu_has_avx512()
 ONEDNN_FROM = 2_000_000
 """Multiplications below which calling oneDNN costs more than it saves."""
 NARROW = 16
@@ -20,8 +22,7 @@ def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
     """left @ right, plus `bias` ([..., columns]) on each row. The result has the bias's type."""
     if left.ndim == right.ndim == 2 and left.dtype == torch.float32:
         if left.shape[0] * right.numel() >= ONEDNN_FROM and _suits_onednn(left):
-            fast: Tensor = torch.ops.mkldnn._linear_pointwise(left, right.mT, bias, "none", [], "")
-            return fast
+            return private.onednn_linear(left, right.mT, bias)
         return left.mm(right) if bias is None else bias.addmm(left, right)
     if left.ndim == right.ndim == 3 and right.shape[-1] < NARROW and left.is_cpu:
         flipped = right.mT @ left.mT

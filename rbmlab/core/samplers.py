@@ -17,6 +17,8 @@ Chains = dict[str, Tensor]
 class Sampler(Component, ABC):
     """Draws the rows that stand for the model's distribution in an update."""
 
+    registry_group = "samplers"
+
     chain_count: int | None = None
     """How many rows `start` gets over all processes; None means the batch size."""
 

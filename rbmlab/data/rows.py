@@ -1,6 +1,6 @@
 """Rows as they are read, and as the model takes them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from rbmlab.core.labels import UNLABELLED
+from rbmlab.core.machine import side_by_side
 from rbmlab.errors import counted, require
 
 Array = NDArray[Any]
@@ -70,9 +71,30 @@ class Rows:
 
     blocks: dict[str, Any]
     labels: Tensor
+    weights: Tensor | None = None
+    """How much each row counts, where they differ."""
+    observed: dict[str, Tensor] | None = None
+    """For each block that has gaps, which of its values are known."""
 
     def __len__(self) -> int:
-        return len(self.labels)
+        return self.labels.shape[0]
+
+    @property
+    def is_dense(self) -> bool:
+        return all(map(torch.is_tensor, self.blocks.values()))
+
+    @property
+    def extras(self) -> list[str]:
+        """Which of `weights` and `observed` these rows have."""
+        return [name for name in ("weights", "observed") if getattr(self, name) is not None]
+
+    def _each(self, dense: Callable[[Tensor], Tensor], sparse: Callable[[Any], Any]) -> Self:
+        return type(self)(
+            {k: dense(v) if isinstance(v, Tensor) else sparse(v) for k, v in self.blocks.items()},
+            dense(self.labels),
+            None if self.weights is None else dense(self.weights),
+            self.observed and {name: dense(known) for name, known in self.observed.items()},
+        )
 
     @property
     def labelled(self) -> Self:
@@ -80,20 +102,13 @@ class Rows:
         return self if known.all() else self.take(known.nonzero()[:, 0].cpu())
 
     def to(self, device: torch.device) -> Self:
-        """Move the dense blocks and the labels. Sparse blocks are sliced on the host."""
-        blocks = {k: v.to(device) if isinstance(v, Tensor) else v for k, v in self.blocks.items()}
-        return type(self)(blocks, self.labels.to(device))
+        """Move all but the sparse blocks, which are sliced on the host."""
+        return self._each(lambda values: values.to(device), lambda block: block)
 
     def take(self, numbers: Tensor) -> Self:
         """The rows that `numbers`, a tensor on the host, picks. Sparse blocks stay sparse."""
         there = numbers.to(self.labels.device, non_blocking=True)
-        blocks = {
-            name: block.index_select(0, there)
-            if isinstance(block, Tensor)
-            else block[numbers.numpy()]
-            for name, block in self.blocks.items()
-        }
-        return type(self)(blocks, self.labels.index_select(0, there))
+        return self._each(lambda v: v.index_select(0, there), lambda v: v[numbers.numpy()])
 
     def spread(self, most: int) -> Self:
         """At most `most` rows, evenly spaced."""
@@ -107,6 +122,10 @@ class Rows:
             else torch.from_numpy(block.toarray()).to(self.labels.device, non_blocking=True)
             for name, block in self.blocks.items()
         }
+
+    def tensors(self) -> tuple[Tensor, Tensor]:
+        """The blocks side by side, and the class numbers: a batch as other modules take it."""
+        return side_by_side(self.dense()), self.labels
 
     def chunks(self, numbers: Tensor | None = None) -> Iterator[tuple[Tensor, Self]]:
         """The rows, or those in `numbers`, in pieces small enough to be made dense."""

@@ -9,6 +9,7 @@ import torch
 from torch import Generator, Tensor
 
 from rbmlab.core.draws import bernoulli
+from rbmlab.core.heads import Classes, Head
 from rbmlab.data.cells import places
 from rbmlab.data.columns import Columns
 from rbmlab.data.encoder import Encoder
@@ -18,7 +19,7 @@ from rbmlab.data.names import listed, numbered, require_columns
 from rbmlab.data.reading import PLAIN_NUMBER, Reading
 from rbmlab.data.rows import Array, Examples, Rows
 from rbmlab.data.words import Words
-from rbmlab.errors import counted, require, some
+from rbmlab.errors import RbmlabError, counted, require, some
 from rbmlab.notices import gathered, warn_of
 
 ENCODERS: dict[str, type[Encoder]] = {"matrix": Matrix, "columns": Columns, "words": Words}
@@ -37,6 +38,11 @@ class Schema:
     source: dict[str, Any] = field(default_factory=dict)
     """How the training file was laid out, so that new files are read in the same way."""
     merge_lookalikes: bool = False
+
+    @property
+    def head(self) -> Head:
+        """What a network that predicts the targets has at its end."""
+        return Classes(len(self.classes))
 
     def merging_lookalikes(self) -> Self:
         """A copy that takes a new file's lookalikes for the classes and categories it knows."""
@@ -88,6 +94,16 @@ class Schema:
         if isinstance(self.encoder, Columns):
             return Reading(**self.encoder.reading)
         return Reading(dict.fromkeys(self.layout(self.width), PLAIN_NUMBER))
+
+    def split(self, inputs: Tensor) -> dict[str, Tensor]:
+        """The blocks of preprocessed rows that lie side by side, in any shape."""
+        sizes = {name: plan.size for name, plan in self.encoder.blocks().items()}
+        if inputs.ndim < 2 or inputs.shape[1:].numel() != sum(sizes.values()):
+            raise RbmlabError(
+                f"The model takes rows of {counted(self.width, 'preprocessed value')}, but this "
+                f"batch has the shape {list(inputs.shape)}."
+            )
+        return dict(zip(sizes, inputs.flatten(1).float().split([*sizes.values()], 1), strict=True))
 
     def _arranged(self, inputs: Any) -> Any:
         """Tables and arrays as the encoder takes them. Every route to the model passes here."""

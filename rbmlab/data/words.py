@@ -12,7 +12,7 @@ import scipy.sparse
 from scipy.special import entr
 from torch import Tensor
 
-from rbmlab import registry
+from rbmlab import private, registry
 from rbmlab.data.encoder import BlockPlan, Encoder
 from rbmlab.data.rows import Array, Examples
 from rbmlab.errors import RbmlabError, counted, require, require_choice, require_positive
@@ -47,8 +47,7 @@ class Tokens:
 
 def without_trimmings(post: str) -> str:
     """A post without its header, its signature and its quotations, by scikit-learn's rules."""
-    from sklearn.datasets import _twenty_newsgroups as rules
-
+    rules = private.newsgroup_rules()
     if regex.match(r"[\w-]+: ", post):
         post = rules.strip_newsgroup_header(post)
     return str(rules.strip_newsgroup_quoting(rules.strip_newsgroup_footer(post)))

@@ -4,8 +4,8 @@ from rbmlab.data.words import Words
 from rbmlab.estimators.classifier import DBNClassifier
 from rbmlab.estimators.topics import TopicModel
 from rbmlab.estimators.transformer import RBMTransformer
-from rbmlab.training.checkpoint import PathLike
-from rbmlab.training.model import Model
+from rbmlab.models.checkpoint import PathLike
+from rbmlab.models.model import Model
 
 __all__ = ["DBNClassifier", "RBMTransformer", "TopicModel", "load"]
 
@@ -15,4 +15,4 @@ def load(path: PathLike) -> DBNClassifier | RBMTransformer | TopicModel:
     model = Model.load(path)
     if isinstance(model.schema.encoder, Words):
         return TopicModel.holding(model)
-    return DBNClassifier.holding(model) if model.dbn.classifies else RBMTransformer.holding(model)
+    return DBNClassifier.holding(model) if model.machine.predicts else RBMTransformer.holding(model)

@@ -17,19 +17,15 @@ from rbmlab.config import Config, merge
 from rbmlab.core.labels import UNLABELLED
 from rbmlab.data.cells import without
 from rbmlab.data.columns import Columns
-from rbmlab.data.module import DataModule
 from rbmlab.data.readers.frames import tidy
 from rbmlab.data.rows import Array, Examples, Rows
 from rbmlab.data.sources import part_like
 from rbmlab.errors import require_choice, some
 from rbmlab.estimators.export import classifier_module
 from rbmlab.estimators.settings import Stored, checking_settings, stored_config
+from rbmlab.models.checkpoint import PathLike
+from rbmlab.models.model import Model
 from rbmlab.notices import warn
-from rbmlab.training.checkpoint import PathLike
-from rbmlab.training.finetuning import Finetuning
-from rbmlab.training.model import Model
-from rbmlab.training.pretraining import Pretraining
-from rbmlab.training.run import fit
 
 
 class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
@@ -40,7 +36,6 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     verbose: int
     model_: Model
 
-    _data_module: ClassVar[str] = "table"
     _keys: ClassVar[dict[str, str]]
     """The config key that each argument sets."""
 
@@ -67,18 +62,23 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             require_choice("section of config:", section, ["data", "model", "finetune", "trainer"])
         return config
 
-    def _train(self, config: Config, examples: Examples) -> Pretraining:
+    def _train(self, config: Config, examples: Examples) -> Any:
+        """Fit `model_`, and return the progress of pretraining."""
+        # Lightning is imported only now, so that a loaded model does not wait for it.
+        from rbmlab.training.modules import Finetuning, Pretraining
+        from rbmlab.training.run import fit
+
         spec = config["data"]
         if unused := [f"data.{k}" for k in ("path", "test_fraction") if spec["init_args"].get(k)]:
             warn(f"An estimator trains on all the rows given to fit, and ignores {some(unused)}.")
         with checking_settings():
             arguments = spec["init_args"] | {"path": examples, "test_fraction": 0}
-            data: DataModule = registry.get("datamodules", spec["class_path"])(**arguments)
+            data = registry.get("datamodules", spec["class_path"])(**arguments)
             pretraining = Pretraining(**config["model"])
             finetuning = Finetuning(**config["finetune"]) if config.get("finetune") else None
         trainer = {"enable_progress_bar": bool(self.verbose)} | config.get("trainer", {})
         self.model_ = fit(pretraining, data, finetuning, trainer=trainer, seed=self._seed())
-        return pretraining
+        return pretraining.progress
 
     def _seed(self) -> int:
         if isinstance(self.random_state, numbers.Integral):
@@ -124,12 +124,12 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
     @property
     def _n_features_out(self) -> int:
-        return self.model_.dbn.layers[-1].hidden_size
+        return self.model_.machine.top.hidden_size
 
     @classmethod
     def holding(cls, model: Model) -> Self:
         """A fitted estimator around a trained model. A clone trains with the same settings."""
-        config = stored_config(model, cls._data_module)
+        config = stored_config(model)
         config.arguments = cls._arguments_in(config, model)
         seed, arguments = model.config["seed_everything"], copy.deepcopy(config.arguments)
         estimator = cls(**arguments, config=config, random_state=seed)
@@ -179,13 +179,13 @@ class Classifying(Estimator):
     def predict_proba(self, X: Any) -> Array:
         """p(class | row), in the order of `classes_`."""
         rows = self._rows(X)
-        probabilities: Array = self.model_.probabilities_of(rows).float().numpy()
+        probabilities: Array = self.model_.predictions_of(rows).float().numpy()
         return probabilities.take(np.argsort(self.model_.schema.classes), axis=1)
 
     def predict(self, X: Any) -> Array:
         """The likeliest class of each row, as the labels were written."""
         rows = self._rows(X)
-        best = self.model_.probabilities_of(rows).argmax(1).numpy()
+        best = self.model_.predictions_of(rows).argmax(1).numpy()
         labels: Array = self._labels[best]
         return labels
 
@@ -194,7 +194,7 @@ class Classifying(Estimator):
         rows, schema = self._rows(X), self.model_.schema
         labels = Examples(rows.labels, y if np.ndim(y) == 1 else column_or_1d(y)).labels
         truth = schema.class_numbers(without(labels, schema.source.get("missing", ())), len(rows))
-        known, best = truth != UNLABELLED, self.model_.probabilities_of(rows).argmax(1).numpy()
+        known, best = truth != UNLABELLED, self.model_.predictions_of(rows).argmax(1).numpy()
         weights = None if sample_weight is None else np.asarray(sample_weight)[known]
         return float(accuracy_score(truth[known], best[known], sample_weight=weights))
 

@@ -12,7 +12,6 @@ from sklearn.utils.validation import column_or_1d
 from rbmlab.config import Config, read_config
 from rbmlab.errors import require
 from rbmlab.estimators.base import Classifying, training_rows
-from rbmlab.training.trainers import quiet_lightning
 
 
 class DBNClassifier(ClassifierMixin, Classifying):  # type: ignore[misc]
@@ -75,7 +74,6 @@ class DBNClassifier(ClassifierMixin, Classifying):  # type: ignore[misc]
     def _recipe(self) -> Config:
         return read_config("table/classifier")
 
-    @quiet_lightning()
     def fit(self, X: Any, y: Any) -> Self:
         """Rows whose label is None take part in pretraining only."""
         require(y is not None, "DBNClassifier requires y to be passed, but the target y is None.")

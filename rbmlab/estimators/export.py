@@ -6,7 +6,7 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from rbmlab.core.dbn import DBN, side_by_side
+from rbmlab.core.machine import Machine, side_by_side
 from rbmlab.data.columns import Columns
 from rbmlab.data.encoder import Encoder
 from rbmlab.data.matrix import Matrix
@@ -14,8 +14,8 @@ from rbmlab.data.numbers import numbers_among
 from rbmlab.data.reading import NUMBER
 from rbmlab.data.schema import Schema
 from rbmlab.errors import RbmlabError, require
+from rbmlab.models.model import Model
 from rbmlab.notices import warn
-from rbmlab.training.model import Model
 
 
 class Scaling(nn.Module):
@@ -52,27 +52,29 @@ class Scaling(nn.Module):
 class Logits(nn.Module):
     """Preprocessed blocks side by side to class logits, in a given order."""
 
-    def __init__(self, dbn: DBN, names: list[str], order: list[int]) -> None:
+    def __init__(self, machine: Machine, names: list[str], order: list[int]) -> None:
         super().__init__()
-        blocks = dbn.layers[0].blocks
+        blocks = machine.first.blocks
         self.sizes, self.order = {name: blocks[name].size for name in names}, order
         self.units = nn.ModuleDict({name: blocks[name].units for name in names})
-        self.network = dbn.network
-        self.dbn = dbn if dbn.network is None else None
+        self.network = machine.network
+        self.machine = machine if machine.network is None else None
 
     def forward(self, rows: Tensor) -> Tensor:
         parts = zip(self.sizes, rows.split(list(self.sizes.values()), 1), strict=True)
         visible = {name: self.units[name].from_data(part) for name, part in parts}  # type: ignore[operator]
-        if self.dbn is not None:
-            return self.dbn.logits(visible)[:, self.order]
+        if self.machine is not None:
+            return self.machine.outputs(visible)[:, self.order]
         logits: Tensor = self.network(side_by_side(visible))  # type: ignore[misc]
         return logits[:, self.order]
 
 
 def classifier_module(model: Model, raw: bool, order: list[int]) -> nn.Module:
-    require(model.dbn.classifies, "This model was trained without labels, so it does not classify.")
+    require(
+        model.machine.predicts, "This model was trained without labels, so it does not classify."
+    )
     encoder = model.schema.encoder
-    logits = Logits(copy.deepcopy(model.dbn), list(encoder.blocks()), order)
+    logits = Logits(copy.deepcopy(model.machine), list(encoder.blocks()), order)
     if not raw:
         return logits.eval()
     require(

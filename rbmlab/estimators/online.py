@@ -1,43 +1,57 @@
 """Training one RBM an update at a time, under settings that may change between updates."""
 
+from dataclasses import dataclass, field
+from typing import Any
+
 import torch
 from torch import Generator
 
 from rbmlab.config import Config, differences
-from rbmlab.core.gradients import Batch
 from rbmlab.core.samplers import Chains
 from rbmlab.data.rows import Rows
 from rbmlab.errors import require
 from rbmlab.estimators.settings import checking_settings
-from rbmlab.training.layers import layers_of
-from rbmlab.training.model import Model
-from rbmlab.training.preparation import make_learner
-from rbmlab.training.pretraining import Pretraining
+from rbmlab.learning.loop import Loop, stage_of
+from rbmlab.learning.progress import Progress
+from rbmlab.learning.stage import Place, Task
+from rbmlab.models.model import Model
+from rbmlab.settings.layers import layers_of
+from rbmlab.settings.pretraining import PretrainingSettings
 
 _FIXED = ("hidden_sizes", "hidden_units", "visible_units", "label", "word_dropout")
 _FREE = ("data.batch_size", "trainer.check_val_every_n_epoch")
 _ARGUMENTS = dict.fromkeys(["data.units", "data.units.*"], "visible_units")
-_OF_THE_LEARNER = ("penalty", "sampler", "centred", "autoencoder")
 
 
+@dataclass
 class Online:
-    """The learner and the optimiser of `partial_fit`."""
+    """The loop of `partial_fit`. After a change of settings or a pickling it resumes anew."""
 
-    def __init__(self, model: Model, fitted_with: Config) -> None:
-        self.fitted_with = fitted_with
-        self.model, self.rbm, self.config = model, model.dbn.layers[0], Config()
-        layers = layers_of(model.config["model"])
-        require(len(layers) == 1, "partial_fit trains one RBM, and this model has several layers.")
-        self.layer, self.learner = layers[0], make_learner(self.rbm, layers[0])
-        self.optimizer = self.layer.build(self.rbm.parameters())[0]
+    model: Model
+    fitted_with: Config
+    progress: Progress = field(default_factory=lambda: Progress("layer1"))
+    config: Config = field(default_factory=Config)
+    loop: Loop | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._store()
+        return vars(self) | {"loop": None}
+
+    def _store(self) -> None:
+        if self.loop is not None:
+            self.loop.store()
+        self.progress.ranks = []  # the estimator holds the chains and the generator
 
     def follow(self, config: Config, chains: Chains) -> Chains:
         """Take up an estimator's settings, and return its chains if they still serve."""
         if config == self.config:
             return chains
         stored, data = self.model.config, config["data"]["init_args"]
+        earlier, *above = layers_of(stored["model"])
+        require(not above, "partial_fit trains one RBM, and this model has several layers.")
         with checking_settings():
-            settings, before = Pretraining(**config["model"]).config, stored["data"]["init_args"]
+            settings = PretrainingSettings(**config["model"]).config
+        before = stored["data"]["init_args"]
         late = [f"model.{key}" for key in _FIXED if settings[key] != stored["model"][key]]
         for section in ("data", "trainer"):
             changed = differences(self.fitted_with[section], config[section], section)
@@ -47,29 +61,25 @@ class Online:
         require(
             not late, f"{', '.join(dict.fromkeys(late))} cannot change between updates. Call fit."
         )
-        earlier, [self.layer] = self.layer, layers_of(settings)
-        if any(getattr(earlier, key) != getattr(self.layer, key) for key in _OF_THE_LEARNER):
-            self.learner = make_learner(self.rbm, self.layer)
-        kinds = [(n.optimizer, n.optimizer_args, not n.momentum) for n in (earlier, self.layer)]
-        state = self.optimizer.state if kinds[0] == kinds[1] else {}
-        self.optimizer = self.layer.build(self.rbm.parameters())[0]
-        self.optimizer.state.update(state)
-        same = earlier.sampler == self.layer.sampler and before["batch_size"] == data["batch_size"]
+        self._store()
+        self.loop, [layer] = None, layers_of(settings)
+        if earlier.penalty != layer.penalty:
+            self.progress.own = {}
+        kinds = [(own.optimizer, own.optimizer_args, not own.momentum) for own in (earlier, layer)]
+        if kinds[0] != kinds[1]:
+            self.progress.optimizer = {}
+        same = earlier.sampler == layer.sampler and before["batch_size"] == data["batch_size"]
         self.config, stored["model"], before["batch_size"] = config, settings, data["batch_size"]
         return chains if same else {}
 
-    @torch.no_grad()
     def update(self, rows: Rows, chains: Chains, generator: Generator) -> Chains:
         """One step, with all the rows as its batch. Returns the next chains."""
-
-        def batch(own: Rows) -> Batch:
-            drawn = self.model.schema.drawn(own.dense(), generator)
-            return Batch(self.model.dbn.from_data(drawn), len(own))
-
-        if not chains:
-            usual = self.model.config["data"]["init_args"]["batch_size"]
-            first = torch.arange(self.learner.sampler.chain_count or usual) % len(rows)
-            chains = self.learner.start(batch(rows.take(first)), generator)
-        gradients, chains = self.learner.gradients(batch(rows), chains, generator)
-        self.layer.step(self.optimizer, gradients)
-        return chains
+        if self.loop is None:
+            config, none = self.model.config, rows.take(torch.arange(0))
+            size = config["data"]["init_args"]["batch_size"]
+            task = Task(self.model, Place(), size, rows, rows, none)
+            self.loop = Loop(stage_of(task, layers_of(config["model"])[0], self.progress))
+        loop = self.loop
+        loop.chains, loop.update.generator = chains or loop.chains, generator
+        loop.take([loop.stage.batch(rows, len(rows), generator)], 1)
+        return loop.chains

@@ -5,16 +5,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from rbmlab import registry
 from rbmlab.config import Config
-from rbmlab.data.module import DataModule
 from rbmlab.data.names import find_columns, listed, numbered
+from rbmlab.data.prepared import Data
 from rbmlab.errors import RbmlabError
-from rbmlab.training.model import Model
+from rbmlab.models.model import Model
 
 _OF_THE_FILE = (
     "path label test_path test_options test_fraction separator header skip_rows units_row quoted "
-    "encoding sheet image_size"
+    "encoding sheet image_size root strip"
 )
 _BY_COLUMN = ("text", "ignore", "units", "dates")
 
@@ -47,14 +46,13 @@ class Stored(dict[str, Any]):
         return {**self, "data": data}
 
 
-def stored_config(model: Model, data_module: str) -> Stored:
-    """All of a model's settings that apply when that data module is given rows in memory."""
+def stored_config(model: Model) -> Stored:
+    """All of a model's settings that apply when an estimator is given rows in memory."""
     config = copy.deepcopy(model.config)
-    takes = registry.full_spec("datamodules", data_module)["init_args"].keys()
     given = config["data"]["init_args"]
-    data = {key: given[key] for key in given if key in takes and key not in _OF_THE_FILE.split()}
+    data = {key: given[key] for key in given if key not in _OF_THE_FILE.split()}
     if config["data"]["class_path"] not in ("table", "text", "newsgroups"):
-        data = {key: data[key] for key in DataModule.__dataclass_fields__ if key in data}
+        data = {key: data[key] for key in Data.__dataclass_fields__ if key in data}
     columns = model.schema.source.get("columns") or model.schema.input_names or []
     for key in _BY_COLUMN:
         if isinstance(own := data.get(key), dict):

@@ -16,14 +16,13 @@ from rbmlab.data.sources import text_columns, texts_in
 from rbmlab.data.words import Words
 from rbmlab.errors import require
 from rbmlab.estimators.base import Classifying, as_matrix, training_rows
-from rbmlab.inference import searching
-from rbmlab.training.model import Model
-from rbmlab.training.trainers import quiet_lightning
+from rbmlab.models import searching
+from rbmlab.models.model import Model
 
 
 def _may_classify(estimator: "TopicModel") -> bool:
     fitted = hasattr(estimator, "model_")
-    return estimator.model_.dbn.classifies if fitted else estimator.supervised
+    return estimator.model_.machine.predicts if fitted else estimator.supervised
 
 
 class TopicModel(Classifying):
@@ -42,7 +41,6 @@ class TopicModel(Classifying):
         verbose: Show the progress display.
     """
 
-    _data_module = "text"
     _keys: ClassVar[dict[str, str]] = {
         "n_components": "model.hidden_sizes",
         "epochs": "model.epochs",
@@ -101,7 +99,6 @@ class TopicModel(Classifying):
         check_non_negative(counts, type(self).__name__)
         return counts
 
-    @quiet_lightning()
     def fit(self, X: Any, y: Any = None) -> Self:
         """`y` is used only if `supervised`; a document whose label is None has none."""
         inputs = self._checked(X, reset=True)
@@ -138,7 +135,7 @@ class TopicModel(Classifying):
     @property
     def components_(self) -> Array:
         """The weights: [topics, words]."""
-        return self.model_.dbn.layers[0].blocks["words"].weight.detach().numpy().T
+        return self.model_.machine.first.blocks["words"].weight.detach().numpy().T
 
     predict = available_if(_may_classify)(Classifying.predict)
     predict_proba = available_if(_may_classify)(Classifying.predict_proba)

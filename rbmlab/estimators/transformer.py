@@ -11,17 +11,15 @@ from pandas.api.types import is_numeric_dtype
 from torch import Tensor
 
 from rbmlab.config import Config, merge
-from rbmlab.core.dbn import side_by_side
 from rbmlab.core.draws import seeded
+from rbmlab.core.machine import side_by_side
 from rbmlab.core.partition import split_blocks
 from rbmlab.core.rbm import RBM, Block, Visible
 from rbmlab.data.matrix import Matrix
 from rbmlab.data.rows import Array, Examples
 from rbmlab.errors import require
 from rbmlab.estimators.base import Estimator, as_matrix
-from rbmlab.estimators.online import Online
-from rbmlab.training.model import Model
-from rbmlab.training.trainers import quiet_lightning
+from rbmlab.models.model import Model
 
 
 class RBMTransformer(Estimator):
@@ -93,7 +91,6 @@ class RBMTransformer(Estimator):
         """Train for `n_iter` epochs. `y` is ignored."""
         return self._fit(X, self.n_iter)
 
-    @quiet_lightning()
     def _fit(self, inputs: Any, epochs: int) -> Self:
         examples = Examples(inputs := self._checked(inputs, reset=True))
         config = merge(self._settings(inputs), {} if epochs else {"model.epochs": 0})
@@ -105,7 +102,7 @@ class RBMTransformer(Estimator):
         if isinstance(inputs, pd.DataFrame) and all(map(is_numeric_dtype, inputs.dtypes)):
             one_block = list(data["units"] or ()) == ["*"] and not by_column
             examples = as_matrix(inputs) if one_block else examples
-        self._chains = self._train(config, examples).chains
+        self._chains = self._train(config, examples).ranks[0]["chains"]
         self.n_iter_, self._fitted_with = epochs, self._settings()
         for stale in ("_online", "_noise"):
             self.__dict__.pop(stale, None)
@@ -113,7 +110,7 @@ class RBMTransformer(Estimator):
 
     @property
     def _rbm(self) -> RBM:
-        return self.model_.dbn.layers[0]
+        return self.model_.machine.first
 
     @property
     def _generator(self) -> torch.Generator:
@@ -123,12 +120,16 @@ class RBMTransformer(Estimator):
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """One update, with all of `X` as its batch. The first call fixes any scaling."""
+        from rbmlab.estimators.online import Online  # a loaded model should not wait for the loop
+
         if not hasattr(self, "model_"):
             self._fit(X, epochs=0)
         if not isinstance(earlier := getattr(self, "_online", None), Online):
             self._online = Online(self.model_, getattr(self, "_fitted_with", self._settings()))
             if earlier:  # an old pickle holds the learner and the optimiser as a pair
-                self._online.learner, self._online.optimizer = earlier
+                (learner, optimizer), progress = earlier, self._online.progress
+                progress.optimizer = optimizer.state_dict()["state"]
+                progress.own = learner.penalty.state_dict() if learner.penalty else {}
         chains = self._online.follow(self._settings(), getattr(self, "_chains", {}))
         self._chains = self._online.update(self._rows(X), chains, self._generator)
         return self
@@ -136,9 +137,9 @@ class RBMTransformer(Estimator):
     @torch.no_grad()
     def gibbs(self, v: Any) -> Any:
         """The rows after one Gibbs step of the first layer, in the data's own units."""
-        data, dbn = self._rows(v).dense(), self.model_.dbn
-        after = self._rbm.gibbs(self._rbm.phase(dbn.from_data(data)), self._generator)
-        rows = self.model_.schema.encoder.decode(dbn.to_data(after.visible))
+        data, machine = self._rows(v).dense(), self.model_.machine
+        after = self._rbm.gibbs(self._rbm.phase(machine.from_data(data)), self._generator)
+        rows = self.model_.schema.encoder.decode(machine.to_data(after.visible))
         return (
             rows.astype(bool)
             if isinstance(rows, np.ndarray) and np.isin(rows, (0, 1)).all()
@@ -188,4 +189,4 @@ class RBMTransformer(Estimator):
         """The hidden states of the persistent chains; zeros where there are none."""
         none = torch.zeros(self.batch_size, self._rbm.hidden_size)
         states: Tensor = getattr(self, "_chains", {}).get("hidden", none)
-        return states.cpu().numpy()
+        return states.numpy()

@@ -1,71 +1,65 @@
-"""The rows and weights of a stack's members, side by side."""
+"""The rows, weights and steps of a stack's members, side by side."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
-from rbmlab.core.rbm import Visible
+from rbmlab.core.objective import Batch, Gradients
+from rbmlab.data.batches import InMemory
 from rbmlab.data.rows import Rows
+from rbmlab.learning.updates import Update
 
 
-class MemberRows:
-    """Each member's rows, laid end to end. Rows that members share are held once."""
+class MemberRows(InMemory):
+    """The members' sources laid end to end. Rows that members share are held once."""
 
-    def __init__(self, members: list[Rows], seeds: list[int]) -> None:
-        self.members, self.count, self.seeds = members, len(members[0]), list(dict.fromkeys(seeds))
-        parts = {id(rows): rows for rows in members}
-        places = {key: place * self.count for place, key in enumerate(parts)}
+    def __init__(self, members: list[InMemory], to_batch: Callable[[Rows, int], Batch]) -> None:
+        first = members[0]
+        super().__init__(first.rows, first.batch_size, 0, first.stage, first.ranks, to_batch)
+        keys = [id(next(iter(own.rows.blocks.values()))) for own in members]
+        parts = {key: own.rows for key, own in zip(keys, members, strict=True)}
+        self.by_seed = {own.seed: own for own in members}
         self.labels = torch.cat([rows.labels for rows in parts.values()])
         self.blocks = {
             name: torch.cat([rows.blocks[name] for rows in parts.values()])
-            for name in members[0].blocks
+            for name in first.rows.blocks
         }
-        self.starts = self.labels.new_tensor([places[id(rows)] for rows in members])[:, None]
-        self.owners = self.labels.new_tensor([self.seeds.index(seed) for seed in seeds])
+        self.offsets = len(first.rows) * self.labels.new_tensor([[[*parts].index(k)] for k in keys])
+        self.owners = self.labels.new_tensor([[*self.by_seed].index(own.seed) for own in members])
 
-    def numbers(self, of_seed: Callable[[int], Tensor]) -> Tensor:
-        """Row numbers for `take`, [members, rows], from those that each seed picks."""
-        picked = torch.stack([of_seed(seed) for seed in self.seeds]).to(self.starts)
-        return picked.index_select(0, self.owners).add_(self.starts)
+    def shuffled(self, *key: object) -> Tensor:
+        """Each member's own order: [members, rows]."""
+        orders = torch.stack([own.shuffled(*key) for own in self.by_seed.values()])
+        return orders.to(self.offsets).index_select(0, self.owners).add_(self.offsets)
 
-    def take(self, numbers: Tensor) -> Visible:
-        return {k: nn.functional.embedding(numbers, v) for k, v in self.blocks.items()}
-
-
-class Best:
-    """Each member's weights at its best score so far. Scores are pairs, compared in order."""
-
-    def __init__(self, trained: list[nn.Parameter]) -> None:
-        self.trained = trained
-        self.kept: list[Tensor] = []
-
-    def consider(self, scores: Tensor) -> None:
-        if not self.kept:
-            self.kept = [scores, *(parameter.clone() for parameter in self.trained)]
-        first, second = (scores - self.kept[0]).unbind(-1)
-        better = (first > 0) | ((first == 0) & (second > 0))
-        for old, new in zip(self.kept, [scores, *self.trained], strict=True):
-            torch.where(along(better, old), new, old, out=old)
-
-    def restore(self) -> None:
-        for parameter, kept in zip(self.trained, self.kept[1:], strict=False):
-            parameter.copy_(kept)
+    def take(self, numbers: Tensor) -> Batch:
+        blocks = {k: nn.functional.embedding(numbers, v) for k, v in self.blocks.items()}
+        return self.to_batch(Rows(blocks, self.labels.take(numbers)), numbers.shape[-1])
 
 
-def along(numbers: Tensor, like: Tensor) -> Tensor:
-    """One number a member, shaped to broadcast against `like`."""
-    return numbers.view(-1, *[1] * (like.ndim - 1))
+@dataclass(kw_only=True)
+class Scaled(Update):
+    """Each member's step is the optimiser's, times the member's own factor."""
+
+    factors: Tensor
+
+    def step(self, gradients: Gradients) -> None:
+        before = [parameter.clone() for parameter in gradients]
+        super().step(gradients)
+        for parameter, old in zip(gradients, before, strict=True):
+            torch.lerp(old, parameter, self.factors.view(-1, *[1] * (old.ndim - 1)), out=parameter)
 
 
-def gather(stack: nn.Module, members: Sequence[nn.Module]) -> list[nn.Parameter]:
+def gather(stack: nn.Module, members: Sequence[nn.Module]) -> None:
     """Give `stack` its members' parameters, along a new first axis."""
     for parameter, *own in zip(*(m.parameters() for m in (stack, *members)), strict=True):
         parameter.data = torch.stack(own)
-    return list(stack.parameters())
 
 
 def scatter(stack: nn.Module, members: Sequence[nn.Module]) -> None:
     """The inverse of `gather`."""
     for parameter, *own in zip(*(m.parameters() for m in (stack, *members)), strict=True):
-        torch._foreach_copy_(own, list(parameter))
+        for member, values in zip(own, parameter, strict=True):
+            member.copy_(values)

@@ -14,8 +14,8 @@ from rbmlab.errors import require
 from rbmlab.experiments.space import settings_of
 from rbmlab.experiments.sweep import Sweep
 from rbmlab.files import write_bytes
+from rbmlab.models.folder import BEST, PLOT, TRIALS
 from rbmlab.report.plots import COLOURS, png, tidy
-from rbmlab.training.folder import BEST, PLOT, TRIALS
 
 TIES = "val/loss"
 

@@ -14,21 +14,21 @@ from rich.console import Console
 from rich.progress import track
 
 from rbmlab.config import Config
-from rbmlab.data.module import DataModule
+from rbmlab.data.prepared import Data
+from rbmlab.datamodules.base import DataModule
 from rbmlab.errors import RbmlabError, require
-from rbmlab.experiments.stack import Stack
+from rbmlab.evaluation import Metrics
+from rbmlab.evaluation.measuring import measure
+from rbmlab.experiments.stack import train_stack
 from rbmlab.experiments.trials import data_of, is_stackable, stack_key
 from rbmlab.experiments.workers import Workers
+from rbmlab.learning.stage import DIVERGED, LARGEST_WEIGHT
+from rbmlab.models.model import Model
+from rbmlab.models.plans import plan_of
 from rbmlab.notices import withheld
 from rbmlab.training.display import SECONDS_BETWEEN_LINES
-from rbmlab.training.evaluation import measure
-from rbmlab.training.figures import Figures
-from rbmlab.training.finetuning import Finetuning
-from rbmlab.training.layers import plan_of
-from rbmlab.training.model import Model
-from rbmlab.training.pretraining import Pretraining
+from rbmlab.training.modules import Finetuning, Pretraining
 from rbmlab.training.run import fit
-from rbmlab.training.stage import DIVERGED, LARGEST_WEIGHT
 
 T = TypeVar("T")
 
@@ -43,7 +43,7 @@ STORED_VALUES_A_STACK = 100_000_000
 class Outcome:
     """A trial's figures, named as in `metrics.json`, or why it has none."""
 
-    figures: Figures = field(default_factory=dict)
+    figures: Metrics = field(default_factory=dict)
     error: str | None = None
     data: str = ""
     """The digest of the rows that it ran on."""
@@ -106,11 +106,11 @@ def _shape(config: Config, key: str, device: str) -> tuple[str, int] | None:
     try:
         with withheld():
             data = data_of(config)
-            plan, dense = plan_of(config["model"], data.schema), data.val.blocks.values()
+            plan, rows = plan_of(config["model"], data.schema), data.val
     except RbmlabError:
         return None  # the trial itself will report it
     visible = plan[0]["visible"].values()
-    if not all(map(torch.is_tensor, dense)) or not all(is_stackable(v["units"]) for v in visible):
+    if rows.extras or not rows.is_dense or not all(is_stackable(v["units"]) for v in visible):
         return None
     sizes = [sum(part["size"] for part in visible), *config["model"]["hidden_sizes"]]
     values = data.batch_size * sum(sizes) + sum(map(math.prod, itertools.pairwise(sizes)))
@@ -125,9 +125,7 @@ def _run(
     with withheld():
         if not stacked:
             return [_outcome(*train_singly(configs[0], device), splits)]
-        stack = Stack(configs, device)
-        pairs = zip(stack.train(), stack.seeds, strict=True)
-        return [_outcome(model, stack.data[seed], splits) for model, seed in pairs]
+        return [_outcome(*trained, splits) for trained in train_stack(configs, device)]
 
 
 def train_singly(config: Config, device: torch.device) -> tuple[Model, DataModule]:
@@ -144,13 +142,13 @@ def train_singly(config: Config, device: torch.device) -> tuple[Model, DataModul
             model = fit(*stages, trainer=trainer, seed=config["seed_everything"])
     finally:
         log.setLevel(level)
-    model.dbn.to(device)
+    model.machine.to(device)
     return model, data
 
 
 @torch.no_grad()
-def _outcome(model: Model, data: DataModule, splits: Sequence[str]) -> Outcome:
-    if not all(parameter.abs().max() < LARGEST_WEIGHT for parameter in model.dbn.parameters()):
+def _outcome(model: Model, data: Data, splits: Sequence[str]) -> Outcome:
+    if not all(parameter.abs().max() < LARGEST_WEIGHT for parameter in model.machine.parameters()):
         return Outcome(error=f"{DIVERGED}.")
     require(len(data.val), NO_VALIDATION)
     return Outcome(
@@ -158,7 +156,6 @@ def _outcome(model: Model, data: DataModule, splits: Sequence[str]) -> Outcome:
             f"{split}/{name}": value
             for split in splits
             for name, value in measure(model, data, getattr(data, split)).items()
-            if not math.isnan(value)
         },
         data=data.fingerprint,
     )

@@ -1,176 +1,143 @@
-"""Many models trained at once along a leading axis, by the learners that train one.
+"""Many models trained at once along a leading axis, by the loop and stages that train one.
 
 Each member has the splits, first weights, batches and noise that `fit` gives its seed.
 """
 
 import copy
-import dataclasses
-import math
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
+from torch.optim import Optimizer
 
 from rbmlab.config import Config
-from rbmlab.core.dbn import side_by_side
-from rbmlab.core.draws import Streams, seeded
-from rbmlab.core.gradients import Batch, Gradients
-from rbmlab.core.network import unroll
-from rbmlab.data.module import DataModule
-from rbmlab.data.rows import Rows
-from rbmlab.experiments.members import Best, MemberRows, along, gather, scatter
+from rbmlab.core.draws import Streams
+from rbmlab.core.gradients import Learner
+from rbmlab.core.machine import side_by_side
+from rbmlab.core.samplers import Chains
+from rbmlab.data.prepared import Data
+from rbmlab.evaluation import Metrics
+from rbmlab.evaluation.metrics.rows import metric_for
+from rbmlab.experiments.members import MemberRows, Scaled, gather, scatter
 from rbmlab.experiments.trials import PENALTY_NUMBERS, data_of
-from rbmlab.training.batches import chain_rows, epoch_order
-from rbmlab.training.finetuning import FINETUNE, Finetuning
-from rbmlab.training.layers import layers_of
-from rbmlab.training.model import Model
-from rbmlab.training.optimisation import Optimisation, step_schedule
-from rbmlab.training.preparation import initialise, layer_rows, make_learner, new_model
-from rbmlab.training.trainers import choose_precision
+from rbmlab.learning.finetuning import TuningStage, require_tunable
+from rbmlab.learning.loop import Loop, in_order, stage_of
+from rbmlab.learning.preparation import new_model
+from rbmlab.learning.pretraining import LayerStage
+from rbmlab.learning.progress import Progress
+from rbmlab.learning.stage import Place, Stage, Task
+from rbmlab.learning.updates import Update
+from rbmlab.models.devices import choose_precision, products_dtype
+from rbmlab.models.model import Model
+from rbmlab.settings.finetuning import FINETUNE, Tuning
+from rbmlab.settings.stages import stages_of
 
 
-class Stack:
-    """Complete configs with one `stack_key`, whose data has the same shape for every seed."""
+class Stacked(Stage):
+    """The same stage of several models. One that diverges does no harm to the others."""
 
-    def __init__(self, configs: Sequence[Config], device: torch.device) -> None:
-        self.configs, self.device = configs, device
-        self.seeds: list[int] = [config["seed_everything"] for config in configs]
-        by_seed = dict(zip(self.seeds, configs, strict=True))
-        self.data: dict[int, DataModule] = {s: data_of(c) for s, c in by_seed.items()}
-        blanks = {s: new_model(c["model"], self.data[s]) for s, c in by_seed.items()}
-        self.models: list[Model] = [
-            dataclasses.replace(blanks[seed], dbn=copy.deepcopy(blanks[seed].dbn), config=config)
-            for seed, config in zip(self.seeds, configs, strict=True)
-        ]
-        self.dbn = blanks[self.seeds[0]].dbn.to(device)
-        self.batch_size = self.data[self.seeds[0]].batch_size
-        trainer = configs[0]["trainer"] | {"accelerator": device.type}
-        precision = choose_precision(trainer, self.dbn, self.batch_size)
-        self.dtype = torch.bfloat16 if precision == "bf16-mixed" else None
-
-    @torch.no_grad()
-    def train(self) -> list[Model]:
-        """Every member after all its stages. One that diverges does no harm to the others."""
-        for model in self.models:
-            model.dbn.to(self.device)
-        for layer in range(len(self.dbn.layers)):
-            self._pretrain(layer)
-        if self.configs[0]["finetune"] is not None:
-            self._finetune()
-        return self.models
-
-    def _pretrain(self, layer: int) -> None:
-        stage, rbm = f"layer{layer + 1}", self.dbn.layers[layer]
-        settings = [layers_of(config["model"])[layer] for config in self.configs]
-        rows = self._rows(lambda data: data.pretrain)
-        if layer:
-            pairs = zip(self.models, rows.members, strict=True)
-            rows = MemberRows([layer_rows(model, layer, own) for model, own in pairs], self.seeds)
-        for model, own, mine, seed in zip(
-            self.models, rows.members, settings, self.seeds, strict=True
-        ):
-            initialise(model.dbn, layer, own, mine, seeded(seed, stage, "weights"))
-        members = [model.dbn.layers[layer] for model in self.models]
-        trained = gather(rbm, members)
-        for name, block in rbm.blocks.items():
-            block.base_field = torch.stack([own.blocks[name].base_field for own in members])
-        learner = make_learner(rbm, settings[0])
-        learner.dtype = self.dtype
-        for name in PENALTY_NUMBERS:
-            if hasattr(learner.penalty, name):
-                numbers = self._column([(own.penalty or {})["init_args"][name] for own in settings])
-                setattr(
-                    learner.penalty, name, numbers[..., None] if name == "strength" else numbers
-                )
-
-        def batch(numbers: Tensor) -> Batch:
-            visible = rows.take(numbers)
-            return Batch(visible if layer else self.dbn.from_data(visible), numbers.shape[-1])
-
-        noise, count = self._noise(stage), learner.sampler.chain_count or self.batch_size
-        first = rows.numbers(lambda seed: chain_rows(rows.count, seed, count))
-        chains = learner.start(batch(first), noise)
-
-        def gradients(numbers: Tensor) -> Gradients:
-            nonlocal chains
-            found, chains = learner.gradients(batch(numbers), chains, noise)
-            return found
-
-        for _ in self._epochs(stage, settings, trained, rows, gradients):
-            pass
-        scatter(rbm, members)
-
-    def _finetune(self) -> None:
-        stage = Finetuning(**self.configs[0]["finetune"])
-        stage.check(self.models[0], self.data[self.seeds[0]])
-        members = [unroll(model.dbn.layers, len(model.schema.classes)) for model in self.models]
-        network = copy.deepcopy(members[0])
-        gather(network, members)
-        learner, noise = stage.make_learner(network, self.dtype), self._noise(FINETUNE)
-        rows, val = self._rows(lambda d: d.train.labelled), self._rows(lambda d: d.val.labelled)
-
-        def inputs(source: MemberRows, numbers: Tensor) -> tuple[Tensor, Tensor]:
-            return side_by_side(self.dbn.from_data(source.take(numbers))), source.labels[numbers]
-
-        def gradients(numbers: Tensor) -> Gradients:
-            return learner.gradients(*inputs(rows, numbers), 1 / numbers.shape[-1], noise)
-
-        def scores() -> Tensor:
-            total = self._column([0.0] * len(members)).double().repeat(1, 2)
-            for numbers in val.numbers(lambda _: torch.arange(val.count)).split(256, -1):
-                values, labels = inputs(val, numbers)
-                logs, labels = learner.logits(values).mT.log_softmax(-2), labels[:, None]
-                own = logs.gather(-2, labels)
-                right = (own == logs.amax(-2, keepdim=True)) & (keep == "accuracy")
-                total += torch.cat([right.double(), own.double()], -2).sum(-1)
-            return total
-
-        keep, best = stage.config["keep"], Best(learner.trained)
-        trainer = self.configs[0]["trainer"] | stage.trainer_settings
-        settings = [dataclasses.replace(stage.settings, lr=c[FINETUNE]["lr"]) for c in self.configs]
-        for epoch, last in self._epochs(FINETUNE, settings, learner.trained, rows, gradients):
-            due = last or epoch % trainer.get("check_val_every_n_epoch", 1) == 0
-            if due and keep != "last" and val.count:
-                best.consider(scores())
-        best.restore()
-        scatter(network, members)
-        for model, member in zip(self.models, members, strict=True):
-            model.dbn.network = member
-
-    def _epochs(
-        self,
-        stage: str,
-        settings: Sequence[Optimisation],
-        trained: list[nn.Parameter],
-        rows: MemberRows,
-        gradients: Callable[[Tensor], Gradients],
-    ) -> Iterator[tuple[int, bool]]:
-        """Train, and yield each epoch's number, from 1, and whether it is the last."""
-        shared = max(settings, key=lambda own: own.lr)
-        batches = math.ceil(rows.count / self.batch_size)
-        epochs = shared.epochs_for(batches)
-        optimizer, schedule = shared.build(trained, epochs, leading_axes=1)
+    def __init__(self, members: list[Any]) -> None:
+        self.members, self.parts = members, [own.part for own in members]
         # An optimiser has one rate. It is the largest, so that scaling each member's step to its
         # own rate never magnifies rounding.
-        factors = self._column([own.lr / shared.lr for own in settings])
-        scaled = [] if (factors == 1).all() else trained
-        for epoch in range(epochs):
-            order = rows.numbers(partial(epoch_order, rows.count, stage=stage, epoch=epoch))
-            for numbers in order.tensor_split(batches, -1):
-                before = [parameter.clone() for parameter in scaled]
-                shared.step(optimizer, gradients(numbers))
-                for parameter, old in zip(scaled, before, strict=True):
-                    torch.lerp(old, parameter, along(factors, old), out=parameter)
-            step_schedule(schedule, None)
-            yield epoch + 1, epoch + 1 == epochs
+        settings = max((own.settings for own in members), key=lambda own: own.lr)
+        super().__init__(members[0].task, settings, members[0].progress)
 
-    def _rows(self, split: Callable[[DataModule], Rows]) -> MemberRows:
-        parts = {seed: split(data).to(self.device) for seed, data in self.data.items()}
-        return MemberRows([parts[seed] for seed in self.seeds], self.seeds)
+    def prepare(self) -> Any:
+        gather(part := copy.deepcopy(self.parts[0]), self.parts)
+        return part, self.members[0].rows
 
-    def _noise(self, stage: str) -> Streams:
-        return Streams.of([(seed, stage, 0, 0) for seed in self.seeds], self.device)
+    @cached_property
+    def source(self) -> MemberRows:
+        return MemberRows([own.source for own in self.members], self.batch)
+
+    @cached_property
+    def generator(self) -> Streams:
+        return Streams.of([own.noise_key for own in self.members], self.place.device)
+
+    def update(self, optimizer: Optimizer) -> Update:
+        parts = self.objective, optimizer, self.settings, self.generator
+        factors = self._column([own.settings.lr / self.settings.lr for own in self.members])
+        return Update(*parts) if (factors == 1).all() else Scaled(*parts, factors=factors)
+
+    def check(self) -> None:
+        """Whoever measures a member finds that it has diverged."""
+
+    def problems(self, metrics: Metrics, chains: Chains) -> dict[str, str]:
+        return {}
+
+    def finish(self) -> None:
+        super().finish()
+        scatter(self.part, self.parts)
 
     def _column(self, numbers: list[float]) -> Tensor:
-        return torch.tensor(numbers, dtype=torch.float32, device=self.device)[:, None]
+        return torch.tensor(numbers, dtype=torch.float32, device=self.place.device)[:, None]
+
+
+class StackedLayer(Stacked, LayerStage):
+    @cached_property
+    def objective(self) -> Learner:
+        for name, block in self.part.blocks.items():
+            block.base_field = torch.stack([own.blocks[name].base_field for own in self.parts])
+        objective = super().objective
+        for name in PENALTY_NUMBERS:
+            if hasattr(objective.penalty, name):
+                own = self._column([m.settings.penalty["init_args"][name] for m in self.members])
+                setattr(objective.penalty, name, own[..., None] if name == "strength" else own)
+        return objective
+
+    def measure(self, chains: Chains) -> Metrics:
+        return {}
+
+
+class StackedTuning(Stacked, TuningStage):
+    @cached_property
+    def _val(self) -> MemberRows:
+        sources = [replace(m.source, rows=m.task.val, batch_size=256) for m in self.members]
+        return MemberRows(sources, self.batch)
+
+    def measure(self, chains: Chains) -> Metrics:
+        """Only what chooses the best epoch is measured, and nothing is logged."""
+        if self.settings.keep != "last" and len(self._val):
+            metric = metric_for(self.objective.head, len(self.members)).to(self.place.device)
+            for batch in self._val.batches(0, 0, len(self._val)):
+                metric.update(self.objective.outputs(side_by_side(batch.visible)), batch.targets)
+            self.keep_if_best({f"val/{name}": value for name, value in metric.compute().items()})
+        return {}
+
+
+STACKED: dict[type[Stage], type[Stacked]] = {LayerStage: StackedLayer, TuningStage: StackedTuning}
+
+
+@torch.no_grad()
+def train_stack(configs: Sequence[Config], device: torch.device) -> list[tuple[Model, Data]]:
+    """Train complete configs with one `stack_key`, whose data has one shape for every seed."""
+    by_seed = {config["seed_everything"]: config for config in configs}
+    data = {seed: data_of(config) for seed, config in by_seed.items()}
+    blanks = {seed: _task(config, data[seed], device) for seed, config in by_seed.items()}
+    tasks = []
+    for config in configs:
+        task = blanks[config["seed_everything"]]
+        machine = copy.deepcopy(task.model.machine)
+        tasks.append(replace(task, model=replace(task.model, machine=machine, config=config)))
+    orders = [stages_of(config) for config in configs]
+    for progress in in_order(orders[0], Progress(next(iter(orders[0])))):
+        own = [order[progress.stage] for order in orders]
+        members = [stage_of(*pair, progress) for pair in zip(tasks, own, strict=True)]
+        trainer = configs[0]["trainer"] | getattr(own[0], "trainer", {})
+        Loop(STACKED[type(members[0])](members)).run(trainer.get("check_val_every_n_epoch", 1))
+    return [(task.model, data[task.seed]) for task in tasks]
+
+
+def _task(config: Config, data: Data, device: torch.device) -> Task:
+    """An untrained model, with rows on the device that all the members of its seed share."""
+    model = new_model(config["model"], data)
+    if config[FINETUNE] is not None:
+        require_tunable(model, data, Tuning(**config[FINETUNE]))
+    trainer = config["trainer"] | {"accelerator": device.type}
+    precision = choose_precision(trainer, model.machine.to(device), data.batch_size)
+    rows = (own.to(device) for own in (data.pretrain, data.train.labelled, data.val.labelled))
+    return Task(model, Place(device, products_dtype(precision)), data.batch_size, *rows)

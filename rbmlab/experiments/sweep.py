@@ -20,17 +20,18 @@ from optuna.trial import FrozenTrial, TrialState
 
 from rbmlab import registry
 from rbmlab.config import Config, differences, dump_config, merge, read_config
-from rbmlab.data.module import DataModule
-from rbmlab.data.repeats import report_repeats
+from rbmlab.datamodules.base import DataModule
 from rbmlab.errors import RbmlabError, counted, require, some
+from rbmlab.evaluation.repeats import report_repeats
 from rbmlab.experiments.running import NO_VALIDATION, Outcome, run_trials, tracked
 from rbmlab.experiments.space import Point, Search, settings_of
 from rbmlab.experiments.trials import complete, data_of
 from rbmlab.experiments.workers import Workers
 from rbmlab.files import write_bytes
+from rbmlab.models import folder as files
+from rbmlab.models.folder import STORAGE, SWEEP
+from rbmlab.models.model import named_files
 from rbmlab.notices import warn, withheld
-from rbmlab.training import folder as files
-from rbmlab.training.folder import STORAGE, SWEEP
 
 FORMAT = 1
 
@@ -70,7 +71,7 @@ class Sweep:
                 f"{key} shares out the trials, so it cannot be searched.",
             )
         first, data = self._rehearse()
-        self._inputs = data.source_files()
+        self._inputs = named_files(data.spec())
         classifies = first["finetune"] or (first["model"]["label"] and data.schema.classes)
         default = "val/accuracy" if classifies else "val/reconstruction_error"
         self.metric = search.metric or default

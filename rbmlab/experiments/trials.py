@@ -2,28 +2,38 @@
 
 import copy
 import json
-from functools import lru_cache
+from collections.abc import Collection
+from functools import cache, lru_cache
+from typing import Any
 
 from rbmlab import registry
-from rbmlab.config import Config, merge
-from rbmlab.data.module import DataModule
+from rbmlab.config import GROUP_OF_KEY, Config, merge
+from rbmlab.datamodules.base import DataModule
 from rbmlab.errors import RbmlabError, require, require_choice
-from rbmlab.training.finetuning import Finetuning
-from rbmlab.training.optimisation import SHAPES
-from rbmlab.training.pretraining import Pretraining
+from rbmlab.settings.optimisation import SHAPES
+from rbmlab.settings.stages import checked_sections
 
 SECTIONS = ("seed_everything", "data", "model", "finetune", "trainer", "save_every")
 
 PENALTY_NUMBERS = ("strength", "target", "scale")
 _NUMBERS = ("seed_everything", "lr", "init_std", *PENALTY_NUMBERS)
 
-# What is known to keep the members of a leading axis apart.
-_STACKABLE_CLASSES = {
+# What is known to keep the members of a leading axis apart. A setting that is not here must be at
+# its default, so that a new one runs singly until it is added.
+_CLASSES = (
     *("bernoulli", "gaussian", "categorical", "cd", "persistent"),
     *("laplace", "quadratic", "l1_activity"),
+)
+_CHOICES: dict[str, Collection[Any]] = {
+    "optimizer": ("SGD", "Adam", "AdamW", "RMSprop"),  # each step is proportional to lr
+    "schedule": SHAPES,
+    "precision": ("32-true", "bf16-mixed"),
 }
-_STACKABLE_OPTIMIZERS = ("SGD", "Adam", "AdamW", "RMSprop")  # each step is proportional to lr
-_STACKABLE_TRAINER_KEYS = {"accelerator", "devices", "precision", "check_val_every_n_epoch"}
+_ANY_VALUE = (
+    "hidden_sizes epochs auto_epochs lr momentum weight_decay autoencoder centred bias_from_data "
+    "init_std ais_chains ais_steps dropout input_dropout label_smoothing frozen_layers keep "
+    "accelerator devices check_val_every_n_epoch"
+)
 
 
 def complete(config: Config) -> Config:
@@ -33,14 +43,13 @@ def complete(config: Config) -> Config:
     config = merge({"seed_everything": 0, "model": {}, "finetune": None, "trainer": {}}, config)
     require(isinstance(config["trainer"], dict), "`trainer` must hold settings.")
     try:
-        model = Pretraining(**config["model"]).config
-        finetune = config["finetune"]
-        if finetune is not None:
-            finetune = Finetuning(**finetune).config | {"trainer": finetune.get("trainer") or {}}
+        sections = checked_sections(config)
     except TypeError as error:
         raise RbmlabError(f"The settings are not valid: {error}.") from error
     data = registry.create("datamodules", config["data"]).spec()
-    return config | {"data": data, "model": model, "finetune": finetune}
+    if sections["finetune"] is not None:
+        sections["finetune"]["trainer"] = config["finetune"].get("trainer") or {}
+    return config | sections | {"data": data}
 
 
 def data_of(config: Config) -> DataModule:
@@ -66,32 +75,35 @@ def forget_data() -> None:
 
 def stack_key(config: Config) -> str | None:
     """What the members of a stack have in common, or None for a trial that must run singly."""
-    model, finetune = config["model"], config["finetune"]
-    stages = [model, *(model | own for own in (model["layers"] or {}).values())]
-    stages += [] if finetune is None else [finetune]
-    specs = [stage.get(key) for stage in stages for key in ("penalty", "sampler", "hidden_units")]
+    model, tuning = dict(config["model"]), dict(config["finetune"] or {})
+    layers, trainer = model.pop("layers") or {}, tuning.pop("trainer", {})
+    settings = [*map(dict.items, [model, *layers.values(), tuning, config["trainer"]])]
     fits = (
-        all(is_stackable(spec) for spec in filter(None, specs))
-        and all(
-            stage["optimizer"] in _STACKABLE_OPTIMIZERS
-            and stage["schedule"] in SHAPES
-            and not (stage["max_grad_norm"] or stage["optimizer_args"])
-            and not (stage.get("start_from") or stage.get("self_training"))
-            and set(stage.get("trainer", ())) <= {"check_val_every_n_epoch"}
-            for stage in stages
-        )
-        and not (model["label"] or model["likelihood"])
+        all(_can_stack(key, value) for own in settings for key, value in own)
+        and set(trainer) <= {"check_val_every_n_epoch"}
         and not config["data"]["init_args"]["binarize"]
-        and set(config["trainer"]) <= _STACKABLE_TRAINER_KEYS
-        and config["trainer"].get("precision") in (None, "32-true", "bf16-mixed")
     )
     return json.dumps(_without_numbers(config), sort_keys=True) if fits else None
+
+
+def _can_stack(key: str, value: Any) -> bool:
+    if key in _ANY_VALUE.split() or value == _defaults().get(key):
+        return True
+    return (
+        is_stackable(value) if value and key in GROUP_OF_KEY else value in [*_CHOICES.get(key, ())]
+    )
+
+
+@cache
+def _defaults() -> Config:
+    sections = checked_sections({"model": {}, "finetune": {}})
+    return {**sections["finetune"], **sections["model"]}
 
 
 def is_stackable(spec: Config | str) -> bool:
     """Whether a class of units, penalty or sampler can serve a whole stack."""
     full = merge({}, {"penalty": spec})["penalty"]
-    return full["class_path"] in _STACKABLE_CLASSES and not full["init_args"].get("learn_variance")
+    return full["class_path"] in _CLASSES and not full["init_args"].get("learn_variance")
 
 
 def _without_numbers(config: Config) -> Config:

@@ -8,9 +8,11 @@ from typing import Any, Self, TypeVar
 
 import torch
 
+from rbmlab import private
 from rbmlab.errors import require
 from rbmlab.experiments.trials import forget_data
-from rbmlab.training.trainers import accelerator_of, end_with_parent, make_trainer, quiet_lightning
+from rbmlab.models.devices import accelerator_of
+from rbmlab.training.trainers import end_with_parent, make_trainer, quiet_lightning
 
 T = TypeVar("T")
 
@@ -35,8 +37,7 @@ class Workers:
     def __exit__(self, *_: object) -> None:
         forget_data()
         for pool in self.pools.values():
-            for process in list(pool._processes.values()):
-                process.kill()
+            private.kill_workers(pool)
             pool.shutdown()
 
     def run(

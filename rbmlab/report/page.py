@@ -1,12 +1,13 @@
 """One self-contained page for one run or several."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from rbmlab import __version__
+from rbmlab.config import Config, as_flags
 from rbmlab.files import write_bytes
 from rbmlab.report import plots
 from rbmlab.report.views import Panel, View, view_of
@@ -36,7 +37,7 @@ def write_report(checkpoints: list[Path], output: Path) -> None:
         colours=plots.COLOURS,
         summaries=[_summary(view) for view in views],
         figures=_side_by_side([_shown_figures(view.figures) for view in views]),
-        settings=_side_by_side([dict(_flattened(view.model.config)) for view in views]),
+        settings=_side_by_side([_shown_settings(view.model.config) for view in views]),
         stages=_curves(views),
         retrieval=_retrieval(views),
         version=__version__,
@@ -55,7 +56,7 @@ def _summary(view: View) -> str:
         f"{'-'.join(map(str, sizes))} on {config['data']['class_path']}",
         f"{penalty['class_path']} penalty" if penalty else "no penalty",
         "label block" if plan[-1]["label"] else "",
-        "fine-tuned" if view.model.dbn.network is not None else "",
+        "fine-tuned" if view.model.machine.network is not None else "",
     ]
     return ", ".join(filter(None, parts))
 
@@ -75,14 +76,8 @@ def _shown_figures(figures: Mapping[str, Any]) -> dict[str, str]:
     return {name.replace("/", " ").replace("_", " "): text(name, figures[name]) for name in kept}
 
 
-def _flattened(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
-    """Settings under the names of their flags."""
-    if not isinstance(value, Mapping):
-        yield key, "null" if value is None else str(value)
-        return
-    for name, item in value.items():
-        hidden = name in ("class_path", "init_args")
-        yield from _flattened(item, key if hidden else f"{key}.{name}".lstrip("."))
+def _shown_settings(config: Config) -> dict[str, str]:
+    return {key: "null" if value is None else str(value) for key, value in as_flags(config)}
 
 
 def _curves(views: list[View]) -> dict[str, list[Panel]]:

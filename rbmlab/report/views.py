@@ -14,20 +14,20 @@ from rbmlab.config import Config, merge
 from rbmlab.core.labels import hidden_activity
 from rbmlab.core.rbm import Visible
 from rbmlab.data.columns import CATEGORICAL, Columns
-from rbmlab.data.module import DataModule
-from rbmlab.data.repeats import report_repeats
 from rbmlab.data.rows import Rows
 from rbmlab.data.words import Words
+from rbmlab.datamodules.base import DataModule
 from rbmlab.errors import RbmlabError, counted
-from rbmlab.inference import sampling, searching
+from rbmlab.evaluation import Metrics
+from rbmlab.evaluation.measuring import measure
+from rbmlab.evaluation.metrics_file import describe_test_rows, read_metrics
+from rbmlab.evaluation.repeats import report_repeats
+from rbmlab.models import folder as files
+from rbmlab.models import sampling, searching
+from rbmlab.models.model import Model
 from rbmlab.notices import withheld
 from rbmlab.report import plots
-from rbmlab.training import folder as files
-from rbmlab.training.evaluation import measure
-from rbmlab.training.figures import Figures
-from rbmlab.training.layers import layers_of
-from rbmlab.training.metrics_file import describe_test_rows, read_metrics
-from rbmlab.training.model import Model
+from rbmlab.settings.layers import layers_of
 
 MOST_CLASSES = 40
 MOST_ROWS = 5000
@@ -79,7 +79,7 @@ def view_of(path: Path, number: int) -> View:
     return view
 
 
-def _held_out_rows(view: View, tested: Figures, given: Config) -> tuple[Rows | None, str]:
+def _held_out_rows(view: View, tested: Metrics, given: Config) -> tuple[Rows | None, str]:
     """The rows of the last test, and until there is one, validation rows."""
     model, view.figures = view.model, tested
     try:
@@ -104,7 +104,7 @@ def _held_out_rows(view: View, tested: Figures, given: Config) -> tuple[Rows | N
     return rows, split
 
 
-def _figures(view: View, data: DataModule, rows: Rows, split: str) -> Figures:
+def _figures(view: View, data: DataModule, rows: Rows, split: str) -> Metrics:
     """Those of `test` if they are of this model and these rows; else those quick to measure."""
     model, tested = view.model, view.figures
     quick = replace(model, config=merge(model.config, {"model.likelihood": False}))
@@ -121,7 +121,7 @@ def _figures(view: View, data: DataModule, rows: Rows, split: str) -> Figures:
 
 
 def _features(model: Model) -> list[Panel]:
-    encoder, rbm = model.schema.encoder, model.dbn.layers[0]
+    encoder, rbm = model.schema.encoder, model.machine.first
     if isinstance(encoder, Words):
         words = pd.DataFrame({"words": [" ".join(unit) for unit in searching.topics(model, 10)]})
         caption = "The words that go with each hidden unit."
@@ -168,11 +168,13 @@ def _as_text(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _reconstructions(model: Model, rows: Rows, split: str) -> list[Panel]:
-    encoder, rbm, data = model.schema.encoder, model.dbn.layers[0], rows.dense()
+    encoder, rbm, data = model.schema.encoder, model.machine.first, rows.dense()
     if isinstance(encoder, Words):
         return []
-    visible = model.dbn.from_data(data)
-    again = model.dbn.to_data(rbm.mean_visible(hidden_activity(rbm, visible), rbm.draws(visible)))
+    visible = model.machine.from_data(data)
+    again = model.machine.to_data(
+        rbm.mean_visible(hidden_activity(rbm, visible), rbm.draws(visible))
+    )
     before, after = encoder.decode(data), encoder.decode(again)
     caption = f"Some {split} rows, each above the first layer's reconstruction of it."
     if sampling.image_shape(model):
@@ -206,11 +208,11 @@ def _samples(model: Model) -> list[Panel]:
 
 
 def _activities(view: View, rows: Rows, split: str) -> list[Panel]:
-    dbn, panels = view.model.dbn, []
+    machine, panels = view.model.machine, []
     for layer, settings in enumerate(layers_of(view.model.config["model"])):
 
         def activity(visible: Visible, _: torch.Tensor, layer: int = layer) -> torch.Tensor:
-            return hidden_activity(dbn.layers[layer], dbn.input_of(layer, visible))
+            return machine.reconstruct(layer, visible)[1]
 
         terms = registry.create("penalties", settings.penalty).terms() if settings.penalty else []
         target = next((term.target for _, term in terms if hasattr(term, "target")), None)
@@ -225,10 +227,10 @@ def _activities(view: View, rows: Rows, split: str) -> list[Panel]:
 
 def _confusion(model: Model, rows: Rows, split: str) -> list[Panel]:
     classes, rows = model.schema.classes, rows.labelled
-    if not model.dbn.classifies or not len(rows):
+    if not model.machine.predicts or not len(rows):
         return []
     size = len(classes)
-    pairs = rows.labels * size + model.probabilities_of(rows).argmax(1)
+    pairs = rows.labels * size + model.predictions_of(rows).argmax(1)
     counts = pairs.bincount(minlength=(size + 1) * size).view(-1, size)[:size]
     shown = counts.sum(1).argsort(descending=True, stable=True)[:MOST_CLASSES].sort().values
     counts, names = counts[shown][:, shown], [str(classes[n]) for n in shown]

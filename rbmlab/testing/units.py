@@ -5,7 +5,8 @@ from torch import Tensor
 
 from rbmlab.core.contracts import set_up, verify_units
 from rbmlab.core.draws import seeded
-from rbmlab.core.gradients import Batch, Learner
+from rbmlab.core.gradients import Learner
+from rbmlab.core.objective import Batch
 from rbmlab.core.samplers import ContrastiveDivergence
 from rbmlab.core.states import States
 from rbmlab.core.units import Bernoulli, Units

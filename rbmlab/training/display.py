@@ -8,7 +8,7 @@ from rich import progress as rich
 from rich.console import Console
 from rich.table import Column
 
-from rbmlab.training.stage import Stage
+from rbmlab.training.staged import StagedModule
 
 SHOWN = {
     "reconstruction_error": "reconstruction {:.4f}",
@@ -21,16 +21,15 @@ SECONDS_BETWEEN_LINES = 30
 class Display(Callback):
     """A live bar on a terminal. In a log file, a plain line now and then and one at the end."""
 
-    def on_train_start(self, trainer: Trainer, stage: LightningModule) -> None:
-        assert isinstance(stage, Stage)
-        self.stage, self.epochs = stage, trainer.max_epochs or stage.epochs
-        total = self.epochs * stage.batches
-        self.total = total if trainer.max_steps < 0 else min(total, trainer.max_steps)
-        self.first, self.started = stage.progress.updates, time.monotonic()
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        assert isinstance(module, StagedModule)
+        self.loop = loop = module.loop
+        self.total = min(loop.epochs * loop.batches, loop.most_updates)
+        self.first, self.started = loop.progress.updates, time.monotonic()
         self.printed = self.started
         self.console = Console(stderr=True, highlight=False, markup=False)
         self.bar = rich.Progress(
-            rich.TextColumn(f"{stage.progress.stage:<8}", style="bold"),
+            rich.TextColumn(f"{loop.progress.stage:<8}", style="bold"),
             rich.BarColumn(bar_width=None),
             rich.TextColumn("{task.description}", table_column=Column(no_wrap=True)),
             console=self.console,
@@ -41,11 +40,11 @@ class Display(Callback):
         self.bar.start()
 
     def _text(self, ended: bool = False) -> str:
-        progress, figures = self.stage.progress, self.stage.figures
+        progress, metrics = self.loop.progress, self.loop.metrics
         epoch = progress.epoch + (progress.position > 0)
-        parts = [f"epoch {epoch}/{self.epochs}"]
+        parts = [f"epoch {epoch}/{self.loop.epochs}"]
         for name, form in SHOWN.items():
-            if (value := figures.get(f"val/{name}", figures.get(f"train/{name}"))) is not None:
+            if (value := metrics.get(f"val/{name}", metrics.get(f"train/{name}"))) is not None:
                 parts.append(form.format(value))
         seconds, done = time.monotonic() - self.started, progress.updates - self.first
         if ended and "epoch" in progress.own and "score" in progress.own:
@@ -58,12 +57,10 @@ class Display(Callback):
 
     def _show(self, ended: bool = False) -> None:
         if self.console.is_terminal:
-            done = self.stage.progress.updates
+            done = self.loop.progress.updates
             self.bar.update(self.task, completed=done, description=self._text(ended))
         elif ended or time.monotonic() - self.printed > SECONDS_BETWEEN_LINES:
-            self.console.print(
-                f"{self.stage.progress.stage:<8} {self._text(ended)}", soft_wrap=True
-            )
+            self.console.print(f"{self.loop.progress.stage:<8} {self._text(ended)}", soft_wrap=True)
             self.printed = time.monotonic()
 
     def on_train_batch_end(self, *_: Any) -> None:

@@ -1,4 +1,4 @@
-"""A run: each layer of pretraining, then fine-tuning, each with a Trainer of its own."""
+"""A run: pretraining and then fine-tuning, with one folder and one log."""
 
 import logging
 import signal
@@ -8,36 +8,39 @@ from pathlib import Path
 from typing import Any
 
 from pytorch_lightning import Trainer
+from pytorch_lightning.callbacks import LearningRateMonitor
 from pytorch_lightning.loggers import CSVLogger
 
-from rbmlab.config import Config
-from rbmlab.data.module import DataModule
-from rbmlab.data.repeats import report_held_out_repeats
+from rbmlab.config import Config, stored_trainer
+from rbmlab.datamodules.base import DataModule
 from rbmlab.errors import counted, require, require_non_negative
-from rbmlab.notices import gathered, warn
-from rbmlab.training import folder as files
-from rbmlab.training.checkpoint import (
+from rbmlab.evaluation.repeats import report_held_out_repeats
+from rbmlab.learning.finetuning import require_tunable
+from rbmlab.learning.preparation import new_model, take_up, take_up_again
+from rbmlab.learning.progress import Progress
+from rbmlab.models import folder as files
+from rbmlab.models.checkpoint import (
     Checkpoint,
     PathLike,
     checkpoint_path,
     read_checkpoint,
-    stored_trainer,
     write_checkpoint,
 )
+from rbmlab.models.devices import choose_precision, emulates_bfloat16
+from rbmlab.models.documents import write_documents
+from rbmlab.models.model import Model
+from rbmlab.notices import gathered, warn
+from rbmlab.settings.finetuning import FINETUNE, Tuning
+from rbmlab.settings.pretraining import EVALUATION_KEYS
+from rbmlab.settings.stages import stages_of
 from rbmlab.training.display import Display
-from rbmlab.training.documents import write_documents
-from rbmlab.training.finetuning import FINETUNE, Finetuning
-from rbmlab.training.model import Model
-from rbmlab.training.preparation import new_model
-from rbmlab.training.pretraining import Pretraining
-from rbmlab.training.progress import Progress
-from rbmlab.training.resuming import EVALUATION_KEYS, refuse_changes, refuse_foreign_folder
+from rbmlab.training.guards import callbacks_of, refuse_monitors
+from rbmlab.training.logs import log_settings
+from rbmlab.training.modules import Finetuning, Pretraining
 from rbmlab.training.saving import Saver
-from rbmlab.training.stage import Stage
+from rbmlab.training.staged import StagedModule
+from rbmlab.training.steps import timers_of
 from rbmlab.training.trainers import (
-    callbacks_of,
-    choose_precision,
-    emulates_bfloat16,
     instantiate,
     interruptible,
     keeping_torch_flags,
@@ -101,10 +104,13 @@ class Run:
         self.settings, self.seed, self.save_every = dict(trainer), seed, save_every
         root = self.settings.pop("default_root_dir", None)
         self.folder = None if root is None else Path(root).expanduser()
-        self.stages = pretraining.stages + ([] if finetuning is None else [FINETUNE])
         self.saver: Saver | None = None
         self.leads = False
         self._held = ExitStack()
+
+    @property
+    def modules(self) -> list[StagedModule]:
+        return [self.pretraining, *filter(None, [self.finetuning])]
 
     def run(self, ckpt_path: PathLike | None = None, *, needs_folder: bool = False) -> Model:
         with self._held, interruptible(), keeping_torch_flags():
@@ -120,30 +126,44 @@ class Run:
             "default_root_dir" not in self.finetune_objects,
             "A run has one folder. Set trainer.default_root_dir, and not finetune.trainer's.",
         )
-        trainers = [self._trainer(stage) for stage in self.stages]  # refuses bad settings early
+        trainers = [self._trainer(module) for module in self.modules]  # refuses bad settings early
         self.leads = trainers[0].is_global_zero
+        before = None
         if ckpt_path is not None:
-            self._resume(checkpoint_path(ckpt_path, (files.LAST,)))
+            before = self._resume(checkpoint_path(ckpt_path, (files.LAST,))).get("precision")
         else:
             if self.folder is not None and self.leads:
                 files.refuse_used(self.folder)
             self._start()
         if self.finetuning is not None:
-            self.finetuning.check(self.model, self.data)
-        self._settle_precision(resumed=ckpt_path is not None)
+            require_tunable(self.model, self.data, Tuning(**self.finetuning.config))
+        self._settle_precision(before)
         self.model.config = self._config()
+        self._check_callbacks(trainers, self.folder is not None or needs_folder)
         if self.leads:
             self._describe()
         if self.folder is not None or needs_folder:
             self._open_folder(resumed=ckpt_path is not None)
 
-    def _settle_precision(self, resumed: bool) -> None:
+    def _check_callbacks(self, trainers: list[Trainer], has_folder: bool) -> None:
+        subclassed = any(module.subclass for module in self.modules)
+        for trainer in trainers:
+            refuse_monitors(
+                trainer, self.model, self.data, stages_of(self.model.config), subclassed
+            )
+            rates = any(isinstance(own, LearningRateMonitor) for own in callbacks_of(trainer))
+            logs = trainer.loggers or (has_folder and self.objects.get("logger") is not False)
+            require(logs or not rates, "LearningRateMonitor needs trainer.logger or a run folder.")
+        limited = any(own.time_remaining() is not None for t in trainers for own in timers_of(t))
+        if limited and not has_folder:
+            warn("Without trainer.default_root_dir to save in, the time limit caps each stage.")
+
+    def _settle_precision(self, before: str | None) -> None:
         """A precision that the user did not give is chosen again on each machine."""
-        origin, before = self.model.origin, self.model.config["trainer"].get("precision")
-        origin["automatic_precision"] = self.settings.get("precision") is None
-        precision = choose_precision(self.settings, self.model.dbn, self.data.batch_size)
+        self.model.origin["automatic_precision"] = self.settings.get("precision") is None
+        precision = choose_precision(self.settings, self.model.machine, self.data.batch_size)
         self.settings["precision"] = self.objects["precision"] = precision
-        if self.leads and resumed and before not in (None, precision):
+        if self.leads and before not in (None, precision):
             log.info("The run began in %s, and goes on in %s.", before, precision)
         if self.leads and emulates_bfloat16(self.settings):
             warn(
@@ -171,39 +191,35 @@ class Run:
             config["finetune"] = self.finetuning.config | own
         return config
 
-    def _bind_data(self, model: Model | None = None) -> None:
-        self.data.bind(self.seed, None if model is None else model.schema)
-        self.data.prepare_data()
-
     @gathered()
     def _start(self) -> None:
         source = self.finetuning and self.finetuning.config["start_from"]
         if source:
             self._take_layers(source)
         else:
-            self._bind_data()
+            self.data.bind(self.seed)
+            self.data.prepare_data()
             self.model = new_model(self.pretraining.config, self.data)
-            self.progress = Progress(self.stages[0])
+            self.progress = Progress(next(iter(self.pretraining.stages)))
         self.data.preload()
         if self.leads:
             report_held_out_repeats(self.data)
-        for stage in filter(None, [self.pretraining, self.finetuning]):
-            stage.sign(self.model)
+        for module in self.modules:
+            module.sign(self.model)
 
     def _take_layers(self, source: str) -> None:
         self.model = Model.load(source)
-        self.model.dbn.network, self.model.history, self.model.warnings = None, [], {}
-        self.model.origin = {"earlier_files": [*map(str, self.model.source_files())]}
-        evaluation = [key.removeprefix("model.") for key in EVALUATION_KEYS]
-        own = {key: self.pretraining.config[key] for key in evaluation}
+        self.model.machine.network, self.model.history, self.model.warnings = None, [], {}
+        take_up(self.model, self.data, self.seed)
+        self.model.origin = {"earlier_files": self.model.origin["earlier_files"]}
+        own = {key: self.pretraining.config[key] for key in EVALUATION_KEYS}
         self.pretraining = Pretraining(**self.model.config["model"] | own)
-        self.stages, self.progress = [FINETUNE], Progress(FINETUNE)
-        self._bind_data(self.model)
-        self.data.adopt(keep_classes=self.model.dbn.label is not None)
+        self.progress = Progress(FINETUNE)
         if self.leads:
             log.info("The pretrained layers and their settings come from %s.", source)
 
-    def _resume(self, path: Path) -> None:
+    def _resume(self, path: Path) -> Config:
+        """Take up a checkpoint, and return the trainer's settings that it was saved under."""
         if self.leads:
             self._held.enter_context(files.locked(path.parent))
         checkpoint: Checkpoint = read_checkpoint(path)
@@ -213,19 +229,18 @@ class Run:
             "A run resumes in its own folder, so trainer.default_root_dir cannot take effect.",
         )
         if self.leads:
-            refuse_foreign_folder(path, checkpoint)
+            files.refuse_foreign(path, checkpoint)
         self.folder = path.parent
         self.model = Model.from_checkpoint(checkpoint)
         self.progress = Progress(**checkpoint["progress"])
-        for stage in filter(None, [self.pretraining, self.finetuning]):
-            stage.sign(self.model)
-        refuse_changes(self.model.config, self._config(), self.data, self.progress)
-        self._bind_data(self.model)
-        self.data.require_unchanged()
+        for module in self.modules:
+            module.sign(self.model)
+        take_up_again(self.model, self.progress, self._config(), self.data)
         self.data.preload()
         if self.leads:
             updates = counted(self.progress.updates, "update")
             log.info("Resuming %s after %s.", self.progress.stage, updates)
+        return dict(checkpoint["config"]["trainer"])
 
     def _describe(self) -> None:
         log.info("Data: %s.", self.data.summary())
@@ -263,51 +278,50 @@ class Run:
             logger.log_metrics({**row}, int(row["step"]))
         return logger
 
-    def _trainer(self, stage: str, epochs: int = 1) -> Trainer:
-        settings = self.objects | (self.finetune_objects if stage == FINETUNE else {})
-        callbacks = callbacks_of(stage, self.stages, settings.get("callbacks"))
-        if self.saver is not None:
-            callbacks.append(self.saver)
-        if self.leads and settings.get("enable_progress_bar") is not False:
-            callbacks.append(Display())
-        cap = settings.get("max_epochs")
-        own = {
-            "callbacks": callbacks,
-            "max_epochs": epochs if cap in (None, -1) else min(epochs, cap),
-        }
-        return make_trainer({"logger": False} | settings | own | {"default_root_dir": self.folder})
+    def _trainer(self, module: StagedModule) -> Trainer:
+        settings = self.objects | (self.finetune_objects if module.section == FINETUNE else {})
+        epochs = settings.get("max_epochs")
+        own = {"default_root_dir": self.folder, "max_epochs": -1 if epochs is None else epochs}
+        trainer = make_trainer({"logger": False} | settings | own)
+        shown = self.leads and settings.get("enable_progress_bar") is not False
+        callbacks_of(trainer).extend(filter(None, [self.saver, Display() if shown else None]))
+        return trainer
 
     def _train(self) -> Model:
-        if self.objects.get("logger", True) in (True, None):
-            self.objects["logger"] = self._default_logger()
-        before = self.progress.step
-        self.pretraining.one_layer_a_fit = True
+        default = self.objects.get("logger", True) in (True, None)
+        self.objects |= {"logger": self._default_logger()} if default else {}
+        before, modules = self.progress.step, self.modules
+        modules = modules if self.progress.stage in modules[0].stages else modules[1:]
+        trainers = [self._trainer(module) for module in modules]
+        loggers = {id(own): own for trainer in trainers for own in trainer.loggers}.values()
+        # The folder's own log has config.yaml beside it.
+        told = [own for own in loggers if not (default and own is self.objects["logger"])]
+        log_settings(told if trainers[0].enable_autolog_hparams else [], self.model.config)
         with nullcontext() if self.saver is None else self.saver.catching_signals():
-            for name in self.stages[self.stages.index(self.progress.stage) :]:
-                if name != self.progress.stage:
-                    self.progress = self.progress.then(name)
-                self._train_stage(
-                    self.finetuning if name == FINETUNE and self.finetuning else self.pretraining
-                )
+            finished = all(map(self._fit, modules, trainers))
             if self.folder is not None and self.leads:
-                self._finish(self.folder, self.progress.step > before)
+                self._finish(self.folder, self.progress.step > before, finished)
+        for logger in loggers:
+            logger.finalize("success")
         return self.model
 
-    def _train_stage(self, stage: Stage) -> None:
-        progress = self.progress
-        stage.attach(self.model, self.data, progress)
-        trainer = self._trainer(progress.stage, stage.epochs)
-        out_of_epochs = progress.epoch >= (trainer.max_epochs or 0)
-        if progress.stopped or out_of_epochs or 0 <= trainer.max_steps <= progress.updates:
-            stage.skip()
-            return
-        loop = trainer.fit_loop
-        epochs = dict.fromkeys(["ready", "started", "processed", "completed"], progress.epoch)
-        loop.epoch_progress.current.load_state_dict(epochs)
-        loop.epoch_loop.manual_optimization.optim_step_progress.total.completed = progress.updates
-        trainer.fit(stage)
+    def _fit(self, module: StagedModule, trainer: Trainer) -> bool:
+        """Whether the module's stages came to their end."""
+        if self.progress.stage not in module.stages:
+            self.progress = self.progress.then(next(iter(module.stages)))
+        module.attach(self.model, self.data, self.progress)
+        module.in_run = True
+        try:
+            trainer.fit(module)
+        finally:
+            module.in_run = False
+        self.progress = module.progress
+        return not module.unfinished
 
-    def _finish(self, folder: Path, trained: bool) -> None:
+    def _finish(self, folder: Path, trained: bool, finished: bool) -> None:
+        if self.saver is not None and not finished:
+            saved = "Time ran out in %s, so the model is unfinished. It is saved. %s"
+            return log.warning(saved, self.progress.stage, self.saver.how_to_resume)
         if trained:
             for name in (files.METRICS, files.REPORT):  # they describe the model as it was
                 (folder / name).unlink(missing_ok=True)

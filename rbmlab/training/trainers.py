@@ -1,4 +1,4 @@
-"""A Lightning Trainer for each stage, with the defaults that suit RBMs."""
+"""The Trainers that rbmlab makes itself, with the defaults that suit RBMs."""
 
 import os
 import signal
@@ -11,41 +11,23 @@ from typing import Any
 
 import torch
 from lightning_fabric.utilities.exceptions import MisconfigurationException
-from pytorch_lightning import Callback, Trainer
-from pytorch_lightning.strategies import DDPStrategy, SingleDeviceStrategy
+from pytorch_lightning import Trainer
 
-from rbmlab import registry
-from rbmlab.core.dbn import DBN
-from rbmlab.errors import RbmlabError, require
+from rbmlab import private, registry
+from rbmlab.errors import RbmlabError
+from rbmlab.models.devices import accelerator_of
 from rbmlab.notices import ignoring
+from rbmlab.training.guards import refuse_keys, refuse_unsuited
 
 DEFAULTS = {"devices": 1, "num_sanity_val_steps": 0}
 
-# Below about this many multiplications in a product, rounding to bfloat16 costs what it saves.
-BFLOAT16_FROM = 4_000_000
-
 _WORKSPACE = "CUBLAS_WORKSPACE_CONFIG"
-_CLIP = "Set max_grad_norm under model or finetune."
-WITHOUT_EFFECT = {
-    "accumulate_grad_batches": "Raise data.batch_size.",
-    "gradient_clip_algorithm": _CLIP,
-    "gradient_clip_val": _CLIP,
-    "limit_predict_batches": "Every row is predicted.",
-    "limit_test_batches": "Every test row is measured.",
-    "limit_train_batches": "Set trainer.max_steps or data.per_class.",
-    "log_every_n_steps": "Figures are logged at each validation: set check_val_every_n_epoch.",
-    "min_epochs": "Set model.epochs or finetune.epochs.",
-    "min_steps": "Set model.epochs or finetune.epochs.",
-    "overfit_batches": "Set data.per_class.",
-    "val_check_interval": "Set trainer.check_val_every_n_epoch.",
-}
 
 _NOISE = [
     ".*LeafSpec",
     ".*Experiment logs directory .* exists",
     ".*Checkpoint directory .* exists",
     ".*`max_epochs` was not set",
-    ".*The number of training batches .* is smaller than the logging interval",
     ".*GPU available but not used",
     ".*Found .* module.s. in eval mode",
     ".*LightningCLI's args parameter",
@@ -90,34 +72,6 @@ def keeping_torch_flags() -> Iterator[None]:
         os.environ.update({} if workspace is None else {_WORKSPACE: workspace})
 
 
-def accelerator_of(settings: Mapping[str, Any]) -> Any:
-    # Lightning's own choice may be Apple's GPU, which lacks the float64 that metrics need.
-    given = settings.get("accelerator", "auto")
-    return given if given != "auto" else "cuda" if torch.cuda.is_available() else "cpu"
-
-
-def has_native_bfloat16(accelerator: Any) -> bool:
-    if accelerator in ("cuda", "gpu"):
-        return torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
-    return accelerator == "cpu" and (
-        torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
-    )
-
-
-def emulates_bfloat16(settings: Mapping[str, Any]) -> bool:
-    asked = str(settings.get("precision")).startswith("bf16")
-    return asked and not has_native_bfloat16(accelerator_of(settings))
-
-
-def choose_precision(settings: Mapping[str, Any], dbn: DBN, batch_size: int) -> str:
-    """The precision given or, by default, bfloat16 where it is native and the products large."""
-    if settings.get("precision") is not None:
-        return str(settings["precision"])
-    weights = max(sum(b.weight.numel() for b in rbm.blocks.values()) for rbm in dbn.layers)
-    gains = weights * batch_size >= BFLOAT16_FROM and has_native_bfloat16(accelerator_of(settings))
-    return "bf16-mixed" if gains else "32-true"
-
-
 def instantiate(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Trainer settings with each `class_path` among them, such as a logger's, made an object."""
     specs = {key: value for key, value in settings.items() if any(registry.named_in(value))}
@@ -143,31 +97,18 @@ def written(settings: Mapping[str, Any]) -> dict[str, Any]:
     return plain
 
 
-def callbacks_of(stage: str, stages: list[str], given: Any) -> list[Callback]:
-    """The user's callbacks, less those that watch another stage's figure and would fail here."""
-    callbacks = []
-    for callback in given if isinstance(given, list) else filter(None, [given]):
-        monitor = getattr(callback, "monitor", None) or stage
-        watched = monitor.partition("/")[0]
-        require(
-            watched in stages,
-            f"A callback monitors {monitor!r}, but figures begin with their stage, such as "
-            f"{stages[-1]}/val/...",
-        )
-        if watched == stage:
-            callbacks.append(callback)
-    return callbacks
-
-
 def make_trainer(settings: Mapping[str, Any]) -> Trainer:
     """A Trainer on one device or on DDP, which leaves signals and checkpoints to the run."""
-    for key, cure in WITHOUT_EFFECT.items():
-        require(key not in settings, f"trainer.{key} has no effect in rbmlab. {cure}")
+    # Only callbacks, such as LearningRateMonitor, log by steps.
+    refuse_keys({*settings} - ({"log_every_n_steps"} if settings.get("callbacks") else set()))
+    given = settings.get("callbacks") or []
+    callbacks = [*given] if isinstance(given, list) else [given]
     arguments = {
         **DEFAULTS,
-        "enable_checkpointing": any(hasattr(c, "dirpath") for c in settings.get("callbacks", ())),
+        "enable_checkpointing": any(hasattr(c, "dirpath") for c in callbacks),
         "enable_model_summary": False,
         **settings,
+        "callbacks": callbacks,
         "accelerator": accelerator_of(settings),
         "enable_progress_bar": False,
         "use_distributed_sampler": False,
@@ -176,18 +117,9 @@ def make_trainer(settings: Mapping[str, Any]) -> Trainer:
         trainer = Trainer(**arguments)
     except (MisconfigurationException, TypeError, ValueError, RuntimeError) as error:
         raise RbmlabError(f"The trainer's settings are not valid: {error}") from error
-    require(
-        trainer.precision in ("32-true", "bf16-mixed"),
-        f"trainer.precision must be 32-true or bf16-mixed, not {trainer.precision}.",
-    )
-    strategy = trainer.strategy
-    require(
-        isinstance(strategy, SingleDeviceStrategy)
-        or (isinstance(strategy, DDPStrategy) and strategy._start_method == "popen"),
-        "trainer.strategy must be ddp, or auto.",
-    )
+    refuse_unsuited(trainer)
     # Lightning's SIGTERM handler broadcasts from one rank alone, which corrupts the next exchange.
-    trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
+    private.leave_signals_alone(trainer)
     if trainer.local_rank > 0:
         end_with_parent()
     return trainer

@@ -29,6 +29,7 @@ def test_group_lasso_adds_the_norms_of_the_groups():
     assert cost.tolist() == pytest.approx([1.5])
 
 
+@pytest.mark.slow
 def test_both_lower_the_activity_through_the_command_line(tmp_path):
     both = "[{class_path: normal, strength: 0.3}, {class_path: group_lasso, strength: 0.1}]"
     fit = ["fit", "--model.hidden_sizes=[20]", "--model.epochs=10", "--model.penalty=combined"]

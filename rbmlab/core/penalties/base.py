@@ -22,6 +22,8 @@ class Penalty(Component, nn.Module):
         strength: The weight of the penalty against the mean negative log-likelihood.
     """
 
+    registry_group = "penalties"
+
     needs_probabilities: ClassVar[bool] = False
     """Whether to refuse hidden units whose activity can leave 0..1."""
 

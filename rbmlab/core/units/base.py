@@ -18,6 +18,8 @@ class Units(Component, nn.Module, ABC):
     Parameters that `setup` creates are learned.
     """
 
+    registry_group = "units"
+
     values: tuple[float, ...] | None = None
     """The values that one unit can take, if they are few."""
 
@@ -75,9 +77,10 @@ class Units(Component, nn.Module, ABC):
         """The lowest and highest value of a unit: by default, the limits of its mean."""
         if self.values is not None:
             return min(self.values), max(self.values)
-        limits = []
+        limits, own = [], next(iter([*self.parameters(), *self.buffers()]), torch.empty(0))
         for sign in (-1, 1):
-            near, far = (self.mean(torch.full((size,), sign * f))[0].item() for f in (1e4, 1e6))
+            fields = (torch.full((size,), sign * f, device=own.device) for f in (1e4, 1e6))
+            near, far = (self.mean(field)[0].item() for field in fields)
             limits.append(round(far, 3) if abs(far - near) < 1e-3 else sign * math.inf)
         return limits[0], limits[1]
 

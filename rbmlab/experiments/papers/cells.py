@@ -14,10 +14,10 @@ import torch
 from rbmlab import registry
 from rbmlab.config import Config
 from rbmlab.errors import RbmlabError, require
+from rbmlab.evaluation import Metrics
 from rbmlab.experiments.running import run_trials, tracked
 from rbmlab.experiments.workers import Workers
 from rbmlab.files import write_bytes
-from rbmlab.training.figures import Figures
 
 Work = Callable[[Config, torch.device], Any]
 """Gives plain values for a config."""
@@ -30,7 +30,7 @@ class Cells:
         self.folder, self.workers = folder, workers
         self._checked: set[str] = set()
 
-    def trials(self, title: str, configs: Sequence[Config]) -> list[Figures]:
+    def trials(self, title: str, configs: Sequence[Config]) -> list[Metrics]:
         """Each config's figures on validation and test rows. All are NaN if it diverged."""
 
         def run(missing: list[Config]) -> Iterator[tuple[int, Any]]:

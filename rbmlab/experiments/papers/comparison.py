@@ -8,11 +8,11 @@ import numpy as np
 import torch
 
 from rbmlab.config import Config
+from rbmlab.evaluation import Metrics
 from rbmlab.experiments.papers.cells import Cells
 from rbmlab.experiments.papers.protocols import DEEP, METHODS, Protocol, Setting, Size
 from rbmlab.experiments.papers.sheets import Chart, Sheet, Tiles
 from rbmlab.experiments.running import train_singly
-from rbmlab.training.figures import Figures
 
 SYMBOLS = {"strength": "λ", "target": "p", "scale": "u"}
 SPARSENESS = {
@@ -86,15 +86,15 @@ class Comparison:
         method, trial, size = cell
         return self.protocol.config(method, self._setting(method, trial), size, seed)
 
-    def _runs(self, cells: Iterable[Cell]) -> dict[Cell, list[Figures]]:
+    def _runs(self, cells: Iterable[Cell]) -> dict[Cell, list[Metrics]]:
         pairs = [(cell, seed) for cell in cells for seed in self.protocol.seeds_of(cell[2])]
         found = self.cells.trials(self.protocol.title, [self._config(*pair) for pair in pairs])
-        runs: dict[Cell, list[Figures]] = {}
+        runs: dict[Cell, list[Metrics]] = {}
         for (cell, _), figures in zip(pairs, found, strict=True):
             runs.setdefault(cell, []).append(figures)
         return runs
 
-    def _search(self, methods: Sequence[str]) -> dict[Cell, list[Figures]]:
+    def _search(self, methods: Sequence[str]) -> dict[Cell, list[Metrics]]:
         sizes = self.protocol.searched
         return self._runs((m, t, size) for size in sizes for m in methods for t in self._trials)
 
@@ -111,7 +111,7 @@ class Comparison:
 
         return [(method, best(method, size), size) for size in sizes for method in methods]
 
-    def _winners(self, methods: Sequence[str]) -> dict[Cell, list[Figures]]:
+    def _winners(self, methods: Sequence[str]) -> dict[Cell, list[Metrics]]:
         return self._runs(self._chosen(methods, self.protocol.sizes))
 
     @cached_property
@@ -120,7 +120,7 @@ class Comparison:
         return range(count)
 
     def _row(
-        self, runs: dict[Cell, list[Figures]], method: str, name: str, factor: float = 1
+        self, runs: dict[Cell, list[Metrics]], method: str, name: str, factor: float = 1
     ) -> dict[str, list[float]]:
         return {
             _column(size): [factor * run[name] for run in own]
@@ -154,6 +154,6 @@ def _written(setting: Setting) -> str:
 
 
 def _filters(config: Config, device: torch.device) -> list[list[float]]:
-    (block,) = train_singly(config, device)[0].dbn.layers[0].blocks.values()
+    (block,) = train_singly(config, device)[0].machine.first.blocks.values()
     weights: list[list[float]] = block.weight.detach().mT[:36].double().round(decimals=4).tolist()
     return weights

@@ -11,13 +11,14 @@ from sklearn.feature_extraction.text import TfidfTransformer
 from torch import Tensor
 
 from rbmlab.config import Config, merge, read_config
-from rbmlab.data.module import DataModule
+from rbmlab.datamodules.base import DataModule
+from rbmlab.evaluation import Metrics
+from rbmlab.evaluation.measuring import results
+from rbmlab.evaluation.metrics.retrieval import Retrieval
 from rbmlab.experiments.papers.cells import Cells, Work
 from rbmlab.experiments.papers.sheets import Chart, Sheet
 from rbmlab.experiments.running import train_singly
 from rbmlab.experiments.trials import complete, data_of
-from rbmlab.metrics.retrieval import Retrieval
-from rbmlab.training.figures import Figures, results
 
 PAPERS_LABEL = {"model.label": {"code": "binary", "bits": 5, "weight": 1}}
 QUICK = {"model.epochs": 2, "model.hidden_sizes": [8], "data.vocabulary": 100}
@@ -51,7 +52,7 @@ class Newsgroups:
         return sheet
 
     def retrieval(self) -> Sheet:
-        curves: dict[str, list[Figures]] = {}
+        curves: dict[str, list[Metrics]] = {}
         peers = [*self._each("tf-idf", _tfidf), *self._each("LDA", _lda)]
         for run in [*self._models["RSM"], *self._models["sRSM"], *peers]:
             for name, figures in run["curves"].items():
@@ -98,7 +99,7 @@ class Newsgroups:
         return self.cells.each(f"20 Newsgroups: {name}", work, configs)
 
 
-def _curve(data: DataModule, index: Any, queries: Any) -> Figures:
+def _curve(data: DataModule, index: Any, queries: Any) -> Metrics:
     metric = Retrieval(torch.as_tensor(index).float().cpu(), data.train.labels)
     metric.update(torch.as_tensor(queries).float().cpu(), data.test.labels)
     return results(metric)
@@ -106,13 +107,13 @@ def _curve(data: DataModule, index: Any, queries: Any) -> Figures:
 
 def _rsm(config: Config, device: torch.device) -> Config:
     model, data = train_singly(config, device)
-    index, queries = model.apply(model.dbn.features, data.train), model.features_of(data.test)
+    index, queries = model.apply(model.machine.features, data.train), model.features_of(data.test)
     errors = [row["layer1/train/reconstruction_error"] for row in model.history]
-    if model.dbn.label is None:
+    if model.machine.label is None:
         return {"errors": errors, "curves": {"RSM": _curve(data, index, queries)}}
 
     def at_zero(rows: Any) -> Tensor:
-        return model.apply(lambda words, _: model.dbn.layers[0].phase(words).activity, rows)
+        return model.apply(lambda words, _: model.machine.first.phase(words).activity, rows)
 
     curves = {
         "sRSM, label units at zero": _curve(data, at_zero(data.train), at_zero(data.test)),

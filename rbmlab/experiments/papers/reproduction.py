@@ -15,7 +15,7 @@ from rbmlab.experiments.papers.sheets import Sheet
 from rbmlab.experiments.papers.timing import training_time
 from rbmlab.experiments.workers import Workers
 from rbmlab.files import write_bytes
-from rbmlab.training.folder import locked
+from rbmlab.models.folder import locked
 
 _SIX_TABLES: list[Callable[[Comparison], Sheet]] = [
     Comparison.sparseness,

@@ -11,7 +11,7 @@ from rbmlab.experiments.papers.cells import Cells
 from rbmlab.experiments.papers.protocols import DEEP, METHODS, Protocol
 from rbmlab.experiments.papers.sheets import Sheet
 from rbmlab.experiments.running import train_singly
-from rbmlab.training.finetuning import Finetuning
+from rbmlab.training.modules import Finetuning
 
 EPOCHS = {"mnist": 2, "pendigits": 20}
 

@@ -1,0 +1,102 @@
+"""A whole model, as everything above the core sees it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Generator, Tensor, nn
+
+from rbmlab.core.labels import LABEL, LabelBlock, hidden_activity, label_block
+from rbmlab.core.rbm import RBM, Phase, Visible
+
+
+class Machine(nn.Module, ABC):
+    """Layers of couplings, and any network fine-tuned from them. A subclass says how they act."""
+
+    def __init__(self, rbms: Sequence[RBM]) -> None:
+        super().__init__()
+        self.layers = list(rbms)
+        self.rbms = nn.ModuleList(rbms)
+        self.network: nn.Sequential | None = None
+
+    @property
+    def first(self) -> RBM:
+        """The layer that faces the data."""
+        return self.layers[0]
+
+    @property
+    def top(self) -> RBM:
+        """The layer that gives the features. It alone can have a label block."""
+        return self.layers[-1]
+
+    @property
+    def device(self) -> torch.device:
+        return self.first.bias.device
+
+    @property
+    def label(self) -> LabelBlock | None:
+        return label_block(self.top)
+
+    @property
+    def predicts(self) -> bool:
+        """Whether it has `outputs`."""
+        return self.network is not None or self.label is not None
+
+    def from_data(self, data: Mapping[str, Tensor]) -> Visible:
+        """Preprocessed rows as values of the first layer's blocks."""
+        blocks = self.first.blocks
+        return {name: blocks[name].units.from_data(values) for name, values in data.items()}
+
+    def to_data(self, visible: Visible) -> dict[str, Tensor]:
+        """The inverse of `from_data`, without any label."""
+        blocks = self.first.blocks
+        return {k: blocks[k].units.to_data(v) for k, v in visible.items() if k != LABEL}
+
+    def reconstruct(self, layer: int, visible: Visible) -> tuple[Visible, Tensor, Visible]:
+        """What the layer at that index sees of some rows, its activity, and the mean given that."""
+        rbm, seen = self.layers[layer], self.input_of(layer, visible)
+        hidden = hidden_activity(rbm, seen)
+        again = rbm.mean_visible(hidden, rbm.draws(seen))
+        return seen, hidden, {name: again[name] for name in seen}
+
+    @abstractmethod
+    def input_of(self, layer: int, visible: Visible) -> Visible:
+        """What the layer at that index sees of the first layer's rows."""
+
+    @abstractmethod
+    def features(self, visible: Visible, labels: Tensor | None = None) -> Tensor:
+        """The top layer's mean activity. Give `labels` for training rows only."""
+
+    @abstractmethod
+    def outputs(self, visible: Visible) -> Tensor:
+        """What a head takes, such as class scores."""
+
+    @abstractmethod
+    def unrolled(self, outputs: int) -> nn.Sequential:
+        """A new network for fine-tuning."""
+
+    @abstractmethod
+    def sample(
+        self,
+        rows: int,
+        steps: int,
+        generator: Generator,
+        *,
+        code: Tensor | None = None,
+        draws: Tensor | None = None,
+        mean: bool = False,
+    ) -> tuple[Visible, Phase]:
+        """Rows of the first layer, and the top layer's chains that they came from.
+
+        The label is held at `code` if that is given. `mean` skips the noise of the last draw.
+        """
+
+    @abstractmethod
+    def climb(self, visible: Visible, generator: Generator) -> tuple[Visible, Tensor]:
+        """Rows of the top layer, and what the layers below add to their log-likelihood."""
+
+
+def side_by_side(visible: Visible) -> Tensor:
+    """The blocks as one matrix, which is what the fine-tuned network takes."""
+    blocks = list(visible.values())
+    return blocks[0] if len(blocks) == 1 else torch.cat(blocks, -1)

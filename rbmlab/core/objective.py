@@ -1,0 +1,47 @@
+"""What is trained for: an objective turns a batch into gradients."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+from torch import Generator, Tensor, nn
+
+from rbmlab.core.rbm import Visible
+from rbmlab.core.samplers import Chains
+
+Gradients = dict[nn.Parameter, Tensor]
+
+
+@dataclass
+class Batch:
+    """One rank's share of a batch of `size` rows."""
+
+    visible: Visible
+    size: int
+    targets: Tensor | None = None
+    """What a head or a label block is to predict, such as class numbers: [..., rows]."""
+    weights: Tensor | None = None
+    """How much each row counts, where they differ: [..., rows]."""
+    observed: Visible | None = None
+    """For each block that has gaps, which of its values are known."""
+
+
+class Objective(ABC):
+    """Holds the parameters that it trains. The caller holds the chains."""
+
+    takes: ClassVar[tuple[str, ...]] = ()
+    """Which of a batch's `weights` and `observed` it heeds. Rows with another are refused."""
+
+    @property
+    @abstractmethod
+    def trained(self) -> list[nn.Parameter]: ...
+
+    def start(self, batch: Batch, generator: Generator) -> Chains:
+        """The first chains, from some training rows."""
+        return {}
+
+    @abstractmethod
+    def gradients(
+        self, batch: Batch, chains: Chains, generator: Generator
+    ) -> tuple[Gradients, Chains]:
+        """The loss's gradient over the whole batch, the same on all ranks, and the next chains."""

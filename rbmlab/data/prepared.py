@@ -1,0 +1,309 @@
+"""From a data module's examples to its splits and their preprocessed rows."""
+
+import hashlib
+import json
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+import pandas as pd
+import torch
+
+from rbmlab import registry
+from rbmlab.config import Spec
+from rbmlab.core.component import Component, arguments_of
+from rbmlab.core.labels import UNLABELLED
+from rbmlab.data.cells import value_key, warn_of_lookalikes
+from rbmlab.data.columns import Columns
+from rbmlab.data.encoder import Encoder
+from rbmlab.data.labels import class_numbers, find_classes
+from rbmlab.data.legacy import habits_in
+from rbmlab.data.locations import storable
+from rbmlab.data.matrix import Matrix
+from rbmlab.data.rows import Array, Examples, Rows
+from rbmlab.data.schema import Schema
+from rbmlab.data.splits import Split, split_rows
+from rbmlab.data.words import Documents, Words
+from rbmlab.errors import (
+    counted,
+    require,
+    require_choice,
+    require_fraction,
+    require_non_negative,
+    require_positive,
+    some,
+)
+from rbmlab.notices import gathered
+
+_STEPS = (
+    *("examples", "_classes", "_numbers", "fingerprint", "_held_out", "split", "schema"),
+    *("train", "pretrain", "val", "test"),
+)
+"""What a data module works out and keeps. Each follows from those before it."""
+
+
+@dataclass(eq=False, kw_only=True)
+class Data(Component, ABC):
+    """A data module, less what Lightning asks of it."""
+
+    batch_size: int = 100
+    """The most rows in one update, over all processes. An epoch is cut into equal batches."""
+    validation: float = 0.1
+    """The share of the rows kept for validation or, from 1 upwards, their number."""
+    per_class: int | None = None
+    """Train on exactly this many rows of each class. Validation rows come from the rest."""
+    pretrain_on_all: bool = False
+    """With `per_class`, pretrain on the other rows too, without their labels."""
+    binarize: Literal["sample", "threshold"] | None = None
+    """Make values in 0..1 binary: drawn afresh for each batch, or rounded."""
+
+    locations: ClassVar[tuple[str, ...]] = ()
+    """Arguments that say where the data is. They may change after training."""
+    testing_keys: ClassVar[tuple[str, ...]] = ()
+    """Further arguments that `test` may change."""
+    is_standard: ClassVar[bool] = False
+    """Whether this is a published benchmark, whose rows are not the user's to mend."""
+
+    def __post_init__(self) -> None:
+        require_positive(batch_size=self.batch_size, per_class=self.per_class)
+        require_non_negative(validation=self.validation)
+        require_choice("binarize", self.binarize, [None, "sample", "threshold"])
+        require(self.per_class or not self.pretrain_on_all, "pretrain_on_all needs per_class.")
+        self.seed = 0
+        self.stored: Schema | None = None
+        self._unscaled = False
+
+    @abstractmethod
+    def read(self) -> Examples:
+        """The rows from which training and validation rows are chosen."""
+
+    def read_test(self) -> Examples | None:
+        """The test rows. By default a share of `read`'s rows is held out."""
+        return None
+
+    def prepare_data(self) -> None:
+        """Fetch the files, or check that they are there."""
+
+    def free_keys(self, *, testing: bool = False) -> list[str]:
+        """The config keys that may change after training."""
+        return [f"data.{key}" for key in (*self.locations, *self.testing_keys * testing)]
+
+    def test_share(self) -> float:
+        """The share of `read`'s rows to hold out when there are no other test rows."""
+        return 0.2
+
+    def fit_encoder(self, examples: Examples) -> Encoder:
+        """Fit the preprocessing on training rows. The default goes by the type of the inputs."""
+        inputs = examples.inputs
+        if isinstance(inputs, pd.DataFrame):
+            return Columns.fit(inputs)
+        if isinstance(inputs, Documents) or (
+            isinstance(inputs, list) and isinstance(inputs[0], str)
+        ):
+            return Words.fit(examples)
+        return Matrix.fit(inputs)
+
+    @property
+    def has_training_rows(self) -> bool:
+        """False for a model that was fitted in memory, whose rows cannot be read again."""
+        return True
+
+    def spec(self) -> Spec:
+        """The name and arguments to store. Paths become absolute, to work from any folder."""
+        arguments = arguments_of(self)
+        for key in self.locations:
+            arguments[key] = storable(arguments[key])
+        return {"class_path": registry.name_of(type(self)), "init_args": registry.plain(arguments)}
+
+    def forget(self, since: str) -> None:
+        """Drop what was worked out from one step of `_STEPS` onwards."""
+        for name in _STEPS[_STEPS.index(since) :]:
+            vars(self).pop(name, None)
+
+    def bind(self, seed: int, schema: Schema | None = None) -> None:
+        """Set the seed of the splits, and a trained model's preprocessing in place of a new one."""
+        if schema is not self.stored:
+            self.forget("_classes")
+        elif seed != self.seed:
+            self.forget("split")
+        self.seed, self.stored = seed, schema
+
+    def serve(self, units: Spec | None) -> None:
+        """Leave the first block's numbers as they are, if the units that are to take it do."""
+        unscaled = units is not None and registry.create("units", units).scaling == "none"
+        if unscaled != self._unscaled:
+            self._unscaled = unscaled
+            self.forget("schema")
+
+    def adopt(self, *, keep_classes: bool) -> None:
+        """Make these rows the bound schema's own, to train its model further."""
+        schema = self.schema
+        if not keep_classes and not {*self._classes} <= {*schema.classes}:
+            schema.classes = self._classes
+        if getattr(self, "merge_lookalikes", False):
+            vars(schema).update(vars(schema.merging_lookalikes()))
+        schema.held_out, schema.fingerprint = self._held_out, self.fingerprint
+        if self.examples.source:
+            schema.source = habits_in(schema.source) | self.examples.source
+        self.forget("train")
+
+    @property
+    def _is_stored_data(self) -> bool:
+        # The first checkpoint format kept the first half of the digest alone.
+        return self.stored is not None and self.fingerprint.startswith(self.stored.fingerprint)
+
+    def require_unchanged(self) -> None:
+        """Refuse rows other than the schema's own, whose splits would not be those of training."""
+        require(
+            self._is_stored_data,
+            "The training data has changed since the model was trained, so its rows can no longer "
+            "be split as they were. Restore it, or start a new run.",
+        )
+
+    def test_origin(self) -> str:
+        """Where the test rows come from, to follow their number."""
+        name = registry.name_of(type(self))
+        return (
+            f"held out of {name}" if self.tests_on_held_out_rows else f"from the test set of {name}"
+        )
+
+    @property
+    def tests_on_held_out_rows(self) -> bool:
+        return self._test_source is None
+
+    @cached_property
+    def examples(self) -> Examples:
+        examples = self.read()
+        require(isinstance(examples, Examples), f"{type(self).__name__}.read must return Examples.")
+        require(len(examples), "The data has no rows.")
+        return examples
+
+    @cached_property
+    def _test_source(self) -> Examples | None:
+        return self.read_test()
+
+    @cached_property
+    def _held_out(self) -> float:
+        if self.stored is not None and self._is_stored_data:
+            return self.stored.held_out
+        share = self.test_share() if self._test_source is None else 0.0
+        require_fraction(test_fraction=share)
+        return share
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A digest of the rows and labels, by which a run knows its own training data."""
+        inputs, names = self.examples.inputs, [[*map(value_key, self._classes)]]
+        if isinstance(inputs, Documents):
+            inputs, names = inputs.counts, [*names, inputs.words]
+        elif isinstance(inputs, list | pd.DataFrame):
+            frame = pd.DataFrame(inputs)
+            names.append([*map(str, frame.columns)])
+            inputs = pd.util.hash_pandas_object(frame, index=False).to_numpy()
+        sparse = hasattr(inputs, "nnz")
+        values = [inputs.data, inputs.indices] if sparse else [inputs]
+        outline = [inputs.indptr.astype(np.int64)] if sparse else []
+        text = np.frombuffer(json.dumps([names, inputs.shape]).encode(), np.uint8)
+        return _digest([*values, self._numbers]) + _digest([*outline, text])
+
+    def find_classes(self) -> list[Any]:
+        return find_classes(self.examples.labels)
+
+    @cached_property
+    def _classes(self) -> list[Any]:
+        """The classes that occur, as a bound model knows them if it knows them all."""
+        if self.stored is not None and self.stored.classes:
+            found = np.unique(self.stored.class_numbers(self.examples.labels, len(self.examples)))
+            if len(self.stored.classes) not in found:
+                return [self.stored.classes[number] for number in found if number != UNLABELLED]
+        return self.find_classes()
+
+    @cached_property
+    def _numbers(self) -> Array:
+        return class_numbers(self.examples.labels, self._classes, len(self.examples), True)
+
+    @cached_property
+    def split(self) -> Split:
+        """Which of `read`'s rows are for training, validation and testing."""
+        return split_rows(
+            self._numbers,
+            self._classes,
+            self.seed,
+            validation=self.validation,
+            held_out=self._held_out,
+            per_class=self.per_class,
+        )
+
+    @cached_property
+    def schema(self) -> Schema:
+        if self.stored is not None:
+            return self.stored
+        encoder = self.fit_encoder(self._pretraining_examples())
+        if self._unscaled:
+            encoder.unscale()
+        layout, merge = self.examples.source, getattr(self, "merge_lookalikes", False)
+        labels = {str(layout.get("label", "the labels")): self._classes}
+        warn_of_lookalikes(labels, layout.get("missing", ()))
+        schema = Schema(
+            encoder, self._classes, self.binarize, self._held_out, self.fingerprint, layout, merge
+        )
+        require(
+            self.binarize is None or schema.can_binarize,
+            "binarize needs data in 0..1 on Bernoulli units, and this data has none.",
+        )
+        return schema
+
+    def _pretraining_examples(self) -> Examples:
+        train, spare = self.split.train, self.split.spare
+        if not self.pretrain_on_all:
+            return self.examples.take(train)
+        examples = self.examples.take(np.concatenate([train, spare]))
+        examples.labels[len(train) :] = None
+        return examples
+
+    @cached_property
+    def pretrain(self) -> Rows:
+        return self.schema.encode(self._pretraining_examples())
+
+    @cached_property
+    def train(self) -> Rows:
+        if self.pretrain_on_all:
+            return self.pretrain.take(torch.arange(len(self.split.train)))
+        return self.pretrain
+
+    @cached_property
+    def val(self) -> Rows:
+        return self.schema.encode(self.examples.take(self.split.val))
+
+    @cached_property
+    def test(self) -> Rows:
+        source = self._test_source
+        return self.schema.encode(self.examples.take(self.split.test) if source is None else source)
+
+    @gathered()
+    def preload(self) -> None:
+        """Preprocess the training and validation rows now, and give each warning once."""
+        _ = self.pretrain, self.val
+
+    def summary(self) -> str:
+        """The number of rows in each part, for the console."""
+        parts, classes = [counted(len(self.train), "training row")], self.schema.classes
+        if classes and (unknown := int((self.train.labels == UNLABELLED).sum())):
+            parts[0] += f" ({unknown:,} without a label)"
+        if self.pretrain_on_all:
+            parts.append(f"{len(self.split.spare):,} more for pretraining")
+        parts.append(counted(len(self.val), "validation row"))
+        if len(self.split.test):
+            parts.append(f"{len(self.split.test):,} held out for testing")
+        if classes:
+            parts.append(f"{counted(len(classes), 'class', 'classes')} ({some(classes, 6)})")
+        return ", ".join(parts)
+
+
+def _digest(arrays: list[Array]) -> str:
+    digest = hashlib.blake2b(digest_size=8)
+    for array in arrays:
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()

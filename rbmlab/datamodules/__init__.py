@@ -1,0 +1,1 @@
+"""The LightningDataModules: the standard data sets, and users' tables and texts."""

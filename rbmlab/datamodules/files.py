@@ -1,0 +1,149 @@
+"""What the data modules for users' own files share."""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from rbmlab.data.columns import Columns
+from rbmlab.data.labels import as_numbers_if_plain, find_classes
+from rbmlab.data.legacy import habits_in
+from rbmlab.data.names import Choice, listed
+from rbmlab.data.readers import hub
+from rbmlab.data.readers.formats import naming, read_source
+from rbmlab.data.readers.options import Expected, FileOptions
+from rbmlab.data.rows import Examples, Rows
+from rbmlab.data.schema import Schema
+from rbmlab.data.sources import open_like, part_like
+from rbmlab.datamodules.base import DataModule
+from rbmlab.errors import RbmlabError, require, require_choice, require_fraction
+
+_OPTIONS = [field.name for field in dataclasses.fields(FileOptions)]
+
+
+@dataclass(eq=False, kw_only=True)
+class FromFiles(FileOptions, DataModule):
+    """Rows from a path, or in Python from a DataFrame, an array or a `datasets.Dataset`."""
+
+    path: str | None = None
+    """The file or folder to train on, or `hf:OWNER/NAME` for a Hugging Face data set."""
+    label: Choice = None
+    """The label's column, by name or by position from 0 (-1 is the last); or its one-hot ones."""
+    missing: list[str] | str | None = None
+    """Markers of a missing cell in any column. By default, those that stand among numbers."""
+    merge_lookalikes: bool = False
+    """Take values for one if they differ only in letter case, spacing or a final full stop."""
+    test_path: str | None = None
+    """The file or folder to test on."""
+    test_options: FileOptions | None = None
+    """How to read `test_path`, where that differs from `path`."""
+    test_fraction: float | None = None
+    """The share of the rows held out for testing; 0.2 by default, and none with `test_path`."""
+
+    locations = ("path", "test_path")
+    testing_keys = ("test_options", "merge_lookalikes")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_fraction(test_fraction=self.test_fraction)
+        require_names(label=self.label, missing=self.missing, sheet=self.sheet)
+        own: Any = self.test_options or {}
+        own = own if isinstance(own, Mapping) else vars(own)
+        for key in own:
+            require_choice("key of data.test_options:", key, _OPTIONS)
+        own = {key: value for key, value in own.items() if value is not None}
+        self._test_options = FileOptions(**{key: getattr(self, key) for key in _OPTIONS} | own)
+        self._own_test_options = own
+        self.check_options()
+        self._test_options.check_options()
+
+    @property
+    def markers(self) -> list[str] | None:
+        return None if self.missing is None else [str(own).strip() for own in listed(self.missing)]
+
+    def bind(self, seed: int, schema: Schema | None = None) -> None:
+        if schema is not self.stored and (schema is None or schema is not vars(self).get("schema")):
+            self.forget("examples")  # another model may read the columns in another way
+        super().bind(seed, schema)
+
+    def find_classes(self) -> list[Any]:
+        classes = find_classes(self.examples.labels, self.merge_lookalikes)
+        written = self.examples.source.get("label") in self.examples.source.get("columns", ())
+        is_text = all(isinstance(name, str) for name in classes)
+        return as_numbers_if_plain(classes) if written and is_text else classes
+
+    @property
+    def has_training_rows(self) -> bool:
+        return self.path is not None
+
+    @property
+    def tests_on_held_out_rows(self) -> bool:
+        return self.test_path is None and not (self._has_test_split and not self._held_out)
+
+    @cached_property
+    def _has_test_split(self) -> bool:
+        with naming(self.path):
+            return self.test_fraction is None and hub.has_test_split(self.path, self.label)
+
+    def open_training(self, expected: Expected) -> Examples:
+        """The training source, laid out as a stored model found it."""
+        habits = habits_in(self.stored.source) if self.stored else {}
+        return read_source(self.path, self, replace(expected, **habits))
+
+    def training_source(self) -> Any:
+        require(
+            self.has_training_rows,
+            "Name the data with --data.path."
+            if self.stored is None
+            else (
+                "This model was fitted in memory. Give --data.test_path, or "
+                "--data.path to train on."
+            ),
+        )
+        return self.path
+
+    def prepare_data(self) -> None:
+        """Say before training, and not hours later, that the test file is not there."""
+        if isinstance(self.test_path, str | os.PathLike) and not hub.is_dataset(self.test_path):
+            found = Path(self.test_path).expanduser().exists()
+            require(found, f"There is no file or folder {self.test_path} for data.test_path.")
+
+    def test_share(self) -> float:
+        if self.test_fraction is not None:
+            return self.test_fraction
+        return 0.2 if self.test_path is None and not self._has_test_split else 0.0
+
+    def test_origin(self) -> str:
+        source = self.path if self.test_path is None else self.test_path
+        name = source if isinstance(source, str | os.PathLike) else "the rows in memory"
+        if self.tests_on_held_out_rows:
+            return f"held out of {name}"
+        return f"from {'the test split of ' * (self.test_path is None)}{name}"
+
+    @cached_property
+    def test(self) -> Rows:
+        if self.tests_on_held_out_rows:
+            return self.schema.encode(self.examples.take(self.split.test))
+        path = self.path if self.test_path is None else self.test_path
+        # A model fitted in memory may not know which column is the label.
+        schema = replace(self.schema, source={"label": self.label} | self.schema.source)
+        schema = schema.merging_lookalikes() if self.merge_lookalikes else schema
+        options = self._test_options
+        told = schema.reading.decimal if isinstance(schema.encoder, Columns) else None
+        if options.decimal == told and "decimal" not in self._own_test_options:
+            options = replace(options, decimal=None)  # so that another mark is noticed
+        with naming(path, "--data.test_options."):
+            examples = part_like(schema, open_like(schema, path, options, "test"))
+            schema.require_known_labels(examples)
+            return schema.encode(examples)
+
+
+def require_names(**settings: Any) -> None:
+    """Refuse any setting that is neither a name, nor a position, nor a list of them."""
+    for key, value in settings.items():
+        for name in listed(value):
+            if name is None or isinstance(name, Mapping | list):
+                raise RbmlabError(f"data.{key} takes a name, or a list of names, not {value!r}.")

@@ -1,0 +1,3 @@
+"""Measuring a model: metrics, likelihood and signs of failure."""
+
+Metrics = dict[str, float]

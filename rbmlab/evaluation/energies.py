@@ -1,0 +1,38 @@
+"""Cheap signs of likelihood, to follow during training."""
+
+import torch
+
+from rbmlab.core.likelihood import log_score, pseudo_likelihood
+from rbmlab.core.machine import side_by_side
+from rbmlab.core.partition import visible_states
+from rbmlab.data.rows import Rows
+from rbmlab.evaluation import Metrics
+from rbmlab.evaluation.likelihood import binarized
+from rbmlab.evaluation.measuring import shared
+from rbmlab.evaluation.metrics.rows import RowMean
+from rbmlab.models.model import Model
+
+
+class EnergyMonitor:
+    """The free energy of fixed rows and, if they are discrete, their pseudo-likelihood."""
+
+    def __init__(self, model: Model, layer: int, rows: Rows) -> None:
+        self.model, self.layer, self.rows = model, layer, binarized(model, rows)
+        self.states = None
+        if layer == 0 and not model.machine.first.has_draws:
+            states = visible_states(model.machine.first, list(rows.blocks))
+            if states is not None and len(states.table) <= 64:
+                inside = model.apply(lambda v, _: states.contains(side_by_side(v)), self.rows)
+                self.states = states if inside.all() else None
+
+    def metrics(self) -> Metrics:
+        rbm = self.model.machine.layers[self.layer]
+        names = ["free_energy", "pseudo_likelihood"][: 1 if self.states is None else 2]
+        mean = RowMean(len(names)).to(rbm.bias.device)
+        for numbers, values, _ in shared(self.model, self.rows):
+            visible = self.model.machine.input_of(self.layer, values)
+            columns = [-log_score(rbm, visible)]
+            if self.states is not None:
+                columns.append(pseudo_likelihood(rbm, visible, self.states, numbers))
+            mean.update(torch.stack(columns, -1))
+        return dict(zip(names, mean.compute().view(-1).tolist(), strict=True))

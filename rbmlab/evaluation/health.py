@@ -1,0 +1,43 @@
+"""Signs that training has failed without an error, each with what to try."""
+
+from rbmlab.evaluation import Metrics
+
+MANY_UNITS = 0.25
+
+
+def diagnose(metrics: Metrics) -> dict[str, str]:
+    """The problems that a stage's metrics on training rows show, by kind."""
+    problems = {}
+    if (dead := metrics.get("dead_units", 0)) > MANY_UNITS:
+        problems["dead"] = (
+            f"{dead:.0%} of the hidden units are dead (never on). "
+            "Lower the penalty's strength, raise its target, or lower lr."
+        )
+    if (saturated := metrics.get("saturated_units", 0)) > MANY_UNITS:
+        problems["saturated"] = (
+            f"{saturated:.0%} of the hidden units are saturated (always on). "
+            "Lower lr, set bias_from_data, or check the scale of the data."
+        )
+    if metrics.get("spread", 1) < 0.01:
+        problems["same"] = (
+            "every row gets nearly the same features: the units are saturated or have not started "
+            "to learn. Set bias_from_data and init_std: auto, train for longer, or change lr."
+        )
+    if metrics.get("top_class_share", 0) > 0.995 > metrics.get("accuracy", 1):
+        problems["one class"] = (
+            "one class is predicted for nearly every row. Train for more epochs, change lr, or "
+            "check that the pretrained features differ between rows."
+        )
+    if (rate := metrics.get("min_swap_rate", 1)) < 0.02:
+        problems["swaps"] = (
+            f"the chains do not mix: two temperatures swap in only {rate:.1%} of tries. "
+            "Raise the sampler's temperatures."
+        )
+    return problems
+
+
+def mixing_problem(evidence: str) -> str:
+    return (
+        f"the chains do not mix: {evidence}. Try the sampler tempering, more Gibbs steps, "
+        "a lower lr or weight_decay."
+    )

@@ -1,0 +1,113 @@
+"""What is measured of a model on some rows. Each rank takes its share of the rows."""
+
+import math
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+from torchmetrics import Metric
+
+from rbmlab.core.machine import side_by_side
+from rbmlab.core.ranks import Ranks
+from rbmlab.core.rbm import Visible
+from rbmlab.data.prepared import Data
+from rbmlab.data.rows import Rows
+from rbmlab.data.words import Words
+from rbmlab.errors import require
+from rbmlab.evaluation import Metrics
+from rbmlab.evaluation.likelihood import likelihood_metrics
+from rbmlab.evaluation.metrics.coherence import Coherence
+from rbmlab.evaluation.metrics.retrieval import Retrieval
+from rbmlab.evaluation.metrics.rows import Activity, RowMean, metric_for
+from rbmlab.evaluation.repeats import report_repeats
+from rbmlab.models.model import Model
+from rbmlab.models.searching import top_words
+from rbmlab.notices import warn
+
+REPORTED = ("accuracy", "loss", "reconstruction_error", "sparseness", "mean_activity", "dead_units")
+
+
+def shared(model: Model, rows: Rows) -> Iterator[tuple[Tensor, Visible, Tensor]]:
+    """This rank's rows a chunk at a time, perhaps one empty chunk: numbers, values and labels."""
+    device = model.machine.device
+    for numbers, chunk in rows.chunks(Ranks.current().share(torch.arange(len(rows)))):
+        chunk = chunk.to(device)
+        yield numbers.to(device), model.machine.from_data(chunk.dense()), chunk.labels
+
+
+def results(metric: Metric) -> Metrics:
+    return {name: value.item() for name, value in metric.compute().items()}
+
+
+def layer_metrics(model: Model, layer: int, rows: Rows) -> Metrics:
+    """The activity of the RBM at index `layer`, and its mean squared reconstruction error."""
+    rbm = model.machine.layers[layer]
+    activity = Activity(rbm.hidden_size, rbm.hidden.bounds(rbm.hidden_size)).to(rbm.bias.device)
+    error = RowMean().to(rbm.bias.device)
+    for _, values, _ in shared(model, rows):
+        visible, hidden, again = model.machine.reconstruct(layer, values)
+        activity.update(hidden)
+        error.update((side_by_side(visible) - side_by_side(again)).square().mean(-1))
+    return {"reconstruction_error": error.compute().item(), **results(activity)}
+
+
+def head_metrics(model: Model, rows: Rows) -> Metrics:
+    """How well the model predicts, such as its accuracy and loss; nothing if no row has a label."""
+    if not (rows.labels >= 0).any():
+        return {}
+    metric = metric_for(model.schema.head).to(model.machine.device)
+    for _, visible, labels in shared(model, rows):
+        metric.update(model.machine.outputs(visible), labels)
+    return results(metric)
+
+
+def rows_to_measure(model: Model, data: Data, split: str) -> Rows:
+    """The `val` or `test` rows, preprocessed for the model, with a warning of what may mislead."""
+    data.bind(model.config["seed_everything"], model.schema)
+    data.prepare_data()
+    if split == "val" or data.tests_on_held_out_rows:
+        data.require_unchanged()
+    rows: Rows = getattr(data, split)
+    role = "validation" if split == "val" else split
+    cure = "Set data.validation when fitting." if split == "val" else "Give data.test_path."
+    require(len(rows), f"There are no {role} rows. {cure}")
+    if model.machine.predicts and not (rows.labels >= 0).any():
+        label = model.schema.source.get("label")
+        column = f" Check that they have the column {label!r}." if label is not None else ""
+        warn(f"None of these rows has a label, so there is no accuracy.{column}")
+    report_repeats(data, rows, role)
+    return rows
+
+
+def measure(model: Model, data: Data, rows: Rows) -> Metrics:
+    """Every metric that applies to some of the data's rows, where the model now is."""
+    metrics = layer_metrics(model, 0, rows)
+    if model.machine.predicts:
+        metrics |= head_metrics(model, rows)
+    metrics = {name: metrics[name] for name in REPORTED if name in metrics}
+    settings = model.config["model"]
+    if settings["likelihood"]:
+        metrics |= likelihood_metrics(model, rows, settings["ais_chains"], settings["ais_steps"])
+    if isinstance(model.schema.encoder, Words):
+        metrics |= _coherence(model, rows)
+        if (rows.labels >= 0).any() and data.has_training_rows and len(data.train.labelled):
+            metrics |= retrieval(model, data.train, rows)
+    return {name: value for name, value in metrics.items() if not math.isnan(value)}
+
+
+def _coherence(model: Model, rows: Rows) -> Metrics:
+    topics = top_words(model, 10)
+    if topics.shape[1] < 2:
+        return {}
+    metric = Coherence(topics).to(topics.device)
+    for _, visible, _ in shared(model, rows):
+        metric.update(visible["words"])
+    return {"coherence": metric.compute().item()}
+
+
+def retrieval(model: Model, index: Rows, queries: Rows) -> Metrics:
+    features = model.apply(model.machine.features, index)
+    metric = Retrieval(features, index.labels.to(features.device)).to(features.device)
+    for _, visible, labels in shared(model, queries):
+        metric.update(model.machine.features(visible), labels)
+    return results(metric)

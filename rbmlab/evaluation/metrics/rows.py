@@ -1,0 +1,116 @@
+"""Metrics that are means over rows."""
+
+import math
+
+import torch
+from torch import Tensor
+from torchmetrics import Metric
+
+from rbmlab.core.heads import Classes, Head
+
+DEAD_BELOW = 0.001
+
+
+class RowMean(Metric):
+    """The mean over rows of values shaped [rows, *shape], added up in float64."""
+
+    total: Tensor
+    rows: Tensor
+    full_state_update = False
+
+    def __init__(self, *shape: int) -> None:
+        super().__init__()
+        self.add_state("total", torch.zeros(shape, dtype=torch.float64), dist_reduce_fx="sum")
+        self.add_state("rows", torch.tensor(0), dist_reduce_fx="sum")
+
+    def update(self, values: Tensor) -> None:
+        self.total += values.sum(0, dtype=torch.float64)
+        self.rows += len(values)
+
+    def compute(self) -> Tensor:
+        return self.total / self.rows
+
+
+def hoyer(activity: Tensor) -> Tensor:
+    """(sqrt(n) - |x|_1 / |x|_2) / (sqrt(n) - 1) for each row: 0 if flat, 1 if one unit is on."""
+    root = math.sqrt(activity.shape[-1])
+    # Dividing by the largest keeps the squares of tiny activities from rounding to zero.
+    x = activity.abs() / activity.abs().amax(-1, keepdim=True)
+    return ((root - x.sum(-1) / x.square().sum(-1).sqrt()) / (root - 1)).nan_to_num(0.0, 0.0, 0.0)
+
+
+class Activity(Metric):
+    """Hoyer's sparseness of a hidden layer, with the figures needed to trust it.
+
+    A layer whose units are all off is sparse too, hence `mean_activity` and `dead_units`.
+    `saturated_units` are always on, and `spread` is the units' mean deviation between rows.
+    """
+
+    sums: Tensor
+    sparseness: Tensor
+    rows: Tensor
+    full_state_update = False
+
+    def __init__(self, units: int, bounds: tuple[float, float] = (0.0, 1.0)) -> None:
+        super().__init__()
+        self.bounds = bounds
+        self.add_state("sums", torch.zeros(2, units, dtype=torch.float64), dist_reduce_fx="sum")
+        self.add_state("sparseness", torch.zeros((), dtype=torch.float64), dist_reduce_fx="sum")
+        self.add_state("rows", torch.tensor(0), dist_reduce_fx="sum")
+
+    def update(self, activity: Tensor) -> None:
+        precise = activity.double()
+        self.sums += torch.stack([precise.sum(0), precise.square().sum(0)])
+        self.sparseness += hoyer(activity).sum(dtype=torch.float64)
+        self.rows += len(activity)
+
+    def compute(self) -> dict[str, Tensor]:
+        mean, square = self.sums / self.rows
+        low, high = self.bounds
+        return {
+            "sparseness": self.sparseness / self.rows,
+            "mean_activity": mean.mean(),
+            "dead_units": (mean < low + DEAD_BELOW).double().mean(),
+            "saturated_units": (mean > high - DEAD_BELOW).double().mean(),
+            "spread": (square - mean.square()).clamp(min=0).sqrt().mean(),
+        }
+
+
+class Classification(Metric):
+    """Accuracy and cross-entropy over the rows that have a label.
+
+    A label past the last class is one that training never saw: an error, with no loss.
+    `top_class_share` is the share of rows given the class that is predicted most.
+    """
+
+    correct: Tensor
+    loss: Tensor
+    predicted: Tensor
+    full_state_update = False
+
+    def __init__(self, head: Head, *lead: int) -> None:
+        super().__init__()
+        self.head = head
+        for name, size in {"correct": 1, "loss": 2, "predicted": head.size}.items():
+            self.add_state(name, torch.zeros(*lead, size).double(), dist_reduce_fx="sum")
+
+    def update(self, outputs: Tensor, labels: Tensor) -> None:
+        best, known = outputs.argmax(-1), labels >= 0
+        seen = known & (labels < self.head.size)
+        losses = self.head.losses(outputs, labels * seen).where(seen, 0)
+        self.correct += (best == labels).sum(-1, keepdim=True)
+        self.predicted.scatter_add_(-1, best, known.double())
+        self.loss += torch.stack([losses.sum(-1), seen.sum(-1)], -1)
+
+    def compute(self) -> dict[str, Tensor]:
+        rows = self.predicted.sum(-1)
+        return {
+            "accuracy": self.correct[..., 0] / rows,
+            "loss": self.loss[..., 0] / self.loss[..., 1],
+            "top_class_share": self.predicted.amax(-1) / rows,
+        }
+
+
+def metric_for(head: Head, *lead: int) -> Metric:
+    """What judges a head's outputs, for one model or along leading axes of these sizes."""
+    return {Classes: Classification}[type(head)](head, *lead)  # type: ignore[index]

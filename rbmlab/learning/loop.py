@@ -1,0 +1,177 @@
+"""The training loop. Its driver decides only how many updates to make at a time.
+
+An epoch's batches follow from the seed and the epoch's number, and each rank has a private
+generator, so a position and a generator's state are all that exact resuming needs.
+"""
+
+import logging
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+
+import torch
+
+from rbmlab.core.objective import Batch
+from rbmlab.core.samplers import Chains
+from rbmlab.data.rows import Rows
+from rbmlab.errors import require
+from rbmlab.evaluation import Metrics
+from rbmlab.learning.finetuning import TuningStage
+from rbmlab.learning.pretraining import LayerStage
+from rbmlab.learning.progress import Progress
+from rbmlab.learning.stage import Stage, Task
+from rbmlab.learning.updates import Update
+from rbmlab.notices import warn
+from rbmlab.settings.finetuning import Tuning
+from rbmlab.settings.layers import Layer
+from rbmlab.settings.optimisation import Optimisation, step_schedule
+
+STAGES: dict[type[Optimisation], type[Stage]] = {Layer: LayerStage, Tuning: TuningStage}
+
+
+def stage_of(task: Task, settings: Optimisation, progress: Progress) -> Stage:
+    return STAGES[type(settings)](task, settings, progress)
+
+
+def in_order(stages: Mapping[str, Optimisation], progress: Progress) -> Iterator[Progress]:
+    """The progress of each of `stages` that is still to come, once the one before has ended."""
+    names = list(stages)
+    for name in names[names.index(progress.stage) if progress.stage in names else 0 :]:
+        progress = progress if name == progress.stage else progress.then(name)
+        yield progress
+
+
+class Loop:
+    """A stage's epochs, from where its progress stands."""
+
+    def __init__(self, stage: Stage) -> None:
+        self.stage, self.progress, self.batches = stage, stage.progress, len(stage.source)
+        unheeded = [name for name in stage.rows.extras if name not in stage.objective.takes]
+        require(
+            not unheeded, f"{stage.progress.stage} cannot take rows with {', '.join(unheeded)}."
+        )
+        self.planned = self.epochs = stage.settings.epochs_for(self.batches)
+        self.most_updates = math.inf
+        self.optimizer, self.schedule = stage.settings.build(stage.objective.trained, self.planned)
+        for loss in self.progress.losses:
+            step_schedule(self.schedule, loss)
+        state = self.optimizer.state_dict() | {"state": self.progress.optimizer}
+        self.optimizer.load_state_dict(state)
+        self.chains = self._take_up_chains()
+        self.update = stage.update(self.optimizer)
+        self.metrics: Metrics = {}
+        self.report: Callable[[Metrics], None] = lambda row: None
+        """Is given each validation's metrics, under their full names."""
+        self._measured_at, self._checked_at, self._warned = -1, -1, set[str]()
+
+    @torch.no_grad()
+    def _take_up_chains(self) -> Chains:
+        stage, saved = self.stage, self.progress.ranks
+        device, ranks = stage.place.device, stage.place.ranks
+        if [own["device"] for own in saved] == [device.type] * ranks.size:
+            stage.generator.set_state(saved[ranks.rank]["generator"])
+            return {name: value.to(device) for name, value in saved[ranks.rank]["chains"].items()}
+        if saved and ranks.rank == 0:
+            logging.getLogger("rbmlab").info(
+                f"The checkpoint is from {len(saved)} {saved[0]['device']} process(es) and this "
+                f"run has {ranks.size} {device.type}: the weights and the optimiser carry on, "
+                "while the noise and any chains start afresh."
+            )
+        return stage.first_chains()
+
+    def cap(self, epochs: int | None, updates: int) -> None:
+        """End the stage sooner than planned, on the same schedule. A negative cap is none."""
+        self.epochs = self.planned if epochs is None or epochs < 0 else min(self.planned, epochs)
+        self.most_updates = math.inf if updates < 0 else updates
+
+    def watch(self, before_step: Callable[[], None]) -> None:
+        """Keep to the plain update, which calls `before_step` with each gradient in `.grad`."""
+        stage = self.stage
+        self.update = Update(
+            stage.objective, self.optimizer, stage.settings, stage.generator, before_step
+        )
+
+    def rows_of(self, number: int) -> Rows:
+        """This rank's rows of the data in that batch of this epoch."""
+        [numbers] = self.stage.source.batches(self.progress.epoch, number, number + 1).numbers
+        return self.stage.data.take(self.stage.place.ranks.share(numbers))
+
+    @property
+    def done(self) -> bool:
+        own = self.progress
+        return own.stopped or own.epoch >= self.epochs or own.updates >= self.most_updates
+
+    @property
+    def left(self) -> int:
+        """The updates that this epoch still has."""
+        own = self.progress
+        return int(max(0, min(self.batches - own.position, self.most_updates - own.updates)))
+
+    def advance(self, count: int) -> None:
+        """Make the epoch's next `count` updates."""
+        own = self.progress
+        self.take(self.stage.source.batches(own.epoch, own.position, own.position + count), count)
+        own.position += count
+
+    def take(self, batches: Iterable[Batch], count: int) -> None:
+        """Make an update with each of `count` batches."""
+        with torch.no_grad(), torch.autocast(self.stage.place.device.type, enabled=False):
+            self.chains = self.update(batches, self.chains)
+        self.progress.updates += count
+        self.stage.check()
+
+    def validate(self) -> None:
+        progress = self.progress
+        with torch.no_grad(), torch.autocast(self.stage.place.device.type, enabled=False):
+            self.metrics = self.stage.measure(self.chains)
+        self.metrics["lr"], self._measured_at = (
+            self.optimizer.param_groups[0]["lr"],
+            progress.updates,
+        )
+        self.report({f"{progress.stage}/{name}": value for name, value in self.metrics.items()})
+
+    def end_epoch(self, stopping: bool = False) -> None:
+        """Follow the last update of an epoch, whole or cut short. The last is always validated."""
+        progress, name = self.progress, self.stage.loss_name
+        whole = progress.position == self.batches
+        last = stopping or self.done or (whole and progress.epoch + 1 >= self.epochs)
+        if last and self._measured_at != progress.updates:
+            self.validate()
+        fresh = self.metrics if self._measured_at == progress.updates else {}
+        if whole:
+            progress.losses.append(fresh.get(f"val/{name}", fresh.get(f"train/{name}")))
+            progress.epoch, progress.position = progress.epoch + 1, 0
+            step_schedule(self.schedule, progress.losses[-1])
+        if last or (fresh and progress.epoch >= self.planned / 2 >= 10 and self._checked_at < 0):
+            self.warn_of_problems()
+
+    @torch.no_grad()
+    def warn_of_problems(self) -> None:
+        stage, name = self.stage, self.progress.stage
+        if self._checked_at == self.progress.updates:
+            return
+        problems = stage.problems(self.metrics, self.chains)
+        stage.model.warnings[name] = list(problems.values())
+        for kind, problem in problems.items():
+            if kind not in self._warned and stage.place.ranks.rank == 0:
+                warn(f"In {name}, {problem}")
+        self._checked_at, self._warned = self.progress.updates, self._warned | {*problems}
+
+    def run(self, validate_every: int) -> None:
+        """The whole stage, for a driver that has nothing to do on the way."""
+        while not self.done:
+            self.advance(self.left)
+            if (self.progress.epoch + 1) % validate_every == 0:
+                self.validate()
+            self.end_epoch()
+        self.stage.finish()
+
+    def store(self) -> None:
+        """Put into `progress` all that resuming needs. Every rank must call this."""
+        stage, progress = self.stage, self.progress
+        mine = {
+            "device": stage.place.device.type,
+            "generator": stage.generator.get_state(),
+            "chains": {name: value.cpu() for name, value in self.chains.items()},
+        }
+        progress.ranks, progress.own = stage.place.ranks.gather(mine), stage.own_state()
+        progress.optimizer = self.optimizer.state_dict()["state"]

@@ -1,0 +1,91 @@
+"""Bringing a model and its data together, and refusing what cannot work before training."""
+
+import torch
+
+from rbmlab import registry
+from rbmlab.config import Config
+from rbmlab.core.annealing import base_sample
+from rbmlab.core.contracts import verify_penalty, verify_sampler
+from rbmlab.core.draws import seeded
+from rbmlab.core.machine import Machine
+from rbmlab.core.rbm import RBM
+from rbmlab.data.encoder import require_memory
+from rbmlab.data.prepared import Data
+from rbmlab.data.rows import Rows
+from rbmlab.errors import RbmlabError, require
+from rbmlab.learning.pretraining import objective_for
+from rbmlab.learning.progress import Progress
+from rbmlab.learning.stage import Place
+from rbmlab.models.model import Model
+from rbmlab.models.plans import build_machine, plan_of
+from rbmlab.settings.layers import Layer, layers_of
+from rbmlab.settings.stages import refuse_changes
+
+# The weights, their gradient, two moments of the optimiser, and a checkpoint being written.
+BYTES_A_WEIGHT = 4 * 7
+
+
+def new_model(config: Config, data: Data) -> Model:
+    """An untrained model for a `model` section and some data."""
+    require(isinstance(data, Data), "The data must be one of rbmlab's data modules.")
+    data.serve(config["visible_units"])
+    plan = plan_of(config, data.schema)
+    for layer in plan:
+        size = layer["hidden"]["size"]
+        require_memory(
+            sum(part["size"] for part in layer["visible"].values()), size, BYTES_A_WEIGHT
+        )
+    for size in config["hidden_sizes"][:-1]:
+        require_memory(len(data.pretrain), size)
+    machine = build_machine(plan, len(data.schema.classes))
+    require(machine.first.has_draws or not config["word_dropout"], "word_dropout needs counts.")
+    require_suited(machine, data.pretrain)
+    for rbm, layer_settings in zip(machine.layers, layers_of(config), strict=True):
+        _rehearse(rbm, layer_settings)
+    stored = {"seed_everything": data.seed, "data": data.spec(), "model": config}
+    return Model(machine, plan, data.schema, stored | {"finetune": None, "trainer": {}})
+
+
+def require_suited(machine: Machine, rows: Rows) -> None:
+    """Refuse values that the first layer's units cannot take."""
+    for _, chunk in rows.chunks() if len(rows) else ():
+        for name, values in machine.from_data(chunk.to(machine.device).dense()).items():
+            try:
+                machine.first.blocks[name].units.check(values)
+            except ValueError as error:
+                raise RbmlabError(f"The data's block {name!r} does not suit: {error}") from error
+
+
+@torch.no_grad()
+def _rehearse(rbm: RBM, settings: Layer) -> None:
+    learner = objective_for(rbm, settings, Place())
+    if learner.penalty is not None:
+        verify_penalty(learner.penalty, rbm.hidden_size, rbm.hidden)
+    rows = base_sample(rbm, 3, torch.ones(3, 1), seeded())
+    verify_sampler(learner.sampler, rbm, rbm.phase(rows))
+    require(
+        not settings.autoencoder or settings.sampler == registry.full_spec("samplers", "cd"),
+        "An autoencoder draws nothing, so model.sampler cannot take effect. Set it to cd.",
+    )
+    settings.build(rbm.parameters())
+
+
+def take_up(model: Model, data: Data, seed: int) -> None:
+    """Make some data the model's own, to train it further."""
+    model.origin["earlier_files"] = [*dict.fromkeys(map(str, model.source_files()))]
+    data.bind(seed, model.schema)
+    data.prepare_data()
+    data.adopt(keep_classes=model.machine.label is not None)
+    model.config = model.config | {"seed_everything": data.seed, "data": data.spec()}
+
+
+def take_up_again(model: Model, progress: Progress, config: Config, data: Data) -> None:
+    """Make ready to resume under `config`. What has changed too late is refused."""
+    old = model.config | {"data": registry.full_spec("datamodules", model.config["data"])}
+    refuse_changes(old, config, progress.stage, progress.updates, data.free_keys())
+    data.bind(config["seed_everything"], model.schema)
+    data.prepare_data()
+    data.require_unchanged()
+    model.config = config
+    if progress.updates == 0:  # the settings may have changed, so the stage begins anew
+        model.machine.network = None

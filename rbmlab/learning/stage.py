@@ -1,0 +1,145 @@
+"""A stage: what is trained, on which rows, and how it is judged."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+import torch
+from torch import Generator, Tensor, nn
+from torch.optim import Optimizer
+
+from rbmlab.core.draws import seeded
+from rbmlab.core.objective import Batch, Objective
+from rbmlab.core.ranks import Ranks
+from rbmlab.core.samplers import Chains
+from rbmlab.data.batches import InMemory
+from rbmlab.data.prepared import Data
+from rbmlab.data.rows import Rows
+from rbmlab.errors import RbmlabError
+from rbmlab.evaluation import Metrics
+from rbmlab.evaluation.health import diagnose
+from rbmlab.learning.progress import Progress
+from rbmlab.learning.updates import Update, fastest
+from rbmlab.models.model import Model
+from rbmlab.settings.optimisation import Optimisation
+
+CPU = torch.device("cpu")
+MONITORED_ROWS = 1000
+LARGEST_WEIGHT = 1e6
+DIVERGED = "Training diverged"
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where the work is done. `dtype`, if given, is the precision of the matrix products alone."""
+
+    device: torch.device = CPU
+    dtype: torch.dtype | None = None
+    ranks: Ranks = field(default_factory=Ranks)
+
+
+@dataclass(frozen=True)
+class Task:
+    """A model on its device, with the rows that it is trained and validated on."""
+
+    model: Model
+    place: Place
+    batch_size: int
+    pretrain: Rows
+    train: Rows
+    val: Rows
+
+    @classmethod
+    def of(cls, model: Model, data: Data, place: Place) -> Self:
+        return cls(model, place, data.batch_size, data.pretrain, data.train, data.val)
+
+    @property
+    def seed(self) -> int:
+        return int(self.model.config["seed_everything"])
+
+
+class Stage(ABC):
+    """One objective under one optimiser. Making it gives its part any first weights."""
+
+    section: ClassVar[str]
+    """The section of the config that its settings come from."""
+    loss_name: ClassVar[str]
+    """The metric that a schedule may follow."""
+
+    def __init__(self, task: Task, settings: Optimisation, progress: Progress) -> None:
+        self.task, self.settings, self.progress = task, settings, progress
+        self.model, self.place = task.model, task.place
+        self.part, self.rows = self.prepare()
+
+    @abstractmethod
+    def prepare(self) -> tuple[nn.Module, Rows]:
+        """The part of the model that is trained, and the rows that it takes, on the device."""
+
+    @property
+    @abstractmethod
+    def data(self) -> Rows:
+        """The data's rows that `rows` stand for, in the same order."""
+
+    @property
+    @abstractmethod
+    def objective(self) -> Objective: ...
+
+    @abstractmethod
+    def batch(self, rows: Rows, size: int, generator: Generator | None = None) -> Batch:
+        """Some of `rows` as the objective takes them, with any noise from the stage's generator."""
+
+    @abstractmethod
+    def measure(self, chains: Chains) -> Metrics:
+        """The metrics to log, most of them under `train/` and `val/`."""
+
+    @abstractmethod
+    def loss(self, rows: Rows) -> Tensor:
+        """The metric `loss_name` of some of the `data`."""
+
+    @cached_property
+    def source(self) -> InMemory:
+        task = self.task
+        key = task.seed, self.progress.stage
+        return InMemory(self.rows, task.batch_size, *key, self.place.ranks, self.batch)
+
+    @cached_property
+    def generator(self) -> Generator:
+        return seeded(*self.noise_key, device=self.place.device)
+
+    @property
+    def noise_key(self) -> tuple[object, ...]:
+        return self.task.seed, self.progress.stage, self.progress.updates, self.place.ranks.rank
+
+    @property
+    def repeats_itself(self) -> bool:
+        """Whether every update is the same operations on the device, whatever the epoch."""
+        return self.rows.is_dense and self.place.ranks.size == 1
+
+    def first_chains(self) -> Chains:
+        return {}
+
+    def update(self, optimizer: Optimizer) -> Update:
+        kind = fastest(self.place.device, self.repeats_itself)
+        return kind(self.objective, optimizer, self.settings, self.generator)
+
+    def check(self) -> None:
+        """Stop a run that has diverged."""
+        largest = torch.stack([p.detach().abs().max() for p in self.objective.trained]).max().item()
+        if not largest < LARGEST_WEIGHT:
+            raise RbmlabError(
+                f"{DIVERGED} in {self.progress.stage}, epoch {self.progress.epoch + 1}: a "
+                f"weight reached {largest:g}. Lower {self.section}.lr (now {self.settings.lr:g}), "
+                f"or set {self.section}.max_grad_norm. Any last.ckpt is from before this."
+            )
+
+    def problems(self, metrics: Metrics, chains: Chains) -> dict[str, str]:
+        """What has gone wrong without an error, by kind."""
+        return diagnose({name.removeprefix("train/"): value for name, value in metrics.items()})
+
+    def own_state(self) -> dict[str, Any]:
+        """What `progress.own` is to hold for resuming."""
+        return self.progress.own
+
+    def finish(self) -> None:  # noqa: B027
+        """Leave the model as the next stage, or the user, is to get it."""

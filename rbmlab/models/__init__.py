@@ -1,0 +1,1 @@
+"""The fitted model: its files, and predicting, sampling, imputing and searching with it."""

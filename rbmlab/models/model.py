@@ -1,0 +1,128 @@
+"""A model with everything needed to use it: what `model.ckpt` holds."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from rbmlab import registry
+from rbmlab.config import Config, Spec
+from rbmlab.core.machine import Machine
+from rbmlab.core.rbm import Visible
+from rbmlab.data.legacy import upgraded
+from rbmlab.data.locations import paths_in
+from rbmlab.data.readers.corpora import vocabulary_of
+from rbmlab.data.rows import Examples, Rows
+from rbmlab.data.schema import Schema
+from rbmlab.errors import RbmlabError
+from rbmlab.models.checkpoint import (
+    Checkpoint,
+    PathLike,
+    read_checkpoint,
+    stamped,
+    write_checkpoint,
+)
+from rbmlab.models.plans import Plan, build_machine
+
+
+@dataclass
+class Model:
+    """A machine with its settings, its preprocessing and the record of its training."""
+
+    machine: Machine
+    plan: Plan
+    schema: Schema
+    config: Config
+    history: list[dict[str, float]] = field(default_factory=list)
+    """What was logged, one row for each validation."""
+    warnings: dict[str, list[str]] = field(default_factory=dict)
+    """What was wrong at the end of each stage."""
+    origin: dict[str, Any] = field(default_factory=dict)
+    """Beyond the config: any subclass of a section, `automatic_precision`, `earlier_files`."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "origin" not in state:  # pickled in the days of the first checkpoint format
+            self.machine, self.origin = vars(self).pop("dbn"), {}
+            self.schema = Schema.from_state(upgraded(self.schema.state(), self.config))
+
+    def source_files(self) -> list[Path]:
+        """The user's files that it was trained on, in this run or in one that it started from."""
+        return [*named_files(self.config["data"]), *map(Path, self.origin.get("earlier_files", ()))]
+
+    def checkpoint(self) -> Checkpoint:
+        content = {
+            "config": self.config,
+            "plan": {"layers": self.plan},
+            "schema": self.schema.state(),
+            "state_dict": {key: value.cpu() for key, value in self.machine.state_dict().items()},
+            "history": self.history,
+            "warnings": self.warnings,
+            "origin": self.origin,
+        }
+        return stamped(content)
+
+    @classmethod
+    def from_checkpoint(cls, checkpoint: Checkpoint) -> Self:
+        try:
+            stored, plan = checkpoint["schema"], checkpoint["plan"]["layers"]
+            if checkpoint["format_version"] == 1:
+                stored = upgraded(stored, checkpoint["config"])
+            schema = Schema.from_state(stored)
+            machine, state = build_machine(plan, len(schema.classes)), checkpoint["state_dict"]
+            if any(key.startswith("network.") for key in state):
+                machine.network = machine.unrolled(schema.head.size)
+            machine.load_state_dict(state)
+            record = checkpoint["history"], checkpoint["warnings"], checkpoint.get("origin", {})
+        except (KeyError, TypeError, RuntimeError) as error:
+            raise RbmlabError(
+                f"The checkpoint is damaged: {' '.join(str(error).split())}"
+            ) from error
+        return cls(machine, plan, schema, checkpoint["config"], *record)
+
+    def save(self, path: PathLike) -> None:
+        write_checkpoint(path, self.checkpoint())
+
+    @classmethod
+    def load(cls, path: PathLike) -> Self:
+        return cls.from_checkpoint(read_checkpoint(path))
+
+    @torch.no_grad()
+    def apply(self, function: Callable[[Visible, Tensor], Tensor], rows: Rows) -> Tensor:
+        """`function(visible, labels)` over the rows, a chunk at a time, on the model's device."""
+        device, result = self.machine.device, torch.empty(0)
+        for numbers, chunk in rows.chunks():
+            chunk = chunk.to(device)
+            part = function(self.machine.from_data(chunk.dense()), chunk.labels)
+            if not result.numel():
+                result = part.new_empty(len(rows), *part.shape[1:])
+            result[numbers] = part
+        return result
+
+    def features_of(self, rows: Rows) -> Tensor:
+        """The top RBM's mean activity. The rows' labels never reach the model."""
+        return self.apply(lambda visible, _: self.machine.features(visible), rows)
+
+    def predictions_of(self, rows: Rows) -> Tensor:
+        """What the head makes of the outputs, such as p(class | row) for `schema.classes`."""
+        head = self.schema.head
+        return self.apply(lambda visible, _: head.predictions(self.machine.outputs(visible)), rows)
+
+    def results_of(self, rows: Rows) -> Tensor:
+        """What `predict` gives: predictions or, from a machine that makes none, features."""
+        return self.predictions_of(rows) if self.machine.predicts else self.features_of(rows)
+
+    def encode(self, inputs: Any) -> Rows:
+        """Raw rows, preprocessed as the training rows were."""
+        return self.schema.encode(Examples(inputs))
+
+
+def named_files(data: Spec) -> list[Path]:
+    """The files and folders in a data module's spec, where they stand as absolute paths."""
+    # The `root` of the standard sets holds more than them, and often the user's own work.
+    shared = "root" if registry.is_built_in("datamodules", data["class_path"]) else None
+    paths = [p for key, own in data["init_args"].items() if key != shared for p in paths_in(own)]
+    return [own for path in paths if path.is_absolute() for own in (path, vocabulary_of(path))]

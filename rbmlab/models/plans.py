@@ -1,0 +1,61 @@
+"""A model's architecture as plain values, and the machine that they describe."""
+
+from typing import Any
+
+from rbmlab import registry
+from rbmlab.config import Config
+from rbmlab.core.contracts import set_up, verify_units
+from rbmlab.core.dbn import BELOW, DBN
+from rbmlab.core.labels import LABEL, Label, LabelBlock
+from rbmlab.core.machine import Machine
+from rbmlab.core.rbm import RBM, Block
+from rbmlab.core.units import Units
+from rbmlab.data.schema import Schema
+from rbmlab.errors import require
+from rbmlab.settings.layers import layers_of
+
+Plan = list[dict[str, Any]]
+"""For each layer: `visible` {name: {size, units}}, `hidden` {size, units} and `label`."""
+
+
+def plan_of(config: Config, schema: Schema) -> Plan:
+    """The architecture that a `model` section gives on some data."""
+    visible: dict[str, Any] = {
+        name: plan._asdict() for name, plan in schema.encoder.blocks().items()
+    }
+    if config["visible_units"] is not None:
+        next(iter(visible.values()))["units"] = config["visible_units"]
+    plan = []
+    for size, layer in zip(config["hidden_sizes"], layers_of(config), strict=True):
+        hidden = {"size": size, "units": layer.hidden_units}
+        plan.append({"visible": visible, "hidden": hidden, "label": None})
+        visible = {BELOW: hidden}
+    if (label := config["label"]) and (schema.classes or not label["optional"]):
+        require(
+            len(schema.classes) > 1,
+            "model.label needs labels of two or more classes, not one class or none.",
+        )
+        plan[-1]["label"] = label
+    return plan
+
+
+def _units(part: dict[str, Any]) -> Units:
+    trial: Units = registry.create("units", part["units"])
+    set_up(trial, part["size"])
+    verify_units(trial, part["size"])
+    units: Units = registry.create("units", part["units"])
+    return units
+
+
+def build_machine(plan: Plan, classes: int) -> Machine:
+    """RBMs of the planned shapes, with all weights at zero."""
+    rbms = []
+    for layer in plan:
+        size = layer["hidden"]["size"]
+        blocks = {
+            k: Block(_units(part), part["size"], size) for k, part in layer["visible"].items()
+        }
+        if layer["label"] is not None:
+            blocks[LABEL] = LabelBlock(Label(**layer["label"]), classes, size)
+        rbms.append(RBM(blocks, _units(layer["hidden"]), size))
+    return DBN(rbms)

@@ -1,0 +1,77 @@
+"""Predictions for a new file."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from torch import Tensor
+
+from rbmlab import registry
+from rbmlab.data.names import find_columns
+from rbmlab.data.readers.formats import naming, read_source
+from rbmlab.data.readers.options import Expected, FileOptions
+from rbmlab.data.rows import Examples, Rows
+from rbmlab.data.sources import open_like, part_like
+from rbmlab.errors import require, some
+from rbmlab.models.model import Model
+from rbmlab.notices import gathered, warn
+
+
+def predictions(
+    model: Model,
+    source: Any,
+    options: FileOptions,
+    keep: Sequence[Any] = (),
+    compute: Callable[[Model, Rows], Tensor] = Model.results_of,
+) -> pd.DataFrame:
+    """A row for each input row: any kept columns, then `prediction` and `p_CLASS`, or features."""
+    with naming(source, "--"), gathered():
+        opened = _through_the_data_module(model, source) or open_like(model.schema, source, options)
+        kept = _kept(opened, keep)
+        rows = _encoded(model, opened, kept)
+    outputs, classes = compute(model, rows).float().cpu().numpy(), model.schema.classes
+    if model.machine.predicts:
+        table = pd.DataFrame(outputs, columns=[f"p_{name}" for name in classes])
+        table.insert(0, "prediction", np.array(classes)[outputs.argmax(1)])
+    else:
+        table = pd.DataFrame(outputs).add_prefix("feature_")
+    if "files" in opened.source:
+        table["file"] = opened.source["files"]
+    twice = kept.columns.intersection(table.columns)
+    require(twice.empty, f"--keep cannot copy {some(twice)}: the output has that name already.")
+    return pd.concat([kept.reset_index(drop=True), table], axis=1) if keep else table
+
+
+def _through_the_data_module(model: Model, source: Any) -> Examples | None:
+    """The rows as a plugin's data module reads them, if it reads files."""
+    spec = model.config["data"]
+    if registry.is_built_in("datamodules", spec["class_path"]):
+        return None
+    try:
+        examples = registry.create("datamodules", spec).read_new_rows(source)
+    except Exception as error:  # such as for a label that the new file lacks
+        warn(
+            f"The data module {spec['class_path']} could not read {source} "
+            f"({type(error).__name__}: {error}), so it is read as it stands."
+        )
+        return None
+    return examples and read_source(examples, FileOptions(), Expected())
+
+
+def _kept(opened: Examples, keep: Sequence[Any]) -> pd.DataFrame:
+    frame = opened.inputs
+    if not keep:
+        return pd.DataFrame()
+    if isinstance(frame, np.ndarray) and frame.ndim == 2:
+        frame = pd.DataFrame(frame).add_prefix("column_")
+    require(isinstance(frame, pd.DataFrame), "It has no columns for --keep.")
+    return frame[[*dict.fromkeys(find_columns(frame.columns, keep, "--keep"))]]
+
+
+def _encoded(model: Model, opened: Examples, kept: pd.DataFrame) -> Rows:
+    frame, schema = opened.inputs, model.schema
+    by_position = schema.input_names is None or "width" in schema.source
+    if by_position and isinstance(frame, pd.DataFrame) and frame.shape[1] > max(schema.layouts):
+        opened = Examples(frame.drop(columns=kept.columns))
+    return model.encode(part_like(schema, opened, labelled=False).inputs)

@@ -1,0 +1,122 @@
+"""Rows drawn from a model, in the data's own units."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from PIL import Image
+from torch import Tensor
+
+from rbmlab.core.draws import seeded
+from rbmlab.core.generation import poorly_mixed
+from rbmlab.data.encoder import require_memory
+from rbmlab.data.matrix import Matrix
+from rbmlab.data.names import listed
+from rbmlab.data.rows import Array
+from rbmlab.data.words import Words
+from rbmlab.errors import RbmlabError, require, require_positive, some
+from rbmlab.models.model import Model
+from rbmlab.notices import warn
+
+FEWEST_CHAINS = 50  # to tell whether they mix
+DEFAULT_LENGTH = 100
+GAP = 3
+
+
+def _code(model: Model, label: Any) -> Tensor | None:
+    if label is None:
+        return None
+    if model.machine.label is None:
+        raise RbmlabError("Sampling a class needs a label block. Train with model.label.")
+    classes = model.schema.classes
+    [number] = model.schema.class_numbers(np.array([label], dtype=object), 1)
+    require(number < len(classes), f"There is no class {label!r}. Known: {some(classes, 30)}.")
+    return model.machine.label.codes[number]
+
+
+@torch.no_grad()
+def draw(
+    model: Model,
+    count: int,
+    *,
+    label: Any = None,
+    steps: int = 2000,
+    length: int | None = None,
+    mean: bool = False,
+    seed: int = 0,
+) -> Any:
+    """`count` rows from independent chains, as the model's preprocessing decodes them."""
+    require_positive(count=count, steps=steps, length=length)
+    machine, encoder, generator = model.machine, model.schema.encoder, seeded("sample", seed)
+    chains, draws = max(count, FEWEST_CHAINS), None
+    require_memory(chains, sum(block.size for block in machine.first.blocks.values()), 32)
+    require(length is None or machine.first.has_draws, "length applies to bags of words only.")
+    if machine.first.has_draws:
+        usual = encoder.lengths if isinstance(encoder, Words) else [DEFAULT_LENGTH]
+        lengths = torch.tensor([length] if length else usual, dtype=torch.float32)
+        draws = lengths[torch.randint(len(lengths), (chains, 1), generator=generator)]
+    code = _code(model, label)
+    visible, last = machine.sample(chains, steps, generator, code=code, draws=draws, mean=mean)
+    top = machine.top
+    # A held label, like a document's length, keeps a chain near its start by design.
+    later = (
+        None if code is not None or top.has_draws else top.gibbs(last, generator, steps // 2 + 1)
+    )
+    if later is not None and (evidence := poorly_mixed(top, last, later)):
+        warn(
+            f"The chains do not mix: {evidence}. The samples may not come in the data's "
+            "proportions. Raise steps, or train with the sampler persistent or tempering."
+        )
+    return encoder.decode(
+        {name: values[:count] for name, values in machine.to_data(visible).items()}
+    )
+
+
+def image_shape(model: Model) -> list[int] | None:
+    encoder = model.schema.encoder
+    return encoder.image_shape if isinstance(encoder, Matrix) else None
+
+
+def as_table(model: Model, rows: Any) -> pd.DataFrame:
+    """Decoded rows with named columns. A bag of words becomes text, commonest words first."""
+    encoder = model.schema.encoder
+    if isinstance(encoder, Words):
+        words = np.array(encoder.vocabulary, dtype=object)
+        orders = np.argsort(-rows, axis=1, kind="stable")
+        texts = [
+            " ".join(np.repeat(words[order], row[order].round().astype(int)))
+            for row, order in zip(rows, orders, strict=True)
+        ]
+        return pd.DataFrame({listed(model.schema.source.get("text", "text"))[0]: texts})
+    if isinstance(rows, pd.DataFrame):
+        return rows
+    return pd.DataFrame(rows, columns=model.schema.layout(rows.shape[1]))
+
+
+def picture(model: Model, rows: Array, columns: int | None = None) -> Image.Image:
+    """Decoded images in a grid."""
+    encoder = model.schema.encoder
+    assert isinstance(encoder, Matrix) and encoder.image_shape is not None
+    low, high = encoder.shift.min().item(), (encoder.shift + encoder.scale).max().item()
+    return grid((rows - low) / (high - low), encoder.image_shape, columns)
+
+
+def grid(rows: Array, shape: Sequence[int], columns: int | None = None) -> Image.Image:
+    """Rows of values in 0..1 as tiles with white lines between them, enlarged if they are small."""
+    columns = columns or math.ceil(math.sqrt(len(rows)))
+    height, width = shape[:2]
+    zoom = max(1, 56 // max(height, width))
+    size = (
+        columns * (width * zoom + GAP) + GAP,
+        math.ceil(len(rows) / columns) * (height * zoom + GAP) + GAP,
+    )
+    sheet = Image.new("RGB", size, "white")
+    for number, row in enumerate((255 * rows.clip(0, 1)).round().astype(np.uint8)):
+        tile = Image.fromarray(row.reshape(shape[:2] if row.size == height * width else shape))
+        down, across = divmod(number, columns)
+        corner = GAP + across * (width * zoom + GAP), GAP + down * (height * zoom + GAP)
+        sheet.paste(tile.resize((width * zoom, height * zoom), Image.Resampling.NEAREST), corner)
+    return sheet

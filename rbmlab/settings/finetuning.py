@@ -1,0 +1,91 @@
+"""The section `finetune` of a config."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from rbmlab import registry
+from rbmlab.config import Config, stored_trainer
+from rbmlab.core.component import arguments_among
+from rbmlab.errors import require, require_choice, require_fraction, require_non_negative
+from rbmlab.settings.optimisation import Arguments, Epochs, Optimisation
+
+FINETUNE = "finetune"
+
+
+@dataclass(frozen=True)
+class Tuning(Optimisation):
+    """The settings of the stage `finetune`. `FinetuningSettings` describes them."""
+
+    dropout: float
+    input_dropout: float
+    label_smoothing: float
+    self_training: float
+    frozen_layers: int
+    keep: str
+    start_from: str | None
+    trainer: Config
+
+
+class FinetuningSettings:
+    """Add a softmax layer to the pretrained stack and train it all by backpropagation.
+
+    Args:
+        epochs: Passes over the labelled training rows, or auto.
+        dropout: The share of hidden units dropped in each row.
+        input_dropout: The share of inputs dropped in each row.
+        label_smoothing: The share of each target that is spread over all classes.
+        self_training: Above 0, rows without a label are trained on too, with this weight, under
+            the class that the network is sure of without dropout. An epoch then covers all rows.
+        frozen_layers: How many layers, from the bottom, keep their pretrained weights.
+        keep: The epoch to keep: that of the best validation `accuracy` or `loss`, or the `last`.
+        start_from: An earlier run's checkpoint, whose RBMs take the place of pretraining.
+        optimizer: The name of a class in torch.optim.
+        lr: The learning rate.
+        momentum: The optimiser's momentum (the first beta of Adam); by default its own.
+        weight_decay: The optimiser's weight decay, on weights and not on biases.
+        optimizer_args: Further arguments of the optimiser.
+        schedule: constant, linear or cosine (both down to 0), or the name of a class in
+            torch.optim.lr_scheduler. It takes one step an epoch.
+        schedule_args: The arguments of such a class.
+        max_grad_norm: Clip the gradient to this norm.
+        auto_epochs: With `epochs: auto`, this number is divided by the square root of the number
+            of batches in an epoch.
+        trainer: Settings of the trainer that apply to this stage alone.
+    """
+
+    section = FINETUNE
+
+    def __init__(
+        self,
+        epochs: Epochs = 30,
+        dropout: float = 0.0,
+        input_dropout: float = 0.0,
+        label_smoothing: float = 0.0,
+        self_training: float = 0.0,
+        frozen_layers: int = 0,
+        keep: Literal["accuracy", "loss", "last"] = "accuracy",
+        start_from: str | None = None,
+        optimizer: str = "Adam",
+        lr: float = 0.001,
+        momentum: float | None = None,
+        weight_decay: float = 0.0,
+        optimizer_args: Arguments | None = None,
+        schedule: str = "cosine",
+        schedule_args: Arguments | None = None,
+        max_grad_norm: float | None = None,
+        auto_epochs: int = 300,
+        trainer: dict[Any, Any] | None = None,
+    ) -> None:
+        given = arguments_among(locals(), FinetuningSettings)
+        require(
+            epochs != 0, "finetune.epochs must be above 0. To skip fine-tuning, set it to null."
+        )
+        require_fraction(
+            dropout=dropout, input_dropout=input_dropout, label_smoothing=label_smoothing
+        )
+        require_non_negative(frozen_layers=frozen_layers, self_training=self_training)
+        require_choice("finetune.keep", keep, ["accuracy", "loss", "last"])
+        self.config: Config = registry.plain(given | {"trainer": stored_trainer(trainer)})
+        self.trainer_settings = dict(trainer or {})
+        Tuning(**self.config)
+        super().__init__()

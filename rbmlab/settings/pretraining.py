@@ -1,0 +1,109 @@
+"""The section `model` of a config."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Literal
+
+from rbmlab import registry
+from rbmlab.config import Config
+from rbmlab.core.component import arguments_among
+from rbmlab.core.labels import Label
+from rbmlab.core.penalties import Penalty
+from rbmlab.core.samplers import Sampler
+from rbmlab.core.units import Units
+from rbmlab.errors import require, require_fraction, require_positive
+from rbmlab.settings.layers import layers_of, with_full_specs
+from rbmlab.settings.optimisation import Arguments, Epochs
+
+# The parser reads these hints at run time, and must see the classes alone to offer their flags.
+if TYPE_CHECKING:
+    Named = str | Mapping[str, Any]
+    AnyLabel = Label | Mapping[str, Any]
+    AnyUnits = Units | Named
+    AnyPenalty = Penalty | Named
+    AnySampler = Sampler | Named
+else:
+    AnyUnits, AnyPenalty, AnySampler, AnyLabel = Units, Penalty, Sampler, Label
+
+EVALUATION_KEYS = ("likelihood", "ais_chains", "ais_steps")
+"""The settings that have no effect on training."""
+
+
+class PretrainingSettings:
+    """Train a stack of RBMs, each on the mean activity of the one below.
+
+    Units, penalties and samplers are given by registered name, as a spec, or as an object.
+
+    Args:
+        hidden_sizes: The number of hidden units in each layer; [500] by default.
+        epochs: Passes over the data for each layer, or auto. 0 keeps the first weights.
+        visible_units: The units of the data's first block; by default those that suit it.
+        hidden_units: The hidden units of every layer; bernoulli by default.
+        penalty: A penalty on the hidden activity or the weights, or null for none.
+        sampler: Where the negative phase comes from; cd by default.
+        label: A label block on the top layer, which lets it classify. `{}` takes the defaults.
+        optimizer: The name of a class in torch.optim.
+        lr: The learning rate.
+        momentum: The optimiser's momentum (the first beta of Adam); by default its own.
+        weight_decay: The optimiser's weight decay, on weights and not on biases.
+        optimizer_args: Further arguments of the optimiser.
+        schedule: constant, linear or cosine (both down to 0), or the name of a class in
+            torch.optim.lr_scheduler. It takes one step an epoch.
+        schedule_args: The arguments of such a class.
+        max_grad_norm: Clip the gradient to this norm.
+        autoencoder: Train the layers to reconstruct their input, as a baseline; no sampler is used.
+        centred: Use the centred gradient, which tends to give a better likelihood.
+        bias_from_data: Start the visible biases at the data's base rates, not at 0.
+        init_std: The standard deviation of the first weights. With auto it follows Glorot's rule
+            for sigmoids, which keeps rows apart through a deep stack that is trained briefly.
+        word_dropout: For counts, the share of a document's distinct words left out of each update.
+        auto_epochs: With `epochs: auto`, this number is divided by the square root of the number
+            of batches in an epoch.
+        layers: Overrides by layer number, from 1, such as {2: {epochs: 5, penalty: null}}.
+        likelihood: Have `test` and `validate` report the log-likelihood.
+        ais_chains: Annealing chains, where the likelihood cannot be computed exactly.
+        ais_steps: Temperatures of each annealing chain.
+    """
+
+    section = "model"
+
+    def __init__(
+        self,
+        hidden_sizes: list[int] | None = None,
+        epochs: Epochs = 20,
+        visible_units: AnyUnits | None = None,
+        hidden_units: AnyUnits | None = None,
+        penalty: AnyPenalty | None = None,
+        sampler: AnySampler | None = None,
+        label: AnyLabel | None = None,
+        optimizer: str = "SGD",
+        lr: float = 0.05,
+        momentum: float | None = None,
+        weight_decay: float = 0.0,
+        optimizer_args: Arguments | None = None,
+        schedule: str = "constant",
+        schedule_args: Arguments | None = None,
+        max_grad_norm: float | None = None,
+        autoencoder: bool = False,
+        centred: bool = False,
+        bias_from_data: bool = False,
+        init_std: float | Literal["auto"] = 0.01,
+        word_dropout: float = 0.0,
+        auto_epochs: int = 300,
+        layers: dict[Any, Any] | None = None,
+        likelihood: bool = False,
+        ais_chains: int = 100,
+        ais_steps: int = 10_000,
+    ) -> None:
+        given = arguments_among(locals(), PretrainingSettings)
+        require_positive(ais_steps=ais_steps)
+        require_fraction(word_dropout=word_dropout)
+        require(ais_chains > 1, f"ais_chains must be 2 or more, not {ais_chains}.")
+        filled = {
+            "hidden_sizes": [500] if hidden_sizes is None else hidden_sizes,
+            "hidden_units": hidden_units or "bernoulli",
+            "sampler": sampler or "cd",
+            "label": label if label is None or isinstance(label, Label) else Label(**label),
+        }
+        self.config: Config = with_full_specs(registry.plain(given | filled))
+        layers_of(self.config)
+        super().__init__()

@@ -1,0 +1,56 @@
+"""The one order of stages, and which settings may change on the way."""
+
+from dataclasses import asdict
+
+from rbmlab.config import Config, differences
+from rbmlab.errors import require
+from rbmlab.settings.finetuning import FINETUNE, FinetuningSettings, Tuning
+from rbmlab.settings.layers import layers_of
+from rbmlab.settings.optimisation import Optimisation
+from rbmlab.settings.pretraining import PretrainingSettings
+
+_ARCHITECTURE = ("hidden_sizes", "visible_units", "label", "word_dropout")
+_FREE_WITHIN_A_STAGE = (
+    *("epochs", "auto_epochs", "lr", "schedule", "schedule_args", "max_grad_norm", "trainer"),
+    *("centred", "dropout", "input_dropout", "label_smoothing", "penalty.strength"),
+)
+
+
+def checked_sections(config: Config) -> Config:
+    """The sections `model` and `finetune`, with every setting written out."""
+    tuning = config.get(FINETUNE)
+    return {
+        "model": PretrainingSettings(**config["model"]).config,
+        FINETUNE: None if tuning is None else FinetuningSettings(**tuning).config,
+    }
+
+
+def stages_of(config: Config) -> dict[str, Optimisation]:
+    """Each stage's settings by its name, in the order of training."""
+    layers = {f"layer{n}": own for n, own in enumerate(layers_of(config["model"]), 1)}
+    return {**layers, **({FINETUNE: Tuning(**config[FINETUNE])} if config.get(FINETUNE) else {})}
+
+
+def refuse_changes(old: Config, new: Config, stage: str, updates: int, moved: list[str]) -> None:
+    """Refuse any difference that can no longer take effect, other than in the keys `moved`."""
+    late = [
+        key
+        for key in differences(old, new)
+        if key.partition(".")[0] in ("data", "seed_everything")
+        and not key.startswith((*moved, "data.test_options"))
+    ]
+    late += [f"model.{key}" for key in _ARCHITECTURE if old["model"][key] != new["model"][key]]
+    before, after = ({k: asdict(v) for k, v in stages_of(own).items()} for own in (old, new))
+    reached = list(before).index(stage)
+    late += [] if stage in after else [stage]
+    for number, name in enumerate(before):
+        for key in differences(before[name], after.get(name, before[name])):
+            free = number > reached or (number == reached and updates == 0)
+            free |= number == reached and key.startswith(_FREE_WITHIN_A_STAGE)
+            if not free or key.startswith("hidden_units"):
+                late.append(f"{key} of {name}")
+    require(
+        not late,
+        f"A run that has reached {stage} cannot change {', '.join(late)}. "
+        "To change one layer, write --model.layers.2.epochs; or start a new run from config.yaml.",
+    )

@@ -1,0 +1,80 @@
+"""The two LightningModules. `settings` has their arguments, and `staged` their hooks."""
+
+import os
+from functools import cached_property
+from typing import Self
+
+from torch import Tensor
+
+from rbmlab.datamodules.base import DataModule
+from rbmlab.errors import require
+from rbmlab.learning.finetuning import require_tunable
+from rbmlab.learning.preparation import new_model, require_suited, take_up
+from rbmlab.models.model import Model
+from rbmlab.models.plans import plan_of
+from rbmlab.settings.finetuning import FINETUNE, FinetuningSettings, Tuning
+from rbmlab.settings.optimisation import Optimisation
+from rbmlab.settings.pretraining import PretrainingSettings
+from rbmlab.settings.stages import stages_of
+from rbmlab.training.staged import StagedModule
+
+
+class Pretraining(PretrainingSettings, StagedModule):
+    __doc__ = PretrainingSettings.__doc__
+    logged_sections = ("seed_everything", "data", "model")
+
+    @cached_property
+    def stages(self) -> dict[str, Optimisation]:
+        return stages_of({"model": self.config})
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        """The top layer's mean activity."""
+        visible = self.visible(inputs)
+        return self.machine.features(visible)
+
+    def start(self, data: DataModule) -> None:
+        if not hasattr(self, "model"):
+            data.bind(int(os.environ.get("PL_GLOBAL_SEED", data.seed)))  # from seed_everything
+            return self.hold(new_model(self.config, data))
+        model = self.model
+        require(
+            plan_of(self.config, model.schema) == model.plan,
+            "hidden_sizes, the units and label cannot change once there are weights.",
+        )
+        take_up(model, data, model.config["seed_everything"])
+        require_suited(model.machine, data.pretrain)
+        model.config |= {"model": self.config, FINETUNE: None}
+        model.machine.network = None
+
+
+class Finetuning(FinetuningSettings, StagedModule):
+    __doc__ = FinetuningSettings.__doc__
+    logged_sections = (FINETUNE,)
+    _from_the_layers = False
+
+    @cached_property
+    def stages(self) -> dict[str, Optimisation]:
+        return {FINETUNE: Tuning(**self.config)}
+
+    def on(self, model: Model) -> Self:
+        """Start from a pretrained model, such as a fitted `Pretraining`'s `model`."""
+        self.hold(model)
+        self._from_the_layers, self.unfinished = True, False
+        return self
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        """The logits of the classes."""
+        visible = self.visible(inputs)
+        return self.machine.outputs(visible)
+
+    def start(self, data: DataModule) -> None:
+        if not hasattr(self, "model"):
+            if not self.config["start_from"]:
+                return
+            self.on(Model.load(self.config["start_from"]))
+        model, classes = self.model, self.model.schema.classes
+        take_up(model, data, model.config["seed_everything"])
+        require_tunable(model, data, Tuning(**self.config))
+        model.config[FINETUNE] = self.config
+        if self._from_the_layers or classes != model.schema.classes:
+            model.machine.network, self._from_the_layers = None, False

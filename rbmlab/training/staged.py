@@ -1,0 +1,253 @@
+"""Lightning's hooks around the training loop: one `Trainer.fit` goes through a module's stages."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import torch
+from pytorch_lightning.callbacks.early_stopping import EarlyStoppingReason
+from torch import Tensor
+from torch.optim import Optimizer
+
+from rbmlab import private
+from rbmlab.config import Config
+from rbmlab.core.ranks import Ranks
+from rbmlab.data.rows import Rows
+from rbmlab.datamodules.base import DataModule
+from rbmlab.errors import require
+from rbmlab.evaluation import Metrics
+from rbmlab.learning.loop import Loop, in_order, stage_of
+from rbmlab.learning.preparation import take_up_again
+from rbmlab.learning.progress import Progress
+from rbmlab.learning.stage import Place, Task
+from rbmlab.models.checkpoint import Checkpoint
+from rbmlab.models.devices import products_dtype
+from rbmlab.models.model import Model
+from rbmlab.notices import ignoring, warn
+from rbmlab.settings.optimisation import Optimisation
+from rbmlab.settings.stages import stages_of
+from rbmlab.training.base import ONE_STEP, Module
+from rbmlab.training.guards import callbacks_of, refuse_monitors
+from rbmlab.training.logs import log_metrics, log_settings
+from rbmlab.training.steps import Borrowed, timers_of
+
+_AFTER_THE_UPDATE = "Using ModelCheckpoint with manual optimization"  # which is as it should be
+
+
+class Halt(Exception):
+    """Ends a fit from a callback, with no further hook of the epoch, so that it resumes exactly."""
+
+
+class StagedModule(Module, ABC):
+    """Optimisation is manual: a step asks the `loop` of the current stage for some updates."""
+
+    config: Config
+    progress: Progress
+    loop: Loop
+    """There is one from `configure_optimizers` to the end of its stage."""
+    logged_sections: tuple[str, ...]
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.automatic_optimization = False
+        self.hparams.update(self.config)
+        self.in_run = False
+        """Whether a run has attached it, and sees to the checks and the loggers."""
+        self.unfinished = False
+        """Whether its last fit was stopped on the way, so that the next goes on from there."""
+
+    @property
+    @abstractmethod
+    def stages(self) -> dict[str, Optimisation]: ...
+
+    @abstractmethod
+    def start(self, data: DataModule) -> None:
+        """Hold a model that is ready for the first stage on this data."""
+
+    @property
+    def subclass(self) -> str | None:
+        return None if type(self).__module__.startswith("rbmlab.") else type(self).__name__
+
+    def sign(self, model: Model) -> None:
+        """Record a user's subclass in the model, and refuse to carry on the work of another."""
+        earlier = model.origin.get(self.section)
+        require(
+            earlier in (None, self.subclass),
+            f"This run was trained by the subclass {earlier}, not by {type(self).__name__}. Resume "
+            f"it in Python, by giving rbmlab.fit an object of {earlier} and ckpt_path.",
+        )
+        model.origin[self.section] = self.subclass
+
+    def attach(self, model: Model, data: DataModule, progress: Progress) -> None:
+        self.hold(model)
+        self.sign(model)
+        self.data, self.progress = data, progress
+
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        if stage != "fit":
+            return
+        if left_by_an_exception := vars(self).pop("loop", None):
+            left_by_an_exception.store()
+        if not self.in_run:
+            self._take(self.given_data("train", "val"))
+        private.replace_loader(self.trainer, "val", ONE_STEP)
+        private.around_epochs(self.trainer, self._train_stages)
+
+    def _take(self, data: DataModule) -> None:
+        """Go on with a fit that was stopped, or else begin at the first stage."""
+        self.data = data
+        if self.unfinished:
+            return self._resume(self.progress)
+        self.start(data)
+        if hasattr(self, "model"):  # or it may yet come from the Trainer's ckpt_path
+            self.model.origin.pop(self.section, None)
+            self.attach(self.model, data, Progress(next(iter(self.stages))))
+
+    def _resume(self, progress: Progress) -> None:
+        config = self.model.config | {self.section: self.config, "data": self.data.spec()}
+        take_up_again(self.model, progress, config, self.data)
+        self.attach(self.model, self.data, progress)
+
+    def on_load_checkpoint(self, checkpoint: Checkpoint) -> None:
+        super().on_load_checkpoint(checkpoint)
+        vars(self).pop("progress", None)
+        self.unfinished = False
+        if private.is_fitting(self):
+            require(
+                checkpoint.get("progress", {}).get("stage") in self.stages,
+                f"ckpt_path was not saved during {', '.join(self.stages)}, so it cannot be "
+                "resumed. To start from its weights, use load_from_checkpoint.",
+            )
+            self._resume(Progress(**checkpoint["progress"]))
+
+    def on_save_checkpoint(self, checkpoint: Checkpoint) -> None:
+        checkpoint.update(self.snapshot())
+
+    def snapshot(self) -> Checkpoint:
+        """The model, with all that resuming needs. Every rank must call this."""
+        if hasattr(self, "loop"):
+            self._store()
+        progress = {"progress": vars(self.progress)} if hasattr(self, "progress") else {}
+        return self.model.checkpoint() | progress
+
+    def _store(self) -> None:
+        self.progress.stopped |= self.trainer.should_stop and any(
+            own.stopping_reason != EarlyStoppingReason.NOT_STOPPED
+            for own in self.trainer.early_stopping_callbacks
+        )
+        self.loop.store()
+
+    def configure_optimizers(self) -> Optimizer:
+        """Make the loop of the current stage, and return its optimiser."""
+        require(hasattr(self, "model"), "Give Finetuning a model: use `on` or start_from.")
+        trainer = self.trainer
+        place = Place(self.device, products_dtype(trainer.precision), Ranks.current())
+        task, settings = Task.of(self.model, self.data, place), self.stages[self.progress.stage]
+        self.loop = Loop(stage_of(task, settings, self.progress))
+        self.loop.report = self._record
+        return self.loop.optimizer
+
+    def _train_stages(self, run_epochs: Callable[[], None]) -> None:
+        trainer = self.trainer
+        if not self.in_run:
+            require(
+                len({*Ranks.current().gather(self.data.fingerprint)}) == 1,
+                "The ranks were given different rows. Give each all: they share each batch.",
+            )
+            refuse_monitors(trainer, self.model, self.data, self.stages, bool(self.subclass))
+            if trainer.enable_autolog_hparams:
+                log_settings(
+                    trainer.loggers, {k: self.model.config[k] for k in self.logged_sections}
+                )
+        self.unfinished = True
+        names = {*stages_of(self.model.config)}
+        with Borrowed(trainer) as borrowed, ignoring([_AFTER_THE_UPDATE]), suppress(Halt):
+            for self.progress in in_order(self.stages, self.progress):  # noqa: B020
+                if not hasattr(self, "loop"):
+                    trainer.optimizers = [self.configure_optimizers()]
+                self._require_own_optimizer()
+                loop, name = self.loop, self.progress.stage
+                loop.cap(*borrowed.limits)
+                if not loop.done:
+                    self._steps = borrowed.follow(loop, names - {name})
+                    self._train_stage(run_epochs)
+                self._store()
+                loop.stage.finish()
+                del self.loop
+                if not (loop.done or self.in_run):
+                    return warn(
+                        f"The Trainer was stopped in {name}, so the model is unfinished and any "
+                        "later layer untrained. To go on, fit it again or resume a checkpoint."
+                    )
+                if self.progress.stopped:
+                    trainer.should_stop = False
+            self.unfinished = False
+
+    def _require_own_optimizer(self) -> None:
+        own = hasattr(self, "loop") and self.trainer.optimizers == [self.loop.optimizer]
+        require(
+            own and not self.trainer.lr_scheduler_configs,
+            "configure_optimizers must return the optimiser of super(). Choose it, and its "
+            "schedule, with the arguments optimizer and schedule.",
+        )
+
+    def _train_stage(self, run_epochs: Callable[[], None]) -> None:
+        trainer, loop = self.trainer, self.loop
+        if self.in_run:  # which goes on to its last stage, whatever stops one
+            trainer.should_stop = False
+            for timer in timers_of(trainer):
+                if timer.time_remaining() is not None:
+                    private.restart_timer(timer, 0)
+        if self._steps.watched:
+            loop.watch(self._before_step)
+        run_epochs()
+        if loop.metrics:
+            loop.warn_of_problems()
+
+    def on_train_start(self) -> None:
+        private.set_epoch_length(self.trainer, len(self._steps.counts()))
+
+    def training_step(self, batch: Any, *_: Any) -> dict[str, Tensor] | None:
+        loop, watched = self.loop, self._steps.watched
+        if watched:
+            with torch.no_grad(), self.in_float32():
+                self._loss = loop.stage.loss(Rows(self.model.schema.split(batch[0]), batch[1]))
+        count = min(1, loop.left) if watched else batch
+        loop.advance(count)
+        private.count_updates(self.trainer, count)
+        if not watched:
+            return None
+        self._call("on_before_zero_grad", loop.optimizer)
+        return {"loss": self._loss}
+
+    def _before_step(self) -> None:
+        self._call("on_before_backward", self._loss)
+        self._call("on_after_backward")
+        self._call("on_before_optimizer_step", self.loop.optimizer)
+
+    def _call(self, hook: str, *arguments: Any) -> None:
+        for callback in callbacks_of(self.trainer):
+            getattr(callback, hook)(self.trainer, self, *arguments)
+        getattr(self, hook)(*arguments)
+
+    def validation_step(self, *_: Any) -> None:
+        if not private.is_fitting(self):
+            super().validation_step()
+        elif not self.trainer.sanity_checking:
+            self.loop.validate()
+
+    def _record(self, metrics: Metrics) -> None:
+        progress = self.progress
+        epoch = progress.epoch + progress.position / self.loop.batches
+        self.model.history.append(metrics | {"epoch": epoch, "step": progress.step})
+        log_metrics(self.trainer, metrics, epoch, progress.step)
+
+    def on_train_epoch_end(self) -> None:
+        self.loop.end_epoch(self.trainer.should_stop)
+        private.set_epoch_length(self.trainer, len(self._steps.counts()))
+
+    def teardown(self, stage: str) -> None:
+        if self.in_run:  # Lightning would finalise them after each module
+            self.trainer.loggers = []

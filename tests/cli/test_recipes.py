@@ -1,0 +1,41 @@
+"""Every shipped recipe learns, through the real command line, on small generated data."""
+
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from rbmlab.config import recipes
+from tests.helpers import INTO, documents, metrics
+
+DATA = {
+    "table": "--data.path strokes.csv --data.label -1",
+    "text": "--data.path news.csv --data.text body --data.label topic",
+    "newsgroups": "--data.batch_size 2",
+    "sweeps": "--data.per_class 20",
+}
+BASE_RATES = "--trainer.max_steps 0 --model.bias_from_data true --model.init_std 0"
+UPDATES = {"mnist": 40, "newsgroups": 1200, "pendigits": 1500, "sweeps": 1000}
+
+
+@pytest.mark.parametrize("recipe", [name for name in recipes() if not name.startswith("trainer/")])
+def test_a_recipe_finds_the_classes_or_reconstructs_better_than_base_rates(recipe, cli, tiny_data):
+    shutil.copy(tiny_data / "pendigits/pendigits.tra", "strokes.csv")
+    pd.DataFrame(dict(zip(["body", "topic"], documents(150), strict=True))).to_csv("news.csv")
+    kind = recipe.partition("/")[0]
+
+    def measured(folder, flags):
+        given = f"{DATA.get(kind, '')} --data.validation 0.1 --trainer.check_val_every_n_epoch 1000"
+        cli(f"fit --config {recipe} {given} {flags} {INTO} {folder}")
+        cli(f"test --ckpt_path {folder} --model.likelihood false")
+        return metrics(folder)
+
+    found = measured("run", f"--trainer.max_steps {UPDATES.get(kind, 150)}")
+    if "test/accuracy" in found:
+        assert found["test/accuracy"] > 0.75  # guessing gives a third, or a tenth
+    else:
+        error = "test/reconstruction_error"
+        assert found[error] < 0.8 * measured("blank", BASE_RATES)[error]
+    written = {path.name for path in Path("run").iterdir()}
+    assert {"config.yaml", "last.ckpt", "model.ckpt", "metrics.csv"} <= written

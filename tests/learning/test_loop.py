@@ -1,0 +1,78 @@
+"""The loop on its own, with no Lightning around it."""
+
+from dataclasses import replace
+from itertools import chain
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rbmlab import RbmlabError
+from rbmlab.core.ranks import Ranks
+from rbmlab.data.batches import InMemory
+from rbmlab.data.rows import Rows
+from rbmlab.learning.loop import Loop, in_order, stage_of
+from rbmlab.learning.preparation import new_model
+from rbmlab.learning.progress import Progress
+from rbmlab.learning.stage import Place, Task
+from rbmlab.settings.stages import stages_of
+from tests.helpers import repeatable
+from tests.training.helpers import assert_same_model, digits, finetuning, pretraining, run
+
+pytestmark = pytest.mark.filterwarnings("ignore::rbmlab.RbmlabWarning")
+
+STAGES = stages_of({"model": pretraining().config, "finetune": finetuning().config})
+
+
+def new_task():
+    data = digits()
+    return Task.of(new_model(pretraining().config, data), data, Place())
+
+
+def loop_of(task, stage):
+    return Loop(stage_of(task, STAGES[stage], Progress(stage)))
+
+
+def test_the_loop_alone_gives_the_model_of_a_run():
+    task = new_task()
+    for progress in in_order(STAGES, Progress("layer1")):
+        Loop(stage_of(task, STAGES[progress.stage], progress)).run(validate_every=1)
+    assert_same_model(task.model, run())
+
+
+@repeatable(40)
+@given(st.integers(1, 40), st.integers(1, 12), st.integers(1, 4), st.integers(0, 5))
+def test_an_epoch_has_each_row_once_with_its_target_weight_and_gaps(count, size, ranks, cut):
+    numbers = torch.arange(count)
+    rows = Rows({"v": numbers[:, None]}, numbers, numbers / 2, {"v": numbers[:, None] % 3 == 0})
+    found = []
+    for rank in range(ranks):
+        source = InMemory(rows, size, 0, "stage", Ranks(rank, ranks), lambda *batch: batch)
+        for own, whole in chain(source.batches(2, 0, cut), source.batches(2, cut, len(source))):
+            assert len(own) <= whole <= size
+            assert own.blocks["v"][:, 0].tolist() == own.labels.tolist()
+            assert (2 * own.weights).tolist() == own.labels.tolist()
+            assert torch.equal(own.observed["v"], own.blocks["v"] % 3 == 0)
+            found += own.labels.tolist()
+    assert sorted(found) == numbers.tolist()
+
+
+def test_rows_of_no_weight_teach_fine_tuning_nothing():
+    def tuned(labels_of):
+        task = new_task()
+        rows, counted = task.train, torch.arange(len(task.train)) % 2 == 0
+        labels = rows.labels.where(counted, labels_of(rows.labels))
+        loop = loop_of(replace(task, train=Rows(rows.blocks, labels, counted.float())), "finetune")
+        loop.advance(3)
+        assert task.model.machine.network[-1].bias.any()
+        return task.model
+
+    assert_same_model(tuned(lambda labels: labels), tuned(lambda labels: 9 - labels))
+
+
+def test_an_objective_is_not_given_what_it_would_ignore():
+    task = new_task()
+    gaps = {"inputs": task.pretrain.blocks["inputs"] > 0}
+    with pytest.raises(RbmlabError, match="layer1 cannot take rows with observed"):
+        loop_of(replace(task, pretrain=replace(task.pretrain, observed=gaps)), "layer1")

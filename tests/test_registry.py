@@ -1,0 +1,234 @@
+"""The registry, the checks for authors, and the guide."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+import yaml
+
+import rbmlab
+from rbmlab import Penalty, Phase, Pretraining, RbmlabError, Sampler, Units, registry
+from rbmlab.core.penalties import Combined, CrossEntropy, Laplace
+from rbmlab.core.samplers import ContrastiveDivergence
+from rbmlab.core.units import Bernoulli, Categorical, Gaussian
+from rbmlab.testing import check_penalty, check_sampler, check_units
+from tests.helpers import assert_same_weights, metrics
+
+ROOT = Path(__file__).parent.parent
+FIT = "fit --model.hidden_sizes [6] --model.epochs 1 --trainer.default_root_dir run"
+CHECKS = {"units": check_units, "penalties": check_penalty, "samplers": check_sampler}
+
+
+@pytest.fixture(autouse=True)
+def fresh_registry(monkeypatch):
+    monkeypatch.setattr(registry, "_registered", {})
+    registry._points.cache_clear()
+    yield
+    registry._points.cache_clear()
+
+
+@pytest.fixture
+def install(tmp_path, monkeypatch):
+    """Put a package on the path, with the files that pip would leave."""
+
+    def install(package, code, group, **points):
+        about = tmp_path / "site" / f"{package}-1.2.dist-info"
+        about.mkdir(parents=True)
+        (about / "METADATA").write_text(f"Name: {package}\nVersion: 1.2\n")
+        entries = "".join(f"{name} = {package}:{cls}\n" for name, cls in points.items())
+        (about / "entry_points.txt").write_text(f"[rbmlab.{group}]\n{entries}")
+        (about.parent / f"{package}.py").write_text(f"import rbmlab\n{code}")
+        monkeypatch.syspath_prepend(about.parent)
+        monkeypatch.delitem(sys.modules, package, raising=False)
+        registry._points.cache_clear()
+        return about
+
+    return install
+
+
+SQUARE = '''
+class Square(rbmlab.Penalty):
+    """Squares things."""
+    def mean_cost(self, q): return q.square().sum(-1)
+'''
+
+
+@pytest.mark.parametrize(
+    ("group", "name"), [(g, n) for g in CHECKS for n in registry.names(g) if n != "combined"]
+)
+def test_every_installed_class_passes_the_checks(group, name):
+    CHECKS[group](rbmlab.create(group, name))
+
+
+def test_their_variants_pass_too():
+    check_units(Gaussian(0.5, learn_variance=True))
+    check_units(Categorical([2, 3, 1]), size=6)
+    check_penalty(Combined([Laplace(), CrossEntropy(decay=0.9)]))
+
+
+def flawed(base, **methods):
+    return type("Flawed", (base,), methods)()
+
+
+def counting(self, _):
+    self.strength += 1
+
+
+def stateful_draw(self, rbm, data, chains, generator):
+    self.steps = 1 + self.steps % 7
+    return rbm.gibbs(data, generator, self.steps), chains
+
+
+@pytest.mark.parametrize(
+    ("wrong", "message"),
+    [
+        (
+            flawed(Bernoulli, sample=lambda s, f, g: Bernoulli.sample(s, 1.3 * f, g)),
+            "mean of Flawed.sample",
+        ),
+        (flawed(Bernoulli, sample=lambda s, f, g: f.sigmoid().bernoulli()), "from the generator"),
+        (flawed(Bernoulli, mean=lambda s, f: f.tanh()), "not the gradient of log_partition"),
+        (flawed(Bernoulli, log_partition=lambda s, f: (1 + f.exp()).log().sum(-1)), "not finite"),
+        (flawed(Bernoulli, log_partition=lambda s, f: f.exp().log1p()), "returned shape"),
+        (flawed(Bernoulli, field_slope=lambda s, f, m, slope: m * slope), "field_slope disagrees"),
+        (flawed(Bernoulli, from_data=lambda s, x: x / 2), "does not invert to_data"),
+        (flawed(Bernoulli, log_base=lambda s, v: v.sum(-1)), "add up to 1"),
+        (flawed(Gaussian, log_base=Units.log_base), "add up to 1"),
+        (flawed(Gaussian, sample=lambda s, f, g: s.mean(f)), "variance of Flawed.sample"),
+        (flawed(Laplace, __init__=lambda s: None), "must call super"),
+        (flawed(Penalty), "must define one of"),
+        (flawed(Penalty, mean_cost=lambda s, q: q), "returned shape"),
+        (flawed(Penalty, mean_cost=lambda s, q: (q * q.detach()).sum()), "finite differences"),
+        (flawed(Penalty, mean_cost=lambda s, q: q.log().sum()), "not finite"),
+        (flawed(Penalty, row_cost=lambda s, a: (a * a.mean(0)).sum(-1)), "mixes rows"),
+        (flawed(Laplace, mean_slope=lambda s, q: q), "mean_slope disagrees"),
+        (flawed(Laplace, observe=counting), "keep its state in buffers"),
+        (flawed(Sampler, draw=lambda s, rbm, data, c, g: (data, c)), "not the model's"),
+        (flawed(Sampler, draw=lambda s, rbm, data, c, g: data.visible), "must return a Phase"),
+        (
+            flawed(Sampler, draw=lambda s, r, d, c, g: (Phase(r.gibbs(d, g).visible, *d[1:]), c)),
+            "not its rows'",
+        ),
+        (flawed(ContrastiveDivergence, draw=stateful_draw), "state in the chains"),
+    ],
+)
+def test_wrong_classes_fail_with_what_is_wrong(wrong, message):
+    with pytest.raises(AssertionError, match=message):
+        CHECKS[registry._group_of(type(wrong))](wrong)
+
+
+def test_a_broken_plugin_harms_only_runs_that_ask_for_it(install, cli, refused):
+    install("shaky", "import no_such_module", "penalties", shaky="Anything")
+    cli(f"{FIT} --model.penalty laplace")
+    assert "No module named 'no_such_module'" in refused("fit --model.penalty shaky")
+    listed = cli("plugins")
+    assert re.search(r"shaky +shaky 1\.2 +BROKEN.*no_such_module", listed)
+    assert re.search(r"spin +rbmlab-units 0\.1\.0 +Units that take the values -1 and \+1", listed)
+
+
+def test_a_name_claimed_twice_names_both_packages(install, refused):
+    for package in ("first", "second"):
+        install(package, SQUARE, "penalties", square="Square")
+    message = refused("fit --model.penalty square")
+    assert "first" in message and "second" in message
+
+
+@pytest.mark.parametrize(
+    ("code", "message"),
+    [
+        (SQUARE.replace("Square", "Thing"), "no subclass of rbmlab.Units"),
+        (
+            "class Thing(rbmlab.Units):\n def log_partition(self, f): return f.sum(-1)",
+            "must define sample",
+        ),
+        (
+            "class Thing(rbmlab.Units):\n def log_partition(self, f): return f\n def "
+            "sample(self, f, g): return f",
+            "Thing.log_partition returned shape",
+        ),
+    ],
+)
+def test_a_faulty_class_is_refused_before_training(code, message, install, refused):
+    install("things", code, "units", thing="Thing")
+    assert message in refused(f"{FIT} --model.visible_units thing") and not Path("run").exists()
+
+
+def test_a_plugins_own_refusal_is_one_message(refused):
+    assert "Groups of 4 do not divide 6" in refused(f"{FIT} --model.penalty group_lasso")
+    assert (
+        refused(f"{FIT} --model.penalty normal --model.penalty.scale 0")
+        == "error: scale must be above 0, not 0.0.\n"
+    )
+
+
+def test_a_checkpoint_names_the_package_that_it_needs(install, cli, refused):
+    about = install("squares", SQUARE, "penalties", square="Square")
+    assert "Squares things" in cli("fit --model.penalty.help square")
+    cli(f"{FIT} --model.penalty square --model.penalty.strength 2")
+    saved = yaml.safe_load(Path("run/config.yaml").read_text())["model"]["penalty"]
+    assert saved == {"class_path": "square", "init_args": {"strength": 2}}
+    (about / "entry_points.txt").unlink()
+    registry._points.cache_clear()
+    assert "from the package squares, which is not installed" in refused("test --ckpt_path run")
+
+
+def test_a_class_from_a_notebook_is_registered_with_one_call():
+    class Local(Penalty):
+        def weight_cost(self, weight):
+            return weight.square().sum() / 2
+
+    with pytest.raises(RbmlabError, match=r"rbmlab\.register"):
+        Pretraining(penalty=Local())
+    rbmlab.register("local", Local)
+    settings = [
+        {"penalty": Local(0.1)},
+        {"penalty": {"class_path": "local", "strength": 0.1}},
+        {"weight_decay": 0.1},
+    ]
+    states = [
+        rbmlab.fit(
+            Pretraining([5], 1, **own), rbmlab.create("datamodules", "digits")
+        ).machine.state_dict()
+        for own in settings
+    ]
+    torch.testing.assert_close(states[:2], states[2:] * 2)
+
+
+def test_rbmlab_names_nothing_from_the_plugins():
+    source = "".join(path.read_text() for path in (ROOT / "rbmlab").rglob("*.py")).lower()
+    assert not re.findall(r"rbmlab[_-](?:penalties|units)|group_?lasso|poisson|\bspin\b", source)
+
+
+@pytest.mark.slow
+def test_the_guide_works_as_written(install, cli, tmp_path):
+    """Its files are written, built and installed by pip, and its commands are run."""
+    guide = (ROOT / "docs/plugins.md").read_text()
+    for name, code in re.findall(r"^`([\w./]+)`:\n\n```\w+\n(.*?)```", guide, re.S | re.M):
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).write_text(code)
+    site = tmp_path / "site"
+    pip = [
+        "pip",
+        "install",
+        "-q",
+        "--no-deps",
+        "--no-build-isolation",
+        "--no-index",
+        f"--target={site}",
+        "./my_rbm",
+    ]
+    subprocess.run([sys.executable, "-m", *pip], check=True)
+    environment = os.environ | {"PYTHONPATH": str(site)}
+    subprocess.run([sys.executable, "-m", "pytest", "-q", "my_rbm"], check=True, env=environment)
+    install("unrelated", "", "units")
+    commands = re.findall(r"^rbmlab (.*)", guide.replace("\\\n", ""), re.M)
+    assert {command.split()[0] for command in commands} == {"plugins", "fit", "test"}
+    for command in commands:
+        cli(command)
+    assert metrics("runs/mine")["test/accuracy"] > 0.8
+    cli("fit --config runs/mine/config.yaml --trainer.default_root_dir again")
+    assert_same_weights("again", "runs/mine")
