@@ -100,18 +100,45 @@ def contest(title, folder):
         print(f"| {name} | {shown} | {ratio:.2f} | {peak:.2f} |")
 
 
+STARTS = [
+    "predict --ckpt_path table --input rows.csv --output out.csv",
+    "sample --ckpt_path table --count 1 --steps 1 --output out.csv",
+    "impute --ckpt_path table --input rows.csv --output out.csv",
+    "topics --ckpt_path text",
+    "retrieve --ckpt_path text moon",
+]
+"""Commands on models so small that all the time is their start."""
+
+
+def tiny_runs(folder):
+    Path(folder, "rows.csv").write_text("a,b,kind\n" + "1.5,2,x\n3,4.5,y\n0,1,y\n" * 10)
+    Path(folder, "texts.txt").write_text("the moon has an orbit\nbread and soup\n" * 10)
+    for line in [
+        "table/classifier --data.path rows.csv --data.label kind --trainer.default_root_dir table",
+        "text/topics --data.path texts.txt --trainer.default_root_dir text",
+    ]:
+        whole(folder, f"-m rbmlab fit --trainer.max_steps 1 --config {line}".split())
+
+
+def whole(folder, arguments):
+    """The seconds that Python takes with these arguments, and its peak memory in GB."""
+    began, silent = time.perf_counter(), subprocess.DEVNULL
+    child = subprocess.Popen([sys.executable, *arguments], cwd=folder, stdout=silent, stderr=silent)
+    _, status, usage = os.wait4(child.pid, 0)
+    assert status == 0, arguments
+    return time.perf_counter() - began, usage.ru_maxrss * 1024 / 1e9
+
+
 def commands(folder):
+    tiny_runs(folder)
+    lines = ["--help", "--version", "recipes", *STARTS, "fit --config mnist/ls_dbn"]
+    cases = {f"rbmlab {own.split(' --ckpt')[0]}": ["-m", "rbmlab", *own.split()] for own in lines}
+    cases["rbmlab.load"] = ["-c", "import rbmlab; rbmlab.load('table')"]
+    cases["import torch"] = ["-c", "import torch"]
     print("\n| command | seconds | peak GB |\n|---|---|---|")
-    for line in ["--help", "--version", "recipes", "fit --config mnist/ls_dbn"]:
-        times = []
-        for _ in range(1 if line.startswith("fit") else 3 * ROUNDS):
-            began, silent = time.perf_counter(), subprocess.DEVNULL
-            arguments = [sys.executable, "-m", "rbmlab", *line.split()]
-            child = subprocess.Popen(arguments, cwd=folder, stdout=silent, stderr=silent)
-            _, status, usage = os.wait4(child.pid, 0)
-            assert status == 0
-            times.append(time.perf_counter() - began)
-        print(f"| `rbmlab {line}` | {spread(times, 2)} | {usage.ru_maxrss * 1024 / 1e9:.2f} |")
+    for name, arguments in cases.items():
+        rounds = [whole(folder, arguments) for _ in range(1 if "fit" in name else 3 * ROUNDS)]
+        print(f"| `{name}` | {spread([own[0] for own in rounds], 2)} | {rounds[-1][1]:.2f} |")
 
 
 if __name__ == "__main__":

@@ -1,3 +1,4 @@
+import gc
 import gzip
 import io
 import os
@@ -16,6 +17,10 @@ from tests.helpers import documents, run_cli
 REAL_DATA = os.environ.get("RBMLAB_DATA")
 
 torch.set_num_threads(1)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks all that torch and Lightning made on import
 
 
 def pytest_runtest_setup(item):

@@ -20,10 +20,12 @@ def examples(page, language="python"):
     return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), re.S)
 
 
-def test_the_python_page():
-    for code in examples("python.md"):
+@pytest.mark.slow
+@pytest.mark.parametrize("page", ["python.md", "lightning.md"])
+def test_the_examples_of_a_page(page):
+    for code in examples(page):
         exec(code, {})
-    assert rbmlab.load("model.ckpt").classes_.tolist() == list(range(10))
+    assert rbmlab.load("digits.ckpt").classes_.tolist() == list(range(10))
 
 
 def test_the_config_on_the_command_line_page(cli):

@@ -28,7 +28,6 @@ def _load(text: str) -> Any:
 
 set_loader("rbmlab", _load, exceptions=(yaml.YAMLError,))
 set_parsing_settings(
-    docstring_parse_attribute_docstrings=True,
     instantiate_subclass_spec_in_any=False,
     subclasses_disabled=[Finetuning],
 )
@@ -44,6 +43,9 @@ class Parser(LightningCLI):
         require(config.get("data", True), "`data` is empty. Name a data module, such as table.")
         self.verbatim, config, flags = take_verbatim(merge(merge({}, DEFAULTS), config), flags)
         config = with_import_paths(config)
+        # Reading the sources for their docstrings takes longer than all the rest.
+        asks = any(flag == "-h" or "help" in flag for flag in flags)
+        set_parsing_settings(docstring_parse_attribute_docstrings=asks)
         try:
             super().__init__(
                 Pretraining,
@@ -85,17 +87,16 @@ class Parser(LightningCLI):
         )
 
     def instantiate_classes(self) -> None:
-        dumped = json.loads(self.parser.dump(self.config, format="json", skip_default=False))
-        defaults = json.loads(
-            self.parser.dump(self.parser.get_defaults(), format="json", skip_validation=True)
-        )
+        dumped = json.loads(self.parser.dump(self.config, format="json", skip_validation=True))
+        unset = self.parser.get_defaults()
+        defaults = json.loads(self.parser.dump(unset, format="json", skip_validation=True))
         self.trainer_settings: dict[str, Any] = {
             key: value
             for key, value in dumped["trainer"].items()
             if value != defaults["trainer"].get(key)
         }
         config = self.config.clone()
-        config.trainer = self.parser.get_defaults().trainer
+        config.trainer = unset.trainer
         objects = self.parser.instantiate(config)
         self.model, self.datamodule = objects["model"], objects["data"]
         if self.verbatim:

@@ -140,7 +140,7 @@ def sample(arguments: list[str]) -> None:
     given = parser.parse_args(arguments)
     path = checkpoint_path(given.ckpt_path)
     model = Model.load(path)
-    shape = sampling.image_shape(model)
+    shape = model.schema.encoder.picture_shape
     output = given.output or path.with_name("samples.png" if shape else "samples.csv")
     as_picture = output.suffix == ".png"
     require(shape or not as_picture, "This model's rows are not images. Write them to a .csv file.")

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
@@ -168,9 +168,33 @@ class Columns(Encoder):
         return numbers
 
     @property
+    def known(self) -> list[str]:
+        return self.names
+
+    @property
     def used(self) -> list[str]:
         used = {name for group in self.groups.values() for name in group["columns"]}
         return [name for name in self.names if name in used]
+
+    def texts(self) -> set[str]:
+        return {value for own in self.categories.values() for value in own}
+
+    def value_names(self, names: list[str]) -> list[str]:
+        return [
+            label
+            for kind, group in self.groups.items()
+            for name in group["columns"]
+            for label in (
+                [f"{name} = {v}" for v in self.categories[name]] if kind == CATEGORICAL else [name]
+            )
+        ]
+
+    def spreads(self, names: list[str]) -> dict[str, float]:
+        groups = [own for own in self.groups.values() if "scale" in own]
+        return {k: v.item() for g in groups for k, v in zip(g["columns"], g["scale"], strict=True)}
+
+    def merging_lookalikes(self) -> Self:
+        return replace(self, merge_lookalikes=True)
 
     def blocks(self) -> dict[str, BlockPlan]:
         return {

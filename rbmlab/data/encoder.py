@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
+import pandas as pd
 import psutil
 from torch import Tensor
 
@@ -41,6 +42,45 @@ class Encoder(ABC):
 
     def unscale(self) -> None:  # noqa: B027
         """Let the first block's numbers through as they are, if their scaling was fitted."""
+
+    @property
+    def known(self) -> list[str]:
+        """The training columns, if it takes them by name and reads their cells itself."""
+        return []
+
+    @property
+    def used(self) -> list[str]:
+        """Those of the `known` columns that reach the model."""
+        return []
+
+    @property
+    def picture_shape(self) -> list[int] | None:
+        """The shape in which a decoded row is an image."""
+        return None
+
+    @property
+    def usual_draws(self) -> list[int]:
+        """The lengths from which samples of counts take theirs."""
+        return [100]
+
+    def texts(self) -> set[str]:
+        """The values that its cells of text may have."""
+        return set()
+
+    def value_names(self, names: list[str]) -> list[str]:
+        """A name for each visible unit. Here and below, `names` are for columns without any."""
+        return names
+
+    def spreads(self, names: list[str]) -> dict[str, float]:
+        """The scale of each column of numbers."""
+        return {}
+
+    def as_table(self, rows: Any, names: list[str], text: str) -> pd.DataFrame:
+        """Decoded rows with named columns. `text` names a column that holds a whole row."""
+        return rows if isinstance(rows, pd.DataFrame) else pd.DataFrame(rows, columns=names)
+
+    def merging_lookalikes(self) -> Self:
+        return self
 
 
 def require_memory(rows: int, columns: int, bytes_each: int = 4) -> None:

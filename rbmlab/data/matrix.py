@@ -142,6 +142,13 @@ class Matrix(Encoder):
             self.shift, self.scale = torch.zeros_like(self.shift), torch.ones_like(self.scale)
 
     @property
+    def picture_shape(self) -> list[int] | None:
+        return self.image_shape
+
+    def spreads(self, names: list[str]) -> dict[str, float]:
+        return dict(zip(names, self.scale.tolist(), strict=True))
+
+    @property
     def _ends(self) -> Tensor | None:
         """The scaled range of each column, if it is known."""
         if self.reach is not None:

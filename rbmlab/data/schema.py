@@ -46,10 +46,7 @@ class Schema:
 
     def merging_lookalikes(self) -> Self:
         """A copy that takes a new file's lookalikes for the classes and categories it knows."""
-        encoder = self.encoder
-        if isinstance(encoder, Columns):
-            encoder = replace(encoder, merge_lookalikes=True)
-        return replace(self, encoder=encoder, merge_lookalikes=True)
+        return replace(self, encoder=self.encoder.merging_lookalikes(), merge_lookalikes=True)
 
     @property
     def width(self) -> int:
@@ -63,28 +60,29 @@ class Schema:
             return [name for name in self.source["columns"] if name not in label]
         if "width" in self.source:
             return numbered(self.source["width"])
-        return self.encoder.names if isinstance(self.encoder, Columns) else None
+        return self.encoder.known or None
 
     @property
     def layouts(self) -> dict[int, list[str]]:
         """The columns that rows without names must have, by their number, the fullest first."""
-        lists = [self.input_names or numbered(self.width)]
-        if isinstance(self.encoder, Columns):
-            lists += [self.encoder.names, self.encoder.used]
-        return {len(names): names for names in lists}
+        lists = self.input_names or numbered(self.width), self.encoder.known, self.encoder.used
+        return {len(names): names for names in lists if names}
 
     def layout(self, width: int) -> list[str]:
         takes = counted(max(self.layouts), "column")
         require(width in self.layouts, f"The model takes {takes}, but these rows have {width:,}.")
         return self.layouts[width]
 
+    @property
+    def plain_names(self) -> list[str]:
+        """Names for the columns of an encoder that has none of its own."""
+        return self.layouts.get(self.width) or numbered(self.width)
+
     def columns_in(self, frame: pd.DataFrame) -> dict[str, Any]:
         """The frame's column for each one that the model uses: by name, if training had names."""
-        encoder = self.encoder
-        used = encoder.used if isinstance(encoder, Columns) else self.layout(self.width)
+        used = self.encoder.used or self.layout(self.width)
         named = self.input_names and self.source.get("header", "width" not in self.source)
-        known = encoder.names if isinstance(encoder, Columns) else used
-        if named or {*used} <= {*frame.columns} <= {*known}:
+        if named or {*used} <= {*frame.columns} <= {*(self.encoder.known or used)}:
             return require_columns(frame.columns.tolist(), used)
         columns = dict(zip(self.layout(frame.shape[1]), frame.columns, strict=True))
         return {name: columns[own] for name, own in require_columns([*columns], used).items()}
@@ -107,7 +105,7 @@ class Schema:
 
     def _arranged(self, inputs: Any) -> Any:
         """Tables and arrays as the encoder takes them. Every route to the model passes here."""
-        if not isinstance(self.encoder, Columns):
+        if not self.encoder.known:
             if not isinstance(inputs, pd.DataFrame):
                 return inputs
             return np.column_stack([*self.reading.cells(inputs, self.columns_in(inputs)).values()])

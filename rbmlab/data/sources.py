@@ -5,9 +5,7 @@ from typing import Any
 import pandas as pd
 
 from rbmlab.data.cells import as_text
-from rbmlab.data.columns import Columns
 from rbmlab.data.labels import take_label
-from rbmlab.data.matrix import Matrix
 from rbmlab.data.names import find_columns, listed, matching
 from rbmlab.data.readers.folders import is_image, stack_images
 from rbmlab.data.readers.formats import read_source
@@ -43,7 +41,7 @@ def image_column(frame: pd.DataFrame) -> str | None:
 
 
 def _image_shape(schema: Schema) -> list[int | None] | None:
-    shape = schema.encoder.image_shape if isinstance(schema.encoder, Matrix) else None
+    shape = schema.encoder.picture_shape
     return None if shape is None else [*shape, None][:3]
 
 
@@ -52,15 +50,13 @@ def _expected(schema: Schema, split: str) -> Expected:
     named = source.get("header", "width" not in source) and schema.input_names is not None
     label = source.get("label")
     width = max(schema.layouts)
-    categories = encoder.categories.values() if isinstance(encoder, Columns) else []
-    values = {str(value) for own in (*categories, schema.classes) for value in own}
     return Expected(
         documents=isinstance(encoder, Words),
         split=split,
         label=label,
         names=(schema.input_names or []) if named else [],
         widths=[width, width + len(listed(label))],
-        values=values,
+        values=encoder.texts() | {*map(str, schema.classes)},
         unnamed=not named,
         named_classes=source.get("named_classes", True),
         separator=source.get("separator"),

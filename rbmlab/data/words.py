@@ -189,6 +189,20 @@ class Words(Encoder):
             counts = counts.clamp(max=7).expm1().round().where(counts > 1, counts)
         return counts.numpy()
 
+    @property
+    def usual_draws(self) -> list[int]:
+        return self.lengths
+
+    def as_table(self, rows: Any, names: list[str], text: str) -> pd.DataFrame:
+        """Each bag of words as text, commonest words first."""
+        words = np.array(self.vocabulary, dtype=object)
+        orders = np.argsort(-rows, axis=1, kind="stable")
+        texts = [
+            " ".join(np.repeat(words[order], row[order].round().astype(int)))
+            for row, order in zip(rows, orders, strict=True)
+        ]
+        return pd.DataFrame({text: texts})
+
 
 def _as_documents(inputs: Any, tokens: Tokens) -> Documents:
     if isinstance(inputs, Documents):

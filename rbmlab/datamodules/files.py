@@ -8,7 +8,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from rbmlab.data.columns import Columns
 from rbmlab.data.labels import as_numbers_if_plain, find_classes
 from rbmlab.data.legacy import habits_in
 from rbmlab.data.names import Choice, listed
@@ -132,7 +131,7 @@ class FromFiles(FileOptions, DataModule):
         schema = replace(self.schema, source={"label": self.label} | self.schema.source)
         schema = schema.merging_lookalikes() if self.merge_lookalikes else schema
         options = self._test_options
-        told = schema.reading.decimal if isinstance(schema.encoder, Columns) else None
+        told = schema.reading.decimal if schema.encoder.known else None
         if options.decimal == told and "decimal" not in self._own_test_options:
             options = replace(options, decimal=None)  # so that another mark is noticed
         with naming(path, "--data.test_options."):

@@ -120,8 +120,8 @@ class Table(FromFiles):
 
     def _typed(self, frame: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
         """The columns as a bound model reads them or, without one, as they decide."""
-        if self.stored is not None and isinstance(self.stored.encoder, Columns):
-            names, frame.attrs["decimal"] = self.stored.encoder.names, self.decimal
+        if self.stored is not None and self.stored.encoder.known:
+            names, frame.attrs["decimal"] = self.stored.encoder.known, self.decimal
             self._reading = with_unused(self.stored.reading, frame, names)
             found = matching(frame.columns, names) | self.stored.columns_in(frame)
             known = found.keys() & self._reading.forms.keys()

@@ -16,7 +16,6 @@ from rbmlab import registry
 from rbmlab.config import Config, merge
 from rbmlab.core.labels import UNLABELLED
 from rbmlab.data.cells import without
-from rbmlab.data.columns import Columns
 from rbmlab.data.readers.frames import tidy
 from rbmlab.data.rows import Array, Examples, Rows
 from rbmlab.data.sources import part_like
@@ -93,7 +92,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         if not reset:
             schema = self.model_.schema
             by_name = isinstance(inputs, pd.DataFrame) and {"columns", "images"} & {*schema.source}
-            if by_name or isinstance(schema.encoder, Columns):
+            if by_name or schema.encoder.known:
                 return inputs
         if getattr(inputs, "ndim", 2) > 2:  # images
             if reset:
@@ -135,7 +134,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         estimator = cls(**arguments, config=config, random_state=seed)
         estimator.model_, names = model, model.schema.input_names
         source = model.schema.source
-        named = source.get("header", True) or isinstance(model.schema.encoder, Columns)
+        named = source.get("header", True) or model.schema.encoder.known
         if names is not None and named and "text" not in source:
             estimator.feature_names_in_ = np.array(names, dtype=object)
         estimator.n_features_in_ = (

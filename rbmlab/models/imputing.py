@@ -1,6 +1,5 @@
 """Filling the empty cells of a table from the model's conditional distribution."""
 
-import itertools
 import math
 from decimal import Decimal
 from typing import Any
@@ -13,8 +12,6 @@ from rbmlab.core.draws import seeded
 from rbmlab.core.generation import complete
 from rbmlab.core.labels import LABEL, label_block
 from rbmlab.data.cells import places, written
-from rbmlab.data.columns import Columns
-from rbmlab.data.matrix import Matrix
 from rbmlab.data.names import numbered
 from rbmlab.data.readers.formats import naming
 from rbmlab.data.readers.options import FileOptions
@@ -74,7 +71,7 @@ def impute_source(
         known = schema.reading.cells(examples.inputs, columns)
         guesses = imputed(model, examples, steps, mean, seed)
     guesses = pd.DataFrame(guesses).set_axis(list(columns), axis=1)
-    forms, spreads, count = schema.reading.forms, _spreads(schema), 0
+    forms, spreads, count = schema.reading.forms, schema.encoder.spreads(schema.plain_names), 0
     shown = options.decimal or file_mark(
         table[[c for n, c in columns.items() if forms[n]["kind"] == NUMBER]]
     )
@@ -87,15 +84,6 @@ def impute_source(
             count += int(gaps.sum())
     table.columns = table.attrs.get("written_names", table.columns)
     return table, count
-
-
-def _spreads(schema: Schema) -> dict[str, float]:
-    encoder = schema.encoder
-    if isinstance(encoder, Matrix):
-        return dict(zip(schema.layout(schema.width), encoder.scale.tolist(), strict=True))
-    groups = encoder.groups.values() if isinstance(encoder, Columns) else []
-    pairs = (zip(g["columns"], g["scale"].tolist(), strict=True) for g in groups if "scale" in g)
-    return dict(itertools.chain(*pairs))
 
 
 def _names_by_position(schema: Schema, width: int) -> list[str]:

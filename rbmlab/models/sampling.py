@@ -16,13 +16,11 @@ from rbmlab.data.encoder import require_memory
 from rbmlab.data.matrix import Matrix
 from rbmlab.data.names import listed
 from rbmlab.data.rows import Array
-from rbmlab.data.words import Words
 from rbmlab.errors import RbmlabError, require, require_positive, some
 from rbmlab.models.model import Model
 from rbmlab.notices import warn
 
 FEWEST_CHAINS = 50  # to tell whether they mix
-DEFAULT_LENGTH = 100
 GAP = 3
 
 
@@ -55,8 +53,7 @@ def draw(
     require_memory(chains, sum(block.size for block in machine.first.blocks.values()), 32)
     require(length is None or machine.first.has_draws, "length applies to bags of words only.")
     if machine.first.has_draws:
-        usual = encoder.lengths if isinstance(encoder, Words) else [DEFAULT_LENGTH]
-        lengths = torch.tensor([length] if length else usual, dtype=torch.float32)
+        lengths = torch.tensor([length] if length else encoder.usual_draws, dtype=torch.float32)
         draws = lengths[torch.randint(len(lengths), (chains, 1), generator=generator)]
     code = _code(model, label)
     visible, last = machine.sample(chains, steps, generator, code=code, draws=draws, mean=mean)
@@ -75,25 +72,10 @@ def draw(
     )
 
 
-def image_shape(model: Model) -> list[int] | None:
-    encoder = model.schema.encoder
-    return encoder.image_shape if isinstance(encoder, Matrix) else None
-
-
 def as_table(model: Model, rows: Any) -> pd.DataFrame:
-    """Decoded rows with named columns. A bag of words becomes text, commonest words first."""
-    encoder = model.schema.encoder
-    if isinstance(encoder, Words):
-        words = np.array(encoder.vocabulary, dtype=object)
-        orders = np.argsort(-rows, axis=1, kind="stable")
-        texts = [
-            " ".join(np.repeat(words[order], row[order].round().astype(int)))
-            for row, order in zip(rows, orders, strict=True)
-        ]
-        return pd.DataFrame({listed(model.schema.source.get("text", "text"))[0]: texts})
-    if isinstance(rows, pd.DataFrame):
-        return rows
-    return pd.DataFrame(rows, columns=model.schema.layout(rows.shape[1]))
+    schema = model.schema
+    text = [*listed(schema.source.get("text")), "text"][0]
+    return schema.encoder.as_table(rows, schema.plain_names, text)
 
 
 def picture(model: Model, rows: Array, columns: int | None = None) -> Image.Image:

@@ -13,7 +13,6 @@ from rbmlab import registry
 from rbmlab.config import Config, merge
 from rbmlab.core.labels import hidden_activity
 from rbmlab.core.rbm import Visible
-from rbmlab.data.columns import CATEGORICAL, Columns
 from rbmlab.data.rows import Rows
 from rbmlab.data.words import Words
 from rbmlab.datamodules.base import DataModule
@@ -128,7 +127,7 @@ def _features(model: Model) -> list[Panel]:
         return [Panel("Topics", caption, table=words.rename_axis("unit"), wide=True)]
     weights = torch.cat([rbm.blocks[name].weight for name in encoder.blocks()]).mT
     units = weights.norm(dim=1).argsort(descending=True)
-    if shape := sampling.image_shape(model):
+    if shape := encoder.picture_shape:
         shown = units[torch.linspace(0, len(units) - 1, min(len(units), 6 * ACROSS)).long()]
         image = sampling.grid(plots.shades(weights[shown].numpy()), shape, ACROSS)
         caption = (
@@ -139,26 +138,11 @@ def _features(model: Model) -> list[Panel]:
     units = units[:16]
     inputs = weights[units].norm(dim=0).argsort(descending=True)[:30].sort().values
     chosen = weights[units][:, inputs].mT.numpy()
-    table = pd.DataFrame(
-        chosen, np.array(_input_names(model))[inputs.tolist()], units.tolist()
-    ).map("{:.1f}".format)
+    names = np.array(encoder.value_names(model.schema.plain_names))[inputs.tolist()]
+    table = pd.DataFrame(chosen, names, units.tolist()).map("{:.1f}".format)
     shading = (chosen / max(np.abs(chosen).max(), 1e-12)).tolist()
     caption = "The weights of the strongest first-layer units, one a column."
     return [Panel("Filters", caption, table=table.rename_axis("input"), shading=shading, wide=True)]
-
-
-def _input_names(model: Model) -> list[str]:
-    encoder = model.schema.encoder
-    if not isinstance(encoder, Columns):
-        return model.schema.layout(model.schema.width)
-    return [
-        label
-        for kind, group in encoder.groups.items()
-        for name in group["columns"]
-        for label in (
-            [f"{name} = {v}" for v in encoder.categories[name]] if kind == CATEGORICAL else [name]
-        )
-    ]
 
 
 def _as_text(table: pd.DataFrame) -> pd.DataFrame:
@@ -177,7 +161,7 @@ def _reconstructions(model: Model, rows: Rows, split: str) -> list[Panel]:
     )
     before, after = encoder.decode(data), encoder.decode(again)
     caption = f"Some {split} rows, each above the first layer's reconstruction of it."
-    if sampling.image_shape(model):
+    if encoder.picture_shape:
         across = min(ACROSS, len(rows))
         starts = range(0, len(rows) - across + 1, across)
         pairs = np.concatenate(
@@ -195,7 +179,7 @@ def _reconstructions(model: Model, rows: Rows, split: str) -> list[Panel]:
 
 def _samples(model: Model) -> list[Panel]:
     caption = "Rows drawn from the pretrained model, each by a chain of its own."
-    if sampling.image_shape(model):
+    if model.schema.encoder.picture_shape:
         image = sampling.picture(
             model, sampling.draw(model, 6 * ACROSS, steps=1000, mean=True), ACROSS
         )

@@ -28,6 +28,7 @@ class Saver(Callback):
         self.path, self.every_seconds = path, every_seconds
         self.saved_at, self.signal = time.monotonic(), 0
         self.timers: list[Timer] = []
+        self.first_step = 0
 
     @property
     def how_to_resume(self) -> str:
@@ -63,6 +64,7 @@ class Saver(Callback):
         for timer in self.timers:
             if timer.start_time() is None:
                 timer.on_train_start(trainer, module)
+                self.first_step = module.progress.step
         for callback in callbacks_of(trainer):
             if callback.state_key in module.progress.callbacks:
                 callback.load_state_dict(module.progress.callbacks[callback.state_key])
@@ -72,6 +74,7 @@ class Saver(Callback):
         ranks = module.loop.stage.place.ranks
         due = ranks.rank == 0 and time.monotonic() - self.saved_at >= self.every_seconds
         late = any((timer.time_remaining() or 0) <= 0 for timer in self.timers)
+        late &= module.progress.step > self.first_step  # so that every attempt gets further
         votes = [due, late, self.signal == signal.SIGINT, self.signal == signal.SIGTERM]
         if ranks.size > 1:
             votes = ranks.sum([torch.tensor(votes, device=module.device).float()])[0].tolist()

@@ -113,12 +113,12 @@ def settings_for(label, ignored, *coded):
 
 @repeatable(150)
 @given(st.lists(names, min_size=4, max_size=4, unique=True))
-@pytest.mark.slow
 def test_any_names_survive_a_config(columns):
     config = {"data": {"class_path": "table", "init_args": settings_for(*columns)}}
     assert merge({}, parse_yaml(dump_config(config), "the config")) == config
 
 
+@pytest.mark.slow
 @repeatable(12)
 @given(st.lists(names, min_size=4, max_size=4, unique_by=name_key))
 def test_any_names_survive_a_run(columns):

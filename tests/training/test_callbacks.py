@@ -133,6 +133,7 @@ def test_a_fit_that_a_callback_ended_goes_on_exactly(stop):
 
 def test_max_time_saves_and_stops_and_resuming_gives_the_whole_run(cli):
     line = "fit --config digits/ls_dbn --model.hidden_sizes [6,4] --trainer.max_epochs 1"
+    line += " --data.batch_size 200"
     cli(f"{line} {INTO} whole")
     said = [cli(f"{line} --trainer.max_time 00:00:00:00 {INTO} run")]
     while not Path("run/model.ckpt").exists():
