@@ -116,3 +116,7 @@ def steps_between_saves(model_checkpoint: Any) -> int:
 
 def saves_by_time(model_checkpoint: Any) -> bool:
     return model_checkpoint._train_time_interval is not None
+
+
+def validates_by_time(trainer: Any) -> bool:
+    return trainer._val_check_time_interval is not None

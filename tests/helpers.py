@@ -23,6 +23,10 @@ from rbmlab.core.units import Bernoulli
 from rbmlab.datamodules.table import Table
 
 INTO = "--trainer.default_root_dir"
+CLASSIFY = (
+    "fit --config table/classifier --data.label group --model.epochs 3 "
+    "--finetune.epochs 30 --finetune.lr 0.05"
+)
 QUICK = "--model.hidden_sizes [8] --model.epochs 1 --trainer.check_val_every_n_epoch 100"
 CLASSIFIER = f"fit --config table/classifier {QUICK} --finetune.epochs 20 --finetune.lr 0.1"
 GENERATIVE = f"fit --config table/rbm {QUICK}"

@@ -25,7 +25,7 @@ def examples(page, language="python"):
 def test_the_examples_of_a_page(page):
     for code in examples(page):
         exec(code, {})
-    assert rbmlab.load("digits.ckpt").classes_.tolist() == list(range(10))
+    assert rbmlab.load("digits.ckpt").score(*sklearn.datasets.load_digits(return_X_y=True)) > 0.9
 
 
 def test_the_config_on_the_command_line_page(cli):

@@ -47,6 +47,8 @@ def test_lightnings_strategies_and_callbacks():
     by_time = ModelCheckpoint(train_time_interval=datetime.timedelta(1))
     assert [*map(private.steps_between_saves, (by_steps, by_time))] == [7, 0]
     assert [*map(private.saves_by_time, (by_steps, by_time))] == [False, True]
+    intervals = [trainer(val_check_interval=own) for own in (3, "00:00:00:03")]
+    assert [*map(private.validates_by_time, intervals)] == [False, True]
     (timer := Timer()).on_train_start(None, None)
     private.restart_timer(timer, 5)
     assert timer.time_elapsed() == 5

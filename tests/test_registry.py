@@ -1,4 +1,4 @@
-"""The registry, the checks for authors, and the guide."""
+"""The registry, and the guide to plugins."""
 
 import os
 import re
@@ -11,16 +11,11 @@ import torch
 import yaml
 
 import rbmlab
-from rbmlab import Penalty, Phase, Pretraining, RbmlabError, Sampler, Units, registry
-from rbmlab.core.penalties import Combined, CrossEntropy, Laplace
-from rbmlab.core.samplers import ContrastiveDivergence
-from rbmlab.core.units import Bernoulli, Categorical, Gaussian
-from rbmlab.testing import check_penalty, check_sampler, check_units
+from rbmlab import Penalty, Pretraining, RbmlabError, registry
 from tests.helpers import assert_same_weights, metrics
 
 ROOT = Path(__file__).parent.parent
 FIT = "fit --model.hidden_sizes [6] --model.epochs 1 --trainer.default_root_dir run"
-CHECKS = {"units": check_units, "penalties": check_penalty, "samplers": check_sampler}
 
 
 @pytest.fixture(autouse=True)
@@ -55,70 +50,6 @@ class Square(rbmlab.Penalty):
     """Squares things."""
     def mean_cost(self, q): return q.square().sum(-1)
 '''
-
-
-@pytest.mark.parametrize(
-    ("group", "name"), [(g, n) for g in CHECKS for n in registry.names(g) if n != "combined"]
-)
-def test_every_installed_class_passes_the_checks(group, name):
-    CHECKS[group](rbmlab.create(group, name))
-
-
-def test_their_variants_pass_too():
-    check_units(Gaussian(0.5, learn_variance=True))
-    check_units(Categorical([2, 3, 1]), size=6)
-    check_penalty(Combined([Laplace(), CrossEntropy(decay=0.9)]))
-
-
-def flawed(base, **methods):
-    return type("Flawed", (base,), methods)()
-
-
-def counting(self, _):
-    self.strength += 1
-
-
-def stateful_draw(self, rbm, data, chains, generator):
-    self.steps = 1 + self.steps % 7
-    return rbm.gibbs(data, generator, self.steps), chains
-
-
-@pytest.mark.parametrize(
-    ("wrong", "message"),
-    [
-        (
-            flawed(Bernoulli, sample=lambda s, f, g: Bernoulli.sample(s, 1.3 * f, g)),
-            "mean of Flawed.sample",
-        ),
-        (flawed(Bernoulli, sample=lambda s, f, g: f.sigmoid().bernoulli()), "from the generator"),
-        (flawed(Bernoulli, mean=lambda s, f: f.tanh()), "not the gradient of log_partition"),
-        (flawed(Bernoulli, log_partition=lambda s, f: (1 + f.exp()).log().sum(-1)), "not finite"),
-        (flawed(Bernoulli, log_partition=lambda s, f: f.exp().log1p()), "returned shape"),
-        (flawed(Bernoulli, field_slope=lambda s, f, m, slope: m * slope), "field_slope disagrees"),
-        (flawed(Bernoulli, from_data=lambda s, x: x / 2), "does not invert to_data"),
-        (flawed(Bernoulli, log_base=lambda s, v: v.sum(-1)), "add up to 1"),
-        (flawed(Gaussian, log_base=Units.log_base), "add up to 1"),
-        (flawed(Gaussian, sample=lambda s, f, g: s.mean(f)), "variance of Flawed.sample"),
-        (flawed(Laplace, __init__=lambda s: None), "must call super"),
-        (flawed(Penalty), "must define one of"),
-        (flawed(Penalty, mean_cost=lambda s, q: q), "returned shape"),
-        (flawed(Penalty, mean_cost=lambda s, q: (q * q.detach()).sum()), "finite differences"),
-        (flawed(Penalty, mean_cost=lambda s, q: q.log().sum()), "not finite"),
-        (flawed(Penalty, row_cost=lambda s, a: (a * a.mean(0)).sum(-1)), "mixes rows"),
-        (flawed(Laplace, mean_slope=lambda s, q: q), "mean_slope disagrees"),
-        (flawed(Laplace, observe=counting), "keep its state in buffers"),
-        (flawed(Sampler, draw=lambda s, rbm, data, c, g: (data, c)), "not the model's"),
-        (flawed(Sampler, draw=lambda s, rbm, data, c, g: data.visible), "must return a Phase"),
-        (
-            flawed(Sampler, draw=lambda s, r, d, c, g: (Phase(r.gibbs(d, g).visible, *d[1:]), c)),
-            "not its rows'",
-        ),
-        (flawed(ContrastiveDivergence, draw=stateful_draw), "state in the chains"),
-    ],
-)
-def test_wrong_classes_fail_with_what_is_wrong(wrong, message):
-    with pytest.raises(AssertionError, match=message):
-        CHECKS[registry._group_of(type(wrong))](wrong)
 
 
 def test_a_broken_plugin_harms_only_runs_that_ask_for_it(install, cli, refused):

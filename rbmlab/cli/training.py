@@ -13,7 +13,7 @@ from rbmlab.errors import require
 from rbmlab.evaluation.metrics_file import describe_test_rows, write_metrics
 from rbmlab.models import folder as files
 from rbmlab.models.checkpoint import checkpoint_path, read_checkpoint
-from rbmlab.models.model import Model, named_files
+from rbmlab.models.model import Model
 from rbmlab.settings.pretraining import EVALUATION_KEYS
 from rbmlab.training.evaluation import evaluate
 from rbmlab.training.run import Run
@@ -142,9 +142,7 @@ def _measure(command: str, arguments: list[str]) -> None:
     output = Path(root or path.parent) / files.METRICS
     if command == "test":
         at_home = output.parent.resolve() == path.parent.resolve()
-        files.guard(
-            output, [path, *named_files(data.spec())], own=files.METRICS if at_home else None
-        )
+        files.guard(output, [path, *data.source_files()], own=files.METRICS if at_home else None)
     metrics = evaluate(
         model, data, "test" if command == "test" else "val", trainer=cli.trainer_settings
     )

@@ -47,6 +47,7 @@ class Learner(Objective):
 
     @torch.no_grad()
     def start(self, batch: Batch, generator: Generator) -> Chains:
+        """The first chains, from some training rows."""
         return self.sampler.start(self.rbm, self.positive(batch, generator)[0], generator)
 
     @torch.no_grad()

@@ -36,10 +36,6 @@ class Objective(ABC):
     @abstractmethod
     def trained(self) -> list[nn.Parameter]: ...
 
-    def start(self, batch: Batch, generator: Generator) -> Chains:
-        """The first chains, from some training rows."""
-        return {}
-
     @abstractmethod
     def gradients(
         self, batch: Batch, chains: Chains, generator: Generator

@@ -1,8 +1,7 @@
 """Where batches come from. They follow from the seed and the epoch, so none need be stored."""
 
 import math
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -12,21 +11,6 @@ from rbmlab.core.draws import seeded
 from rbmlab.core.objective import Batch
 from rbmlab.core.ranks import Ranks
 from rbmlab.data.rows import Rows
-
-
-class Source(ABC):
-    """This rank's share of each batch of a stage. Its length is the batches in an epoch."""
-
-    @abstractmethod
-    def __len__(self) -> int: ...
-
-    @abstractmethod
-    def batches(self, epoch: int, start: int, stop: int) -> Iterable[Batch]:
-        """Some consecutive batches of an epoch, each made when it is asked for."""
-
-    @abstractmethod
-    def starts(self, count: int) -> Batch:
-        """The rows from which `count` chains start."""
 
 
 @dataclass
@@ -41,8 +25,11 @@ class Numbered:
 
 
 @dataclass
-class InMemory(Source):
-    """Rows that are shuffled for each epoch, and cut into equal batches of at most `batch_size`."""
+class Source:
+    """This rank's share of each batch of a stage. Its length is the batches in an epoch.
+
+    The rows are shuffled for each epoch, and cut into equal batches of at most `batch_size`.
+    """
 
     rows: Rows
     batch_size: int
@@ -60,12 +47,14 @@ class InMemory(Source):
         return math.ceil(len(self.rows) / self.batch_size)
 
     def batches(self, epoch: int, start: int, stop: int) -> Numbered:
+        """Some consecutive batches of an epoch, each made when it is asked for."""
         if epoch != self._epoch:
             order = self.shuffled(self.stage, "order", epoch)
             self._epoch, self._numbers = epoch, order.tensor_split(len(self), -1)
         return Numbered(self._numbers[start:stop], self.take)
 
     def starts(self, count: int) -> Batch:
+        """The rows from which `count` chains start."""
         return self.take(self.first_numbers(count))
 
     def first_numbers(self, count: int) -> Tensor:

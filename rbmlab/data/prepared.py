@@ -5,6 +5,7 @@ import json
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -20,8 +21,9 @@ from rbmlab.data.columns import Columns
 from rbmlab.data.encoder import Encoder
 from rbmlab.data.labels import class_numbers, find_classes
 from rbmlab.data.legacy import habits_in
-from rbmlab.data.locations import storable
+from rbmlab.data.locations import paths_in, storable
 from rbmlab.data.matrix import Matrix
+from rbmlab.data.readers.corpora import vocabulary_of
 from rbmlab.data.rows import Array, Examples, Rows
 from rbmlab.data.schema import Schema
 from rbmlab.data.splits import Split, split_rows
@@ -85,6 +87,11 @@ class Data(Component, ABC):
 
     def prepare_data(self) -> None:
         """Fetch the files, or check that they are there."""
+
+    def source_files(self) -> list[Path]:
+        """The files and folders that the data is read from."""
+        paths = [path for key in self.locations for path in paths_in(arguments_of(self)[key])]
+        return [own.absolute() for path in paths for own in (path, vocabulary_of(path))]
 
     def free_keys(self, *, testing: bool = False) -> list[str]:
         """The config keys that may change after training."""

@@ -61,4 +61,4 @@ class DataModule(Data, LightningDataModule):
             return rows.take(torch.tensor(numbers)).tensors()
 
         numbers: Any = range(len(rows))
-        return DataLoader(numbers, self.batch_size, shuffle=shuffle, collate_fn=collate)
+        return DataLoader(numbers, batch_size=self.batch_size, shuffle=shuffle, collate_fn=collate)

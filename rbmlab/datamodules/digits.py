@@ -53,6 +53,9 @@ class Downloaded(DataModule):
     def prepare_data(self) -> None:
         self.source.fetch(self.root)
 
+    def source_files(self) -> list[Path]:
+        return [self.source.under(self.root).absolute()]
+
     def file(self, name: str) -> Path:
         return self.source.fetch(self.root) / name
 

@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 from rbmlab import registry
 from rbmlab.config import Config, merge
 from rbmlab.core.labels import UNLABELLED
+from rbmlab.core.samplers import Chains
 from rbmlab.data.cells import without
 from rbmlab.data.readers.frames import tidy
 from rbmlab.data.rows import Array, Examples, Rows
@@ -61,8 +62,8 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             require_choice("section of config:", section, ["data", "model", "finetune", "trainer"])
         return config
 
-    def _train(self, config: Config, examples: Examples) -> Any:
-        """Fit `model_`, and return the progress of pretraining."""
+    def _train(self, config: Config, examples: Examples) -> Chains:
+        """Fit `model_`, and return the last chains of any pretraining."""
         # Lightning is imported only now, so that a loaded model does not wait for it.
         from rbmlab.training.modules import Finetuning, Pretraining
         from rbmlab.training.run import fit
@@ -77,7 +78,8 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             finetuning = Finetuning(**config["finetune"]) if config.get("finetune") else None
         trainer = {"enable_progress_bar": bool(self.verbose)} | config.get("trainer", {})
         self.model_ = fit(pretraining, data, finetuning, trainer=trainer, seed=self._seed())
-        return pretraining.progress
+        ranks = pretraining.progress.ranks if hasattr(pretraining, "progress") else []
+        return ranks[0]["chains"] if ranks else {}
 
     def _seed(self) -> int:
         if isinstance(self.random_state, numbers.Integral):

@@ -102,7 +102,7 @@ class RBMTransformer(Estimator):
         if isinstance(inputs, pd.DataFrame) and all(map(is_numeric_dtype, inputs.dtypes)):
             one_block = list(data["units"] or ()) == ["*"] and not by_column
             examples = as_matrix(inputs) if one_block else examples
-        self._chains = self._train(config, examples).ranks[0]["chains"]
+        self._chains = self._train(config, examples)
         self.n_iter_, self._fitted_with = epochs, self._settings()
         for stale in ("_online", "_noise"):
             self.__dict__.pop(stale, None)

@@ -7,15 +7,15 @@ import torch
 from torch import Tensor, nn
 
 from rbmlab.core.objective import Batch, Gradients
-from rbmlab.data.batches import InMemory
+from rbmlab.data.batches import Source
 from rbmlab.data.rows import Rows
 from rbmlab.learning.updates import Update
 
 
-class MemberRows(InMemory):
+class MemberRows(Source):
     """The members' sources laid end to end. Rows that members share are held once."""
 
-    def __init__(self, members: list[InMemory], to_batch: Callable[[Rows, int], Batch]) -> None:
+    def __init__(self, members: list[Source], to_batch: Callable[[Rows, int], Batch]) -> None:
         first = members[0]
         super().__init__(first.rows, first.batch_size, 0, first.stage, first.ranks, to_batch)
         keys = [id(next(iter(own.rows.blocks.values()))) for own in members]

@@ -30,7 +30,6 @@ from rbmlab.experiments.workers import Workers
 from rbmlab.files import write_bytes
 from rbmlab.models import folder as files
 from rbmlab.models.folder import STORAGE, SWEEP
-from rbmlab.models.model import named_files
 from rbmlab.notices import warn, withheld
 
 FORMAT = 1
@@ -71,7 +70,7 @@ class Sweep:
                 f"{key} shares out the trials, so it cannot be searched.",
             )
         first, data = self._rehearse()
-        self._inputs = named_files(data.spec())
+        self._inputs = data.source_files()
         classifies = first["finetune"] or (first["model"]["label"] and data.schema.classes)
         default = "val/accuracy" if classifies else "val/reconstruction_error"
         self.metric = search.metric or default

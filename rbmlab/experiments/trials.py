@@ -87,7 +87,7 @@ def stack_key(config: Config) -> str | None:
 
 
 def _can_stack(key: str, value: Any) -> bool:
-    if key in _ANY_VALUE.split() or value == _defaults().get(key):
+    if (key in _ANY_VALUE.split() and value is not None) or value == _defaults().get(key):
         return True
     return (
         is_stackable(value) if value and key in GROUP_OF_KEY else value in [*_CHOICES.get(key, ())]

@@ -26,7 +26,7 @@ def require_tunable(model: Model, data: Data, settings: Tuning) -> None:
     """Refuse a model or data that cannot be fine-tuned."""
     classes, layers = model.schema.classes, len(model.machine.layers)
     require(
-        classes,
+        classes and (data.train.labels != UNLABELLED).any(),
         "Fine-tuning needs labels, and the data has none. Give data.label (for a folder, "
         "one subfolder a class), or set finetune to null.",
     )
@@ -54,6 +54,7 @@ class TuningStage(Stage):
     section, loss_name = FINETUNE, "loss"
     settings: Tuning
     part: nn.Sequential
+    _is_new = False
 
     @cached_property
     def data(self) -> Rows:
@@ -65,6 +66,7 @@ class TuningStage(Stage):
 
     def prepare(self) -> tuple[nn.Sequential, Rows]:
         machine, self._made = self.model.machine, self.progress.updates  # batches so far
+        self._is_new = machine.network is None
         if machine.network is None:
             machine.network = machine.unrolled(self.model.schema.head.size)
         return machine.network, self.data.to(self.place.device)
@@ -98,11 +100,12 @@ class TuningStage(Stage):
         numbers = torch.randint(len(self._labelled), (batch.size,), generator=chooser)
         given = self._labelled.take(self.place.ranks.share(numbers))
         others = self.model.machine.from_data(given.dense())
+        theirs = outputs.new_ones(len(given)) if given.weights is None else given.weights
         return Batch(
             {name: torch.cat([values, others[name]]) for name, values in batch.visible.items()},
             batch.size,
             torch.cat([labels.where(known, guesses), given.labels]),
-            torch.cat([weights, outputs.new_ones(len(given))]),
+            torch.cat([weights if batch.weights is None else weights * batch.weights, theirs]),
         )
 
     @cached_property
@@ -141,6 +144,8 @@ class TuningStage(Stage):
 
     def finish(self) -> None:
         self.part.load_state_dict(self.progress.own.get("weights", {}), strict=False)
+        if self._is_new and not self.progress.updates:  # capped at nothing
+            self.model.machine.network = None
 
 
 def _where(better: Tensor, new: Tensor, old: Tensor) -> Tensor:

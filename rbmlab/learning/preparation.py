@@ -43,7 +43,13 @@ def new_model(config: Config, data: Data) -> Model:
     for rbm, layer_settings in zip(machine.layers, layers_of(config), strict=True):
         _rehearse(rbm, layer_settings)
     stored = {"seed_everything": data.seed, "data": data.spec(), "model": config}
-    return Model(machine, plan, data.schema, stored | {"finetune": None, "trainer": {}})
+    stored |= {"finetune": None, "trainer": {}}
+    return Model(machine, plan, data.schema, stored, origin=_files_of(data))
+
+
+def _files_of(data: Data) -> dict[str, list[str]]:
+    """Recorded, so that a command can spare them without importing the data module."""
+    return {"files": [*map(str, data.source_files())]}
 
 
 def require_suited(machine: Machine, rows: Rows) -> None:
@@ -77,6 +83,7 @@ def take_up(model: Model, data: Data, seed: int) -> None:
     data.prepare_data()
     data.adopt(keep_classes=model.machine.label is not None)
     model.config = model.config | {"seed_everything": data.seed, "data": data.spec()}
+    model.origin |= _files_of(data)
 
 
 def take_up_again(model: Model, progress: Progress, config: Config, data: Data) -> None:
@@ -86,6 +93,6 @@ def take_up_again(model: Model, progress: Progress, config: Config, data: Data) 
     data.bind(config["seed_everything"], model.schema)
     data.prepare_data()
     data.require_unchanged()
-    model.config = config
+    model.config, model.origin = config, model.origin | _files_of(data)
     if progress.updates == 0:  # the settings may have changed, so the stage begins anew
         model.machine.network = None

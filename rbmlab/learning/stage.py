@@ -13,7 +13,7 @@ from rbmlab.core.draws import seeded
 from rbmlab.core.objective import Batch, Objective
 from rbmlab.core.ranks import Ranks
 from rbmlab.core.samplers import Chains
-from rbmlab.data.batches import InMemory
+from rbmlab.data.batches import Source
 from rbmlab.data.prepared import Data
 from rbmlab.data.rows import Rows
 from rbmlab.errors import RbmlabError
@@ -98,10 +98,10 @@ class Stage(ABC):
         """The metric `loss_name` of some of the `data`."""
 
     @cached_property
-    def source(self) -> InMemory:
+    def source(self) -> Source:
         task = self.task
         key = task.seed, self.progress.stage
-        return InMemory(self.rows, task.batch_size, *key, self.place.ranks, self.batch)
+        return Source(self.rows, task.batch_size, *key, self.place.ranks, self.batch)
 
     @cached_property
     def generator(self) -> Generator:

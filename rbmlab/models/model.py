@@ -26,6 +26,7 @@ from rbmlab.models.checkpoint import (
     write_checkpoint,
 )
 from rbmlab.models.plans import Plan, build_machine
+from rbmlab.notices import warn
 
 
 @dataclass
@@ -41,17 +42,20 @@ class Model:
     warnings: dict[str, list[str]] = field(default_factory=dict)
     """What was wrong at the end of each stage."""
     origin: dict[str, Any] = field(default_factory=dict)
-    """Beyond the config: any subclass of a section, `automatic_precision`, `earlier_files`."""
+    """Beyond the config: any subclass of a section, `automatic_precision`, and the data's files."""
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        if "origin" not in state:  # pickled in the days of the first checkpoint format
-            self.machine, self.origin = vars(self).pop("dbn"), {}
+        if "dbn" in state:  # pickled by an earlier version
+            self.machine = vars(self).pop("dbn")
+        if "origin" not in state:  # in the days of the first checkpoint format
+            self.origin = {}
             self.schema = Schema.from_state(upgraded(self.schema.state(), self.config))
 
     def source_files(self) -> list[Path]:
-        """The user's files that it was trained on, in this run or in one that it started from."""
-        return [*named_files(self.config["data"]), *map(Path, self.origin.get("earlier_files", ()))]
+        """The files that it was trained on, in this run or in one that it started from."""
+        own = self.origin["files"] if "files" in self.origin else _named_files(self.config["data"])
+        return [*map(Path, own), *map(Path, self.origin.get("earlier_files", ()))]
 
     def checkpoint(self) -> Checkpoint:
         content = {
@@ -66,7 +70,7 @@ class Model:
         return stamped(content)
 
     @classmethod
-    def from_checkpoint(cls, checkpoint: Checkpoint) -> Self:
+    def from_checkpoint(cls, checkpoint: Checkpoint, *, resuming: bool = False) -> Self:
         try:
             stored, plan = checkpoint["schema"], checkpoint["plan"]["layers"]
             if checkpoint["format_version"] == 1:
@@ -81,6 +85,12 @@ class Model:
             raise RbmlabError(
                 f"The checkpoint is damaged: {' '.join(str(error).split())}"
             ) from error
+        stage, top = checkpoint.get("progress", {}).get("stage", ""), f"layer{len(plan)}"
+        if stage.startswith("layer") and stage != top and not resuming:
+            warn(
+                f"This checkpoint was saved during {stage}, before {top} was trained, so its "
+                "features and samples mean little. Resume it to finish the model."
+            )
         return cls(machine, plan, schema, checkpoint["config"], *record)
 
     def save(self, path: PathLike) -> None:
@@ -120,8 +130,8 @@ class Model:
         return self.schema.encode(Examples(inputs))
 
 
-def named_files(data: Spec) -> list[Path]:
-    """The files and folders in a data module's spec, where they stand as absolute paths."""
+def _named_files(data: Spec) -> list[Path]:
+    """The absolute paths in a data module's spec, for a checkpoint that lists no files."""
     # The `root` of the standard sets holds more than them, and often the user's own work.
     shared = "root" if registry.is_built_in("datamodules", data["class_path"]) else None
     paths = [p for key, own in data["init_args"].items() if key != shared for p in paths_in(own)]

@@ -11,7 +11,6 @@ import torch
 
 from rbmlab import registry
 from rbmlab.config import Config, merge
-from rbmlab.core.labels import hidden_activity
 from rbmlab.core.rbm import Visible
 from rbmlab.data.rows import Rows
 from rbmlab.data.words import Words
@@ -152,13 +151,10 @@ def _as_text(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _reconstructions(model: Model, rows: Rows, split: str) -> list[Panel]:
-    encoder, rbm, data = model.schema.encoder, model.machine.first, rows.dense()
+    encoder, machine, data = model.schema.encoder, model.machine, rows.dense()
     if isinstance(encoder, Words):
         return []
-    visible = model.machine.from_data(data)
-    again = model.machine.to_data(
-        rbm.mean_visible(hidden_activity(rbm, visible), rbm.draws(visible))
-    )
+    again = machine.to_data(machine.reconstruct(0, machine.from_data(data))[2])
     before, after = encoder.decode(data), encoder.decode(again)
     caption = f"Some {split} rows, each above the first layer's reconstruction of it."
     if encoder.picture_shape:

@@ -87,5 +87,5 @@ class FinetuningSettings:
         require_choice("finetune.keep", keep, ["accuracy", "loss", "last"])
         self.config: Config = registry.plain(given | {"trainer": stored_trainer(trainer)})
         self.trainer_settings = dict(trainer or {})
-        Tuning(**self.config)
+        self.stages: dict[str, Optimisation] = {FINETUNE: Tuning(**self.config)}
         super().__init__()

@@ -63,3 +63,7 @@ def layers_of(config: Config) -> list[Layer]:
         except (TypeError, AttributeError) as error:
             raise RbmlabError(f"A setting of layer {number} has the wrong type: {error}") from error
     return layers
+
+
+def layer_stages(config: Config) -> dict[str, Optimisation]:
+    return {f"layer{number}": own for number, own in enumerate(layers_of(config), 1)}

@@ -11,7 +11,7 @@ from rbmlab.core.penalties import Penalty
 from rbmlab.core.samplers import Sampler
 from rbmlab.core.units import Units
 from rbmlab.errors import require, require_fraction, require_positive
-from rbmlab.settings.layers import layers_of, with_full_specs
+from rbmlab.settings.layers import layer_stages, with_full_specs
 from rbmlab.settings.optimisation import Arguments, Epochs
 
 # The parser reads these hints at run time, and must see the classes alone to offer their flags.
@@ -105,5 +105,5 @@ class PretrainingSettings:
             "label": label if label is None or isinstance(label, Label) else Label(**label),
         }
         self.config: Config = with_full_specs(registry.plain(given | filled))
-        layers_of(self.config)
+        self.stages = layer_stages(self.config)
         super().__init__()

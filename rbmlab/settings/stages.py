@@ -5,7 +5,7 @@ from dataclasses import asdict
 from rbmlab.config import Config, differences
 from rbmlab.errors import require
 from rbmlab.settings.finetuning import FINETUNE, FinetuningSettings, Tuning
-from rbmlab.settings.layers import layers_of
+from rbmlab.settings.layers import layer_stages
 from rbmlab.settings.optimisation import Optimisation
 from rbmlab.settings.pretraining import PretrainingSettings
 
@@ -27,8 +27,8 @@ def checked_sections(config: Config) -> Config:
 
 def stages_of(config: Config) -> dict[str, Optimisation]:
     """Each stage's settings by its name, in the order of training."""
-    layers = {f"layer{n}": own for n, own in enumerate(layers_of(config["model"]), 1)}
-    return {**layers, **({FINETUNE: Tuning(**config[FINETUNE])} if config.get(FINETUNE) else {})}
+    tuning = {FINETUNE: Tuning(**config[FINETUNE])} if config.get(FINETUNE) else {}
+    return {**layer_stages(config["model"]), **tuning}
 
 
 def refuse_changes(old: Config, new: Config, stage: str, updates: int, moved: list[str]) -> None:

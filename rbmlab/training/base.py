@@ -1,6 +1,8 @@
 """A model as a LightningModule: forward, validate, test, predict, and checkpoints."""
 
 import inspect
+from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
@@ -21,7 +23,7 @@ from rbmlab.errors import require
 from rbmlab.evaluation.measuring import measure, rows_to_measure
 from rbmlab.models.checkpoint import Checkpoint, read_checkpoint
 from rbmlab.models.model import Model
-from rbmlab.training.guards import refuse_unsuited
+from rbmlab.training.guards import is_watched, refuse_early, refuse_unsuited
 
 ONE_STEP = range(1)
 """The loader of work that picks its own rows, on every rank, and is done in one step."""
@@ -42,6 +44,22 @@ class Module(LightningModule):
     section: str
     model: Model
     data: DataModule
+
+    def __init__(self) -> None:
+        super().__init__()
+        # Lightning's users override hooks without calling super(), so a hook's own work stands in
+        # a method such as `_hook_setup`, which runs before whatever the class has for `setup`.
+        for own in dir(type(self)):
+            if own.startswith("_hook_"):
+                setattr(self, name := own.removeprefix("_hook_"), partial(self._both, name))
+
+    def _both(self, hook: str, *arguments: Any, **named: Any) -> Any:
+        getattr(self, f"_hook_{hook}")(*arguments, **named)
+        return getattr(type(self), hook)(self, *arguments, **named)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy or a pickle holds neither the rows nor their Trainer."""
+        return {k: v for k, v in super().__getstate__().items() if k not in ("data", "_measured")}
 
     def hold(self, model: Model) -> None:
         self.model, self.machine = model, model.machine
@@ -79,8 +97,16 @@ class Module(LightningModule):
         module.on_load_checkpoint(checkpoint)
         return module.to(map_location) if isinstance(map_location, str | torch.device) else module
 
-    def on_load_checkpoint(self, checkpoint: Checkpoint) -> None:
-        self.hold(Model.from_checkpoint(checkpoint))
+    def own_state(self) -> dict[str, Tensor]:
+        """The parameters and buffers that a subclass has added."""
+        return {k: v.cpu() for k, v in self.state_dict().items() if not k.startswith("machine.")}
+
+    def restore_own_state(self, checkpoint: Checkpoint) -> None:
+        self.load_state_dict(checkpoint.get("subclass", {}).get(self.section, {}), strict=False)
+
+    def _hook_on_load_checkpoint(self, checkpoint: Checkpoint) -> None:
+        self.hold(Model.from_checkpoint(checkpoint, resuming=private.is_fitting(self)))
+        self.restore_own_state(checkpoint)
         # A stage restores its own position and optimiser, so Lightning is left nothing to do.
         checkpoint.pop("loops", None)
         checkpoint.update(state_dict=self.state_dict(), optimizer_states=[], lr_schedulers=[])
@@ -108,7 +134,10 @@ class Module(LightningModule):
         require(hasattr(self, "data"), "Give the Trainer a data module or a DataLoader.")
         return self.data
 
-    def setup(self, stage: str) -> None:
+    def _hook_configure_callbacks(self) -> None:
+        refuse_early(self.trainer)
+
+    def _hook_setup(self, stage: str) -> None:
         trainer = self.trainer
         refuse_unsuited(trainer, stage)
         if type(trainer.strategy.checkpoint_io) is TorchCheckpointIO:
@@ -116,18 +145,29 @@ class Module(LightningModule):
         if stage in ("validate", "test"):
             self._split = "test" if stage == "test" else "val"
             self._measured = self.given_data(self._split)
-            private.replace_loader(trainer, self._split, ONE_STEP)
+            self.serve(self._split, self._measured)
         elif stage == "predict":
             given = private.given_loader(trainer, "predict")
             if isinstance(given, DataModule) or (given is self and not self.predict_dataloader()):
-                private.replace_loader(
-                    trainer, "predict", _TestRows(self, self.given_data("predict"))
-                )
+                data = self.given_data("predict")
+                require(not isinstance(data, Tensors), "Give Trainer.predict a DataLoader.")
+                private.replace_loader(trainer, "predict", _Batches(self, data, "predict"))
 
-    def validation_step(self, *_: Any) -> None:
+    def serve(self, split: str, data: DataModule) -> None:
+        """Measuring takes no steps, so the split's batches are made only if a hook wants them."""
+        name = "test" if split == "test" else "validation"
+        hooks = f"on_{name}_batch_start", f"{name}_step", f"on_{name}_batch_end"
+        loader = _Batches(self, data, split) if is_watched(self.trainer, hooks) else ONE_STEP
+        private.replace_loader(self.trainer, split, loader)
+
+    def validation_step(self, *_: Any) -> None: ...
+
+    def test_step(self, *_: Any) -> None: ...
+
+    def _hook_on_validation_epoch_start(self) -> None:
         self._measure()
 
-    def test_step(self, *_: Any) -> None:
+    def _hook_on_test_epoch_start(self) -> None:
         self._measure()
 
     def _measure(self) -> None:
@@ -153,14 +193,17 @@ class Module(LightningModule):
             return self.model.results_of(rows).float()
 
 
-class _TestRows:
-    """A data module's test rows, preprocessed for whatever model the module holds by then."""
+@dataclass
+class _Batches:
+    """A split of a data module, preprocessed for whatever model the module holds by then."""
 
-    def __init__(self, module: Module, data: DataModule) -> None:
-        self.module, self.data = module, data
+    module: Module
+    data: DataModule
+    split: str
 
     def __iter__(self) -> Any:
         self.module._require_model()
-        self.data.bind(self.module.model.config["seed_everything"], self.module.model.schema)
+        if not private.is_fitting(self.module):
+            self.data.bind(self.module.model.config["seed_everything"], self.module.model.schema)
         with torch.inference_mode(False):  # the data module keeps the rows, for any later use
-            return iter(self.data.predict_dataloader())
+            return iter(getattr(self.data, f"{self.split}_dataloader")())

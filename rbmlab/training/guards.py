@@ -1,7 +1,7 @@
 """What a Trainer and its callbacks may not ask for. All is refused before the first update."""
 
 import copy
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
 
 from pytorch_lightning import Callback, Trainer, callbacks
@@ -45,16 +45,38 @@ UNFIT_CALLBACKS: dict[type, str] = {
     callbacks.GradientAccumulationScheduler: "every batch is an update. Raise data.batch_size.",
 }
 
+_INCURIOUS = (
+    *(f"pytorch_lightning.callbacks.{name}" for name in ("callback", "progress", "timer")),
+    *(f"pytorch_lightning.callbacks.{name}" for name in ("model_checkpoint", "lr_monitor")),
+    *("pytorch_lightning.core.hooks", "rbmlab."),
+)
+"""The modules whose hooks need neither each update nor its batch."""
+
 
 def callbacks_of(trainer: Trainer) -> list[Callback]:
     own: list[Callback] = trainer.callbacks  # type: ignore[attr-defined]
     return own
 
 
+def is_watched(trainer: Trainer, names: Sequence[str]) -> bool:
+    """Whether a callback, or a subclass of the module, has one of these hooks."""
+    owners = [trainer.lightning_module, *callbacks_of(trainer)]
+    hooks = [getattr(owner, name) for owner in owners for name in names if hasattr(owner, name)]
+    return not all(hook.__module__.startswith(_INCURIOUS) for hook in hooks)
+
+
 def refuse_keys(keys: Iterable[str]) -> None:
     for key in keys:
         if key in WITHOUT_EFFECT:
             raise RbmlabError(f"trainer.{key} has no effect in rbmlab. {WITHOUT_EFFECT[key]}")
+
+
+def refuse_early(trainer: Trainer) -> None:
+    """Come before Lightning, which would advise automatic optimisation."""
+    if trainer.state.fn == "fit":
+        refuse_keys(["gradient_clip_val"] if trainer.gradient_clip_val else [])
+        refuse_keys(["accumulate_grad_batches"] if trainer.accumulate_grad_batches != 1 else [])
+        require(not private.validates_by_time(trainer), "val_check_interval cannot be a time.")
 
 
 def refuse_unsuited(trainer: Trainer, work: str = "fit") -> None:
@@ -113,6 +135,8 @@ def refuse_monitors(
     require(
         trainer.limit_val_batches, f"A callback monitors {monitors[0]!r}, but validation is off."
     )
+    if blind := [name for name in monitors if "/val/" in name]:
+        require(len(data.val), f"A callback monitors {blind[0]!r}, but no rows are for validation.")
     task, names = Task.of(copy.deepcopy(model), data, Place(trainer.strategy.root_device)), []
     task.model.machine.to(task.place.device)
     for stage, settings in stages.items():

@@ -1,7 +1,7 @@
 """The two LightningModules. `settings` has their arguments, and `staged` their hooks."""
 
+import copy
 import os
-from functools import cached_property
 from typing import Self
 
 from torch import Tensor
@@ -13,19 +13,13 @@ from rbmlab.learning.preparation import new_model, require_suited, take_up
 from rbmlab.models.model import Model
 from rbmlab.models.plans import plan_of
 from rbmlab.settings.finetuning import FINETUNE, FinetuningSettings, Tuning
-from rbmlab.settings.optimisation import Optimisation
 from rbmlab.settings.pretraining import PretrainingSettings
-from rbmlab.settings.stages import stages_of
 from rbmlab.training.staged import StagedModule
 
 
 class Pretraining(PretrainingSettings, StagedModule):
     __doc__ = PretrainingSettings.__doc__
     logged_sections = ("seed_everything", "data", "model")
-
-    @cached_property
-    def stages(self) -> dict[str, Optimisation]:
-        return stages_of({"model": self.config})
 
     def forward(self, inputs: Tensor) -> Tensor:
         """The top layer's mean activity."""
@@ -52,13 +46,10 @@ class Finetuning(FinetuningSettings, StagedModule):
     logged_sections = (FINETUNE,)
     _from_the_layers = False
 
-    @cached_property
-    def stages(self) -> dict[str, Optimisation]:
-        return {FINETUNE: Tuning(**self.config)}
-
     def on(self, model: Model) -> Self:
-        """Start from a pretrained model, such as a fitted `Pretraining`'s `model`."""
-        self.hold(model)
+        """Start from a copy of a pretrained model, such as a fitted `Pretraining`'s `model`."""
+        require(isinstance(model, Model), "`on` takes a model, such as pretraining.model.")
+        self.hold(copy.deepcopy(model))
         self._from_the_layers, self.unfinished = True, False
         return self
 

@@ -39,7 +39,7 @@ from rbmlab.training.logs import log_settings
 from rbmlab.training.modules import Finetuning, Pretraining
 from rbmlab.training.saving import Saver
 from rbmlab.training.staged import StagedModule
-from rbmlab.training.steps import timers_of
+from rbmlab.training.steps import time_limits
 from rbmlab.training.trainers import (
     instantiate,
     interruptible,
@@ -154,8 +154,7 @@ class Run:
             rates = any(isinstance(own, LearningRateMonitor) for own in callbacks_of(trainer))
             logs = trainer.loggers or (has_folder and self.objects.get("logger") is not False)
             require(logs or not rates, "LearningRateMonitor needs trainer.logger or a run folder.")
-        limited = any(own.time_remaining() is not None for t in trainers for own in timers_of(t))
-        if limited and not has_folder:
+        if any(map(time_limits, trainers)) and not has_folder:
             warn("Without trainer.default_root_dir to save in, the time limit caps each stage.")
 
     def _settle_precision(self, before: str | None) -> None:
@@ -211,7 +210,7 @@ class Run:
         self.model = Model.load(source)
         self.model.machine.network, self.model.history, self.model.warnings = None, [], {}
         take_up(self.model, self.data, self.seed)
-        self.model.origin = {"earlier_files": self.model.origin["earlier_files"]}
+        self.model.origin = {key: self.model.origin[key] for key in ("files", "earlier_files")}
         own = {key: self.pretraining.config[key] for key in EVALUATION_KEYS}
         self.pretraining = Pretraining(**self.model.config["model"] | own)
         self.progress = Progress(FINETUNE)
@@ -231,10 +230,11 @@ class Run:
         if self.leads:
             files.refuse_foreign(path, checkpoint)
         self.folder = path.parent
-        self.model = Model.from_checkpoint(checkpoint)
+        self.model = Model.from_checkpoint(checkpoint, resuming=True)
         self.progress = Progress(**checkpoint["progress"])
         for module in self.modules:
             module.sign(self.model)
+            module.restore_own_state(checkpoint)
         take_up_again(self.model, self.progress, self._config(), self.data)
         self.data.preload()
         if self.leads:
@@ -284,6 +284,7 @@ class Run:
         own = {"default_root_dir": self.folder, "max_epochs": -1 if epochs is None else epochs}
         trainer = make_trainer({"logger": False} | settings | own)
         shown = self.leads and settings.get("enable_progress_bar") is not False
+        shown &= trainer.progress_bar_callback is None
         callbacks_of(trainer).extend(filter(None, [self.saver, Display() if shown else None]))
         return trainer
 

@@ -18,7 +18,7 @@ from rbmlab.models.checkpoint import write_checkpoint
 from rbmlab.training.display import Display
 from rbmlab.training.guards import callbacks_of
 from rbmlab.training.staged import Halt, StagedModule
-from rbmlab.training.steps import timers_of
+from rbmlab.training.steps import time_limits
 
 
 class Saver(Callback):
@@ -54,9 +54,7 @@ class Saver(Callback):
 
     def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
         """Take over any time limit, which would cut every stage short."""
-        for timer in timers_of(trainer):
-            if timer.time_remaining() is not None:
-                self.timers.append(timer)
+        self.timers += time_limits(trainer)
         vars(trainer)["callbacks"] = [c for c in callbacks_of(trainer) if c not in self.timers]
 
     def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:

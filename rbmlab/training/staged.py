@@ -27,10 +27,10 @@ from rbmlab.models.model import Model
 from rbmlab.notices import ignoring, warn
 from rbmlab.settings.optimisation import Optimisation
 from rbmlab.settings.stages import stages_of
-from rbmlab.training.base import ONE_STEP, Module
+from rbmlab.training.base import Module
 from rbmlab.training.guards import callbacks_of, refuse_monitors
 from rbmlab.training.logs import log_metrics, log_settings
-from rbmlab.training.steps import Borrowed, timers_of
+from rbmlab.training.steps import Borrowed, time_limits
 
 _AFTER_THE_UPDATE = "Using ModelCheckpoint with manual optimization"  # which is as it should be
 
@@ -43,6 +43,7 @@ class StagedModule(Module, ABC):
     """Optimisation is manual: a step asks the `loop` of the current stage for some updates."""
 
     config: Config
+    stages: dict[str, Optimisation]
     progress: Progress
     loop: Loop
     """There is one from `configure_optimizers` to the end of its stage."""
@@ -56,10 +57,6 @@ class StagedModule(Module, ABC):
         """Whether a run has attached it, and sees to the checks and the loggers."""
         self.unfinished = False
         """Whether its last fit was stopped on the way, so that the next goes on from there."""
-
-    @property
-    @abstractmethod
-    def stages(self) -> dict[str, Optimisation]: ...
 
     @abstractmethod
     def start(self, data: DataModule) -> None:
@@ -84,15 +81,15 @@ class StagedModule(Module, ABC):
         self.sign(model)
         self.data, self.progress = data, progress
 
-    def setup(self, stage: str) -> None:
-        super().setup(stage)
+    def _hook_setup(self, stage: str) -> None:
+        super()._hook_setup(stage)
         if stage != "fit":
             return
         if left_by_an_exception := vars(self).pop("loop", None):
             left_by_an_exception.store()
         if not self.in_run:
             self._take(self.given_data("train", "val"))
-        private.replace_loader(self.trainer, "val", ONE_STEP)
+        self.serve("val", self.data)
         private.around_epochs(self.trainer, self._train_stages)
 
     def _take(self, data: DataModule) -> None:
@@ -103,15 +100,17 @@ class StagedModule(Module, ABC):
         self.start(data)
         if hasattr(self, "model"):  # or it may yet come from the Trainer's ckpt_path
             self.model.origin.pop(self.section, None)
-            self.attach(self.model, data, Progress(next(iter(self.stages))))
+            earlier = int(self.model.history[-1]["step"]) if self.model.history else 0
+            first = Progress(next(iter(self.stages)), earlier_updates=earlier)
+            self.attach(self.model, data, first)
 
     def _resume(self, progress: Progress) -> None:
         config = self.model.config | {self.section: self.config, "data": self.data.spec()}
         take_up_again(self.model, progress, config, self.data)
         self.attach(self.model, self.data, progress)
 
-    def on_load_checkpoint(self, checkpoint: Checkpoint) -> None:
-        super().on_load_checkpoint(checkpoint)
+    def _hook_on_load_checkpoint(self, checkpoint: Checkpoint) -> None:
+        super()._hook_on_load_checkpoint(checkpoint)
         vars(self).pop("progress", None)
         self.unfinished = False
         if private.is_fitting(self):
@@ -122,7 +121,7 @@ class StagedModule(Module, ABC):
             )
             self._resume(Progress(**checkpoint["progress"]))
 
-    def on_save_checkpoint(self, checkpoint: Checkpoint) -> None:
+    def _hook_on_save_checkpoint(self, checkpoint: Checkpoint) -> None:
         checkpoint.update(self.snapshot())
 
     def snapshot(self) -> Checkpoint:
@@ -130,7 +129,8 @@ class StagedModule(Module, ABC):
         if hasattr(self, "loop"):
             self._store()
         progress = {"progress": vars(self.progress)} if hasattr(self, "progress") else {}
-        return self.model.checkpoint() | progress
+        own = {"subclass": {self.section: state}} if (state := self.own_state()) else {}
+        return self.model.checkpoint() | progress | own
 
     def _store(self) -> None:
         self.progress.stopped |= self.trainer.should_stop and any(
@@ -149,18 +149,20 @@ class StagedModule(Module, ABC):
         self.loop.report = self._record
         return self.loop.optimizer
 
+    def _hook_on_fit_start(self) -> None:
+        if self.in_run:
+            return
+        trainer = self.trainer
+        require(
+            len({*Ranks.current().gather(self.data.fingerprint)}) == 1,
+            "The ranks were given different rows. Give each all: they share each batch.",
+        )
+        refuse_monitors(trainer, self.model, self.data, self.stages, bool(self.subclass))
+        if trainer.enable_autolog_hparams:
+            log_settings(trainer.loggers, {k: self.model.config[k] for k in self.logged_sections})
+
     def _train_stages(self, run_epochs: Callable[[], None]) -> None:
         trainer = self.trainer
-        if not self.in_run:
-            require(
-                len({*Ranks.current().gather(self.data.fingerprint)}) == 1,
-                "The ranks were given different rows. Give each all: they share each batch.",
-            )
-            refuse_monitors(trainer, self.model, self.data, self.stages, bool(self.subclass))
-            if trainer.enable_autolog_hparams:
-                log_settings(
-                    trainer.loggers, {k: self.model.config[k] for k in self.logged_sections}
-                )
         self.unfinished = True
         names = {*stages_of(self.model.config)}
         with Borrowed(trainer) as borrowed, ignoring([_AFTER_THE_UPDATE]), suppress(Halt):
@@ -179,7 +181,7 @@ class StagedModule(Module, ABC):
                 if not (loop.done or self.in_run):
                     return warn(
                         f"The Trainer was stopped in {name}, so the model is unfinished and any "
-                        "later layer untrained. To go on, fit it again or resume a checkpoint."
+                        "later layer untrained. To go on, fit it with a new Trainer."
                     )
                 if self.progress.stopped:
                     trainer.should_stop = False
@@ -197,20 +199,21 @@ class StagedModule(Module, ABC):
         trainer, loop = self.trainer, self.loop
         if self.in_run:  # which goes on to its last stage, whatever stops one
             trainer.should_stop = False
-            for timer in timers_of(trainer):
-                if timer.time_remaining() is not None:
-                    private.restart_timer(timer, 0)
+            for timer in time_limits(trainer):
+                private.restart_timer(timer, 0)
         if self._steps.watched:
             loop.watch(self._before_step)
+        self._stepped = False
         run_epochs()
+        del self._steps
         if loop.metrics:
             loop.warn_of_problems()
 
-    def on_train_start(self) -> None:
+    def _hook_on_train_start(self) -> None:
         private.set_epoch_length(self.trainer, len(self._steps.counts()))
 
     def training_step(self, batch: Any, *_: Any) -> dict[str, Tensor] | None:
-        loop, watched = self.loop, self._steps.watched
+        loop, watched, self._stepped = self.loop, self._steps.watched, True
         if watched:
             with torch.no_grad(), self.in_float32():
                 self._loss = loop.stage.loss(Rows(self.model.schema.split(batch[0]), batch[1]))
@@ -232,9 +235,9 @@ class StagedModule(Module, ABC):
             getattr(callback, hook)(self.trainer, self, *arguments)
         getattr(self, hook)(*arguments)
 
-    def validation_step(self, *_: Any) -> None:
+    def _measure(self) -> None:
         if not private.is_fitting(self):
-            super().validation_step()
+            super()._measure()
         elif not self.trainer.sanity_checking:
             self.loop.validate()
 
@@ -244,10 +247,15 @@ class StagedModule(Module, ABC):
         self.model.history.append(metrics | {"epoch": epoch, "step": progress.step})
         log_metrics(self.trainer, metrics, epoch, progress.step)
 
-    def on_train_epoch_end(self) -> None:
+    def _hook_on_train_epoch_end(self) -> None:
+        require(
+            self._stepped or self.trainer.should_stop,
+            "training_step must call super().training_step(batch), which makes the update. A loss "
+            "that it returns is not trained on: to add a term, write a penalty.",
+        )
         self.loop.end_epoch(self.trainer.should_stop)
         private.set_epoch_length(self.trainer, len(self._steps.counts()))
 
-    def teardown(self, stage: str) -> None:
+    def _hook_teardown(self, stage: str) -> None:
         if self.in_run:  # Lightning would finalise them after each module
             self.trainer.loggers = []

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from rbmlab import private
 from rbmlab.learning.loop import Loop
-from rbmlab.training.guards import callbacks_of, monitor_of
+from rbmlab.training.guards import callbacks_of, is_watched, monitor_of
 
 # A step ends with a wait for the device and the other ranks, so it should be long; a signal waits
 # for the step, so it should be short.
@@ -25,19 +25,6 @@ _HOOKS = (
     *("on_train_batch_start", "training_step", "on_before_backward", "on_after_backward"),
     *("on_before_optimizer_step", "on_before_zero_grad", "on_train_batch_end"),
 )
-_INCURIOUS = (
-    *(f"pytorch_lightning.callbacks.{name}" for name in ("callback", "progress", "timer")),
-    *(f"pytorch_lightning.callbacks.{name}" for name in ("model_checkpoint", "lr_monitor")),
-    *("pytorch_lightning.core.hooks", "rbmlab."),
-)
-"""The modules whose hooks need neither each update nor its batch."""
-
-
-def is_watched(trainer: Trainer) -> bool:
-    """Whether a callback, or a subclass of the module, has a hook for each update."""
-    owners = [trainer.lightning_module, *callbacks_of(trainer)]
-    hooks = [getattr(owner, name) for owner in owners for name in _HOOKS if hasattr(owner, name)]
-    return not all(hook.__module__.startswith(_INCURIOUS) for hook in hooks)
 
 
 class Steps:
@@ -50,7 +37,7 @@ class Steps:
         self.loop, stage = loop, loop.stage
         work = stage.task.batch_size * sum(own.numel() for own in stage.objective.trained)
         self.length = max(1, min(MOST_UPDATES_A_STEP, int(MULTIPLICATIONS_A_STEP // work)))
-        self.watched = is_watched(trainer)
+        self.watched = is_watched(trainer, _HOOKS)
         if self.watched or isinstance(trainer.val_check_interval, int):
             self.length = 1
         self.cuts: list[tuple[int, int]] = []
@@ -113,3 +100,7 @@ class Borrowed:
 
 def timers_of(trainer: Trainer) -> list[Timer]:
     return [own for own in callbacks_of(trainer) if isinstance(own, Timer)]
+
+
+def time_limits(trainer: Trainer) -> list[Timer]:
+    return [own for own in timers_of(trainer) if own.time_remaining() is not None]

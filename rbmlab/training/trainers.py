@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from lightning_fabric.utilities.exceptions import MisconfigurationException
 from pytorch_lightning import Trainer
+from pytorch_lightning.callbacks import ProgressBar
 
 from rbmlab import private, registry
 from rbmlab.errors import RbmlabError
@@ -110,7 +111,7 @@ def make_trainer(settings: Mapping[str, Any]) -> Trainer:
         **settings,
         "callbacks": callbacks,
         "accelerator": accelerator_of(settings),
-        "enable_progress_bar": False,
+        "enable_progress_bar": any(isinstance(own, ProgressBar) for own in callbacks),
         "use_distributed_sampler": False,
     }
     try:

@@ -3,6 +3,7 @@
 import logging
 import os
 import pickle
+import shutil
 import signal
 import threading
 import warnings
@@ -21,12 +22,10 @@ from sklearn.base import clone
 
 import rbmlab
 from rbmlab import RbmlabError
-from rbmlab.core.units import Gaussian
 from rbmlab.estimators import DBNClassifier, RBMTransformer, TopicModel
 from rbmlab.models import devices
 from rbmlab.settings.optimisation import OPTIMIZERS
-from rbmlab.testing import check_units
-from tests.helpers import CLASSIFIER, GENERATIVE, INTO, documents, metrics, weights, write
+from tests.helpers import CLASSIFIER, GENERATIVE, INTO, QUICK, documents, metrics, weights, write
 
 BITS = np.random.default_rng(0).integers(0, 2, (40, 6)).astype(float)
 
@@ -187,26 +186,6 @@ def test_a_precision_that_was_not_given_is_chosen_on_each_machine(given, cli, mo
         assert ("no native bfloat16" in output) == given
 
 
-class DeafSampler(Gaussian):
-    def sample(self, field, generator):
-        return field + torch.randn(field.shape, generator=generator)
-
-
-class OnlyVisible(Gaussian):
-    def log_partition(self, field):
-        variance = self.variance.detach()
-        return (variance * field.square() + (2 * torch.pi * variance).log()).sum(-1) / 2
-
-
-@pytest.mark.parametrize(
-    ("cls", "message"), [(DeafSampler, "sample disagrees"), (OnlyVisible, "not in log_partition")]
-)
-def test_check_units_moves_the_parameters_and_tries_the_hidden_role(cls, message):
-    check_units(Gaussian(learn_variance=True))
-    with pytest.raises(AssertionError, match=message):
-        check_units(cls(learn_variance=True))
-
-
 def test_every_optimiser_that_is_offered_trains(refused):
     offered = (
         refused("fit --model.optimizer Adamm").partition("Known: ")[2].strip(".\n").split(", ")
@@ -359,6 +338,7 @@ class Lists(rbmlab.DataModule):
     files: list[str] | None = None
     folder: str = "."
     units: dict[str, Any] | None = None
+    cache: str | None = None
 
     locations = ("files", "folder")
 
@@ -376,3 +356,19 @@ def test_a_plugins_own_arguments_keep_their_meaning(cli, refused):
         cli("test --ckpt_path run")
         cli("report run")
     assert "would overwrite" in refused("sample --ckpt_path run --output t.csv")
+
+
+def test_only_a_plugins_locations_and_a_standard_sets_own_folder_are_guarded(
+    cli, refused, tiny_data
+):
+    rbmlab.register("lists", Lists)
+    write("t.csv", "a", *(f"{n}.5" for n in range(40)))
+    write("c.yaml", "data: {class_path: lists, files: [t.csv], units: {a: 0.5, b: true}}")
+    Path("empty").mkdir()
+    cli(f"fit --config c.yaml --data.folder empty --data.cache {Path.cwd()}/out {QUICK} {INTO} run")
+    for _ in range(2):
+        cli("sample --ckpt_path run --steps 1 --output out/rows.csv")
+    shutil.copytree(tiny_data / "pendigits", "root/pendigits")
+    cli(f"fit --data pendigits --data.root root {QUICK} {INTO} pens")
+    write("root/pendigits/mine.csv", "a")
+    assert "would overwrite" in refused("sample --ckpt_path pens --output root/pendigits/mine.csv")

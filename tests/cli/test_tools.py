@@ -1,9 +1,8 @@
-"""`predict`, `sample`, `impute` and `report`."""
+"""`predict`, `sample` and `impute`."""
 
 import shutil
 import subprocess
 import sys
-from html.parser import HTMLParser
 from pathlib import Path
 
 import numpy as np
@@ -12,12 +11,8 @@ import pytest
 from PIL import Image
 
 import rbmlab
-from tests.helpers import CLASSIFIER, INTO, as_written, documents, metrics
+from tests.helpers import CLASSIFIER, CLASSIFY, INTO, as_written, documents, metrics
 
-CLASSIFY = (
-    "fit --config table/classifier --data.label group --model.epochs 3 "
-    "--finetune.epochs 30 --finetune.lr 0.05"
-)
 MODEL = "fit --config table/rbm --model.hidden_sizes [8] --model.epochs 150 --model.lr 0.05"
 MODEL += " --trainer.check_val_every_n_epoch 50"
 
@@ -169,72 +164,6 @@ def test_the_likelihood_says_how_values_were_binarised_and_when_it_is_unsure(cli
         < found["test/log_likelihood_high"]
         < 0
     )
-
-
-class Page(HTMLParser):
-    def __init__(self, path):
-        super().__init__()
-        self.tags, self.addresses, self.text = set(), [], []
-        self.feed(Path(path).read_text(encoding="utf-8"))
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.add(tag)
-        self.addresses += [value for name, value in attributes if name in ("src", "href")]
-
-    def handle_data(self, data):
-        self.text.append(data.strip())
-
-
-def test_the_report_shows_what_applies_and_needs_no_network(cli, people):
-    evil = "<script>alert(1)</script> $x^$"
-    people.replace({"north": evil}).rename(columns={"city": "<i>city</i>"}).to_csv(
-        "t.csv", index=False
-    )
-    pd.DataFrame(dict(zip(["body", "topic"], documents(60), strict=True))).to_csv(
-        "news.csv", index=False
-    )
-    cli(
-        f"fit --config digits/ls_dbn --model.hidden_sizes [12] --trainer.max_epochs 2 {INTO} images"
-    )
-    cli(f"{CLASSIFY} --data.path t.csv --model.hidden_sizes [12] {INTO} table")
-    cli(
-        "fit --config text/topics --data.path news.csv --data.text body "
-        f"--model.epochs 2 {INTO} text"
-    )
-    cli(f"fit --config newsgroups/rsm --model.hidden_sizes [4] --model.epochs 2 {INTO} news")
-    cli("test --ckpt_path news")
-    parts = {"Filters", "Reconstructions", "Confusion matrix", "Topics", "Recall and precision"}
-    shown = {
-        "images": {"Filters", "Reconstructions", "Confusion matrix"},
-        "text": {"Topics"},
-        "table news": parts,
-    }
-    for runs, wanted in shown.items():
-        [path] = [line for line in cli(f"report {runs}").splitlines() if line.endswith(".html")]
-        page = Page(path)
-        assert parts & set(page.text) == wanted and {
-            "Samples",
-            "Activity of layer 1",
-            "model.lr",
-        } <= set(page.text)
-        assert page.addresses and all(
-            address.startswith("data:image/png") for address in page.addresses
-        )
-        assert not page.tags & {"script", "i", "link"}
-    assert any(evil in text for text in page.text) and "2 runs compared" in page.text
-
-
-def test_the_report_does_without_data_that_has_gone(cli, people):
-    cli(f"{CLASSIFY} --data.path people.csv --trainer.max_epochs 1 {INTO} run")
-    shutil.move("people.csv", "elsewhere.csv")
-    cli("report run")
-    text = Page("run/report.html").text
-    assert (
-        "Filters" in text
-        and "Confusion matrix" not in text
-        and "could not be read" in " ".join(text)
-    )
-    assert "test/accuracy" in cli("test --ckpt_path run --data.path elsewhere.csv")
 
 
 def test_outputs_never_replace_the_runs_data_nor_hide_behind_a_suffix(cli, refused, people):

@@ -169,3 +169,13 @@ def test_a_topic_model_classifies_only_when_supervised():
     )
     assert model.predict(["soup and bread", "moon rocket"]).tolist() == ["food", "space"]
     assert model.components_.shape == (6, len(model.vocabulary_)) and len(model.topics(3)[0]) == 3
+
+
+def test_an_estimator_can_start_from_an_earlier_ones_layers():
+    rows, labels = np.eye(3)[np.arange(30) % 3], np.arange(30) % 3
+    first = DBNClassifier([6], config={"model.epochs": 1, "finetune.epochs": 1}).fit(rows, labels)
+    first.save("first.ckpt")
+    tuning = {"start_from": "first.ckpt", "epochs": 30, "lr": 0.1}
+    second = DBNClassifier([6], config={"finetune": tuning}, random_state=0).fit(rows, labels)
+    assert (second.transform(rows) == first.transform(rows)).all()
+    assert second.score(rows, labels) == 1

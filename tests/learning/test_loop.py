@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from rbmlab import RbmlabError
 from rbmlab.core.ranks import Ranks
-from rbmlab.data.batches import InMemory
+from rbmlab.data.batches import Source
 from rbmlab.data.rows import Rows
 from rbmlab.learning.loop import Loop, in_order, stage_of
 from rbmlab.learning.preparation import new_model
@@ -48,7 +48,7 @@ def test_an_epoch_has_each_row_once_with_its_target_weight_and_gaps(count, size,
     rows = Rows({"v": numbers[:, None]}, numbers, numbers / 2, {"v": numbers[:, None] % 3 == 0})
     found = []
     for rank in range(ranks):
-        source = InMemory(rows, size, 0, "stage", Ranks(rank, ranks), lambda *batch: batch)
+        source = Source(rows, size, 0, "stage", Ranks(rank, ranks), lambda *batch: batch)
         for own, whole in chain(source.batches(2, 0, cut), source.batches(2, cut, len(source))):
             assert len(own) <= whole <= size
             assert own.blocks["v"][:, 0].tolist() == own.labels.tolist()
@@ -58,13 +58,16 @@ def test_an_epoch_has_each_row_once_with_its_target_weight_and_gaps(count, size,
     assert sorted(found) == numbers.tolist()
 
 
-def test_rows_of_no_weight_teach_fine_tuning_nothing():
+@pytest.mark.parametrize("self_training", [0, 1])
+def test_rows_of_no_weight_teach_fine_tuning_nothing(self_training):
     def tuned(labels_of):
         task = new_task()
         rows, counted = task.train, torch.arange(len(task.train)) % 2 == 0
         labels = rows.labels.where(counted, labels_of(rows.labels))
-        loop = loop_of(replace(task, train=Rows(rows.blocks, labels, counted.float())), "finetune")
-        loop.advance(3)
+        rows = Rows(rows.blocks, labels, counted.float())
+        settings = replace(STAGES["finetune"], self_training=self_training)
+        both = replace(task, pretrain=rows, train=rows)
+        Loop(stage_of(both, settings, Progress("finetune", epoch=1))).advance(3)
         assert task.model.machine.network[-1].bias.any()
         return task.model
 

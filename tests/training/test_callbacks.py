@@ -13,6 +13,7 @@ from pytorch_lightning.callbacks import (
     ModelCheckpoint,
     StochasticWeightAveraging,
     Timer,
+    TQDMProgressBar,
     WeightAveraging,
 )
 
@@ -87,7 +88,8 @@ def test_checkpoints_by_steps_go_through_all_stages_of_a_run_and_resume_it():
 def test_the_best_checkpoint_of_a_stage_can_be_tested():
     best = ModelCheckpoint("saved", monitor=f"layer1/{ERROR}", mode="max")
     (own := trainer(best)).fit(module := pretraining(), digits())
-    [found] = own.validate(module, ckpt_path="best", verbose=False)
+    with pytest.warns(RbmlabWarning, match="saved during layer1, before layer2 was trained"):
+        [found] = own.validate(module, ckpt_path="best", verbose=False)
     assert found[ERROR] == pytest.approx(best.best_model_score.item())
     assert best.best_model_path.endswith(f"step={BATCHES}.ckpt")
 
@@ -108,6 +110,18 @@ def test_early_stopping_ends_its_own_stage_and_no_other(every):
     assert module.progress.step == (2 * every + 6) * BATCHES and not module.unfinished
     if every == 1:
         assert run(stoppers[1]).history[-1]["step"] == (2 + 3 + 3) * BATCHES
+
+
+def test_min_epochs_holds_early_stopping_back():
+    stopper = EarlyStopping(f"layer1/{ERROR}", min_delta=9, patience=1)
+    module = fitted(pretraining(hidden_sizes=[4], epochs=6), stopper, min_epochs=4)
+    assert module.progress.updates == 4 * BATCHES
+
+
+def test_a_progress_bar_of_lightnings_takes_the_place_of_the_runs_own(capsys):
+    run(TQDMProgressBar(), enable_progress_bar=True)
+    shown = "".join(capsys.readouterr())
+    assert "Epoch 2" in shown and "took" not in shown
 
 
 def test_a_timer_ends_the_fit_with_a_warning_and_another_fit_goes_on():
@@ -232,6 +246,9 @@ def test_a_run_keeps_callbacks_plain_states():
         ([EarlyStopping(f"layer1/{ERROR}")], {"limit_val_batches": 0}, "validation is off"),
         ([ModelCheckpoint(train_time_interval=datetime.timedelta(1))], {}, "every_n_train_steps"),
         ([], {"limit_train_batches": 1}, "max_steps"),
+        ([], {"gradient_clip_val": 1}, "max_grad_norm"),
+        ([], {"accumulate_grad_batches": 2}, "batch_size"),
+        ([], {"val_check_interval": "00:00:00:01"}, "val_check_interval"),
         ([], {"overfit_batches": 1}, "per_class"),
         ([], {"limit_val_batches": 0.5}, "only switch it off"),
         ([], {"precision": "64-true"}, "32-true or bf16-mixed"),

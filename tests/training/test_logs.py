@@ -26,6 +26,7 @@ def test_each_module_logs_its_own_settings_and_all_its_stages():
     assert log.settings[0]["model.hidden_sizes"] == [10, 6]
     assert log.settings[1]["finetune.dropout"] == 0.1
     assert log.endings == [("success", 6), ("success", 9)]
+    assert [step for step, _ in log.rows] == [BATCHES * epoch for epoch in range(1, 10)]
 
 
 @pytest.mark.slow
@@ -39,6 +40,8 @@ def test_tensorboard():
     wanted = model.history[-1]["finetune/val/loss"]
     assert events.Scalars("finetune/val/loss")[-1].value == pytest.approx(wanted)
     assert "model.lr: 0.05" in (folder / "hparams.yaml").read_text()
+    fitted(pretraining(), logger=TensorBoardLogger("own"))
+    assert "model.lr: 0.05" in next(Path("own").rglob("hparams.yaml")).read_text()
 
 
 @pytest.mark.slow

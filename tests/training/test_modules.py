@@ -1,13 +1,15 @@
 """The modules under a user's own Trainer."""
 
 import json
+import pickle
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-from pytorch_lightning import LightningDataModule, seed_everything
+from pytorch_lightning import LightningDataModule, LightningModule, seed_everything
+from pytorch_lightning.callbacks import EarlyStopping
 from torch.testing import assert_close
 from torch.utils.data import DataLoader, SubsetRandomSampler, TensorDataset
 
@@ -37,6 +39,25 @@ def loader(*tensors, **options):
 
 def test_two_fits_give_the_weights_of_a_run():
     assert_same_model(fitted(finetuning().on(fitted(pretraining()).model)), run())
+
+
+def test_fine_tunings_leave_each_other_and_their_pretraining_alone():
+    first = fitted(pretraining())
+    tuned = fitted(finetuning().on(first.model))
+    fitted(finetuning(lr=1e-6).on(first.model))
+    assert_same_model(tuned, run())
+    assert tuned.model.config["finetune"]["lr"] == 0.05 and not first.machine.predicts
+    with pytest.raises(RbmlabError, match=r"pretraining\.model"):
+        finetuning().on(first)
+
+
+def test_a_fitted_module_can_be_pickled_and_trained_on():
+    module = fitted(pretraining())
+    assert_same_model(fitted(pickle.loads(pickle.dumps(module))), fitted(module))
+
+
+def test_fine_tuning_that_is_capped_at_nothing_adds_no_network():
+    assert not fitted(finetuning().on(fitted(pretraining()).model), max_steps=0).machine.predicts
 
 
 def test_seed_everything_is_the_seed(monkeypatch):
@@ -188,6 +209,24 @@ def test_plain_loaders_serve_every_call(cli):
     assert json.loads(Path("metrics.json").read_text())["test/accuracy"] == 1
 
 
+def test_calls_that_lack_their_rows_say_so():
+    trainer().fit(first := Pretraining([8], 1), loader(BITS, LABELS))
+    with pytest.raises(RbmlabError, match="needs labels"):
+        trainer().fit(finetuning().on(first.model), loader(BITS))
+    with pytest.raises(RbmlabError, match="predict a DataLoader"):
+        trainer().predict(first)
+    with pytest.raises(RbmlabError, match="no rows are for validation"):
+        trainer(EarlyStopping("layer1/val/sparseness")).fit(first, loader(BITS))
+
+
+def test_any_module_can_predict_on_a_data_module():
+    class Counting(LightningModule):
+        def predict_step(self, batch):
+            return len(batch[0])
+
+    assert trainer().predict(Counting(), digits()) == [200, 159]
+
+
 class Theirs(LightningDataModule):
     def train_dataloader(self):
         return DataLoader(BITS.view(90, 1, 3, 4), 10)
@@ -213,8 +252,8 @@ def test_a_data_modules_loader_is_not_preprocessed_twice(people):
     trainer().fit(second := finetuning().on(first.model), data)
     wanted = trainer().test(second, data, verbose=False)
     assert trainer().test(second, data.test_dataloader(), verbose=False) == wanted
-    trainer().fit(finetuning().on(first.model), data.train_dataloader())
-    assert first.model.schema.classes == ["north", "short", "tall"]
+    trainer().fit(third := finetuning().on(first.model), data.train_dataloader())
+    assert third.model.schema.classes == ["north", "short", "tall"]
 
 
 @pytest.mark.parametrize(
