@@ -26,6 +26,8 @@ from tests.helpers import (
     start,
 )
 
+pytestmark = pytest.mark.slow
+
 FIT = (
     "fit --config digits/ls_dbn --data.batch_size 450 --model.hidden_sizes [12,8] "
     "--model.epochs 2 --model.sampler persistent --model.layers.2.optimizer Adam "

@@ -13,6 +13,8 @@ from rbmlab import RbmlabWarning
 from rbmlab.estimators import DBNClassifier, RBMTransformer
 from tests.helpers import CLASSIFIER, GENERATIVE, INTO, load, metrics, write
 
+pytestmark = pytest.mark.slow
+
 
 def cure(key, message):
     return re.search(rf"--data\.{key} '.*?'", message)[0]

@@ -14,6 +14,8 @@ from rbmlab.models.folder import locked
 from rbmlab.training import run as running
 from tests.helpers import CLASSIFIER, INTO, QUICK, finish, output, run_cli, start, write
 
+pytestmark = pytest.mark.slow
+
 FIT = f"{CLASSIFIER} --data.path people.csv --data.label group --finetune.epochs 1"
 
 
@@ -97,7 +99,6 @@ def test_damaged_weights_are_never_used(cli, refused, people):
     assert "damaged" in refused("retrieve moon --ckpt_path text")
 
 
-@pytest.mark.slow
 def test_a_folder_serves_one_command_at_a_time(cli, people, monkeypatch):
     cli(f"{FIT} {INTO} run")
     train, statuses = running.Run._train, []

@@ -9,6 +9,8 @@ import pytest
 from rbmlab.config import recipes
 from tests.helpers import INTO, documents, metrics
 
+pytestmark = pytest.mark.slow
+
 DATA = {
     "table": "--data.path strokes.csv --data.label -1",
     "text": "--data.path news.csv --data.text body --data.label topic",

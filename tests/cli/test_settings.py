@@ -70,6 +70,7 @@ def test_the_parsers_complaints_are_put_in_words(flags, message, refused):
     assert message in found and "Expected" not in found and found.count("\n") == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["Sepal.Length", "penalty", "data", "class_path", "init_args"])
 def test_a_run_with_any_column_in_its_units_is_tested_and_resumed(name, cli, people):
     people.rename(columns={"income": name}).to_csv("t.csv", index=False)
@@ -196,6 +197,7 @@ def test_every_optimiser_that_is_offered_trains(refused):
         assert step_size(rbm) > 0, name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["random", "tpe"])
 def test_a_search_tries_no_point_twice(method, cli):
     line = "sweep --config pendigits/ls_rbm --model.epochs 1 --finetune.epochs 1"

@@ -110,6 +110,7 @@ def test_samples_of_images_and_of_words(cli, refused):
     assert pd.read_csv("words/samples.csv").text.str.split().map(len).tolist() == [7] * 4
 
 
+@pytest.mark.slow
 def test_imputing_fills_a_copied_column_and_leaves_the_rest_as_written(cli):
     rng = np.random.default_rng(0)
     colour, size = rng.choice(["red", "green", "blue"], 300), rng.normal(50, 10, 300)
@@ -148,6 +149,7 @@ def test_imputing_an_array_keeps_its_label_column(cli, tiny_data):
     assert (filled[known] == rows[known]).all() and ((filled > 5) & (filled < 95))[~known].all()
 
 
+@pytest.mark.slow
 def test_the_likelihood_says_how_values_were_binarised_and_when_it_is_unsure(cli, refused):
     cli(f"fit --model.hidden_sizes [30] --model.epochs 15 --model.lr 1 {INTO} run")
     assert "Set data.binarize" in refused("test --ckpt_path run --model.likelihood true")
@@ -192,6 +194,7 @@ def test_numeric_labels_match_however_they_are_spelled(cli, people):
     assert metrics("run")["test/accuracy"] > 0.9
 
 
+@pytest.mark.slow
 def test_using_a_model_never_imports_lightning(cli, people):
     Path("news.txt").write_text("\n".join(documents(30)[0]))
     people.assign(height=None).to_csv("gaps.csv", index=False)

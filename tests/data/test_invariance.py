@@ -52,6 +52,7 @@ def save(frame, path, commas):
     frame.to_csv(path, index=False, sep=";" if commas else ",")
 
 
+@pytest.mark.slow
 @repeatable(60)
 @given(tables(NUMBERS | OTHERS))
 def test_a_rows_encoding_depends_on_no_other_row_nor_on_the_order_of_columns(case):
@@ -68,6 +69,7 @@ def test_a_rows_encoding_depends_on_no_other_row_nor_on_the_order_of_columns(cas
         np.testing.assert_array_equal(data.examples.inputs[name], values)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kinds", [NUMBERS, NUMBERS | OTHERS], ids=["numbers", "all"])
 @repeatable(6)
 @given(drawn=st.data())

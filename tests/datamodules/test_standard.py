@@ -79,6 +79,7 @@ def _fetch(source):
     source.fetch("root")
 
 
+@pytest.mark.slow
 def test_of_several_processes_one_downloads(server):
     mirrors, asked = server
     source = Source.mirrored("set", [mirrors["good"]], {"f.bin": CHECKSUM})

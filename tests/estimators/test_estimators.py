@@ -40,6 +40,7 @@ def small_classifier(**settings):
     )
 
 
+@pytest.mark.slow
 @parametrize_with_checks(
     [
         RBMTransformer(4, n_iter=1, batch_size=50),

@@ -10,6 +10,8 @@ import pytest
 
 from tests.helpers import CLASSIFIER, INTO, QUICK, metrics
 
+pytestmark = pytest.mark.slow
+
 FIT = f"{CLASSIFIER} --data.label group"
 
 

@@ -21,6 +21,8 @@ from rbmlab.experiments.papers.reproduction import TABLES
 from rbmlab.experiments.workers import Workers
 from tests.helpers import finish, run_cli, start, wait_for
 
+pytestmark = pytest.mark.slow
+
 INTO = "--trainer.default_root_dir"
 SWEEP = f"sweep --config pendigits/ls_rbm --model.epochs 2 --finetune.epochs 3 {INTO} s"
 
@@ -90,7 +92,6 @@ def test_a_plugins_arguments_are_searched_and_failures_are_listed(cli, monkeypat
     assert errors.str.contains("lr must be above 0").sum() == 3
 
 
-@pytest.mark.slow
 def test_a_killed_sweep_resumes_to_the_same_table(cli):
     space = "--sweep.space.model.hidden_sizes [[2],[3],[4],[5],[6],[7]] --model.epochs 100"
     (process,) = start(run_cli, f"{SWEEP} {space}")
@@ -102,7 +103,6 @@ def test_a_killed_sweep_resumes_to_the_same_table(cli):
     pd.testing.assert_frame_equal(table(), table("whole"))
 
 
-@pytest.mark.slow
 def test_two_devices_give_the_table_of_one(cli):
     space = "--sweep.space.finetune.lr [0.001,0.01,0.03,0.1]"
     cli(f"{SWEEP} {space} --trainer.devices 2 --trainer.accelerator cpu")
@@ -121,7 +121,6 @@ def process_number(device):
     return os.getpid()
 
 
-@pytest.mark.slow
 def test_a_task_that_kills_its_process_ends_no_other():
     with Workers({"accelerator": "cpu", "devices": 2}) as workers:
         results = dict(workers.run([die, process_number, process_number]))
@@ -185,7 +184,6 @@ def test_a_folder_keeps_to_its_own_sweep(cli, refused):
     assert "holds a run" in refused(f"{SWEEP} --sweep.space.model.lr [0.1] {INTO} run")
 
 
-@pytest.mark.slow
 def test_the_quick_reproduction_writes_every_table_and_resumes(cli, monkeypatch):
     assert "warning" not in cli("reproduce --quick --output out")
     page = Path("out/tables.md").read_text()

@@ -130,6 +130,7 @@ def test_very_sparse_rows_get_a_warning_whose_cure_gives_distinct_features():
     )
 
 
+@pytest.mark.slow
 def test_rare_classes_survive_three_layers():
     labels = np.repeat([0, 1, 2], [70, 20, 10])
     rows = np.eye(3).repeat(4, axis=1)[labels]
@@ -212,6 +213,7 @@ def test_chains_that_lose_a_mode_are_reported_in_training_and_in_sampling():
         draw(model, 400, steps=200)
 
 
+@pytest.mark.slow
 def test_self_training_gains_from_rows_without_a_label():
     def accuracy(epochs, weight):
         data = rbmlab.create("datamodules", "digits", per_class=3, pretrain_on_all=True)
@@ -228,6 +230,7 @@ def test_self_training_gains_from_rows_without_a_label():
 UNITS = ["bernoulli", "gaussian", "categorical", "counts"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("visible", "hidden"), list(itertools.product(UNITS, UNITS)))
 def test_each_combination_works_or_is_refused_before_training(visible, hidden):
     rows, labels = np.eye(4)[np.arange(24) % 4], np.arange(24) % 2

@@ -63,6 +63,7 @@ def test_stored_runs_give_their_outputs_and_can_be_tested_and_resumed(folder, cl
     assert "epoch 3/3" in cli(f"fit --ckpt_path run/last.ckpt --trainer.max_epochs 3 {data}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("version", "name", "predictions", "held_out"),
     [

@@ -73,6 +73,7 @@ def flags(config, key=""):
             yield f"--{dotted}", value if isinstance(value, str) else json.dumps(value)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", RELEASED["configs"])
 def test_every_config_key_is_taken_from_a_file_and_as_a_flag(recipe, cli):
     assert cli(f"recipes {recipe}")

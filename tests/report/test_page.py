@@ -5,6 +5,7 @@ from html.parser import HTMLParser
 from pathlib import Path
 
 import pandas as pd
+import pytest
 
 from tests.helpers import CLASSIFY, INTO, documents
 
@@ -23,6 +24,7 @@ class Page(HTMLParser):
         self.text.append(data.strip())
 
 
+@pytest.mark.slow
 def test_the_report_shows_what_applies_and_needs_no_network(cli, people):
     evil = "<script>alert(1)</script> $x^$"
     people.replace({"north": evil}).rename(columns={"city": "<i>city</i>"}).to_csv(

@@ -38,6 +38,8 @@ from tests.helpers import (
     weights,
 )
 
+pytestmark = pytest.mark.slow
+
 INTO = "--trainer.default_root_dir"
 SMALL = (
     "fit --config digits/ls_dbn --model.hidden_sizes [12,8] --data.batch_size "
@@ -103,7 +105,6 @@ def test_ranks_share_weights_but_not_noise_even_with_fewer_rows_than_ranks():
     assert [len(own) for own in chains] == [1, 1, 1, 0]
 
 
-@pytest.mark.slow
 def test_fine_tuning_equals_that_of_one_process(cli):
     cli(f"{SMALL} --model.epochs 2 --finetune null {INTO} pretrained")
     tune = "fit --ckpt_path pretrained/model.ckpt --finetune '{epochs: 2, optimizer: SGD, lr: 0.5}'"
@@ -112,7 +113,6 @@ def test_fine_tuning_equals_that_of_one_process(cli):
     assert_close(weights("four"), weights("one"))
 
 
-@pytest.mark.slow
 def test_figures_and_predictions_equal_those_of_one_process(cli):
     on_ranks(
         4,
@@ -138,7 +138,6 @@ def test_figures_and_predictions_equal_those_of_one_process(cli):
     pd.testing.assert_frame_equal(pd.read_csv("out.csv"), predictions)
 
 
-@pytest.mark.slow
 def test_lightning_starts_four_ranks_with_plugins_and_they_end_when_one_dies():
     flags = (
         f"{SMALL} --model.visible_units spin --model.penalty normal --model.epochs "
@@ -160,7 +159,6 @@ def test_lightning_starts_four_ranks_with_plugins_and_they_end_when_one_dies():
         parent.kill()
 
 
-@pytest.mark.slow
 def test_two_torchrun_agents_stand_for_two_machines():
     run = f"{SMALL} --trainer.max_epochs 2 --trainer.strategy ddp --trainer.num_nodes 2"
     launch = (

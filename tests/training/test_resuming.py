@@ -25,6 +25,8 @@ from tests.helpers import (
     weights,
 )
 
+pytestmark = pytest.mark.slow
+
 INTO = "--trainer.default_root_dir"
 FIT = (
     "fit --config digits/ls_dbn --data.batch_size 200 --data.binarize sample "
@@ -85,7 +87,6 @@ def test_signals_save_and_resuming_gives_the_very_same_weights(ranks):
     )
 
 
-@pytest.mark.slow
 def test_twenty_kills_at_random_moments(cli):
     line = f"{FIT} --save_every 0"
     began = time.monotonic()

@@ -263,6 +263,7 @@ def test_predict_reads_through_a_plugins_data_module(cli, refused, monkeypatch):
     assert "would overwrite" in refused("sample --ckpt_path run --output train.bits")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "flags", "classes", "accuracy"),
     [
