@@ -1,8 +1,9 @@
 """Preprocessing for text: tokens, the vocabulary, and bags of words that stay sparse."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
+from itertools import chain
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -33,8 +34,6 @@ class Tokens:
     strip: bool = False
 
     def __call__(self, text: str) -> list[str]:
-        from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
-
         text = unicodedata.normalize(
             "NFKC", without_trimmings(text) if self.strip else text
         ).lower()
@@ -42,7 +41,11 @@ class Tokens:
             runs = _RUNS.findall(text)
             return [run[i : i + n] for run in runs for i in range(max(1, len(run) - n + 1))]
         words: list[str] = _WORDS.findall(text)
-        return [w for w in words if w not in ENGLISH_STOP_WORDS] if self.stop_words else words
+        if not self.stop_words:
+            return words
+        from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+
+        return [word for word in words if word not in ENGLISH_STOP_WORDS]
 
 
 def without_trimmings(post: str) -> str:
@@ -160,15 +163,22 @@ class Words(Encoder):
                 f"{counted(inputs.shape[1], 'column')}.",
             )
             inputs = Documents.from_counts(inputs, self.vocabulary)
-        documents = _as_documents(inputs, Tokens(**self.tokens))
-        places = pd.Index(self.vocabulary).get_indexer(documents.words)
-        known = np.flatnonzero(places >= 0)
-        shape = len(places), len(self.vocabulary)
-        ones = np.ones(len(known), np.float32)
-        counts = documents.counts @ scipy.sparse.csr_array((ones, (known, places[known])), shape)
+        if isinstance(inputs, Documents):
+            counts = inputs.counts @ self._tally([word] for word in inputs.words)
+        else:
+            # The vocabulary alone decides which words count, so no list of stop words is needed.
+            counts = self._tally(map(Tokens(**self.tokens | {"stop_words": False}), _texts(inputs)))
         if self.log_counts:
             counts.data = np.round(np.log1p(counts.data))
         return counts
+
+    def _tally(self, bags: Iterable[list[str]]) -> Any:
+        """How often each bag holds each of the vocabulary's words."""
+        places = {word: place for place, word in enumerate(self.vocabulary)}
+        found = [[places[word] for word in bag if word in places] for bag in bags]
+        rows = np.arange(len(found)).repeat([len(own) for own in found])
+        cells = np.ones(len(rows), np.float32), (rows, np.fromiter(chain(*found), int))
+        return scipy.sparse.csr_array(cells, (len(found), len(self.vocabulary)))
 
     def blocks(self) -> dict[str, BlockPlan]:
         return {"words": BlockPlan(len(self.vocabulary), registry.full_spec("units", "counts"))}
@@ -209,5 +219,9 @@ def _as_documents(inputs: Any, tokens: Tokens) -> Documents:
         return inputs
     if len(getattr(inputs, "shape", ())) == 2:
         return Documents.from_counts(inputs)
+    return Documents.from_texts(_texts(inputs), tokens)
+
+
+def _texts(inputs: Any) -> list[str]:
     require(not isinstance(inputs, str), "Expected a list of documents, not one string.")
-    return Documents.from_texts(["" if pd.isna(text) else str(text) for text in inputs], tokens)
+    return ["" if pd.isna(text) else str(text) for text in inputs]

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from rbmlab.core.labels import UNLABELLED
 from rbmlab.core.objective import Batch, Gradients
 from rbmlab.data.batches import Source
 from rbmlab.data.rows import Rows
 from rbmlab.learning.updates import Update
+from rbmlab.settings.finetuning import FINETUNE
 
 
 class MemberRows(Source):
@@ -36,7 +38,10 @@ class MemberRows(Source):
 
     def take(self, numbers: Tensor) -> Batch:
         blocks = {k: nn.functional.embedding(numbers, v) for k, v in self.blocks.items()}
-        return self.to_batch(Rows(blocks, self.labels.take(numbers)), numbers.shape[-1])
+        # No stack has a label block, so its pretraining is spared the gathering of labels.
+        unknown = numbers.new_tensor(UNLABELLED).expand_as(numbers)
+        labels = self.labels.take(numbers) if self.stage == FINETUNE else unknown
+        return self.to_batch(Rows(blocks, labels), numbers.shape[-1])
 
 
 @dataclass(kw_only=True)

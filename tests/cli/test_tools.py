@@ -203,10 +203,11 @@ def test_using_a_model_never_imports_lightning(cli, people):
     code = """
 import sys, pandas, rbmlab
 from rbmlab.cli.main import main
-assert len(rbmlab.load("table").predict(pandas.read_csv("people.csv"))) == 240
-assert rbmlab.load("text").transform(["moon"]).shape == (1, 50)
 for line in sys.argv[1:]:
     main(line.split())
+assert "sklearn" not in sys.modules
+assert len(rbmlab.load("table").predict(pandas.read_csv("people.csv"))) == 240
+assert rbmlab.load("text").transform(["moon"]).shape == (1, 50)
 assert not [name for name in sys.modules if "lightning" in name]
 """
     lines = [

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import scipy.sparse
 import torch
+from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.metrics import mutual_info_score
 
 import rbmlab
@@ -53,6 +54,22 @@ def test_log_counts_round_the_logarithm():
     words = Words.fit(Examples(["aa bb cc"]))
     counts = words.counts(["aa " + "bb " * 4 + "cc " * 20])
     assert scipy.sparse.issparse(counts) and counts.toarray().tolist() == [[1, 2, 3]]
+
+
+@pytest.mark.parametrize("tokens", [Tokens(), Tokens(stop_words=False), Tokens(ngrams=2)])
+def test_new_texts_are_counted_as_scikit_learn_counts_them(tokens):
+    texts = [f"The {text} and the rest" for text in documents(30)[0]]
+    words = Words.fit(Examples(texts[:20]), 15, log_counts=False, tokens=tokens)
+    texts = ["", *texts[20:], "qqq"]
+    wanted = CountVectorizer(analyzer=tokens, vocabulary=words.vocabulary).transform(texts)
+    for inputs in texts, Documents.from_texts(texts, tokens):
+        assert np.array_equal(words.counts(inputs).toarray(), wanted.toarray())
+    assert words.counts([]).shape == (0, 15)
+
+
+def test_a_stop_word_in_a_given_vocabulary_counts_in_new_texts_too():
+    words = Words.fit(Examples(Documents.from_counts(np.eye(2), ["bill", "law"])), log_counts=False)
+    assert words.counts(["The bill, the bill is law"]).toarray().tolist() == [[2, 1]]
 
 
 def test_the_vocabulary_comes_from_training_rows_and_follows_the_ranking():
