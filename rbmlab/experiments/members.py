@@ -38,9 +38,10 @@ class MemberRows(Source):
 
     def take(self, numbers: Tensor) -> Batch:
         blocks = {k: nn.functional.embedding(numbers, v) for k, v in self.blocks.items()}
-        # No stack has a label block, so its pretraining is spared the gathering of labels.
-        unknown = numbers.new_tensor(UNLABELLED).expand_as(numbers)
-        labels = self.labels.take(numbers) if self.stage == FINETUNE else unknown
+        if self.stage == FINETUNE:
+            labels = self.labels.take(numbers)
+        else:  # no stack has a label block, so its pretraining reads no labels
+            labels = numbers.new_full((), UNLABELLED).expand_as(numbers)
         return self.to_batch(Rows(blocks, labels), numbers.shape[-1])
 
 
