@@ -19,6 +19,17 @@ from rbmlab.notices import warn
 
 
 class Scaling(nn.Module):
+    """What the first release's pickles hold in place of `Preprocessing`."""
+
+    columns: Tensor
+    shift: Tensor
+    scale: Tensor
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return (rows.flatten(1).index_select(1, self.columns) - self.shift) / self.scale
+
+
+class Preprocessing(nn.Module):
     """(rows[:, columns] - shift) / scale, with gaps filled. `columns` go by the rows' width."""
 
     shift: Tensor
@@ -58,13 +69,13 @@ class Logits(nn.Module):
         self.sizes, self.order = {name: blocks[name].size for name in names}, order
         self.units = nn.ModuleDict({name: blocks[name].units for name in names})
         self.network = machine.network
-        self.machine = machine if machine.network is None else None
+        self.dbn = machine if machine.network is None else None  # saved modules hold this name
 
     def forward(self, rows: Tensor) -> Tensor:
         parts = zip(self.sizes, rows.split(list(self.sizes.values()), 1), strict=True)
         visible = {name: self.units[name].from_data(part) for name, part in parts}  # type: ignore[operator]
-        if self.machine is not None:
-            return self.machine.outputs(visible)[:, self.order]
+        if self.dbn is not None:
+            return self.dbn.outputs(visible)[:, self.order]
         logits: Tensor = self.network(side_by_side(visible))  # type: ignore[misc]
         return logits[:, self.order]
 
@@ -95,18 +106,18 @@ def _is_scaling(encoder: Encoder) -> bool:
     return kinds == {NUMBER} and not encoder.categories
 
 
-def _scaling(schema: Schema) -> Scaling:
+def _scaling(schema: Schema) -> Preprocessing:
     encoder = schema.encoder
     if isinstance(encoder, Matrix):
         fill = ((encoder.fill - encoder.shift) / encoder.scale).float()
-        return Scaling(
+        return Preprocessing(
             {schema.width: [*range(schema.width)]}, [encoder.shift, encoder.scale, fill], []
         )
     assert isinstance(encoder, Columns)
     groups = encoder.groups.values()
     used = [name for group in groups for name in group["columns"]]
     columns = {width: pd.Index(own).get_indexer(used) for width, own in schema.layouts.items()}
-    return Scaling(
+    return Preprocessing(
         {width: own.tolist() for width, own in columns.items() if (own >= 0).all()},
         [torch.cat([group[key] for group in groups]) for key in ("shift", "scale", "fill")],
         numbers_among(schema.reading.missing),

@@ -21,6 +21,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import torch
 import yaml
 from pytorch_lightning import Callback, Trainer
 
@@ -131,9 +132,23 @@ def store():
     return expected | {"online_again": online.partial_fit(BITS).components_.tolist()}
 
 
+def store_modules():
+    """What `to_torch` gives for a network and for a label block, with rows and their logits."""
+    table = pd.DataFrame({"size": FRAME["size"], "bit": BITS[:, 0], "constant": 1.0})
+    label = {"model.label": {}, "finetune": None}
+    stored = []
+    for rows, config in (table, None), (3 * BITS, label):
+        classifier = rbmlab.estimators.DBNClassifier([3], config=config)
+        module = classifier.fit(rows, FRAME["size"] > 4).to_torch()
+        inputs = torch.tensor(np.array(rows, np.float32))
+        stored.append((module, inputs, module(inputs).detach()))
+    torch.save(stored, "modules.pt")
+
+
 if __name__ == "__main__":
     Path(sys.argv[1]).mkdir()
     os.chdir(sys.argv[1])
+    store_modules()
     for name, content in {"interface": interface(), "expected": store()}.items():
         lines = [f"{json.dumps(key)}: {json.dumps(value)}" for key, value in content.items()]
         Path(f"{name}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")

@@ -72,3 +72,9 @@ def test_a_pickled_estimator_goes_on_with_its_momentum_chains_and_noise():
     estimator = pickle.loads(Path("online.pickle").read_bytes())
     found = estimator.partial_fit(BITS).components_
     assert found == pytest.approx(EXPECTED["online_again"], abs=1e-5)
+
+
+def test_a_saved_torch_module_gives_its_logits():
+    network, label_block = torch.load("modules.pt", weights_only=False)
+    for module, rows, logits in network, label_block:
+        torch.testing.assert_close(module(rows), logits)
