@@ -3,6 +3,7 @@
 Imports are inside the functions, so that a process's peak memory is its contestant's alone.
 """
 
+import os
 import tempfile
 import warnings
 
@@ -35,15 +36,16 @@ def _fit(data, model, finetune=None, **trainer):
         return rbmlab.fit(model, data, finetune, trainer=trainer)
 
 
-def ours(folder, name, precision=None, penalty=None):
+def ours(folder, name, precision=None, kernels=True, **settings):
     import rbmlab
 
+    os.environ["RBMLAB_KERNELS"] = str(int(kernels))
     data, (hidden, epochs) = rbmlab.create("datamodules", name), SHAPES[name]
     data.preload()
+    settings = {"lr": RATE, "momentum": 0.9, "bias_from_data": True} | settings
 
     def work():
-        # Persistent chains with one step are what scikit-learn runs.
-        model = rbmlab.Pretraining([hidden], epochs, penalty=penalty, sampler="persistent", lr=RATE)
+        model = rbmlab.Pretraining([hidden], epochs, **settings)
         _fit(data, model, precision=precision, check_val_every_n_epoch=epochs // 5)
         return _updates(data.train, epochs)
 

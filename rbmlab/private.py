@@ -3,9 +3,11 @@
 Each has a test. Lightning is not imported here: the functions work on the objects that they get.
 """
 
+import ctypes
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -24,6 +26,27 @@ def cpu_has_avx512() -> bool:
 def onednn_linear(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     result: Tensor = torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
     return result
+
+
+class Team(NamedTuple):
+    """OpenMP's functions, as GCC calls them."""
+
+    run: Callable[[int, int, int, int], None]
+    """(function, its argument, threads, flags)"""
+    addresses: tuple[int, ...]
+    """Of those that give a thread's number, give the number of threads, and wait for the others."""
+
+
+@cache
+def openmp() -> Team | None:
+    """The OpenMP runtime that torch is linked with, if it has these functions."""
+    library = ctypes.CDLL(torch._C.__file__)
+    names = "GOMP_parallel", "omp_get_thread_num", "omp_get_num_threads", "GOMP_barrier"
+    if not all(hasattr(library, name) for name in names):
+        return None
+    run, *others = (getattr(library, name) for name in names)
+    run.argtypes, run.restype = [ctypes.c_void_p] * 2 + [ctypes.c_uint] * 2, None
+    return Team(run, tuple(ctypes.cast(own, ctypes.c_void_p).value or 0 for own in others))
 
 
 def newsgroup_rules() -> Any:

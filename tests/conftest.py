@@ -75,6 +75,17 @@ def sandbox(tmp_path, tiny_data, monkeypatch):
 
 
 @pytest.fixture
+def eager(monkeypatch):
+    monkeypatch.setenv("RBMLAB_KERNELS", "0")
+
+
+@pytest.fixture
+def no_grad():
+    with torch.no_grad():
+        yield
+
+
+@pytest.fixture
 def real_data(monkeypatch):
     if not (REAL_DATA and Path(REAL_DATA, "mnist").is_dir()):
         pytest.skip("needs the standard data in RBMLAB_DATA")

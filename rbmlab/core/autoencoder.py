@@ -51,4 +51,4 @@ class Autoencoder(Learner):
             visible = rounded(torch.cat([batch.visible[name], error], -2), self.dtype)
             gradients[rbm.blocks[name].weight] = product(visible.mT, hidden).to(slope.dtype)
             gradients[rbm.blocks[name].bias] = error.sum(-2)
-        return self._over_ranks(gradients), chains
+        return self.finished(gradients, mean_activity), chains

@@ -7,6 +7,7 @@ from rbmlab.core.labels import code_scores, hidden_activity
 from rbmlab.core.machine import Machine, side_by_side
 from rbmlab.core.network import unroll
 from rbmlab.core.rbm import Phase, Visible
+from rbmlab.core.walks import Walk, walk
 from rbmlab.errors import RbmlabError
 
 BELOW = "below"
@@ -45,10 +46,12 @@ class DBN(Machine):
         code: Tensor | None = None,
         draws: Tensor | None = None,
         mean: bool = False,
+        walk: Walk = walk,
     ) -> tuple[Visible, Phase]:
         """Chains in the top RBM, then one pass down."""
         top = self.top
-        chains = equilibrate(top, rows, steps, generator, code, draws if top.has_draws else None)
+        lengths = draws if top.has_draws else None
+        chains = equilibrate(top, rows, steps, generator, code, lengths, walk)
         hidden = top.hidden.sample(chains.field, generator)
         for rbm in reversed(self.layers[1:]):
             hidden = rbm.sample_visible(hidden, generator)[BELOW]

@@ -63,6 +63,10 @@ def _normal(noise: Tensor, generator: Generator) -> Tensor:
     return noise.normal_(generator=generator)
 
 
+def _words(noise: Tensor, generator: Generator) -> Tensor:
+    return noise.random_(generator=generator)
+
+
 def uniform(like: Tensor, generator: Generator) -> Tensor:
     """Uniform draws in [0, 1) with the shape, type and device of `like`."""
     return _filled(_uniform, like.new_empty(like.shape), generator)
@@ -73,9 +77,9 @@ def normal(like: Tensor, generator: Generator) -> Tensor:
     return _filled(_normal, like.new_empty(like.shape), generator)
 
 
-def fill_for_bernoulli(noise: Tensor, generator: Generator) -> Tensor:
-    """Fill `noise` with the uniform draws that `bernoulli` compares with its probabilities."""
-    return _filled(_coarse_uniform, noise, generator)
+def keys(shape: tuple[int, ...], generator: Generator) -> Tensor:
+    """Random words on the host, from each of which a kernel makes the noise of a whole update."""
+    return _filled(_words, torch.empty(shape, dtype=torch.int64), generator)
 
 
 def bernoulli(probability: Tensor, generator: Generator) -> Tensor:
@@ -84,7 +88,8 @@ def bernoulli(probability: Tensor, generator: Generator) -> Tensor:
     The CPU generator is serial and slow, so large float32 tensors take four 16-bit draws from
     each random word. That rounds a probability to the nearest multiple of 1/65536.
     """
-    return fill_for_bernoulli(probability.new_empty(probability.shape), generator).lt_(probability)
+    noise = probability.new_empty(probability.shape)
+    return _filled(_coarse_uniform, noise, generator).lt_(probability)
 
 
 def kept(like: Tensor, rate: float, generator: Generator) -> Tensor:

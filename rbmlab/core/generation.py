@@ -3,54 +3,53 @@
 import torch
 from torch import Generator, Tensor
 
-from rbmlab.core.annealing import anneal, base_sample
+from rbmlab.core.annealing import base_sample
 from rbmlab.core.labels import LABEL
 from rbmlab.core.likelihood import with_drawn_label
 from rbmlab.core.rbm import RBM, Phase, Visible
+from rbmlab.core.walks import Route, Walk, rising, steady, walk
 
 
 def equilibrate(
-    rbm: RBM, rows: int, steps: int, generator: Generator, code: Tensor | None, draws: Tensor | None
+    rbm: RBM,
+    rows: int,
+    steps: int,
+    generator: Generator,
+    code: Tensor | None,
+    draws: Tensor | None,
+    walk: Walk,
 ) -> Phase:
     """Chains that anneal from the base rates for half of the `steps`, and then run at β = 1.
 
     The label is held at `code`, if there is one.
     """
-    clamped = {} if code is None else {LABEL: code.expand(rows, -1)}
-    visible = base_sample(rbm, rows, draws, generator) | clamped
-    visible = anneal(rbm, visible, (steps + 1) // 2, generator, clamped=clamped)[0]
-    for _ in range(steps // 2):
-        hidden = rbm.hidden.sample(rbm.hidden_field(visible), generator)
-        visible = rbm.sample_visible(hidden, generator, draws) | clamped
-    return rbm.phase(visible)
+    held = {} if code is None else {LABEL: code.expand(rows, -1)}
+    visible = base_sample(rbm, rows, draws, generator) | held
+    betas = torch.cat([rising((steps + 1) // 2), steady(steps // 2)[1:]])
+    return rbm.phase(walk(rbm, visible, Route(betas, held), generator).visible)
 
 
 def complete(
-    rbm: RBM, visible: Visible, steps: int, generator: Generator, *, mean: bool = True
+    rbm: RBM,
+    visible: Visible,
+    steps: int,
+    generator: Generator,
+    *,
+    mean: bool = True,
+    walk: Walk = walk,
 ) -> Visible:
     """Fill the NaNs of `visible` by Gibbs sampling with the other values held.
 
     The result is the conditional mean, after a fifth of the steps for burn-in, or the last draw.
     """
-    missing = {name: values.isnan() for name, values in visible.items()}
 
     def filled(guess: Visible) -> Visible:
-        return guess | {k: torch.where(gaps, guess[k], visible[k]) for k, gaps in missing.items()}
+        return {name: torch.where(own.isnan(), guess[name], own) for name, own in visible.items()}
 
     rates = {k: rbm.blocks[k].units.mean(rbm.blocks[k].base_field) for k in visible}
-    state = with_drawn_label(rbm, filled(rates), generator)
-    sums = {name: torch.zeros_like(values) for name, values in visible.items()}
-    burn_in = steps // 5
-    for step in range(steps):
-        hidden = rbm.hidden.sample(rbm.hidden_field(state), generator)
-        fields = {name: block.field(hidden) for name, block in rbm.blocks.items()}
-        state = filled({k: rbm.blocks[k].units.sample(f, generator) for k, f in fields.items()})
-        if step >= burn_in:
-            for name, total in sums.items():
-                total += rbm.blocks[name].units.mean(fields[name])
-    if mean:
-        return filled({name: total / (steps - burn_in) for name, total in sums.items()})
-    return {name: state[name] for name in visible}
+    start = with_drawn_label(rbm, filled(rates), generator)
+    walked = walk(rbm, start, Route(steady(steps), visible, mean * (steps - steps // 5)), generator)
+    return filled(walked.means if mean else walked.visible)
 
 
 def poorly_mixed(rbm: RBM, before: Phase, after: Phase) -> str | None:

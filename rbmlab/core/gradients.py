@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Generator, Tensor, nn
 
+from rbmlab.core.centring import Centring
 from rbmlab.core.draws import choice
 from rbmlab.core.labels import LABEL, UNLABELLED, LabelBlock, label_block, posterior
 from rbmlab.core.objective import Batch, Gradients, Objective
@@ -39,6 +40,7 @@ class Learner(Objective):
         self.generative = 1.0 if self.label is None else self.label.settings.generative
         units = [self.rbm.hidden, *(block.units for block in self.rbm.blocks.values())]
         self.unit_parameters = [p for u in units for p in u.parameters() if p.requires_grad]
+        self.centring = Centring(self.rbm) if self.centred else None
         self._signs: dict[tuple[int, int, int], Tensor] = {}
 
     @property
@@ -61,12 +63,18 @@ class Learner(Objective):
                 model, chains = self.sampler.draw(self.rbm, data, chains, generator)
         return self._contrast(data, model, errors, batch.size), chains
 
-    def positive(self, batch: Batch, generator: Generator) -> tuple[Phase, "_Errors | None"]:
+    def positive(self, batch: Batch, generator: Generator) -> tuple[Phase, "Errors | None"]:
         """The data phase, with any label block filled in, and any discriminative term."""
         if self.label is None:
             return self.rbm.phase(batch.visible), None
-        assert batch.targets is not None
-        fields, scores = posterior(self.rbm, batch.visible, self.label.codes)
+        return self.labelled(self.rbm.hidden_field(batch.visible), batch, generator)
+
+    def labelled(
+        self, field: Tensor, batch: Batch, generator: Generator
+    ) -> tuple[Phase, "Errors | None"]:
+        """The same, from the hidden field that the other blocks give."""
+        assert self.label is not None and batch.targets is not None
+        fields, scores = posterior(self.rbm, field, self.label.codes)
         probabilities = scores.softmax(-1)
         known = batch.targets != UNLABELLED
         # A class drawn from its posterior makes the gradient that of log p(row), without bias.
@@ -78,9 +86,11 @@ class Learner(Objective):
             return data, None
         truth = torch.zeros_like(probabilities).scatter_(-1, classes, 1.0)
         slopes = (probabilities - truth) * (self.label.settings.discriminative / batch.size)
-        return data, _Errors(self.label, fields, slopes * known[..., None])
+        slopes = slopes * known[..., None]
+        by_class = slopes.unsqueeze(-1) * self.rbm.hidden.mean(fields)
+        return data, Errors(self.label, fields, slopes, by_class)
 
-    def _contrast(self, data: Phase, model: Phase, errors: "_Errors | None", n: int) -> Gradients:
+    def _contrast(self, data: Phase, model: Phase, errors: "Errors | None", n: int) -> Gradients:
         rbm, rows = self.rbm, data.field.shape[-2]
         mean_activity, signs = self._totals(data, model, n)
         stacked = {k: torch.cat([v, model.visible[k]], -2) for k, v in data.visible.items()}
@@ -93,26 +103,25 @@ class Learner(Objective):
             on_field = rbm.hidden.field_slope(data.field, data.activity, pull)
             slopes[..., :rows, :].add_(on_field, alpha=1 / n)
         if errors is not None:
-            by_class = errors.slopes.unsqueeze(-1) * rbm.hidden.mean(errors.fields)
-            slopes[..., :rows, :] += by_class.sum(-2)
+            slopes[..., :rows, :] += errors.by_class.sum(-2)
 
         gradients = self._linear_gradients(stacked, signs, slopes)
         if errors is not None:
-            errors.correct(gradients, by_class, data.visible[LABEL])
+            errors.correct(gradients, data.visible[LABEL])
         if self.unit_parameters:
             gradients |= self._unit_gradients(data, model, stacked, signs, errors, pull, n)
-        gradients = self._over_ranks(gradients)
-        if self.centred and mean_activity is not None:
-            centre(rbm, gradients, mean_activity)
-        return gradients
+        return self.finished(gradients, mean_activity)
 
-    def _over_ranks(self, gradients: Gradients) -> Gradients:
-        """The sum of all ranks' gradients, with that of any penalty on the weights."""
+    def finished(self, gradients: Gradients, mean_activity: Tensor | None) -> Gradients:
+        """The sum of all ranks' gradients, with any penalty on the weights and any centring."""
         gradients = self.ranks.sum_values(gradients)
         if self.penalty is not None:
             for name, block in self.rbm.blocks.items():
                 if name != LABEL:
                     add_weight_slope(self.penalty, block.weight, gradients[block.weight])
+        if self.centring is not None and mean_activity is not None:
+            self.centring.observe(mean_activity)
+            self.centring.shift(self.rbm, gradients)
         return gradients
 
     def _totals(self, data: Phase, model: Phase, n: int) -> tuple[Tensor | None, Tensor]:
@@ -148,7 +157,7 @@ class Learner(Objective):
         model: Phase,
         stacked: Visible,
         signs: Tensor,
-        errors: "_Errors | None",
+        errors: "Errors | None",
         pull: Tensor | None,
         n: int,
     ) -> Gradients:
@@ -168,30 +177,18 @@ class Learner(Objective):
 
 
 @dataclass
-class _Errors:
+class Errors:
     """The discriminative term: its slope for each class's score, [..., rows, classes]."""
 
     label: LabelBlock
     fields: Tensor
     slopes: Tensor
+    by_class: Tensor
+    """The slopes for each class's hidden field: [..., rows, classes, hidden]."""
 
-    def correct(self, gradients: Gradients, by_class: Tensor, own_codes: Tensor) -> None:
+    def correct(self, gradients: Gradients, own_codes: Tensor) -> None:
         """The stacked product credited each class's slope to the row's own code: move it."""
-        label = self.label
+        label, by_class = self.label, self.by_class
         moved = label.codes.mT @ by_class.sum(-3) - own_codes.mT @ by_class.sum(-2)
         gradients[label.weight] += label.gain * moved
         gradients[label.bias] += self.slopes.sum(-2) @ label.codes
-
-
-def centre(rbm: RBM, gradients: Gradients, mean_activity: Tensor) -> None:
-    """Take the step, in place, of the same model written in (v - base rates) and (h - q)."""
-    q, on_hidden = mean_activity.unsqueeze(-2), gradients[rbm.bias].unsqueeze(-2)
-    shift = torch.zeros_like(on_hidden)
-    for block in rbm.blocks.values():
-        rates = block.gain * block.units.mean(block.base_field).unsqueeze(-2)
-        on_weight, on_visible = gradients[block.weight], gradients[block.bias].unsqueeze(-1)
-        on_weight.addcmul_(rates.mT, on_hidden, value=-1)
-        on_weight.addcmul_(on_visible, q, value=-block.gain)
-        on_visible.sub_(on_weight @ q.mT, alpha=block.gain)
-        shift += rates @ on_weight
-    on_hidden -= shift

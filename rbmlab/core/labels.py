@@ -90,10 +90,10 @@ def label_block(rbm: RBM) -> LabelBlock | None:
     return block if isinstance(block, LabelBlock) else None
 
 
-def posterior(rbm: RBM, visible: Visible, codes: Tensor) -> Posterior:
-    """Try every one of `codes` on rows that lack the label block. p(code | row) is exact."""
+def posterior(rbm: RBM, field: Tensor, codes: Tensor) -> Posterior:
+    """Try every one of `codes` on the hidden field of unlabelled rows. p(code | row) is exact."""
     block = rbm.blocks[LABEL]
-    fields = rbm.hidden_field(visible).unsqueeze(-2) + block.up(codes)
+    fields = field.unsqueeze(-2) + block.up(codes)
     return Posterior(fields, codes @ block.bias + rbm.hidden.log_partition(fields))
 
 

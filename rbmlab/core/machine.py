@@ -8,6 +8,7 @@ from torch import Generator, Tensor, nn
 
 from rbmlab.core.labels import LABEL, LabelBlock, hidden_activity, label_block
 from rbmlab.core.rbm import RBM, Phase, Visible
+from rbmlab.core.walks import Walk, walk
 
 
 class Machine(nn.Module, ABC):
@@ -85,6 +86,7 @@ class Machine(nn.Module, ABC):
         code: Tensor | None = None,
         draws: Tensor | None = None,
         mean: bool = False,
+        walk: Walk = walk,
     ) -> tuple[Visible, Phase]:
         """Rows of the first layer, and the top layer's chains that they came from.
 

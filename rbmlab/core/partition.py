@@ -6,9 +6,10 @@ from typing import NamedTuple
 import torch
 from torch import Generator, Tensor
 
-from rbmlab.core.annealing import anneal, base_log_partition, base_sample
+from rbmlab.core.annealing import base_log_partition, base_sample
 from rbmlab.core.rbm import RBM, Visible
 from rbmlab.core.states import States
+from rbmlab.core.walks import Route, Walk, rising, walk
 
 MOST_STATES = 2**20
 VALUES_AT_ONCE = 2**21
@@ -63,7 +64,12 @@ def exact_log_partition(rbm: RBM, lengths: Tensor | None = None) -> Tensor | Non
 
 
 def annealed_log_partition(
-    rbm: RBM, chains: int, steps: int, generator: Generator, lengths: Tensor | None = None
+    rbm: RBM,
+    chains: int,
+    steps: int,
+    generator: Generator,
+    lengths: Tensor | None = None,
+    walk: Walk = walk,
 ) -> Estimate:
     """Annealed importance sampling (AIS), with `chains` chains for each of `lengths`."""
     each = [None] if lengths is None else lengths.split(max(1, _rows_at_once(rbm) // (4 * chains)))
@@ -71,8 +77,8 @@ def annealed_log_partition(
     for some in each:
         draws = None if some is None else some.repeat_interleave(chains)[:, None]
         start = base_sample(rbm, chains if draws is None else len(draws), draws, generator)
-        log_weights = anneal(rbm, start, steps, generator)[1] + base_log_partition(rbm, draws)
-        parts.append(log_weights.view(-1, chains))
+        log_weights = walk(rbm, start, Route(rising(steps)), generator).log_weights
+        parts.append((log_weights + base_log_partition(rbm, draws)).view(-1, chains))
     log_weights = torch.cat(parts)
     shares = log_weights.softmax(-1)
     return Estimate(
@@ -82,7 +88,9 @@ def annealed_log_partition(
     )
 
 
-def reverse_log_partition(rbm: RBM, visible: Visible, steps: int, generator: Generator) -> Tensor:
+def reverse_log_partition(
+    rbm: RBM, visible: Visible, steps: int, generator: Generator, walk: Walk = walk
+) -> Tensor:
     """Reverse AIS: an estimate of log Z from each of some held-out rows, which errs high."""
-    log_weights = anneal(rbm, visible, steps, generator, reverse=True)[1]
+    log_weights = walk(rbm, visible, Route(rising(steps).flip(0)), generator).log_weights
     return base_log_partition(rbm, rbm.draws(visible)) - log_weights

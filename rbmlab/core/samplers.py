@@ -74,7 +74,7 @@ class Persistent(Sampler):
     def draw(
         self, rbm: RBM, data: Phase, chains: Chains, generator: Generator
     ) -> tuple[Phase, Chains]:
-        chains = _with_lengths_of(rbm, data, chains)
+        chains = with_lengths(rbm.draws(data.visible), chains)
         first = rbm.phase(rbm.sample_visible(chains["hidden"], generator, chains.get("draws")))
         last = rbm.gibbs(first, generator, self.steps - 1)
         return last, chains | {"hidden": rbm.hidden.sample(last.field, generator)}
@@ -106,8 +106,8 @@ class Tempering(Persistent):
     def draw(
         self, rbm: RBM, data: Phase, chains: Chains, generator: Generator
     ) -> tuple[Phase, Chains]:
-        chains = _with_lengths_of(rbm, data, chains)
-        hidden, swaps, tries = chains["hidden"], 0.99 * chains["swaps"], 0.99 * chains["tries"]
+        chains = with_lengths(rbm.draws(data.visible), chains)
+        hidden, swaps = chains["hidden"], torch.zeros_like(chains["swaps"])
         beta = torch.linspace(0, 1, len(hidden), dtype=hidden.dtype, device=hidden.device)
         beta = beta[:, None, None]
         for _ in range(self.steps):
@@ -116,19 +116,23 @@ class Tempering(Persistent):
             order, accepted = _swap(rbm, rbm.tilt(visible), field, beta, generator)
             field = field.take_along_dim(order[..., None], 0)
             hidden = rbm.hidden.sample(beta * field, generator)
-            swaps, tries = swaps + accepted, tries + hidden.shape[1]
+            swaps += accepted
         coldest = {k: v.take_along_dim(order[-1:, :, None], 0)[0] for k, v in visible.items()}
         negative = Phase(coldest, field[-1], rbm.hidden.mean(field[-1]))
-        return negative, chains | {"hidden": hidden, "swaps": swaps, "tries": tries}
+        return negative, self.counted(chains, swaps) | {"hidden": hidden}
+
+    def counted(self, chains: Chains, swaps: Tensor) -> Chains:
+        """The chains with one update's swaps added to their fading counts."""
+        tries = 0.99 * chains["tries"] + self.steps * chains["hidden"].shape[1]
+        return chains | {"swaps": 0.99 * chains["swaps"] + swaps, "tries": tries}
 
     def statistics(self, chains: Chains) -> dict[str, float]:
         rates = chains["swaps"] / chains["tries"].clamp(min=1e-9)
         return {"swap_rate": rates.mean().item(), "min_swap_rate": rates.min().item()}
 
 
-def _with_lengths_of(rbm: RBM, data: Phase, chains: Chains) -> Chains:
+def with_lengths(draws: Tensor | None, chains: Chains) -> Chains:
     """Give chains of documents the batch's lengths, in order, so that each one's changes little."""
-    draws = rbm.draws(data.visible)
     if draws is None or not len(draws):
         return chains
     places = torch.linspace(0, len(draws) - 1, len(chains["draws"]), device=draws.device)

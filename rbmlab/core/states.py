@@ -18,10 +18,11 @@ class States:
     """
 
     def __init__(self, groups: list[Tensor], like: Tensor) -> None:
-        self.count = math.prod(len(group) for group in groups)
-        rows = torch.arange(max(map(len, groups)))
-        self.table = torch.cat([g[rows.clamp(max=len(g) - 1)] for g in groups], -1).to(like)
-        self.choices = torch.tensor([len(group) for group in groups], device=like.device)
+        self.count = math.prod(sizes := [group.shape[0] for group in groups])
+        rows = torch.arange(max(sizes))
+        padded = {g: g[rows.clamp(max=len(g) - 1)] for g in {*groups}}  # most are one tensor
+        self.table = torch.cat([padded[group] for group in groups], -1).to(like)
+        self.choices = torch.tensor(sizes, device=like.device)
         widths = torch.tensor([group.shape[1] for group in groups], device=like.device)
         self.group = torch.repeat_interleave(widths)
 

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -13,12 +15,36 @@ from rbmlab.core.ranks import Ranks
 from rbmlab.data.rows import Rows
 
 
+class Noise(NamedTuple):
+    """What is done to rows each time that they are taken."""
+
+    drawn: Sequence[str] = ()
+    """The blocks whose fractions are drawn as 0 or 1."""
+    dropout: float = 0.0
+    """The share of a document's distinct words that is left out."""
+
+
 @dataclass
 class Numbered:
     """Batches by their rows' numbers, from which a fast update can gather them itself."""
 
-    numbers: Sequence[Tensor]
+    rows: Rows
+    order: Tensor
+    edges: list[int]
+    """Where each batch begins in `order`, and where the last ends."""
     take: Callable[[Tensor], Batch]
+    noise: Noise = Noise()  # noqa: RUF009
+
+    @classmethod
+    def of(cls, batch: Batch) -> Self:
+        """A whole batch that is already made."""
+        assert batch.targets is not None
+        rows = Rows(batch.visible, batch.targets)
+        return cls(rows, torch.arange(batch.size), [0, batch.size], lambda _: batch)
+
+    @property
+    def numbers(self) -> Iterator[Tensor]:
+        return (self.order[..., start:stop] for start, stop in pairwise(self.edges))
 
     def __iter__(self) -> Iterator[Batch]:
         return map(self.take, self.numbers)
@@ -38,20 +64,28 @@ class Source:
     ranks: Ranks
     to_batch: Callable[[Rows, int], Batch]
     """Makes a batch of this rank's rows and the size over all ranks."""
+    noise: Noise = Noise()  # noqa: RUF009
+    """What `to_batch` does."""
 
     def __post_init__(self) -> None:
-        self._epoch = -1
-        self._numbers: Sequence[Tensor] = ()
+        self._epoch, self._order, count = (
+            -1,
+            torch.empty(0),
+            math.ceil(len(self.rows) / self.batch_size),
+        )
+        size, longer = divmod(len(self.rows), max(count, 1))
+        self._edges = [number * size + min(number, longer) for number in range(count + 1)]
 
     def __len__(self) -> int:
-        return math.ceil(len(self.rows) / self.batch_size)
+        return len(self._edges) - 1
 
     def batches(self, epoch: int, start: int, stop: int) -> Numbered:
         """Some consecutive batches of an epoch, each made when it is asked for."""
         if epoch != self._epoch:
-            order = self.shuffled(self.stage, "order", epoch)
-            self._epoch, self._numbers = epoch, order.tensor_split(len(self), -1)
-        return Numbered(self._numbers[start:stop], self.take)
+            self._epoch, self._order = epoch, self.shuffled(self.stage, "order", epoch)
+        return Numbered(
+            self.rows, self._order, self._edges[start : stop + 1], self.take, self.noise
+        )
 
     def starts(self, count: int) -> Batch:
         """The rows from which `count` chains start."""
@@ -59,7 +93,7 @@ class Source:
 
     def first_numbers(self, count: int) -> Tensor:
         order = self.shuffled("chains")
-        return order[..., torch.arange(count, device=order.device) % len(self.rows)]
+        return order[..., torch.arange(count, device=order.device) % order.shape[-1]]
 
     def shuffled(self, *key: object) -> Tensor:
         """The rows' numbers in an order that follows from the seed and the key."""

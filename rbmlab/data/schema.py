@@ -157,9 +157,11 @@ class Schema:
 
     def drawn(self, data: dict[str, Tensor], generator: Generator) -> dict[str, Tensor]:
         """Dense rows with their fractions drawn as 0 or 1, if binarising is by sampling."""
-        if self.binarize != "sample":
-            return data
-        return data | {name: bernoulli(data[name], generator) for name in self._fractions()}
+        return data | {name: bernoulli(data[name], generator) for name in self.drawn_blocks}
+
+    @property
+    def drawn_blocks(self) -> list[str]:
+        return self._fractions() if self.binarize == "sample" else []
 
     def _fractions(self) -> list[str]:
         plans = self.encoder.blocks()

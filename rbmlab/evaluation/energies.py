@@ -22,8 +22,14 @@ class EnergyMonitor:
         if layer == 0 and not model.machine.first.has_draws:
             states = visible_states(model.machine.first, list(rows.blocks))
             if states is not None and len(states.table) <= 64:
-                inside = model.apply(lambda v, _: states.contains(side_by_side(v)), self.rows)
-                self.states = states if inside.all() else None
+
+                def inside(rows: Rows) -> bool:
+                    return bool(
+                        model.apply(lambda v, _: states.contains(side_by_side(v)), rows).all()
+                    )
+
+                # A few rows usually show grey values, if there are any.
+                self.states = states if inside(self.rows.spread(10)) and inside(self.rows) else None
 
     def metrics(self) -> Metrics:
         rbm = self.model.machine.layers[self.layer]

@@ -17,6 +17,7 @@ from rbmlab.core.rbm import Visible
 from rbmlab.data.rows import Rows
 from rbmlab.errors import require
 from rbmlab.evaluation import Metrics
+from rbmlab.kernels.choice import fastest_walk
 from rbmlab.models.model import Model
 from rbmlab.notices import warn
 
@@ -67,7 +68,8 @@ def likelihood_metrics(model: Model, rows: Rows, chains: int, steps: int) -> Met
     if (exact := exact_log_partition(top, lengths)) is not None:
         metrics = {"log_likelihood": mean_score - (shares @ exact).item()}
     else:
-        estimate = annealed_log_partition(top, chains, steps, generator, lengths)
+        walk = fastest_walk(top, "AIS")
+        estimate = annealed_log_partition(top, chains, steps, generator, lengths, walk)
         value = mean_score - (shares @ estimate.log_z).item()
         margin = STANDARD_ERRORS * (shares * estimate.error).norm().item()
         starts = machine.from_data(rows.spread(chains).to(top.bias.device).dense())
@@ -78,7 +80,7 @@ def likelihood_metrics(model: Model, rows: Rows, chains: int, steps: int) -> Met
             if lengths is None or draws is None
             else torch.searchsorted(lengths, draws[:, 0].contiguous())
         )
-        gap = reverse_log_partition(top, starts, steps, generator) - estimate.log_z[own]
+        gap = reverse_log_partition(top, starts, steps, generator, walk) - estimate.log_z[own]
         metrics = {
             "log_likelihood": value,
             "log_likelihood_low": value - margin,

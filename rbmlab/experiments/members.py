@@ -1,16 +1,14 @@
-"""The rows, weights and steps of a stack's members, side by side."""
+"""The rows and weights of a stack's members, side by side."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
 from rbmlab.core.labels import UNLABELLED
-from rbmlab.core.objective import Batch, Gradients
+from rbmlab.core.objective import Batch
 from rbmlab.data.batches import Source
 from rbmlab.data.rows import Rows
-from rbmlab.learning.updates import Update
 from rbmlab.settings.finetuning import FINETUNE
 
 
@@ -23,13 +21,14 @@ class MemberRows(Source):
         keys = [id(next(iter(own.rows.blocks.values()))) for own in members]
         parts = {key: own.rows for key, own in zip(keys, members, strict=True)}
         self.by_seed = {own.seed: own for own in members}
-        self.labels = torch.cat([rows.labels for rows in parts.values()])
-        self.blocks = {
+        labels = torch.cat([rows.labels for rows in parts.values()])
+        blocks = {
             name: torch.cat([rows.blocks[name] for rows in parts.values()])
             for name in first.rows.blocks
         }
-        self.offsets = len(first.rows) * self.labels.new_tensor([[[*parts].index(k)] for k in keys])
-        self.owners = self.labels.new_tensor([[*self.by_seed].index(own.seed) for own in members])
+        self.rows = Rows(blocks, labels)
+        self.offsets = len(first.rows) * labels.new_tensor([[[*parts].index(k)] for k in keys])
+        self.owners = labels.new_tensor([[*self.by_seed].index(own.seed) for own in members])
 
     def shuffled(self, *key: object) -> Tensor:
         """Each member's own order: [members, rows]."""
@@ -37,25 +36,12 @@ class MemberRows(Source):
         return orders.to(self.offsets).index_select(0, self.owners).add_(self.offsets)
 
     def take(self, numbers: Tensor) -> Batch:
-        blocks = {k: nn.functional.embedding(numbers, v) for k, v in self.blocks.items()}
+        blocks = {k: nn.functional.embedding(numbers, v) for k, v in self.rows.blocks.items()}
         if self.stage == FINETUNE:
-            labels = self.labels.take(numbers)
+            labels = self.rows.labels.take(numbers)
         else:  # no stack has a label block, so its pretraining reads no labels
             labels = numbers.new_full((), UNLABELLED).expand_as(numbers)
         return self.to_batch(Rows(blocks, labels), numbers.shape[-1])
-
-
-@dataclass(kw_only=True)
-class Scaled(Update):
-    """Each member's step is the optimiser's, times the member's own factor."""
-
-    factors: Tensor
-
-    def step(self, gradients: Gradients) -> None:
-        before = [parameter.clone() for parameter in gradients]
-        super().step(gradients)
-        for parameter, old in zip(gradients, before, strict=True):
-            torch.lerp(old, parameter, self.factors.view(-1, *[1] * (old.ndim - 1)), out=parameter)
 
 
 def gather(stack: nn.Module, members: Sequence[nn.Module]) -> None:

@@ -21,7 +21,7 @@ from rbmlab.core.samplers import Chains
 from rbmlab.data.prepared import Data
 from rbmlab.evaluation import Metrics
 from rbmlab.evaluation.metrics.rows import metric_for
-from rbmlab.experiments.members import MemberRows, Scaled, gather, scatter
+from rbmlab.experiments.members import MemberRows, gather, scatter
 from rbmlab.experiments.trials import PENALTY_NUMBERS, data_of
 from rbmlab.learning.finetuning import TuningStage, require_tunable
 from rbmlab.learning.loop import Loop, in_order, stage_of
@@ -59,9 +59,14 @@ class Stacked(Stage):
         return Streams.of([own.noise_key for own in self.members], self.place.device)
 
     def update(self, optimizer: Optimizer) -> Update:
-        parts = self.objective, optimizer, self.settings, self.generator
-        factors = self._column([own.settings.lr / self.settings.lr for own in self.members])
-        return Update(*parts) if (factors == 1).all() else Scaled(*parts, factors=factors)
+        update = super().update(optimizer)
+        rates = [own.settings.lr / self.settings.lr for own in self.members]
+        update.factors = None if min(rates) == 1 else self._column(rates)
+        return update
+
+    @property
+    def repeats_itself(self) -> bool:
+        return False  # a graph can replay the draws of one generator alone
 
     def check(self) -> None:
         """Whoever measures a member finds that it has diverged."""

@@ -19,7 +19,6 @@ from rbmlab.learning.finetuning import TuningStage
 from rbmlab.learning.pretraining import LayerStage
 from rbmlab.learning.progress import Progress
 from rbmlab.learning.stage import Stage, Task
-from rbmlab.learning.updates import Update
 from rbmlab.notices import warn
 from rbmlab.settings.finetuning import Tuning
 from rbmlab.settings.layers import Layer
@@ -84,11 +83,8 @@ class Loop:
         self.most_updates = math.inf if updates < 0 else updates
 
     def watch(self, before_step: Callable[[], None]) -> None:
-        """Keep to the plain update, which calls `before_step` with each gradient in `.grad`."""
-        stage = self.stage
-        self.update = Update(
-            stage.objective, self.optimizer, stage.settings, stage.generator, before_step
-        )
+        """Have `before_step` called with each gradient in `.grad`."""
+        self.update.before_step = before_step
 
     def rows_of(self, number: int) -> Rows:
         """This rank's rows of the data in that batch of this epoch."""
@@ -174,4 +170,5 @@ class Loop:
             "chains": {name: value.cpu() for name, value in self.chains.items()},
         }
         progress.ranks, progress.own = stage.place.ranks.gather(mine), stage.own_state()
+        progress.centring = stage.centring_state()
         progress.optimizer = self.optimizer.state_dict()["state"]

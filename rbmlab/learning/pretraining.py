@@ -5,10 +5,10 @@ from typing import Any
 
 import torch
 from torch import Generator, Tensor
+from torch.optim import Optimizer
 
 from rbmlab import registry
 from rbmlab.core.autoencoder import Autoencoder
-from rbmlab.core.binary import BinaryLearner, is_binary
 from rbmlab.core.contracts import set_up
 from rbmlab.core.dbn import BELOW
 from rbmlab.core.draws import kept, seeded
@@ -18,14 +18,18 @@ from rbmlab.core.labels import LABEL, label_block
 from rbmlab.core.machine import Machine, side_by_side
 from rbmlab.core.objective import Batch
 from rbmlab.core.rbm import RBM
-from rbmlab.core.samplers import Chains
+from rbmlab.core.samplers import Chains, Persistent
+from rbmlab.core.walks import Route, steady
+from rbmlab.data.batches import Noise
 from rbmlab.data.encoder import require_memory
 from rbmlab.data.rows import Rows
 from rbmlab.evaluation import Metrics
 from rbmlab.evaluation.energies import EnergyMonitor
 from rbmlab.evaluation.health import mixing_problem
 from rbmlab.evaluation.measuring import head_metrics, layer_metrics
+from rbmlab.kernels import choice
 from rbmlab.learning.stage import MONITORED_ROWS, Place, Stage
+from rbmlab.learning.updates import Update
 from rbmlab.settings.layers import Layer
 
 MIXING_STEPS = 100
@@ -40,7 +44,6 @@ def objective_for(rbm: RBM, settings: Layer, place: Place) -> Learner:
         penalty.to(place.device)
     sampler = registry.create("samplers", settings.sampler)
     kind = Autoencoder if settings.autoencoder else Learner
-    kind = BinaryLearner if kind is Learner and is_binary(rbm, sampler) else kind
     return kind(rbm, sampler, penalty, settings.centred, place.dtype, place.ranks)
 
 
@@ -75,7 +78,20 @@ class LayerStage(Stage):
         objective = objective_for(self.part, self.settings, self.place)
         if objective.penalty is not None and self.progress.own:
             objective.penalty.load_state_dict(self.progress.own)
+        if objective.centring is not None and self.progress.centring:
+            objective.centring.load_state_dict(self.progress.centring)
         return objective
+
+    @property
+    def path(self) -> str:
+        return choice.path(choice.training_obstacle(self.objective))
+
+    def update(self, optimizer: Optimizer) -> Update:
+        if choice.training_obstacle(self.objective):
+            return super().update(optimizer)
+        from rbmlab.learning.compiled import Compiled  # which imports Numba
+
+        return Compiled(self.objective, optimizer, self.settings, self.generator)
 
     def first_chains(self) -> Chains:
         rows = self.source.starts(self.objective.sampler.chain_count or self.task.batch_size)
@@ -83,6 +99,14 @@ class LayerStage(Stage):
 
     def own_state(self) -> dict[str, Any]:
         return {} if self.objective.penalty is None else dict(self.objective.penalty.state_dict())
+
+    def centring_state(self) -> dict[str, Any]:
+        return {} if self.objective.centring is None else dict(self.objective.centring.state_dict())
+
+    @property
+    def noise(self) -> Noise:
+        first = Noise(self.model.schema.drawn_blocks, self.model.config["model"]["word_dropout"])
+        return Noise() if self.layer else first
 
     def batch(self, rows: Rows, size: int, generator: Generator | None = None) -> Batch:
         visible, generator = rows.dense(), generator or self.generator
@@ -125,8 +149,12 @@ class LayerStage(Stage):
             data = objective.positive(self.batch(rows, len(rows), generator), generator)[0]
             chains = {name: value.clone() for name, value in chains.items()}
             first, chains = last, _ = objective.sampler.draw(rbm, data, chains, generator)
-            for _ in range(MIXING_STEPS):
-                last, chains = objective.sampler.draw(rbm, data, chains, generator)
+            if type(sampler := objective.sampler) is Persistent:
+                route, walk = Route(steady(MIXING_STEPS * sampler.steps)), choice.fastest_walk(rbm)
+                last = rbm.phase(walk(rbm, first.visible, route, generator).visible)
+            else:
+                for _ in range(MIXING_STEPS):
+                    last, chains = sampler.draw(rbm, data, chains, generator)
             if evidence := poorly_mixed(rbm, first, last):
                 problems["mixing"] = mixing_problem(evidence)
         return problems

@@ -24,6 +24,7 @@ class Progress:
     """Each rank's generator and chains."""
     own: dict[str, Any] = field(default_factory=dict)
     """A penalty's state, or the best epoch so far."""
+    centring: dict[str, Any] = field(default_factory=dict)
     callbacks: dict[str, Any] = field(default_factory=dict)
 
     @property

@@ -13,7 +13,7 @@ from rbmlab.core.draws import seeded
 from rbmlab.core.objective import Batch, Objective
 from rbmlab.core.ranks import Ranks
 from rbmlab.core.samplers import Chains
-from rbmlab.data.batches import Source
+from rbmlab.data.batches import Noise, Source
 from rbmlab.data.prepared import Data
 from rbmlab.data.rows import Rows
 from rbmlab.errors import RbmlabError
@@ -101,7 +101,17 @@ class Stage(ABC):
     def source(self) -> Source:
         task = self.task
         key = task.seed, self.progress.stage
-        return Source(self.rows, task.batch_size, *key, self.place.ranks, self.batch)
+        return Source(self.rows, task.batch_size, *key, self.place.ranks, self.batch, self.noise)
+
+    @property
+    def noise(self) -> Noise:
+        """What `batch` adds, for an update that gathers its own rows."""
+        return Noise()
+
+    @property
+    def path(self) -> str | None:
+        """Which path its updates take, if it has more than one."""
+        return None
 
     @cached_property
     def generator(self) -> Generator:
@@ -123,9 +133,15 @@ class Stage(ABC):
         kind = fastest(self.place.device, self.repeats_itself)
         return kind(self.objective, optimizer, self.settings, self.generator)
 
+    @cached_property
+    def _trained(self) -> list[nn.Parameter]:
+        return self.objective.trained
+
     def check(self) -> None:
         """Stop a run that has diverged."""
-        largest = torch.stack([p.detach().abs().max() for p in self.objective.trained]).max().item()
+        with torch.no_grad():
+            ends = [end for own in self._trained for end in own.aminmax()]
+        largest = torch.stack(ends).abs().max().item()
         if not largest < LARGEST_WEIGHT:
             raise RbmlabError(
                 f"{DIVERGED} in {self.progress.stage}, epoch {self.progress.epoch + 1}: a "
@@ -140,6 +156,10 @@ class Stage(ABC):
     def own_state(self) -> dict[str, Any]:
         """What `progress.own` is to hold for resuming."""
         return self.progress.own
+
+    def centring_state(self) -> dict[str, Any]:
+        """What `progress.centring` is to hold."""
+        return {}
 
     def finish(self) -> None:  # noqa: B027
         """Leave the model as the next stage, or the user, is to get it."""

@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Generator, Tensor
@@ -29,20 +29,36 @@ class Update:
     generator: Generator
     before_step: Callable[[], None] | None = None
     """Is called with each gradient in `.grad`, and may change it there."""
+    factors: Tensor | None = None
+    """In a stack, what each member's step is multiplied by: [members, 1]."""
+
+    pace: ClassVar[int] = 1
+    """About how many of its updates take as long as a plain one."""
 
     def __call__(self, batches: Iterable[Batch], chains: Chains) -> Chains:
         for batch in batches:
             gradients, chains = self.objective.gradients(batch, chains, self.generator)
-            self.step(gradients)
+            self.step(self.seen(gradients))
         return chains
 
+    def get_ready(self) -> None:
+        """Do anything slow that the first update would otherwise wait for."""
+
+    def seen(self, gradients: Gradients) -> Gradients:
+        """The gradients as any `before_step` leaves them."""
+        if self.before_step is None:
+            return gradients
+        for parameter, gradient in gradients.items():
+            parameter.grad = gradient.contiguous()
+        self.before_step()
+        return {own: own.grad for own in gradients if own.grad is not None}
+
     def step(self, gradients: Gradients) -> None:
-        if self.before_step is not None:
-            for parameter, gradient in gradients.items():
-                parameter.grad = gradient.contiguous()
-            self.before_step()
-            gradients = {own: own.grad for own in gradients if own.grad is not None}
+        before = {} if self.factors is None else {own: own.clone() for own in gradients}
         self.settings.step(self.optimizer, gradients)
+        for own, old in before.items():
+            assert self.factors is not None
+            torch.lerp(old, own, self.factors.view(-1, *[1] * (old.ndim - 1)), out=own)
 
 
 @dataclass
@@ -61,7 +77,7 @@ class Graphed(Update):
     def __call__(self, batches: Any, chains: Chains) -> Chains:
         self.chains = self.chains or {name: value.clone() for name, value in chains.items()}
         for numbers in batches.numbers:
-            self.step(self._replayed(batches, numbers))
+            self.step(self.seen(self._replayed(batches, numbers)))
         return self.chains
 
     def _replayed(self, batches: Numbered, numbers: Tensor) -> Gradients:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from rbmlab.core import walks
 from rbmlab.core.draws import seeded
 from rbmlab.core.generation import complete
 from rbmlab.core.labels import LABEL, label_block
@@ -20,6 +21,7 @@ from rbmlab.data.rows import Array, Examples
 from rbmlab.data.schema import Schema
 from rbmlab.data.sources import open_like, part_like
 from rbmlab.errors import require, require_positive
+from rbmlab.kernels.choice import fastest_walk
 from rbmlab.models.model import Model
 from rbmlab.notices import warn
 
@@ -33,13 +35,14 @@ def imputed(model: Model, examples: Examples, steps: int, mean: bool, seed: int)
     rows = model.schema.encode(seen, fill=False)
     blocks = rows.dense()
     gaps = torch.stack([values.isnan().any(1) for values in blocks.values()]).any(0)
+    walk = fastest_walk(rbm, "Imputation") if gaps.any() else walks.walk
     for numbers, chunk in rows.chunks(gaps.nonzero()[:, 0]):
         visible = model.machine.from_data(chunk.dense())
         if (label := label_block(rbm)) is not None:
             unknown = torch.full_like(label.codes[:1], torch.nan)  # serves for unseen classes too
             visible[LABEL] = torch.cat([label.codes, unknown])[chunk.labels]
         for name, values in model.machine.to_data(
-            complete(rbm, visible, steps, generator, mean=mean)
+            complete(rbm, visible, steps, generator, mean=mean, walk=walk)
         ).items():
             blocks[name][numbers] = values
     return model.schema.encoder.decode(blocks)

@@ -12,11 +12,13 @@ from torch import Tensor
 
 from rbmlab.core.draws import seeded
 from rbmlab.core.generation import poorly_mixed
+from rbmlab.core.walks import Route, steady
 from rbmlab.data.encoder import require_memory
 from rbmlab.data.matrix import Matrix
 from rbmlab.data.names import listed
 from rbmlab.data.rows import Array
 from rbmlab.errors import RbmlabError, require, require_positive, some
+from rbmlab.kernels.choice import fastest_walk
 from rbmlab.models.model import Model
 from rbmlab.notices import warn
 
@@ -55,14 +57,17 @@ def draw(
     if machine.first.has_draws:
         lengths = torch.tensor([length] if length else encoder.usual_draws, dtype=torch.float32)
         draws = lengths[torch.randint(len(lengths), (chains, 1), generator=generator)]
-    code = _code(model, label)
-    visible, last = machine.sample(chains, steps, generator, code=code, draws=draws, mean=mean)
-    top = machine.top
-    # A held label, like a document's length, keeps a chain near its start by design.
-    later = (
-        None if code is not None or top.has_draws else top.gibbs(last, generator, steps // 2 + 1)
+    code, top = _code(model, label), machine.top
+    walk = fastest_walk(top, "Sampling")
+    visible, last = machine.sample(
+        chains, steps, generator, code=code, draws=draws, mean=mean, walk=walk
     )
-    if later is not None and (evidence := poorly_mixed(top, last, later)):
+    # A held label, like a document's length, keeps a chain near its start by design.
+    evidence = None
+    if code is None and not top.has_draws:
+        later = walk(top, last.visible, Route(steady(steps // 2 + 1)), generator).visible
+        evidence = poorly_mixed(top, last, top.phase(later))
+    if evidence:
         warn(
             f"The chains do not mix: {evidence}. The samples may not come in the data's "
             "proportions. Raise steps, or train with the sampler persistent or tempering."

@@ -1,5 +1,6 @@
 """Lightning's hooks around the training loop: one `Trainer.fit` goes through a module's stages."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
@@ -201,6 +202,9 @@ class StagedModule(Module, ABC):
             trainer.should_stop = False
             for timer in time_limits(trainer):
                 private.restart_timer(timer, 0)
+        if trainer.is_global_zero and (path := loop.stage.path):
+            logging.getLogger("rbmlab").info("%s runs on %s.", self.progress.stage, path)
+        loop.update.get_ready()
         if self._steps.watched:
             loop.watch(self._before_step)
         self._stepped = False
@@ -218,6 +222,11 @@ class StagedModule(Module, ABC):
             with torch.no_grad(), self.in_float32():
                 self._loss = loop.stage.loss(Rows(self.model.schema.split(batch[0]), batch[1]))
         count = min(1, loop.left) if watched else batch
+        for _epoch in range(self._steps.earlier_epochs(count)):
+            loop.advance(count)
+            loop.end_epoch()
+        if loop.progress.epoch != self.current_epoch:
+            private.set_position(self.trainer, loop.progress.epoch, loop.progress.step)
         loop.advance(count)
         private.count_updates(self.trainer, count)
         if not watched:

@@ -36,7 +36,8 @@ class Steps:
     def __init__(self, trainer: Trainer, loop: Loop) -> None:
         self.loop, stage = loop, loop.stage
         work = stage.task.batch_size * sum(own.numel() for own in stage.objective.trained)
-        self.length = max(1, min(MOST_UPDATES_A_STEP, int(MULTIPLICATIONS_A_STEP // work)))
+        updates = min(MOST_UPDATES_A_STEP, MULTIPLICATIONS_A_STEP / work)
+        self.length = max(1, int(updates * loop.update.pace))
         self.watched = is_watched(trainer, _HOOKS)
         if self.watched or isinstance(trainer.val_check_interval, int):
             self.length = 1
@@ -47,6 +48,23 @@ class Steps:
                 self.cuts.append((private.steps_between_saves(own), 0))
             elif isinstance(own, LearningRateMonitor) and own.logging_interval != "epoch":
                 self.cuts.append((vars(trainer)["log_every_n_steps"], 1))
+
+        # Lightning's work around an epoch, too, can cost more than a small model's epoch.
+        owners = [trainer.lightning_module, *callbacks_of(trainer)]
+        self.unseen = all(type(own).__module__.startswith("rbmlab.") for own in owners) and not (
+            self.watched or private.validates_by_time(trainer)
+        )
+        """Whether nothing but rbmlab itself follows the epochs."""
+        self.between_checks = trainer.check_val_every_n_epoch or 1
+
+    def earlier_epochs(self, count: int) -> int:
+        """The whole epochs, none of them validated, that a step makes before `count` updates."""
+        loop, progress = self.loop, self.loop.progress
+        if not self.unseen or count != loop.batches:
+            return 0
+        until_check = self.between_checks - progress.epoch % self.between_checks
+        updates = min(self.length, loop.most_updates - progress.updates)
+        return int(min(updates // count, until_check, loop.epochs - progress.epoch)) - 1
 
     def counts(self) -> list[int]:
         first = self.loop.progress.step

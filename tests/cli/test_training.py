@@ -26,11 +26,13 @@ def printed(cli, line):
     return yaml.safe_load(cli(f"{line} --print_config"))
 
 
-def test_the_demo_learns_and_shows_one_line_a_stage(cli):
+def test_the_demo_learns_and_shows_each_stage_with_its_path(cli):
     output = cli(f"fit --config digits/ls_dbn {INTO} run")
-    assert [line.split()[0] for line in output.splitlines()] == [
-        *("Data:", "Model:", "Run", "layer1", "layer2", "finetune", "Saved")
+    lines = [line for line in output.splitlines() if not line.startswith("Compiling")]
+    assert [line.split()[0] for line in lines] == [
+        *("Data:", "Model:", "Run", "layer1", "layer1", "layer2", "layer2", "finetune", "Saved")
     ]
+    assert lines[3] == "layer1 runs on the compiled kernels, in float32."
     assert "val/accuracy" in cli("validate --ckpt_path run")
     cli("test --ckpt_path run/model.ckpt")
     assert metrics("run")["test/accuracy"] >= 0.96
@@ -229,7 +231,7 @@ def test_divergence_stops_the_run_and_keeps_the_last_good_checkpoint(cli, refuse
     cli("fit --ckpt_path run/last.ckpt --model.layers.2.lr 0.1")
 
 
-def test_bfloat16_is_the_default_only_where_native_and_large(cli, monkeypatch):
+def test_bfloat16_is_the_default_only_where_native_and_large(cli, monkeypatch, eager):
     monkeypatch.setattr(devices, "has_native_bfloat16", lambda _: True)
     large = "fit --config mnist/ls_rbm --trainer.max_steps 1"
     for folder, line in {

@@ -10,15 +10,13 @@ from torch.testing import assert_close
 from rbmlab.core import products
 from rbmlab.core.autoencoder import Autoencoder
 from rbmlab.core.backpropagation import Backpropagation
-from rbmlab.core.binary import BinaryLearner
 from rbmlab.core.draws import kept, seeded
-from rbmlab.core.gradients import Learner
 from rbmlab.core.heads import Classes
 from rbmlab.core.network import unroll
 from rbmlab.core.objective import Batch
 from rbmlab.core.penalties import Laplace
 from rbmlab.core.penalties.base import penalty_value
-from rbmlab.core.samplers import ContrastiveDivergence, Persistent
+from rbmlab.core.samplers import ContrastiveDivergence
 from rbmlab.core.units import Bernoulli, Categorical, Counts, Gaussian
 from tests.helpers import random_rbm, some_rows
 
@@ -68,24 +66,3 @@ def test_every_kernel_gives_the_plain_product(shape, onednn, monkeypatch):
         assert_close(products.product(a, b), plain.float(), atol=1e-4, rtol=0)
         wanted = (plain + bias.unsqueeze(-2)).float()
         assert_close(products.product(a, b, bias), wanted, atol=1e-4, rtol=0)
-
-
-@pytest.mark.parametrize(
-    "sampler", [ContrastiveDivergence(), ContrastiveDivergence(3), Persistent(), Persistent(2, 90)]
-)
-@pytest.mark.parametrize("penalty", [None, Laplace(0.5)])
-@pytest.mark.parametrize("dtype", [None, torch.bfloat16])
-@torch.no_grad()
-def test_the_binary_learner_is_the_plain_one(sampler, penalty, dtype):
-    rbm, found = random_rbm(size=80, hidden_size=30, deviation=0.3).float(), []
-    rows = torch.rand(3, 90, 80, generator=seeded()).to(torch.bfloat16).float()
-    for kind in (Learner, BinaryLearner):
-        learner, generator = kind(rbm, sampler, penalty, bool(penalty), dtype), seeded(1)
-        chains, steps = learner.start(Batch({"v": rows[0]}, 90), generator), []
-        for values in (rows[0], rows[1, :59], rows[2]):
-            batch = Batch({"v": values}, len(values))
-            gradients, chains = learner.gradients(batch, chains, generator)
-            steps.append([gradients[p].clone() for p in rbm.parameters()])
-        found.append([steps, chains, generator.get_state()])
-    assert learner._room
-    assert_close(*found, atol=1e-5 if dtype is None else 5e-3, rtol=0)

@@ -30,7 +30,7 @@ def test_classes_taken_a_few_at_a_time_give_the_whole_posterior(monkeypatch):
     monkeypatch.setattr(labels, "CODES_AT_ONCE", 2)
     rbm = random_rbm(label=labels.Label(weight=2))
     rows, codes = some_rows(rbm, 5), labels.label_block(rbm).codes
-    fields, scores = labels.posterior(rbm, rows, codes)
+    fields, scores = labels.posterior(rbm, rbm.hidden_field(rows), codes)
     torch.testing.assert_close(labels.code_scores(rbm, rows, codes), scores)
     wanted = (scores.softmax(-1)[..., None] * fields.sigmoid()).sum(-2)
     wanted[1] = fields[1, 2].sigmoid()

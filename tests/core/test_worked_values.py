@@ -89,6 +89,6 @@ def test_supervised_replicated_softmax():
     rbm = worked(Counts(), labelled=True)
     codes = rbm.blocks[LABEL].codes
     assert codes.tolist() == [[0, 1], [1, 0], [1, 1]]
-    probabilities = posterior(rbm, DOCUMENT, codes).scores.softmax(-1)
+    probabilities = posterior(rbm, rbm.hidden_field(DOCUMENT), codes).scores.softmax(-1)
     assert probabilities[0].tolist() == close([0.214490, 0.423428, 0.362082])
     assert hidden_activity(rbm, DOCUMENT)[0].tolist() == close([0.806730, 0.531645])

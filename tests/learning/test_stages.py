@@ -276,7 +276,7 @@ def replayed_and_plain(monkeypatch, accelerator):
     return weights(True), weights(False)
 
 
-def test_the_fixed_memory_that_graphs_use_changes_no_weight(monkeypatch):
+def test_the_fixed_memory_that_graphs_use_changes_no_weight(monkeypatch, eager):
     captures = []
     monkeypatch.setattr(updates, "capture", lambda work, _: captures.append(work) or work)
     torch.testing.assert_close(*replayed_and_plain(monkeypatch, "cpu"), rtol=0, atol=0)

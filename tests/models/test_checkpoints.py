@@ -1,6 +1,6 @@
 """Checkpoints open safely, and those of every released format keep opening.
 
-To add the models of a new format version: python tests/test_checkpoints.py
+To add the models of a new format version: python -m tests.models.test_checkpoints
 """
 
 import json
@@ -23,7 +23,8 @@ DIGITS = "--config digits/ls_dbn --model.hidden_sizes [4,3]"
 KINDS = {
     "dbn": DIGITS,
     "rbm": f"{DIGITS} --model.hidden_sizes [4] --finetune null --data.binarize threshold "
-    "--model.sampler tempering --model.sampler.chains 2 --model.penalty cross_entropy",
+    "--model.sampler tempering --model.sampler.chains 2 --model.penalty cross_entropy "
+    "--model.centred true",
     "table": (
         "--config table/classifier --data.path table.csv --data.label kind --model.hidden_sizes [4]"
     ),
@@ -175,6 +176,6 @@ if __name__ == "__main__":
         for path in Path(kind).glob("*.ckpt"):  # the path of this checkout is of no use to others
             checkpoint = torch.load(path, weights_only=True)
             if "path" in (data := checkpoint["config"]["data"]["init_args"]):
-                data["path"] = "table.csv"
+                data["path"], checkpoint["origin"]["files"] = "table.csv", []
             torch.save(checkpoint, path)
         Path(kind, "expected.json").write_text(json.dumps(outputs(kind, kind).tolist()) + "\n")

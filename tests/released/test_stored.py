@@ -36,11 +36,20 @@ def test_a_finished_run_is_tested_reported_and_repeated_with_the_same_names(cli)
     assert {*pd.read_csv("finished/metrics.csv")} <= {*pd.read_csv("again/metrics.csv")}
 
 
-def test_a_run_that_a_signal_stopped_resumes_to_the_weights_of_a_whole_one(cli):
+def test_a_run_that_a_signal_stopped_resumes_to_the_weights_of_a_whole_one(cli, eager):
     assert "Resuming layer2 after 5 updates" in cli("fit --ckpt_path stopped/last.ckpt")
     torch.testing.assert_close(weights("stopped"), weights("finished"), atol=1e-4, rtol=0)
     logs = (pd.read_csv(f"{name}/metrics.csv") for name in ("stopped", "finished"))
     pd.testing.assert_frame_equal(*logs, check_like=True, atol=1e-3)
+
+
+def test_such_a_run_also_resumes_on_the_kernels_with_their_own_noise(cli):
+    before = weights("stopped", "last.ckpt")
+    assert "layer2 runs on the compiled kernels" in cli("fit --ckpt_path stopped/last.ckpt")
+    found, wanted = weights("stopped"), weights("finished")
+    first, second = "rbms.0.visible.inputs.weight", "rbms.1.visible.below.weight"
+    assert torch.equal(found[first], wanted[first])
+    assert (found[second] - wanted[second]).norm() < (before[second] - wanted[second]).norm()
 
 
 def test_a_trainers_own_checkpoint_opens_and_resumes():
@@ -68,7 +77,7 @@ def test_a_pickled_estimator_gives_its_features_and_is_saved_and_cloned(name, ro
     )
 
 
-def test_a_pickled_estimator_goes_on_with_its_momentum_chains_and_noise():
+def test_a_pickled_estimator_goes_on_with_its_momentum_chains_and_noise(eager):
     estimator = pickle.loads(Path("online.pickle").read_bytes())
     found = estimator.partial_fit(BITS).components_
     assert found == pytest.approx(EXPECTED["online_again"], abs=1e-5)

@@ -1,0 +1,46 @@
+"""The centred gradient: the step of the same model written in (v - base rates) and (h - centre)."""
+
+import torch
+from torch import Tensor, nn
+
+from rbmlab.core.objective import Gradients
+from rbmlab.core.rbm import RBM, Block
+
+RATE = 0.01
+
+
+def base_rates(block: Block) -> Tensor:
+    """What the hidden units see of a block at its base rates."""
+    return block.gain * block.units.mean(block.base_field)
+
+
+class Centring(nn.Module):
+    """The centre is the mean activity of all batches so far, and soon a running average.
+
+    The batch's own mean is correlated with its gradient, and so would bias the step.
+    """
+
+    centre: Tensor
+    seen: Tensor
+
+    def __init__(self, rbm: RBM) -> None:
+        super().__init__()
+        self.register_buffer("centre", torch.zeros_like(rbm.bias))
+        self.register_buffer("seen", rbm.bias.new_zeros((), dtype=torch.int64))
+
+    def observe(self, mean_activity: Tensor) -> None:
+        self.seen += 1
+        self.centre.lerp_(mean_activity, (1 / self.seen.to(self.centre.dtype)).clamp(min=RATE))
+
+    def shift(self, rbm: RBM, gradients: Gradients) -> None:
+        """Turn the plain gradients into the centred ones, in place."""
+        q, on_hidden = self.centre.unsqueeze(-2), gradients[rbm.bias].unsqueeze(-2)
+        shift = torch.zeros_like(on_hidden)
+        for block in rbm.blocks.values():
+            rates = base_rates(block).unsqueeze(-2)
+            on_weight, on_visible = gradients[block.weight], gradients[block.bias].unsqueeze(-1)
+            on_weight.addcmul_(rates.mT, on_hidden, value=-1)
+            on_weight.addcmul_(on_visible, q, value=-block.gain)
+            on_visible.sub_(on_weight @ q.mT, alpha=block.gain)
+            shift += rates @ on_weight
+        on_hidden -= shift

@@ -1,0 +1,69 @@
+"""Gibbs steps at a series of temperatures, of which sampling, imputing and AIS are made."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import NamedTuple
+
+import torch
+from torch import Generator, Tensor
+
+from rbmlab.core.rbm import RBM, Visible
+
+
+@dataclass(frozen=True)
+class Route:
+    """One step at each of the `betas` but the first, which is where the rows start."""
+
+    betas: Tensor
+    held: Visible = field(default_factory=dict)
+    """Values that stay as they are, with NaN for the others."""
+    averaged: int = 0
+    """Over how many of the last steps to average E[v | h], that of counts for one draw."""
+
+    @property
+    def steps(self) -> int:
+        return len(self.betas) - 1
+
+
+class Walked(NamedTuple):
+    visible: Visible
+    log_weights: Tensor
+    """If the rows were draws at the first β, the mean weight estimates Z(last β) / Z(first β)."""
+    means: Visible
+
+
+Walk = Callable[[RBM, Visible, Route, Generator], Walked]
+"""`walk`, or a faster function with the same meaning."""
+
+
+def rising(steps: int) -> Tensor:
+    """From the base rates to the model."""
+    return torch.linspace(0, 1, steps + 1, dtype=torch.float64)
+
+
+def steady(steps: int) -> Tensor:
+    """At the model's own temperature."""
+    return torch.ones(steps + 1, dtype=torch.float64)
+
+
+def walk(rbm: RBM, visible: Visible, route: Route, generator: Generator) -> Walked:
+    """Each step weighs the rows for its change of β, and then draws both layers at the new β."""
+    draws, rows = rbm.draws(visible), next(iter(visible.values())).shape[:-1]
+    log_weights = rbm.bias.new_zeros(rows, dtype=torch.float64)
+    means = {name: torch.zeros_like(values) for name, values in visible.items() if route.averaged}
+    for step, (before, beta) in enumerate(pairwise(route.betas.tolist())):
+        upward = rbm.hidden_field(visible)
+        tempered = upward if beta == 1 else beta * upward
+        if beta != before:
+            gain = rbm.hidden.log_partition(tempered) - rbm.hidden.log_partition(before * upward)
+            log_weights += gain + (beta - before) * rbm.tilt(visible)
+        hidden, visible = rbm.hidden.sample(tempered, generator), {}
+        for name, block in rbm.blocks.items():
+            downward = block.field(hidden, None if beta == 1 else beta)
+            visible[name] = block.sample(downward, draws, generator)
+            if (held := route.held.get(name)) is not None:
+                visible[name] = torch.where(held.isnan(), visible[name], held)
+            if step >= route.steps - route.averaged:
+                means[name].add_(block.units.mean(downward), alpha=1 / route.averaged)
+    return Walked(visible, log_weights, means)

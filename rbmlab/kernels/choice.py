@@ -1,0 +1,59 @@
+"""Whether the kernels serve. It follows from the model and the settings, never from a timing."""
+
+import logging
+import os
+
+import torch
+
+from rbmlab.core import walks
+from rbmlab.core.gradients import Learner
+from rbmlab.core.objective import Objective
+from rbmlab.core.rbm import RBM
+from rbmlab.core.samplers import ContrastiveDivergence, Persistent, Tempering
+from rbmlab.core.units import Bernoulli, Categorical, Counts
+
+
+def obstacle(rbm: RBM) -> str | None:
+    """Why the kernels cannot make this model's Gibbs steps, if they cannot."""
+    if os.environ.get("RBMLAB_KERNELS") == "0":
+        return "RBMLAB_KERNELS is 0"
+    if not all(own.is_cpu for own in rbm.parameters()):
+        return "the kernels are for CPUs"
+    if any(own.dtype != torch.float32 or not own.is_contiguous() for own in rbm.parameters()):
+        return "the kernels need contiguous weights in float32"
+    for units in (*(block.units for block in rbm.blocks.values()), rbm.hidden):
+        if type(units) not in (Bernoulli, Categorical, Counts):
+            return f"there is no kernel for {type(units).__name__} units"
+    try:
+        import numba
+    except ImportError as error:
+        return f"Numba cannot be imported ({str(error).rstrip('.')})"
+    return "NUMBA_DISABLE_JIT is set" if numba.config.DISABLE_JIT else None
+
+
+def training_obstacle(objective: Objective) -> str | None:
+    """Why they cannot make this objective's updates, if they cannot."""
+    if type(objective) is not Learner:
+        return f"there is no kernel for the objective {type(objective).__name__}"
+    if type(objective.sampler) not in (ContrastiveDivergence, Persistent, Tempering):
+        return f"there is no kernel for the sampler {type(objective.sampler).__name__}"
+    rbm = objective.rbm
+    if len(objective.trained) != 1 + 2 * len(rbm.blocks) and not objective.unit_parameters:
+        return "some of the layer's parameters are frozen"
+    return obstacle(rbm)
+
+
+def path(reason: str | None) -> str:
+    return "the compiled kernels, in float32" if reason is None else f"the eager path: {reason}"
+
+
+def fastest_walk(rbm: RBM, purpose: str | None = None) -> walks.Walk:
+    """The compiled walk if it serves, or else the plain one. With a `purpose`, it says which."""
+    reason = obstacle(rbm)
+    if purpose:
+        logging.getLogger("rbmlab").info("%s runs on %s.", purpose, path(reason))
+    if reason is not None:
+        return walks.walk
+    from rbmlab.kernels.walking import walk
+
+    return walk
