@@ -11,6 +11,7 @@ import numpy as np
 
 BATCH, RATE = 100, 0.05
 SHAPES = {"mnist": (500, 5), "pendigits": (10, 150)}  # hidden units, epochs
+LAPLACE = {"class_path": "laplace", "init_args": {"strength": 0.1, "target": 0.05, "scale": 0.5}}
 QUIET = {"enable_progress_bar": False, "accelerator": "cpu"}
 
 
@@ -23,8 +24,8 @@ def export(folder):
         np.savez(f"{folder}/{name}.npz", inputs=rows.blocks["inputs"], labels=rows.labels)
 
 
-def _updates(rows, epochs):
-    return epochs * -(-len(rows) // BATCH)
+def _updates(rows, epochs, batch=BATCH):
+    return epochs * -(-len(rows) // batch)
 
 
 def _fit(data, model, finetune=None, **trainer):
@@ -36,18 +37,80 @@ def _fit(data, model, finetune=None, **trainer):
         return rbmlab.fit(model, data, finetune, trainer=trainer)
 
 
-def ours(folder, name, precision=None, kernels=True, **settings):
+def eagerly(contestant, folder):
+    os.environ["RBMLAB_KERNELS"] = "0"
+    return contestant(folder)
+
+
+def _pretraining(data, sizes, epochs, precision=None, **settings):
+    """By default as mnist/ls_dbn trains a layer: CD-1, momentum and the Laplace penalty."""
     import rbmlab
 
-    os.environ["RBMLAB_KERNELS"] = str(int(kernels))
-    data, (hidden, epochs) = rbmlab.create("datamodules", name), SHAPES[name]
     data.preload()
-    settings = {"lr": RATE, "momentum": 0.9, "bias_from_data": True} | settings
+    settings = {"lr": RATE, "momentum": 0.9, "penalty": LAPLACE, "bias_from_data": True} | settings
 
     def work():
-        model = rbmlab.Pretraining([hidden], epochs, **settings)
-        _fit(data, model, precision=precision, check_val_every_n_epoch=epochs // 5)
+        model = rbmlab.Pretraining(sizes, epochs, **settings)
+        _fit(data, model, precision=precision, check_val_every_n_epoch=max(1, epochs // 5))
+        return _updates(data.train, epochs, data.batch_size)
+
+    return work
+
+
+def ours(folder, name, **settings):
+    import rbmlab
+
+    hidden, epochs = SHAPES[name]
+    return _pretraining(rbmlab.create("datamodules", name), [hidden], epochs, **settings)
+
+
+def dense(folder, upper, batch=BATCH):
+    """30,000 rows: binary MNIST with half of its pixels inverted, or a first layer's activity."""
+    import rbmlab
+    from rbmlab.datamodules.table import Table
+    from rbmlab.estimators import RBMTransformer
+
+    rows = np.load(f"{folder}/mnist.npz")["inputs"][:30_000]
+    if upper:
+        rows = RBMTransformer(500, batch_size=BATCH, n_iter=2, random_state=0).fit_transform(rows)
+    else:
+        rows = ((rows > 0.5) ^ (np.random.default_rng(0).random(784) < 0.5)).astype(np.float32)
+    data = Table(path=rbmlab.Examples(rows), batch_size=batch, validation=0, test_fraction=0)
+    return _pretraining(data, [500], 3, lr=0.01)
+
+
+def recipe(folder, name, epochs):
+    """The first epochs of a shipped recipe."""
+    import rbmlab
+    from rbmlab.config import read_config
+
+    config = read_config(name)
+    data = rbmlab.create("datamodules", config["data"])
+    data.preload()
+
+    def work():
+        _fit(data, rbmlab.Pretraining(**config["model"]), max_epochs=epochs, **config["trainer"])
         return _updates(data.train, epochs)
+
+    return work
+
+
+def annealing(folder):
+    """`test` of mnist/generative after five epochs, with 50 chains of 2,000 steps each way."""
+    import rbmlab
+    from rbmlab.config import read_config
+
+    config = read_config("mnist/generative")
+    data, model = (
+        rbmlab.create("datamodules", config["data"]),
+        config["model"] | {"ais_steps": 2000},
+    )
+    model = _fit(data, rbmlab.Pretraining(**model), max_epochs=5, **config["trainer"])
+
+    def work():
+        with warnings.catch_warnings(action="ignore"):
+            rbmlab.evaluate(model, data)
+        return 2 * 2000
 
     return work
 
@@ -77,25 +140,6 @@ def learnergy(folder, name):
     def work():
         RBM(rows.shape[1], hidden, learning_rate=RATE).fit(dataset, BATCH, epochs)
         return _updates(rows, epochs)
-
-    return work
-
-
-def bare_products(folder, dtype):
-    """The products of one update on MNIST, by the kernels that rbmlab uses."""
-    import torch
-
-    from rbmlab.core.products import product
-
-    shapes = (2 * BATCH, 784), (2 * BATCH, 500), (784, 500)
-    v, h, weight = (torch.rand(shape).to(getattr(torch, dtype)) for shape in shapes)
-    pairs = [(v[:BATCH], weight), (h[:BATCH], weight.T), (v[BATCH:], weight), (v.T, h)]
-
-    @torch.no_grad()
-    def work():
-        for left, right in pairs * 1500:
-            product(left, right)
-        return 1500
 
     return work
 

@@ -22,26 +22,41 @@ from pathlib import Path
 import contestants as c
 import retrieval
 
-ROUNDS = 3
-PENALTIES = ["laplace", "quadratic", "l1_activity", "cross_entropy", "normal"]
+ROUNDS = 5
+mnist, pendigits = partial(c.ours, name="mnist"), partial(c.ours, name="pendigits")
+AS_PEERS = {"penalty": None, "momentum": None, "sampler": "persistent", "bias_from_data": False}
+
+
+def both_paths(contestant, **settings):
+    own = partial(contestant, **settings)
+    return {"the eager path": partial(c.eagerly, own), "rbmlab": own}
+
 
 # The first contestant of each contest is the one that ratios are taken to.
 CONTESTS = {
     "mnist": {
-        "scikit-learn, float32": partial(c.scikit_learn, name="mnist"),
+        "scikit-learn": partial(c.scikit_learn, name="mnist"),
         "learnergy": partial(c.learnergy, name="mnist"),
-        "rbmlab, float32": partial(c.ours, name="mnist", precision="32-true"),
-        "the products alone, float32": partial(c.bare_products, dtype="float32"),
-        "rbmlab": partial(c.ours, name="mnist"),
-        "the products alone, bfloat16": partial(c.bare_products, dtype="bfloat16"),
-        **{f"rbmlab, {p}": partial(c.ours, name="mnist", penalty=p) for p in PENALTIES},
+        "rbmlab": mnist,
+        "with `32-true`": partial(mnist, precision="32-true"),
+        "with no penalty": partial(mnist, penalty=None),
+        "with a plugin's penalty": partial(mnist, penalty="normal"),
+        "with scikit-learn's settings": partial(mnist, **AS_PEERS),
+        "the eager path": partial(c.eagerly, mnist),
     },
     "pendigits": {
-        "scikit-learn, float32": partial(c.scikit_learn, name="pendigits"),
+        "scikit-learn": partial(c.scikit_learn, name="pendigits"),
         "learnergy": partial(c.learnergy, name="pendigits"),
-        "rbmlab": partial(c.ours, name="pendigits"),
-        "rbmlab, each of 250 models in a sweep": c.stack,
+        "rbmlab": pendigits,
+        "with a plugin's penalty": partial(pendigits, penalty="normal"),
+        "the eager path": partial(c.eagerly, pendigits),
+        "each of 250 models in a sweep": c.stack,
     },
+    "rsm": both_paths(c.recipe, name="newsgroups/rsm", epochs=3),
+    "hybrid": both_paths(c.recipe, name="newsgroups/hybrid", epochs=3),
+    "ais": both_paths(c.annealing),
+    "half": both_paths(c.dense, upper=False),
+    "upper": both_paths(c.dense, upper=True),
     "finetuning": {
         "a plain PyTorch loop, float32": c.plain_loop,
         "rbmlab, float32": partial(c.finetuning, precision="32-true"),
@@ -60,6 +75,7 @@ _prepared = []
 def prepare(contestant, folder):
     os.chdir(folder)
     _prepared.append(contestant(folder))
+    _prepared[0]()  # which loads or compiles whatever a first run needs
 
 
 def timed():
@@ -137,7 +153,7 @@ def commands(folder):
     cases["import torch"] = ["-c", "import torch"]
     print("\n| command | seconds | peak GB |\n|---|---|---|")
     for name, arguments in cases.items():
-        rounds = [whole(folder, arguments) for _ in range(1 if "fit" in name else 3 * ROUNDS)]
+        rounds = [whole(folder, arguments) for _ in range(1 if "fit" in name else 2 * ROUNDS - 1)]
         print(f"| `{name}` | {spread([own[0] for own in rounds], 2)} | {rounds[-1][1]:.2f} |")
 
 

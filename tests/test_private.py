@@ -1,8 +1,10 @@
 """Each call into another library's private parts still does what rbmlab takes it to do."""
 
+import ctypes
 import datetime
 import multiprocessing
 import signal
+import sys
 import time
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 
@@ -24,6 +26,21 @@ def test_torch():
     if torch.backends.mkldnn.is_available():
         found = private.onednn_linear(torch.ones(1, 3), torch.eye(2, 3), torch.arange(2.0))
         assert found.tolist() == [[1, 2]]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="torch's OpenMP may lack GCC's functions")
+def test_a_team_of_torchs_threads():
+    team, seen = private.openmp(), []
+    number, count, barrier = (ctypes.CFUNCTYPE(ctypes.c_int)(own) for own in team.addresses)
+
+    @ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+    def work(argument):
+        seen.append(argument)
+        barrier()
+        seen.append((number(), count()))
+
+    team.run(ctypes.cast(work, ctypes.c_void_p), 7, 3, 0)
+    assert seen[:3] == [7] * 3 and sorted(seen[3:]) == [(0, 3), (1, 3), (2, 3)]
 
 
 def test_scikit_learn():

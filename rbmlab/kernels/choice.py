@@ -5,12 +5,19 @@ import os
 
 import torch
 
+from rbmlab import private
 from rbmlab.core import walks
 from rbmlab.core.gradients import Learner
+from rbmlab.core.machine import side_by_side
 from rbmlab.core.objective import Objective
-from rbmlab.core.rbm import RBM
+from rbmlab.core.rbm import RBM, Visible
 from rbmlab.core.samplers import ContrastiveDivergence, Persistent, Tempering
 from rbmlab.core.units import Bernoulli, Categorical, Counts
+
+DENSE_FROM = 0.4
+"""The share of values above 0 from which the kernels save no multiplication on the data."""
+BFLOAT16_FROM = 4e7
+"""The multiplications by units that are on, in a pass, from which torch's products then win."""
 
 
 def obstacle(rbm: RBM) -> str | None:
@@ -31,8 +38,8 @@ def obstacle(rbm: RBM) -> str | None:
     return "NUMBA_DISABLE_JIT is set" if numba.config.DISABLE_JIT else None
 
 
-def training_obstacle(objective: Objective) -> str | None:
-    """Why they cannot make this objective's updates, if they cannot."""
+def training_obstacle(objective: Objective, rows: Visible, batch_size: int) -> str | None:
+    """Why they do not make this objective's updates on rows like these, if they do not."""
     if type(objective) is not Learner:
         return f"there is no kernel for the objective {type(objective).__name__}"
     if type(objective.sampler) not in (ContrastiveDivergence, Persistent, Tempering):
@@ -40,6 +47,11 @@ def training_obstacle(objective: Objective) -> str | None:
     rbm = objective.rbm
     if len(objective.trained) != 1 + 2 * len(rbm.blocks) and not objective.unit_parameters:
         return "some of the layer's parameters are frozen"
+    if objective.dtype is not None and rbm.bias.is_cpu and private.cpu_has_bfloat16():
+        values = side_by_side(rows).clamp(max=1)
+        work = batch_size / objective.ranks.size * values.sum(-1).mean() * rbm.hidden_size
+        if (values > 0).float().mean() > DENSE_FROM and work > BFLOAT16_FROM:
+            return "products this large and dense are faster in bfloat16"
     return obstacle(rbm)
 
 

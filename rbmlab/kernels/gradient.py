@@ -123,7 +123,7 @@ def centre_rows(
         store(shift + j, 0.0)
     for i in range(count):
         row, along = gradient + i * own.pitch, vector(0.0)
-        rate, factor = job.rates[unit + i], gain * on_bias[i]
+        rate, factor = (job.rates[unit + i], gain * on_bias[i]) if job.centring else (0.0, 0.0)
         for j in range(own.offset, stop, LANES):
             q = load_first(centre + j, stop - j)
             centred = gain * load(row + j) - rate * load(on_hidden + j) - factor * q

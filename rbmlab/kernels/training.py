@@ -52,7 +52,7 @@ class Job:
             place = space.places[name]
             self.gradients[block.weight] = on_weights[..., place, : hidden.size]
             self.gradients[block.bias] = on_visible[..., place]
-            rates[..., place] = centring.base_rates(block) * learner.centred
+            rates[..., place] = centring.base_rates(block)
         self.table = Table(records.Updates, space.models).set(
             net=space.table,
             generative=learner.generative,

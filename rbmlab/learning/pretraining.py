@@ -33,6 +33,8 @@ from rbmlab.learning.updates import Update
 from rbmlab.settings.layers import Layer
 
 MIXING_STEPS = 100
+JUDGED_ROWS = 100
+"""How many rows show whether the data is dense."""
 
 
 def objective_for(rbm: RBM, settings: Layer, place: Place) -> Learner:
@@ -82,12 +84,17 @@ class LayerStage(Stage):
             objective.centring.load_state_dict(self.progress.centring)
         return objective
 
+    @cached_property
+    def _obstacle(self) -> str | None:
+        rows = self.rows.spread(JUDGED_ROWS).dense()
+        return choice.training_obstacle(self.objective, rows, self.task.batch_size)
+
     @property
     def path(self) -> str:
-        return choice.path(choice.training_obstacle(self.objective))
+        return choice.path(self._obstacle)
 
     def update(self, optimizer: Optimizer) -> Update:
-        if choice.training_obstacle(self.objective):
+        if self._obstacle:
             return super().update(optimizer)
         from rbmlab.learning.compiled import Compiled  # which imports Numba
 

@@ -36,8 +36,8 @@ class Steps:
     def __init__(self, trainer: Trainer, loop: Loop) -> None:
         self.loop, stage = loop, loop.stage
         work = stage.task.batch_size * sum(own.numel() for own in stage.objective.trained)
-        updates = min(MOST_UPDATES_A_STEP, MULTIPLICATIONS_A_STEP / work)
-        self.length = max(1, int(updates * loop.update.pace))
+        updates = int(loop.update.pace * MULTIPLICATIONS_A_STEP // work)
+        self.length = max(1, min(MOST_UPDATES_A_STEP, updates))
         self.watched = is_watched(trainer, _HOOKS)
         if self.watched or isinstance(trainer.val_check_interval, int):
             self.length = 1

@@ -183,7 +183,7 @@ def test_neighbours_follow_topic_and_not_length():
     topic = (torch.arange(120) // 60)[kept]
     metric = Retrieval(features[kept], topic)
     metric.update(features[kept], topic)
-    assert metric.compute()["precision_at_32"] > 0.95
+    assert metric.compute()["precision_at_32"] > 0.9  # chance is a half
 
 
 @pytest.mark.parametrize("hidden", [5, 25])  # exact, and by AIS

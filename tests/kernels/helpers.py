@@ -5,6 +5,7 @@ import torch
 from rbmlab.core.draws import seeded
 from rbmlab.core.gradients import Learner
 from rbmlab.core.labels import LABEL, LabelBlock
+from rbmlab.core.ranks import Ranks
 from rbmlab.core.rbm import RBM, Block
 from rbmlab.core.units import Bernoulli, Categorical, Counts
 from rbmlab.learning.compiled import Compiled
@@ -49,9 +50,9 @@ def rows_for(rbm, count, share=0.2, grey=False):
     return rows
 
 
-def update_on(rbm, sampler, penalty=None, kind=Compiled, **settings):
+def update_on(rbm, sampler, penalty=None, kind=Compiled, ranks=None, **settings):
     [layer] = layers_of(PretrainingSettings(**settings).config)
     if penalty is not None:
         penalty.setup(rbm.hidden_size)
-    learner = Learner(rbm, sampler, penalty, layer.centred)
+    learner = Learner(rbm, sampler, penalty, layer.centred, ranks=ranks or Ranks())
     return kind(learner, layer.build(learner.trained)[0], layer, seeded("noise"))

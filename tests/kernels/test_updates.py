@@ -62,13 +62,14 @@ class Replay(Sampler):
     def __init__(self, compiled):
         self.compiled = compiled
 
-    def draw(self, rbm, data, chains, generator):
+    def drawn(self, batch_size):
         job = self.compiled.job
-        first = job.rows + (job.rungs - 1) * job.chains
-        rows = job.space.visible.states[
-            first : first + (job.chains if job.chain_shape else len(data.field))
-        ]
-        return rbm.phase({k: v.clone() for k, v in job.space.blocks_of(rows).items()}), chains
+        rows = job.space.visible.states[job.rows + (job.rungs - 1) * job.chains :]
+        rows = rows[: batch_size if job.chain_shape is None else job.chains]
+        return {name: own.clone() for name, own in job.space.blocks_of(rows).items()}
+
+    def draw(self, rbm, data, chains, generator):
+        return rbm.phase(self.drawn(len(data.field))), chains
 
 
 def state_of(update):
@@ -164,7 +165,11 @@ def test_penalties(penalty):
 
 @pytest.mark.parametrize(
     "label",
-    [Label(weight=3), Label("binary", discriminative=2), Label(generative=0, discriminative=1)],
+    [
+        Label(weight=3),
+        Label("binary", weight=2, discriminative=2),
+        Label(generative=0, discriminative=1),
+    ],
     ids=str,
 )
 @pytest.mark.parametrize("centred", [False, True])

@@ -49,7 +49,11 @@ def test_such_a_run_also_resumes_on_the_kernels_with_their_own_noise(cli):
     found, wanted = weights("stopped"), weights("finished")
     first, second = "rbms.0.visible.inputs.weight", "rbms.1.visible.below.weight"
     assert torch.equal(found[first], wanted[first])
-    assert (found[second] - wanted[second]).norm() < (before[second] - wanted[second]).norm()
+    assert not torch.equal(found[second], before[second])
+    logs = (pd.read_csv(f"{name}/metrics.csv") for name in ("stopped", "finished"))
+    pd.testing.assert_frame_equal(
+        *(log.filter(regex="step|error") for log in logs), check_like=True, atol=1e-3
+    )
 
 
 def test_a_trainers_own_checkpoint_opens_and_resumes():

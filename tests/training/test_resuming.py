@@ -13,6 +13,7 @@ import pytest
 import torch
 from pytorch_lightning import Callback
 
+from rbmlab.kernels import entry
 from rbmlab.training import steps
 from tests.helpers import (
     assert_same_weights,
@@ -33,7 +34,8 @@ FIT = (
     "--trainer.accelerator cpu "
     "--model.hidden_sizes [12,8] --model.epochs 2 --finetune.epochs 3 --model.sampler persistent "
     "--model.penalty cross_entropy --model.penalty.decay 0.9 --model.layers.2.optimizer Adam "
-    "--model.layers.2.sampler tempering --model.layers.2.sampler.temperatures 3"
+    "--model.layers.2.sampler tempering --model.layers.2.sampler.temperatures 3 "
+    "--model.centred true"
 )
 RESUME = "fit --ckpt_path run/last.ckpt"
 
@@ -41,6 +43,7 @@ RESUME = "fit --ckpt_path run/last.ckpt"
 def _in_short_steps(line):
     """Steps of three updates, so that a save can fall in the middle of an epoch."""
     steps.MOST_UPDATES_A_STEP = 3
+    entry.compiled()  # now, since loading the kernels takes longer than the whole run
     return run_cli(line)
 
 
