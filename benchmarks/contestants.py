@@ -151,7 +151,7 @@ def stack(folder):
     from rbmlab.experiments.workers import Workers
 
     rows, (hidden, epochs) = np.load(f"{folder}/pendigits.npz")["inputs"], SHAPES["pendigits"]
-    model = {"hidden_sizes": [hidden], "epochs": epochs, "sampler": "persistent", "lr": RATE}
+    model = {"hidden_sizes": [hidden], "epochs": epochs, "momentum": 0.9, "lr": RATE}
 
     def work():
         configs = [

@@ -7,6 +7,8 @@ from rbmlab.core.objective import Gradients
 from rbmlab.core.rbm import RBM, Block
 
 RATE = 0.01
+HASTE = 30.0
+"""At update t the rate is at least this over (t - 1 + this), so it starts at 1."""
 
 
 def base_rates(block: Block) -> Tensor:
@@ -15,9 +17,10 @@ def base_rates(block: Block) -> Tensor:
 
 
 class Centring(nn.Module):
-    """The centre is the mean activity of all batches so far, and soon a running average.
+    """The centre is a running average of the batches' mean activity.
 
-    The batch's own mean is correlated with its gradient, and so would bias the step.
+    A batch's own mean is correlated with its gradient, and so would bias the step. But the average
+    must keep up while activity changes quickly at the start, or units die.
     """
 
     centre: Tensor
@@ -29,8 +32,9 @@ class Centring(nn.Module):
         self.register_buffer("seen", rbm.bias.new_zeros((), dtype=torch.int64))
 
     def observe(self, mean_activity: Tensor) -> None:
+        rate = HASTE / (self.seen.to(self.centre.dtype) + HASTE)
         self.seen += 1
-        self.centre.lerp_(mean_activity, (1 / self.seen.to(self.centre.dtype)).clamp(min=RATE))
+        self.centre.lerp_(mean_activity, rate.clamp(min=RATE))
 
     def shift(self, rbm: RBM, gradients: Gradients) -> None:
         """Turn the plain gradients into the centred ones, in place."""

@@ -38,7 +38,7 @@ class Numbered:
     @classmethod
     def of(cls, batch: Batch) -> Self:
         """A whole batch that is already made."""
-        assert batch.targets is not None
+        assert batch.targets is not None and len(batch.targets) == batch.size
         rows = Rows(batch.visible, batch.targets)
         return cls(rows, torch.arange(batch.size), [0, batch.size], lambda _: batch)
 

@@ -26,8 +26,8 @@ def obstacle(rbm: RBM) -> str | None:
         return "RBMLAB_KERNELS is 0"
     if not all(own.is_cpu for own in rbm.parameters()):
         return "the kernels are for CPUs"
-    if any(own.dtype != torch.float32 or not own.is_contiguous() for own in rbm.parameters()):
-        return "the kernels need contiguous weights in float32"
+    if any(own.dtype != torch.float32 for own in rbm.parameters()):
+        return "the kernels need weights in float32"
     for units in (*(block.units for block in rbm.blocks.values()), rbm.hidden):
         if type(units) not in (Bernoulli, Categorical, Counts):
             return f"there is no kernel for {type(units).__name__} units"

@@ -64,7 +64,7 @@ def slopes(
         )
     if job.centring:
         centre = load_first(job.centre + unit, count)
-        rate = max(job.centring, 1 / (job.seen + update + 1))
+        rate = max(job.centring, job.haste / (job.seen + update + job.haste))
         store_first(job.centre + unit, count, centre + rate * (mean - centre))
 
     width, pitch, means, sums = strip_width(hidden), hidden.pitch, hidden.means + unit, vector(0.0)

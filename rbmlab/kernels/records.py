@@ -154,6 +154,7 @@ class Updates(Record):
 
     centring: float
     """The running average's rate, or 0 for no centring."""
+    haste: float
     centre: Floats
     seen: int
     rates: Floats

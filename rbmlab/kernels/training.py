@@ -148,6 +148,7 @@ def _by_model(number: float | Tensor) -> Any:
 def _arrays(rows: Any) -> dict[str, Tensor]:
     if isinstance(rows, Tensor):
         return {"values": rows.float().contiguous()}
+    rows = rows.tocsr()
     arrays = {
         "values": np.require(rows.data, np.float32, ["C", "W"]),
         "starts": np.require(rows.indptr, np.int64, ["C", "W"]),

@@ -13,6 +13,9 @@ from rbmlab.kernels import records
 from rbmlab.kernels.tables import Table
 from rbmlab.kernels.vectors import LANES, WIDE
 
+HALVED_FROM = 240
+"""Hidden units from which two halves, of whole strips, are about equal."""
+
 
 def whole(size: int, multiple: int = LANES) -> int:
     return math.ceil(size / multiple) * multiple
@@ -41,11 +44,8 @@ class Side:
         self.columns = LANES if self.size <= LANES else whole(self.size, WIDE)
         # An odd number of cache lines, so that the rows fall into different sets of the cache.
         self.pitch = self.columns if self.size <= LANES else self.columns + LANES
-        self.states, self.means, self.base = (
-            self.matrix(),
-            self.matrix(),
-            self.zeros(self.pitch + LANES),
-        )
+        self.states, self.means = self.matrix(), self.matrix()
+        self.base = self.zeros(self.pitch + LANES)
         self.fields = self.matrix() if keeps_fields else self.means
         self.height = whole(other)
         self.weights, self.bias = self.zeros(self.columns * self.height), self.zeros(self.pitch)
@@ -89,14 +89,8 @@ class Workspace:
             self.places[name] = slice(whole(end), end := whole(end) + block.size)
             groups += _groups(block.units, self.places[name].start, block.size)
         self.visible = Side(lead, rows, groups, rbm.hidden_size, keeps_fields=False)
-        self.hidden = Side(
-            lead,
-            rows,
-            _groups(rbm.hidden, 0, rbm.hidden_size),
-            end,
-            keeps_fields=True,
-            scaled=rbm.has_draws,
-        )
+        groups = _groups(rbm.hidden, 0, rbm.hidden_size)
+        self.hidden = Side(lead, rows, groups, end, keeps_fields=True, scaled=rbm.has_draws)
         self.lengths = self.hidden.zeros(rows + 1) + 1
         self.work = end * rbm.hidden_size
         self.chunk = WIDE if end >= 4 * WIDE else LANES
@@ -108,8 +102,8 @@ class Workspace:
             self.blocks.set(
                 number, start=self.places[name].start, size=block.size, gain=block.gain, **own
             )
-        strips = self.hidden.weights  # memory that is never written takes no room
-        moments = {name: torch.empty_like(strips) for name in ("first", "second")}
+        strips = self.hidden.weights
+        moments = {name: torch.empty_like(strips) for name in ("first", "second")}  # free if unused
         self.table = Table(records.Net, self.models).set(
             visible=self.visible.table(),
             hidden=self.hidden.table(),
@@ -126,29 +120,30 @@ class Workspace:
 
     def _parts(self) -> Table:
         """A wide layer of binary units is cut in two. `team.py` has the reason."""
-        visible, hidden, parts = self.visible, self.hidden, Table(records.Part, self.models, 2)
-        if hidden.size < 240 or visible.size < 2 * WIDE or hidden.groups[0][0] != records.BINARY:
-            return Table(records.Part, self.models).set(
-                hidden=hidden.table(), visible=visible.table()
-            )
+        visible, hidden = self.visible, self.hidden
+        wide = hidden.size >= HALVED_FROM and visible.size >= 2 * WIDE
+        halves = wide and isinstance(self.rbm.hidden, Bernoulli)
+        parts = Table(records.Part, self.models, 1 + halves).set(visible=visible.table())
+        if not halves:
+            return parts.set(hidden=hidden.table())
         cut = round(hidden.size / 2 / WIDE) * WIDE
         rest = visible.table().set(fields=visible.matrix(), bias=visible.zeros(visible.pitch))
-        parts.set(0, hidden=hidden.table(0, cut), visible=visible.table())
-        return parts.set(
+        parts.set(
             1, hidden=hidden.table(cut, hidden.size - cut), visible=rest.move(weights=cut * WIDE)
         )
+        return parts.set(hidden=hidden.table(0, cut))
 
     def find_parameters(self) -> None:
         """Their memory may have been replaced since the last call."""
         for parameter, table in self.parameters.items():
+            if not parameter.is_contiguous():
+                parameter.data = parameter.data.contiguous()
             table.set(values=parameter)
 
     def keep_resident(self, allowed: bool) -> None:
         """Whether the kernels may keep the weights to themselves until UNPACK. Never a label's."""
-        for number, name in enumerate(self.rbm.blocks):
-            self.blocks.set(
-                number, resident=allowed and name != LABEL and self.rbm.blocks[name].gain == 1
-            )
+        for number, (name, block) in enumerate(self.rbm.blocks.items()):
+            self.blocks.set(number, resident=allowed and name != LABEL and block.gain == 1)
 
     def blocks_of(self, matrix: Tensor) -> Visible:
         """Views of a matrix of the visible side."""

@@ -7,10 +7,11 @@ several ranks, the kernels stop for it between their phases.
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 from torch import Tensor
 
-from rbmlab.core.centring import RATE
+from rbmlab.core.centring import HASTE, RATE
 from rbmlab.core.draws import keys
 from rbmlab.core.gradients import Errors, Learner
 from rbmlab.core.labels import LABEL
@@ -40,6 +41,10 @@ class Compiled(Update):
         self.torch_adds = learner.ranks.size > 1 or self.torch_reads_weights or discriminates
         """Whether torch adds to the gradient, after which it must also do any centring."""
         self.job: Job
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy must not write to the addresses of the original."""
+        return {name: value for name, value in vars(self).items() if name != "job"}
 
     def get_ready(self) -> None:
         entry.compiled()
@@ -83,7 +88,7 @@ class Compiled(Update):
         count, centring = len(edges) - 1, self.objective.centring
         self.job.name_batches(order, edges, keys((*order.shape[:-1], count), self.generator))
         if centring is not None and not self.torch_adds:
-            self.job.table.set(centring=RATE, seen=int(centring.seen))
+            self.job.table.set(centring=RATE, haste=HASTE, seen=int(centring.seen))
             centring.seen += count
 
     def _one(self, numbers: Tensor, labels: Tensor, chains: Chains, steps: bool) -> Chains:
@@ -119,10 +124,9 @@ class Compiled(Update):
             job.table.set(chain_total=int(total))
         if self.torch_penalises:
             job.run_through(MEANS)
-            if (pull := activity_slope(learner.penalty, data.activity, job.mean)) is not None:
-                slopes.append(
-                    learner.rbm.hidden.field_slope(data.field, data.activity, pull / size)
-                )
+            activity = data.activity.clone()  # since a plugin may keep what it is given
+            if (pull := activity_slope(learner.penalty, activity, job.mean.clone())) is not None:
+                slopes.append(learner.rbm.hidden.field_slope(data.field, activity, pull / size))
         job.add_slopes(sum(slopes[1:], slopes[0]) if slopes else None)
         self._finish(errors, data.visible.get(LABEL), steps)
         if isinstance(learner.sampler, Tempering):
@@ -139,7 +143,8 @@ class Compiled(Update):
                 errors.correct(gradients, codes)
             if self.torch_adds:
                 gradients = self.objective.finished(gradients, job.mean)
-            gradients = self.seen(gradients)
+            if self.before_step:  # which, too, may keep what it is given
+                gradients = self.seen({own: value.clone() for own, value in gradients.items()})
             if not steps or len(gradients) < len(job.gradients):
                 self.step(gradients)
                 return job.run(PACK)

@@ -8,6 +8,7 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from rbmlab import Label, Penalty, Sampler
+from rbmlab.core.centring import Centring
 from rbmlab.core.draws import seeded
 from rbmlab.core.gradients import Learner
 from rbmlab.core.labels import LABEL
@@ -210,3 +211,14 @@ def test_an_update_never_reads_a_value_on_the_host(pair, sampler, monkeypatch):
     batch = Batch({"v": rows["v"].to("meta")}, 7, torch.zeros(7, dtype=torch.long, device="meta"))
     gradients, _ = learner.gradients(batch, learner.start(batch, None), None)
     assert {gradient.device.type for gradient in gradients.values()} == {"meta"}
+
+
+def test_the_centre_starts_at_the_first_mean_and_ends_as_a_running_average():
+    centring, ones = Centring(random_rbm()), torch.ones(3).double()
+    centring.observe(0.5 * ones)
+    assert_close(centring.centre, 0.5 * ones)
+    centring.observe(0.19 * ones)
+    assert_close(centring.centre, 0.2 * ones)  # 30 / 31 of the way
+    centring.seen.fill_(10_000)
+    centring.observe(ones)
+    assert_close(centring.centre, 0.208 * ones)

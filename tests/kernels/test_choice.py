@@ -79,10 +79,7 @@ def test_sampling_imputing_and_annealing_use_the_kernels(cli, calls, people):
 
 
 def test_weights_that_the_kernels_cannot_read_take_the_eager_path():
-    rbm = model([4], 3)
-    assert choice.obstacle(rbm) is None
-    rbm.blocks["v0"].weight.data = torch.zeros(3, 4).T
-    assert "contiguous" in choice.obstacle(rbm)
+    assert choice.obstacle(model([4], 3)) is None
     assert "float32" in choice.obstacle(model([4], 3).double())
     assert "CPU" in choice.obstacle(model([4], 3).to("meta"))
 

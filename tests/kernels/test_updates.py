@@ -232,6 +232,20 @@ def test_gathering_draws_fractions_and_drops_words():
     assert torch.equal(drawn.sum(-1), words.sum(-1))
 
 
+def test_a_copy_is_on_its_own_and_replaced_weights_are_found():
+    rbm = model([40], 30)
+    update = update_on(rbm, ContrastiveDivergence(), momentum=0.5)
+    batches = [Batch(rows_for(rbm, 9), 9, torch.zeros(9))]
+    update(batches, {})
+    copied, weight = copy.deepcopy(update), rbm.blocks["v0"].weight
+    weight.data = weight.data.T.contiguous().T
+    before = weight.clone()
+    copied(batches, {})
+    assert torch.equal(weight, before)
+    update(batches, {})
+    assert_close(state_of(update), state_of(copied), rtol=0, atol=0)
+
+
 def test_an_error_in_a_penalty_loses_no_finished_update():
     class Failing(OnRows):
         calls = 0
