@@ -75,7 +75,6 @@ _prepared = []
 def prepare(contestant, folder):
     os.chdir(folder)
     _prepared.append(contestant(folder))
-    _prepared[0]()  # which loads or compiles whatever a first run needs
 
 
 def timed():
@@ -147,13 +146,13 @@ def whole(folder, arguments):
 
 def commands(folder):
     tiny_runs(folder)
-    lines = ["--help", "--version", "recipes", *STARTS, "fit --config mnist/ls_dbn"]
+    lines = ["--help", "--version", "recipes", *STARTS]
     cases = {f"rbmlab {own.split(' --ckpt')[0]}": ["-m", "rbmlab", *own.split()] for own in lines}
     cases["rbmlab.load"] = ["-c", "import rbmlab; rbmlab.load('table')"]
     cases["import torch"] = ["-c", "import torch"]
     print("\n| command | seconds | peak GB |\n|---|---|---|")
     for name, arguments in cases.items():
-        rounds = [whole(folder, arguments) for _ in range(1 if "fit" in name else 2 * ROUNDS - 1)]
+        rounds = [whole(folder, arguments) for _ in range(2 * ROUNDS - 1)]
         print(f"| `{name}` | {spread([own[0] for own in rounds], 2)} | {rounds[-1][1]:.2f} |")
 
 
