@@ -19,6 +19,9 @@ BASES = {
     "datamodules": "DataModule",
 }
 
+YIELDING = {"samplers": ("trajectory",)}
+"""Built-ins that are newer than the first release. A plugin that has such a name keeps it."""
+
 C = TypeVar("C", bound=type)
 
 _registered: dict[tuple[str, str], type] = {}
@@ -35,6 +38,9 @@ def _points(group: str) -> dict[str, list[EntryPoint]]:
     points: dict[str, list[EntryPoint]] = {}
     for point in entry_points(group=f"rbmlab.{group}"):
         points.setdefault(point.name, []).append(point)
+    for name in YIELDING.get(group, ()):
+        if others := [own for own in points.get(name, ()) if _package(own) != "rbmlab"]:
+            points[name] = others
     return points
 
 
@@ -53,7 +59,10 @@ def register(name: str, cls: C) -> C:
     """Give a class a name in this process, as an entry point would. Doing it again replaces it."""
     group = _group_of(cls)
     require(name.isidentifier(), f"The name {name!r} must be a Python identifier.")
-    require(name not in _points(group), f"The name {name!r} is taken by an installed package.")
+    free = name not in _points(group) or (
+        name in YIELDING.get(group, ()) and _package(_points(group)[name][0]) == "rbmlab"
+    )
+    require(free, f"The name {name!r} is taken by an installed package.")
     _registered[group, name] = _checked(group, name, cls)
     return cls
 
@@ -198,7 +207,8 @@ def named_in(config: Any, group: str | None = None) -> Iterator[tuple[str | None
 
 def package_of(group: str, name: str) -> str | None:
     """The installed package that provides a name; None for a class from `register`."""
-    return _package(_points(group)[name][0]) if name in _points(group) else None
+    installed = name in _points(group) and (group, name) not in _registered
+    return _package(_points(group)[name][0]) if installed else None
 
 
 def is_built_in(group: str, name: str) -> bool:

@@ -16,9 +16,10 @@ import torch
 from hypothesis import HealthCheck, settings
 
 from rbmlab.cli.main import main
+from rbmlab.core.blocks import Block
 from rbmlab.core.draws import seeded
 from rbmlab.core.labels import LABEL, LabelBlock
-from rbmlab.core.rbm import RBM, Block
+from rbmlab.core.rbm import RBM
 from rbmlab.core.units import Bernoulli
 from rbmlab.datamodules.table import Table
 

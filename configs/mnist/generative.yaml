@@ -4,14 +4,14 @@ data:
   init_args: {validation: 2000, binarize: sample}
 model:
   hidden_sizes: [500]
-  epochs: 450
+  epochs: 900
   sampler: {class_path: persistent, init_args: {steps: 3}}
   centred: true
-  lr: 0.04
+  lr: 0.1
   schedule: linear
   bias_from_data: true
   likelihood: true
   ais_chains: 50
   ais_steps: 30000
 trainer:
-  check_val_every_n_epoch: 25
+  check_val_every_n_epoch: 50

@@ -5,11 +5,11 @@ model:
   hidden_sizes: [100]
   epochs: auto
   auto_epochs: 1000
-  sampler: {class_path: cd, init_args: {steps: 5}}
+  sampler: trajectory
   optimizer: Adam
   lr: 0.01
   centred: true
-  schedule: linear
+  schedule: cosine
   bias_from_data: true
 trainer:
   check_val_every_n_epoch: 5

@@ -18,6 +18,7 @@ COMMANDS = {
     "predict": ("tools:predict", "Write predictions or features for a file."),
     "report": ("tools:report", "Write an HTML page about one run, or comparing several."),
     "sample": ("tools:sample", "Draw rows, images or bags of words from a model."),
+    "score": ("tools:score", "Write how strange each row of a file is, and why."),
     "impute": ("tools:impute", "Fill the empty cells of a file."),
     "topics": ("tools:topics", "Print each hidden unit's words."),
     "retrieve": ("tools:retrieve", "Print the training documents nearest to a text."),

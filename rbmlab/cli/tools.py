@@ -7,7 +7,7 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from torch import Tensor
 
@@ -22,12 +22,11 @@ from rbmlab.errors import RbmlabError, counted, require
 from rbmlab.evaluation.metrics_file import read_metrics
 from rbmlab.files import write_bytes
 from rbmlab.models import folder as files
-from rbmlab.models import sampling, searching
+from rbmlab.models import imputing, pictures, sampling, searching
 from rbmlab.models.checkpoint import checkpoint_path
 from rbmlab.models.devices import one_device
-from rbmlab.models.imputing import impute_source
 from rbmlab.models.model import Model
-from rbmlab.models.predicting import predictions
+from rbmlab.models.predicting import predictions, scores
 
 log = logging.getLogger("rbmlab")
 
@@ -55,6 +54,13 @@ class ToolParser(ArgumentParser):
         group.add_argument("--sheet", help="the sheet of a workbook")
         group.add_argument("--quoted", type=_boolean, help="false if cells are never quoted")
         group.add_argument("--encoding", help="UTF-8 by default")
+
+    def add_keep(self) -> None:
+        self.add_argument("--keep", help="columns to copy into the output, such as [id,name]")
+
+
+def _kept(given: Namespace) -> list[Any]:
+    return listed(given.keep and flag_value(given.keep, "--keep"))
 
 
 def _output(text: str) -> Path:
@@ -106,7 +112,7 @@ def _results(trainer: Config, model: Model, rows: Rows) -> Tensor:
 def predict(arguments: list[str]) -> None:
     parser = ToolParser("predict")
     parser.add_files()
-    parser.add_argument("--keep", help="columns to copy into the output, such as [id,name]")
+    parser.add_keep()
     for name, kind in [
         ("accelerator", str),
         ("devices", int),
@@ -118,11 +124,29 @@ def predict(arguments: list[str]) -> None:
     flags = {key: value for key, value in vars(given).items() if value is not None}
     trainer = {k.removeprefix("trainer."): v for k, v in flags.items() if k.startswith("trainer.")}
     model, options = _model_and_options(given)
-    keep = listed(given.keep and flag_value(given.keep, "--keep"))
-    table = predictions(model, given.input, options, keep, partial(_results, trainer))
+    table = predictions(model, given.input, options, _kept(given), partial(_results, trainer))
     if leads():
         write_table(table, given.output)
         log.info(f"Wrote {counted(len(table), 'row')} to {given.output}")
+
+
+def score(arguments: list[str]) -> None:
+    parser = ToolParser("score")
+    parser.add_files()
+    parser.add_keep()
+    given = parser.parse_args(arguments)
+    model, options = _model_and_options(given)
+    table = scores(model, given.input, options, _kept(given))
+    numbers_only = given.output.suffix.lower() == ".npy"
+    write_table(table.drop(columns="strange_columns") if numbers_only else table, given.output)
+    log.info(f"Wrote {counted(len(table), 'row')} to {given.output}")
+
+
+def _condition(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise ArgumentTypeError(f"write COLUMN=VALUE, not {text!r}")
+    return name, value
 
 
 def sample(arguments: list[str]) -> None:
@@ -131,8 +155,20 @@ def sample(arguments: list[str]) -> None:
         "--output", type=_output, help=".png or a table; by default in the run folder"
     )
     parser.add_argument("--count", type=int, default=100, help="rows to draw (100)")
-    parser.add_argument("--label", help="the class to draw, for a model with a label block")
-    parser.add_argument("--steps", type=int, default=2000, help="Gibbs steps for each row (2000)")
+    parser.add_argument(
+        "--given",
+        type=_condition,
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="COLUMN=VALUE",
+        help="what every row is to have",
+    )
+    parser.add_argument("--label", help="the class to draw")
+    parser.add_argument("--labelled", type=_boolean, help="true to write each row's class too")
+    parser.add_argument(
+        "--steps", type=int, default=sampling.STEPS, help="Gibbs steps for each row (%(default)s)"
+    )
     parser.add_argument(
         "--length", type=int, help="draws in a bag of words; by default as in training"
     )
@@ -147,26 +183,31 @@ def sample(arguments: list[str]) -> None:
     _guard(output, path, model)
     if not as_picture:
         check_suffix(output)
-    settings = {name: getattr(given, name) for name in ("label", "steps", "length", "seed")}
-    rows = sampling.draw(model, given.count, mean=as_picture, **settings)
+    settings = {
+        name: getattr(given, name) for name in ("label", "labelled", "steps", "length", "seed")
+    }
+    require(len(columns := dict(given.given)) == len(given.given), "A column is given twice.")
+    rows, labels = sampling.draw(model, given.count, given=columns, mean=as_picture, **settings)
     if as_picture:
         buffer = io.BytesIO()
-        sampling.picture(model, rows).save(buffer, "png")
+        pictures.picture(model, rows).save(buffer, "png")
         write_bytes(output, buffer.getvalue())
     else:
-        write_table(sampling.as_table(model, rows), output)
+        write_table(sampling.as_table(model, rows, labels), output)
     log.info(f"Wrote {counted(given.count, 'sample')} to {output}")
 
 
 def impute(arguments: list[str]) -> None:
     parser = ToolParser("impute")
     parser.add_files()
-    parser.add_argument("--steps", type=int, default=500, help="Gibbs steps for each row (500)")
+    parser.add_argument(
+        "--steps", type=int, default=imputing.STEPS, help="Gibbs steps for each row (%(default)s)"
+    )
     parser.add_argument("--draw", action="store_true", help="fill with a draw, not with the mean")
     parser.add_argument("--seed", type=int, default=0)
     given = parser.parse_args(arguments)
     model, options = _model_and_options(given)
-    table, count = impute_source(
+    table, count = imputing.impute_source(
         model, given.input, options, steps=given.steps, mean=not given.draw, seed=given.seed
     )
     form = table.attrs

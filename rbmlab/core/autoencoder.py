@@ -10,7 +10,7 @@ from rbmlab.core.gradients import Learner
 from rbmlab.core.objective import Batch, Gradients
 from rbmlab.core.penalties.base import activity_slope
 from rbmlab.core.products import product, rounded
-from rbmlab.core.samplers import Chains
+from rbmlab.core.rbm import Chains
 from rbmlab.errors import require
 
 

@@ -12,7 +12,7 @@ from rbmlab.core.machine import side_by_side
 from rbmlab.core.objective import Batch, Gradients, Objective
 from rbmlab.core.products import product, rounded
 from rbmlab.core.ranks import Ranks
-from rbmlab.core.samplers import Chains
+from rbmlab.core.rbm import Chains
 from rbmlab.core.units import Units
 
 
@@ -30,8 +30,6 @@ class Backpropagation(Objective):
     frozen_layers: int = 0
     dtype: torch.dtype | None = None
     ranks: Ranks = field(default_factory=Ranks)
-
-    takes = ("weights",)
 
     def __post_init__(self) -> None:
         layers: list[Any] = list(self.network)

@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor, nn
 
+from rbmlab.core.blocks import Block
 from rbmlab.core.objective import Gradients
-from rbmlab.core.rbm import RBM, Block
+from rbmlab.core.rbm import RBM
 
 RATE = 0.01
 HASTE = 30.0

@@ -2,16 +2,19 @@
 
 from torch import Generator, Tensor, nn
 
-from rbmlab.core.generation import equilibrate
-from rbmlab.core.labels import code_scores, hidden_activity
+from rbmlab.core.draws import picks
+from rbmlab.core.generation import equilibrate, with_held
+from rbmlab.core.labels import LABEL, code_scores, hidden_activity
 from rbmlab.core.machine import Machine, side_by_side
 from rbmlab.core.network import unroll
+from rbmlab.core.pool import suitability
 from rbmlab.core.rbm import Phase, Visible
 from rbmlab.core.walks import Walk, walk
 from rbmlab.errors import RbmlabError
 
 BELOW = "below"
 """The name of the block through which a layer sees the one below."""
+CANDIDATES = 2000
 
 
 class DBN(Machine):
@@ -44,20 +47,46 @@ class DBN(Machine):
         generator: Generator,
         *,
         code: Tensor | None = None,
+        given: Visible | None = None,
         draws: Tensor | None = None,
         mean: bool = False,
         walk: Walk = walk,
     ) -> tuple[Visible, Phase]:
-        """Chains in the top RBM, then one pass down."""
-        top = self.top
-        lengths = draws if top.has_draws else None
-        chains = equilibrate(top, rows, steps, generator, code, lengths, walk)
+        """Chains in the top RBM, then one pass down.
+
+        The top of several layers cannot hold what is given, so more rows are passed down, and
+        picked by the probability that they give it.
+        """
+        top, given, held = self.top, given or {}, {} if code is None else {LABEL: code[None]}
+        picking = given and top is not self.first
+        chains = equilibrate(
+            top,
+            max(CANDIDATES, 4 * rows) if picking else rows,
+            steps,
+            generator,
+            held if picking else held | given,
+            draws if top.has_draws else None,
+            walk,
+        )
         hidden = top.hidden.sample(chains.field, generator)
         for rbm in reversed(self.layers[1:]):
-            hidden = rbm.sample_visible(hidden, generator)[BELOW]
-        if mean:
-            return self.first.mean_visible(hidden, draws), chains
-        return self.first.sample_visible(hidden, generator, draws), chains
+            again = rbm.mean_visible(hidden) if mean else rbm.sample_visible(hidden, generator)
+            hidden = again[BELOW]
+        if picking:
+            places = picks(suitability(self.first, hidden, given)[0], rows, generator)
+            hidden, chains = hidden[places], top.phase({k: v[places] for k, v in chains[0].items()})
+        first = self.first
+        visible = (
+            first.mean_visible(hidden, draws)
+            if mean
+            else first.sample_visible(hidden, generator, draws)
+        )
+        return with_held(visible, given), chains
+
+    def decode(self, features: Tensor, draws: Tensor | None = None) -> Visible:
+        for rbm in reversed(self.layers[1:]):
+            features = rbm.mean_visible(features)[BELOW]
+        return self.first.mean_visible(features, draws)
 
     def climb(self, visible: Visible, generator: Generator) -> tuple[Visible, Tensor]:
         """Draw each layer from the one below.

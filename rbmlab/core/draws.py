@@ -104,6 +104,14 @@ def choice(probabilities: Tensor, generator: Generator) -> Tensor:
     return (edges[..., :-1] <= point).sum(-1)
 
 
+def picks(scores: Tensor, count: int, generator: Generator) -> Tensor:
+    """`count` places for each row of log-weights, spread evenly over them, in random order."""
+    edges = scores.double().softmax(-1).cumsum(-1)
+    order = torch.randperm(count, generator=generator, device=edges.device)
+    points = (order + uniform(edges[..., :1], generator)) / count
+    return torch.searchsorted(edges, points * edges[..., -1:], right=True)
+
+
 def multinomial(probabilities: Tensor, draws: Tensor, generator: Generator) -> Tensor:
     """Counts of `draws` ([..., 1]) independent draws from each row of `probabilities`."""
     method = multinomial_by_search if probabilities.is_cpu else multinomial_by_halving

@@ -4,10 +4,13 @@ import torch
 from torch import Generator, Tensor
 
 from rbmlab.core.annealing import base_sample
-from rbmlab.core.labels import LABEL
-from rbmlab.core.likelihood import with_drawn_label
+from rbmlab.core.pool import Pool, pool_of
 from rbmlab.core.rbm import RBM, Phase, Visible
 from rbmlab.core.walks import Route, Walk, rising, steady, walk
+
+
+def with_held(visible: Visible, held: Visible) -> Visible:
+    return visible | {name: own.where(own.isfinite(), visible[name]) for name, own in held.items()}
 
 
 def equilibrate(
@@ -15,18 +18,22 @@ def equilibrate(
     rows: int,
     steps: int,
     generator: Generator,
-    code: Tensor | None,
+    given: Visible,
     draws: Tensor | None,
     walk: Walk,
 ) -> Phase:
-    """Chains that anneal from the base rates for half of the `steps`, and then run at β = 1.
+    """Chains after some `steps`. `given` has one row of values to hold, with NaN for the others.
 
-    The label is held at `code`, if there is one.
+    Without a pool they anneal from the base rates for the first half.
     """
-    held = {} if code is None else {LABEL: code.expand(rows, -1)}
-    visible = base_sample(rbm, rows, draws, generator) | held
-    betas = torch.cat([rising((steps + 1) // 2), steady(steps // 2)[1:]])
-    return rbm.phase(walk(rbm, visible, Route(betas, held), generator).visible)
+    held = {name: values.expand(rows, -1) for name, values in given.items()}
+    if (pool := pool_of(rbm, steps, generator)) is None:
+        visible = base_sample(rbm, rows, draws, generator)
+        betas = torch.cat([rising((steps + 1) // 2), steady(steps // 2)[1:]])
+    else:
+        visible = rbm.sample_visible(pool.starts(rbm, given, rows, generator), generator)
+        betas = steady(steps)
+    return rbm.phase(walk(rbm, with_held(visible, held), Route(betas, held), generator).visible)
 
 
 def complete(
@@ -36,23 +43,30 @@ def complete(
     generator: Generator,
     *,
     mean: bool = True,
+    chains: int = 1,
+    pool: Pool | None = None,
     walk: Walk = walk,
 ) -> Visible:
     """Fill the NaNs of `visible` by Gibbs sampling with the other values held.
 
-    The result is the conditional mean, after a fifth of the steps for burn-in, or the last draw.
+    The result is the conditional mean over some `chains` for each row, after a fifth of the steps
+    for burn-in, or the last draw of one. Without a pool they anneal in that fifth.
     """
+    chains, burn_in = chains if mean else 1, steps // 5
+    held = {name: values.repeat_interleave(chains, 0) for name, values in visible.items()}
+    if pool is None:
+        start = base_sample(rbm, len(next(iter(held.values()))), rbm.draws(held), generator)
+        betas = torch.cat([rising(burn_in), steady(steps - burn_in)[1:]])
+    else:
+        start = rbm.sample_visible(pool.starts(rbm, visible, chains, generator), generator)
+        betas = steady(steps)
+    route = Route(betas, held, mean * (steps - burn_in))
+    walked = walk(rbm, with_held(start, held), route, generator)
+    found = walked.means if mean else walked.visible
+    return with_held({k: found[k].unflatten(0, (-1, chains)).mean(1) for k in visible}, visible)
 
-    def filled(guess: Visible) -> Visible:
-        return {name: torch.where(own.isnan(), guess[name], own) for name, own in visible.items()}
 
-    rates = {k: rbm.blocks[k].units.mean(rbm.blocks[k].base_field) for k in visible}
-    start = with_drawn_label(rbm, filled(rates), generator)
-    walked = walk(rbm, start, Route(steady(steps), visible, mean * (steps - steps // 5)), generator)
-    return filled(walked.means if mean else walked.visible)
-
-
-def poorly_mixed(rbm: RBM, before: Phase, after: Phase) -> str | None:
+def poorly_mixed(rbm: RBM, before: Phase | None, after: Phase) -> str | None:
     """The evidence, if any, that chains seen at two distant times do not explore the data.
 
     Chains that each stay in a mode stay correlated. Chains that all fell into one do not, but
@@ -60,10 +74,11 @@ def poorly_mixed(rbm: RBM, before: Phase, after: Phase) -> str | None:
     """
     if len(after.field) < 10:
         return None
-    first, last = (phase.activity - phase.activity.mean(0) for phase in (before, after))
-    memory = (first * last).sum() / (first.norm() * last.norm()).clamp(min=1e-6)
-    if memory > 0.9:
-        return f"they keep a correlation of {memory:.2f} with their earlier states"
+    if before is not None:
+        first, last = (phase.activity - phase.activity.mean(0) for phase in (before, after))
+        memory = (first * last).sum() / (first.norm() * last.norm()).clamp(min=1e-6)
+        if memory > 0.9:
+            return f"they keep a correlation of {memory:.2f} with their earlier states"
     for name, block in rbm.blocks.items():
         values = after.visible[name]
         miss = (values.mean(0) - block.units.mean(block.base_field)).abs().mean()

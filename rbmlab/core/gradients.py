@@ -17,8 +17,8 @@ from rbmlab.core.objective import Batch, Gradients, Objective
 from rbmlab.core.penalties.base import Penalty, activity_slope, add_weight_slope
 from rbmlab.core.products import product, rounded
 from rbmlab.core.ranks import Ranks
-from rbmlab.core.rbm import RBM, Phase, Visible
-from rbmlab.core.samplers import Chains, Sampler
+from rbmlab.core.rbm import RBM, Chains, Phase, Visible
+from rbmlab.core.samplers import Sampler
 
 
 @dataclass

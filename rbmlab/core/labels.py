@@ -7,7 +7,8 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor
 
-from rbmlab.core.rbm import RBM, Block, Visible
+from rbmlab.core.blocks import Block
+from rbmlab.core.rbm import RBM, Visible
 from rbmlab.core.units import Bernoulli, Categorical
 from rbmlab.errors import require, require_choice, require_non_negative, require_positive
 
@@ -88,6 +89,14 @@ class Posterior(NamedTuple):
 def label_block(rbm: RBM) -> LabelBlock | None:
     block = rbm.blocks.get(LABEL)
     return block if isinstance(block, LabelBlock) else None
+
+
+def with_label(rbm: RBM, visible: Visible, labels: Tensor) -> Visible:
+    """The rows with any label block, which is NaN where the class is unknown or unseen."""
+    if (block := label_block(rbm)) is None:
+        return visible
+    unknown = torch.full_like(block.codes[:1], torch.nan)
+    return visible | {LABEL: torch.cat([block.codes, unknown])[labels]}
 
 
 def posterior(rbm: RBM, field: Tensor, codes: Tensor) -> Posterior:

@@ -1,14 +1,19 @@
 """The log-probability of rows, short of log Z."""
 
+import math
+
 import torch
 from torch import Generator, Tensor
 
+from rbmlab.core.annealing import base_sample
 from rbmlab.core.draws import choice
+from rbmlab.core.generation import with_held
 from rbmlab.core.labels import LABEL, code_scores
 from rbmlab.core.machine import side_by_side
 from rbmlab.core.partition import split_blocks, visible_states
 from rbmlab.core.rbm import RBM, Visible
 from rbmlab.core.states import States
+from rbmlab.core.walks import Route, Walk, rising, walk
 
 
 def _label_states(rbm: RBM) -> Tensor:
@@ -24,6 +29,23 @@ def log_score(rbm: RBM, visible: Visible) -> Tensor:
         return -rbm.free_energy(visible)
     scores = code_scores(rbm, visible, _label_states(rbm))
     return rbm.visible_score(visible) + scores.logsumexp(-1)
+
+
+def marginal_log_score(
+    rbm: RBM, visible: Visible, chains: int, steps: int, generator: Generator, walk: Walk = walk
+) -> Tensor:
+    """The same with the NaNs summed out too, by AIS with the other values held."""
+    held = {name: values.repeat_interleave(chains, 0) for name, values in visible.items()}
+    start = base_sample(rbm, len(next(iter(held.values()))), rbm.draws(held), generator)
+    walked = walk(rbm, with_held(start, held), Route(rising(steps), held), generator)
+    score = walked.log_weights.view(-1, chains).logsumexp(-1) - math.log(chains)
+    score += rbm.hidden.log_partition(torch.zeros_like(rbm.bias))
+    for name, block in rbm.blocks.items():
+        values = visible.get(name, torch.full_like(block.bias, torch.nan)[None])
+        known, partitions = values.nan_to_num(), block.units.log_partitions(block.base_field)
+        score += known @ block.base_field + block.units.log_base(known)
+        score += (values.isnan() * partitions).sum(-1)
+    return score
 
 
 def with_drawn_label(rbm: RBM, visible: Visible, generator: Generator) -> Visible:

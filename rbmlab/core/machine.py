@@ -1,7 +1,8 @@
 """A whole model, as everything above the core sees it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Generator, Tensor, nn
@@ -42,6 +43,35 @@ class Machine(nn.Module, ABC):
     def predicts(self) -> bool:
         """Whether it has `outputs`."""
         return self.network is not None or self.label is not None
+
+    @property
+    def weight(self) -> Tensor:
+        """This, and the members down to `gibbs`, are those of the first RBM."""
+        return self.first.weight
+
+    @property
+    def visible_bias(self) -> Tensor:
+        return self.first.visible_bias
+
+    @property
+    def hidden_bias(self) -> Tensor:
+        return self.first.hidden_bias
+
+    @property
+    def energy(self) -> Callable[..., Tensor]:
+        return self.first.energy
+
+    @property
+    def free_energy(self) -> Callable[..., Tensor]:
+        return self.first.free_energy
+
+    @property
+    def log_partition(self) -> Callable[..., float]:
+        return self.first.log_partition
+
+    @property
+    def gibbs(self) -> Callable[..., Any]:
+        return self.first.gibbs
 
     def from_data(self, data: Mapping[str, Tensor]) -> Visible:
         """Preprocessed rows as values of the first layer's blocks."""
@@ -84,14 +114,20 @@ class Machine(nn.Module, ABC):
         generator: Generator,
         *,
         code: Tensor | None = None,
+        given: Visible | None = None,
         draws: Tensor | None = None,
         mean: bool = False,
         walk: Walk = walk,
     ) -> tuple[Visible, Phase]:
         """Rows of the first layer, and the top layer's chains that they came from.
 
-        The label is held at `code` if that is given. `mean` skips the noise of the last draw.
+        The label is held at any `code`, and the first layer at the one row `given`, which has NaN
+        for the values that are free. `mean` skips the noise on the way down.
         """
+
+    @abstractmethod
+    def decode(self, features: Tensor, draws: Tensor | None = None) -> Visible:
+        """The mean of the first layer's rows, given the top layer's activity."""
 
     @abstractmethod
     def climb(self, visible: Visible, generator: Generator) -> tuple[Visible, Tensor]:

@@ -2,12 +2,10 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar
 
 from torch import Generator, Tensor, nn
 
-from rbmlab.core.rbm import Visible
-from rbmlab.core.samplers import Chains
+from rbmlab.core.rbm import Chains, Visible
 
 Gradients = dict[nn.Parameter, Tensor]
 
@@ -21,16 +19,11 @@ class Batch:
     targets: Tensor | None = None
     """What a head or a label block is to predict, such as class numbers: [..., rows]."""
     weights: Tensor | None = None
-    """How much each row counts, where they differ: [..., rows]."""
-    observed: Visible | None = None
-    """For each block that has gaps, which of its values are known."""
+    """In fine-tuning, how much each row counts, where they differ: [..., rows]."""
 
 
 class Objective(ABC):
     """Holds the parameters that it trains. The caller holds the chains."""
-
-    takes: ClassVar[tuple[str, ...]] = ()
-    """Which of a batch's `weights` and `observed` it heeds. Rows with another are refused."""
 
     @property
     @abstractmethod

@@ -9,20 +9,22 @@ Tensors are shaped [..., rows, units].
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import NamedTuple
+from copy import deepcopy
+from typing import Any, NamedTuple, Self, TypeVar
 
 import torch
 from torch import Generator, Tensor, nn
 
-from rbmlab.core.products import product
-from rbmlab.core.units import Units
-from rbmlab.errors import require
+from rbmlab.core.blocks import Beta, Block
+from rbmlab.core.draws import seeded
+from rbmlab.core.units import Bernoulli, Units
+from rbmlab.errors import require, require_positive
 
 Visible = dict[str, Tensor]
 """The values of visible blocks by name. A block that is left out counts as zeros."""
 
-Beta = Tensor | float | None
-"""An inverse temperature: 0 is the base rates alone; 1, or None, is the model."""
+Chains = dict[str, Tensor]
+"""Whatever a sampler carries from one update to the next. Each process has its own."""
 
 
 class Phase(NamedTuple):
@@ -33,56 +35,14 @@ class Phase(NamedTuple):
     activity: Tensor
 
 
-class Block(nn.Module):
-    """Visible units of one type, with their weights W and biases a."""
-
-    base_field: Tensor
-    """The field that gives the training rows' base rates, from which annealing starts."""
-
-    def __init__(self, units: Units, size: int, hidden_size: int, gain: float = 1.0) -> None:
-        super().__init__()
-        units.setup(size)
-        self.units, self.size, self.gain = units, size, gain
-        self.has_draws = units.draws(torch.zeros(1, size)) is not None
-        self.weight = nn.Parameter(torch.zeros(size, hidden_size))
-        self.bias = nn.Parameter(torch.zeros(size))
-        self.register_buffer("base_field", torch.zeros(size))
-        self.rounded_weight: Tensor | None = None
-
-    def _times_weight(self, values: Tensor, bias: Tensor | None, transposed: bool) -> Tensor:
-        weight = self.rounded_weight
-        if weight is None:
-            weight = self.weight
-        else:
-            values = values.to(weight.dtype)
-        values = values if self.gain == 1 else self.gain * values
-        return product(values, weight.mT if transposed else weight, bias)
-
-    def up(self, values: Tensor, bias: Tensor | None = None) -> Tensor:
-        """This block's share of the hidden field, with `bias` added."""
-        return self._times_weight(values, bias, transposed=False)
-
-    def field(self, hidden: Tensor, beta: Beta = None) -> Tensor:
-        """a + W h, or a0 + β (a - a0 + W h)."""
-        field = self._times_weight(hidden, self.bias, transposed=True)
-        return field if beta is None else self.base_field + beta * (field - self.base_field)
-
-    def sample(self, field: Tensor, draws: Tensor | None, generator: Generator) -> Tensor:
-        if self.has_draws and draws is not None:
-            return self.units.sample_sum(field, draws, generator)
-        return self.units.sample(field, generator)
-
-    def mean(self, field: Tensor, draws: Tensor | None) -> Tensor:
-        mean = self.units.mean(field)
-        return draws * mean if self.has_draws and draws is not None else mean
-
-    def log_partition(self, field: Tensor, draws: Tensor | None) -> Tensor:
-        one = self.units.log_partition(field)
-        return draws[..., 0] * one if self.has_draws and draws is not None else one
+State = TypeVar("State", Phase, Tensor)
 
 
 class RBM(nn.Module):
     """Named visible blocks and one hidden block with biases b."""
+
+    chains: Chains | None = None
+    """Where training left any persistent chains, from which sampling goes on."""
 
     def __init__(self, blocks: Mapping[str, Block], hidden: Units, hidden_size: int) -> None:
         super().__init__()
@@ -92,6 +52,35 @@ class RBM(nn.Module):
         self.visible = nn.ModuleDict(blocks)
         self.bias = nn.Parameter(torch.zeros(hidden_size))
         self._refuse_impossible()
+
+    @classmethod
+    def from_weights(
+        cls,
+        weight: Any,
+        visible_bias: Any,
+        hidden_bias: Any,
+        visible: Units | None = None,
+        hidden: Units | None = None,
+    ) -> Self:
+        """An RBM with copies of W [visible, hidden], a and b, and by default Bernoulli units."""
+        given = [torch.as_tensor(own).detach() for own in (weight, visible_bias, hidden_bias)]
+        w, a, b = given
+        require(
+            a.ndim == b.ndim == 1 and w.shape == (len(a), len(b)) and w.numel(),
+            "W, a and b must have the shapes [visible, hidden], [visible] and [hidden], not "
+            f"{', '.join(str(list(own.shape)) for own in given)}.",
+        )
+        require(all(own.isfinite().all() for own in given), "W, a and b must be finite.")
+        require(
+            all(own is None or isinstance(own, Units) for own in (visible, hidden)),
+            "Give the units as objects, such as rbmlab.create('units', 'gaussian').",
+        )
+        block = Block(deepcopy(visible) or Bernoulli(), *w.shape)
+        rbm = cls({"inputs": block}, deepcopy(hidden) or Bernoulli(), len(b))
+        rbm.to(w.device, torch.promote_types(w.dtype, torch.float32))
+        for parameter, values in zip((block.weight, block.bias, rbm.bias), given, strict=True):
+            parameter.detach().copy_(values)
+        return rbm
 
     def _refuse_impossible(self) -> None:
         hidden = type(self.hidden).__name__
@@ -116,6 +105,39 @@ class RBM(nn.Module):
     def has_draws(self) -> bool:
         return any(block.has_draws for block in self.blocks.values())
 
+    @property
+    def weight(self) -> Tensor:
+        """W: [visible, hidden]. That of several blocks is a copy, with their gains applied."""
+        return _joined([b.weight if b.gain == 1 else b.gain * b.weight for b in self._blocks], -2)
+
+    @property
+    def visible_bias(self) -> Tensor:
+        return _joined([block.bias for block in self._blocks], -1)
+
+    @property
+    def hidden_bias(self) -> Tensor:
+        return self.bias
+
+    @property
+    def _blocks(self) -> list[Block]:
+        return list(self.blocks.values())
+
+    def as_blocks(self, rows: Any) -> Visible:
+        """Rows by block, as they are or from a matrix that holds all blocks side by side."""
+        if isinstance(rows, dict):
+            return rows
+        sizes = [block.size for block in self._blocks]
+        parts = self._as_matrix(rows, sum(sizes), "visible").split(sizes, -1)
+        return dict(zip(self.blocks, parts, strict=True))
+
+    def _as_matrix(self, rows: Any, width: int, side: str) -> Tensor:
+        values = torch.as_tensor(rows).to(self.bias)
+        require(
+            values.ndim > 1 and values.shape[-1] == width,
+            f"Expected rows of {width} {side} values, not the shape {list(values.shape)}.",
+        )
+        return values
+
     @contextmanager
     def products_in(self, dtype: torch.dtype | None) -> Iterator[None]:
         """Multiply by copies of the weights rounded to `dtype`; all else keeps its precision."""
@@ -135,7 +157,7 @@ class RBM(nn.Module):
                 return self.blocks[name].units.draws(values)
         return None
 
-    def hidden_bias(self, draws: Tensor | None) -> Tensor:
+    def _scaled_bias(self, draws: Tensor | None) -> Tensor:
         """D b."""
         bias = self.bias.unsqueeze(-2)
         return bias if draws is None else draws * bias
@@ -143,15 +165,15 @@ class RBM(nn.Module):
     def hidden_field(self, visible: Visible) -> Tensor:
         """sum_k gain_k v_k W_k + D b."""
         draws = self.draws(visible)
-        field = None if draws is None else self.hidden_bias(draws)
+        field = None if draws is None else self._scaled_bias(draws)
         for name, values in visible.items():
             block = self.blocks[name]
             field = block.up(values, self.bias) if field is None else block.up(values) + field
-        return self.hidden_bias(draws) if field is None else field
+        return self._scaled_bias(draws) if field is None else field
 
-    def phase(self, visible: Visible) -> Phase:
+    def phase(self, visible: Visible | Tensor) -> Phase:
         """One upward pass."""
-        field = self.hidden_field(visible)
+        field = self.hidden_field(visible := self.as_blocks(visible))
         return Phase(visible, field, self.hidden.mean(field))
 
     def sample_visible(
@@ -167,12 +189,34 @@ class RBM(nn.Module):
         """E[v | h] for every block."""
         return {name: block.mean(block.field(hidden), draws) for name, block in self.blocks.items()}
 
-    def gibbs(self, start: Phase, generator: Generator, steps: int = 1) -> Phase:
-        """`steps` rounds of drawing h from v and v from h."""
+    def gibbs(
+        self,
+        start: State,
+        generator: Generator | None = None,
+        steps: int = 1,
+        temperature: float = 1.0,
+    ) -> State:
+        """`steps` rounds of drawing h from v and v from h, with W, a and b over `temperature`.
+
+        A `Phase` gives a `Phase`, and a matrix of rows a matrix.
+        """
+        require_positive(temperature=temperature)
+        generator = generator or seeded(torch.randint(2**62, ()).item(), device=self.bias.device)
+        if not isinstance(start, Phase):
+            with torch.no_grad():
+                last = self.gibbs(self.phase(start), generator, steps, temperature)
+            return _joined(list(last.visible.values()), -1)
+
+        def cooled(field: Tensor) -> Tensor:
+            return field if temperature == 1 else field / temperature
+
         phase, draws = start, self.draws(start.visible)
         for _ in range(steps):
-            hidden = self.hidden.sample(phase.field, generator)
-            phase = self.phase(self.sample_visible(hidden, generator, draws))
+            hidden = self.hidden.sample(cooled(phase.field), generator)
+            fields = {name: cooled(block.field(hidden)) for name, block in self.blocks.items()}
+            phase = self.phase(
+                {name: self.blocks[name].sample(f, draws, generator) for name, f in fields.items()}
+            )
         return phase
 
     def visible_score(self, visible: Visible) -> Tensor:
@@ -184,16 +228,38 @@ class RBM(nn.Module):
         ]
         return sum(scores[1:], scores[0])
 
-    def free_energy(self, visible: Visible) -> Tensor:
+    def energy(self, visible: Visible | Tensor, hidden: Tensor) -> Tensor:
+        """E(v, h), shaped [..., rows]."""
+        visible, h = self.as_blocks(visible), self._as_matrix(hidden, self.hidden_size, "hidden")
+        coupled = (h * self.hidden_field(visible)).sum(-1)
+        return -self.visible_score(visible) - self.hidden.log_base(h) - coupled
+
+    def free_energy(self, visible: Visible | Tensor) -> Tensor:
         """F(v) = -log sum_h exp(-E(v, h)), shaped [..., rows]."""
+        visible = self.as_blocks(visible)
         return -self.visible_score(visible) - self.hidden.log_partition(self.hidden_field(visible))
 
     def hidden_free_energy(self, hidden: Tensor, draws: Tensor | None = None) -> Tensor:
         """-log sum_v exp(-E(v, h)), shaped [..., rows]."""
-        score = (hidden * self.hidden_bias(draws)).sum(-1) + self.hidden.log_base(hidden)
+        score = (hidden * self._scaled_bias(draws)).sum(-1) + self.hidden.log_base(hidden)
         for block in self.blocks.values():
             score = score + block.log_partition(block.field(hidden), draws)
         return -score
+
+    def log_partition(
+        self, *, length: int | None = None, chains: int = 100, steps: int = 10_000, seed: int = 0
+    ) -> float:
+        """log Z: exact if a layer is small, else from the ladder of training, else by AIS.
+
+        With counts it is that of documents of `length` words.
+        """
+        from rbmlab.core.partition import log_partition  # which is built on this class
+
+        require_positive(length=length, chains=chains, steps=steps)
+        require(self.has_draws == bool(length), "Give a length for counts, and for counts alone.")
+        lengths = self.bias.new_tensor([length]) if length else None
+        generator = seeded("log Z", seed, device=self.bias.device)
+        return log_partition(self, chains, steps, generator, lengths).log_z.item()
 
     def tilt(self, visible: Visible) -> Tensor:
         """sum_k (a_k - a0_k) . v_k: what β multiplies in -F, beside the hidden field."""
@@ -202,6 +268,10 @@ class RBM(nn.Module):
             for name, values in visible.items()
         ]
         return sum(tilts[1:], tilts[0])
+
+
+def _joined(parts: list[Tensor], axis: int) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts, axis)
 
 
 def _bounded(units: Units, size: int) -> bool:

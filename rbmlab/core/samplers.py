@@ -7,11 +7,8 @@ from torch import Generator, Tensor
 
 from rbmlab.core.component import Component
 from rbmlab.core.draws import uniform
-from rbmlab.core.rbm import RBM, Phase
+from rbmlab.core.rbm import RBM, Chains, Phase
 from rbmlab.errors import require, require_positive
-
-Chains = dict[str, Tensor]
-"""Whatever a sampler carries from one update to the next. Each process has its own."""
 
 
 class Sampler(Component, ABC):
@@ -78,6 +75,10 @@ class Persistent(Sampler):
         first = rbm.phase(rbm.sample_visible(chains["hidden"], generator, chains.get("draws")))
         last = rbm.gibbs(first, generator, self.steps - 1)
         return last, chains | {"hidden": rbm.hidden.sample(last.field, generator)}
+
+    def joined(self, each: list[Chains]) -> Chains:
+        """What the finished model keeps of all processes' chains."""
+        return {"hidden": torch.cat([chains["hidden"] for chains in each], -2)}
 
 
 class Tempering(Persistent):

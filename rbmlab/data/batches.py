@@ -12,7 +12,7 @@ from torch import Tensor
 from rbmlab.core.draws import seeded
 from rbmlab.core.objective import Batch
 from rbmlab.core.ranks import Ranks
-from rbmlab.data.rows import Rows
+from rbmlab.data.rows import Rows, by_weight
 
 
 class Noise(NamedTuple):
@@ -66,6 +66,8 @@ class Source:
     """Makes a batch of this rank's rows and the size over all ranks."""
     noise: Noise = Noise()  # noqa: RUF009
     """What `to_batch` does."""
+    repeats: bool = False
+    """Whether rows with weights come as often as those say, and not once each."""
 
     def __post_init__(self) -> None:
         self._epoch, self._order, count = (
@@ -97,7 +99,10 @@ class Source:
 
     def shuffled(self, *key: object) -> Tensor:
         """The rows' numbers in an order that follows from the seed and the key."""
-        return torch.randperm(len(self.rows), generator=seeded(self.seed, *key))
+        generator = seeded(self.seed, *key)
+        if self.repeats and self.rows.weights is not None:
+            return by_weight(self.rows.weights, generator)
+        return torch.randperm(len(self.rows), generator=generator)
 
     def take(self, numbers: Tensor) -> Batch:
         return self.to_batch(self.rows.take(self.ranks.share(numbers)), numbers.shape[-1])

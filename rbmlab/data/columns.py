@@ -4,17 +4,19 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import accumulate, pairwise
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 
 from rbmlab import registry
+from rbmlab.data.bins import Bins
 from rbmlab.data.cells import Coded, Found, distinct, places, warn_of_lookalikes, written
 from rbmlab.data.deciding import decide
-from rbmlab.data.encoder import BlockPlan, Encoder, require_memory, warn_of_missing
+from rbmlab.data.encoder import BlockPlan, Encoder, Span, decimals_for, require_memory
 from rbmlab.data.matrix import REAL_UNITS, check_reach, fit_scaling, scaled
 from rbmlab.data.names import find_columns, require_columns
 from rbmlab.data.reading import NUMBER, TEXT, TIME, Form, Reading
@@ -69,6 +71,8 @@ class Columns(Encoder):
     reading: dict[str, Any]
     """The fields of the table's `Reading`."""
     merge_lookalikes: bool = False
+    bins: dict[str, dict[str, Any]] | None = None
+    """The fields of the `Bins` of each column of numbers that is one-hot."""
 
     @classmethod
     def fit(
@@ -77,10 +81,13 @@ class Columns(Encoder):
         chosen: Mapping[str, str] | None = None,
         reading: Reading | None = None,
         merge_lookalikes: bool = False,
+        bins: int | None = None,
+        weights: Array | None = None,
     ) -> Self:
         """`chosen` holds the user's units. Without a `reading`, these rows decide it."""
         frame, chosen = frame.rename(columns=str), chosen or {}
         reading = reading or decide(frame)
+        masses = np.ones(len(frame)) if weights is None else weights
         encoder = cls(list(frame.columns), {}, {}, [], vars(reading), merge_lookalikes)
         members: dict[str, dict[str, Array]] = {"gaussian": {}}
         left_out: dict[str, list[str]] = {}
@@ -93,6 +100,7 @@ class Columns(Encoder):
                 continue
             kind = "bernoulli" if len(values) == 2 else CATEGORICAL if is_text else "gaussian"
             kind = chosen.get(name, chosen.get("*", kind) if form["kind"] == NUMBER else kind)
+            told = name in chosen or (form["kind"] == NUMBER and "*" in chosen)
             if is_text or kind == CATEGORICAL:
                 encoder._note_categories(name, [str(written(value)) for value in values], kind)
             elif (
@@ -101,7 +109,10 @@ class Columns(Encoder):
                 and (np.abs(values) < 2**53).all()
             ):
                 encoder.whole.append(name)
-            members.setdefault(kind, {})[name] = encoder._numbers(name, cells)
+            if bins and not is_text and not told:
+                kind, own = CATEGORICAL, {name: vars(Bins.fit(cells, masses, bins))}
+                encoder.bins = (encoder.bins or {}) | own
+            members.setdefault(kind, {})[name] = encoder._placed(name, cells)
         for reason, names in left_out.items():
             subject = f"s {some(names)} are" if len(names) > 1 else f" {some(names)} is"
             warn(
@@ -110,7 +121,7 @@ class Columns(Encoder):
             )
         warn_of_lookalikes(encoder.categories, reading.missing)
         encoder.groups = {
-            kind: encoder._fit_group(kind, own) for kind, own in members.items() if own
+            kind: encoder._fit_group(kind, own, weights) for kind, own in members.items() if own
         }
         require(
             encoder.groups, "Every column is empty, an id or prose. For prose, use text/topics."
@@ -125,16 +136,22 @@ class Columns(Encoder):
         )
         self.categories[name] = values
 
-    def _fit_group(self, kind: str, columns: dict[str, Array]) -> dict[str, Any]:
+    def _fit_group(
+        self, kind: str, columns: dict[str, Array], weights: Array | None
+    ) -> dict[str, Any]:
         if kind == CATEGORICAL:
-            sizes = [len(self.categories[name]) for name in columns]
-            counts = [np.bincount(own[~np.isnan(own)].astype(int)) for own in columns.values()]
+            known = [(own, ~np.isnan(own)) for own in columns.values()]
+            counts = [
+                np.bincount(own[at].astype(int), None if weights is None else weights[at])
+                for own, at in known
+            ]
+            sizes = [len(own) for own in counts]
             fill = torch.tensor(np.concatenate([own / own.sum() for own in counts])).float()
             units = registry.full_spec("units", {"class_path": kind, "sizes": sizes})
             return {"columns": list(columns), "units": units, "fill": fill}
         units = registry.full_spec("units", REAL_UNITS if kind == "gaussian" else kind)
         values = np.column_stack(list(columns.values()))
-        fitted = fit_scaling(values, registry.create("units", units).scaling)
+        fitted = fit_scaling(values, registry.create("units", units).scaling, weights)
         shift, scale, mean = (torch.tensor(part, dtype=torch.float64) for part in fitted)
         fill = ((mean - shift) / scale).float()
         ends = torch.tensor(np.stack([np.fmin.reduce(values), np.fmax.reduce(values)]))
@@ -148,24 +165,68 @@ class Columns(Encoder):
             group["fill"] = (group["fill"] * scale + shift).float()
             group["shift"], group["scale"] = torch.zeros_like(shift), torch.ones_like(scale)
 
+    @property
+    def _binned(self) -> dict[str, Bins]:
+        return {name: Bins(**fields) for name, fields in (self.bins or {}).items()}
+
     def _numbers(self, name: str, cells: Any) -> Array:
-        """A column's numbers, or the places of its values among its categories."""
+        """A column's numbers, or its values' places among its categories: infinite if unseen."""
         if name not in self.categories:
             return np.asarray(cells)
-        column, known = (
-            cells if isinstance(cells, Coded) else Coded.of(cells),
-            self.categories[name],
-        )
+        column, known = _coded(cells), self.categories[name]
         found = places(column.values, known, self.merge_lookalikes)
-        if (unseen := found == len(known)).any():
+        numbers = np.select([found < 0, found == len(known)], [np.nan, np.inf], found)
+        own: Array = numbers[column.codes]
+        return own
+
+    def _placed(self, name: str, cells: Any) -> Array:
+        """The same with a bin's place for its numbers, and an unseen value as missing."""
+        numbers = self._numbers(name, cells)
+        if self.bins and name in self.bins:
+            return Bins(**self.bins[name]).places(numbers)
+        if name in self.categories and (unseen := np.isinf(numbers)).any():
             warn_of(
-                unseen[column.codes].sum(),
+                unseen.sum(),
                 ("cell holds", "cells hold"),
                 "{count} a value that no training row has, which counts as missing: {examples}.",
-                [Found(name, (value,)) for value in column.values[unseen][:1000]],
+                [Found(name, (own,)) for own in pd.unique(_coded(cells).cells[unseen])[:1000]],
             )
-        numbers: Array = np.where(unseen | (found < 0), np.nan, found)[column.codes]
+            numbers[unseen] = np.nan
         return numbers
+
+    def _cells(self, inputs: pd.DataFrame) -> dict[str, Any]:
+        found = require_columns(inputs.columns.tolist(), self.used)
+        return Reading(**self.reading).cells(inputs, found)
+
+    def numbers(self, inputs: pd.DataFrame) -> dict[str, Array]:
+        """Each used column as `_numbers` gives it, with dates in seconds."""
+        return {name: self._numbers(name, cells) for name, cells in self._cells(inputs).items()}
+
+    def overshoots(self, inputs: Any) -> dict[str, Array]:
+        numbers = self.numbers(inputs)
+        found = {name: np.where(np.isinf(numbers[name]), np.inf, 0) for name in self.categories}
+        for name, bins in self._binned.items():
+            (low, high), own = bins.ends, numbers[name]
+            found[name] = np.fmax(np.fmax(low - own, own - high), 0) / (high - low or 1)
+        return found
+
+    def fills(self) -> dict[str, Tensor]:
+        return {kind: group["fill"] for kind, group in self.groups.items()}
+
+    def ends(self) -> dict[str, Tensor]:
+        groups = {kind: own for kind, own in self.groups.items() if "range" in own}
+        return {k: ((g["range"] - g["shift"]) / g["scale"]).float() for k, g in groups.items()}
+
+    def spans(self, names: list[str]) -> dict[str, Span]:
+        found = {}
+        for kind, group in self.groups.items():
+            columns = group["columns"]
+            sizes = (
+                group["units"]["init_args"]["sizes"] if kind == CATEGORICAL else [1] * len(columns)
+            )
+            for name, edges in zip(columns, pairwise(accumulate(sizes, initial=0)), strict=True):
+                found[name] = Span(kind, slice(*edges))
+        return {name: found[name] for name in self.used}
 
     @property
     def known(self) -> list[str]:
@@ -180,18 +241,28 @@ class Columns(Encoder):
         return {value for own in self.categories.values() for value in own}
 
     def value_names(self, names: list[str]) -> list[str]:
+        values = self.categories | {
+            name: [" to ".join(dict.fromkeys(f"{end:g}" for end in own)) for own in ends]
+            for name, bins in self._binned.items()
+            for ends in [bins.quantiles[:, [0, -1]].tolist()]
+        }
         return [
             label
             for kind, group in self.groups.items()
             for name in group["columns"]
             for label in (
-                [f"{name} = {v}" for v in self.categories[name]] if kind == CATEGORICAL else [name]
+                [f"{name} = {v}" for v in values[name]] if kind == CATEGORICAL else [name]
             )
         ]
 
-    def spreads(self, names: list[str]) -> dict[str, float]:
-        groups = [own for own in self.groups.values() if "scale" in own]
-        return {k: v.item() for g in groups for k, v in zip(g["columns"], g["scale"], strict=True)}
+    def decimals(self, names: list[str]) -> dict[str, int]:
+        found = {}
+        for group in filter(lambda own: "scale" in own, self.groups.values()):
+            found |= zip(group["columns"], map(decimals_for, group["scale"].tolist()), strict=True)
+        for name, bins in self._binned.items():
+            spread = bins.means.std(correction=0).item() or 1
+            found[name] = decimals_for(spread) if bins.decimals is None else bins.decimals
+        return found
 
     def merging_lookalikes(self) -> Self:
         return replace(self, merge_lookalikes=True)
@@ -204,42 +275,50 @@ class Columns(Encoder):
     def describe(self) -> list[str]:
         words = {units: f"{kind} ({units})" for kind, units in KINDS.items()}
         forms = {name: self.reading["forms"][name] for name in self.used}
-        lists = {words.get(kind, kind): own["columns"] for kind, own in self.groups.items()} | {
+        lists = {
+            words.get(kind, kind): [
+                name for name in own["columns"] if name not in (self.bins or ())
+            ]
+            for kind, own in self.groups.items()
+        } | {
+            "in bins": [*(self.bins or ())],
             "read as time": [name for name in forms if forms[name]["kind"] == TIME],
             "read with decimal commas": [n for n in forms if forms[n].get("decimal") == ","],
             "missing in every column": self.reading["missing"],
         }
         return [f"{title}: {some(own, 12)}" for title, own in lists.items() if own]
 
-    def encode(self, inputs: Any, *, fill: bool = True) -> dict[str, Any]:
+    def encode(self, inputs: Any) -> dict[str, Any]:
         require_memory(len(inputs), sum(plan.size for plan in self.blocks().values()), 16)
-        found = require_columns(inputs.columns.tolist(), self.used)
-        cells = Reading(**self.reading).cells(inputs, found)
-        blocks, missing = {}, 0
+        cells, blocks = self._cells(inputs), {}
         for kind, group in self.groups.items():
             names = group["columns"]
-            values = np.column_stack([self._numbers(name, cells[name]) for name in names])
-            missing += (gaps := int(np.isnan(values).sum()))
+            values = np.column_stack([self._placed(name, cells[name]) for name in names])
             if kind == CATEGORICAL:
-                block = _one_hot(values, group["units"]["init_args"]["sizes"])
+                blocks[kind] = _one_hot(values, group["units"]["init_args"]["sizes"])
             else:
-                block = scaled(values, group["shift"], group["scale"])
-                ends = (group["range"] - group["shift"]) / group["scale"]
-                check_reach(block, ends, partial(_cell, values, inputs.index, names))
-            blocks[kind] = block.where(~block.isnan(), group["fill"]) if fill and gaps else block
-        warn_of_missing(missing if fill else 0)
+                blocks[kind] = scaled(values, group["shift"], group["scale"])
+                cell = partial(_cell, values, inputs.index, names)
+                check_reach(blocks[kind], self.ends()[kind], cell)
         return blocks
 
-    def decode(self, blocks: dict[str, Tensor]) -> pd.DataFrame:
+    def decode(self, blocks: dict[str, Tensor], generator: Generator | None = None) -> pd.DataFrame:
         columns: dict[str, Array] = {}
         for kind, group in self.groups.items():
-            block = blocks[kind].cpu()
-            if kind == CATEGORICAL:
-                parts = block.split(group["units"]["init_args"]["sizes"], 1)
-                values = torch.stack([part.argmax(1) for part in parts], 1)
-            else:
+            block, names = blocks[kind].cpu(), group["columns"]
+            if kind != CATEGORICAL:
                 values = (block * group["scale"] + group["shift"]).clamp(*group["range"])
-            columns |= dict(zip(group["columns"], values.T.numpy(), strict=True))
+                columns |= dict(zip(names, values.T.numpy(), strict=True))
+                continue
+            parts, binned = block.split(group["units"]["init_args"]["sizes"], 1), self._binned
+            for name, part in zip(names, parts, strict=True):
+                bins = binned.get(name)
+                columns[name] = bins.values(part, generator) if bins else part.argmax(1).numpy()
+        return self.written(columns)
+
+    def written(self, columns: dict[str, Array]) -> pd.DataFrame:
+        """The inverse of `numbers`."""
+        columns = dict(columns)
         for name, categories in self.categories.items():
             found = columns[name].round().clip(0, len(categories) - 1).astype(int)
             columns[name] = np.array(categories, dtype=object)[found]
@@ -249,6 +328,10 @@ class Columns(Encoder):
             if form["kind"] == TIME and name in columns:
                 columns[name] = as_dates(columns[name], form["pattern"], form["whole_days"])
         return pd.DataFrame({name: columns[name] for name in self.used})
+
+
+def _coded(cells: Any) -> Coded:
+    return cells if isinstance(cells, Coded) else Coded.of(cells)
 
 
 def _cell(values: Array, rows: pd.Index, names: list[str], row: int, column: int) -> str:

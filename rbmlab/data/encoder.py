@@ -1,16 +1,17 @@
 """The interface of preprocessing: raw rows to visible blocks, and back."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import pandas as pd
 import psutil
-from torch import Tensor
+from torch import Generator, Tensor
 
 from rbmlab.config import Spec
+from rbmlab.data.rows import Array
 from rbmlab.errors import counted, require
-from rbmlab.notices import warn_of
 
 
 class BlockPlan(NamedTuple):
@@ -18,6 +19,13 @@ class BlockPlan(NamedTuple):
 
     size: int
     units: Spec
+
+
+class Span(NamedTuple):
+    """Where a column's units lie."""
+
+    block: str
+    units: slice
 
 
 @dataclass
@@ -29,12 +37,32 @@ class Encoder(ABC):
         """The blocks that `encode` returns."""
 
     @abstractmethod
-    def encode(self, inputs: Any, *, fill: bool = True) -> dict[str, Any]:
-        """Float32 tensors or CSR matrices by block. Missing cells are filled, or else NaN."""
+    def encode(self, inputs: Any) -> dict[str, Any]:
+        """Float32 tensors or CSR matrices by block, with NaN for a missing cell."""
 
     @abstractmethod
-    def decode(self, blocks: dict[str, Tensor]) -> Any:
-        """Rows in the data's own units."""
+    def decode(self, blocks: dict[str, Tensor], generator: Generator | None = None) -> Any:
+        """Rows in the data's own units. With a generator, a number is drawn within its bin."""
+
+    def fills(self) -> dict[str, Tensor]:
+        """Each block's training mean, if it can have gaps."""
+        return {}
+
+    def spans(self, names: list[str]) -> dict[str, Span]:
+        """The units of each column. Here and below, `names` are for columns without any."""
+        [block] = self.blocks()
+        return {name: Span(block, slice(at, at + 1)) for at, name in enumerate(names)}
+
+    def ends(self) -> dict[str, Tensor]:
+        """For blocks of numbers, each unit's lowest and highest value in training: [2, units]."""
+        return {}
+
+    def overshoots(self, inputs: Any) -> dict[str, Array]:
+        """For columns that `encode` brings within what training saw, how far beyond each cell lies.
+
+        That is in widths of the training range, and infinite for a category that was never seen.
+        """
+        return {}
 
     def describe(self) -> list[str]:
         """Lines that tell the user what became of the inputs."""
@@ -68,11 +96,11 @@ class Encoder(ABC):
         return set()
 
     def value_names(self, names: list[str]) -> list[str]:
-        """A name for each visible unit. Here and below, `names` are for columns without any."""
+        """A name for each visible unit."""
         return names
 
-    def spreads(self, names: list[str]) -> dict[str, float]:
-        """The scale of each column of numbers."""
+    def decimals(self, names: list[str]) -> dict[str, int]:
+        """The decimal places to which each column of numbers is worth writing."""
         return {}
 
     def as_table(self, rows: Any, names: list[str], text: str) -> pd.DataFrame:
@@ -94,10 +122,6 @@ def require_memory(rows: int, columns: int, bytes_each: int = 4) -> None:
     )
 
 
-def warn_of_missing(cells: int) -> None:
-    warn_of(
-        cells,
-        ("missing cell was", "missing cells were"),
-        "{count} filled with the column's training mean (for a category, with the frequencies of "
-        "its values).",
-    )
+def decimals_for(spread: float) -> int:
+    """Five digits of a column's spread, however far the column lies from 0."""
+    return max(0, 4 - math.floor(math.log10(spread)))

@@ -9,12 +9,12 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 
 from rbmlab import registry
 from rbmlab.config import Spec
 from rbmlab.data import numbers
-from rbmlab.data.encoder import BlockPlan, Encoder, require_memory, warn_of_missing
+from rbmlab.data.encoder import BlockPlan, Encoder, decimals_for, require_memory
 from rbmlab.data.rows import Array
 from rbmlab.errors import RbmlabError, counted, require
 from rbmlab.notices import Verbatim, warn_of
@@ -27,7 +27,9 @@ LARGEST = 1e15
 """Scaled values beyond this would overflow float32 in the model's products and squares."""
 
 
-def fit_scaling(values: Array, scaling: str) -> tuple[Array, Array, Array]:
+def fit_scaling(
+    values: Array, scaling: str, weights: Array | None = None
+) -> tuple[Array, Array, Array]:
     """Each column's shift, scale and mean, ignoring NaNs, for one of `Units.scaling`'s choices."""
     from sklearn.preprocessing import StandardScaler
 
@@ -35,7 +37,8 @@ def fit_scaling(values: Array, scaling: str) -> tuple[Array, Array, Array]:
     rows = max(1, 2**22 // values.shape[1])
     with np.errstate(invalid="ignore"):
         for start in range(0, len(values), rows):
-            moments.partial_fit(values[start : start + rows].astype(np.float64))
+            own = None if weights is None else weights[start : start + rows]
+            moments.partial_fit(values[start : start + rows].astype(np.float64), sample_weight=own)
     mean = np.nan_to_num(moments.mean_)
     if scaling == "standard":
         return mean, np.nan_to_num(moments.scale_, nan=1.0), mean
@@ -145,8 +148,14 @@ class Matrix(Encoder):
     def picture_shape(self) -> list[int] | None:
         return self.image_shape
 
-    def spreads(self, names: list[str]) -> dict[str, float]:
-        return dict(zip(names, self.scale.tolist(), strict=True))
+    def decimals(self, names: list[str]) -> dict[str, int]:
+        return dict(zip(names, map(decimals_for, self.scale.tolist()), strict=True))
+
+    def fills(self) -> dict[str, Tensor]:
+        return {"inputs": ((self.fill - self.shift) / self.scale).float()}
+
+    def ends(self) -> dict[str, Tensor]:
+        return {} if self._ends is None else {"inputs": self._ends.float()}
 
     @property
     def _ends(self) -> Tensor | None:
@@ -159,7 +168,7 @@ class Matrix(Encoder):
     def blocks(self) -> dict[str, BlockPlan]:
         return {"inputs": BlockPlan(len(self.scale), self.units)}
 
-    def encode(self, inputs: Any, *, fill: bool = True) -> dict[str, Any]:
+    def encode(self, inputs: Any) -> dict[str, Any]:
         values = _as_matrix(inputs)
         require(
             values.shape[1] == len(self.scale),
@@ -177,13 +186,9 @@ class Matrix(Encoder):
             values = values.toarray()
         block = scaled(values, self.shift, self.scale)
         check_reach(block, self._ends, partial(_cell, values))
-        if fill and block.sum().isnan():
-            missing = block.isnan()
-            warn_of_missing(int(missing.sum()))
-            block = torch.where(missing, ((self.fill - self.shift) / self.scale).float(), block)
         return {"inputs": block}
 
-    def decode(self, blocks: dict[str, Tensor]) -> Array:
+    def decode(self, blocks: dict[str, Tensor], generator: Generator | None = None) -> Array:
         return (blocks["inputs"].cpu() * self.scale + self.shift).numpy()
 
 

@@ -25,7 +25,7 @@ from rbmlab.data.locations import paths_in, storable
 from rbmlab.data.matrix import Matrix
 from rbmlab.data.readers.corpora import vocabulary_of
 from rbmlab.data.rows import Array, Examples, Rows
-from rbmlab.data.schema import Schema
+from rbmlab.data.schema import LATENT, Schema
 from rbmlab.data.splits import Split, split_rows
 from rbmlab.data.words import Documents, Words
 from rbmlab.errors import (
@@ -105,7 +105,7 @@ class Data(Component, ABC):
         """Fit the preprocessing on training rows. The default goes by the type of the inputs."""
         inputs = examples.inputs
         if isinstance(inputs, pd.DataFrame):
-            return Columns.fit(inputs)
+            return Columns.fit(inputs, weights=examples.weights)
         if isinstance(inputs, Documents) or (
             isinstance(inputs, list) and isinstance(inputs[0], str)
         ):
@@ -213,6 +213,7 @@ class Data(Component, ABC):
         values = [inputs.data, inputs.indices] if sparse else [inputs]
         outline = [inputs.indptr.astype(np.int64)] if sparse else []
         text = np.frombuffer(json.dumps([names, inputs.shape]).encode(), np.uint8)
+        values += [] if self.examples.weights is None else [self.examples.weights]
         return _digest([*values, self._numbers]) + _digest([*outline, text])
 
     def find_classes(self) -> list[Any]:
@@ -247,7 +248,11 @@ class Data(Component, ABC):
     def schema(self) -> Schema:
         if self.stored is not None:
             return self.stored
-        encoder = self.fit_encoder(self._pretraining_examples())
+        examples = self._pretraining_examples()
+        if examples.weights is not None:
+            require(examples.weights.any(), "Every training row has the weight 0.")
+            examples = examples.take(np.flatnonzero(examples.weights))
+        encoder = self.fit_encoder(examples)
         if self._unscaled:
             encoder.unscale()
         layout, merge = self.examples.source, getattr(self, "merge_lookalikes", False)
@@ -272,7 +277,7 @@ class Data(Component, ABC):
 
     @cached_property
     def pretrain(self) -> Rows:
-        return self.schema.encode(self._pretraining_examples())
+        return self.schema.encode(self._pretraining_examples(), of_gaps=LATENT)
 
     @cached_property
     def train(self) -> Rows:
@@ -282,12 +287,15 @@ class Data(Component, ABC):
 
     @cached_property
     def val(self) -> Rows:
-        return self.schema.encode(self.examples.take(self.split.val))
+        return self.schema.encode(self.examples.take(self.split.val), of_gaps=LATENT)
+
+    def test_examples(self) -> Examples:
+        source = self._test_source
+        return self.examples.take(self.split.test) if source is None else source
 
     @cached_property
     def test(self) -> Rows:
-        source = self._test_source
-        return self.schema.encode(self.examples.take(self.split.test) if source is None else source)
+        return self.schema.encode(self.test_examples())
 
     @gathered()
     def preload(self) -> None:

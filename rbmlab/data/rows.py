@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Generator, Tensor
 
+from rbmlab.core.draws import picks
 from rbmlab.core.labels import UNLABELLED
 from rbmlab.core.machine import side_by_side
 from rbmlab.errors import counted, require
@@ -34,6 +35,12 @@ def _plain_labels(given: Any) -> Array:
     return labels
 
 
+def by_weight(weights: Tensor, generator: Generator) -> Tensor:
+    """As many rows' numbers, in which each comes as often as its weight says, to within one."""
+    order = torch.randperm(len(weights), generator=generator)
+    return order[picks(weights.cpu()[order].log(), len(weights), generator)]
+
+
 @dataclass
 class Examples:
     """Raw rows, and optionally their labels, with None or NaN where one is unknown.
@@ -45,6 +52,8 @@ class Examples:
     labels: Any = None
     source: dict[str, Any] = field(default_factory=dict)
     """Plain values that say how the file was laid out, such as which column was the label."""
+    weights: Any = None
+    """How much each row counts in training, if they differ."""
 
     def __post_init__(self) -> None:
         if self.labels is not None:
@@ -52,6 +61,14 @@ class Examples:
             require(
                 self.labels.shape == (len(self),),
                 f"The labels of {counted(len(self), 'row')} have shape {self.labels.shape}.",
+            )
+        if self.weights is not None:
+            self.weights = np.asarray(self.weights, np.float64)
+            require(
+                self.weights.shape == (len(self),)
+                and np.isfinite(self.weights).all()
+                and (self.weights >= 0).all(),
+                "The weights must be one finite number of 0 or more for each row.",
             )
 
     def __len__(self) -> int:
@@ -62,7 +79,10 @@ class Examples:
             inputs = [self.inputs[number] for number in numbers]
         else:
             inputs = getattr(self.inputs, "iloc", self.inputs)[numbers]
-        return type(self)(inputs, None if self.labels is None else self.labels[numbers])
+        labels, weights = (
+            None if own is None else own[numbers] for own in (self.labels, self.weights)
+        )
+        return type(self)(inputs, labels, weights=weights)
 
 
 @dataclass
@@ -72,9 +92,9 @@ class Rows:
     blocks: dict[str, Any]
     labels: Tensor
     weights: Tensor | None = None
-    """How much each row counts, where they differ."""
+    """How much each row counts, where they differ. Their mean is 1."""
     observed: dict[str, Tensor] | None = None
-    """For each block that has gaps, which of its values are known."""
+    """For each block that has gaps, which of its values are known. The others hold a fill."""
 
     def __len__(self) -> int:
         return self.labels.shape[0]
@@ -123,13 +143,26 @@ class Rows:
             for name, block in self.blocks.items()
         }
 
+    def with_gaps(self) -> dict[str, Tensor]:
+        """The same, with NaN in place of any fill."""
+        blocks = self.dense()
+        return blocks | {k: blocks[k].where(v, torch.nan) for k, v in (self.observed or {}).items()}
+
+    @property
+    def has_gaps(self) -> Tensor:
+        """Whether each row has any."""
+        whole = [known.all(1) for known in (self.observed or {}).values()]
+        return ~torch.stack([torch.ones_like(self.labels, dtype=torch.bool), *whole]).all(0)
+
     def tensors(self) -> tuple[Tensor, Tensor]:
         """The blocks side by side, and the class numbers: a batch as other modules take it."""
         return side_by_side(self.dense()), self.labels
 
-    def chunks(self, numbers: Tensor | None = None) -> Iterator[tuple[Tensor, Self]]:
-        """The rows, or those in `numbers`, in pieces small enough to be made dense."""
-        width = sum(block.shape[1] for block in self.blocks.values())
+    def chunks(
+        self, numbers: Tensor | None = None, copies: int = 1
+    ) -> Iterator[tuple[Tensor, Self]]:
+        """The rows, or those in `numbers`, in pieces small enough for that many dense copies."""
+        width = copies * sum(block.shape[1] for block in self.blocks.values())
         numbers = torch.arange(len(self)) if numbers is None else numbers
         for part in numbers.split(min(2048, max(1, VALUES_AT_ONCE // width))):
             yield part, self.take(part)

@@ -12,7 +12,7 @@ from rbmlab.core.draws import bernoulli
 from rbmlab.core.heads import Classes, Head
 from rbmlab.data.cells import places
 from rbmlab.data.columns import Columns
-from rbmlab.data.encoder import Encoder
+from rbmlab.data.encoder import Encoder, Span
 from rbmlab.data.labels import class_numbers
 from rbmlab.data.matrix import Matrix
 from rbmlab.data.names import listed, numbered, require_columns
@@ -23,6 +23,14 @@ from rbmlab.errors import RbmlabError, counted, require, some
 from rbmlab.notices import gathered, warn_of
 
 ENCODERS: dict[str, type[Encoder]] = {"matrix": Matrix, "columns": Columns, "words": Words}
+
+FILLED = (
+    "filled with the column's training mean (for a category, with the frequencies of its values)."
+)
+LATENT = (
+    "found. Pretraining draws such cells from the model, while features, fine-tuning and "
+    "predictions take the column's training mean."
+)
 
 
 @dataclass
@@ -78,6 +86,10 @@ class Schema:
         """Names for the columns of an encoder that has none of its own."""
         return self.layouts.get(self.width) or numbered(self.width)
 
+    @property
+    def spans(self) -> dict[str, Span]:
+        return self.encoder.spans(self.plain_names)
+
     def columns_in(self, frame: pd.DataFrame) -> dict[str, Any]:
         """The frame's column for each one that the model uses: by name, if training had names."""
         used = self.encoder.used or self.layout(self.width)
@@ -103,7 +115,7 @@ class Schema:
             )
         return dict(zip(sizes, inputs.flatten(1).float().split([*sizes.values()], 1), strict=True))
 
-    def _arranged(self, inputs: Any) -> Any:
+    def arranged(self, inputs: Any) -> Any:
         """Tables and arrays as the encoder takes them. Every route to the model passes here."""
         if not self.encoder.known:
             if not isinstance(inputs, pd.DataFrame):
@@ -120,8 +132,17 @@ class Schema:
         return inputs[list(columns.values())].set_axis(list(columns), axis=1)
 
     @gathered()
-    def encode(self, examples: Examples, *, fill: bool = True) -> Rows:
-        blocks = self.encoder.encode(self._arranged(examples.inputs), fill=fill)
+    def encode(self, examples: Examples, *, of_gaps: str | None = FILLED) -> Rows:
+        """Preprocessed rows. `of_gaps` is what a warning says becomes of any missing cells."""
+        blocks = self.encoder.encode(self.arranged(examples.inputs))
+        dense = {name: block for name, block in blocks.items() if isinstance(block, Tensor)}
+        observed = {name: ~own.isnan() for name, own in dense.items() if own.sum().isnan()}
+        for name, known in observed.items():
+            blocks[name] = blocks[name].where(known, self.encoder.fills()[name])
+        if observed and of_gaps:
+            counts = {name: (~known).sum(0).tolist() for name, known in observed.items()}
+            cells = sum(counts[k][at.start] for k, at in self.spans.values() if k in counts)
+            warn_of(cells, ("missing cell was", "missing cells were"), f"{{count}} {of_gaps}")
         if self.binarize == "threshold":
             blocks |= {name: _rounded(blocks[name]) for name in self._fractions()}
         numbers = self.class_numbers(examples.labels, len(examples))
@@ -134,7 +155,12 @@ class Schema:
                 + self._cure(labels),
                 labels,
             )
-        return Rows(blocks, torch.from_numpy(numbers).long())
+        weights = examples.weights
+        if weights is not None:
+            weights = torch.from_numpy(
+                weights / weights.mean() if weights.any() else weights
+            ).float()
+        return Rows(blocks, torch.from_numpy(numbers).long(), weights, observed or None)
 
     def class_numbers(self, labels: Array | None, rows: int) -> Array:
         return class_numbers(labels, self.classes, rows, self.merge_lookalikes)

@@ -1,9 +1,11 @@
 """Preprocessing for text: tokens, the vocabulary, and bags of words that stay sparse."""
 
+import math
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
-from itertools import chain
+from itertools import chain, pairwise, starmap
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -11,7 +13,7 @@ import pandas as pd
 import regex
 import scipy.sparse
 from scipy.special import entr
-from torch import Tensor
+from torch import Generator, Tensor
 
 from rbmlab import private, registry
 from rbmlab.data.encoder import BlockPlan, Encoder
@@ -172,6 +174,20 @@ class Words(Encoder):
             counts.data = np.round(np.log1p(counts.data))
         return counts
 
+    def unknown(self, inputs: Any) -> list[dict[str, float]]:
+        """For each document, the counts of its words that the vocabulary lacks."""
+        known = set(self.vocabulary)
+        if isinstance(inputs, Documents):
+            words, counts = np.array(inputs.words, object), inputs.counts
+            spans = starmap(slice, pairwise(counts.indptr))
+            bags = [dict(zip(words[counts.indices[s]], counts.data[s], strict=True)) for s in spans]
+        elif len(getattr(inputs, "shape", ())) == 2:
+            bags = [{}] * inputs.shape[0]
+        else:
+            bags = [*map(Counter, map(Tokens(**self.tokens), _texts(inputs)))]
+        tally = (lambda count: round(math.log1p(count))) if self.log_counts else float
+        return [{word: tally(n) for word, n in bag.items() if word not in known} for bag in bags]
+
     def _tally(self, bags: Iterable[list[str]]) -> Any:
         """How often each bag holds each of the vocabulary's words."""
         places = {word: place for place, word in enumerate(self.vocabulary)}
@@ -183,7 +199,7 @@ class Words(Encoder):
     def blocks(self) -> dict[str, BlockPlan]:
         return {"words": BlockPlan(len(self.vocabulary), registry.full_spec("units", "counts"))}
 
-    def encode(self, inputs: Any, *, fill: bool = True) -> dict[str, Any]:
+    def encode(self, inputs: Any) -> dict[str, Any]:
         counts = self.counts(inputs)
         warn_of(
             (counts.sum(axis=1) == 0).sum(),
@@ -192,12 +208,17 @@ class Words(Encoder):
         )
         return {"words": counts}
 
-    def decode(self, blocks: dict[str, Tensor]) -> Array:
+    def decode(self, blocks: dict[str, Tensor], generator: Generator | None = None) -> Array:
         counts = blocks["words"].cpu().double()
         if self.log_counts:
             # The cap, about 1,100 repeats, keeps a word that is drawn often from exploding.
             counts = counts.clamp(max=7).expm1().round().where(counts > 1, counts)
         return counts.numpy()
+
+    @property
+    def is_numbered(self) -> bool:
+        """Whether its words are only the numbers of a matrix's columns."""
+        return all(map(str.isdecimal, self.vocabulary))
 
     @property
     def usual_draws(self) -> list[int]:

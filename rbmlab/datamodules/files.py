@@ -3,10 +3,13 @@
 import dataclasses
 import os
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+
+import pandas as pd
 
 from rbmlab.data.labels import as_numbers_if_plain, find_classes
 from rbmlab.data.legacy import habits_in
@@ -14,9 +17,10 @@ from rbmlab.data.names import Choice, listed
 from rbmlab.data.readers import hub
 from rbmlab.data.readers.formats import naming, read_source
 from rbmlab.data.readers.options import Expected, FileOptions
-from rbmlab.data.rows import Examples, Rows
+from rbmlab.data.rows import Array, Examples, Rows
 from rbmlab.data.schema import Schema
 from rbmlab.data.sources import open_like, part_like
+from rbmlab.data.weights import read_weights
 from rbmlab.datamodules.base import DataModule
 from rbmlab.errors import RbmlabError, require, require_choice, require_fraction
 
@@ -31,6 +35,8 @@ class FromFiles(FileOptions, DataModule):
     """The file or folder to train on, or `hf:OWNER/NAME` for a Hugging Face data set."""
     label: Choice = None
     """The label's column, by name or by position from 0 (-1 is the last); or its one-hot ones."""
+    weight: str | int | None = None
+    """A column of numbers from 0 up, which says how much each row counts in training."""
     missing: list[str] | str | None = None
     """Markers of a missing cell in any column. By default, those that stand among numbers."""
     merge_lookalikes: bool = False
@@ -48,7 +54,8 @@ class FromFiles(FileOptions, DataModule):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_fraction(test_fraction=self.test_fraction)
-        require_names(label=self.label, missing=self.missing, sheet=self.sheet)
+        require_names(label=self.label, missing=self.missing, sheet=self.sheet, weight=self.weight)
+        require(len(listed(self.weight)) < 2, f"data.weight takes one column, not {self.weight}.")
         own: Any = self.test_options or {}
         own = own if isinstance(own, Mapping) else vars(own)
         for key in own:
@@ -92,6 +99,9 @@ class FromFiles(FileOptions, DataModule):
         habits = habits_in(self.stored.source) if self.stored else {}
         return read_source(self.path, self, replace(expected, **habits))
 
+    def weights_in(self, frame: pd.DataFrame) -> Array | None:
+        return None if self.weight is None else read_weights(frame, self.weight, self.decimal)
+
     def training_source(self) -> Any:
         require(
             self.has_training_rows,
@@ -116,28 +126,44 @@ class FromFiles(FileOptions, DataModule):
         return 0.2 if self.test_path is None and not self._has_test_split else 0.0
 
     def test_origin(self) -> str:
-        source = self.path if self.test_path is None else self.test_path
+        source = self._test_file
         name = source if isinstance(source, str | os.PathLike) else "the rows in memory"
         if self.tests_on_held_out_rows:
             return f"held out of {name}"
         return f"from {'the test split of ' * (self.test_path is None)}{name}"
 
-    @cached_property
-    def test(self) -> Rows:
-        if self.tests_on_held_out_rows:
-            return self.schema.encode(self.examples.take(self.split.test))
-        path = self.path if self.test_path is None else self.test_path
+    @property
+    def _testing_schema(self) -> Schema:
         # A model fitted in memory may not know which column is the label.
         schema = replace(self.schema, source={"label": self.label} | self.schema.source)
-        schema = schema.merging_lookalikes() if self.merge_lookalikes else schema
-        options = self._test_options
+        return schema.merging_lookalikes() if self.merge_lookalikes else schema
+
+    def _naming_the_test_file(self) -> AbstractContextManager[None]:
+        return naming(self._test_file, "--data.test_options.")
+
+    @property
+    def _test_file(self) -> str | None:
+        return self.path if self.test_path is None else self.test_path
+
+    def test_examples(self) -> Examples:
+        if self.tests_on_held_out_rows:
+            return self.examples.take(self.split.test)
+        schema, options = self._testing_schema, self._test_options
         told = schema.reading.decimal if schema.encoder.known else None
         if options.decimal == told and "decimal" not in self._own_test_options:
             options = replace(options, decimal=None)  # so that another mark is noticed
-        with naming(path, "--data.test_options."):
-            examples = part_like(schema, open_like(schema, path, options, "test"))
+        with self._naming_the_test_file():
+            examples = part_like(schema, open_like(schema, self._test_file, options, "test"))
             schema.require_known_labels(examples)
-            return schema.encode(examples)
+            return examples
+
+    @cached_property
+    def test(self) -> Rows:
+        examples = self.test_examples()
+        if self.tests_on_held_out_rows:
+            return self.schema.encode(examples)
+        with self._naming_the_test_file():
+            return self._testing_schema.encode(examples)
 
 
 def require_names(**settings: Any) -> None:

@@ -25,6 +25,7 @@ from rbmlab.errors import require, require_positive, some
 from rbmlab.notices import warn
 
 MOST_COLUMNS_TYPED_SINGLY = 256
+MOST_BINS = 500
 
 _EXAMPLES = {"units": "'{zip: categorical}'", "dates": """'{joined: "%d/%m/%Y"}'"""}
 
@@ -37,6 +38,8 @@ class Table(FromFiles):
     """Columns to leave out, by name or position."""
     units: dict[str, str] | None = None
     """Units by column: real, binary, categorical or a registered name. `*` is all other numbers."""
+    bins: int | None = None
+    """Make each column of numbers or dates one-hot: up to this many bins, beside common values."""
     dates: dict[str, str] | None = None
     """The strptime format of each column of dates that are not written as in ISO 8601."""
     image_size: int | None = None
@@ -45,6 +48,10 @@ class Table(FromFiles):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_names(ignore=self.ignore)
+        require(
+            self.bins is None or 2 <= self.bins <= MOST_BINS,
+            f"data.bins must be from 2 to {MOST_BINS}, not {self.bins}.",
+        )
         for key, own in {"units": self.units or {}, "dates": self.dates or {}}.items():
             require(
                 isinstance(own, Mapping) and all(isinstance(value, str) for value in own.values()),
@@ -56,7 +63,13 @@ class Table(FromFiles):
         source, ignore = self.training_source(), listed(self.ignore)
         expected = Expected(
             label=self.label,
-            names=[*listed(self.label), *ignore, *(self.units or {}), *(self.dates or {})],
+            names=[
+                *listed(self.label),
+                *ignore,
+                *listed(self.weight),
+                *(self.units or {}),
+                *(self.dates or {}),
+            ],
             ignore=ignore,
             image_shape=self.image_size and (self.image_size, self.image_size),
         )
@@ -74,18 +87,20 @@ class Table(FromFiles):
 
     @property
     def _goes_by_column(self) -> bool:
-        return bool(self.ignore or self.dates or self.missing or set(self.units or "*") != {"*"})
+        told = self.ignore or self.dates or self.missing or self.bins or self.weight is not None
+        return bool(told or set(self.units or "*") != {"*"})
 
     def _from_array(self, examples: Examples) -> Examples:
         inputs = examples.inputs
         require(
             inputs.ndim > 1, f"Expected rows of values, but the array has shape {inputs.shape}."
         )
-        if inputs.ndim > 2 or inputs.shape[1] > MOST_COLUMNS_TYPED_SINGLY:
+        if inputs.ndim > 2 or (inputs.shape[1] > MOST_COLUMNS_TYPED_SINGLY and not self.bins):
             require(
                 not self._goes_by_column,
                 f"Images and arrays of over {MOST_COLUMNS_TYPED_SINGLY} columns are one block, so "
-                "ignore, dates and missing do not apply, and units takes only the key '*'.",
+                "ignore, dates, missing, weight and bins do not apply, and units takes only the "
+                "key '*'.",
             )
             if not scipy.sparse.issparse(inputs):
                 require_memory(len(inputs), inputs[:1].size, 4 + inputs.itemsize)
@@ -94,7 +109,8 @@ class Table(FromFiles):
         frame = pd.DataFrame(inputs.toarray() if scipy.sparse.issparse(inputs) else inputs)
         frame.index, frame.columns = frame.index + 1, numbered(frame.shape[1])
         typed = self._typed(self._kept(frame), list(frame.columns))
-        return Examples(typed, examples.labels, examples.source | {"width": frame.shape[1]})
+        source = examples.source | {"width": frame.shape[1]}
+        return Examples(typed, examples.labels, source, self.weights_in(frame))
 
     def _from_frame(self, opened: Examples, expected: Expected) -> Examples:
         frame = opened.inputs
@@ -106,17 +122,20 @@ class Table(FromFiles):
                     f"The model takes the images in {name!r}, and leaves out {some(others)}. To "
                     f"use those instead, name {name!r} in --data.ignore."
                 )
+            require(not self.bins, "Images cannot be put in bins. Set data.bins to null.")
             inputs = stack_images(kept[name].tolist(), expected.image_shape)
             source = {"images": name, "missing": self.markers or []}
         else:
             inputs = self._typed(kept, list(frame.columns))
             source = {"missing": self._reading.missing}
         examples = take_label(opened, self.label, source["missing"])
-        return Examples(inputs, examples.labels, examples.source | source)
+        return Examples(inputs, examples.labels, examples.source | source, self.weights_in(frame))
 
     def _kept(self, frame: pd.DataFrame, label: list[str] | None = None) -> pd.DataFrame:
         ignored = find_columns(frame.columns, self.ignore, "data.ignore")
-        return frame.drop(columns=[*ignored, *(label or [])])
+        weight = find_columns(frame.columns, self.weight, "data.weight")
+        require(not {*weight} & {*(label or ())}, "One column cannot be the label and the weight.")
+        return frame.drop(columns=[*ignored, *weight, *(label or [])])
 
     def _typed(self, frame: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
         """The columns as a bound model reads them or, without one, as they decide."""
@@ -144,6 +163,7 @@ class Table(FromFiles):
     def fit_encoder(self, examples: Examples) -> Encoder:
         pa.default_memory_pool().release_unused()  # Arrow would hold on to the file's text
         if isinstance(examples.inputs, pd.DataFrame):
-            return Columns.fit(examples.inputs, self._chosen, self._reading, self.merge_lookalikes)
+            told = self._chosen, self._reading, self.merge_lookalikes, self.bins
+            return Columns.fit(examples.inputs, *told, examples.weights)
         units = (self.units or {}).get("*")
         return Matrix.fit(examples.inputs, units and KINDS.get(units, units))

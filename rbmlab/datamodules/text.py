@@ -50,13 +50,16 @@ class Text(FromFiles):
     def read(self) -> Examples:
         source = self.training_source()
         with naming(source):
-            names = [*listed(self.label), *listed(self.text)]
+            names = [*listed(self.label), *listed(self.text), *listed(self.weight)]
             opened = self.open_training(Expected(True, label=self.label, names=names))
             markers = self.markers or []
             examples = take_label(opened, self.label, markers)
             check_labels(examples)
             inputs, examples.source["missing"] = examples.inputs, markers
-            if isinstance(inputs, pd.DataFrame):
+            is_table = isinstance(inputs, pd.DataFrame)
+            require(is_table or self.weight is None, "It has no columns for data.weight.")
+            weights = self.weights_in(opened.inputs)
+            if is_table:
                 names = text_columns(inputs if self.text is None else opened.inputs, self.text)
                 both = [name for name in names if name not in inputs]
                 require(not both, f"The column {some(both)} cannot be both the text and the label.")
@@ -78,7 +81,7 @@ class Text(FromFiles):
                 inputs = Documents.from_texts(inputs, self._tokens)
             elif not isinstance(inputs, Documents):
                 inputs = Documents.from_counts(inputs)
-            return Examples(inputs, examples.labels, examples.source)
+            return Examples(inputs, examples.labels, examples.source, weights)
 
     def _warn_if_unspaced(self, start: str) -> None:
         if self.ngrams is None and len(_UNSPACED.findall(start)) > 0.4 * len(

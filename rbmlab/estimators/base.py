@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import numbers
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
@@ -13,25 +12,26 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from rbmlab import registry
-from rbmlab.config import Config, merge
+from rbmlab.config import Config, merge, read_config
 from rbmlab.core.labels import UNLABELLED
-from rbmlab.core.samplers import Chains
+from rbmlab.core.rbm import Chains
 from rbmlab.data.cells import without
 from rbmlab.data.readers.frames import tidy
 from rbmlab.data.rows import Array, Examples, Rows
 from rbmlab.data.sources import part_like
 from rbmlab.errors import require_choice, some
 from rbmlab.estimators.export import classifier_module
-from rbmlab.estimators.settings import Stored, checking_settings, stored_config
+from rbmlab.estimators.generative import Generative
+from rbmlab.estimators.settings import Stored, checking_settings, seed_of, stored_config
 from rbmlab.models.checkpoint import PathLike
 from rbmlab.models.model import Model
 from rbmlab.notices import warn
 
 
-class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
+class Estimator(Generative, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """Turns its arguments into a config, trains with it, and keeps the result in `model_`."""
 
-    config: Mapping[str, Any] | None
+    config: Mapping[str, Any] | str | None
     random_state: Any
     verbose: int
     model_: Model
@@ -48,11 +48,14 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         return [value] if argument == "n_components" else value
 
     def _settings(self, inputs: Any = None) -> Config:
-        """The recipe, the arguments, then `config`; or a stored config, then what has changed."""
+        """The recipe, the arguments, then `config`; or a stored or named one, then any changes."""
         arguments = registry.plain({name: getattr(self, name) for name in self._keys})
         if isinstance(self.config, Stored):
             first, last = self.config.fitting(inputs), {}
             names = [n for n in arguments if arguments[n] != self.config.arguments[n]]
+        elif isinstance(self.config, str):
+            first, last, defaults = read_config(self.config), {}, type(self)().get_params()
+            names = [name for name in arguments if arguments[name] != defaults[name]]
         else:
             first, last = {}, dict(self.config or {})
             names = [name for name in arguments if arguments[name] is not None]
@@ -77,15 +80,11 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             pretraining = Pretraining(**config["model"])
             finetuning = Finetuning(**config["finetune"]) if config.get("finetune") else None
         trainer = {"enable_progress_bar": bool(self.verbose)} | config.get("trainer", {})
-        self.model_ = fit(pretraining, data, finetuning, trainer=trainer, seed=self._seed())
+        self.model_ = fit(
+            pretraining, data, finetuning, trainer=trainer, seed=seed_of(self.random_state)
+        )
         ranks = pretraining.progress.ranks if hasattr(pretraining, "progress") else []
         return ranks[0]["chains"] if ranks else {}
-
-    def _seed(self) -> int:
-        if isinstance(self.random_state, numbers.Integral):
-            return int(self.random_state)
-        # Fresh entropy for None, so that NumPy's global generator is left as it was.
-        return int.from_bytes((self.random_state or np.random.default_rng()).bytes(3))
 
     def _checked(self, inputs: Any, *, reset: bool) -> Any:
         """A DataFrame as it is, for its columns are matched by name; all else as a matrix."""
@@ -104,14 +103,21 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             self, inputs, reset=reset, accept_sparse="csr", ensure_all_finite="allow-nan"
         )
 
-    def _rows(self, inputs: Any) -> Rows:
+    def _raw(self, inputs: Any) -> Any:
         check_is_fitted(self, "model_")
         inputs, schema = self._checked(inputs, reset=False), self.model_.schema
         if isinstance(inputs, pd.DataFrame):
             inputs = tidy(inputs)
             if "images" in schema.source:
                 inputs = part_like(schema, Examples(inputs), labelled=False).inputs
-        return self.model_.encode(inputs)
+        return inputs
+
+    def _rows(self, inputs: Any) -> Rows:
+        return self._model.encode(self._raw(inputs))
+
+    def preprocess(self, X: Any) -> Array:
+        """The rows as `machine_` and `to_torch(raw=False)` take them: scaled or one-hot."""
+        return np.hstack([block.numpy() for block in self._rows(X).dense().values()])
 
     def transform(self, X: Any) -> Array:
         """The mean activity of the top pretrained layer, as float32."""
@@ -198,10 +204,6 @@ class Classifying(Estimator):
         known, best = truth != UNLABELLED, self.model_.predictions_of(rows).argmax(1).numpy()
         weights = None if sample_weight is None else np.asarray(sample_weight)[known]
         return float(accuracy_score(truth[known], best[known], sample_weight=weights))
-
-    def preprocess(self, X: Any) -> Array:
-        """The rows as `to_torch(raw=False)` takes them: scaled, one-hot or counted."""
-        return np.hstack([block.numpy() for block in self._rows(X).dense().values()])
 
     def to_torch(self, *, raw: bool = True) -> Any:
         """A copy as a `torch.nn.Module`, from float32 rows to logits of `classes_`.

@@ -53,7 +53,7 @@ class DBNClassifier(ClassifierMixin, Classifying):  # type: ignore[misc]
         dropout: float | None = None,
         batch_size: int | None = None,
         validation: float | None = None,
-        config: Mapping[str, Any] | None = None,
+        config: Mapping[str, Any] | str | None = None,
         random_state: Any = None,
         verbose: int = 0,
     ) -> None:

@@ -103,13 +103,13 @@ def _is_scaling(encoder: Encoder) -> bool:
     if not isinstance(encoder, Columns):
         return isinstance(encoder, Matrix)
     kinds = {encoder.reading["forms"][name]["kind"] for name in encoder.used}
-    return kinds == {NUMBER} and not encoder.categories
+    return kinds == {NUMBER} and not encoder.categories and not encoder.bins
 
 
 def _scaling(schema: Schema) -> Preprocessing:
     encoder = schema.encoder
     if isinstance(encoder, Matrix):
-        fill = ((encoder.fill - encoder.shift) / encoder.scale).float()
+        [fill] = encoder.fills().values()
         return Preprocessing(
             {schema.width: [*range(schema.width)]}, [encoder.shift, encoder.scale, fill], []
         )

@@ -7,11 +7,12 @@ import torch
 from torch import Generator
 
 from rbmlab.config import Config, differences
-from rbmlab.core.samplers import Chains
+from rbmlab.core.rbm import Chains
 from rbmlab.data.rows import Rows
 from rbmlab.errors import require
 from rbmlab.estimators.settings import checking_settings
 from rbmlab.learning.loop import Loop, stage_of
+from rbmlab.learning.pretraining import LayerStage
 from rbmlab.learning.progress import Progress
 from rbmlab.learning.stage import Place, Task
 from rbmlab.models.model import Model
@@ -40,6 +41,7 @@ class Online:
     def _store(self) -> None:
         if self.loop is not None:
             self.loop.store()
+        self.progress.gaps = {}  # the next rows are others
         self.progress.ranks = []  # the estimator holds the chains and the generator
 
     def follow(self, config: Config, chains: Chains) -> Chains:
@@ -49,6 +51,7 @@ class Online:
         stored, data = self.model.config, config["data"]["init_args"]
         earlier, *above = layers_of(stored["model"])
         require(not above, "partial_fit trains one RBM, and this model has several layers.")
+        require(data.get("weight") is None, "partial_fit takes no weights. Call fit.")
         with checking_settings():
             settings = PretrainingSettings(**config["model"]).config
         before = stored["data"]["init_args"]
@@ -79,7 +82,10 @@ class Online:
             size = config["data"]["init_args"]["batch_size"]
             task = Task(self.model, Place(), size, rows, rows, none)
             self.loop = Loop(stage_of(task, layers_of(config["model"])[0], self.progress))
-        loop = self.loop
+        loop, stage = self.loop, self.loop.stage
         loop.chains, loop.update.generator = chains or loop.chains, generator
-        loop.take([loop.stage.batch(rows, len(rows), generator)], 1)
+        assert isinstance(stage, LayerStage)
+        stage.draw_gaps(rows, torch.arange(len(rows)), generator)
+        loop.take([stage.batch(rows, len(rows), generator)], 1)
+        stage.keep([loop.chains])
         return loop.chains

@@ -1,9 +1,12 @@
 """An estimator's settings: checking them, and recovering a loaded model's for a clone."""
 
 import copy
+import numbers
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
+
+import numpy as np
 
 from rbmlab.config import Config
 from rbmlab.data.names import find_columns, listed, numbered
@@ -27,6 +30,13 @@ def checking_settings() -> Iterator[None]:
         raise RbmlabError(f"A setting is unknown or has the wrong type: {error}") from error
 
 
+def seed_of(random_state: Any) -> int:
+    if isinstance(random_state, numbers.Integral):
+        return int(random_state)
+    # Fresh entropy for None, so that NumPy's global generator is left as it was.
+    return int.from_bytes((random_state or np.random.default_rng()).bytes(3))
+
+
 class Stored(dict[str, Any]):
     """A checkpoint's config. Unlike a user's `config`, it yields to arguments that are changed."""
 
@@ -43,6 +53,8 @@ class Stored(dict[str, Any]):
                 data[key] = {name: value for name, value in own.items() if name in present}
             elif own:
                 data[key] = [name for name in own if name in present]
+        if data.get("weight") not in present:
+            data.pop("weight", None)
         return {**self, "data": data}
 
 
@@ -59,6 +71,8 @@ def stored_config(model: Model) -> Stored:
             data[key] = {_name(columns, name): value for name, value in own.items()}
         elif own is not None:
             data[key] = [_name(columns, name) for name in listed(own)]
+    if data.get("weight") is not None:
+        data["weight"] = _name(columns, data["weight"])
     if model.origin.get("automatic_precision"):
         config["trainer"].pop("precision", None)
     return Stored(

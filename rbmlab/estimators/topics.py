@@ -60,7 +60,7 @@ class TopicModel(Classifying):
         batch_size: int | None = None,
         vocabulary: int | None = None,
         ngrams: int | None = None,
-        config: Mapping[str, Any] | None = None,
+        config: Mapping[str, Any] | str | None = None,
         random_state: Any = None,
         verbose: int = 0,
     ) -> None:
@@ -104,7 +104,9 @@ class TopicModel(Classifying):
         inputs = self._checked(X, reset=True)
         config, is_text = self._settings(inputs), isinstance(inputs, list | pd.DataFrame)
         if not is_text:  # of a matrix, only `config` can leave words out
-            own = merge({"data": as_spec("text")}, self.config or {})["data"]["init_args"]
+            own = merge(
+                {"data": as_spec("text")}, {} if isinstance(self.config, str) else self.config or {}
+            )["data"]["init_args"]
             config = merge(config, {"data.vocabulary": own.get("vocabulary")})
         labels = None
         if self.supervised:

@@ -11,10 +11,11 @@ from pandas.api.types import is_numeric_dtype
 from torch import Tensor
 
 from rbmlab.config import Config, merge
+from rbmlab.core.blocks import Block
 from rbmlab.core.draws import seeded
 from rbmlab.core.machine import side_by_side
 from rbmlab.core.partition import split_blocks
-from rbmlab.core.rbm import RBM, Block, Visible
+from rbmlab.core.rbm import RBM, Visible
 from rbmlab.data.matrix import Matrix
 from rbmlab.data.rows import Array, Examples
 from rbmlab.errors import require
@@ -37,7 +38,8 @@ class RBMTransformer(Estimator):
         random_state: A seed or a NumPy generator.
         visible_units: A registered name, or None for the units that suit the data.
         penalty: A registered name, a spec or a `Penalty`.
-        config: Any other settings, as in a config file or as {"model.momentum": 0.9}.
+        config: Any other settings, as in a config file or as {"model.momentum": 0.9}; or
+            the name of a recipe, which takes the place of the defaults.
     """
 
     _keys: ClassVar[dict[str, str]] = {
@@ -60,7 +62,7 @@ class RBMTransformer(Estimator):
         random_state: Any = None,
         visible_units: str | None = "bernoulli",
         penalty: Any = None,
-        config: Mapping[str, Any] | None = None,
+        config: Mapping[str, Any] | str | None = None,
     ) -> None:
         self.n_components = n_components
         self.learning_rate = learning_rate
@@ -95,10 +97,12 @@ class RBMTransformer(Estimator):
         examples = Examples(inputs := self._checked(inputs, reset=True))
         config = merge(self._settings(inputs), {} if epochs else {"model.epochs": 0})
         data = config["data"]["init_args"]
+        if data.get("bins") and self.visible_units == "bernoulli":  # the default yields to them
+            (data.get("units") or {}).pop("*", None)
         data["units"] = {
             name: own for name, own in (data.get("units") or {}).items() if own
         } or None
-        by_column = any(map(data.get, ("ignore", "dates", "missing")))
+        by_column = any(map(data.get, ("ignore", "dates", "missing", "weight", "bins")))
         if isinstance(inputs, pd.DataFrame) and all(map(is_numeric_dtype, inputs.dtypes)):
             one_block = list(data["units"] or ()) == ["*"] and not by_column
             examples = as_matrix(inputs) if one_block else examples

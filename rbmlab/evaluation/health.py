@@ -30,14 +30,14 @@ def diagnose(metrics: Metrics) -> dict[str, str]:
         )
     if (rate := metrics.get("min_swap_rate", 1)) < 0.02:
         problems["swaps"] = (
-            f"the chains do not mix: two temperatures swap in only {rate:.1%} of tries. "
-            "Raise the sampler's temperatures."
+            f"the chains do not mix: two rungs swap in only {rate:.1%} of tries. "
+            "Raise the sampler's temperatures, or its rungs."
         )
     return problems
 
 
 def mixing_problem(evidence: str) -> str:
     return (
-        f"the chains do not mix: {evidence}. Try the sampler tempering, more Gibbs steps, "
+        f"the chains do not mix: {evidence}. Try the sampler trajectory, more Gibbs steps, "
         "a lower lr or weight_decay."
     )

@@ -1,28 +1,37 @@
 """The log-likelihood of held-out rows, with how far it can be trusted."""
 
 import math
+from dataclasses import replace
+from weakref import WeakKeyDictionary
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 
 from rbmlab.core.draws import seeded
+from rbmlab.core.labels import UNLABELLED
 from rbmlab.core.likelihood import log_score, with_drawn_label
 from rbmlab.core.partition import (
-    annealed_log_partition,
-    exact_log_partition,
+    Estimate,
+    can_enumerate,
+    log_partition,
     reverse_log_partition,
     visible_states,
 )
-from rbmlab.core.rbm import Visible
+from rbmlab.core.rbm import RBM, Visible
 from rbmlab.data.rows import Rows
-from rbmlab.errors import require
+from rbmlab.errors import require, some
 from rbmlab.evaluation import Metrics
 from rbmlab.kernels.choice import fastest_walk
+from rbmlab.models.energies import completed, free_energies
 from rbmlab.models.model import Model
 from rbmlab.notices import warn
 
 STANDARD_ERRORS = 3
 BOUND_DRAWS = 5
+FILLING_STEPS = 100
+MOST_LENGTHS = 12
+"""For single rows, log Z of more lengths than this is interpolated between as many."""
 
 
 def binarized(model: Model, rows: Rows) -> Rows:
@@ -30,49 +39,98 @@ def binarized(model: Model, rows: Rows) -> Rows:
     if model.schema.binarize != "sample":
         return rows
     on_host = rows.to(torch.device("cpu"))
-    return Rows(model.schema.drawn(on_host.dense(), seeded("binarize")), on_host.labels)
+    return replace(on_host, blocks=model.schema.drawn(on_host.dense(), seeded("binarize")))
 
 
-def require_states(model: Model, rows: Rows) -> None:
-    """Refuse grey values on discrete units, whose score is not a probability."""
+def _blends(model: Model, rows: Rows) -> list[str]:
+    """The blocks of discrete units in which some values lie between the states, as grey does."""
+    found = []
     for name in rows.blocks:
-        states = visible_states(model.machine.first, [name])
-        require(
-            states is None or model.apply(lambda v, _: states.contains(v[name]), rows).all(),  # noqa: B023
-            f"The likelihood needs discrete values in the block {name!r}, but some lie in between. "
-            "Set data.binarize to sample or threshold, or leave out rows with missing cells.",
+        if (states := visible_states(model.machine.first, [name])) is not None:
+            inside = model.apply(lambda v, _: states.contains(v[name]), rows)  # noqa: B023
+            found += [] if inside.all() else [name]
+    return found
+
+
+def _log_scores(model: Model, rows: Rows, generator: Generator, *, draw_blends: bool) -> Tensor:
+    """log p(row) + log Z of the top RBM or, for a DBN, a lower bound on that."""
+    machine = model.machine
+    unlabelled = replace(rows, labels=torch.full_like(rows.labels, UNLABELLED))
+    whole = completed(model, unlabelled, FILLING_STEPS, generator, mean=False)
+    if blends := _blends(model, whole):
+        found = f"The likelihood needs discrete values in the block {some(blends)}, but some lie"
+        require(draw_blends, f"{found} in between. Set data.binarize to sample or threshold.")
+        warn(f"{found} in between, so it is that of states drawn with those values as their means.")
+
+    def score(visible: Visible, _: Tensor) -> Tensor:
+        for name in blends:
+            units = machine.first.blocks[name].units
+            visible[name] = units.sample(units.field_for(visible[name]), generator)
+        above, lower_terms = machine.climb(visible, generator)
+        return (lower_terms + log_score(machine.top, above)).double()
+
+    rounds = BOUND_DRAWS if blends or len(machine.layers) > 1 else 1
+    scores = torch.stack([model.apply(score, whole) for _ in range(rounds)]).mean(0)
+    if rows.observed:  # less the log-probability of the fill, under the RBM that drew it
+        scores += free_energies(model, whole) - free_energies(model, rows)
+    return scores
+
+
+def _lengths(model: Model, rows: Rows) -> Tensor | None:
+    first = model.machine.first
+    if not first.has_draws:
+        return None
+    return model.apply(lambda v, _: first.draws(v), rows)[:, 0]  # type: ignore[arg-type, return-value]
+
+
+@torch.no_grad()
+def row_likelihoods(model: Model, rows: Rows, chains: int, steps: int) -> Tensor:
+    """Each row's log-likelihood, or its lower bound. Under one model, log Z is found but once."""
+    top, generator = model.machine.top, seeded("likelihood", device=model.machine.device)
+    scores = _log_scores(model, binarized(model, rows), generator, draw_blends=True)
+    words = _lengths(model, rows) if top.has_draws else None
+    lengths = None if words is None else words.unique()
+    if lengths is not None and len(lengths) > MOST_LENGTHS and not can_enumerate(top):
+        spread = torch.linspace(*lengths[[0, -1]].log1p(), MOST_LENGTHS)
+        lengths = spread.expm1().round().unique()
+    digest = [own.double().square().sum().item() for own in top.parameters()]
+    key = digest, None if lengths is None else lengths.tolist(), chains, steps
+    if _ESTIMATES.get(top, (None,))[0] != key:
+        steps = steps if lengths is None else max(min(steps, 1000), steps // len(lengths))
+        generator = seeded("log Z", 0, device=top.bias.device)
+        _ESTIMATES[top] = (
+            key,
+            log_partition(top, chains, steps, generator, lengths, fastest_walk(top)),
         )
+    estimate = _ESTIMATES[top][1]
+    if (error := STANDARD_ERRORS * estimate.error.max().item()) > 1:
+        warn(f"log Z, and so every likelihood, is uncertain by {error:.1f} nats. Raise steps.")
+    if words is None or lengths is None:
+        return scores - estimate.log_z
+    return scores - torch.from_numpy(np.interp(words, lengths, estimate.log_z))
+
+
+_ESTIMATES = WeakKeyDictionary[RBM, tuple[object, Estimate]]()
 
 
 @torch.no_grad()
 def likelihood_metrics(model: Model, rows: Rows, chains: int, steps: int) -> Metrics:
     """The mean log-likelihood of an RBM, or the variational lower bound of a DBN."""
-    rows = binarized(model, rows)
-    require_states(model, rows)
-    machine, top = model.machine, model.machine.top
+    rows, machine, top = binarized(model, rows), model.machine, model.machine.top
     generator = seeded("likelihood", device=top.bias.device)
-
-    def score(visible: Visible, _: Tensor) -> Tensor:
-        above, lower_terms = machine.climb(visible, generator)
-        return (lower_terms + log_score(top, above)).double()
-
-    rounds = BOUND_DRAWS if len(machine.layers) > 1 else 1
-    mean_score = sum(model.apply(score, rows).mean().item() for _ in range(rounds)) / rounds
-    words, lengths, shares = None, None, top.bias.new_ones(1).double()
-    if machine.first.has_draws:
-        words = model.apply(lambda v, _: machine.first.draws(v), rows)[:, 0]  # type: ignore[arg-type, return-value]
+    mean_score = _log_scores(model, rows, generator, draw_blends=False).mean().item()
+    words, lengths, shares = _lengths(model, rows), None, top.bias.new_ones(1).double()
     if words is not None and top.has_draws:
         lengths, counts = words.unique(return_counts=True)
         shares = counts.double() / len(rows)
 
-    if (exact := exact_log_partition(top, lengths)) is not None:
-        metrics = {"log_likelihood": mean_score - (shares @ exact).item()}
-    else:
-        walk = fastest_walk(top, "AIS")
-        estimate = annealed_log_partition(top, chains, steps, generator, lengths, walk)
-        value = mean_score - (shares @ estimate.log_z).item()
+    walk = fastest_walk(top, None if can_enumerate(top) else "AIS")
+    estimate = log_partition(top, chains, steps, generator, lengths, walk)
+    metrics = {"log_likelihood": (value := mean_score - (shares @ estimate.log_z).item())}
+    if estimate.method != "exact":
         margin = STANDARD_ERRORS * (shares * estimate.error).norm().item()
-        starts = machine.from_data(rows.spread(chains).to(top.bias.device).dense())
+        some_rows = completed(model, rows.spread(chains), FILLING_STEPS, generator, mean=False)
+        starts = machine.from_data(some_rows.to(top.bias.device).dense())
         starts = with_drawn_label(top, machine.climb(starts, generator)[0], generator)
         draws = top.draws(starts)
         own = (
@@ -81,26 +139,28 @@ def likelihood_metrics(model: Model, rows: Rows, chains: int, steps: int) -> Met
             else torch.searchsorted(lengths, draws[:, 0].contiguous())
         )
         gap = reverse_log_partition(top, starts, steps, generator, walk) - estimate.log_z[own]
-        metrics = {
-            "log_likelihood": value,
+        metrics |= {
             "log_likelihood_low": value - margin,
             "log_likelihood_high": value + margin,
             "log_likelihood_reverse": value - gap.mean().item(),
             "effective_chains": (shares @ estimate.effective_chains).item(),
         }
-        _warn_if_unsure(metrics, chains)
+        _warn_if_unsure(metrics, chains, estimate.method)
     if words is not None and (length := words.mean().item()):
         names = {"perplexity": "log_likelihood", "perplexity_reverse": "log_likelihood_reverse"}
         metrics |= {k: math.exp(-metrics[v] / length) for k, v in names.items() if v in metrics}
     return metrics
 
 
-def _warn_if_unsure(metrics: Metrics, chains: int) -> None:
+def _warn_if_unsure(metrics: Metrics, chains: int, method: str) -> None:
     value, reverse = metrics["log_likelihood"], metrics["log_likelihood_reverse"]
     doubts = []
-    if abs(value - reverse) > max(1.0, 0.01 * abs(value)):
-        doubts.append(f"AIS gives {value:.2f} and reverse AIS {reverse:.2f}, a wide gap")
-    if metrics["effective_chains"] < max(2, chains / 10):
-        doubts.append(f"only {metrics['effective_chains']:.1f} of {chains} chains are effective")
+    if method == "AIS":
+        if abs(value - reverse) > max(1.0, 0.01 * abs(value)):
+            doubts.append(f"AIS gives {value:.2f} and reverse AIS {reverse:.2f}, a wide gap")
+        if (effective := metrics["effective_chains"]) < max(2, chains / 10):
+            doubts.append(f"only {effective:.1f} of {chains} chains are effective")
+    elif (margin := value - metrics["log_likelihood_low"]) > 1:
+        doubts.append(f"the ladder gives log Z only to within {margin:.1f} nats")
     if doubts:
         warn(f"The likelihood is uncertain: {'; '.join(doubts)}. Raise model.ais_steps.")

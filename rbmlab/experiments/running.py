@@ -106,7 +106,7 @@ def _shape(config: Config, key: str, device: str) -> tuple[str, int] | None:
     try:
         with withheld():
             data = data_of(config)
-            plan, rows = plan_of(config["model"], data.schema), data.val
+            plan, rows = plan_of(config["model"], data.schema), data.pretrain
     except RbmlabError:
         return None  # the trial itself will report it
     visible = plan[0]["visible"].values()

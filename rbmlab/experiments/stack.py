@@ -17,7 +17,7 @@ from rbmlab.config import Config
 from rbmlab.core.draws import Streams
 from rbmlab.core.gradients import Learner
 from rbmlab.core.machine import side_by_side
-from rbmlab.core.samplers import Chains
+from rbmlab.core.rbm import Chains
 from rbmlab.data.prepared import Data
 from rbmlab.evaluation import Metrics
 from rbmlab.evaluation.metrics.rows import metric_for

@@ -10,8 +10,7 @@ from torch import Tensor
 from rbmlab.core import centring, penalties
 from rbmlab.core.gradients import Learner
 from rbmlab.core.objective import Gradients
-from rbmlab.core.rbm import Phase
-from rbmlab.core.samplers import Chains
+from rbmlab.core.rbm import Chains, Phase
 from rbmlab.kernels import records
 from rbmlab.kernels.entry import Runner
 from rbmlab.kernels.tables import Table

@@ -17,7 +17,8 @@ from rbmlab.core.gradients import Errors, Learner
 from rbmlab.core.labels import LABEL
 from rbmlab.core.objective import Batch
 from rbmlab.core.penalties.base import activity_slope, defines
-from rbmlab.core.samplers import Chains, Tempering, with_lengths
+from rbmlab.core.rbm import Chains
+from rbmlab.core.samplers import Tempering, with_lengths
 from rbmlab.core.units import Bernoulli
 from rbmlab.data.batches import Numbered
 from rbmlab.kernels import entry, optimisers

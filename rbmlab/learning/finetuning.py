@@ -11,7 +11,7 @@ from rbmlab.core.draws import seeded
 from rbmlab.core.labels import UNLABELLED
 from rbmlab.core.machine import side_by_side
 from rbmlab.core.objective import Batch
-from rbmlab.core.samplers import Chains
+from rbmlab.core.rbm import Chains
 from rbmlab.data.prepared import Data
 from rbmlab.data.rows import Rows
 from rbmlab.errors import require, some
@@ -84,7 +84,7 @@ class TuningStage(Stage):
 
     def batch(self, rows: Rows, size: int, generator: Generator | None = None) -> Batch:
         visible = self.model.machine.from_data(rows.dense())
-        batch = Batch(visible, size, rows.labels, rows.weights, rows.observed)
+        batch = Batch(visible, size, rows.labels, rows.weights)
         return self._with_guesses(batch, rows.labels) if self.settings.self_training else batch
 
     def _with_guesses(self, batch: Batch, labels: Tensor) -> Batch:

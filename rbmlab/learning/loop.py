@@ -11,9 +11,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 import torch
 
 from rbmlab.core.objective import Batch
-from rbmlab.core.samplers import Chains
+from rbmlab.core.rbm import Chains
 from rbmlab.data.rows import Rows
-from rbmlab.errors import require
 from rbmlab.evaluation import Metrics
 from rbmlab.learning.finetuning import TuningStage
 from rbmlab.learning.pretraining import LayerStage
@@ -44,10 +43,6 @@ class Loop:
 
     def __init__(self, stage: Stage) -> None:
         self.stage, self.progress, self.batches = stage, stage.progress, len(stage.source)
-        unheeded = [name for name in stage.rows.extras if name not in stage.objective.takes]
-        require(
-            not unheeded, f"{stage.progress.stage} cannot take rows with {', '.join(unheeded)}."
-        )
         self.planned = self.epochs = stage.settings.epochs_for(self.batches)
         self.most_updates = math.inf
         self.optimizer, self.schedule = stage.settings.build(stage.objective.trained, self.planned)
@@ -105,8 +100,13 @@ class Loop:
     def advance(self, count: int) -> None:
         """Make the epoch's next `count` updates."""
         own = self.progress
-        self.take(self.stage.source.batches(own.epoch, own.position, own.position + count), count)
-        own.position += count
+        stop = own.position + count
+        while own.position < stop:
+            count = self.stage.make_ready(stop - own.position)
+            self.take(
+                self.stage.source.batches(own.epoch, own.position, own.position + count), count
+            )
+            own.position += count
 
     def take(self, batches: Iterable[Batch], count: int) -> None:
         """Make an update with each of `count` batches."""
@@ -170,5 +170,5 @@ class Loop:
             "chains": {name: value.cpu() for name, value in self.chains.items()},
         }
         progress.ranks, progress.own = stage.place.ranks.gather(mine), stage.own_state()
-        progress.centring = stage.centring_state()
+        stage.store()
         progress.optimizer = self.optimizer.state_dict()["state"]

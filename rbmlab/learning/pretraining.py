@@ -1,5 +1,6 @@
 """The stage that trains one layer on the mean activity of the one below."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -14,13 +15,14 @@ from rbmlab.core.dbn import BELOW
 from rbmlab.core.draws import kept, seeded
 from rbmlab.core.generation import poorly_mixed
 from rbmlab.core.gradients import Learner
-from rbmlab.core.labels import LABEL, label_block
-from rbmlab.core.machine import Machine, side_by_side
+from rbmlab.core.machine import side_by_side
 from rbmlab.core.objective import Batch
-from rbmlab.core.rbm import RBM
-from rbmlab.core.samplers import Chains, Persistent
+from rbmlab.core.pool import MEAN
+from rbmlab.core.rbm import RBM, Chains
+from rbmlab.core.samplers import Persistent, Tempering
+from rbmlab.core.trajectory import Trajectory
 from rbmlab.core.walks import Route, steady
-from rbmlab.data.batches import Noise
+from rbmlab.data.batches import Noise, Source
 from rbmlab.data.encoder import require_memory
 from rbmlab.data.rows import Rows
 from rbmlab.evaluation import Metrics
@@ -28,6 +30,8 @@ from rbmlab.evaluation.energies import EnergyMonitor
 from rbmlab.evaluation.health import mixing_problem
 from rbmlab.evaluation.measuring import head_metrics, layer_metrics
 from rbmlab.kernels import choice
+from rbmlab.learning import gaps
+from rbmlab.learning.first_weights import initialise, totals
 from rbmlab.learning.stage import MONITORED_ROWS, Place, Stage
 from rbmlab.learning.updates import Update
 from rbmlab.settings.layers import Layer
@@ -65,15 +69,47 @@ class LayerStage(Stage):
     @torch.no_grad()
     def prepare(self) -> tuple[RBM, Rows]:
         machine, layer, rows = self.model.machine, self.layer, self.data
+        rows = gaps.with_own_fill(rows.to(self.place.device), self.progress.gaps)
         if layer:
             require_memory(len(rows), machine.layers[layer - 1].hidden_size)
+            if rows.observed:
+                self.draw_gaps(rows, torch.arange(len(rows)), self._seeded("gaps"))
             below = self.model.apply(lambda v, _: machine.input_of(layer, v)[BELOW], rows)
             rows = Rows({BELOW: below}, rows.labels, rows.weights)
-        rbm, rows = machine.layers[layer], rows.to(self.place.device)
+        rbm = machine.layers[layer]
         if not (self.progress.updates or any(block.weight.any() for block in rbm.blocks.values())):
             generator = seeded(self.task.seed, self.progress.stage, "weights")
             initialise(machine, layer, rows, self.settings, generator)
         return rbm, rows
+
+    def _seeded(self, *key: object) -> Generator:
+        """Alike on all ranks."""
+        return seeded(self.task.seed, self.progress.stage, *key, device=self.place.device)
+
+    def draw_gaps(self, rows: Rows, numbers: Tensor, generator: Generator) -> None:
+        """For rows that are seen once, so that their gaps have no chain to carry on."""
+        gaps.redraw(self.model.machine, rows, numbers, generator, 10 * gaps.STEPS)
+
+    def make_ready(self, count: int) -> int:
+        if not self.rows.observed:
+            return count
+        epoch, position = self.progress.epoch, self.progress.position
+        if position % gaps.STRETCH == 0:
+            batches = self.source.batches(epoch, position, position + gaps.STRETCH)
+            numbers, generator = (
+                torch.cat([*batches.numbers]),
+                self._seeded("gaps", epoch, position),
+            )
+            gaps.redraw(self.model.machine, self.rows, numbers, generator)
+        return min(count, gaps.STRETCH - position % gaps.STRETCH)
+
+    @cached_property
+    def source(self) -> Source:
+        return replace(super().source, repeats=True)
+
+    @property
+    def repeats_itself(self) -> bool:
+        return super().repeats_itself and not isinstance(self.objective.sampler, Trajectory)
 
     @cached_property
     def objective(self) -> Learner:
@@ -107,8 +143,23 @@ class LayerStage(Stage):
     def own_state(self) -> dict[str, Any]:
         return {} if self.objective.penalty is None else dict(self.objective.penalty.state_dict())
 
-    def centring_state(self) -> dict[str, Any]:
-        return {} if self.objective.centring is None else dict(self.objective.centring.state_dict())
+    def store(self) -> None:
+        progress, centring = self.progress, self.objective.centring
+        progress.centring = {} if centring is None else dict(centring.state_dict())
+        progress.gaps = gaps.fill_of(self.rows)
+        self.keep([own["chains"] for own in progress.ranks])
+        if self.part.chains and not self.part.has_draws:
+            found = totals(self.model.machine, self.layer, self.rows).items()
+            means = {
+                MEAN + name: (sums / count).float().cpu() for name, (sums, count) in found if count
+            }
+            self.part.chains = self.part.chains | means
+
+    def keep(self, each: list[Chains]) -> None:
+        """Leave the ranks' chains with the model, if they are ones that sampling can carry on."""
+        sampler: Any = self.objective.sampler
+        usable = type(sampler) in (Persistent, Tempering, Trajectory) and self.objective.generative
+        self.part.chains = sampler.joined(each) if usable and self.progress.updates else None
 
     @property
     def noise(self) -> Noise:
@@ -119,10 +170,10 @@ class LayerStage(Stage):
         visible, generator = rows.dense(), generator or self.generator
         if not self.layer:
             visible = self.model.machine.from_data(self.model.schema.drawn(visible, generator))
-            if rate := self.model.config["model"]["word_dropout"]:
+            if rate := self.noise.dropout:
                 [name] = [name for name, block in self.part.blocks.items() if block.has_draws]
                 visible[name] = visible[name] * kept(visible[name], rate, generator)
-        return Batch(visible, size, rows.labels, rows.weights, rows.observed)
+        return Batch(visible, size, rows.labels)
 
     @cached_property
     def _monitors(self) -> dict[str, tuple[Rows, EnergyMonitor]]:
@@ -148,6 +199,9 @@ class LayerStage(Stage):
 
     def problems(self, metrics: Metrics, chains: Chains) -> dict[str, str]:
         problems, objective, rbm = super().problems(metrics, chains), self.objective, self.part
+        unfinished = self.progress.epoch < self.settings.epochs_for(len(self.source))
+        if unfinished and isinstance(objective.sampler, Trajectory):  # its ladder is still growing
+            return {kind: text for kind, text in problems.items() if kind != "swaps"}
         # A document's length keeps its chain correlated with its past, however well it mixes.
         if chains and objective.generative and not rbm.has_draws:
             # Its own generator and a copy of the chains, so that looking changes no result.
@@ -165,31 +219,3 @@ class LayerStage(Stage):
             if evidence := poorly_mixed(rbm, first, last):
                 problems["mixing"] = mixing_problem(evidence)
         return problems
-
-
-@torch.no_grad()
-def initialise(
-    machine: Machine, layer: int, rows: Rows, settings: Layer, generator: Generator
-) -> None:
-    """Give a layer its first weights, and the base rates of its `rows`."""
-    rbm = machine.layers[layer]
-    sums = {name: torch.zeros_like(block.bias).double() for name, block in rbm.blocks.items()}
-    counts = dict.fromkeys(rbm.blocks, 0.0)
-    for _, chunk in rows.chunks():
-        visible = chunk.dense() if layer else machine.from_data(chunk.dense())
-        if (label := label_block(rbm)) is not None:
-            visible[LABEL] = label.codes[chunk.labelled.labels]
-        for name, values in visible.items():
-            draws = rbm.blocks[name].units.draws(values)
-            sums[name] += values.sum(0)
-            counts[name] += len(values) if draws is None else draws.sum().item()
-    units = rbm.hidden_size + sum(block.size for block in rbm.blocks.values())
-    deviation = 4 * (2 / units) ** 0.5 if settings.init_std == "auto" else settings.init_std
-    for name, block in rbm.blocks.items():
-        # One imagined row, or one draw of each word, keeps the field of a constant unit finite.
-        prior = block.size if block.has_draws else 1
-        neutral = block.units.mean(torch.zeros_like(block.bias))
-        rates = (sums[name] + prior * neutral) / (counts[name] + prior)
-        block.base_field.copy_(block.units.field_for(rates.to(block.bias.dtype)))
-        block.bias.copy_(block.base_field if settings.bias_from_data else 0 * block.bias)
-        block.weight.copy_(torch.randn(block.weight.shape, generator=generator) * deviation)

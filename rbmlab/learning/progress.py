@@ -25,6 +25,8 @@ class Progress:
     own: dict[str, Any] = field(default_factory=dict)
     """A penalty's state, or the best epoch so far."""
     centring: dict[str, Any] = field(default_factory=dict)
+    gaps: dict[str, Any] = field(default_factory=dict)
+    """By block, the values that the missing cells now have."""
     callbacks: dict[str, Any] = field(default_factory=dict)
 
     @property

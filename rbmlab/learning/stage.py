@@ -12,7 +12,7 @@ from torch.optim import Optimizer
 from rbmlab.core.draws import seeded
 from rbmlab.core.objective import Batch, Objective
 from rbmlab.core.ranks import Ranks
-from rbmlab.core.samplers import Chains
+from rbmlab.core.rbm import Chains
 from rbmlab.data.batches import Noise, Source
 from rbmlab.data.prepared import Data
 from rbmlab.data.rows import Rows
@@ -129,6 +129,10 @@ class Stage(ABC):
     def first_chains(self) -> Chains:
         return {}
 
+    def make_ready(self, count: int) -> int:
+        """Do what the next batches need first. Returns how many of `count` can now be made."""
+        return count
+
     def update(self, optimizer: Optimizer) -> Update:
         kind = fastest(self.place.device, self.repeats_itself)
         return kind(self.objective, optimizer, self.settings, self.generator)
@@ -157,9 +161,8 @@ class Stage(ABC):
         """What `progress.own` is to hold for resuming."""
         return self.progress.own
 
-    def centring_state(self) -> dict[str, Any]:
-        """What `progress.centring` is to hold."""
-        return {}
+    def store(self) -> None:  # noqa: B027
+        """Put whatever else it needs into `progress`, which has all ranks' chains by now."""
 
     def finish(self) -> None:  # noqa: B027
         """Leave the model as the next stage, or the user, is to get it."""

@@ -11,7 +11,7 @@ from torch import Generator, Tensor
 from torch.optim import Optimizer
 
 from rbmlab.core.objective import Batch, Gradients, Objective
-from rbmlab.core.samplers import Chains
+from rbmlab.core.rbm import Chains
 from rbmlab.data.batches import Numbered
 from rbmlab.settings.optimisation import Optimisation
 

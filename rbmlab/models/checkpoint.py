@@ -14,7 +14,7 @@ from rbmlab.errors import RbmlabError, require
 from rbmlab.files import write_bytes
 from rbmlab.settings.stages import checked_sections
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 Checkpoint = dict[str, Any]
 PathLike = str | os.PathLike[str]
@@ -108,7 +108,7 @@ def _rebuilt(checkpoint: Checkpoint, path: Path) -> Config:
     for section in filter(None, (config, config["finetune"])):
         section["trainer"] = stored_trainer(section["trainer"])
     for group, name in _named(checkpoint):
-        if group is None or name not in registry.names(group):
+        if group is None or name not in registry.names(group) or _replaced(checkpoint, group, name):
             raise RbmlabError(f"{path} needs {name!r}, {_cure(checkpoint, f'{group}/{name}')}")
     return {
         "seed_everything": config["seed_everything"],
@@ -116,6 +116,12 @@ def _rebuilt(checkpoint: Checkpoint, path: Path) -> Config:
         **checked_sections(config),
         "trainer": config["trainer"],
     }
+
+
+def _replaced(checkpoint: Checkpoint, group: str, name: str) -> bool:
+    """Whether the name was a plugin's, which is gone, and would now give a built-in."""
+    was_ours = checkpoint["packages"].get(f"{group}/{name}", "rbmlab") == "rbmlab"
+    return not was_ours and registry.is_built_in(group, name)
 
 
 def _cure(checkpoint: Checkpoint, key: str) -> str:

@@ -1,17 +1,13 @@
 """Filling the empty cells of a table from the model's conditional distribution."""
 
-import math
 from decimal import Decimal
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 
-from rbmlab.core import walks
 from rbmlab.core.draws import seeded
-from rbmlab.core.generation import complete
-from rbmlab.core.labels import LABEL, label_block
+from rbmlab.core.labels import LABEL
 from rbmlab.data.cells import places, written
 from rbmlab.data.names import numbered
 from rbmlab.data.readers.formats import naming
@@ -22,30 +18,23 @@ from rbmlab.data.schema import Schema
 from rbmlab.data.sources import open_like, part_like
 from rbmlab.errors import require, require_positive
 from rbmlab.kernels.choice import fastest_walk
+from rbmlab.models.energies import completed
 from rbmlab.models.model import Model
 from rbmlab.notices import warn
 
+STEPS = 500
 
-@torch.no_grad()
+
 def imputed(model: Model, examples: Examples, steps: int, mean: bool, seed: int) -> Any:
     """Every row, decoded, with its gaps filled by the first RBM, given any label that it sees."""
     require_positive(steps=steps)
     rbm, generator = model.machine.first, seeded("impute", seed)
     seen = examples if LABEL in rbm.blocks else Examples(examples.inputs)
-    rows = model.schema.encode(seen, fill=False)
-    blocks = rows.dense()
-    gaps = torch.stack([values.isnan().any(1) for values in blocks.values()]).any(0)
-    walk = fastest_walk(rbm, "Imputation") if gaps.any() else walks.walk
-    for numbers, chunk in rows.chunks(gaps.nonzero()[:, 0]):
-        visible = model.machine.from_data(chunk.dense())
-        if (label := label_block(rbm)) is not None:
-            unknown = torch.full_like(label.codes[:1], torch.nan)  # serves for unseen classes too
-            visible[LABEL] = torch.cat([label.codes, unknown])[chunk.labels]
-        for name, values in model.machine.to_data(
-            complete(rbm, visible, steps, generator, mean=mean, walk=walk)
-        ).items():
-            blocks[name][numbers] = values
-    return model.schema.encoder.decode(blocks)
+    rows = model.schema.encode(seen, of_gaps=None)
+    if rows.observed:
+        fastest_walk(rbm, "Imputation")
+    blocks = completed(model, rows, steps, generator, mean=mean).dense()
+    return model.schema.encoder.decode(blocks, None if mean else generator)
 
 
 def impute_source(
@@ -53,39 +42,47 @@ def impute_source(
 ) -> tuple[pd.DataFrame, int]:
     """The source's table with only its empty cells changed, and how many those were."""
     require(not model.machine.first.has_draws, "Bags of words have no empty cells to fill.")
+    with naming(source, "--"):
+        opened = open_like(model.schema, source, options)
+        require(len(opened.inputs.shape) == 2, "Only a table or a matrix can have empty cells.")
+        table, count = impute_table(model, opened, options.decimal, steps, mean, seed)
+    table.columns = table.attrs.get("written_names", table.columns)
+    return table, count
+
+
+def impute_table(
+    model: Model, opened: Examples, decimal: str | None, steps: int, mean: bool, seed: int
+) -> tuple[pd.DataFrame, int]:
+    """The same for rows that have been read."""
     schema = model.schema
     if model.machine.network is not None:
         warn(
             "This model was trained to classify, so it may fill cells worse than their column's "
             "mean would. For imputation, train with --config table/rbm."
         )
-    with naming(source, "--"):
-        opened = open_like(schema, source, options)
-        require(len(opened.inputs.shape) == 2, "Only a table or a matrix can have empty cells.")
-        if not isinstance(table := opened.inputs, pd.DataFrame):
-            values = table.toarray() if hasattr(table, "nnz") else np.array(table)
-            table = pd.DataFrame(values, range(1, len(values) + 1), numbered(values.shape[1]))
-            if schema.input_names is not None and "width" not in schema.source:
-                table.columns = _names_by_position(schema, table.shape[1])
-            table.attrs["header"] = False
-        examples = part_like(schema, Examples(table, opened.labels))
-        require(isinstance(examples.inputs, pd.DataFrame), "Images have no empty cells to fill.")
-        columns = schema.columns_in(examples.inputs)
-        known = schema.reading.cells(examples.inputs, columns)
-        guesses = imputed(model, examples, steps, mean, seed)
-    guesses = pd.DataFrame(guesses).set_axis(list(columns), axis=1)
-    forms, spreads, count = schema.reading.forms, schema.encoder.spreads(schema.plain_names), 0
-    shown = options.decimal or file_mark(
+    if not isinstance(table := opened.inputs, pd.DataFrame):
+        values = table.toarray() if hasattr(table, "nnz") else np.array(table)
+        table = pd.DataFrame(values, range(1, len(values) + 1), numbered(values.shape[1]))
+        if schema.input_names is not None and "width" not in schema.source:
+            table.columns = _names_by_position(schema, table.shape[1])
+        table.attrs["header"] = False
+    examples = part_like(schema, Examples(table, opened.labels))
+    require(isinstance(examples.inputs, pd.DataFrame), "Images have no empty cells to fill.")
+    columns = schema.columns_in(examples.inputs)
+    known = schema.reading.cells(examples.inputs, columns)
+    guesses = pd.DataFrame(imputed(model, examples, steps, mean, seed))
+    guesses = guesses.set_axis(list(columns), axis=1)
+    forms, decimals, count = schema.reading.forms, schema.encoder.decimals(schema.plain_names), 0
+    shown = decimal or file_mark(
         table[[c for n, c in columns.items() if forms[n]["kind"] == NUMBER]]
     )
     for name, column in columns.items():
         if (gaps := pd.isna(getattr(known[name], "cells", known[name]))).any():
             form = (
-                forms[name] | {"spread": spreads.get(name)} | ({"decimal": shown} if shown else {})
+                forms[name] | {"places": decimals.get(name)} | ({"decimal": shown} if shown else {})
             )
             table[column] = _filled(table[column], gaps, guesses[name].to_numpy(), form)
             count += int(gaps.sum())
-    table.columns = table.attrs.get("written_names", table.columns)
     return table, count
 
 
@@ -106,7 +103,7 @@ def _filled(cells: pd.Series, gaps: Array, guesses: Array, form: Form) -> pd.Ser
         dtype = dtype if dtype.kind == "f" or values.dtype.kind == "i" else np.dtype(float)
     elif form["kind"] == NUMBER:
         if isinstance(dtype, pd.StringDtype):
-            values = _written(values, form["spread"], form["decimal"])
+            values = _written(values, form["places"], form["decimal"])
         elif isinstance(like := next(iter(cells[~gaps]), None), Decimal):
             values = [
                 Decimal(f"{value:.{max(0, -int(like.as_tuple().exponent))}f}") for value in values
@@ -120,10 +117,8 @@ def _filled(cells: pd.Series, gaps: Array, guesses: Array, form: Form) -> pd.Ser
     return result if isinstance(dtype, pd.CategoricalDtype) else result.astype(dtype)
 
 
-def _written(values: Array, spread: float, mark: str) -> list[str]:
-    """Numbers to five digits of their column's spread in training, however far that lies from 0."""
+def _written(values: Array, digits: int, mark: str) -> list[str]:
     if values.dtype.kind == "i":
         return [*map(str, values)]
-    digits = max(0, 4 - math.floor(math.log10(spread)))
     digits += digits == 3  # 1.234 could later be taken for 1,234
     return [f"{value:.{digits}f}".replace(".", mark) for value in values]

@@ -63,6 +63,7 @@ class Model:
             "plan": {"layers": self.plan},
             "schema": self.schema.state(),
             "state_dict": {key: value.cpu() for key, value in self.machine.state_dict().items()},
+            "chains": [rbm.chains for rbm in self.machine.layers],
             "history": self.history,
             "warnings": self.warnings,
             "origin": self.origin,
@@ -80,6 +81,8 @@ class Model:
             if any(key.startswith("network.") for key in state):
                 machine.network = machine.unrolled(schema.head.size)
             machine.load_state_dict(state)
+            for rbm, chains in zip(machine.layers, checkpoint.get("chains", ()), strict=False):
+                rbm.chains = chains
             record = checkpoint["history"], checkpoint["warnings"], checkpoint.get("origin", {})
         except (KeyError, TypeError, RuntimeError) as error:
             raise RbmlabError(

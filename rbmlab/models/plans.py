@@ -4,11 +4,12 @@ from typing import Any
 
 from rbmlab import registry
 from rbmlab.config import Config
+from rbmlab.core.blocks import Block
 from rbmlab.core.contracts import set_up, verify_units
 from rbmlab.core.dbn import BELOW, DBN
 from rbmlab.core.labels import LABEL, Label, LabelBlock
 from rbmlab.core.machine import Machine
-from rbmlab.core.rbm import RBM, Block
+from rbmlab.core.rbm import RBM
 from rbmlab.core.units import Units
 from rbmlab.data.schema import Schema
 from rbmlab.errors import require

@@ -1,7 +1,8 @@
-"""Predictions for a new file."""
+"""Predictions, or anomaly scores, for a new file."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -14,8 +15,11 @@ from rbmlab.data.readers.options import Expected, FileOptions
 from rbmlab.data.rows import Examples, Rows
 from rbmlab.data.sources import open_like, part_like
 from rbmlab.errors import require, some
+from rbmlab.models.anomalies import anomalies
 from rbmlab.models.model import Model
 from rbmlab.notices import gathered, warn
+
+T = TypeVar("T")
 
 
 def predictions(
@@ -26,21 +30,41 @@ def predictions(
     compute: Callable[[Model, Rows], Tensor] = Model.results_of,
 ) -> pd.DataFrame:
     """A row for each input row: any kept columns, then `prediction` and `p_CLASS`, or features."""
-    with naming(source, "--"), gathered():
-        opened = _through_the_data_module(model, source) or open_like(model.schema, source, options)
-        kept = _kept(opened, keep)
-        rows = _encoded(model, opened, kept)
+    rows, finished = _opened(model, source, options, keep, model.encode)
     outputs, classes = compute(model, rows).float().cpu().numpy(), model.schema.classes
     if model.machine.predicts:
         table = pd.DataFrame(outputs, columns=[f"p_{name}" for name in classes])
         table.insert(0, "prediction", np.array(classes)[outputs.argmax(1)])
     else:
         table = pd.DataFrame(outputs).add_prefix("feature_")
-    if "files" in opened.source:
-        table["file"] = opened.source["files"]
-    twice = kept.columns.intersection(table.columns)
-    require(twice.empty, f"--keep cannot copy {some(twice)}: the output has that name already.")
-    return pd.concat([kept.reset_index(drop=True), table], axis=1) if keep else table
+    return finished(table)
+
+
+def scores(
+    model: Model, source: Any, options: FileOptions, keep: Sequence[Any] = ()
+) -> pd.DataFrame:
+    """A row for each input row: any kept columns, and then how strange it is."""
+    table, finished = _opened(model, source, options, keep, partial(anomalies, model))
+    return finished(table)
+
+
+def _opened(
+    model: Model, source: Any, options: FileOptions, keep: Sequence[Any], use: Callable[[Any], T]
+) -> tuple[T, Callable[[pd.DataFrame], pd.DataFrame]]:
+    """What `use` makes of the source's rows, and what adds the source's columns to a result."""
+    with naming(source, "--"), gathered():
+        opened = _through_the_data_module(model, source) or open_like(model.schema, source, options)
+        kept, files = _kept(opened, keep), opened.source.get("files")
+        result = use(_inputs(model, opened, kept))
+
+    def finished(table: pd.DataFrame) -> pd.DataFrame:
+        if files is not None:
+            table["file"] = files
+        twice = kept.columns.intersection(table.columns)
+        require(twice.empty, f"--keep cannot copy {some(twice)}: the output has that name already.")
+        return pd.concat([kept.reset_index(drop=True), table], axis=1) if keep else table
+
+    return result, finished
 
 
 def _through_the_data_module(model: Model, source: Any) -> Examples | None:
@@ -69,9 +93,9 @@ def _kept(opened: Examples, keep: Sequence[Any]) -> pd.DataFrame:
     return frame[[*dict.fromkeys(find_columns(frame.columns, keep, "--keep"))]]
 
 
-def _encoded(model: Model, opened: Examples, kept: pd.DataFrame) -> Rows:
+def _inputs(model: Model, opened: Examples, kept: pd.DataFrame) -> Any:
     frame, schema = opened.inputs, model.schema
     by_position = schema.input_names is None or "width" in schema.source
     if by_position and isinstance(frame, pd.DataFrame) and frame.shape[1] > max(schema.layouts):
         opened = Examples(frame.drop(columns=kept.columns))
-    return model.encode(part_like(schema, opened, labelled=False).inputs)
+    return part_like(schema, opened, labelled=False).inputs

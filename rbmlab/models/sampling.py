@@ -1,40 +1,39 @@
 """Rows drawn from a model, in the data's own units."""
 
-import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import torch
-from PIL import Image
-from torch import Tensor
+from torch import Generator, Tensor
 
-from rbmlab.core.draws import seeded
+from rbmlab.core.draws import choice, seeded
 from rbmlab.core.generation import poorly_mixed
+from rbmlab.core.labels import LABEL, code_scores
+from rbmlab.core.rbm import Phase, Visible
 from rbmlab.core.walks import Route, steady
 from rbmlab.data.encoder import require_memory
-from rbmlab.data.matrix import Matrix
 from rbmlab.data.names import listed
 from rbmlab.data.rows import Array
-from rbmlab.errors import RbmlabError, require, require_positive, some
+from rbmlab.errors import require, require_positive
 from rbmlab.kernels.choice import fastest_walk
+from rbmlab.models.given import Given, label_column, read_given
 from rbmlab.models.model import Model
 from rbmlab.notices import warn
 
+STEPS = 2000
 FEWEST_CHAINS = 50  # to tell whether they mix
-GAP = 3
+MOST_JUDGED = 500
+TRIES = 8
+"""How often more rows are drawn, when a classifier picks those of a class."""
 
 
-def _code(model: Model, label: Any) -> Tensor | None:
-    if label is None:
-        return None
-    if model.machine.label is None:
-        raise RbmlabError("Sampling a class needs a label block. Train with model.label.")
-    classes = model.schema.classes
-    [number] = model.schema.class_numbers(np.array([label], dtype=object), 1)
-    require(number < len(classes), f"There is no class {label!r}. Known: {some(classes, 30)}.")
-    return model.machine.label.codes[number]
+class Samples(NamedTuple):
+    rows: Any
+    """As the model's preprocessing decodes them."""
+    labels: Array | None
+    """Their classes, if those are to be a column."""
 
 
 @torch.no_grad()
@@ -42,68 +41,131 @@ def draw(
     model: Model,
     count: int,
     *,
+    given: Mapping[Any, Any] | None = None,
     label: Any = None,
-    steps: int = 2000,
+    labelled: bool | None = None,
+    steps: int = STEPS,
     length: int | None = None,
     mean: bool = False,
     seed: int = 0,
-) -> Any:
-    """`count` rows from independent chains, as the model's preprocessing decodes them."""
+) -> Samples:
+    """`count` rows, each from a chain of its own."""
+    require(isinstance(count, int | np.integer), f"count must be a whole number, not {count!r}.")
     require_positive(count=count, steps=steps, length=length)
-    machine, encoder, generator = model.machine, model.schema.encoder, seeded("sample", seed)
-    chains, draws = max(count, FEWEST_CHAINS), None
-    require_memory(chains, sum(block.size for block in machine.first.blocks.values()), 32)
+    machine, schema, generator = model.machine, model.schema, seeded("sample", seed)
     require(length is None or machine.first.has_draws, "length applies to bags of words only.")
+    require(machine.predicts or not labelled, "This model has no label block or fine-tuning.")
+    wanted = read_given(model, given, label)
+    fastest_walk(machine.top, "Sampling")
+    sampler = _by_classifier if wanted.label is not None and machine.label is None else _by_chains
+    visible, classes = sampler(model, count, wanted, steps, length, mean, generator)
+    rows = schema.encoder.decode(machine.to_data(visible), generator)
+    for name, value in wanted.cells.items():  # exactly as given, and not as its bin or in float32
+        if isinstance(rows, pd.DataFrame):
+            rows[name] = value
+        else:
+            rows[:, schema.spans[name].units] = value
+    if labelled is None:
+        labelled = wanted.label_is_column or bool(getattr(schema.encoder, "bins", None))
+    names = np.array(schema.classes)[classes.numpy()] if labelled and classes is not None else None
+    return Samples(rows, names)
+
+
+def _by_chains(
+    model: Model,
+    count: int,
+    given: Given,
+    steps: int,
+    length: int | None,
+    mean: bool,
+    generator: Generator,
+) -> tuple[Visible, Tensor | None]:
+    """Rows of the first layer, and the number of a class for each if the model has classes."""
+    machine, chains, draws, code = model.machine, max(count, FEWEST_CHAINS), None, None
+    width = sum(block.size for block in machine.first.blocks.values())
+    require_memory(chains, width + machine.top.hidden_size, 32)
     if machine.first.has_draws:
-        lengths = torch.tensor([length] if length else encoder.usual_draws, dtype=torch.float32)
+        lengths = torch.tensor([length] if length else model.schema.encoder.usual_draws).float()
         draws = lengths[torch.randint(len(lengths), (chains, 1), generator=generator)]
-    code, top = _code(model, label), machine.top
-    walk = fastest_walk(top, "Sampling")
+    if machine.label is not None and given.label is not None:
+        code = machine.label.codes[given.label]
+    held, walk = given.visible, fastest_walk(machine.top)
     visible, last = machine.sample(
-        chains, steps, generator, code=code, draws=draws, mean=mean, walk=walk
+        chains, steps, generator, code=code, given=held, draws=draws, mean=mean, walk=walk
     )
-    # A held label, like a document's length, keeps a chain near its start by design.
-    evidence = None
-    if code is None and not top.has_draws:
-        later = walk(top, last.visible, Route(steady(steps // 2 + 1)), generator).visible
-        evidence = poorly_mixed(top, last, top.phase(later))
-    if evidence:
+    # A held value, like a document's length, keeps a chain near its start by design.
+    if code is None and not held and not machine.top.has_draws:
+        _warn_unless_mixed(model, last, steps, generator)
+    visible = {name: visible[name][:count] for name in model.schema.encoder.blocks()}
+    if code is not None:
+        return visible, torch.full((count,), given.label or 0)
+    if machine.label is not None:
+        above = {k: v[:count] for k, v in last.visible.items() if k != LABEL}
+        scores = code_scores(
+            machine.top, above if machine.layers[1:] else visible, machine.label.codes
+        )
+        return visible, choice(scores.softmax(-1), generator)
+    if machine.network is not None:
+        return visible, choice(machine.outputs(visible).softmax(-1), generator)
+    return visible, None
+
+
+def _by_classifier(
+    model: Model,
+    count: int,
+    given: Given,
+    steps: int,
+    length: int | None,
+    mean: bool,
+    generator: Generator,
+) -> tuple[Visible, Tensor | None]:
+    """Without a label block, keep the rows for which the network draws the class given."""
+    parts, size, kept = list[Visible](), 2 * max(count, 20) * len(model.schema.classes), 0
+    for _ in range(TRIES):
+        visible, classes = _by_chains(model, size, given, steps, length, mean, generator)
+        parts.append({name: values[classes == given.label] for name, values in visible.items()})
+        if (kept := sum(len(next(iter(own.values()))) for own in parts)) >= count:
+            break
+    require(
+        kept >= count,
+        f"Only {kept:,} of {TRIES * size:,} samples were of that class. To draw a rare class "
+        "directly, train with a label block (model.label).",
+    )
+    visible = {name: torch.cat([own[name] for own in parts])[:count] for name in parts[0]}
+    return visible, torch.full((count,), given.label or 0)
+
+
+def _warn_unless_mixed(model: Model, last: Phase, steps: int, generator: Generator) -> None:
+    top = model.machine.top
+    last = top.phase({name: values[:MOST_JUDGED] for name, values in last.visible.items()})
+    later = None
+    if not top.chains:  # or they began in the right proportions, and need not leave their modes
+        route = Route(steady(steps // 2 + 1))
+        later = top.phase(fastest_walk(top)(top, last.visible, route, generator).visible)
+    if evidence := poorly_mixed(top, later and last, later or last):
         warn(
             f"The chains do not mix: {evidence}. The samples may not come in the data's "
-            "proportions. Raise steps, or train with the sampler persistent or tempering."
+            "proportions. Raise steps, or train with the sampler trajectory."
         )
-    return encoder.decode(
-        {name: values[:count] for name, values in machine.to_data(visible).items()}
-    )
 
 
-def as_table(model: Model, rows: Any) -> pd.DataFrame:
+def as_table(model: Model, rows: Any, labels: Array | None = None) -> pd.DataFrame:
+    """Decoded rows with named columns, among which any labels stand where they did in training."""
     schema = model.schema
     text = [*listed(schema.source.get("text")), "text"][0]
-    return schema.encoder.as_table(rows, schema.plain_names, text)
+    table = schema.encoder.as_table(rows, schema.plain_names, text)
+    if labels is None:
+        return table
+    name, columns = label_column(model), schema.source.get("columns", [])
+    before = columns[: columns.index(name)] if name in columns else table.columns
+    table = table.copy()
+    table.insert(table.columns.isin(before).sum().item(), name, labels, allow_duplicates=True)
+    return table
 
 
-def picture(model: Model, rows: Array, columns: int | None = None) -> Image.Image:
-    """Decoded images in a grid."""
-    encoder = model.schema.encoder
-    assert isinstance(encoder, Matrix) and encoder.image_shape is not None
-    low, high = encoder.shift.min().item(), (encoder.shift + encoder.scale).max().item()
-    return grid((rows - low) / (high - low), encoder.image_shape, columns)
-
-
-def grid(rows: Array, shape: Sequence[int], columns: int | None = None) -> Image.Image:
-    """Rows of values in 0..1 as tiles with white lines between them, enlarged if they are small."""
-    columns = columns or math.ceil(math.sqrt(len(rows)))
-    height, width = shape[:2]
-    zoom = max(1, 56 // max(height, width))
-    size = (
-        columns * (width * zoom + GAP) + GAP,
-        math.ceil(len(rows) / columns) * (height * zoom + GAP) + GAP,
-    )
-    sheet = Image.new("RGB", size, "white")
-    for number, row in enumerate((255 * rows.clip(0, 1)).round().astype(np.uint8)):
-        tile = Image.fromarray(row.reshape(shape[:2] if row.size == height * width else shape))
-        down, across = divmod(number, columns)
-        corner = GAP + across * (width * zoom + GAP), GAP + down * (height * zoom + GAP)
-        sheet.paste(tile.resize((width * zoom, height * zoom), Image.Resampling.NEAREST), corner)
-    return sheet
+@torch.no_grad()
+def decoded(model: Model, features: Tensor) -> Any:
+    """The mean row under each row of the top layer's activity. Documents get a usual length."""
+    machine, lengths = model.machine, model.schema.encoder.usual_draws
+    draws = features.new_full((len(features), 1), lengths[len(lengths) // 2])
+    return model.schema.encoder.decode(machine.to_data(machine.decode(features, draws)))

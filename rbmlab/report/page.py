@@ -10,7 +10,8 @@ from rbmlab import __version__
 from rbmlab.config import Config, as_flags
 from rbmlab.files import write_bytes
 from rbmlab.report import plots
-from rbmlab.report.views import Panel, View, view_of
+from rbmlab.report.panel import Panel
+from rbmlab.report.views import View, view_of
 
 CURVES = {
     "reconstruction_error": "Reconstruction error",

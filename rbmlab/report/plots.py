@@ -3,16 +3,22 @@
 import base64
 import io
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 from PIL import Image
 
 from rbmlab.data.rows import Array
 
 COLOURS = ["#2563eb", "#ea580c", "#16a34a", "#9333ea", "#dc2626", "#0891b2", "#a16207", "#db2777"]
+
+_STYLES: list[dict[str, Any]] = [
+    {"label": "held out", "color": COLOURS[0], "alpha": 0.4},
+    {"label": "samples", "color": COLOURS[1]},
+]
 
 Line = tuple[Sequence[float], Sequence[float]]
 
@@ -77,6 +83,42 @@ def recall_precision(lines: Mapping[int, Line]) -> str:
     for run, (recall, precision) in lines.items():
         axes.plot(recall, precision, "o-", markersize=3, color=COLOURS[run % len(COLOURS)])
     axes.set(xscale="log", ylim=(0, 1))
+    return uri(figure)
+
+
+def histograms(real: Array, samples: Array, across: str) -> str:
+    """The shares of held-out rows, filled, and of samples, as a line."""
+    figure, axes = blank(across, size=(3.6, 2.1))
+    both = np.concatenate([real, samples])
+    if len(values := np.unique(both)) <= 25 and len(values) > 1:
+        half = np.diff(values).min() / 2
+        half = max(half, np.ptp(values) / 100)
+        edges = np.arange(values[0] - half, values[-1] + 2 * half, 2 * half)
+    else:
+        ends = np.quantile(both, [0.002, 0.998])
+        edges = np.histogram_bin_edges(both, int(np.clip(1.5 * len(real) ** 0.5, 8, 30)), ends)
+    for own, style in zip((real, samples), _STYLES, strict=True):
+        shares = np.histogram(own.clip(edges[0], edges[-1]), edges)[0] / max(len(own), 1)
+        axes.stairs(shares, edges, fill=own is real, linewidth=1.5 * (own is samples), **style)
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.xaxis.set_major_locator(MaxNLocator(5))
+    axes.legend(fontsize=8, frameon=False)
+    return uri(figure)
+
+
+def scatter(real: Array, samples: Array) -> str:
+    figure, axes = blank("first", "second")
+    for own, style in zip((real, samples), _STYLES, strict=True):
+        size = float(np.clip(3000 / len(samples), 2, 12))
+        axes.scatter(own[:, 0], own[:, -1], size, linewidths=0, **style | {"alpha": 0.6})
+    axes.legend(fontsize=8, frameon=False, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
+    return uri(figure)
+
+
+def agreement(real: Array, samples: Array) -> str:
+    figure, axes = blank("held-out rows", "samples")
+    axes.axline((0, 0), slope=1, color="black", linewidth=0.6)
+    axes.scatter(real, samples, 8, COLOURS[0], alpha=0.6, linewidths=0)
     return uri(figure)
 
 

@@ -21,27 +21,16 @@ from rbmlab.evaluation.measuring import measure
 from rbmlab.evaluation.metrics_file import describe_test_rows, read_metrics
 from rbmlab.evaluation.repeats import report_repeats
 from rbmlab.models import folder as files
-from rbmlab.models import sampling, searching
+from rbmlab.models import pictures, sampling, searching
 from rbmlab.models.model import Model
 from rbmlab.notices import withheld
-from rbmlab.report import plots
+from rbmlab.report import fidelity, plots
+from rbmlab.report.panel import Panel
 from rbmlab.settings.layers import layers_of
 
 MOST_CLASSES = 40
 MOST_ROWS = 5000
 ACROSS = 8
-
-
-@dataclass
-class Panel:
-    """A picture, or a table of text whose cells may be shaded from -1 to 1."""
-
-    title: str
-    caption: str = ""
-    image: str | None = None
-    table: pd.DataFrame | None = None
-    shading: list[list[float]] | None = None
-    wide: bool = False
 
 
 @dataclass
@@ -54,6 +43,9 @@ class View:
     """Which rows the figures and the panels are of."""
     notes: list[str] = field(default_factory=list)
     panels: list[Panel] = field(default_factory=list)
+    likeness: list[Panel] = field(default_factory=list)
+    """Samples beside held-out rows, as whole rows and in `columns` one column at a time."""
+    columns: list[Panel] = field(default_factory=list)
 
 
 @torch.no_grad()
@@ -94,12 +86,24 @@ def _held_out_rows(view: View, tested: Metrics, given: Config) -> tuple[Rows | N
         if split != "training":
             view.figures = _figures(view, data, rows, "test" if split == "test" else "val")
             report_repeats(data, rows, split)
+            view.likeness, view.columns = _likeness(model, data, split)
     except (RbmlabError, OSError) as error:
         view.notes.append(
             f"The data could not be read, so the parts that need it are left out. {error}"
         )
         return None, ""
     return rows, split
+
+
+def _likeness(model: Model, data: DataModule, split: str) -> tuple[list[Panel], list[Panel]]:
+    """Nothing if the training rows have gone, while a file of test rows is still there."""
+    try:
+        data.require_unchanged()
+        train = data.examples.take(data.split.train)
+    except (RbmlabError, OSError):
+        return [], []
+    held_out = data.test_examples() if split == "test" else data.examples.take(data.split.val)
+    return fidelity.compared(model, train, held_out, split)
 
 
 def _figures(view: View, data: DataModule, rows: Rows, split: str) -> Metrics:
@@ -128,7 +132,7 @@ def _features(model: Model) -> list[Panel]:
     units = weights.norm(dim=1).argsort(descending=True)
     if shape := encoder.picture_shape:
         shown = units[torch.linspace(0, len(units) - 1, min(len(units), 6 * ACROSS)).long()]
-        image = sampling.grid(plots.shades(weights[shown].numpy()), shape, ACROSS)
+        image = pictures.grid(plots.shades(weights[shown].numpy()), shape, ACROSS)
         caption = (
             f"The weights of {len(shown)} of {len(units)} first-layer units, "
             "strongest first; grey is zero."
@@ -164,7 +168,7 @@ def _reconstructions(model: Model, rows: Rows, split: str) -> list[Panel]:
             [part[start : start + across] for start in starts for part in (before, after)]
         )
         return [
-            Panel("Reconstructions", caption, plots.uri(sampling.picture(model, pairs, across)))
+            Panel("Reconstructions", caption, plots.uri(pictures.picture(model, pairs, across)))
         ]
     tables = [sampling.as_table(model, part).head(4) for part in (before, after)]
     table = pd.concat(tables, keys=["row", "reconstruction"]).sort_index(
@@ -176,11 +180,11 @@ def _reconstructions(model: Model, rows: Rows, split: str) -> list[Panel]:
 def _samples(model: Model) -> list[Panel]:
     caption = "Rows drawn from the pretrained model, each by a chain of its own."
     if model.schema.encoder.picture_shape:
-        image = sampling.picture(
-            model, sampling.draw(model, 6 * ACROSS, steps=1000, mean=True), ACROSS
+        image = pictures.picture(
+            model, sampling.draw(model, 6 * ACROSS, steps=1000, mean=True).rows, ACROSS
         )
         return [Panel("Samples", caption, plots.uri(image))]
-    rows = sampling.draw(model, 8, steps=500)
+    rows = sampling.draw(model, 8, steps=500).rows
     if isinstance(model.schema.encoder, Words):
         rows, caption = rows.clip(max=1), f"{caption} Each word is shown once."
     table = sampling.as_table(model, rows)

@@ -4,8 +4,8 @@ import torch
 
 from rbmlab.core.contracts import verify_sampler
 from rbmlab.core.draws import choice, seeded
-from rbmlab.core.rbm import RBM, Phase
-from rbmlab.core.samplers import Chains, Sampler
+from rbmlab.core.rbm import RBM, Chains, Phase
+from rbmlab.core.samplers import Sampler
 from rbmlab.core.units import Bernoulli
 from rbmlab.testing import tools
 from rbmlab.testing.tools import expect, expect_close, expect_mean

@@ -6,6 +6,7 @@ import pytest
 import torch
 from pytest import approx
 
+from rbmlab.core.blocks import Block
 from rbmlab.core.draws import seeded
 from rbmlab.core.gradients import Learner
 from rbmlab.core.labels import LABEL, Label, LabelBlock, hidden_activity, posterior
@@ -13,7 +14,7 @@ from rbmlab.core.objective import Batch
 from rbmlab.core.partition import exact_log_partition
 from rbmlab.core.penalties import CrossEntropy, L1Activity, Laplace, Quadratic
 from rbmlab.core.penalties.base import penalty_value
-from rbmlab.core.rbm import RBM, Block
+from rbmlab.core.rbm import RBM
 from rbmlab.core.samplers import ContrastiveDivergence
 from rbmlab.core.units import Bernoulli, Counts
 from rbmlab.evaluation.metrics.rows import hoyer

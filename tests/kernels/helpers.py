@@ -2,11 +2,12 @@
 
 import torch
 
+from rbmlab.core.blocks import Block
 from rbmlab.core.draws import seeded
 from rbmlab.core.gradients import Learner
 from rbmlab.core.labels import LABEL, LabelBlock
 from rbmlab.core.ranks import Ranks
-from rbmlab.core.rbm import RBM, Block
+from rbmlab.core.rbm import RBM
 from rbmlab.core.units import Bernoulli, Categorical, Counts
 from rbmlab.learning.compiled import Compiled
 from rbmlab.settings.layers import layers_of

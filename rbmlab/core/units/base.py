@@ -42,6 +42,15 @@ class Units(Component, nn.Module, ABC):
         mean: Tensor = torch.func.grad(lambda f: self.log_partition(f).sum())(field)
         return mean
 
+    def log_partitions(self, field: Tensor) -> Tensor:
+        """Each unit's share of `log_partition`, shaped like `field`. A group's units share alike.
+
+        The default tries each unit's field alone, which suits independent units of one kind.
+        """
+        size, at_zero = field.shape[-1], self.log_partition(torch.zeros_like(field))
+        alone = [self.log_partition(field * one) for one in torch.eye(size).to(field)]
+        return torch.stack(alone, -1) - at_zero.unsqueeze(-1) * (1 - 1 / size)
+
     def log_base(self, values: Tensor) -> Tensor:
         """The log of the base measure, summed over the units: [..., size] -> [...]."""
         return values.new_zeros(values.shape[:-1])

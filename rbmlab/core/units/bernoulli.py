@@ -15,6 +15,9 @@ class Bernoulli(Units):
     def log_partition(self, field: Tensor) -> Tensor:
         return torch.nn.functional.softplus(field, threshold=40).sum(-1)
 
+    def log_partitions(self, field: Tensor) -> Tensor:
+        return torch.nn.functional.softplus(field, threshold=40)
+
     def sample(self, field: Tensor, generator: Generator) -> Tensor:
         return bernoulli(field.sigmoid(), generator)
 

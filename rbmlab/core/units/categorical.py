@@ -65,6 +65,12 @@ class Categorical(Units):
     def log_partition(self, field: Tensor) -> Tensor:
         return torch.cat([band.logsumexp(-2) for band in self._bands(field)], -1).sum(-1)
 
+    def log_partitions(self, field: Tensor) -> Tensor:
+        groups = [
+            own.logsumexp(-1, keepdim=True).expand_as(own) for own in field.split(self.sizes, -1)
+        ]
+        return torch.cat([own / own.shape[-1] for own in groups], -1)
+
     def sample(self, field: Tensor, generator: Generator) -> Tensor:
         drawn = [choice(band.softmax(-2).mT, generator) for band in self._bands(field)]
         return torch.zeros_like(field).scatter_(-1, self.starts + torch.cat(drawn, -1), 1.0)

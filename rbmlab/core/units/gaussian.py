@@ -44,8 +44,11 @@ class Gaussian(Units):
         return self.floor + self.log_excess.exp()
 
     def log_partition(self, field: Tensor) -> Tensor:
+        return self.log_partitions(field).sum(-1)
+
+    def log_partitions(self, field: Tensor) -> Tensor:
         variance = self.variance
-        return (variance * field.square() + (2 * math.pi * variance).log()).sum(-1) / 2
+        return (variance * field.square() + (2 * math.pi * variance).log()) / 2
 
     def log_base(self, values: Tensor) -> Tensor:
         return -(values.square() / self.variance).sum(-1) / 2

@@ -1,0 +1,145 @@
+"""Samples, anomaly scores and imputation beside the usual tools, with the seeds 0, 1 and 2.
+
+python benchmarks/generative.py shares FILE COLUMN [FLAGS OF FIT]
+python benchmarks/generative.py adult ADULT.DATA ADULT.TEST [FLAGS OF FIT]
+python benchmarks/generative.py anomalies TRAINING_FILE TEST_FILE [FLAGS OF FIT]
+python benchmarks/generative.py gaps FILE [FLAGS OF FIT]
+
+The flags must name a recipe, as in --config table/rbm. SEEDS=0,1 chooses other seeds.
+"""
+
+import os
+import sys
+import tempfile
+import time
+import warnings
+
+import numpy as np
+import pandas as pd
+from scipy.stats import norm
+from sklearn.ensemble import HistGradientBoostingClassifier, IsolationForest
+from sklearn.experimental import enable_iterative_imputer  # noqa: F401
+from sklearn.impute import IterativeImputer, KNNImputer
+from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import StratifiedKFold, cross_val_score
+
+import rbmlab
+from rbmlab.cli.main import main
+
+
+def fitted(table, seed, flags):
+    with tempfile.TemporaryDirectory() as folder:
+        table.to_csv(path := f"{folder}/rows.csv", index=False)
+        own = [f"--data.path={path}", f"--trainer.default_root_dir={folder}/run"]
+        main(
+            [
+                "fit",
+                *flags,
+                *own,
+                f"--seed_everything={seed}",
+                "--trainer.enable_progress_bar=false",
+            ]
+        )
+        return rbmlab.load(f"{folder}/run")
+
+
+def shares(seed, path, column, *flags):
+    """The largest error in the share of a value of the column or, of numbers, in that of zeros."""
+    table = pd.read_csv(path)
+    samples = fitted(table, seed, flags).sample(2000, random_state=seed)
+    both = [
+        own[column] == 0 if table[column].dtype.kind in "if" else own[column]
+        for own in (table, samples)
+    ]
+    wanted, found = (own.value_counts(normalize=True) for own in both)
+    return {"points": 100 * wanted.sub(found, fill_value=0).abs().max()}
+
+
+def copula(table, count, seed):
+    """A Gaussian copula, in which a category is a stretch of its column's distribution."""
+    rng = np.random.default_rng(seed)
+    shuffled = (table.sample(frac=1, random_state=rng)[name] for name in table)
+    ranks = pd.concat([own.rank(method="first") for own in shuffled], axis=1)
+    correlations = np.corrcoef(norm.ppf(ranks / (len(table) + 1)).T)
+    drawn = norm.cdf(rng.multivariate_normal(np.zeros(table.shape[1]), correlations, count))
+    places = (drawn * len(table)).astype(int).clip(max=len(table) - 1)
+    return pd.DataFrame(
+        {n: np.sort(table[n].to_numpy())[own] for n, own in zip(table, places.T, strict=True)}
+    )
+
+
+def adult(seed, train_path, test_path, *flags):
+    """As many samples as test rows: how well boosting tells them apart, and learns from them."""
+    options = {"header": None, "skipinitialspace": True, "comment": "|"}
+    train, test = (pd.read_csv(path, **options).add_prefix("c") for path in (train_path, test_path))
+    test["c14"] = test.c14.str.rstrip(".")
+    start = time.perf_counter()
+    ours = fitted(train, seed, flags).sample(len(test), random_state=seed)
+    found = {"seconds": time.perf_counter() - start}
+    text = train.select_dtypes(exclude="number")
+    types = {name: pd.CategoricalDtype(sorted({*text[name]})) for name in text}
+    test, judge = test.astype(types), HistGradientBoostingClassifier(random_state=seed)
+    sets = {
+        "rbmlab": ours,
+        "copula": copula(train, len(test), seed),
+        "real": train.sample(len(test), random_state=seed),
+    }
+    for name, rows in sets.items():
+        rows = rows.astype(types)
+        both, folds = pd.concat([test, rows]), StratifiedKFold(3, shuffle=True, random_state=0)
+        is_real = np.arange(len(both)) < len(test)
+        found[f"AUC, {name}"] = cross_val_score(
+            judge, both, is_real, cv=folds, scoring="roc_auc"
+        ).mean()
+        judge.fit(rows.drop(columns="c14"), rows.c14)
+        found[f"accuracy, {name}"] = 100 * judge.score(test.drop(columns="c14"), test.c14)
+    return found
+
+
+def anomalies(seed, train_path, test_path, *flags):
+    """The mean AUC with which each class is found among test rows, when training lacks it."""
+    train, test = (np.loadtxt(path, delimiter=",") for path in (train_path, test_path))
+    found = []
+    for odd in np.unique(train[:, -1]):
+        rows, new = (
+            pd.DataFrame(own[:, :-1]).add_prefix("c") for own in (train[train[:, -1] != odd], test)
+        )
+        scores = {
+            "rbmlab": fitted(rows, seed, flags).anomalies(new).anomaly_score,
+            "IsolationForest": -IsolationForest(random_state=seed).fit(rows).score_samples(new),
+        }
+        found.append({k: roc_auc_score(test[:, -1] == odd, own) for k, own in scores.items()})
+    return pd.DataFrame(found).mean().to_dict()
+
+
+def gaps(seed, path, *flags):
+    """The RMSE, in standard deviations, of the numbers among a fifth of the training file's cells."""
+    table = pd.read_csv(path, sep=None, engine="python")
+    holed, numbers = (
+        table.mask(np.random.default_rng(seed).random(table.shape) < 0.2),
+        table.select_dtypes("number"),
+    )
+    wide = holed[numbers.columns].astype(float)
+    for name in table.columns.drop(numbers.columns):
+        wide = wide.join(
+            pd.get_dummies(holed[name], prefix=name, dtype=float).mask(holed[name].isna())
+        )
+    fills = {"rbmlab": fitted(holed, seed, flags).impute(holed)}
+    for peer in (IterativeImputer(random_state=seed), KNNImputer()):
+        filled = peer.set_output(transform="pandas").fit_transform(
+            (wide - wide.mean()) / wide.std()
+        )
+        fills[type(peer).__name__] = filled * wide.std() + wide.mean()
+    missing = holed[numbers.columns].isna().to_numpy()
+    errors = {
+        k: ((own[numbers.columns] - numbers) / numbers.std()).to_numpy() for k, own in fills.items()
+    }
+    return {name: np.sqrt(np.nanmean(own[missing] ** 2)) for name, own in errors.items()}
+
+
+if __name__ == "__main__":
+    warnings.filterwarnings("ignore", module="sklearn")
+    task = {own.__name__: own for own in (shares, adult, anomalies, gaps)}[sys.argv[1]]
+    seeds = [*map(int, os.environ.get("SEEDS", "0,1,2").split(","))]
+    results = pd.DataFrame({f"seed {seed}": task(seed, *sys.argv[2:]) for seed in seeds})
+    print(results.assign(mean=results.mean(axis=1)).round(3).to_string())

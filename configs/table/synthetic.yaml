@@ -1,0 +1,16 @@
+# Synthetic rows that look like your own table's, with numbers in bins. Give --data.path.
+data:
+  class_path: table
+  init_args: {bins: 16, batch_size: 200}
+model:
+  hidden_sizes: [200]
+  epochs: auto
+  auto_epochs: 2000
+  sampler: {class_path: tempering, init_args: {temperatures: 10}}
+  label: {optional: true}
+  lr: 0.3
+  centred: true
+  schedule: linear
+  bias_from_data: true
+trainer:
+  check_val_every_n_epoch: 50

@@ -1,0 +1,28 @@
+"""The column that says how much each row counts."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rbmlab.data.cells import place
+from rbmlab.data.deciding import decide
+from rbmlab.data.names import find_columns
+from rbmlab.data.reading import NUMBER
+from rbmlab.data.rows import Array
+from rbmlab.errors import RbmlabError, require
+
+
+def read_weights(frame: pd.DataFrame, choice: Any, decimal: str | None) -> Array:
+    """The numbers in a column, which are read like those of any other."""
+    [name] = find_columns(frame.columns, choice, "data.weight")
+    cells = frame[[name]]
+    reading = decide(cells, decimal=decimal)
+    require(reading.forms[name]["kind"] == NUMBER, f"The weights in {name!r} must be numbers.")
+    weights: Array = reading.cells(cells, {name: name})[name]
+    if np.isnan(weights).any():
+        row = f"{cells.index.name or 'row'} {cells.index[np.isnan(weights).argmax()]}"
+        raise RbmlabError(f"The weight at {row}, column {name!r}, is missing. Give each row one.")
+    if (weights < 0).any():
+        raise RbmlabError(f"The weight {place(cells, weights[None] < 0)} is below 0.")
+    return weights

@@ -1,0 +1,142 @@
+"""What every fitted estimator offers as a generative model. Raw rows go in and come out."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.utils.validation import check_array, check_is_fitted
+
+from rbmlab.core.machine import Machine
+from rbmlab.data.readers.frames import tidy
+from rbmlab.data.rows import Array, Examples
+from rbmlab.data.words import Words
+from rbmlab.errors import require, require_positive
+from rbmlab.estimators.settings import seed_of
+from rbmlab.evaluation.likelihood import row_likelihoods
+from rbmlab.models import anomalies, sampling
+from rbmlab.models.imputing import STEPS, impute_table
+from rbmlab.models.model import Model
+
+
+class Generative:
+    """A mixin for `Estimator`."""
+
+    model_: Model
+
+    def _raw(self, inputs: Any) -> Any:
+        """Checked rows, as the schema encodes them."""
+        raise NotImplementedError
+
+    @property
+    def _model(self) -> Model:
+        check_is_fitted(self, "model_")
+        return self.model_
+
+    @property
+    def machine_(self) -> Machine:
+        """The torch module, with the weights, energies, log Z and Gibbs steps of its RBMs."""
+        return self._model.machine
+
+    def sample(
+        self,
+        count: int = 1,
+        given: Mapping[Any, Any] | None = None,
+        *,
+        label: Any = None,
+        labelled: bool | None = None,
+        steps: int = sampling.STEPS,
+        length: int | None = None,
+        random_state: Any = None,
+    ) -> Any:
+        """New rows: a DataFrame if the training rows had names, a list of texts, or a matrix.
+
+        Args:
+            count: How many.
+            given: The value that all are to have in some columns, such as {"species": "Adelie"}.
+            label: Their class, for a model with a label block or fine-tuning.
+            labelled: Give a DataFrame that has their classes too. That is the default for a model
+                with bins, or if `given` names the label's column.
+            steps: Gibbs steps for each row.
+            length: The draws in a bag of words; by default as in training.
+            random_state: A seed or a NumPy generator.
+        """
+        rows, labels = sampling.draw(
+            self._model,
+            count,
+            given=given,
+            label=label,
+            labelled=labelled,
+            steps=steps,
+            length=length,
+            seed=seed_of(random_state),
+        )
+        if labels is not None:
+            return sampling.as_table(self.model_, rows, labels)
+        encoder = self.model_.schema.encoder
+        if isinstance(encoder, Words) and not encoder.is_numbered:
+            return sampling.as_table(self.model_, rows).iloc[:, 0].tolist()
+        return self._as_trained(rows)
+
+    def _as_trained(self, rows: Any) -> Any:
+        names = getattr(self, "feature_names_in_", ())
+        if isinstance(rows, np.ndarray) and len(names) == rows.shape[1]:
+            return pd.DataFrame(rows, columns=names)
+        return rows
+
+    def inverse_transform(self, X: Any) -> Any:
+        """The mean row for each row of features, with its likeliest categories."""
+        features, size = check_array(X, dtype=np.float32), self.machine_.top.hidden_size
+        require(
+            features.shape[1] == size,
+            f"The model has {size:,} features, but these rows have {features.shape[1]:,}.",
+        )
+        return _indexed(self._as_trained(sampling.decoded(self.model_, torch.tensor(features))), X)
+
+    def free_energy(self, X: Any) -> Array:
+        """F of each row under the first RBM, with any label and any missing cells summed out."""
+        return anomalies.free_energy(self._model, self._raw(X)).numpy()
+
+    def log_likelihood(
+        self, X: Any, *, chains: int | None = None, steps: int | None = None
+    ) -> Array:
+        """log p of each preprocessed row in nats or, for several layers, a lower bound on it.
+
+        Where log Z must be estimated, `chains` and `steps` replace ais_chains and ais_steps.
+        """
+        require_positive(steps=steps)
+        require(chains is None or chains > 1, f"chains must be 2 or more, not {chains}.")
+        found = anomalies.surveyed(self._model, self._raw(X), all_numbers=False)
+        settings = self.model_.config["model"]
+        effort = chains or settings["ais_chains"], steps or settings["ais_steps"]
+        return (row_likelihoods(self.model_, found.rows, *effort) - found.total).numpy()
+
+    def anomalies(self, X: Any) -> pd.DataFrame:
+        """`free_energy`, `anomaly_score` (higher is stranger) and `strange_columns` of each row."""
+        return _indexed(anomalies.anomalies(self._model, self._raw(X)), X)
+
+    def impute(
+        self, X: Any, *, draw: bool = False, steps: int = STEPS, random_state: Any = 0
+    ) -> Any:
+        """A copy of the rows, with each missing cell's conditional mean or, with `draw`, a draw."""
+        self._raw(X)
+        if self.machine_.first.has_draws or "images" in self.model_.schema.source:
+            return X.copy()  # which have no cells to miss
+        is_frame = isinstance(X, pd.DataFrame)
+        values = X if is_frame else X.toarray() if hasattr(X, "nnz") else np.asarray(X)
+        before = tidy(X) if is_frame else values.reshape(len(values), -1)
+        opened, seed = Examples(before.copy()), seed_of(random_state)
+        table, _ = impute_table(self.model_, opened, None, steps, not draw, seed)
+        if not is_frame:
+            return table.to_numpy().reshape(values.shape).astype(values.dtype)
+        filled, first = X.copy(), table.shape[1] - X.shape[1]  # a named index has come in front
+        for at in range(first, table.shape[1]):
+            if not table.iloc[:, at].equals(before.iloc[:, at]):
+                filled.isetitem(at - first, table.iloc[:, at].set_axis(X.index))
+        return filled
+
+
+def _indexed(rows: Any, like: Any) -> Any:
+    both = isinstance(rows, pd.DataFrame) and isinstance(like, pd.DataFrame | pd.Series)
+    return rows.set_axis(like.index) if both else rows

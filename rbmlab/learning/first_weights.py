@@ -1,0 +1,49 @@
+"""A layer's first weights, and the means of its rows."""
+
+import torch
+from torch import Generator, Tensor
+
+from rbmlab.core.labels import LABEL, label_block
+from rbmlab.core.machine import Machine
+from rbmlab.data.rows import Rows
+from rbmlab.settings.layers import Layer
+
+IMAGINED = 0.002
+"""The share of neutral rows in the base rates, which keeps a binary unit's 0.001 from 0 and 1."""
+
+
+def totals(machine: Machine, layer: int, rows: Rows) -> dict[str, tuple[Tensor, float]]:
+    """For each of a layer's blocks, the weighted sum of its `rows`, and their rows or draws."""
+    rbm = machine.layers[layer]
+    found = {k: (torch.zeros_like(block.bias).double(), 0.0) for k, block in rbm.blocks.items()}
+    for _, chunk in rows.chunks():
+        visible = chunk.dense() if layer else machine.from_data(chunk.dense())
+        weights = dict.fromkeys(visible, chunk.weights)
+        if (label := label_block(rbm)) is not None:
+            visible[LABEL] = label.codes[chunk.labelled.labels]
+            weights[LABEL] = chunk.labelled.weights
+        for name, values in visible.items():
+            own, draws = weights[name], rbm.blocks[name].units.draws(values)
+            own = values.new_ones(len(values)) if own is None else own
+            count = (own if draws is None else own @ draws).sum().item()
+            found[name] = found[name][0] + own @ values, found[name][1] + count
+    return found
+
+
+@torch.no_grad()
+def initialise(
+    machine: Machine, layer: int, rows: Rows, settings: Layer, generator: Generator
+) -> None:
+    """Give a layer its first weights, and the base rates of its `rows`."""
+    rbm = machine.layers[layer]
+    units = rbm.hidden_size + sum(block.size for block in rbm.blocks.values())
+    deviation = 4 * (2 / units) ** 0.5 if settings.init_std == "auto" else settings.init_std
+    for name, (sums, count) in totals(machine, layer, rows).items():
+        block = rbm.blocks[name]
+        # Imagined rows, or one draw of each word, keep the field of a constant unit finite.
+        prior = block.size if block.has_draws else max(1, IMAGINED * count)
+        neutral = block.units.mean(torch.zeros_like(block.bias))
+        rates = (sums + prior * neutral) / (count + prior)
+        block.base_field.copy_(block.units.field_for(rates.to(block.bias.dtype)))
+        block.bias.copy_(block.base_field if settings.bias_from_data else 0 * block.bias)
+        block.weight.copy_(torch.randn(block.weight.shape, generator=generator) * deviation)

@@ -1,0 +1,49 @@
+"""Missing cells as latent variables: each has a chain of its own, which training carries on."""
+
+from dataclasses import replace
+
+import torch
+from torch import Generator, Tensor
+
+from rbmlab.core.generation import with_held
+from rbmlab.core.labels import with_label
+from rbmlab.core.likelihood import with_drawn_label
+from rbmlab.core.machine import Machine
+from rbmlab.core.walks import Route, steady
+from rbmlab.data.rows import Rows
+from rbmlab.kernels.choice import fastest_walk
+
+STEPS = 5
+"""The Gibbs steps that a row's gaps make before each use of the row."""
+STRETCH = 100
+"""The gaps of this many batches are drawn together."""
+
+
+def with_own_fill(rows: Rows, state: dict[str, Tensor]) -> Rows:
+    """A copy whose gaps `redraw` may write to. They start from any stored `state`."""
+    blocks = dict(rows.blocks)
+    for name, known in (rows.observed or {}).items():
+        blocks[name] = blocks[name].clone(memory_format=torch.contiguous_format)
+        if name in state:
+            blocks[name][~known] = state[name].to(known.device)
+    return replace(rows, blocks=blocks)
+
+
+def fill_of(rows: Rows) -> dict[str, Tensor]:
+    return {name: rows.blocks[name][~own].cpu() for name, own in (rows.observed or {}).items()}
+
+
+@torch.no_grad()
+def redraw(
+    machine: Machine, rows: Rows, numbers: Tensor, generator: Generator, steps: int = STEPS
+) -> None:
+    """Move the gaps of those rows on, by Gibbs steps in the first RBM with all else held."""
+    rbm, numbers = machine.first, numbers.unique()
+    numbers = numbers[rows.has_gaps.cpu()[numbers]]
+    for own, chunk in rows.chunks(numbers) if len(numbers) else ():
+        held = with_label(rbm, machine.from_data(chunk.with_gaps()), chunk.labels)
+        start = with_held(with_drawn_label(rbm, machine.from_data(chunk.dense()), generator), held)
+        drawn = fastest_walk(rbm)(rbm, start, Route(steady(steps), held), generator).visible
+        for name, known in (chunk.observed or {}).items():
+            values = machine.to_data(drawn)[name]
+            rows.blocks[name][own] = chunk.blocks[name].where(known, values)

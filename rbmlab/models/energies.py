@@ -1,0 +1,55 @@
+"""How likely rows are, short of log Z. Missing cells are summed out."""
+
+import torch
+from torch import Generator, Tensor
+
+from rbmlab.core.draws import seeded
+from rbmlab.core.generation import complete
+from rbmlab.core.labels import with_label
+from rbmlab.core.likelihood import log_score, marginal_log_score
+from rbmlab.core.pool import pool_of
+from rbmlab.data.rows import Rows
+from rbmlab.kernels.choice import fastest_walk
+from rbmlab.models.model import Model
+
+CHAINS = 10
+"""For each row with gaps."""
+ANNEALING_STEPS = 100
+
+
+@torch.no_grad()
+def completed(model: Model, rows: Rows, steps: int, generator: Generator, *, mean: bool) -> Rows:
+    """The rows with their gaps filled by the first RBM, given any label that it sees.
+
+    For the mean, the steps are shared among several chains, which may lie in different modes.
+    """
+    if not rows.observed:
+        return rows
+    machine, blocks = model.machine, {name: own.clone() for name, own in rows.blocks.items()}
+    rbm, walk = machine.first, fastest_walk(machine.first)
+    pool = pool_of(rbm, steps, generator)
+    chains = max(1, min(CHAINS, steps // 20)) if mean else 1
+    for numbers, chunk in rows.chunks(rows.has_gaps.nonzero()[:, 0].cpu(), chains):
+        chunk = chunk.to(machine.device)
+        visible = with_label(rbm, machine.from_data(chunk.with_gaps()), chunk.labels)
+        filled = complete(
+            rbm, visible, steps // chains, generator, mean=mean, chains=chains, pool=pool, walk=walk
+        )
+        for name, known in (chunk.observed or {}).items():
+            values = chunk.blocks[name].where(known, machine.to_data(filled)[name])
+            blocks[name][numbers] = values.to(blocks[name].device)
+    return Rows(blocks, rows.labels, rows.weights)
+
+
+@torch.no_grad()
+def free_energies(model: Model, rows: Rows) -> Tensor:
+    """The first RBM's F, in float64, with any label and any gaps summed out."""
+    machine, rbm = model.machine, model.machine.first
+    scores = model.apply(lambda visible, _: log_score(rbm, visible).double(), rows)
+    if rows.observed:
+        generator, walk = seeded("gaps", device=machine.device), fastest_walk(rbm)
+        for numbers, chunk in rows.chunks(rows.has_gaps.nonzero()[:, 0].cpu(), CHAINS):
+            visible = machine.from_data(chunk.to(machine.device).with_gaps())
+            own = marginal_log_score(rbm, visible, CHAINS, ANNEALING_STEPS, generator, walk)
+            scores[numbers] = own
+    return -scores

@@ -1,0 +1,163 @@
+"""The panels that set samples beside held-out rows."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from rbmlab.core.draws import seeded
+from rbmlab.core.machine import side_by_side
+from rbmlab.data.columns import Columns
+from rbmlab.data.reading import TIME
+from rbmlab.data.rows import Array, Examples
+from rbmlab.data.words import Words
+from rbmlab.errors import counted
+from rbmlab.evaluation import fidelity
+from rbmlab.models import sampling
+from rbmlab.models.model import Model
+from rbmlab.notices import withheld
+from rbmlab.report import plots
+from rbmlab.report.panel import Panel
+
+FEWEST_ROWS = 20
+MOST_ROWS = 2000
+MOST_WIDE_ROWS = 500
+FEWEST_SAMPLES = 1000
+MOST_TRAINING_VALUES = 5 * 10**7
+MOST_SHOWN = 24
+MOST_CATEGORIES = 8
+MOST_CORRELATED = 300
+RARE = 0.02
+
+
+def compared(
+    model: Model, train: Examples, held_out: Examples, split: str
+) -> tuple[list[Panel], list[Panel]]:
+    """Panels on whole rows, and one for each column of a table."""
+    encoder = model.schema.encoder
+    is_table = isinstance(encoder, Columns)
+    real = _some(held_out, MOST_ROWS if is_table else MOST_WIDE_ROWS)
+    if len(real) < FEWEST_ROWS:
+        return [], []
+    count = max(len(real), FEWEST_SAMPLES) if is_table else len(real)
+    drawn = sampling.draw(model, count, steps=sampling.STEPS if is_table else 500).rows
+    if train.weights is not None:
+        train = train.take(np.flatnonzero(train.weights))
+    train = _some(Examples(train.inputs), MOST_TRAINING_VALUES // model.schema.width)
+    with withheld():
+        raw = [model.schema.arranged(own) for own in (train.inputs, real.inputs, drawn)]
+        if not isinstance(encoder, Columns):
+            points = [_points(model, own) for own in raw]
+            return _of_rows(points, points[1:], split), []
+        tables = [pd.DataFrame(encoder.numbers(own)) for own in raw]
+    sizes = {name: len(values) for name, values in encoder.categories.items()}
+    points = fidelity.as_points(tables, sizes)
+    # Samples have no gaps, which alone would give the real rows away.
+    gaps = tables[1].isna().to_numpy()
+    judged = [
+        tables[1].replace(np.inf, -1).to_numpy(),
+        np.where(gaps, np.nan, tables[2][: len(gaps)]),
+    ]
+    panels = _of_rows(
+        points, judged if gaps.shape[1] <= fidelity.MOST_COLUMNS else points[1:], split
+    )
+    owners = np.array(tables[0].columns).repeat([sizes.get(name, 1) for name in tables[0]])
+    columns = [
+        _column(encoder, name, tables[1][name], tables[2][name])
+        for name in encoder.used[:MOST_SHOWN]
+    ]
+    return panels + _correlations(points, owners), columns
+
+
+def _some(examples: Examples, most: int) -> Examples:
+    """At most that many rows. With weights, each is kept with a chance in proportion to its own."""
+    generator, numbers = seeded("report"), torch.arange(len(examples))
+    if examples.weights is not None and examples.weights.any():
+        weights = torch.tensor(examples.weights)
+        numbers = numbers[
+            torch.rand(len(weights), generator=generator)
+            * weights.quantile(0.98, interpolation="higher")
+            < weights
+        ]
+    return examples.take(numbers[torch.randperm(len(numbers), generator=generator)[:most]].numpy())
+
+
+def _points(model: Model, inputs: Any) -> Array:
+    """Preprocessed rows. Grey values are drawn as 0 or 1, as those of samples are."""
+    schema = model.schema
+    values = side_by_side(model.encode(inputs).dense())
+    if isinstance(schema.encoder, Words):
+        values = torch.nn.functional.normalize(values)
+    elif schema.can_binarize:
+        values = values.clamp(0, 1).bernoulli(generator=seeded("report", len(values)))
+    return values.numpy()
+
+
+def _of_rows(points: list[Array], judged: list[Array], split: str) -> list[Panel]:
+    train, real, samples = points
+    near = fidelity.nearness(train, real, samples)
+    figures = {
+        "ROC AUC of a classifier that tells them apart": f"{fidelity.separability(*judged):.2f}",
+        "A sample is the nearer to a training row": f"{near.nearer:.0%}",
+        "Samples that repeat a training row": f"{(near.samples == 0).mean():.1%}",
+        f"{split.capitalize()} rows that do": f"{(near.real == 0).mean():.1%}",
+    }
+    summary = (
+        f"{counted(len(samples), 'sample')} and {counted(len(real), f'{split} row')}. Faithful "
+        "samples have an AUC of 0.5, and are the nearer in 50% of pairs. Well above 50%, the model "
+        "is copying its training rows. No figure here is a guarantee of privacy."
+    )
+    return [
+        Panel("Likeness", summary, table=pd.DataFrame({"": figures})),
+        Panel(
+            "First principal components",
+            f"Those of the {split} rows.",
+            plots.scatter(*fidelity.components(real, samples[: max(len(real), 300)], 2)),
+        ),
+        Panel(
+            "Distance from the nearest training row",
+            "Samples that lie to the left of the real rows are nearer than they should be.",
+            plots.histograms(*near, "distance"),
+        ),
+    ]
+
+
+def _correlations(points: list[Array], owners: Array) -> list[Panel]:
+    _, real, samples = points
+    common = (real != np.median(real, 0)).mean(0) > RARE
+    kept = np.flatnonzero(common)[:MOST_CORRELATED]
+    pairs, wanted, found = fidelity.correlations(real[:, kept], samples[:, kept], owners[kept])
+    if not len(pairs):
+        return []
+    worst = np.abs(wanted - found).argmax()
+    caption = (
+        "A point for each pair of numbers or common categories. The furthest from the line is of "
+        f"{' and '.join(pairs[worst])}: {wanted[worst]:.2f} in real rows, and "
+        f"{found[worst]:.2f} in samples."
+    )
+    return [Panel("Pair correlations", caption, plots.agreement(wanted, found))]
+
+
+def _column(encoder: Columns, name: str, real: pd.Series, samples: pd.Series) -> Panel:
+    if name not in encoder.categories:
+        is_time = encoder.reading["forms"][name]["kind"] == TIME
+        values = [own.dropna().to_numpy() for own in (real, samples)]
+        years = [1970 + own / (365.25 * 86_400) for own in values]
+        return Panel(
+            name, image=plots.histograms(*(years if is_time else values), "year" * is_time)
+        )
+    both = {"held out": real, "samples": samples}
+    shares = pd.DataFrame({k: own.value_counts(normalize=True) for k, own in both.items()}).fillna(
+        0
+    )
+    shares = shares.loc[shares.max(axis=1).sort_values(ascending=False).index]
+    known = encoder.categories[name]
+    shares.index = ["(unseen)" if np.isinf(at) else known[int(at)][:40] for at in shares.index]
+    if len(shares) > MOST_CATEGORIES + 1:
+        rest = shares[MOST_CATEGORIES:]
+        shares = pd.concat(
+            [shares[:MOST_CATEGORIES], rest.sum().to_frame(f"({len(rest)} others)").T]
+        )
+    shading = (shares * [1, -1]).to_numpy().tolist()
+    return Panel(name, table=shares.map("{:.1%}".format), shading=shading)
