@@ -193,3 +193,10 @@ def on_ranks(ranks, line):
     """Run a command to its end on that many gloo processes."""
     flags = f" --trainer.devices {ranks} --trainer.strategy ddp" if ranks > 1 else ""
     assert finish(start(run_cli, line + flags, ranks=ranks)) == [0] * ranks, output()
+
+
+@torch.no_grad()
+def two_modes(size=8, hidden_size=4, coupling=4.0, tilt=0.1):
+    """An RBM whose units are all off or all on, with no way between for a Gibbs chain."""
+    weight = torch.full((size, hidden_size), coupling, dtype=torch.float64)
+    return RBM.from_weights(weight, tilt - weight.sum(1) / 2, -weight.sum(0) / 2)

@@ -107,6 +107,27 @@ def test_a_checkpoint_names_the_package_that_it_needs(install, cli, refused):
     assert "from the package squares, which is not installed" in refused("test --ckpt_path run")
 
 
+OWN_TRAJECTORY = """
+class Own(rbmlab.Sampler):
+    def draw(self, rbm, data, chains, generator):
+        return rbm.gibbs(data, generator), chains
+"""
+
+
+def test_a_plugin_keeps_a_name_that_has_since_become_built_in(install, cli, refused):
+    about = install("paths", OWN_TRAJECTORY, "samplers", trajectory="Own")
+    assert "sampler Own" in cli(f"{FIT} --model.sampler trajectory")
+    assert len(rbmlab.load("run").sample(2, steps=2)) == 2
+    own = registry.get("samplers", "trajectory")
+    (about / "entry_points.txt").unlink()
+    registry._points.cache_clear()
+    assert "from the package paths, which is not installed" in refused("test --ckpt_path run")
+    rbmlab.register("trajectory", own)
+    cli("test --ckpt_path run")
+    with pytest.raises(RbmlabError, match="taken"):
+        rbmlab.register("tempering", own)
+
+
 def test_a_class_from_a_notebook_is_registered_with_one_call():
     class Local(Penalty):
         def weight_cost(self, weight):

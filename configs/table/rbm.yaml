@@ -1,15 +1,15 @@
-# An RBM of your own table, for features, samples and imputation. Give --data.path.
+# An RBM of your own table, for features, samples, imputation and anomalies. Give --data.path.
 data:
   class_path: table
 model:
   hidden_sizes: [100]
   epochs: auto
-  auto_epochs: 1000
-  sampler: trajectory
-  optimizer: Adam
-  lr: 0.01
+  auto_epochs: 1200
+  sampler: {class_path: trajectory, init_args: {steps: 2, chains: 50}}
+  lr: 0.7
+  max_grad_norm: 0.5 # so that the model does not leap away from its ladder
   centred: true
-  schedule: cosine
+  schedule: cosine # the modes' shares settle in its long tail
   bias_from_data: true
 trainer:
   check_val_every_n_epoch: 5

@@ -5,10 +5,10 @@ data:
 model:
   hidden_sizes: [200]
   epochs: auto
-  auto_epochs: 2000
-  sampler: {class_path: tempering, init_args: {temperatures: 10}}
+  auto_epochs: 1200
+  sampler: {class_path: tempering, init_args: {temperatures: 8}}
   label: {optional: true}
-  lr: 0.3
+  lr: 0.6
   centred: true
   schedule: linear
   bias_from_data: true

@@ -167,7 +167,7 @@ def sample(arguments: list[str]) -> None:
     parser.add_argument("--label", help="the class to draw")
     parser.add_argument("--labelled", type=_boolean, help="true to write each row's class too")
     parser.add_argument(
-        "--steps", type=int, default=sampling.STEPS, help="Gibbs steps for each row (%(default)s)"
+        "--steps", type=int, help="Gibbs steps for each row (2000, or 100 from a ladder)"
     )
     parser.add_argument(
         "--length", type=int, help="draws in a bag of words; by default as in training"

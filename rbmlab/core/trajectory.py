@@ -7,6 +7,7 @@ rung but the last, which is the model as it now is. The first rung has no weight
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 
 import torch
 from torch import Generator, Tensor
@@ -21,6 +22,8 @@ REVIEW = 10
 """The rounds between two looks at the ladder."""
 JUDGES = 200
 """The most chains whose states are compared at such a look."""
+SLACK = 0.2
+"""In the logarithm of a swap rate, so that a rung is not added and dropped by turns."""
 
 Rungs = dict[str, Tensor]
 """An RBM's parameters by name, along a first axis of rungs."""
@@ -67,24 +70,28 @@ class Trajectory(Persistent):
         return Phase(top, field[-1], rbm.hidden.mean(field[-1])), chains
 
     def _reviewed(self, rbm: RBM, rungs: Rungs, visible: Visible, hidden: Tensor) -> Chains:
-        """Drop a rung that can be spared, and add one wherever neighbours seldom swap."""
+        """Drop a rung that can be spared, and add one where neighbours seldom swap."""
         with standing_for(rbm, rungs):
-            rates, skipping = (_swap_rates(rbm, visible, apart).tolist() for apart in (1, 2))
+            links, skips = (_log_swap_rates(rbm, visible, apart).tolist() for apart in (1, 2))
         places: list[float] = [*range(len(hidden))]
-        full = len(places) >= self.most_rungs and rates[-1] < self.swap_rate
-        if skipping and ((best := max(skipping)) > 1.2 * self.swap_rate or full):
-            spare = skipping.index(best)
-            rates[spare : spare + 2], places[spare + 1 : spare + 2] = [best], []
-        for at in reversed(range(len(rates))):
-            is_top = places[at + 1] == len(hidden) - 1 and at == len(rates) - 1
-            if len(places) < self.most_rungs and rates[at] < self.swap_rate / (1 if is_top else 3):
-                # Below the top, the model has leapt or was trained elsewhere: go halfway.
-                new = places[at + 1] if is_top else (places[at] + places[at + 1]) / 2
-                places.insert(at + 1, new)
-                rates.insert(at + 1, 1.0 if is_top else rates[at])
+        wanted, is_full = math.log(self.swap_rate), len(places) >= self.most_rungs
+        # A rung can be spared if its neighbours swap well, or no worse than they do with it.
+        needs = [min(wanted + SLACK, *pair) for pair in pairwise(links)]
+        needs = [min(links)] * len(needs) if is_full else needs
+        if spare := [at for at, skip in enumerate(skips) if skip > needs[at]]:
+            at = max(spare, key=skips.__getitem__)
+            links[at : at + 2], places[at + 1 : at + 2] = [skips[at]], []
+        at = links.index(min(links))
+        if len(places) < self.most_rungs and links[-1] < wanted:
+            places.append(places[-1])
+            links.append(0.0)
+        elif len(places) < self.most_rungs and links[at] < wanted - 4 * SLACK:
+            # The model has leapt here, or was trained elsewhere, so a rung goes halfway.
+            places.insert(at + 1, (places[at] + places[at + 1]) / 2)
+            links.insert(at, links[at])
         low, high = ([rounding(own) for own in places] for rounding in (math.floor, math.ceil))
         rungs = {name: (values[low] + values[high]) / 2 for name, values in rungs.items()}
-        return _stored(rungs, hidden[high], hidden.new_tensor(rates))
+        return _stored(rungs, hidden[high], hidden.new_tensor(links).exp())
 
     def joined(self, each: list[Chains]) -> Chains:
         return each[0]  # every process has a ladder of its own
@@ -178,8 +185,8 @@ def works(rbm: RBM, visible: Visible, apart: int = 1) -> tuple[Tensor, Tensor]:
     return own[:-apart] - of_lower[apart:], of_upper[:-apart] - own[apart:]
 
 
-def _swap_rates(rbm: RBM, visible: Visible, apart: int) -> Tensor:
+def _log_swap_rates(rbm: RBM, visible: Visible, apart: int) -> Tensor:
     lower, upper = works(rbm, {k: values[:, :JUDGES] for k, values in visible.items()}, apart)
     # Rows with a number of draws only ever meet those of their own chain.
     gains = (lower - upper)[:, None] if rbm.has_draws else lower[:, None] - upper[:, :, None]
-    return gains.clamp(max=0).exp().mean((1, 2))
+    return gains.clamp(max=0).logsumexp((1, 2)) - math.log(gains.shape[1:].numel())

@@ -46,7 +46,7 @@ class Generative:
         *,
         label: Any = None,
         labelled: bool | None = None,
-        steps: int = sampling.STEPS,
+        steps: int | None = None,
         length: int | None = None,
         random_state: Any = None,
     ) -> Any:
@@ -58,7 +58,7 @@ class Generative:
             label: Their class, for a model with a label block or fine-tuning.
             labelled: Give a DataFrame that has their classes too. That is the default for a model
                 with bins, or if `given` names the label's column.
-            steps: Gibbs steps for each row.
+            steps: Gibbs steps for each row: 2,000, or 100 if training left a ladder of chains.
             length: The draws in a bag of words; by default as in training.
             random_state: A seed or a NumPy generator.
         """

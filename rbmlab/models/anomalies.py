@@ -26,8 +26,8 @@ UNSEEN = 10.0
 
 That is how the spread of ordinary rows' free energies grows, and it is several times that spread.
 """
-NOTABLE = 3.0
-"""The nats from which a column is named."""
+NOTABLE = 10
+"""A column is named if a change makes its row this many times the number of columns likelier."""
 NAMED = 3
 GRID = 21
 STEPS = 200
@@ -107,8 +107,9 @@ def _phase(rbm: RBM, visible: Visible) -> Phase:
 
 def _named(costs: Tensor, names: list[str]) -> list[str]:
     values, places = (own.tolist() for own in costs.topk(min(NAMED, len(names))))
+    least = math.log(NOTABLE * len(names))
     return [
-        "; ".join(names[at] for cost, at in zip(*own, strict=True) if cost >= NOTABLE)
+        "; ".join(names[at] for cost, at in zip(*own, strict=True) if cost >= least)
         for own in zip(values, places, strict=True)
     ]
 

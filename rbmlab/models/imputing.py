@@ -114,7 +114,11 @@ def _filled(cells: pd.Series, gaps: Array, guesses: Array, form: Form) -> pd.Ser
         values = [own[at] if at < len(own) else new for at, new in zip(found, values, strict=True)]
     result = cells.astype(object)
     result[gaps] = np.array(values, object)
-    return result if isinstance(dtype, pd.CategoricalDtype) else result.astype(dtype)
+    if isinstance(dtype, pd.CategoricalDtype):  # a fill may be a category that this file lacks
+        dtype = pd.CategoricalDtype(
+            pd.unique(pd.Series([*dtype.categories, *values])), dtype.ordered
+        )
+    return result.astype(dtype)
 
 
 def _written(values: Array, digits: int, mark: str) -> list[str]:

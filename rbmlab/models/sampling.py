@@ -22,7 +22,8 @@ from rbmlab.models.given import Given, label_column, read_given
 from rbmlab.models.model import Model
 from rbmlab.notices import warn
 
-STEPS = 2000
+STEPS, STEPS_FROM_A_LADDER = 2000, 100
+"""A ladder gives thousands of starts in the right proportions, so few steps need follow."""
 FEWEST_CHAINS = 50  # to tell whether they mix
 MOST_JUDGED = 500
 TRIES = 8
@@ -44,7 +45,7 @@ def draw(
     given: Mapping[Any, Any] | None = None,
     label: Any = None,
     labelled: bool | None = None,
-    steps: int = STEPS,
+    steps: int | None = None,
     length: int | None = None,
     mean: bool = False,
     seed: int = 0,
@@ -56,6 +57,8 @@ def draw(
     require(length is None or machine.first.has_draws, "length applies to bags of words only.")
     require(machine.predicts or not labelled, "This model has no label block or fine-tuning.")
     wanted = read_given(model, given, label)
+    has_ladder = machine.top.chains and machine.top.chains["hidden"].ndim == 3
+    steps = steps or (STEPS_FROM_A_LADDER if has_ladder and not machine.top.has_draws else STEPS)
     fastest_walk(machine.top, "Sampling")
     sampler = _by_classifier if wanted.label is not None and machine.label is None else _by_chains
     visible, classes = sampler(model, count, wanted, steps, length, mean, generator)

@@ -41,7 +41,7 @@ def compared(
     if len(real) < FEWEST_ROWS:
         return [], []
     count = max(len(real), FEWEST_SAMPLES) if is_table else len(real)
-    drawn = sampling.draw(model, count, steps=sampling.STEPS if is_table else 500).rows
+    drawn = sampling.draw(model, count, steps=None if is_table else 500).rows
     if train.weights is not None:
         train = train.take(np.flatnonzero(train.weights))
     train = _some(Examples(train.inputs), MOST_TRAINING_VALUES // model.schema.width)

@@ -102,8 +102,10 @@ def _likeness(model: Model, data: DataModule, split: str) -> tuple[list[Panel], 
         train = data.examples.take(data.split.train)
     except (RbmlabError, OSError):
         return [], []
-    held_out = data.test_examples() if split == "test" else data.examples.take(data.split.val)
-    return fidelity.compared(model, train, held_out, split)
+    # Another file's rows come without weights, and so would stand for another population.
+    if split == "test" and (train.weights is None or data.tests_on_held_out_rows):
+        return fidelity.compared(model, train, data.test_examples(), split)
+    return fidelity.compared(model, train, data.examples.take(data.split.val), "validation")
 
 
 def _figures(view: View, data: DataModule, rows: Rows, split: str) -> Metrics:

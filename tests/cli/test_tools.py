@@ -1,4 +1,4 @@
-"""`predict`, `sample` and `impute`."""
+"""`predict`, `sample`, `score` and `impute`."""
 
 import shutil
 import subprocess
@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 import rbmlab
-from tests.helpers import CLASSIFIER, CLASSIFY, INTO, as_written, documents, metrics
+from tests.helpers import CLASSIFIER, CLASSIFY, GENERATIVE, INTO, as_written, documents, metrics
 
 MODEL = "fit --config table/rbm --model.hidden_sizes [8] --model.epochs 150 --model.lr 0.05"
 MODEL += " --trainer.check_val_every_n_epoch 50"
@@ -98,13 +98,43 @@ def test_samples_of_a_class_are_in_the_datas_units(cli, refused, people):
     assert "not images" in refused("sample --ckpt_path run --output a.png")
 
 
+def test_synthetic_rows_have_the_label_and_what_is_given(cli, refused, people):
+    flags = "--model.hidden_sizes [16] --model.epochs 300 --data.label city"
+    cli(f"fit --config table/synthetic --data.path people.csv {flags} {INTO} run")
+    cli("sample --ckpt_path run --given group=north smoker=no --given height=1.8 --steps 50")
+    samples = pd.read_csv("run/samples.csv")
+    assert list(samples) == list(people) and (samples.city == "Oslo").mean() > 0.8
+    assert samples[["height", "smoker", "group"]].value_counts().to_dict() == {
+        (1.8, "no", "north"): 100
+    }
+    cli("sample --ckpt_path run --given city=Oslo --steps 50")
+    assert (pd.read_csv("run/samples.csv").group == "north").mean() > 0.8
+    assert "COLUMN=VALUE" in refused("sample --ckpt_path run --given north")
+    assert "twice" in refused("sample --ckpt_path run --given smoker=no smoker=yes")
+    assert "twice" in refused("sample --ckpt_path run --given city=Oslo --label Lima")
+
+
+def test_score_writes_what_python_gives_and_keeps_columns(cli, people):
+    cli(f"{GENERATIVE} --data.path people.csv {INTO} run")
+    new = people[:5].assign(id=list("abcde"), city=["Atlantis", *people.city[1:5]])
+    new.loc[1, "height"] = 170
+    new.to_csv("new.csv", index=False)
+    assert "warning" not in cli("score --ckpt_path run --input new.csv --output s.csv --keep [id]")
+    found, wanted = pd.read_csv("s.csv"), rbmlab.load("run").anomalies(new)
+    assert list(found) == ["id", "free_energy", "anomaly_score", "strange_columns"]
+    assert found.strange_columns[:2].tolist() == ["city", "height"]
+    assert found.anomaly_score[:2].min() > found.anomaly_score[2:].max() + 10
+    cli("score --ckpt_path run --input new.csv --output s.npy")
+    assert np.load("s.npy") == pytest.approx(wanted.iloc[:, :2].to_numpy())
+
+
 def test_samples_of_images_and_of_words(cli, refused):
     cli(f"fit --config digits/ls_dbn --trainer.max_epochs 1 {INTO} images")
     cli("sample --ckpt_path images --count 4 --steps 5")
     assert Image.open("images/samples.png").size == (121, 121)
     cli("sample --ckpt_path images --count 4 --steps 5 --output rows.npy")
     assert set(np.load("rows.npy").ravel()) == {0, 16}
-    assert "label block" in refused("sample --ckpt_path images --label 3")
+    assert "no class" in refused("sample --ckpt_path images --label 11")
     cli(f"fit --config newsgroups/rsm --data.log_counts false --trainer.max_epochs 1 {INTO} words")
     cli("sample --ckpt_path words --count 4 --steps 5 --length 7")
     assert pd.read_csv("words/samples.csv").text.str.split().map(len).tolist() == [7] * 4
@@ -171,7 +201,10 @@ def test_the_likelihood_says_how_values_were_binarised_and_when_it_is_unsure(cli
 def test_outputs_never_replace_the_runs_data_nor_hide_behind_a_suffix(cli, refused, people):
     cli(f"{CLASSIFY} --data.path people.csv --trainer.max_epochs 1 {INTO} run")
     shutil.copy("people.csv", "new.csv")
-    for command in ("sample", "predict --input new.csv", "impute --input new.csv"):
+    for command in (
+        "sample",
+        *(f"{name} --input new.csv" for name in ("predict", "impute", "score")),
+    ):
         assert "would overwrite" in refused(f"{command} --ckpt_path run --output people.csv")
         assert "cannot be written" in refused(f"{command} --ckpt_path run --output out.xlsx")
 
@@ -212,7 +245,8 @@ assert not [name for name in sys.modules if "lightning" in name]
 """
     lines = [
         "predict --ckpt_path table --input people.csv --output p.csv --trainer.devices 1",
-        "sample --ckpt_path table --steps 2",
+        "sample --ckpt_path table --steps 2 --given city=Oslo",
+        "score --ckpt_path table --input gaps.csv --output s.csv",
         "impute --ckpt_path table --input gaps.csv --output i.csv --steps 2",
         "topics --ckpt_path text",
         "retrieve --ckpt_path text moon",

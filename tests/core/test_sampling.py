@@ -2,17 +2,19 @@
 
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from rbmlab import Label
+from rbmlab import RBM, Label
 from rbmlab.core import draws
-from rbmlab.core.dbn import DBN
+from rbmlab.core.dbn import BELOW, DBN
 from rbmlab.core.draws import seeded
 from rbmlab.core.generation import complete
 from rbmlab.core.labels import LABEL
 from rbmlab.core.samplers import ContrastiveDivergence, Persistent, Tempering
 from rbmlab.core.units import Bernoulli, Categorical, Counts, Gaussian
-from tests.helpers import all_states, frequencies, random_rbm, some_rows
+from tests.helpers import all_states, frequencies, random_rbm, repeatable, some_rows, two_modes
 
 CHAINS = 20_000
 ONE_HOT = torch.tensor([[1, 0, 1, 0], [1, 0, 0, 1], [0, 1, 1, 0], [0, 1, 0, 1]]).double()
@@ -104,18 +106,15 @@ def test_documents_keep_their_length_and_follow_the_energy(sampler):
 
 
 def test_tempering_crosses_between_far_modes_where_persistent_chains_cannot():
-    rbm = random_rbm(size=8, hidden_size=4)
-    rbm.blocks["v"].weight.fill_(4), rbm.blocks["v"].bias.fill_(-7.9), rbm.bias.fill_(-16)
-    rbm.blocks["v"].base_field.zero_()
-    states = all_states(8)
-    wanted = (-rbm.free_energy({"v": states})).softmax(0)[states.sum(1) > 4].sum().item()
+    rbm, states = two_modes(), all_states(8)
+    wanted = (-rbm.free_energy(states)).softmax(0)[states.sum(1) > 4].sum().item()
     found = {}
     for sampler in (Persistent(), Tempering()):
-        data, generator = rbm.phase({"v": torch.zeros(1000, 8).double()}), seeded()
+        data, generator = rbm.phase(torch.zeros(1000, 8)), seeded()
         chains = sampler.start(rbm, data, generator)
         for _ in range(150):
             model, chains = sampler.draw(rbm, data, chains, generator)
-        found[type(sampler)] = (model.visible["v"].sum(1) > 4).double().mean().item()
+        found[type(sampler)] = (model.visible["inputs"].sum(1) > 4).double().mean().item()
     assert 0.6 < wanted < 0.8
     assert found[Tempering] == pytest.approx(wanted, abs=0.05)
     assert found[Persistent] < 0.05
@@ -146,3 +145,25 @@ def test_completion_follows_the_exact_conditional_and_keeps_what_was_given():
         (shares @ fitting).expand(5, -1),
         0.03,
     )
+
+
+@pytest.mark.parametrize("layers", [1, 2])
+def test_samples_with_given_values_follow_their_conditional(layers):
+    first, states, hidden = random_rbm(deviation=1.2), all_states(4), all_states(3)
+    top = random_rbm(size=3, hidden_size=2, seed=1)
+    top = RBM({BELOW: top.blocks["v"]}, Bernoulli(), 2).double()
+    prior = -top.free_energy(hidden) if layers == 2 else -first.hidden_free_energy(hidden)
+    on = (hidden @ first.weight.T + first.visible_bias).sigmoid()[:, None]
+    joint = prior.softmax(0) @ (on * states + (1 - on) * (1 - states)).prod(-1)
+    wanted, held = joint * (states[:, 1] == 1), torch.tensor([[torch.nan, 1, torch.nan, torch.nan]])
+    rows, _ = DBN([first, top][:layers]).sample(CHAINS, 20, seeded(), given={"v": held.double()})
+    near(frequencies(rows["v"], states), wanted / wanted.sum())
+
+
+@repeatable(30)
+@given(st.lists(st.floats(0, 100), min_size=1, max_size=20).filter(any), st.integers(1, 50))
+def test_picks_are_within_one_of_their_share(weights, count):
+    weights = torch.tensor(weights, dtype=torch.float64)
+    counts = draws.picks(weights.log(), count, seeded()).bincount(minlength=len(weights))
+    assert ((counts - count * (weights / weights.sum())).abs() <= 1).all()
+    assert counts.sum() == count and not counts[weights == 0].any()

@@ -8,7 +8,6 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rbmlab import RbmlabError
 from rbmlab.core.ranks import Ranks
 from rbmlab.data.batches import Source
 from rbmlab.data.rows import Rows
@@ -74,8 +73,11 @@ def test_rows_of_no_weight_teach_fine_tuning_nothing(self_training):
     assert_same_model(tuned(lambda labels: labels), tuned(lambda labels: 9 - labels))
 
 
-def test_an_objective_is_not_given_what_it_would_ignore():
+def test_pretraining_meets_each_row_as_often_as_its_weight_says():
     task = new_task()
-    gaps = {"inputs": task.pretrain.blocks["inputs"] > 0}
-    with pytest.raises(RbmlabError, match="layer1 cannot take rows with observed"):
-        loop_of(replace(task, pretrain=replace(task.pretrain, observed=gaps)), "layer1")
+    weights = torch.tensor([0, 0.5, 2.5])[torch.arange(len(task.pretrain)) % 3]
+    loop = loop_of(replace(task, pretrain=replace(task.pretrain, weights=weights)), "layer1")
+    epochs = [loop.stage.source.batches(epoch, 0, 1).order for epoch in range(40)]
+    counts = torch.stack([own.bincount(minlength=len(weights)) for own in epochs])
+    assert (counts - weights).abs().max() <= 1 and not counts[:, ::3].any()
+    assert (counts.float().mean(0) - weights).abs().mean() < 0.06

@@ -28,6 +28,8 @@ KINDS = {
     "table": (
         "--config table/classifier --data.path table.csv --data.label kind --model.hidden_sizes [4]"
     ),
+    "synthetic": "--config table/synthetic --data.path table.csv --data.weight size --data.bins 3 "
+    "--model.hidden_sizes [4] --model.sampler trajectory --model.sampler.chains 3",
     "rsm": "--config text/topics --data.path table.csv --data.text body --model.hidden_sizes [4]",
     "srsm": "--config text/topics --data.path table.csv --data.text body --data.label kind "
     "--model.hidden_sizes [4] --model.label.code binary",

@@ -75,3 +75,19 @@ def test_the_report_does_without_data_that_has_gone(cli, people):
         and "could not be read" in " ".join(text)
     )
     assert "test/accuracy" in cli("test --ckpt_path run --data.path elsewhere.csv")
+
+
+@pytest.mark.slow
+def test_samples_stand_beside_held_out_rows_and_a_blank_model_shows(cli, people):
+    table = people.assign(twin=people.height, w=1 + people.index % 2, joined="2020-01-01")
+    table.loc[::7, ["city", "income"]] = None
+    table.to_csv("t.csv", index=False)
+    flags = "--data.weight w --data.validation 0.4 --model.epochs 0"
+    cli(f"fit --config table/synthetic --data.path t.csv {flags} {INTO} run")
+    cli("report run")
+    text = Page("run/report.html").text
+    wanted = {"Pair correlations", "First principal components", "height", "São Paulo", "joined"}
+    assert wanted <= set(text) and "w" not in text[: text.index("Settings")]
+    assert float(text[text.index("ROC AUC of a classifier that tells them apart") + 1]) > 0.7
+    assert "height and twin: 1.00 in real rows" in " ".join(text)
+    assert "guarantee of privacy" in " ".join(text)
