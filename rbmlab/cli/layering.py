@@ -100,6 +100,8 @@ def take_apart(arguments: list[str]) -> Arguments:
             taken.flags.append(f"{flag}={_import_path(GROUP_OF_KEY[owner], value)}")
         else:
             taken.flags.append(f"{flag}={value}")
+    if taken.configs and "--model.autoencoder=true" in map(str.lower, taken.flags):
+        taken.configs.append({"model": {"sampler": "cd", "centred": False}})  # the flag beats those
     return taken
 
 

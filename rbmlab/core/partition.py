@@ -124,8 +124,8 @@ def annealed_log_partition(
 def ladder_log_partition(rbm: RBM, rounds: int, generator: Generator) -> Estimate:
     """The first rung's exact log Z, and each next one's from it by Bennett's acceptance ratio."""
     assert rbm.chains is not None
-    rbm, hidden, found = deepcopy(rbm), rbm.chains["hidden"].to(rbm.bias), []
-    with standing_for(rbm, rungs_of(rbm, rbm.chains or {})):
+    rungs, hidden, found = rungs_of(rbm, rbm.chains), rbm.chains["hidden"].to(rbm.bias), []
+    with standing_for(rbm := deepcopy(rbm), rungs):
         for number in range(1, rounds + 1):
             visible, field = exchange(rbm, hidden, None, number, generator)
             hidden = rbm.hidden.sample(field, generator)

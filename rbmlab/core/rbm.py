@@ -192,16 +192,15 @@ class RBM(nn.Module):
     def gibbs(
         self,
         start: State,
-        generator: Generator | None = None,
+        generator: Any = None,
         steps: int = 1,
         temperature: float = 1.0,
     ) -> State:
         """`steps` rounds of drawing h from v and v from h, with W, a and b over `temperature`.
 
-        A `Phase` gives a `Phase`, and a matrix of rows a matrix.
+        A `Phase` gives a `Phase`, and a matrix a matrix. The generator is by default torch's own.
         """
         require_positive(temperature=temperature)
-        generator = generator or seeded(torch.randint(2**62, ()).item(), device=self.bias.device)
         if not isinstance(start, Phase):
             with torch.no_grad():
                 last = self.gibbs(self.phase(start), generator, steps, temperature)

@@ -15,6 +15,8 @@ APART = 5
 """The fewest rows in any other spike, and between two stored quantiles."""
 MOST_QUANTILES = 65
 MOST_DECIMALS = 10
+ODD = 0.1
+"""The share of values that may have more decimals than draws get, as infants' ages do."""
 
 
 @dataclass
@@ -24,9 +26,10 @@ class Bins:
     quantiles: Tensor
     """Evenly spaced ones of each bin, from its lowest value to its highest: [bins, quantiles]."""
     means: Tensor
+    origin: float
     step: float
-    """Every value is the lowest plus a multiple of this, or it is 0."""
     decimals: int | None
+    """Unless this is None, values are the origin plus a multiple of the step."""
 
     @classmethod
     def fit(cls, values: Array, weights: Array, most: int) -> Self:
@@ -49,7 +52,8 @@ class Bins:
             for own in groups
         ]
         means = [np.average(found[own], weights=masses[own]) for own in groups]
-        return cls(torch.tensor(np.array(quantiles)), torch.tensor(np.array(means)), *_grid(found))
+        grid = _grid(found, counts, spikes)
+        return cls(torch.tensor(np.array(quantiles)), torch.tensor(np.array(means)), *grid)
 
     @property
     def ends(self) -> tuple[float, float]:
@@ -78,10 +82,10 @@ class Bins:
         return np.where(self.places(drawn) == shares.argmax(1).numpy(), drawn, low.numpy())
 
     def _rounded(self, values: Array) -> Array:
-        low, high = self.ends
         if self.decimals is not None:
-            values = (low + np.round((values - low) / self.step) * self.step).round(self.decimals)
-        return values.clip(low, high) + 0.0  # which turns -0.0 into 0.0
+            steps = np.round((values - self.origin) / self.step)
+            values = (self.origin + steps * self.step).round(self.decimals)
+        return np.asarray(values.clip(*self.ends) + 0.0)  # which turns -0.0 into 0.0
 
 
 def _spikes(counts: Array, size: int) -> Array:
@@ -95,14 +99,15 @@ def _spikes(counts: Array, size: int) -> Array:
     return spikes
 
 
-def _grid(found: Array) -> tuple[float, int | None]:
-    """The largest step that rising values all keep to, and its decimal places."""
+def _grid(found: Array, counts: Array, spikes: Array) -> tuple[float, float, int | None]:
+    """A value, the largest step from it, and its decimals, that the spikes and most others keep."""
     single = np.abs(found).max() < 2**24 and (found == found.astype(np.float32)).all()
     for decimals in range(MOST_DECIMALS + 1):
         whole = np.round(found * 10.0**decimals)
         back = whole / 10.0**decimals
         same = back.astype(np.float32) == found if single else np.isclose(back, found, 1e-14, 0)
-        if same.all() and np.abs(whole).max() < 2**53:
-            multiple = np.gcd.reduce((whole - whole[0]).astype(np.int64))
-            return max(int(multiple), 1) / 10**decimals, decimals
-    return 0.0, None
+        usual = same[spikes].all() and counts[~same].sum() <= ODD * counts[~spikes].sum()
+        if usual and np.abs(whole).max() < 2**53:
+            multiple = np.gcd.reduce((whole[same] - whole[same][0]).astype(np.int64))
+            return float(back[same][0]), max(int(multiple), 1) / 10**decimals, decimals
+    return 0.0, 0.0, None

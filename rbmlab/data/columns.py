@@ -166,6 +166,10 @@ class Columns(Encoder):
             group["shift"], group["scale"] = torch.zeros_like(shift), torch.ones_like(scale)
 
     @property
+    def is_binned(self) -> bool:
+        return bool(self.bins)
+
+    @property
     def _binned(self) -> dict[str, Bins]:
         return {name: Bins(**fields) for name, fields in (self.bins or {}).items()}
 
@@ -256,7 +260,7 @@ class Columns(Encoder):
         ]
 
     def decimals(self, names: list[str]) -> dict[str, int]:
-        found = {}
+        found: dict[str, int] = {}
         for group in filter(lambda own: "scale" in own, self.groups.values()):
             found |= zip(group["columns"], map(decimals_for, group["scale"].tolist()), strict=True)
         for name, bins in self._binned.items():

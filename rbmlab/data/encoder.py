@@ -82,6 +82,11 @@ class Encoder(ABC):
         return []
 
     @property
+    def is_binned(self) -> bool:
+        """Whether some of its numbers are one-hot."""
+        return False
+
+    @property
     def picture_shape(self) -> list[int] | None:
         """The shape in which a decoded row is an image."""
         return None

@@ -51,7 +51,7 @@ class Estimator(Generative, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         """The recipe, the arguments, then `config`; or a stored or named one, then any changes."""
         arguments = registry.plain({name: getattr(self, name) for name in self._keys})
         if isinstance(self.config, Stored):
-            first, last = self.config.fitting(inputs), {}
+            first, last = self.config.fitting(inputs), Config()
             names = [n for n in arguments if arguments[n] != self.config.arguments[n]]
         elif isinstance(self.config, str):
             first, last, defaults = read_config(self.config), {}, type(self)().get_params()

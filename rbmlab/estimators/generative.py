@@ -123,13 +123,15 @@ class Generative:
         self._raw(X)
         if self.machine_.first.has_draws or "images" in self.model_.schema.source:
             return X.copy()  # which have no cells to miss
-        is_frame = isinstance(X, pd.DataFrame)
-        values = X if is_frame else X.toarray() if hasattr(X, "nnz") else np.asarray(X)
-        before = tidy(X) if is_frame else values.reshape(len(values), -1)
-        opened, seed = Examples(before.copy()), seed_of(random_state)
-        table, _ = impute_table(self.model_, opened, None, steps, not draw, seed)
-        if not is_frame:
+        settings = None, steps, not draw, seed_of(random_state)
+        if not isinstance(X, pd.DataFrame):
+            values = X.toarray() if hasattr(X, "nnz") else np.asarray(X)
+            table, _ = impute_table(
+                self.model_, Examples(values.reshape(len(values), -1)), *settings
+            )
             return table.to_numpy().reshape(values.shape).astype(values.dtype)
+        before = tidy(X)
+        table, _ = impute_table(self.model_, Examples(before.copy()), *settings)
         filled, first = X.copy(), table.shape[1] - X.shape[1]  # a named index has come in front
         for at in range(first, table.shape[1]):
             if not table.iloc[:, at].equals(before.iloc[:, at]):

@@ -91,7 +91,7 @@ def row_likelihoods(model: Model, rows: Rows, chains: int, steps: int) -> Tensor
     words = _lengths(model, rows) if top.has_draws else None
     lengths = None if words is None else words.unique()
     if lengths is not None and len(lengths) > MOST_LENGTHS and not can_enumerate(top):
-        spread = torch.linspace(*lengths[[0, -1]].log1p(), MOST_LENGTHS)
+        spread = torch.linspace(lengths[0].log1p(), lengths[-1].log1p(), MOST_LENGTHS)
         lengths = spread.expm1().round().unique()
     digest = [own.double().square().sum().item() for own in top.parameters()]
     key = digest, None if lengths is None else lengths.tolist(), chains, steps

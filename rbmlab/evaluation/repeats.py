@@ -19,7 +19,8 @@ def report_repeats(data: Data, rows: Rows, role: str) -> None:
     seen = 0
     # A model can be tested on another file when its training file has gone.
     with withheld(), suppress(RbmlabError, OSError):
-        if len(rows) and not data.is_standard:
+        # Rows that share their bins need not be copies.
+        if len(rows) and not data.is_standard and not data.schema.encoder.is_binned:
             seen = int(np.isin(_digests(rows), _digests(data.train)).sum())
     found = f"{seen:,} of the {counted(len(rows), f'{role} row')}"
     found += f" {'repeats' if seen == 1 else 'repeat'} a training row"

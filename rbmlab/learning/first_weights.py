@@ -18,7 +18,7 @@ def totals(machine: Machine, layer: int, rows: Rows) -> dict[str, tuple[Tensor, 
     found = {k: (torch.zeros_like(block.bias).double(), 0.0) for k, block in rbm.blocks.items()}
     for _, chunk in rows.chunks():
         visible = chunk.dense() if layer else machine.from_data(chunk.dense())
-        weights = dict.fromkeys(visible, chunk.weights)
+        weights: dict[str, Tensor | None] = dict.fromkeys(visible, chunk.weights)
         if (label := label_block(rbm)) is not None:
             visible[LABEL] = label.codes[chunk.labelled.labels]
             weights[LABEL] = chunk.labelled.weights

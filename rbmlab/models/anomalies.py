@@ -136,7 +136,7 @@ def _of_cells(model: Model, inputs: Any) -> tuple[Tensor, list[str]]:
 
 def _candidates(model: Model) -> dict[str, Tensor]:
     """Each column's states or, if they have no end, a grid over its range in training."""
-    found, ends = {}, model.schema.encoder.ends()
+    found, ends = dict[str, Tensor](), model.schema.encoder.ends()
     for name, block in model.machine.first.blocks.items():
         spans: dict[str, Span] = {k: v for k, v in model.schema.spans.items() if v.block == name}
         states = block.units.states(block.size) or []

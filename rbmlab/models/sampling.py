@@ -69,7 +69,7 @@ def draw(
         else:
             rows[:, schema.spans[name].units] = value
     if labelled is None:
-        labelled = wanted.label_is_column or bool(getattr(schema.encoder, "bins", None))
+        labelled = wanted.label_is_column or schema.encoder.is_binned
     names = np.array(schema.classes)[classes.numpy()] if labelled and classes is not None else None
     return Samples(rows, names)
 

@@ -11,6 +11,7 @@ from rbmlab.core.machine import side_by_side
 from rbmlab.data.columns import Columns
 from rbmlab.data.reading import TIME
 from rbmlab.data.rows import Array, Examples
+from rbmlab.data.times import DAY
 from rbmlab.data.words import Words
 from rbmlab.errors import counted
 from rbmlab.evaluation import fidelity
@@ -29,6 +30,7 @@ MOST_SHOWN = 24
 MOST_CATEGORIES = 8
 MOST_CORRELATED = 300
 RARE = 0.02
+YEAR = 365.25 * DAY
 
 
 def compared(
@@ -48,7 +50,7 @@ def compared(
     with withheld():
         raw = [model.schema.arranged(own) for own in (train.inputs, real.inputs, drawn)]
         if not isinstance(encoder, Columns):
-            points = [_points(model, own) for own in raw]
+            points = [_points(model, own, drawn=own is not raw[0]) for own in raw]
             return _of_rows(points, points[1:], split), []
         tables = [pd.DataFrame(encoder.numbers(own)) for own in raw]
     sizes = {name: len(values) for name, values in encoder.categories.items()}
@@ -83,13 +85,13 @@ def _some(examples: Examples, most: int) -> Examples:
     return examples.take(numbers[torch.randperm(len(numbers), generator=generator)[:most]].numpy())
 
 
-def _points(model: Model, inputs: Any) -> Array:
-    """Preprocessed rows. Grey values are drawn as 0 or 1, as those of samples are."""
+def _points(model: Model, inputs: Any, drawn: bool) -> Array:
+    """Preprocessed rows, with grey values `drawn` as 0 or 1 to be like those of samples."""
     schema = model.schema
     values = side_by_side(model.encode(inputs).dense())
     if isinstance(schema.encoder, Words):
         values = torch.nn.functional.normalize(values)
-    elif schema.can_binarize:
+    elif drawn and schema.can_binarize:
         values = values.clamp(0, 1).bernoulli(generator=seeded("report", len(values)))
     return values.numpy()
 
@@ -141,11 +143,12 @@ def _correlations(points: list[Array], owners: Array) -> list[Panel]:
 
 def _column(encoder: Columns, name: str, real: pd.Series, samples: pd.Series) -> Panel:
     if name not in encoder.categories:
-        is_time = encoder.reading["forms"][name]["kind"] == TIME
-        values = [own.dropna().to_numpy() for own in (real, samples)]
-        years = [1970 + own / (365.25 * 86_400) for own in values]
+        if encoder.reading["forms"][name]["kind"] == TIME:
+            real, samples, unit = 1970 + real / YEAR, 1970 + samples / YEAR, "year"
+        else:
+            unit = ""
         return Panel(
-            name, image=plots.histograms(*(years if is_time else values), "year" * is_time)
+            name, image=plots.histograms(real.dropna().to_numpy(), samples.to_numpy(), unit)
         )
     both = {"held out": real, "samples": samples}
     shares = pd.DataFrame({k: own.value_counts(normalize=True) for k, own in both.items()}).fillna(

@@ -95,13 +95,13 @@ def histograms(real: Array, samples: Array, across: str) -> str:
         half = max(half, np.ptp(values) / 100)
         edges = np.arange(values[0] - half, values[-1] + 2 * half, 2 * half)
     else:
-        ends = np.quantile(both, [0.002, 0.998])
+        ends = float(np.quantile(both, 0.002)), float(np.quantile(both, 0.998))
         edges = np.histogram_bin_edges(both, int(np.clip(1.5 * len(real) ** 0.5, 8, 30)), ends)
     for own, style in zip((real, samples), _STYLES, strict=True):
         shares = np.histogram(own.clip(edges[0], edges[-1]), edges)[0] / max(len(own), 1)
         axes.stairs(shares, edges, fill=own is real, linewidth=1.5 * (own is samples), **style)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
-    axes.xaxis.set_major_locator(MaxNLocator(5))
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=not (both % 1).any()))
     axes.legend(fontsize=8, frameon=False)
     return uri(figure)
 
@@ -110,7 +110,15 @@ def scatter(real: Array, samples: Array) -> str:
     figure, axes = blank("first", "second")
     for own, style in zip((real, samples), _STYLES, strict=True):
         size = float(np.clip(3000 / len(samples), 2, 12))
-        axes.scatter(own[:, 0], own[:, -1], size, linewidths=0, **style | {"alpha": 0.6})
+        axes.scatter(
+            own[:, 0],
+            own[:, -1],
+            size,
+            linewidths=0,
+            alpha=0.6,
+            color=style["color"],
+            label=style["label"],
+        )
     axes.legend(fontsize=8, frameon=False, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
     return uri(figure)
 

@@ -163,6 +163,7 @@ def _reconstructions(model: Model, rows: Rows, split: str) -> list[Panel]:
     again = machine.to_data(machine.reconstruct(0, machine.from_data(data))[2])
     before, after = encoder.decode(data), encoder.decode(again)
     caption = f"Some {split} rows, each above the first layer's reconstruction of it."
+    caption += " A number in a bin stands at the bin's mean." * encoder.is_binned
     if encoder.picture_shape:
         across = min(ACROSS, len(rows))
         starts = range(0, len(rows) - across + 1, across)
@@ -181,15 +182,17 @@ def _reconstructions(model: Model, rows: Rows, split: str) -> list[Panel]:
 
 def _samples(model: Model) -> list[Panel]:
     caption = "Rows drawn from the pretrained model, each by a chain of its own."
+    if model.machine.network is not None and not model.machine.top.chains:
+        caption += " It was trained to classify, and not to give faithful samples."
     if model.schema.encoder.picture_shape:
         image = pictures.picture(
             model, sampling.draw(model, 6 * ACROSS, steps=1000, mean=True).rows, ACROSS
         )
         return [Panel("Samples", caption, plots.uri(image))]
-    rows = sampling.draw(model, 8, steps=500).rows
+    rows, labels = sampling.draw(model, 8, steps=500)
     if isinstance(model.schema.encoder, Words):
         rows, caption = rows.clip(max=1), f"{caption} Each word is shown once."
-    table = sampling.as_table(model, rows)
+    table = sampling.as_table(model, rows, labels)
     return [Panel("Samples", caption, table=_as_text(table.set_axis(range(1, 9))), wide=True)]
 
 

@@ -13,7 +13,7 @@ from PIL import Image
 import rbmlab
 from tests.helpers import CLASSIFIER, CLASSIFY, GENERATIVE, INTO, as_written, documents, metrics
 
-MODEL = "fit --config table/rbm --model.hidden_sizes [8] --model.epochs 150 --model.lr 0.05"
+MODEL = "fit --config table/rbm --model.hidden_sizes [8] --model.epochs 150"
 MODEL += " --trainer.check_val_every_n_epoch 50"
 
 

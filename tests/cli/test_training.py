@@ -4,16 +4,23 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
 import yaml
+from sklearn.datasets import load_digits
+from sklearn.metrics import pairwise_distances
+from sklearn.svm import SVC
 
+import rbmlab
 from rbmlab.models import devices
+from rbmlab.models.sampling import draw
 from tests.helpers import assert_same_weights, metrics, weights
 
 SMALL = (
     "fit --config digits/ls_dbn --model.hidden_sizes [12,8] --model.epochs 2 --finetune.epochs 2"
+    " --trainer.check_val_every_n_epoch 1"
 )
 INTO = "--trainer.default_root_dir"
 
@@ -26,6 +33,7 @@ def printed(cli, line):
     return yaml.safe_load(cli(f"{line} --print_config"))
 
 
+@pytest.mark.slow
 def test_the_demo_learns_and_shows_each_stage_with_its_path(cli):
     output = cli(f"fit --config digits/ls_dbn {INTO} run")
     lines = [line for line in output.splitlines() if not line.startswith("Compiling")]
@@ -39,6 +47,11 @@ def test_the_demo_learns_and_shows_each_stage_with_its_path(cli):
     log = pd.read_csv("run/metrics.csv")
     assert log.step.is_monotonic_increasing
     assert log["layer1/val/sparseness"].dropna().iloc[-1] > 0 < log["finetune/val/accuracy"].count()
+    digits = load_digits()
+    judge = SVC(gamma=0.001).fit(digits.data, digits.target)
+    pictures = draw(rbmlab.load("run").model_, 200, mean=True).rows
+    assert len({*judge.predict(pictures)}) == 10
+    assert np.median(pairwise_distances(pictures, digits.data).min(1)) < 16  # smudges lie at 20
 
 
 def test_help_version_and_recipes_do_not_import_torch():

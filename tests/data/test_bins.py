@@ -56,6 +56,12 @@ def test_a_rare_value_is_not_stored_or_drawn_as_it_stands():
     assert not np.isin(drawn_again(bins, values), values).any()
 
 
+def test_a_few_fractions_among_whole_numbers_do_not_spread():
+    ages = np.r_[np.random.default_rng(0).integers(1, 80, 500), 0.42, 0.75, 28.5]
+    again = drawn_again(fitted(ages), ages)
+    assert again.min() >= 0.42 and (again % 1 > 0).sum() <= 3
+
+
 def test_float32_has_the_decimals_and_the_spikes_that_it_was_typed_with():
     values = np.r_[[0.3] * 50, np.arange(100) / 10]
     single = values.astype(np.float32).astype(float)

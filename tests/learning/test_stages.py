@@ -177,7 +177,7 @@ def test_variances_stay_positive_and_samples_have_the_datas_units():
     )
     variance = model.machine.first.blocks["inputs"].units.variance
     assert variance.isfinite().all() and (variance >= 0.01).all()
-    samples = draw(model, 2000, steps=20)
+    samples = draw(model, 2000, steps=20).rows
     assert samples.mean(0) == pytest.approx(rows.mean(0), rel=0.03)
     assert samples.std(0)[1:] == pytest.approx([0.001, 500], rel=0.15)
 
@@ -209,6 +209,8 @@ def test_tempering_keeps_two_far_modes_where_cd_loses_one():
 def test_chains_that_lose_a_mode_are_reported_in_training_and_in_sampling():
     model, _, full = two_far_modes("persistent", lr=0.3)
     assert abs(full - 0.25) > 0.15 and "do not mix" in str(model.warnings)
+    assert draw(model, 400, steps=200).rows.mean() == pytest.approx(0.25, abs=0.07)
+    model.machine.first.chains = None
     with pytest.warns(RbmlabWarning, match="do not mix"):
         draw(model, 400, steps=200)
 
