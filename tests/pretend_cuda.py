@@ -122,7 +122,8 @@ class Placement(TorchFunctionMode):
             now.operations += 1
             if name in ("tensor", "new_tensor"):
                 _wait(name)
-            given = {id(_memory(own)) for own in _tensors(arguments, options)}
+            inputs = operands if name == "__deepcopy__" else _tensors(arguments, options)
+            given = {id(_memory(own)) for own in inputs}
             for own in _tensors(result):
                 if id(_memory(own)) not in given:
                     _memory(own).gpu = device

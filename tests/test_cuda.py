@@ -106,6 +106,20 @@ def test_tables_and_texts(people):
     assert metrics("table")["test/log_likelihood"] < 0 < metrics("text")["test/precision_at_8"]
 
 
+def test_a_ladder_on_rows_with_gaps_and_weights(people):
+    gaps = np.random.default_rng(0).random(people.shape) < 0.1
+    people.mask(gaps).assign(w=1 + people.index % 3).to_csv("gaps.csv", index=False)
+    fit = "fit --config table/rbm --data.path gaps.csv --data.weight w --model.epochs 4"
+    play(
+        commands,
+        f"{fit} --model.hidden_sizes [22] {INTO} run",
+        "fit --ckpt_path run/last.ckpt --model.epochs 5",
+        "test --ckpt_path run --model.likelihood true --model.ais_steps 3 --model.ais_chains 2",
+        f"{fit} --model.hidden_sizes [4,3] {INTO} deep",
+    )
+    assert metrics("run")["test/log_likelihood"] < 0
+
+
 def with_graphs(line):
     os.environ["RBMLAB_CUDA_GRAPHS"] = "1"
     commands(line)

@@ -28,6 +28,13 @@ def test_the_examples_of_a_page(page):
     assert rbmlab.load("digits.ckpt").score(*sklearn.datasets.load_digits(return_X_y=True)) > 0.9
 
 
+def test_the_examples_of_the_generative_page():
+    names = {}
+    exec("\n".join(examples("generative.md")), names)
+    assert names["rows"]["petal length (cm)"].median() < 2.5 and names["log_p"].max() < 0
+    assert names["filled"].notna().all(axis=None) and names["again"].shape == names["iris"].shape
+
+
 def test_the_config_on_the_command_line_page(cli):
     Path("example.yaml").write_text(*examples("cli.md", "yaml"))
     assert "finetune" in cli("fit --config example.yaml --trainer.max_steps 1")

@@ -128,6 +128,8 @@ class Table(FromFiles):
         else:
             inputs = self._typed(kept, list(frame.columns))
             source = {"missing": self._reading.missing}
+            if datetimes := [name for name, dtype in kept.dtypes.items() if dtype.kind == "M"]:
+                source["datetimes"] = datetimes
         examples = take_label(opened, self.label, source["missing"])
         return Examples(inputs, examples.labels, examples.source | source, self.weights_in(frame))
 

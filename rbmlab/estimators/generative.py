@@ -1,5 +1,6 @@
 """What every fitted estimator offers as a generative model. Raw rows go in and come out."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +10,8 @@ import torch
 from sklearn.utils.validation import check_array, check_is_fitted
 
 from rbmlab.core.machine import Machine
+from rbmlab.data.columns import Columns
+from rbmlab.data.labels import as_numbers_if_plain
 from rbmlab.data.readers.frames import tidy
 from rbmlab.data.rows import Array, Examples
 from rbmlab.data.words import Words
@@ -73,17 +76,25 @@ class Generative:
             seed=seed_of(random_state),
         )
         if labels is not None:
-            return sampling.as_table(self.model_, rows, labels)
+            return sampling.as_table(self.model_, self._as_trained(rows, labelled=True), labels)
         encoder = self.model_.schema.encoder
         if isinstance(encoder, Words) and not encoder.is_numbered:
             return sampling.as_table(self.model_, rows).iloc[:, 0].tolist()
         return self._as_trained(rows)
 
-    def _as_trained(self, rows: Any) -> Any:
-        names = getattr(self, "feature_names_in_", ())
-        if isinstance(rows, np.ndarray) and len(names) == rows.shape[1]:
-            return pd.DataFrame(rows, columns=names)
-        return rows
+    def _as_trained(self, rows: Any, labelled: bool = False) -> Any:
+        """Decoded rows in the container and the types that the training rows had in Python."""
+        schema, names = self.model_.schema, getattr(self, "feature_names_in_", ())
+        if not isinstance(schema.encoder, Columns):
+            named = len(names) == rows.shape[1] and not labelled
+            return pd.DataFrame(rows, columns=names) if named else rows
+        for name, values in schema.encoder.categories.items():
+            truths = {*values} <= {"True", "False"}
+            typed = [own == "True" for own in values] if truths else as_numbers_if_plain(values)
+            rows[name] = rows[name].map(dict(zip(values, typed, strict=True)))
+        for name in {*schema.source.get("datetimes", ())} & {*schema.encoder.used}:
+            rows[name] = pd.to_datetime(rows[name], format=schema.reading.forms[name]["pattern"])
+        return rows.to_numpy() if "width" in schema.source and not labelled else rows
 
     def inverse_transform(self, X: Any) -> Any:
         """The mean row for each row of features, with its likeliest categories."""
@@ -127,7 +138,9 @@ class Generative:
         if not isinstance(X, pd.DataFrame):
             values = X.toarray() if hasattr(X, "nnz") else np.asarray(X)
             table, _ = impute_table(
-                self.model_, Examples(values.reshape(len(values), -1)), *settings
+                self.model_,
+                Examples(values.reshape(len(values), math.prod(values.shape[1:]))),
+                *settings,
             )
             return table.to_numpy().reshape(values.shape).astype(values.dtype)
         before = tidy(X)

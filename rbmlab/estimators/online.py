@@ -85,7 +85,7 @@ class Online:
         loop, stage = self.loop, self.loop.stage
         loop.chains, loop.update.generator = chains or loop.chains, generator
         assert isinstance(stage, LayerStage)
-        stage.draw_gaps(rows, torch.arange(len(rows)), generator)
+        stage.draw_gaps(rows, generator)
         loop.take([stage.batch(rows, len(rows), generator)], 1)
         stage.keep([loop.chains])
         return loop.chains

@@ -72,8 +72,7 @@ class LayerStage(Stage):
         rows = gaps.with_own_fill(rows.to(self.place.device), self.progress.gaps)
         if layer:
             require_memory(len(rows), machine.layers[layer - 1].hidden_size)
-            if rows.observed:
-                self.draw_gaps(rows, torch.arange(len(rows)), self._seeded("gaps"))
+            self.draw_gaps(rows, self._seeded("gaps"))
             below = self.model.apply(lambda v, _: machine.input_of(layer, v)[BELOW], rows)
             rows = Rows({BELOW: below}, rows.labels, rows.weights)
         rbm = machine.layers[layer]
@@ -86,9 +85,11 @@ class LayerStage(Stage):
         """Alike on all ranks."""
         return seeded(self.task.seed, self.progress.stage, *key, device=self.place.device)
 
-    def draw_gaps(self, rows: Rows, numbers: Tensor, generator: Generator) -> None:
+    def draw_gaps(self, rows: Rows, generator: Generator) -> None:
         """For rows that are seen once, so that their gaps have no chain to carry on."""
-        gaps.redraw(self.model.machine, rows, numbers, generator, 10 * gaps.STEPS)
+        if rows.observed:
+            numbers = torch.arange(len(rows))
+            gaps.redraw(self.model.machine, rows, numbers, generator, 10 * gaps.STEPS)
 
     def make_ready(self, count: int) -> int:
         if not self.rows.observed:

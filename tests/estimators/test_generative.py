@@ -208,6 +208,18 @@ def test_arrays_images_and_sparse_rows_come_back_as_they_went_in():
     assert model.free_energy(sparse) == pytest.approx(model.free_energy(bits()))
 
 
+def test_samples_have_the_types_of_the_training_columns():
+    numbers = np.arange(40)
+    days = pd.date_range("2024-01-01", periods=40)
+    rows = pd.DataFrame({"on": numbers % 3 == 0, "day": days, "code": numbers % 4, "pin": "x7"})
+    model = RBMTransformer(3, config={"data.bins": 4, "data.units": {"code": "categorical"}})
+    drawn = model.fit(rows).sample(30, {"on": True}, steps=2)
+    assert drawn.on.dtype == bool and drawn.on.all()
+    assert all(drawn[name].isin(rows[name]).all() for name in rows)
+    model = RBMTransformer(3, config={"data.bins": 4}).fit(bits())
+    assert isinstance(model.sample(steps=2), np.ndarray)
+
+
 def test_texts_are_drawn_and_scored():
     texts = documents(150)[0]
     model = TopicModel(6, epochs=100, learning_rate=0.03, batch_size=20, random_state=0).fit(texts)
