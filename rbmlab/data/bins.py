@@ -36,9 +36,9 @@ class Bins:
         """At most `most` spikes, and at most as many other bins. Few rows get fewer."""
         known = ~np.isnan(values)
         found, places, counts = np.unique(values[known], return_inverse=True, return_counts=True)
-        masses = np.bincount(places, weights[known])
+        masses = np.bincount(places, weights[known] / weights[known].mean())
         size = min(most, max(2, round(known.sum() ** 0.5 / 2)))
-        spikes = np.full(len(found), True) if len(found) <= most else _spikes(counts, size)
+        spikes = np.full(len(found), True) if len(found) <= most else _spikes(masses, size)
         rest = np.flatnonzero(~spikes)
         middles = (masses[rest].cumsum() - masses[rest] / 2) / masses[rest].sum()
         size = min(size, max(1, counts[rest].sum() // (2 * APART)))
@@ -52,7 +52,7 @@ class Bins:
             for own in groups
         ]
         means = [np.average(found[own], weights=masses[own]) for own in groups]
-        grid = _grid(found, counts, spikes)
+        grid = _grid(found, masses, spikes)
         return cls(torch.tensor(np.array(quantiles)), torch.tensor(np.array(means)), *grid)
 
     @property

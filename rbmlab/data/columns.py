@@ -1,6 +1,5 @@
 """Preprocessing for tables: each column gets the units that suit it."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,46 +13,24 @@ from torch import Generator, Tensor
 
 from rbmlab import registry
 from rbmlab.data.bins import Bins
-from rbmlab.data.cells import Coded, Found, distinct, places, warn_of_lookalikes, written
+from rbmlab.data.cells import Coded, Found, places, warn_of_lookalikes, written
+from rbmlab.data.choosing import (
+    CATEGORICAL,
+    KINDS,
+    suited_units,
+    survey,
+    told_units,
+    warn_of_left_out,
+)
 from rbmlab.data.deciding import decide
 from rbmlab.data.encoder import BlockPlan, Encoder, Span, decimals_for, require_memory
 from rbmlab.data.matrix import REAL_UNITS, check_reach, fit_scaling, scaled
-from rbmlab.data.names import find_columns, require_columns
-from rbmlab.data.reading import NUMBER, TEXT, TIME, Form, Reading
+from rbmlab.data.names import require_columns
+from rbmlab.data.reading import NUMBER, TEXT, TIME, Reading
 from rbmlab.data.rows import Array
 from rbmlab.data.times import as_dates
 from rbmlab.errors import require, some
-from rbmlab.notices import warn, warn_of
-
-CATEGORICAL = "categorical"
-KINDS = {"real": "gaussian", "binary": "bernoulli"}
-MOST_CATEGORIES = 1000
-
-_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|index|key|no|nr|number)$|^id[\W_]|^unnamed)|[a-z]I[dD]$")
-
-
-def chosen_units(columns: list[str], units: Mapping[str, str] | None) -> dict[str, str]:
-    """The user's units by column. The key `*` stays, for all other columns of numbers."""
-    kinds = {key: KINDS.get(name, name) for key, name in (units or {}).items()}
-    others = {"*": kinds.pop("*")} if "*" in kinds else {}
-    names = find_columns(columns, list(kinds), "data.units")
-    return others | dict(zip(names, kinds.values(), strict=True))
-
-
-def _survey(name: str, form: Form, cells: Any, merge: bool) -> tuple[Any, str | None]:
-    """A column's distinct values, and the reason, if any, to leave it out."""
-    if isinstance(cells, Coded):
-        values = distinct(counts := cells.counts, merge)
-        many = len(values) > min(MOST_CATEGORIES, max(20, counts.total() / 2))
-        prose = "text with few repeats, like ids or prose" if many else None
-        return values, form.get("unfit", prose) if values else "empty"
-    known = cells[~np.isnan(cells)]
-    count = len(numbers := np.unique(known))
-    if form["kind"] == NUMBER and count == len(known) >= 20 and (known % 1 == 0).all():
-        in_order = abs(np.sign(np.diff(known)).sum()) == count - 1
-        if in_order or np.ptp(known) < 2 * count or _ID_NAME.search(name):
-            return numbers, "whole numbers that look like ids"
-    return numbers, None if count else "empty"
+from rbmlab.notices import warn_of
 
 
 @dataclass
@@ -94,13 +71,12 @@ class Columns(Encoder):
         for name, cells in reading.cells(frame, {name: name for name in encoder.names}).items():
             form = reading.forms[name]
             is_text = form["kind"] == TEXT
-            values, reason = _survey(name, form, cells, merge_lookalikes)
+            values, reason = survey(name, form, cells, merge_lookalikes)
             if reason and name not in chosen:
                 left_out.setdefault(reason, []).append(name)
                 continue
-            kind = "bernoulli" if len(values) == 2 else CATEGORICAL if is_text else "gaussian"
-            kind = chosen.get(name, chosen.get("*", kind) if form["kind"] == NUMBER else kind)
-            told = name in chosen or (form["kind"] == NUMBER and "*" in chosen)
+            told = told_units(name, form, chosen)
+            kind = told or suited_units(form, len(values))
             if is_text or kind == CATEGORICAL:
                 encoder._note_categories(name, [str(written(value)) for value in values], kind)
             elif (
@@ -113,12 +89,7 @@ class Columns(Encoder):
                 kind, own = CATEGORICAL, {name: vars(Bins.fit(cells, masses, bins))}
                 encoder.bins = (encoder.bins or {}) | own
             members.setdefault(kind, {})[name] = encoder._placed(name, cells)
-        for reason, names in left_out.items():
-            subject = f"s {some(names)} are" if len(names) > 1 else f" {some(names)} is"
-            warn(
-                f"The column{subject} left out, as {reason}. To use a column, name its units in "
-                "--data.units; to silence this, name it in --data.ignore."
-            )
+        warn_of_left_out(left_out)
         warn_of_lookalikes(encoder.categories, reading.missing)
         encoder.groups = {
             kind: encoder._fit_group(kind, own, weights) for kind, own in members.items() if own

@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 import scipy.sparse
 
-from rbmlab.data.columns import CATEGORICAL, KINDS, Columns, chosen_units
+from rbmlab.data.choosing import CATEGORICAL, KINDS, chosen_units
+from rbmlab.data.columns import Columns
 from rbmlab.data.deciding import decide
 from rbmlab.data.encoder import Encoder, require_memory
 from rbmlab.data.labels import check_labels, take_label
@@ -124,12 +126,12 @@ class Table(FromFiles):
                 )
             require(not self.bins, "Images cannot be put in bins. Set data.bins to null.")
             inputs = stack_images(kept[name].tolist(), expected.image_shape)
-            source = {"images": name, "missing": self.markers or []}
+            source: dict[str, Any] = {"images": name, "missing": self.markers or []}
         else:
             inputs = self._typed(kept, list(frame.columns))
             source = {"missing": self._reading.missing}
-            if datetimes := [name for name, dtype in kept.dtypes.items() if dtype.kind == "M"]:
-                source["datetimes"] = datetimes
+            if dated := [name for name, dtype in kept.dtypes.items() if dtype.kind == "M"]:
+                source["zones"] = {name: str(kept[name].dt.tz or "") for name in dated}
         examples = take_label(opened, self.label, source["missing"])
         return Examples(inputs, examples.labels, examples.source | source, self.weights_in(frame))
 

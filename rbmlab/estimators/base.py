@@ -16,6 +16,7 @@ from rbmlab.config import Config, merge, read_config
 from rbmlab.core.labels import UNLABELLED
 from rbmlab.core.rbm import Chains
 from rbmlab.data.cells import without
+from rbmlab.data.prepared import Data
 from rbmlab.data.readers.frames import tidy
 from rbmlab.data.rows import Array, Examples, Rows
 from rbmlab.data.sources import part_like
@@ -50,17 +51,21 @@ class Estimator(Generative, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
     def _settings(self, inputs: Any = None) -> Config:
         """The recipe, the arguments, then `config`; or a stored or named one, then any changes."""
         arguments = registry.plain({name: getattr(self, name) for name in self._keys})
+        recipe = self._recipe()
         if isinstance(self.config, Stored):
             first, last = self.config.fitting(inputs), Config()
             names = [n for n in arguments if arguments[n] != self.config.arguments[n]]
         elif isinstance(self.config, str):
             first, last, defaults = read_config(self.config), {}, type(self)().get_params()
             names = [name for name in arguments if arguments[name] != defaults[name]]
+            recipe = merge(
+                {"data": recipe["data"], "model": {}}, {"data.batch_size": Data.batch_size}
+            )
         else:
             first, last = {}, dict(self.config or {})
             names = [name for name in arguments if arguments[name] is not None]
         own = registry.plain({self._keys[name]: self._setting(name) for name in names})
-        config = functools.reduce(merge, [self._recipe(), first, own, last], Config())
+        config = functools.reduce(merge, [recipe, first, own, last], Config())
         for section in config:
             require_choice("section of config:", section, ["data", "model", "finetune", "trainer"])
         return config

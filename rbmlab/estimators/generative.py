@@ -1,5 +1,6 @@
 """What every fitted estimator offers as a generative model. Raw rows go in and come out."""
 
+import copy
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -92,8 +93,11 @@ class Generative:
             truths = {*values} <= {"True", "False"}
             typed = [own == "True" for own in values] if truths else as_numbers_if_plain(values)
             rows[name] = rows[name].map(dict(zip(values, typed, strict=True)))
-        for name in {*schema.source.get("datetimes", ())} & {*schema.encoder.used}:
-            rows[name] = pd.to_datetime(rows[name], format=schema.reading.forms[name]["pattern"])
+        for name, zone in schema.source.get("zones", {}).items():
+            if name in schema.encoder.used:
+                pattern = schema.reading.forms[name].get("pattern")
+                times = pd.to_datetime(rows[name], format=pattern, utc=True)
+                rows[name] = times.dt.tz_convert(zone or None)
         return rows.to_numpy() if "width" in schema.source and not labelled else rows
 
     def inverse_transform(self, X: Any) -> Any:
@@ -133,7 +137,7 @@ class Generative:
         """A copy of the rows, with each missing cell's conditional mean or, with `draw`, a draw."""
         self._raw(X)
         if self.machine_.first.has_draws or "images" in self.model_.schema.source:
-            return X.copy()  # which have no cells to miss
+            return copy.deepcopy(X)  # which have no cells to miss
         settings = None, steps, not draw, seed_of(random_state)
         if not isinstance(X, pd.DataFrame):
             values = X.toarray() if hasattr(X, "nnz") else np.asarray(X)

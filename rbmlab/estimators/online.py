@@ -41,6 +41,7 @@ class Online:
     def _store(self) -> None:
         if self.loop is not None:
             self.loop.store()
+            self._keep_chains()  # without the mean of the loop's rows, which are one batch
         self.progress.gaps = {}  # the next rows are others
         self.progress.ranks = []  # the estimator holds the chains and the generator
 
@@ -87,5 +88,9 @@ class Online:
         assert isinstance(stage, LayerStage)
         stage.draw_gaps(rows, generator)
         loop.take([stage.batch(rows, len(rows), generator)], 1)
-        stage.keep([loop.chains])
+        self._keep_chains()
         return loop.chains
+
+    def _keep_chains(self) -> None:
+        assert self.loop is not None and isinstance(self.loop.stage, LayerStage)
+        self.loop.stage.keep([self.loop.chains])

@@ -97,11 +97,8 @@ class LayerStage(Stage):
         epoch, position = self.progress.epoch, self.progress.position
         if position % gaps.STRETCH == 0:
             batches = self.source.batches(epoch, position, position + gaps.STRETCH)
-            numbers, generator = (
-                torch.cat([*batches.numbers]),
-                self._seeded("gaps", epoch, position),
-            )
-            gaps.redraw(self.model.machine, self.rows, numbers, generator)
+            generator = self._seeded("gaps", epoch, position)
+            gaps.redraw(self.model.machine, self.rows, torch.cat([*batches.numbers]), generator)
         return min(count, gaps.STRETCH - position % gaps.STRETCH)
 
     @cached_property

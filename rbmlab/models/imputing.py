@@ -95,7 +95,11 @@ def _filled(cells: pd.Series, gaps: Array, guesses: Array, form: Form) -> pd.Ser
     """A column with its gaps filled, in the type that its other cells have."""
     values: Any = guesses[gaps]
     dtype = cells.dtype
-    if dtype.kind == "M":
+    if dtype.kind in "iuf" and gaps.all() and form["kind"] != NUMBER:  # pandas' type for no cells
+        return pd.Series(values, cells.index)
+    if dtype.kind == "b":
+        values = values >= 0.5 if form["kind"] == NUMBER else np.isin(values, ["True", "true", "1"])
+    elif dtype.kind == "M":
         zone = getattr(dtype, "tz", None)
         values = pd.to_datetime(values, format=form.get("pattern"), utc=True).tz_convert(zone)
     elif dtype.kind in "iuf":

@@ -37,6 +37,15 @@ class Samples(NamedTuple):
     """Their classes, if those are to be a column."""
 
 
+class _Request(NamedTuple):
+    model: Model
+    given: Given
+    steps: int
+    length: int | None
+    mean: bool
+    generator: Generator
+
+
 @torch.no_grad()
 def draw(
     model: Model,
@@ -61,7 +70,7 @@ def draw(
     steps = steps or (STEPS_FROM_A_LADDER if has_ladder and not machine.top.has_draws else STEPS)
     fastest_walk(machine.top, "Sampling")
     sampler = _by_classifier if wanted.label is not None and machine.label is None else _by_chains
-    visible, classes = sampler(model, count, wanted, steps, length, mean, generator)
+    visible, classes = sampler(_Request(model, wanted, steps, length, mean, generator), count)
     rows = schema.encoder.decode(machine.to_data(visible), generator)
     for name, value in wanted.cells.items():  # exactly as given, and not as its bin or in float32
         if isinstance(rows, pd.DataFrame):
@@ -74,16 +83,9 @@ def draw(
     return Samples(rows, names)
 
 
-def _by_chains(
-    model: Model,
-    count: int,
-    given: Given,
-    steps: int,
-    length: int | None,
-    mean: bool,
-    generator: Generator,
-) -> tuple[Visible, Tensor | None]:
+def _by_chains(request: _Request, count: int) -> tuple[Visible, Tensor | None]:
     """Rows of the first layer, and the number of a class for each if the model has classes."""
+    model, given, steps, length, mean, generator = request
     machine, chains, draws, code = model.machine, max(count, FEWEST_CHAINS), None, None
     width = sum(block.size for block in machine.first.blocks.values())
     require_memory(chains, width + machine.top.hidden_size, 32)
@@ -113,19 +115,12 @@ def _by_chains(
     return visible, None
 
 
-def _by_classifier(
-    model: Model,
-    count: int,
-    given: Given,
-    steps: int,
-    length: int | None,
-    mean: bool,
-    generator: Generator,
-) -> tuple[Visible, Tensor | None]:
+def _by_classifier(request: _Request, count: int) -> tuple[Visible, Tensor | None]:
     """Without a label block, keep the rows for which the network draws the class given."""
-    parts, size, kept = list[Visible](), 2 * max(count, 20) * len(model.schema.classes), 0
+    given, parts, kept = request.given, list[Visible](), 0
+    size = 2 * max(count, 20) * len(request.model.schema.classes)
     for _ in range(TRIES):
-        visible, classes = _by_chains(model, size, given, steps, length, mean, generator)
+        visible, classes = _by_chains(request, size)
         parts.append({name: values[classes == given.label] for name, values in visible.items()})
         if (kept := sum(len(next(iter(own.values()))) for own in parts)) >= count:
             break

@@ -76,6 +76,11 @@ def test_weights_move_the_quantiles():
     assert bins.means.tolist() == pytest.approx([49.5, 549.5])
 
 
+def test_a_heavy_row_is_a_spike_as_its_copies_would_be():
+    bins = fitted(np.arange(300.0), np.r_[30.0, np.ones(299)])
+    assert not bins.quantiles[0].any()
+
+
 def test_a_table_bins_its_numbers_and_dates_but_not_what_has_its_own_units(people):
     days = pd.date_range("2020-01-01", periods=240, freq="7D")
     table = people.assign(joined=days.strftime("%Y-%m-%d"), same=3, score=np.arange(240) / 7)

@@ -132,6 +132,22 @@ def test_features_go_back_to_their_rows(model):
         model.inverse_transform(np.zeros((1, 3)))
 
 
+def test_a_named_recipe_replaces_an_estimators_own_and_serves_partial_fit():
+    rows = clusters(40)
+    model = DBNClassifier([3], pretrain_epochs=1, config="table/synthetic").fit(
+        rows[["a"]], rows.kind
+    )
+    assert (model.model_.config["model"]["optimizer"], model.machine_.network) == ("SGD", None)
+    assert len(RBMTransformer(3, config="table/rbm").partial_fit(rows).sample(steps=2)) == 1
+
+
+def test_pickling_between_updates_changes_no_sample():
+    model = RBMTransformer(3, random_state=0).partial_fit(np.ones((5, 4))).partial_fit(bits())
+    before = model.sample(200, steps=1, random_state=0)
+    for own in (pickle.loads(pickle.dumps(model)), model):
+        assert (own.sample(200, steps=1, random_state=0) == before).all()
+
+
 def test_a_clone_trains_with_the_recipe_and_the_arguments_that_were_changed(model):
     settings = clone(model).set_params(n_iter=1).fit(clusters()).model_.config
     assert (settings["model"]["hidden_sizes"], settings["model"]["schedule"]) == (
@@ -210,12 +226,15 @@ def test_arrays_images_and_sparse_rows_come_back_as_they_went_in():
 
 def test_samples_have_the_types_of_the_training_columns():
     numbers = np.arange(40)
-    days = pd.date_range("2024-01-01", periods=40)
+    days = pd.date_range("2024-01-01", periods=40, tz="Asia/Tokyo")
     rows = pd.DataFrame({"on": numbers % 3 == 0, "day": days, "code": numbers % 4, "pin": "x7"})
     model = RBMTransformer(3, config={"data.bins": 4, "data.units": {"code": "categorical"}})
     drawn = model.fit(rows).sample(30, {"on": True}, steps=2)
     assert drawn.on.dtype == bool and drawn.on.all()
     assert all(drawn[name].isin(rows[name]).all() for name in rows)
+    empty = rows[:1].assign(on=pd.array([None], "boolean"), day=np.nan, pin=np.nan)
+    filled = model.impute(empty, steps=5)
+    assert filled.notna().all(axis=None) and (filled.on.dtype, filled.pin[0]) == ("boolean", "x7")
     model = RBMTransformer(3, config={"data.bins": 4}).fit(bits())
     assert isinstance(model.sample(steps=2), np.ndarray)
 

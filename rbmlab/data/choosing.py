@@ -1,0 +1,61 @@
+"""Which of a table's columns reach the model, and on which units."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from rbmlab.data.cells import Coded, distinct
+from rbmlab.data.names import find_columns
+from rbmlab.data.reading import NUMBER, TEXT, Form
+from rbmlab.errors import some
+from rbmlab.notices import warn
+
+CATEGORICAL = "categorical"
+KINDS = {"real": "gaussian", "binary": "bernoulli"}
+MOST_CATEGORIES = 1000
+
+_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|index|key|no|nr|number)$|^id[\W_]|^unnamed)|[a-z]I[dD]$")
+
+
+def chosen_units(columns: list[str], units: Mapping[str, str] | None) -> dict[str, str]:
+    """The user's units by column. The key `*` stays, for all other columns of numbers."""
+    kinds = {key: KINDS.get(name, name) for key, name in (units or {}).items()}
+    others = {"*": kinds.pop("*")} if "*" in kinds else {}
+    names = find_columns(columns, list(kinds), "data.units")
+    return others | dict(zip(names, kinds.values(), strict=True))
+
+
+def survey(name: str, form: Form, cells: Any, merge: bool) -> tuple[Any, str | None]:
+    """A column's distinct values, and the reason, if any, to leave it out."""
+    if isinstance(cells, Coded):
+        values = distinct(counts := cells.counts, merge)
+        many = len(values) > min(MOST_CATEGORIES, max(20, counts.total() / 2))
+        prose = "text with few repeats, like ids or prose" if many else None
+        return values, form.get("unfit", prose) if values else "empty"
+    known = cells[~np.isnan(cells)]
+    count = len(numbers := np.unique(known))
+    if form["kind"] == NUMBER and count == len(known) >= 20 and (known % 1 == 0).all():
+        in_order = abs(np.sign(np.diff(known)).sum()) == count - 1
+        if in_order or np.ptp(known) < 2 * count or _ID_NAME.search(name):
+            return numbers, "whole numbers that look like ids"
+    return numbers, None if count else "empty"
+
+
+def told_units(name: str, form: Form, chosen: Mapping[str, str]) -> str | None:
+    return chosen.get(name, chosen.get("*") if form["kind"] == NUMBER else None)
+
+
+def suited_units(form: Form, distinct_values: int) -> str:
+    many = CATEGORICAL if form["kind"] == TEXT else "gaussian"
+    return "bernoulli" if distinct_values == 2 else many
+
+
+def warn_of_left_out(names_by_reason: Mapping[str, list[str]]) -> None:
+    for reason, names in names_by_reason.items():
+        subject = f"s {some(names)} are" if len(names) > 1 else f" {some(names)} is"
+        warn(
+            f"The column{subject} left out, as {reason}. To use a column, name its units in "
+            "--data.units; to silence this, name it in --data.ignore."
+        )
