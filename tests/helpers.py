@@ -30,7 +30,7 @@ CLASSIFY = (
 )
 QUICK = "--model.hidden_sizes [8] --model.epochs 1 --trainer.check_val_every_n_epoch 100"
 CLASSIFIER = f"fit --config table/classifier {QUICK} --finetune.epochs 20 --finetune.lr 0.1"
-GENERATIVE = f"fit --config table/rbm {QUICK} --model.init_std 0.01"
+GENERATIVE = f"fit --config table/rbm {QUICK}"
 
 
 def repeatable(examples):

@@ -11,6 +11,5 @@ model:
   centred: true
   schedule: cosine # the modes' shares settle in its long tail
   bias_from_data: true
-  init_std: auto
 trainer:
   check_val_every_n_epoch: 5

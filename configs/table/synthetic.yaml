@@ -1,7 +1,7 @@
 # Synthetic rows that look like your own table's, with numbers in bins. Give --data.path.
 data:
   class_path: table
-  init_args: {bins: 16, batch_size: 200}
+  init_args: {bins: 16, batch_size: 200, test_fraction: 0.1}
 model:
   hidden_sizes: [200]
   epochs: auto

@@ -201,7 +201,7 @@ def impute(arguments: list[str]) -> None:
     parser = ToolParser("impute")
     parser.add_files()
     parser.add_argument(
-        "--steps", type=int, default=imputing.STEPS, help="Gibbs steps for each row (%(default)s)"
+        "--steps", type=int, help="Gibbs steps for each row (500, or up to 4000 for few rows)"
     )
     parser.add_argument("--draw", action="store_true", help="fill with a draw, not with the mean")
     parser.add_argument("--seed", type=int, default=0)

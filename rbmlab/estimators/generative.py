@@ -20,7 +20,7 @@ from rbmlab.errors import require, require_positive
 from rbmlab.estimators.settings import seed_of
 from rbmlab.evaluation.likelihood import row_likelihoods
 from rbmlab.models import anomalies, sampling
-from rbmlab.models.imputing import STEPS, impute_table
+from rbmlab.models.imputing import impute_table
 from rbmlab.models.model import Model
 
 
@@ -132,7 +132,7 @@ class Generative:
         return _indexed(anomalies.anomalies(self._model, self._raw(X)), X)
 
     def impute(
-        self, X: Any, *, draw: bool = False, steps: int = STEPS, random_state: Any = 0
+        self, X: Any, *, draw: bool = False, steps: int | None = None, random_state: Any = 0
     ) -> Any:
         """A copy of the rows, with each missing cell's conditional mean or, with `draw`, a draw."""
         self._raw(X)

@@ -9,14 +9,27 @@ from rbmlab.core.generation import with_held
 from rbmlab.core.labels import with_label
 from rbmlab.core.likelihood import with_drawn_label
 from rbmlab.core.machine import Machine
-from rbmlab.core.walks import Route, steady
+from rbmlab.core.walks import Route, rising, steady
 from rbmlab.data.rows import Rows
 from rbmlab.kernels.choice import fastest_walk
 
-STEPS = 5
-"""The Gibbs steps that a row's gaps make before each use of the row."""
+ONWARD = steady(5)
+"""The steps that a row's gaps make before each use of the row."""
+AFRESH = torch.cat([rising(30), ONWARD[1:]])
+FROM_BASE_RATES = torch.zeros(2)
+WARM_UP = 0.1
+FRESH_EVERY = 5
 STRETCH = 100
 """The gaps of this many batches are drawn together."""
+
+
+def steps_at(epoch: int, done: float) -> Tensor:
+    """The temperatures of a redraw, once that share of the stage is done.
+
+    The model learns its own draws as data, so wild ones would keep it wild. A young model is
+    therefore not asked, and no chain stays for long where it once got stuck.
+    """
+    return FROM_BASE_RATES if done < WARM_UP else ONWARD if epoch % FRESH_EVERY else AFRESH
 
 
 def with_own_fill(rows: Rows, state: dict[str, Tensor]) -> Rows:
@@ -35,15 +48,16 @@ def fill_of(rows: Rows) -> dict[str, Tensor]:
 
 @torch.no_grad()
 def redraw(
-    machine: Machine, rows: Rows, numbers: Tensor, generator: Generator, steps: int = STEPS
+    machine: Machine, rows: Rows, numbers: Tensor, generator: Generator, betas: Tensor
 ) -> None:
     """Move the gaps of those rows on, by Gibbs steps in the first RBM with all else held."""
     rbm, numbers = machine.first, numbers.unique()
     numbers = numbers[rows.has_gaps.cpu()[numbers]]
     for own, chunk in rows.chunks(numbers) if len(numbers) else ():
         held = with_label(rbm, machine.from_data(chunk.with_gaps()), chunk.labels)
-        start = with_held(with_drawn_label(rbm, machine.from_data(chunk.dense()), generator), held)
-        drawn = fastest_walk(rbm)(rbm, start, Route(steady(steps), held), generator).visible
+        start = with_drawn_label(rbm, machine.from_data(chunk.dense()), generator)
+        route = Route(betas, held)
+        drawn = fastest_walk(rbm)(rbm, with_held(start, held), route, generator).visible
         for name, known in (chunk.observed or {}).items():
             values = machine.to_data(drawn)[name]
             rows.blocks[name][own] = chunk.blocks[name].where(known, values)

@@ -81,6 +81,10 @@ class LayerStage(Stage):
             initialise(machine, layer, rows, self.settings, generator)
         return rbm, rows
 
+    @property
+    def _planned(self) -> int:
+        return self.settings.epochs_for(len(self.source))
+
     def _seeded(self, *key: object) -> Generator:
         """Alike on all ranks."""
         return seeded(self.task.seed, self.progress.stage, *key, device=self.place.device)
@@ -89,7 +93,7 @@ class LayerStage(Stage):
         """For rows that are seen once, so that their gaps have no chain to carry on."""
         if rows.observed:
             numbers = torch.arange(len(rows))
-            gaps.redraw(self.model.machine, rows, numbers, generator, 10 * gaps.STEPS)
+            gaps.redraw(self.model.machine, rows, numbers, generator, gaps.AFRESH)
 
     def make_ready(self, count: int) -> int:
         if not self.rows.observed:
@@ -98,7 +102,11 @@ class LayerStage(Stage):
         if position % gaps.STRETCH == 0:
             batches = self.source.batches(epoch, position, position + gaps.STRETCH)
             generator = self._seeded("gaps", epoch, position)
-            gaps.redraw(self.model.machine, self.rows, torch.cat([*batches.numbers]), generator)
+            numbers = torch.cat([*batches.numbers])
+            done = (epoch + position / len(self.source)) / self._planned
+            gaps.redraw(
+                self.model.machine, self.rows, numbers, generator, gaps.steps_at(epoch, done)
+            )
         return min(count, gaps.STRETCH - position % gaps.STRETCH)
 
     @cached_property
@@ -197,7 +205,7 @@ class LayerStage(Stage):
 
     def problems(self, metrics: Metrics, chains: Chains) -> dict[str, str]:
         problems, objective, rbm = super().problems(metrics, chains), self.objective, self.part
-        unfinished = self.progress.epoch < self.settings.epochs_for(len(self.source))
+        unfinished = self.progress.epoch < self._planned
         if unfinished and isinstance(objective.sampler, Trajectory):  # its ladder is still growing
             return {kind: text for kind, text in problems.items() if kind != "swaps"}
         # A document's length keeps its chain correlated with its past, however well it mixes.

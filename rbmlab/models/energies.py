@@ -12,9 +12,10 @@ from rbmlab.data.rows import Rows
 from rbmlab.kernels.choice import fastest_walk
 from rbmlab.models.model import Model
 
-CHAINS = 10
-"""For each row with gaps."""
-ANNEALING_STEPS = 100
+CHAINS, ANNEALING_STEPS = 10, 100
+"""With which a row's gaps are summed out."""
+STEPS_A_CHAIN, MOST_CHAINS = 50, 50
+"""With which their mean is found."""
 
 
 @torch.no_grad()
@@ -28,7 +29,7 @@ def completed(model: Model, rows: Rows, steps: int, generator: Generator, *, mea
     machine, blocks = model.machine, {name: own.clone() for name, own in rows.blocks.items()}
     rbm, walk = machine.first, fastest_walk(machine.first)
     pool = pool_of(rbm, steps, generator)
-    chains = max(1, min(CHAINS, steps // 20)) if mean else 1
+    chains = max(1, min(MOST_CHAINS, steps // STEPS_A_CHAIN)) if mean else 1
     for numbers, chunk in rows.chunks(rows.has_gaps.nonzero()[:, 0].cpu(), chains):
         chunk = chunk.to(machine.device)
         visible = with_label(rbm, machine.from_data(chunk.with_gaps()), chunk.labels)

@@ -22,10 +22,11 @@ from rbmlab.models.energies import completed
 from rbmlab.models.model import Model
 from rbmlab.notices import warn
 
-STEPS = 500
+FEWEST_STEPS, MOST_STEPS, STEPS_IN_ALL = 500, 4000, 1_000_000
+"""By default a few rows get more steps each, which makes their means less noisy."""
 
 
-def imputed(model: Model, examples: Examples, steps: int, mean: bool, seed: int) -> Any:
+def imputed(model: Model, examples: Examples, steps: int | None, mean: bool, seed: int) -> Any:
     """Every row, decoded, with its gaps filled by the first RBM, given any label that it sees."""
     require_positive(steps=steps)
     rbm, generator = model.machine.first, seeded("impute", seed)
@@ -33,12 +34,14 @@ def imputed(model: Model, examples: Examples, steps: int, mean: bool, seed: int)
     rows = model.schema.encode(seen, of_gaps=None)
     if rows.observed:
         fastest_walk(rbm, "Imputation")
+    share = STEPS_IN_ALL // max(1, int(rows.has_gaps.sum())) if mean else 0
+    steps = steps or min(MOST_STEPS, max(FEWEST_STEPS, share))
     blocks = completed(model, rows, steps, generator, mean=mean).dense()
     return model.schema.encoder.decode(blocks, None if mean else generator)
 
 
 def impute_source(
-    model: Model, source: Any, options: FileOptions, *, steps: int, mean: bool, seed: int
+    model: Model, source: Any, options: FileOptions, *, steps: int | None, mean: bool, seed: int
 ) -> tuple[pd.DataFrame, int]:
     """The source's table with only its empty cells changed, and how many those were."""
     require(not model.machine.first.has_draws, "Bags of words have no empty cells to fill.")
@@ -51,7 +54,7 @@ def impute_source(
 
 
 def impute_table(
-    model: Model, opened: Examples, decimal: str | None, steps: int, mean: bool, seed: int
+    model: Model, opened: Examples, decimal: str | None, steps: int | None, mean: bool, seed: int
 ) -> tuple[pd.DataFrame, int]:
     """The same for rows that have been read."""
     schema = model.schema

@@ -7,6 +7,7 @@ import torch
 
 import rbmlab
 from rbmlab import RbmlabError
+from rbmlab.config import merge, read_config
 from rbmlab.estimators import RBMTransformer
 from rbmlab.learning import gaps
 from tests.helpers import INTO, assert_same_weights, documents, load, on_ranks, write
@@ -46,6 +47,17 @@ def test_cells_that_are_missing_by_another_column_leave_the_distribution_right(p
     assert probabilities(rows) == pytest.approx(wanted, abs=0.03)
     filled = np.nan_to_num(rows, nan=np.nanmean(rows[:, 1]))
     assert probabilities(filled)[3] < wanted[3] - 0.1
+
+
+@pytest.mark.slow
+def test_wild_first_weights_do_not_teach_the_model_wild_fills():
+    rng = np.random.default_rng(0)
+    whole = rng.normal(size=(600, 1)) + rng.normal(size=(600, 12))
+    holed = np.where(rng.random(whole.shape) < 0.2, np.nan, whole)
+    config = merge(read_config("table/rbm"), {"model.init_std": "auto", "model.epochs": 200})
+    model = RBMTransformer(visible_units=None, config=config, batch_size=100, random_state=0)
+    errors = (model.fit(holed).impute(holed, steps=100) - whole)[np.isnan(holed)]
+    assert errors.std() < 1.2  # the columns' means give 1.41, and the truth about 1.05
 
 
 def test_weights_give_the_distribution_of_rows_repeated():
@@ -131,7 +143,7 @@ def test_a_run_with_gaps_weights_and_a_ladder_resumes_exactly(flags, cli, people
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("sampler", "chains"), [("trajectory", 10), ("tempering", 20)])
+@pytest.mark.parametrize(("sampler", "chains"), [("trajectory", 25), ("tempering", 20)])
 def test_two_ranks_train_on_them_and_leave_their_chains(sampler, chains, people):
     messy(people)
     flags = f"--data.weight w --model.epochs 4 --model.sampler {sampler} --trainer.accelerator cpu"
