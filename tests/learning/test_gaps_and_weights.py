@@ -7,7 +7,6 @@ import torch
 
 import rbmlab
 from rbmlab import RbmlabError
-from rbmlab.config import merge, read_config
 from rbmlab.estimators import RBMTransformer
 from rbmlab.learning import gaps
 from tests.helpers import INTO, assert_same_weights, documents, load, on_ranks, write
@@ -49,15 +48,11 @@ def test_cells_that_are_missing_by_another_column_leave_the_distribution_right(p
     assert probabilities(filled)[3] < wanted[3] - 0.1
 
 
-@pytest.mark.slow
-def test_wild_first_weights_do_not_teach_the_model_wild_fills():
-    rng = np.random.default_rng(0)
-    whole = rng.normal(size=(600, 1)) + rng.normal(size=(600, 12))
-    holed = np.where(rng.random(whole.shape) < 0.2, np.nan, whole)
-    config = merge(read_config("table/rbm"), {"model.init_std": "auto", "model.epochs": 200})
-    model = RBMTransformer(visible_units=None, config=config, batch_size=100, random_state=0)
-    errors = (model.fit(holed).impute(holed, steps=100) - whole)[np.isnan(holed)]
-    assert errors.std() < 1.2  # the columns' means give 1.41, and the truth about 1.05
+def test_a_young_model_is_not_asked_for_fills_which_would_be_wild(cli, people):
+    messy(people)
+    cli(f"{FIT} --model.init_std 3 --model.epochs 20 --trainer.max_epochs 1 {INTO} run")
+    fills = torch.load("run/last.ckpt", weights_only=True)["progress"]["gaps"]["gaussian"]
+    assert fills.std().item() == pytest.approx(1, abs=0.3) and fills.abs().max() < 4
 
 
 def test_weights_give_the_distribution_of_rows_repeated():
