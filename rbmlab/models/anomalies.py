@@ -161,11 +161,8 @@ def _of_documents(model: Model, inputs: Any) -> tuple[Tensor, list[str]]:
         others = counts.new_tensor([sum(unknown[number].values()) for number in numbers])
         mean = ((counts * each).sum(-1) + others * rarest) / (counts.sum(-1) + others)
         scores[numbers] = mean.nan_to_num(rarest).double()
-        worst = zip(
-            *(own.tolist() for own in (each * (counts > 0)).topk(min(NAMED, counts.shape[1]))),
-            strict=True,
-        )
-        for number, (costs, places) in zip(numbers, worst, strict=True):
+        worst = (each * (counts > 0)).topk(min(NAMED, counts.shape[1]))
+        for number, costs, places in zip(*(own.tolist() for own in (numbers, *worst)), strict=True):
             words = {
                 encoder.vocabulary[at]: cost for at, cost in zip(places, costs, strict=True) if cost
             }

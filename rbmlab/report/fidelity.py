@@ -46,7 +46,8 @@ def compared(
     drawn = sampling.draw(model, count, steps=None if is_table else 500).rows
     if train.weights is not None:
         train = train.take(np.flatnonzero(train.weights))
-    train = _some(Examples(train.inputs), MOST_TRAINING_VALUES // model.schema.width)
+    most = MOST_TRAINING_VALUES // model.schema.width // (4 if is_table else 1)  # for its copies
+    train = _some(Examples(train.inputs), most)
     with withheld():
         raw = [model.schema.arranged(own) for own in (train.inputs, real.inputs, drawn)]
         if not isinstance(encoder, Columns):
@@ -77,11 +78,8 @@ def _some(examples: Examples, most: int) -> Examples:
     generator, numbers = seeded("report"), torch.arange(len(examples))
     if examples.weights is not None and examples.weights.any():
         weights = torch.tensor(examples.weights)
-        numbers = numbers[
-            torch.rand(len(weights), generator=generator)
-            * weights.quantile(0.98, interpolation="higher")
-            < weights
-        ]
+        sure = weights.quantile(0.98, interpolation="higher")
+        numbers = numbers[sure * torch.rand(len(weights), generator=generator) < weights]
     return examples.take(numbers[torch.randperm(len(numbers), generator=generator)[:most]].numpy())
 
 
@@ -151,10 +149,8 @@ def _column(encoder: Columns, name: str, real: pd.Series, samples: pd.Series) ->
             name, image=plots.histograms(real.dropna().to_numpy(), samples.to_numpy(), unit)
         )
     both = {"held out": real, "samples": samples}
-    shares = pd.DataFrame({k: own.value_counts(normalize=True) for k, own in both.items()}).fillna(
-        0
-    )
-    shares = shares.loc[shares.max(axis=1).sort_values(ascending=False).index]
+    shares = pd.DataFrame({k: own.value_counts(normalize=True) for k, own in both.items()})
+    shares = shares.loc[shares.max(axis=1).sort_values(ascending=False).index].fillna(0)
     known = encoder.categories[name]
     shares.index = ["(unseen)" if np.isinf(at) else known[int(at)][:40] for at in shares.index]
     if len(shares) > MOST_CATEGORIES + 1:
