@@ -113,7 +113,7 @@ def anomalies(seed, train_path, test_path, *flags):
 
 
 def gaps(seed, path, *flags):
-    """The RMSE, in standard deviations, of the numbers in a fifth of the trafile's cells."""
+    """The RMSE, in standard deviations, of the numbers in a fifth of the file's cells."""
     table = pd.read_csv(path, sep=None, engine="python")
     holed, numbers = (
         table.mask(np.random.default_rng(seed).random(table.shape) < 0.2),

@@ -4,7 +4,7 @@ data:
   init_args: {validation: 2000, binarize: sample}
 model:
   hidden_sizes: [500]
-  epochs: 900
+  epochs: 700
   sampler: {class_path: persistent, init_args: {steps: 3}}
   centred: true
   lr: 0.1
