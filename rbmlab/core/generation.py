@@ -4,9 +4,12 @@ import torch
 from torch import Generator, Tensor
 
 from rbmlab.core.annealing import base_sample
-from rbmlab.core.pool import Pool, pool_of
+from rbmlab.core.pool import Pool, balanced, pool_of
 from rbmlab.core.rbm import RBM, Phase, Visible
 from rbmlab.core.walks import Route, Walk, rising, steady, walk
+
+LAST_STEPS = 100
+"""Enough for chains with the same start to part, and too few to change the proportions."""
 
 
 def with_held(visible: Visible, held: Visible) -> Visible:
@@ -24,16 +27,25 @@ def equilibrate(
 ) -> Phase:
     """Chains after some `steps`. `given` has one row of values to hold, with NaN for the others.
 
-    Without a pool they anneal from the base rates for the first half.
+    Without a pool they anneal from the base rates for the first half. With one, a long walk
+    forgets its balanced starts, so chains that hold nothing are balanced again near the end.
     """
     held = {name: values.expand(rows, -1) for name, values in given.items()}
     if (pool := pool_of(rbm, steps, generator)) is None:
         visible = base_sample(rbm, rows, draws, generator)
         betas = torch.cat([rising((steps + 1) // 2), steady(steps // 2)[1:]])
     else:
+        if not given and steps > LAST_STEPS:
+            pool, steps = _walked(rbm, pool, rows, steps - LAST_STEPS, generator, walk), LAST_STEPS
         visible = rbm.sample_visible(pool.starts(rbm, given, rows, generator), generator)
         betas = steady(steps)
     return rbm.phase(walk(rbm, with_held(visible, held), Route(betas, held), generator).visible)
+
+
+def _walked(rbm: RBM, pool: Pool, rows: int, steps: int, generator: Generator, walk: Walk) -> Pool:
+    visible = rbm.sample_visible(pool.starts(rbm, {}, rows, generator), generator)
+    last = rbm.phase(walk(rbm, visible, Route(steady(steps)), generator).visible)
+    return balanced(rbm, rbm.hidden.sample(last.field, generator), generator)
 
 
 def complete(

@@ -54,7 +54,12 @@ def pool_of(rbm: RBM, rounds: int, generator: Generator) -> Pool | None:
         work = hidden.numel() * sum(block.size for block in rbm.blocks.values())
         found = _climbed(rbm, chains, max(1, min(rounds, ROUNDS, int(WORK // work))), generator)
         hidden = torch.cat(found[:: -max(1, len(found) * hidden.shape[1] // STATES)])
-    means = {k: chains[MEAN + k] for k in rbm.blocks if MEAN + k in chains}
+    return balanced(rbm, hidden, generator)
+
+
+def balanced(rbm: RBM, hidden: Tensor, generator: Generator) -> Pool:
+    """The states, weighted to give the training rows' mean if the model has kept that."""
+    means = {k: rbm.chains[MEAN + k].to(hidden) for k in rbm.blocks if MEAN + k in rbm.chains}
     if not means:
         return Pool(hidden, hidden.new_zeros(len(hidden)))
     misses = torch.cat([rbm.mean_visible(hidden)[k] - own for k, own in means.items()], -1)

@@ -9,7 +9,7 @@ import torch
 from torch import Generator, Tensor
 
 from rbmlab.core.draws import choice, seeded
-from rbmlab.core.generation import poorly_mixed
+from rbmlab.core.generation import LAST_STEPS, poorly_mixed
 from rbmlab.core.labels import LABEL, code_scores
 from rbmlab.core.rbm import Phase, Visible
 from rbmlab.core.walks import Route, steady
@@ -22,7 +22,7 @@ from rbmlab.models.given import Given, label_column, read_given
 from rbmlab.models.model import Model
 from rbmlab.notices import warn
 
-STEPS, STEPS_FROM_A_LADDER = 2000, 100
+STEPS, STEPS_FROM_A_LADDER = 2000, LAST_STEPS
 """A ladder gives thousands of starts in the right proportions, so few steps need follow."""
 FEWEST_CHAINS = 50  # to tell whether they mix
 MOST_JUDGED = 500

@@ -126,6 +126,16 @@ def test_chains_in_the_wrong_proportions_are_tilted_to_the_training_mean():
     )
 
 
+def test_a_long_walk_does_not_drift_from_the_training_mean():
+    rbm = two_modes(coupling=1.7)
+    hidden = (torch.arange(500) < 150).double()[:, None].expand(-1, 4)
+    rbm.chains = {"hidden": hidden}
+    drifted = on_share(DBN([rbm]).sample(1000, 2000, seeded())[0]["inputs"])
+    rbm.chains[f"{MEAN}inputs"] = torch.full((8,), 0.3)
+    found = on_share(DBN([rbm]).sample(1000, 2000, seeded())[0]["inputs"])
+    assert drifted > 0.55 and found == pytest.approx(0.3, abs=0.05)
+
+
 @pytest.mark.parametrize("rows", [torch.zeros(5, 3), torch.ones(1, 3), torch.ones(40, 30)])
 def test_a_mean_that_no_tilt_can_reach_leaves_the_weights_equal(rows):
     weights = balancing(rows, seeded()).softmax(0)
