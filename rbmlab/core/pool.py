@@ -59,7 +59,8 @@ def pool_of(rbm: RBM, rounds: int, generator: Generator) -> Pool | None:
 
 def balanced(rbm: RBM, hidden: Tensor, generator: Generator) -> Pool:
     """The states, weighted to give the training rows' mean if the model has kept that."""
-    means = {k: rbm.chains[MEAN + k].to(hidden) for k in rbm.blocks if MEAN + k in rbm.chains}
+    kept = rbm.chains or {}
+    means = {k: kept[MEAN + k].to(hidden) for k in rbm.blocks if MEAN + k in kept}
     if not means:
         return Pool(hidden, hidden.new_zeros(len(hidden)))
     misses = torch.cat([rbm.mean_visible(hidden)[k] - own for k, own in means.items()], -1)

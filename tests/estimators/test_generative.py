@@ -39,7 +39,7 @@ def clusters(count=300, seed=0):
 
 @pytest.fixture(scope="module", params=["table/rbm", "table/synthetic"])
 def model(request):
-    own = {"n_iter": 200, "random_state": 0, "config": request.param}
+    own = {"n_iter": 400, "random_state": 0, "config": request.param}
     return RBMTransformer(24, **own).fit(clusters())
 
 
@@ -47,7 +47,7 @@ def test_samples_have_the_groups_in_their_shares_and_places(model):
     rows = model.sample(1500, steps=100, random_state=0)
     assert list(rows) == list(clusters()) and rows.paid.dtype == int
     assert rows.kind.value_counts(normalize=True).to_dict() == pytest.approx(SHARES, abs=0.05)
-    assert rows.groupby("kind").a.median().tolist() == pytest.approx([0, 10, 20], abs=4.5)
+    assert rows.groupby("kind").a.median().tolist() == pytest.approx([0, 10, 20], abs=4)
     if model.config == "table/synthetic":
         assert (rows.paid == 0).mean() == pytest.approx(0.7, abs=0.04)
         assert not (rows.paid % 5).any() and (rows.a == rows.a.round(1)).all()
