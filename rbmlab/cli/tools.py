@@ -21,6 +21,7 @@ from rbmlab.data.writers import check_suffix, write_table
 from rbmlab.errors import RbmlabError, counted, require
 from rbmlab.evaluation.metrics_file import read_metrics
 from rbmlab.files import write_bytes
+from rbmlab.kernels.choice import fastest_walk
 from rbmlab.models import folder as files
 from rbmlab.models import imputing, pictures, sampling, searching
 from rbmlab.models.checkpoint import checkpoint_path
@@ -187,6 +188,7 @@ def sample(arguments: list[str]) -> None:
         name: getattr(given, name) for name in ("label", "labelled", "steps", "length", "seed")
     }
     require(len(columns := dict(given.given)) == len(given.given), "A column is given twice.")
+    fastest_walk(model.machine.top, "Sampling")
     rows, labels = sampling.draw(model, given.count, given=columns, mean=as_picture, **settings)
     if as_picture:
         buffer = io.BytesIO()

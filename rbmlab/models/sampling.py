@@ -68,7 +68,6 @@ def draw(
     wanted = read_given(model, given, label)
     has_ladder = machine.top.chains and machine.top.chains["hidden"].ndim == 3
     steps = steps or (STEPS_FROM_A_LADDER if has_ladder and not machine.top.has_draws else STEPS)
-    fastest_walk(machine.top, "Sampling")
     sampler = _by_classifier if wanted.label is not None and machine.label is None else _by_chains
     visible, classes = sampler(_Request(model, wanted, steps, length, mean, generator), count)
     rows = schema.encoder.decode(machine.to_data(visible), generator)
