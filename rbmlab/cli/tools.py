@@ -188,7 +188,7 @@ def sample(arguments: list[str]) -> None:
         name: getattr(given, name) for name in ("label", "labelled", "steps", "length", "seed")
     }
     require(len(columns := dict(given.given)) == len(given.given), "A column is given twice.")
-    fastest_walk(model.machine.top, "Sampling")
+    fastest_walk(model.machine.top, "Sampling")  # only to say which path it is
     rows, labels = sampling.draw(model, given.count, given=columns, mean=as_picture, **settings)
     if as_picture:
         buffer = io.BytesIO()

@@ -63,7 +63,8 @@ def balanced(rbm: RBM, hidden: Tensor, generator: Generator) -> Pool:
     means = {k: kept[MEAN + k].to(hidden) for k in rbm.blocks if MEAN + k in kept}
     if not means:
         return Pool(hidden, hidden.new_zeros(len(hidden)))
-    misses = torch.cat([rbm.mean_visible(hidden)[k] - own for k, own in means.items()], -1)
+    found = rbm.mean_visible(hidden)
+    misses = torch.cat([found[k] - own for k, own in means.items()], -1)
     return Pool(hidden, balancing(misses, generator))
 
 
