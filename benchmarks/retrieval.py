@@ -48,7 +48,7 @@ def _rsm(data):
     from rbmlab.config import read_config
 
     for epochs in range(1, 31):
-        settings = read_config("newsgroups/rsm")["model"] | {"epochs": epochs}
+        settings = read_config("newsgroups/plain")["model"] | {"epochs": epochs}
         trainer = {"enable_progress_bar": False, "check_val_every_n_epoch": 5}
         began = time.perf_counter()
         model = rbmlab.fit(rbmlab.Pretraining(**settings), data, trainer=trainer)

@@ -52,7 +52,7 @@ CONTESTS = {
         "the eager path": partial(c.eagerly, pendigits),
         "each of 250 models in a sweep": c.stack,
     },
-    "rsm": both_paths(c.recipe, name="newsgroups/rsm", epochs=3),
+    "rsm": both_paths(c.recipe, name="newsgroups/plain", epochs=3),
     "hybrid": both_paths(c.recipe, name="newsgroups/hybrid", epochs=3),
     "ais": both_paths(c.annealing),
     "half": both_paths(c.dense, upper=False),

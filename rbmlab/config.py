@@ -26,7 +26,18 @@ GROUP_OF_KEY = {
 SPEC_ARGUMENTS = ("penalty", "penalties", "sampler")
 """The arguments through which one registered class takes another by name."""
 
-VERBATIM = ("label", "weight", "text", "ignore", "units", "dates", "missing", "sheet")
+VERBATIM = (
+    "label",
+    "weight",
+    "text",
+    "ignore",
+    "units",
+    "dates",
+    "missing",
+    "sheet",
+    "stop_words",
+    "extra_stop_words",
+)
 """The keys of `data` that hold the user's own words, such as columns' names. No parser reads more
 into them: they are never split at a dot, nor taken for a number, a boolean or a class."""
 

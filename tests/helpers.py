@@ -78,12 +78,14 @@ def documents(count, seed=0):
 
 
 @torch.no_grad()
-def random_rbm(visible=None, size=4, hidden=None, hidden_size=3, label=None, deviation=0.7, seed=0):
+def random_rbm(
+    visible=None, size=4, hidden=None, hidden_size=3, label=None, deviation=0.7, seed=0, offset=0.0
+):
     """A small RBM in float64. A label block has three classes."""
     blocks = {"v": Block(visible or Bernoulli(), size, hidden_size)}
     if label is not None:
         blocks[LABEL] = LabelBlock(label, 3, hidden_size)
-    rbm, generator = RBM(blocks, hidden or Bernoulli(), hidden_size).double(), seeded(seed)
+    rbm, generator = RBM(blocks, hidden or Bernoulli(), hidden_size, offset).double(), seeded(seed)
     for parameter in rbm.parameters():
         parameter.normal_(0, deviation, generator=generator)
     for block in rbm.blocks.values():

@@ -4,8 +4,14 @@ data:
 model:
   hidden_sizes: [50]
   epochs: auto
-  label: {weight: 10, discriminative: 100, optional: true}
-  optimizer: Adam
-  lr: 0.002
+  auto_epochs: 200
+  label: {weight: 3, discriminative: 3, optional: true}
+  penalty: {class_path: laplace, strength: 0.25, target: 0.05}
+  offset: -2.5
+  non_negative: true
+  init_from_clusters: true
+  optimizer: AdamW
+  lr: 0.025
+  weight_decay: 0.05
   schedule: linear
   bias_from_data: true

@@ -23,7 +23,7 @@ from rbmlab.evaluation.metrics_file import read_metrics
 from rbmlab.files import write_bytes
 from rbmlab.kernels.choice import fastest_walk
 from rbmlab.models import folder as files
-from rbmlab.models import imputing, pictures, sampling, searching
+from rbmlab.models import imputing, pictures, sampling
 from rbmlab.models.checkpoint import checkpoint_path
 from rbmlab.models.devices import one_device
 from rbmlab.models.model import Model
@@ -44,7 +44,7 @@ class ToolParser(ArgumentParser):
     def add_files(self) -> None:
         self.add_argument("--input", required=True, help="the rows, in any format that fit reads")
         self.add_argument(
-            "--output", required=True, type=_output, help=".csv, .tsv, .parquet, .jsonl or .npy"
+            "--output", required=True, type=output_path, help=".csv, .tsv, .parquet, .jsonl or .npy"
         )
         group = self.add_argument_group("how to read the file, where it leaves doubt")
         group.add_argument("--separator", help="a character, tab or space")
@@ -64,7 +64,7 @@ def _kept(given: Namespace) -> list[Any]:
     return listed(given.keep and flag_value(given.keep, "--keep"))
 
 
-def _output(text: str) -> Path:
+def output_path(text: str) -> Path:
     return Path(text).expanduser() if text.startswith("~/") else Path(text)
 
 
@@ -74,7 +74,7 @@ def _boolean(text: str) -> bool:
     return text.lower() == "true"
 
 
-def _guard(output: Path, checkpoint: Path, model: Model, *inputs: str) -> None:
+def guard(output: Path, checkpoint: Path, model: Model, *inputs: str) -> None:
     """Keep an output off the command's inputs, the model, and its training and test rows."""
     paths: list[str | Path] = [checkpoint, *inputs, *model.source_files()]
     with suppress(RbmlabError):  # a damaged metrics.json is no reason not to predict
@@ -86,7 +86,7 @@ def _guard(output: Path, checkpoint: Path, model: Model, *inputs: str) -> None:
 def _model_and_options(given: Namespace) -> tuple[Model, FileOptions]:
     path = checkpoint_path(given.ckpt_path)
     model = Model.load(path)
-    _guard(given.output, path, model, given.input)
+    guard(given.output, path, model, given.input)
     check_suffix(given.output)
     values = {field.name: getattr(given, field.name) for field in dataclasses.fields(FileOptions)}
     options = FileOptions(**{name: value for name, value in values.items() if value is not None})
@@ -153,7 +153,7 @@ def _condition(text: str) -> tuple[str, str]:
 def sample(arguments: list[str]) -> None:
     parser = ToolParser("sample")
     parser.add_argument(
-        "--output", type=_output, help=".png or a table; by default in the run folder"
+        "--output", type=output_path, help=".png or a table; by default in the run folder"
     )
     parser.add_argument("--count", type=int, default=100, help="rows to draw (100)")
     parser.add_argument(
@@ -181,7 +181,7 @@ def sample(arguments: list[str]) -> None:
     output = given.output or path.with_name("samples.png" if shape else "samples.csv")
     as_picture = output.suffix == ".png"
     require(shape or not as_picture, "This model's rows are not images. Write them to a .csv file.")
-    _guard(output, path, model)
+    guard(output, path, model)
     if not as_picture:
         check_suffix(output)
     settings = {
@@ -219,29 +219,6 @@ def impute(arguments: list[str]) -> None:
     log.info(f"Filled {counted(count, 'cell')}, and wrote {given.output}")
 
 
-def topics(arguments: list[str]) -> None:
-    parser = ToolParser("topics")
-    parser.add_argument("--words", type=int, default=10, help="words for each unit (10)")
-    given = parser.parse_args(arguments)
-    for unit, words in enumerate(searching.topics(Model.load(given.ckpt_path), given.words)):
-        print(f"{unit:>4}  {printable(' '.join(words))}")
-
-
-def retrieve(arguments: list[str]) -> None:
-    parser = ToolParser("retrieve")
-    parser.add_argument("text", help="the query")
-    parser.add_argument("--count", type=int, default=10, help="documents to print (10)")
-    given = parser.parse_args(arguments)
-    path = checkpoint_path(given.ckpt_path)
-    for match in searching.nearest(
-        Model.load(path), path.with_name(files.DOCUMENTS), given.text, given.count
-    ):
-        label = "" if match.label is None else f"  {printable(match.label)}"
-        print(f"{match.score:.3f}  document {match.number}{label}")
-        if match.snippet:
-            print(f"       {printable(match.snippet)}")
-
-
 def _is_page(path: Path) -> bool:
     with path.open("rb") as file:
         return b"<!doctype html>".startswith(file.read(100).strip()[:15])
@@ -252,13 +229,13 @@ def report(arguments: list[str]) -> None:
 
     parser = ToolParser("report", takes_model=False)
     parser.add_argument("runs", nargs="+", metavar="RUN", help="run folders, or checkpoints")
-    parser.add_argument("--output", type=_output, help="by default in the first run's folder")
+    parser.add_argument("--output", type=output_path, help="by default in the first run's folder")
     given = parser.parse_args(arguments)
     paths = [checkpoint_path(run) for run in given.runs]
     name = files.REPORT if len(paths) == 1 else "comparison.html"
     output = given.output or paths[0].with_name(name)
     for path in paths:
-        _guard(output, path, Model.load(path))
+        guard(output, path, Model.load(path))
     require(
         output.suffix.lower() in (".html", ".htm") or not output.is_file() or _is_page(output),
         f"{output} would overwrite a file that is no report. Give the page a name ending in .html.",

@@ -23,7 +23,8 @@ log = logging.getLogger("rbmlab")
 
 # What an earlier run has fixed: its layers, and the preprocessing that they were trained on.
 _PREPROCESSING = (
-    "binarize dates ignore image_size log_counts ngrams select stop_words units vocabulary"
+    "binarize dates extra_stop_words ignore image_size log_counts max_df min_df ngrams select "
+    "stop_words units vocabulary"
 )
 _PRETRAINED = ("model", *(f"data.{key}" for key in _PREPROCESSING.split()))
 _EVALUATION = [f"model.{key}" for key in EVALUATION_KEYS]

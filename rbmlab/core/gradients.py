@@ -25,7 +25,8 @@ from rbmlab.core.samplers import Sampler
 class Learner(Objective):
     """The objective of an RBM: the data's phase against a sampler's.
 
-    `dtype`, if given, is the precision of the matrix products alone.
+    `dtype`, if given, is the precision of the matrix products alone. If `excitatory`, no weight but
+    a label's falls below 0.
     """
 
     rbm: RBM
@@ -34,6 +35,7 @@ class Learner(Objective):
     centred: bool = False
     dtype: torch.dtype | None = None
     ranks: Ranks = field(default_factory=Ranks)
+    excitatory: bool = False
 
     def __post_init__(self) -> None:
         self.label = label_block(self.rbm)
@@ -46,6 +48,11 @@ class Learner(Objective):
     @property
     def trained(self) -> list[nn.Parameter]:
         return [parameter for parameter in self.rbm.parameters() if parameter.requires_grad]
+
+    @property
+    def non_negative(self) -> list[nn.Parameter]:
+        blocks = self.rbm.blocks if self.excitatory else {}
+        return [block.weight for name, block in blocks.items() if name != LABEL]
 
     @torch.no_grad()
     def start(self, batch: Batch, generator: Generator) -> Chains:

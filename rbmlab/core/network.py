@@ -38,7 +38,7 @@ def _upward(rbm: RBM) -> nn.Linear:
         for name, block in rbm.blocks.items()
         if name != LABEL
     ]
-    return _linear(torch.cat(weights), 0 * rbm.bias if rbm.has_draws else rbm.bias)
+    return _linear(torch.cat(weights), 0 * rbm.bias + rbm.offset if rbm.has_draws else rbm.bias)
 
 
 def _linear(weight: Tensor, bias: Tensor) -> nn.Linear:

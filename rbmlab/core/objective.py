@@ -29,6 +29,11 @@ class Objective(ABC):
     @abstractmethod
     def trained(self) -> list[nn.Parameter]: ...
 
+    @property
+    def non_negative(self) -> list[nn.Parameter]:
+        """The parameters that are held at 0 or above after each step."""
+        return []
+
     @abstractmethod
     def gradients(
         self, batch: Batch, chains: Chains, generator: Generator

@@ -1,8 +1,9 @@
 """One restricted Boltzmann machine for every model.
 
-    -E(v, h) = sum_k [a_k . v_k + base_k(v_k)] + base(h) + h . (sum_k gain_k v_k W_k + D b)
+    -E(v, h) = sum_k [a_k . v_k + base_k(v_k)] + base(h) + h . (sum_k gain_k v_k W_k + D b + c)
 
-D is the number of draws in a row (a document's length) if a block has one, else 1.
+If a block has a number of draws, such as a document's length, that is D, and c is a fixed offset.
+Otherwise D is 1 and c is 0.
 Tensors are shaped [..., rows, units].
 """
 
@@ -44,13 +45,18 @@ class RBM(nn.Module):
     chains: Chains | None = None
     """Where training left any persistent chains, from which sampling goes on."""
 
-    def __init__(self, blocks: Mapping[str, Block], hidden: Units, hidden_size: int) -> None:
+    offset: float = 0.0
+
+    def __init__(
+        self, blocks: Mapping[str, Block], hidden: Units, hidden_size: int, offset: float = 0.0
+    ) -> None:
         super().__init__()
         hidden.setup(hidden_size)
         self.hidden, self.hidden_size = hidden, hidden_size
         self.blocks = dict(blocks)
         self.visible = nn.ModuleDict(blocks)
         self.bias = nn.Parameter(torch.zeros(hidden_size))
+        self.offset = offset if self.has_draws else 0.0
         self._refuse_impossible()
 
     @classmethod
@@ -158,12 +164,12 @@ class RBM(nn.Module):
         return None
 
     def _scaled_bias(self, draws: Tensor | None) -> Tensor:
-        """D b."""
+        """D b + c."""
         bias = self.bias.unsqueeze(-2)
-        return bias if draws is None else draws * bias
+        return bias if draws is None else draws * bias + self.offset
 
     def hidden_field(self, visible: Visible) -> Tensor:
-        """sum_k gain_k v_k W_k + D b."""
+        """sum_k gain_k v_k W_k + D b + c."""
         draws = self.draws(visible)
         field = None if draws is None else self._scaled_bias(draws)
         for name, values in visible.items():

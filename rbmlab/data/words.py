@@ -1,7 +1,6 @@
-"""Preprocessing for text: tokens, the vocabulary, and bags of words that stay sparse."""
+"""Preprocessing for text: the vocabulary, and bags of words that stay sparse."""
 
 import math
-import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
@@ -10,52 +9,18 @@ from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
-import regex
 import scipy.sparse
 from scipy.special import entr
 from torch import Generator, Tensor
 
-from rbmlab import private, registry
+from rbmlab import registry
 from rbmlab.data.encoder import BlockPlan, Encoder
 from rbmlab.data.rows import Array, Examples
+from rbmlab.data.tokens import Tokens
 from rbmlab.errors import RbmlabError, counted, require, require_choice, require_positive
 from rbmlab.notices import warn_of
 
 SNIPPET_LENGTH = 200
-
-# Unlike `re`, `regex` counts combining marks as part of a word, as Indic scripts need.
-_RUNS, _WORDS = regex.compile(r"\w+"), regex.compile(r"\w\w+")
-
-
-@dataclass(frozen=True)
-class Tokens:
-    """How text becomes tokens: words of two or more characters, or character n-grams."""
-
-    stop_words: bool = True
-    ngrams: int | None = None
-    strip: bool = False
-
-    def __call__(self, text: str) -> list[str]:
-        text = unicodedata.normalize(
-            "NFKC", without_trimmings(text) if self.strip else text
-        ).lower()
-        if n := self.ngrams:
-            runs = _RUNS.findall(text)
-            return [run[i : i + n] for run in runs for i in range(max(1, len(run) - n + 1))]
-        words: list[str] = _WORDS.findall(text)
-        if not self.stop_words:
-            return words
-        from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
-
-        return [word for word in words if word not in ENGLISH_STOP_WORDS]
-
-
-def without_trimmings(post: str) -> str:
-    """A post without its header, its signature and its quotations, by scikit-learn's rules."""
-    rules = private.newsgroup_rules()
-    if regex.match(r"[\w-]+: ", post):
-        post = rules.strip_newsgroup_header(post)
-    return str(rules.strip_newsgroup_quoting(rules.strip_newsgroup_footer(post)))
 
 
 def snippet_of(text: str) -> str:
@@ -127,6 +92,8 @@ class Words(Encoder):
     log_counts: bool
     lengths: list[int]
     """Percentiles of the training documents' lengths, from which samples take theirs."""
+    ignored: Sequence[str] = ()
+    """The training documents' words that were left out as stop words, or as too common."""
 
     @classmethod
     def fit(
@@ -136,22 +103,38 @@ class Words(Encoder):
         select: Literal["frequency", "information_gain"] = "frequency",
         log_counts: bool = True,
         tokens: Tokens = Tokens(),
+        stop_words: Sequence[str] = (),
+        min_df: float | None = None,
+        max_df: float | None = None,
     ) -> Self:
-        """Keep the best `size` words of training documents, or with None every column."""
+        """Keep the best `size` words of training documents, or with None all that are allowed."""
         require_positive(vocabulary=size)
         require_choice("select", select, ["frequency", "information_gain"])
-        documents = _as_documents(examples.inputs, tokens)
+        documents = as_documents(examples.inputs, tokens)
         scores = totals = documents.counts.sum(axis=0)
         require(totals.any(), "The training documents have no words, once stop words are removed.")
+        rare, common = _beyond_limits(documents.counts, min_df, max_df)
+        stopped = tokens.stopped(documents.words, stop_words) if stop_words else set()
+        ignored = common | np.array([word in stopped for word in documents.words])
+        allowed = ~(rare | ignored)
+        require(
+            totals[allowed].any(),
+            f"None of the {counted(int((totals > 0).sum()), 'word')} of the "
+            f"{counted(len(documents), 'training document')} is left. Loosen data.min_df or "
+            "data.max_df, or give fewer stop words.",
+        )
+        if examples.weights is not None:
+            scores = examples.weights @ documents.counts
         if select == "information_gain":
             labelled = examples.labels is not None and pd.notna(examples.labels).any()
             require(labelled, "select: information_gain needs labels. Use frequency.")
             scores = information_gain(documents.counts, examples.labels).round(12)
-        best = np.arange(len(totals))
+        best = np.flatnonzero(allowed)
         if size is not None:
-            seen = np.flatnonzero(totals)
+            seen = np.flatnonzero(totals * allowed)
             best = np.sort(seen[np.argsort(-scores[seen], kind="stable")[:size]])
         words = cls([documents.words[number] for number in best], asdict(tokens), log_counts, [])
+        words.ignored = [documents.words[number] for number in np.flatnonzero(ignored * totals)]
         lengths = words.counts(documents).sum(axis=1)
         words.lengths = np.percentile(lengths[lengths > 0], range(1, 100)).astype(int).tolist()
         return words
@@ -176,7 +159,7 @@ class Words(Encoder):
 
     def unknown(self, inputs: Any) -> list[dict[str, float]]:
         """For each document, the counts of its words that the vocabulary lacks."""
-        known = set(self.vocabulary)
+        known = {*self.vocabulary, *self.ignored}
         if isinstance(inputs, Documents):
             words, counts = np.array(inputs.words, object), inputs.counts
             spans = starmap(slice, pairwise(counts.indptr))
@@ -235,7 +218,19 @@ class Words(Encoder):
         return pd.DataFrame({text: texts})
 
 
-def _as_documents(inputs: Any, tokens: Tokens) -> Documents:
+def _beyond_limits(counts: Any, least: float | None, most: float | None) -> tuple[Array, Array]:
+    """Which words are in too few documents, and which in too many.
+
+    A limit is a share below 1 and a number from there on, but a `most` of 1 is all documents.
+    """
+    found, total = (counts > 0).sum(axis=0), counts.shape[0]
+    least, most = least or 0, most or 1
+    return (found / total if least < 1 else found) < least, (
+        found / total if most <= 1 else found
+    ) > most
+
+
+def as_documents(inputs: Any, tokens: Tokens) -> Documents:
     if isinstance(inputs, Documents):
         return inputs
     if len(getattr(inputs, "shape", ())) == 2:

@@ -16,7 +16,8 @@ from filelock import FileLock
 
 from rbmlab.data.encoder import Encoder
 from rbmlab.data.rows import Array, Examples
-from rbmlab.data.words import Documents, Tokens, Words, snippet_of
+from rbmlab.data.tokens import Tokens
+from rbmlab.data.words import Documents, Words, snippet_of
 from rbmlab.datamodules.digits import Downloaded
 from rbmlab.datamodules.downloads import Source, cache_folder, damaged
 from rbmlab.files import write_bytes
@@ -81,7 +82,8 @@ class Newsgroups(Downloaded):
         return Words.fit(examples, self.vocabulary, self.select, self.log_counts, tokens)
 
 
-def _count_words(archive: Path, tokens: Tokens) -> bytes:
+def posts_in(archive: Path) -> dict[tuple[str, ...], str]:
+    """Each post by its split's folder, its group and its file, in their order."""
     posts = {}
     try:
         with tarfile.open(archive, "r:gz") as tar:
@@ -93,6 +95,11 @@ def _count_words(archive: Path, tokens: Tokens) -> bytes:
     names = sorted(name for name in posts if len(name) == 3)
     if {name[0] for name in names} != {"20news-bydate-train", "20news-bydate-test"}:
         raise damaged(archive, "it must hold the folders 20news-bydate-train and -test")
+    return {name: posts[name] for name in names}
+
+
+def _count_words(archive: Path, tokens: Tokens) -> bytes:
+    names = list(posts := posts_in(archive))
     documents = Documents.from_texts([posts[name] for name in names], tokens)
     about = {
         "words": documents.words,

@@ -1,24 +1,31 @@
 """The data module for users' documents."""
 
+import os
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Literal
+from pathlib import Path
+from typing import Any, Literal
 
 import pandas as pd
-import regex
 
+from rbmlab.config import Spec
 from rbmlab.data.encoder import Encoder
 from rbmlab.data.labels import check_labels, take_label
+from rbmlab.data.locations import storable
 from rbmlab.data.names import Choice, listed
+from rbmlab.data.readers.corpora import read_word_list
 from rbmlab.data.readers.formats import naming
 from rbmlab.data.readers.options import Expected
 from rbmlab.data.rows import Examples
 from rbmlab.data.sources import text_columns, texts_in
-from rbmlab.data.words import Documents, Tokens, Words
+from rbmlab.data.tokens import CONTRACTIONS, Tokens, english_stop_words
+from rbmlab.data.words import Documents, Words
 from rbmlab.datamodules.files import FromFiles, require_names
-from rbmlab.errors import require, require_positive, some
+from rbmlab.errors import require, require_non_negative, require_positive, some
 from rbmlab.notices import warn
 
-_UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]")
+_SWITCHES = dict.fromkeys(["true", "yes", "on", "english"], True)
+_SWITCHES |= dict.fromkeys(["false", "no", "off"], False)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -33,19 +40,39 @@ class Text(FromFiles):
     """How words are ranked."""
     log_counts: bool = True
     """Use round(log(1 + n)) in place of a word's count n."""
-    stop_words: bool = True
-    """Drop the commonest English words."""
+    stop_words: bool | str | list[str] | None = True
+    """The words to drop: true for the commonest English ones, or a list, or a file of words."""
+    extra_stop_words: str | list[str] | None = None
+    """More words to drop, beside `stop_words`: a list or a file."""
+    min_df: float | None = None
+    """Drop words that are in fewer documents than this: a number, or below 1 a share."""
+    max_df: float | None = None
+    """Drop words that are in more documents than this: a number, or up to 1 a share."""
     ngrams: int | None = None
-    """Count runs of this many characters in place of words, for scripts without spaces."""
+    """Count runs of this many characters in place of words."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_names(text=self.text)
+        require_non_negative(min_df=self.min_df)
+        require_positive(max_df=self.max_df)
+        keys = ("stop_words", "extra_stop_words")
+        self._stop_settings = {key: _plain_stop_words(key, getattr(self, key)) for key in keys}
+
+    def spec(self) -> Spec:
+        spec = super().spec()
+        return spec | {"init_args": spec["init_args"] | self._stop_settings}
+
+    def source_files(self) -> list[Path]:
+        lists = [Path(own) for own in self._stop_settings.values() if isinstance(own, str)]
+        return super().source_files() + lists
 
     @property
     def _tokens(self) -> Tokens:
         require_positive(ngrams=self.ngrams)
-        return Tokens(self.stop_words, self.ngrams)
+        if self.stored is not None and isinstance(self.stored.encoder, Words):
+            return Tokens(**self.stored.encoder.tokens)
+        return Tokens(self._stop_settings["stop_words"] is True, self.ngrams, pairs=True)
 
     def read(self) -> Examples:
         source = self.training_source()
@@ -77,20 +104,55 @@ class Text(FromFiles):
                 ):
                     inputs = [line for line in inputs if line.strip()]
             if isinstance(inputs, list):
-                self._warn_if_unspaced(" ".join(text[:200] for text in inputs[:200]))
                 inputs = Documents.from_texts(inputs, self._tokens)
             elif not isinstance(inputs, Documents):
                 inputs = Documents.from_counts(inputs)
             return Examples(inputs, examples.labels, examples.source, weights)
 
-    def _warn_if_unspaced(self, start: str) -> None:
-        if self.ngrams is None and len(_UNSPACED.findall(start)) > 0.4 * len(
-            start
-        ) > 2 * start.count(" "):
-            warn(
-                "The text is written without spaces, so whole phrases count as words. Set "
-                "data.ngrams to 2."
-            )
+    def _stop_words(self) -> list[str]:
+        """All but those that `Tokens` drops."""
+        words = [*CONTRACTIONS] if self._stop_settings["stop_words"] is True else []
+        for key, given in self._stop_settings.items():
+            if isinstance(given, str):
+                require(
+                    Path(given).is_file(),
+                    f"There is no file {given} for data.{key}. Write words as a list: [{given}].",
+                )
+                words += read_word_list(Path(given), self.encoding)
+            elif isinstance(given, list):
+                words += given
+        return words
 
     def fit_encoder(self, examples: Examples) -> Encoder:
-        return Words.fit(examples, self.vocabulary, self.select, self.log_counts, self._tokens)
+        words = Words.fit(
+            examples,
+            self.vocabulary,
+            self.select,
+            self.log_counts,
+            self._tokens,
+            self._stop_words(),
+            self.min_df,
+            self.max_df,
+        )
+        left = english_stop_words() & {*words.vocabulary}
+        if not isinstance(self._stop_settings["stop_words"], bool) and {"the", "and", "of"} <= left:
+            warn(
+                "data.stop_words takes the place of the English list, so words such as 'the' "
+                "remain. To add to that list, use data.extra_stop_words."
+            )
+        return words
+
+
+def _plain_stop_words(key: str, given: Any) -> bool | str | list[str] | None:
+    """A switch, an absolute path or a list. Configs and flags give their switches as text."""
+    if given is None or isinstance(given, bool):
+        return given
+    if isinstance(given, str) and given.lower() in _SWITCHES:
+        return _SWITCHES[given.lower()]
+    if isinstance(given, str | os.PathLike):
+        return str(storable(given))
+    require(
+        isinstance(given, Iterable) and not isinstance(given, Mapping),
+        f"data.{key} takes a list of words or a file, not {given!r}.",
+    )
+    return sorted({"null" if word is None else str(word) for word in given})

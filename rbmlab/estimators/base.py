@@ -54,7 +54,7 @@ class Estimator(Generative, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         recipe = self._recipe()
         if isinstance(self.config, Stored):
             first, last = self.config.fitting(inputs), Config()
-            names = [n for n in arguments if arguments[n] != self.config.arguments[n]]
+            names = [n for n in arguments if arguments[n] != self.config.arguments.get(n)]
         elif isinstance(self.config, str):
             first, last, defaults = read_config(self.config), {}, type(self)().get_params()
             names = [name for name in arguments if arguments[name] != defaults[name]]

@@ -1,6 +1,7 @@
 """The replicated softmax as a scikit-learn transformer."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -13,10 +14,9 @@ from rbmlab.config import Config, as_spec, merge, read_config
 from rbmlab.data.readers.frames import tidy
 from rbmlab.data.rows import Array
 from rbmlab.data.sources import text_columns, texts_in
-from rbmlab.data.words import Words
 from rbmlab.errors import require
 from rbmlab.estimators.base import Classifying, as_matrix, training_rows
-from rbmlab.models import searching
+from rbmlab.models import topics
 from rbmlab.models.model import Model
 
 
@@ -36,6 +36,9 @@ class TopicModel(Classifying):
         batch_size: Documents in an update.
         vocabulary: The number of words to keep of texts. Every column of a matrix is kept.
         ngrams: Count runs of this many characters in place of words.
+        stop_words: The words to drop: True for the commonest English ones, a list, or a file.
+        min_df: Drop words that are in fewer documents than this: a number, or below 1 a share.
+        max_df: Drop words that are in more documents than this: a number, or up to 1 a share.
         config: Any other settings, as in a config file or as {"data.log_counts": False}.
         random_state: A seed or a NumPy generator.
         verbose: Show the progress display.
@@ -48,7 +51,15 @@ class TopicModel(Classifying):
         "batch_size": "data.batch_size",
         "vocabulary": "data.vocabulary",
         "ngrams": "data.ngrams",
+        "stop_words": "data.stop_words",
+        "min_df": "data.min_df",
+        "max_df": "data.max_df",
     }
+
+    stop_words: Any = None
+    min_df: float | None = None
+    max_df: float | None = None
+    """For a pickle of an earlier version, which lacks these three."""
 
     def __init__(
         self,
@@ -60,6 +71,9 @@ class TopicModel(Classifying):
         batch_size: int | None = None,
         vocabulary: int | None = None,
         ngrams: int | None = None,
+        stop_words: bool | str | Path | Collection[str] | None = None,
+        min_df: float | None = None,
+        max_df: float | None = None,
         config: Mapping[str, Any] | str | None = None,
         random_state: Any = None,
         verbose: int = 0,
@@ -71,6 +85,9 @@ class TopicModel(Classifying):
         self.batch_size = batch_size
         self.vocabulary = vocabulary
         self.ngrams = ngrams
+        self.stop_words = stop_words
+        self.min_df = min_df
+        self.max_df = max_df
         self.config = config
         self.random_state = random_state
         self.verbose = verbose
@@ -124,15 +141,21 @@ class TopicModel(Classifying):
         return self
 
     def topics(self, words: int = 10) -> list[list[str]]:
-        """Each topic's words, best first. For a matrix they are the numbers of its columns."""
+        """Each topic's words, best first, in the order of `transform`'s columns.
+
+        For a matrix, the words are the numbers of its columns.
+        """
         check_is_fitted(self, "model_")
-        return searching.topics(self.model_, words)
+        return [topic.words for topic in topics.topics(self.model_, words)]
+
+    @property
+    def topic_shares_(self) -> Array:
+        """For each topic, the share of the training documents in which it is the strongest."""
+        return np.array([topic.share for topic in topics.topics(self.model_)], float)
 
     @property
     def vocabulary_(self) -> list[str]:
-        encoder = self.model_.schema.encoder
-        assert isinstance(encoder, Words)
-        return encoder.vocabulary
+        return topics.words_of(self.model_).vocabulary
 
     @property
     def components_(self) -> Array:

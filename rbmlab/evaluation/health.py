@@ -1,6 +1,9 @@
 """Signs that training has failed without an error, each with what to try."""
 
 from rbmlab.evaluation import Metrics
+from rbmlab.evaluation.metrics.coherence import repeats
+from rbmlab.models.model import Model
+from rbmlab.models.topics import top_words
 
 MANY_UNITS = 0.25
 
@@ -34,6 +37,20 @@ def diagnose(metrics: Metrics) -> dict[str, str]:
             "Raise the sampler's temperatures, or its rungs."
         )
     return problems
+
+
+def diagnose_topics(model: Model) -> dict[str, str]:
+    topics = top_words(model)
+    if (repeated := len(repeats(topics, model.schema.width))) <= MANY_UNITS * len(topics):
+        return {}
+    cure = (
+        f"Ask for fewer, such as with model.hidden_sizes [{len(topics) - repeated}], or drop words "
+        "that many documents share with data.extra_stop_words or data.max_df."
+    )
+    return {
+        "repeats": f"the topics repeat: {repeated} of {len(topics)} have most of their words in "
+        f"common with another. {cure}"
+    }
 
 
 def mixing_problem(evidence: str) -> str:

@@ -16,12 +16,12 @@ from rbmlab.data.words import Words
 from rbmlab.errors import require
 from rbmlab.evaluation import Metrics
 from rbmlab.evaluation.likelihood import likelihood_metrics
-from rbmlab.evaluation.metrics.coherence import Coherence
+from rbmlab.evaluation.metrics.coherence import Coherence, diversity
 from rbmlab.evaluation.metrics.retrieval import Retrieval
 from rbmlab.evaluation.metrics.rows import Activity, RowMean, metric_for
 from rbmlab.evaluation.repeats import report_repeats
 from rbmlab.models.model import Model
-from rbmlab.models.searching import top_words
+from rbmlab.models.topics import top_words
 from rbmlab.notices import warn
 
 REPORTED = ("accuracy", "loss", "reconstruction_error", "sparseness", "mean_activity", "dead_units")
@@ -89,20 +89,20 @@ def measure(model: Model, data: Data, rows: Rows) -> Metrics:
     if settings["likelihood"]:
         metrics |= likelihood_metrics(model, rows, settings["ais_chains"], settings["ais_steps"])
     if isinstance(model.schema.encoder, Words):
-        metrics |= _coherence(model, rows)
+        metrics |= _of_topics(model, rows)
         if (rows.labels >= 0).any() and data.has_training_rows and len(data.train.labelled):
             metrics |= retrieval(model, data.train, rows)
     return {name: value for name, value in metrics.items() if not math.isnan(value)}
 
 
-def _coherence(model: Model, rows: Rows) -> Metrics:
-    topics = top_words(model, 10)
+def _of_topics(model: Model, rows: Rows) -> Metrics:
+    topics = top_words(model)
     if topics.shape[1] < 2:
         return {}
     metric = Coherence(topics).to(topics.device)
     for _, visible, _ in shared(model, rows):
         metric.update(visible["words"])
-    return {"coherence": metric.compute().item()}
+    return {"coherence": metric.compute().item(), "topic_diversity": diversity(topics)}
 
 
 def retrieval(model: Model, index: Rows, queries: Rows) -> Metrics:

@@ -18,14 +18,13 @@ from typing import Any
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
-from rbmlab import registry
 from rbmlab.config import Config, differences, dump_config, merge, read_config
 from rbmlab.datamodules.base import DataModule
 from rbmlab.errors import RbmlabError, counted, require, some
 from rbmlab.evaluation.repeats import report_repeats
 from rbmlab.experiments.running import NO_VALIDATION, Outcome, run_trials, tracked
 from rbmlab.experiments.space import Point, Search, settings_of
-from rbmlab.experiments.trials import complete, data_of
+from rbmlab.experiments.trials import SECTIONS, complete, data_of
 from rbmlab.experiments.workers import Workers
 from rbmlab.files import write_bytes
 from rbmlab.models import folder as files
@@ -148,7 +147,7 @@ class Sweep:
         config = self.base | {"sweep": dataclasses.asdict(self.search)}
         old = stored_settings(self.folder) or config
         # A setting that is newer than the folder has its default.
-        old = old | {"data": registry.create("datamodules", old["data"]).spec()}
+        old = old | complete({key: old[key] for key in SECTIONS if key in old})
         free = ["sweep.trials", "sweep.at_once", *(f"trainer.{key}" for key in _PLACE)]
         free += ["data.decimal", "data.units_row"]  # if they change the rows, the digest shows it
         changed = [key for key in differences(old, config) if key not in free]

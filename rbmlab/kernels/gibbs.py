@@ -22,7 +22,7 @@ def send(source: Side, target: Side, first: int, stop: int, lengths: Floats) -> 
         if target.scaled:
             for row in range(rows):
                 for j in range(0, target.size, LANES):
-                    bias = lengths[low + row] * load(target.bias + j)
+                    bias = lengths[low + row] * load(target.bias + j) + target.unscaled
                     store(fields.values + (row * pitch + j), bias)
             start = fields
         multiply(states, rows, source.size, strips, target.size, start, fields)

@@ -34,6 +34,8 @@ class Side(Record):
     bias: Floats
     scaled: int
     """Whether a row's length multiplies the bias."""
+    unscaled: float
+    """What is then added to it."""
     base: Floats
     """The field at β = 0."""
     fields: Floats
@@ -65,6 +67,7 @@ class Parameter(Record):
     decay: float
     shrink: float
     """The factor of AdamW's decay."""
+    non_negative: int
 
 
 class Block(Record):

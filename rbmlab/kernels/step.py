@@ -35,6 +35,7 @@ def step(
     """Step rows of `size` values, which lie `stride` apart in `memory` from the value `at` on."""
     rule, rate, decay, shrink, epsilon = own.rule, own.rate, own.decay, own.shrink, own.epsilon
     beta, second_beta, correction = own.momentum, own.second_momentum, 1.0
+    non_negative = own.non_negative
     values, first, second = memory.values, memory.first, memory.second
     if rule != SGD:
         steps = float(own.steps + update + 1)
@@ -52,4 +53,7 @@ def step(
                 change = mean / (correction * sqrt(square) + epsilon)
             elif beta:
                 change = _moment(first + n, count, beta, change)
-            store_first(values + n, count, shrink * value - rate * change)
+            value = shrink * value - rate * change
+            if non_negative:
+                value = if_less(value, 0.0, 0.0, value)
+            store_first(values + n, count, value)

@@ -52,6 +52,8 @@ class Job:
             self.gradients[block.weight] = on_weights[..., place, : hidden.size]
             self.gradients[block.bias] = on_visible[..., place]
             rates[..., place] = centring.base_rates(block)
+        for weight in learner.non_negative:
+            space.parameters[weight].set(non_negative=True)
         self.table = Table(records.Updates, space.models).set(
             net=space.table,
             generative=learner.generative,

@@ -39,6 +39,7 @@ class Side:
         other: int,
         keeps_fields: bool,
         scaled: bool = False,
+        unscaled: float = 0.0,
     ) -> None:
         self.lead, self.rows, self.size = lead, rows, sum(groups[-1][1:])
         self.columns = LANES if self.size <= LANES else whole(self.size, WIDE)
@@ -50,7 +51,7 @@ class Side:
         self.height = whole(other)
         self.weights, self.bias = self.zeros(self.columns * self.height), self.zeros(self.pitch)
         self.spare = torch.empty(*lead, rows + 1, self.pitch + LANES, dtype=torch.float32)
-        self.groups, self.scaled = groups, scaled
+        self.groups, self.scaled, self.unscaled = groups, scaled, unscaled
 
     def table(self, offset: int = 0, size: int | None = None) -> Table:
         """Its record, or that of `size` binary units from a strip's start."""
@@ -67,6 +68,7 @@ class Side:
             weights=self.weights,
             height=self.height,
             scaled=self.scaled,
+            unscaled=self.unscaled,
             spare=self.spare,
             **{name: getattr(self, name) for name in names},
         )
@@ -90,7 +92,9 @@ class Workspace:
             groups += _groups(block.units, self.places[name].start, block.size)
         self.visible = Side(lead, rows, groups, rbm.hidden_size, keeps_fields=False)
         groups = _groups(rbm.hidden, 0, rbm.hidden_size)
-        self.hidden = Side(lead, rows, groups, end, keeps_fields=True, scaled=rbm.has_draws)
+        self.hidden = Side(
+            lead, rows, groups, end, keeps_fields=True, scaled=rbm.has_draws, unscaled=rbm.offset
+        )
         self.lengths = self.hidden.zeros(rows + 1) + 1
         self.work = end * rbm.hidden_size
         self.chunk = WIDE if end >= 4 * WIDE else LANES

@@ -5,7 +5,9 @@ from torch import Generator, Tensor
 
 from rbmlab.core.labels import LABEL, label_block
 from rbmlab.core.machine import Machine
+from rbmlab.core.ranks import Ranks
 from rbmlab.data.rows import Rows
+from rbmlab.learning.clusters import start_from_clusters
 from rbmlab.settings.layers import Layer
 
 IMAGINED = 0.002
@@ -32,7 +34,7 @@ def totals(machine: Machine, layer: int, rows: Rows) -> dict[str, tuple[Tensor, 
 
 @torch.no_grad()
 def initialise(
-    machine: Machine, layer: int, rows: Rows, settings: Layer, generator: Generator
+    machine: Machine, layer: int, rows: Rows, settings: Layer, generator: Generator, ranks: Ranks
 ) -> None:
     """Give a layer its first weights, and the base rates of its `rows`."""
     rbm = machine.layers[layer]
@@ -47,3 +49,6 @@ def initialise(
         block.base_field.copy_(block.units.field_for(rates.to(block.bias.dtype)))
         block.bias.copy_(block.base_field if settings.bias_from_data else 0 * block.bias)
         block.weight.copy_(torch.randn(block.weight.shape, generator=generator) * deviation)
+    rbm.bias.fill_(settings.offset - rbm.offset)
+    if settings.init_from_clusters:
+        start_from_clusters(machine, layer, rows, settings.non_negative, generator, ranks)

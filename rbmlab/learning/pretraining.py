@@ -25,15 +25,17 @@ from rbmlab.core.walks import Route, steady
 from rbmlab.data.batches import Noise, Source
 from rbmlab.data.encoder import require_memory
 from rbmlab.data.rows import Rows
+from rbmlab.data.words import Words
 from rbmlab.evaluation import Metrics
 from rbmlab.evaluation.energies import EnergyMonitor
-from rbmlab.evaluation.health import mixing_problem
+from rbmlab.evaluation.health import diagnose_topics, mixing_problem
 from rbmlab.evaluation.measuring import head_metrics, layer_metrics
 from rbmlab.kernels import choice
 from rbmlab.learning import gaps
 from rbmlab.learning.first_weights import initialise, totals
 from rbmlab.learning.stage import MONITORED_ROWS, Place, Stage
 from rbmlab.learning.updates import Update
+from rbmlab.models.topics import usage_of
 from rbmlab.settings.layers import Layer
 
 MIXING_STEPS = 100
@@ -50,13 +52,16 @@ def objective_for(rbm: RBM, settings: Layer, place: Place) -> Learner:
         penalty.to(place.device)
     sampler = registry.create("samplers", settings.sampler)
     kind = Autoencoder if settings.autoencoder else Learner
-    return kind(rbm, sampler, penalty, settings.centred, place.dtype, place.ranks)
+    return kind(
+        rbm, sampler, penalty, settings.centred, place.dtype, place.ranks, settings.non_negative
+    )
 
 
 class LayerStage(Stage):
     section, loss_name = "model", "reconstruction_error"
     settings: Layer
     part: RBM
+    _usage_at = -1
 
     @cached_property
     def layer(self) -> int:
@@ -78,7 +83,7 @@ class LayerStage(Stage):
         rbm = machine.layers[layer]
         if not (self.progress.updates or any(block.weight.any() for block in rbm.blocks.values())):
             generator = seeded(self.task.seed, self.progress.stage, "weights")
-            initialise(machine, layer, rows, self.settings, generator)
+            initialise(machine, layer, rows, self.settings, generator, self.place.ranks)
         return rbm, rows
 
     @property
@@ -154,12 +159,24 @@ class LayerStage(Stage):
         progress.centring = {} if centring is None else dict(centring.state_dict())
         progress.gaps = gaps.fill_of(self.rows)
         self.keep([own["chains"] for own in progress.ranks])
+        self._note_usage()
         if self.part.chains and not self.part.has_draws:
             found = totals(self.model.machine, self.layer, self.rows).items()
             means = {
                 MEAN + name: (sums / count).float().cpu() for name, (sums, count) in found if count
             }
             self.part.chains = self.part.chains | means
+
+    @property
+    def _has_topics(self) -> bool:
+        return not self.layer and isinstance(self.model.schema.encoder, Words)
+
+    def _note_usage(self) -> None:
+        if self._has_topics and self._usage_at != self.progress.updates:
+            self.model.usage, self._usage_at = (
+                usage_of(self.model, self.rows),
+                self.progress.updates,
+            )
 
     def keep(self, each: list[Chains]) -> None:
         """Leave the ranks' chains with the model, if they are ones that sampling can carry on."""
@@ -206,6 +223,9 @@ class LayerStage(Stage):
     def problems(self, metrics: Metrics, chains: Chains) -> dict[str, str]:
         problems, objective, rbm = super().problems(metrics, chains), self.objective, self.part
         unfinished = self.progress.epoch < self._planned
+        if self._has_topics and not unfinished:
+            self._note_usage()
+            problems |= diagnose_topics(self.model)
         if unfinished and isinstance(objective.sampler, Trajectory):  # its ladder is still growing
             return {kind: text for kind, text in problems.items() if kind != "swaps"}
         # A document's length keeps its chain correlated with its past, however well it mixes.

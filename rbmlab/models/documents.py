@@ -1,32 +1,103 @@
-"""The index of training documents that `rbmlab retrieve` searches."""
+"""The index of a run's documents, for searching and for the examples of topics.
 
+It stays out of `model.ckpt`, so that sharing a model does not share its documents.
+"""
+
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
+import scipy.sparse
+import torch
+from torch import Tensor
 
 from rbmlab.data.prepared import Data
-from rbmlab.data.words import Documents, Words, snippet_of
-from rbmlab.models.checkpoint import FORMAT_VERSION, write_checkpoint
+from rbmlab.data.tokens import Tokens
+from rbmlab.data.words import Documents, Words, as_documents, snippet_of
+from rbmlab.errors import RbmlabError, require
+from rbmlab.models.checkpoint import FORMAT_VERSION, read_verified, write_checkpoint
+from rbmlab.models.folder import DOCUMENTS
 from rbmlab.models.model import Model
+from rbmlab.models.topics import words_of
+from rbmlab.notices import warn
+
+SHOWN_WORDS = 20
+"""Of a document that came as counts, the words that stand for its text."""
+
+
+@dataclass
+class Index:
+    """Each document's place in the source, from 1, its label and its first words."""
+
+    numbers: list[int]
+    labels: list[Any]
+    snippets: list[str]
+    documents: Documents | None
+    """Their counts of all words. Up to format 4, an index had `features` in their place."""
+    features: Tensor | None
+
+    @classmethod
+    def read(cls, path: Path, model: Model) -> Self:
+        vocabulary = words_of(model).vocabulary
+        require(path.is_file(), f"{path} is missing. A finished `rbmlab fit` writes it.")
+        try:
+            stored, documents = read_verified(path), None
+            if "features" in stored:
+                require(stored["features"].shape[1] == model.machine.top.hidden_size, "")
+            else:
+                require(stored["vocabulary"] == vocabulary, "")
+                shape = len(stored["numbers"]), len(stored["words"])
+                counts = scipy.sparse.csr_array(
+                    tuple(own.numpy() for own in stored["counts"]), shape
+                )
+                counts.check_format()
+                documents = Documents(counts, stored["words"], np.array(stored["snippets"], object))
+            labels = [*model.schema.classes, None]
+            labels = [labels[number] for number in stored["labels"].tolist()]
+            return cls(
+                stored["numbers"], labels, stored["snippets"], documents, stored.get("features")
+            )
+        except Exception as error:
+            raise RbmlabError(f"{path} is damaged, or belongs to another model.") from error
+
+    @classmethod
+    def beside(cls, checkpoint: Path, model: Model) -> Self | None:
+        """For what can do without it, since a checkpoint may be shared alone."""
+        if (path := checkpoint.with_name(DOCUMENTS)).is_file():
+            try:
+                return cls.read(path, model)
+            except RbmlabError as error:
+                warn(f"{error} So the topics have no examples.")
+        return None
+
+    def snippet(self, place: int) -> str:
+        """The start of a document or, if it came as counts, its commonest words."""
+        if self.snippets[place] or self.documents is None:
+            return self.snippets[place]
+        row = self.documents.counts[[place]]
+        common = row.indices[np.argsort(-row.data, kind="stable")[:SHOWN_WORDS]]
+        return snippet_of(", ".join(self.documents.words[number] for number in common))
 
 
 def write_documents(path: Path, model: Model, data: Data) -> None:
-    """For text, store each training document's features, label, place and first words.
-
-    They stay out of `model.ckpt`, so that sharing a model does not share its documents.
-    """
-    if not isinstance(model.schema.encoder, Words):
+    """For text, store every document of the source, since users look for held-out ones too."""
+    if not isinstance(words := model.schema.encoder, Words):
         return
-    inputs = data.examples.take(data.split.train).inputs
-    if isinstance(inputs, Documents):
-        snippets = inputs.snippets.tolist()
-    else:
-        snippets = [snippet_of(text) if isinstance(text, str) else "" for text in inputs]
+    documents = as_documents(data.examples.inputs, Tokens(**words.tokens))
+    ignored = {*words.ignored}
+    kept = [number for number, word in enumerate(documents.words) if word not in ignored]
+    counts = documents.counts[:, kept]
+    parts = counts.data, counts.indices.astype(np.int32), counts.indptr
     index = {
         "format_version": FORMAT_VERSION,
-        "features": model.apply(model.machine.features, data.train).cpu(),
-        "labels": data.train.labels,
-        "numbers": (np.asarray(data.split.train) + 1).tolist(),
-        "snippets": snippets,
+        "vocabulary": words.vocabulary,
+        "words": [documents.words[number] for number in kept],
+        "counts": [torch.from_numpy(own) for own in parts],
+        "labels": torch.from_numpy(
+            model.schema.class_numbers(data.examples.labels, len(documents))
+        ),
+        "numbers": list(range(1, len(documents) + 1)),
+        "snippets": documents.snippets.tolist(),
     }
     write_checkpoint(path, index)

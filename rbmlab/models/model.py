@@ -43,6 +43,8 @@ class Model:
     """What was wrong at the end of each stage."""
     origin: dict[str, Any] = field(default_factory=dict)
     """Beyond the config: any subclass of a section, `automatic_precision`, and the data's files."""
+    usage: dict[str, Tensor] | None = None
+    """For text, how the training documents use the first layer's units. See `topics.py`."""
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -67,6 +69,7 @@ class Model:
             "history": self.history,
             "warnings": self.warnings,
             "origin": self.origin,
+            "usage": self.usage,
         }
         return stamped(content)
 
@@ -94,7 +97,7 @@ class Model:
                 f"This checkpoint was saved during {stage}, before {top} was trained, so its "
                 "features and samples mean little. Resume it to finish the model."
             )
-        return cls(machine, plan, schema, checkpoint["config"], *record)
+        return cls(machine, plan, schema, checkpoint["config"], *record, checkpoint.get("usage"))
 
     def save(self, path: PathLike) -> None:
         write_checkpoint(path, self.checkpoint())

@@ -16,7 +16,7 @@ from rbmlab.errors import require
 from rbmlab.settings.layers import layers_of
 
 Plan = list[dict[str, Any]]
-"""For each layer: `visible` {name: {size, units}}, `hidden` {size, units} and `label`."""
+"""For each layer: `visible` {name: {size, units}}, `hidden` {size, units}, `offset`, `label`."""
 
 
 def plan_of(config: Config, schema: Schema) -> Plan:
@@ -29,7 +29,7 @@ def plan_of(config: Config, schema: Schema) -> Plan:
     plan = []
     for size, layer in zip(config["hidden_sizes"], layers_of(config), strict=True):
         hidden = {"size": size, "units": layer.hidden_units}
-        plan.append({"visible": visible, "hidden": hidden, "label": None})
+        plan.append({"visible": visible, "hidden": hidden, "offset": layer.offset, "label": None})
         visible = {BELOW: hidden}
     if (label := config["label"]) and (schema.classes or not label["optional"]):
         require(
@@ -58,5 +58,5 @@ def build_machine(plan: Plan, classes: int) -> Machine:
         }
         if layer["label"] is not None:
             blocks[LABEL] = LabelBlock(Label(**layer["label"]), classes, size)
-        rbms.append(RBM(blocks, _units(layer["hidden"]), size))
+        rbms.append(RBM(blocks, _units(layer["hidden"]), size, layer.get("offset", 0.0)))
     return DBN(rbms)

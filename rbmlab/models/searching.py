@@ -1,73 +1,93 @@
-"""Topics, and search among the training documents."""
+"""Search among a run's documents, and the documents that are typical of each topic."""
 
-from pathlib import Path
+from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch.nn.functional import normalize
 
-from rbmlab.data.words import Words
-from rbmlab.errors import RbmlabError, require, require_positive
-from rbmlab.models.checkpoint import read_verified
+from rbmlab.data.rows import Array
+from rbmlab.data.words import Documents
+from rbmlab.errors import require, require_positive
+from rbmlab.models.documents import Index
 from rbmlab.models.model import Model
+from rbmlab.models.topics import centred_weights, top_words, words_of
+
+OF_TOPICS = 0.2
+"""The part of a score that comes from shared topics. The rest comes from shared words."""
+CANDIDATES = 20
+"""The most typical documents of a topic, among which the start that shows it best is chosen."""
 
 
 class Match(NamedTuple):
     score: float
     number: int
-    """The document's place in the training source, from 1."""
+    """The document's place in the source, from 1."""
     label: Any
     snippet: str
 
 
-def _words(model: Model) -> Words:
-    if not isinstance(model.schema.encoder, Words):
-        raise RbmlabError("This model was not trained on text.")
-    return model.schema.encoder
+def _match(index: Index, place: int, score: float) -> Match:
+    return Match(float(score), index.numbers[place], index.labels[place], index.snippet(place))
 
 
-def top_words(model: Model, count: int) -> Tensor:
-    """The numbers of each first-layer unit's words, best first: [units, count].
-
-    A unit's own weights show only what it adds to the units that fire with it, which reads as
-    noise. So they are blended with those of the units whose fields go with its own, and
-    then tilted gently towards common words.
-    """
-    block = model.machine.first.blocks["words"]
-    rates, weights = block.base_field.softmax(-1), block.weight.detach().mT
-    weights = weights - (weights @ rates)[:, None]
-    covariance = (weights * rates) @ weights.mT
-    scores = covariance @ weights * rates**0.25
-    return scores.topk(min(count, block.size)).indices
-
-
-def topics(model: Model, count: int) -> list[list[str]]:
-    """The words of each hidden unit of the first layer."""
-    require_positive(words=count)
-    vocabulary = _words(model).vocabulary
-    return [[vocabulary[number] for number in unit] for unit in top_words(model, count).tolist()]
-
-
-def nearest(model: Model, index_path: Path, query: str, count: int) -> list[Match]:
-    """The training documents whose features have the highest cosine similarity to the query's."""
+def nearest(model: Model, index: Index, query: str, count: int) -> list[Match]:
+    """The documents that share most words and topics with the query, best first."""
     require_positive(count=count)
-    words = _words(model)
+    if index.documents is None:
+        scores = _by_features(model, index, query)
+    else:
+        by_words = _by_words(model, index.documents, query)
+        by_topics = _directions(model, index.documents) @ _directions(model, [query])[0]
+        scores = (1 - OF_TOPICS) * by_words + OF_TOPICS * by_topics
+    return [_match(index, n, scores[n]) for n in np.argsort(-scores, kind="stable")[:count]]
+
+
+def _directions(model: Model, inputs: Any) -> Array:
+    """The direction in which each document's words push the hidden field.
+
+    Unlike the activity, it does not depend on the length, so three words can meet three hundred.
+    """
+    fields = words_of(model).counts(inputs) @ centred_weights(model).mT.cpu().numpy()
+    return normalize(torch.from_numpy(fields)).numpy()
+
+
+def _by_words(model: Model, documents: Documents, query: str) -> Array:
+    """The cosine between tf-idf vectors over all words, also those outside the vocabulary."""
+    every = replace(words_of(model), vocabulary=documents.words, log_counts=False)
+    asked, counts = every.counts([query]).log1p().toarray()[0], documents.counts.log1p()
+    require(asked.any(), "None of the query's words is in the documents, stop words aside.")
+    rarity = 1 + np.log((1 + len(documents)) / (1 + (counts > 0).sum(axis=0)))
+    lengths = np.sqrt(counts.power(2) @ rarity**2) * np.linalg.norm(asked * rarity)
+    cosines: Array = counts @ (asked * rarity**2) / np.maximum(lengths, 1e-12)
+    return cosines
+
+
+def _by_features(model: Model, index: Index, query: str) -> Array:
+    """The cosine between features, less their mean, for an index that holds no counts."""
+    words, features = words_of(model), index.features
+    assert features is not None
     require(
         words.counts([query]).sum(),
         f"None of the query's words is among the model's {len(words.vocabulary):,}. Try others.",
     )
-    require(index_path.is_file(), f"{index_path} is missing. A finished `rbmlab fit` writes it.")
-    try:
-        index = read_verified(index_path)
-        scores = torch.cosine_similarity(
-            index["features"], model.features_of(model.encode([query]))
-        )
-    except Exception as error:
-        raise RbmlabError(f"{index_path} is damaged, or belongs to another model.") from error
-    labels = [*model.schema.classes, None]
-    return [
-        Match(
-            scores[n].item(), index["numbers"][n], labels[index["labels"][n]], index["snippets"][n]
-        )
-        for n in scores.argsort(descending=True, stable=True)[:count].tolist()
-    ]
+    asked, mean = model.features_of(model.encode([query])), features.mean(0)
+    return torch.cosine_similarity(features - mean, asked - mean).numpy()
+
+
+def examples(model: Model, index: Index) -> dict[int, Match]:
+    """For each unit, a document that has many of its words and is about little else."""
+    if index.documents is None:
+        return {}
+    words, directions = words_of(model), _directions(model, index.documents)
+    present, found = (words.counts(index.documents) > 0).tocsc(), dict[int, Match]()
+    for unit, numbers in enumerate(top_words(model).tolist()):
+        scores = present[:, numbers].sum(axis=1) * directions[:, unit].clip(min=0) ** 2
+        scores[[match.number - 1 for match in found.values()]] /= 10  # better not to show one twice
+        best = np.argsort(-scores, kind="stable")[:CANDIDATES]
+        if len(best := best[scores[best] > 0]):
+            starts = words.counts([index.snippet(place) for place in best])
+            place = best[(starts[:, numbers] > 0).sum(axis=1).argmax()]
+            found[unit] = _match(index, place, directions[place, unit])
+    return found

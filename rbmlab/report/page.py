@@ -22,7 +22,7 @@ CURVES = {
     "accuracy": "Accuracy",
     "loss": "Cross-entropy",
 }
-PERCENTAGES = ("accuracy", "dead_units")
+PERCENTAGES = ("accuracy", "dead_units", "topic_diversity")
 
 
 def write_report(checkpoints: list[Path], output: Path) -> None:

@@ -21,11 +21,13 @@ from rbmlab.evaluation.measuring import measure
 from rbmlab.evaluation.metrics_file import describe_test_rows, read_metrics
 from rbmlab.evaluation.repeats import report_repeats
 from rbmlab.models import folder as files
-from rbmlab.models import pictures, sampling, searching
+from rbmlab.models import pictures, sampling
+from rbmlab.models.documents import Index
 from rbmlab.models.model import Model
 from rbmlab.notices import withheld
 from rbmlab.report import fidelity, plots
 from rbmlab.report.panel import Panel
+from rbmlab.report.topics import Card, cards_of
 from rbmlab.settings.layers import layers_of
 
 MOST_CLASSES = 40
@@ -42,6 +44,7 @@ class View:
     rows: str = ""
     """Which rows the figures and the panels are of."""
     notes: list[str] = field(default_factory=list)
+    topics: list[Card] = field(default_factory=list)
     panels: list[Panel] = field(default_factory=list)
     likeness: list[Panel] = field(default_factory=list)
     """Samples beside held-out rows, as whole rows and in `columns` one column at a time."""
@@ -57,7 +60,10 @@ def view_of(path: Path, number: int) -> View:
     ]
     with withheld() as notices:
         rows, split = _held_out_rows(view, *read_metrics(path.with_name(files.METRICS)))
-        view.panels += _features(model)
+        if isinstance(model.schema.encoder, Words):
+            view.topics = cards_of(model, Index.beside(path, model))
+        else:
+            view.panels += _filters(model)
         if rows is not None:
             view.panels += _reconstructions(model, rows.spread(3 * ACROSS), split)
         view.panels += _samples(model)
@@ -124,12 +130,8 @@ def _figures(view: View, data: DataModule, rows: Rows, split: str) -> Metrics:
     return found
 
 
-def _features(model: Model) -> list[Panel]:
+def _filters(model: Model) -> list[Panel]:
     encoder, rbm = model.schema.encoder, model.machine.first
-    if isinstance(encoder, Words):
-        words = pd.DataFrame({"words": [" ".join(unit) for unit in searching.topics(model, 10)]})
-        caption = "The words that go with each hidden unit."
-        return [Panel("Topics", caption, table=words.rename_axis("unit"), wide=True)]
     weights = torch.cat([rbm.blocks[name].weight for name in encoder.blocks()]).mT
     units = weights.norm(dim=1).argsort(descending=True)
     if shape := encoder.picture_shape:

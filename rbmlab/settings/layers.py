@@ -9,6 +9,8 @@ from rbmlab.config import GROUP_OF_KEY, Config, Spec, merge
 from rbmlab.errors import RbmlabError, require, require_choice, require_non_negative
 from rbmlab.settings.optimisation import Optimisation
 
+_BOOLEANS = "autoencoder centred bias_from_data init_from_clusters non_negative"
+
 
 @dataclass(frozen=True)
 class Layer(Optimisation):
@@ -21,12 +23,17 @@ class Layer(Optimisation):
     centred: bool
     bias_from_data: bool
     init_std: float | Literal["auto"]
+    # With defaults, since a pickle of an earlier version lacks them.
+    init_from_clusters: bool = False
+    non_negative: bool = False
+    offset: float = 0.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for key in ("autoencoder", "centred", "bias_from_data"):
+        for key in _BOOLEANS.split():
             require(not isinstance(getattr(self, key), str), f"{key} must be a boolean, not text.")
         require_non_negative(init_std=None if self.init_std == "auto" else self.init_std)
+        require(abs(self.offset) <= 100, f"offset must lie in -100..100, not {self.offset}.")
 
 
 def with_full_specs(settings: Config) -> Config:
@@ -55,7 +62,9 @@ def layers_of(config: Config) -> list[Layer]:
         require(isinstance(own, dict), f"layers.{number} must hold settings, such as epochs: 5.")
     layers = []
     for number in numbers:
-        settings = merge({key: config[key] for key in keys}, overrides.get(number, {}))
+        settings = merge(
+            {key: config[key] for key in keys if key in config}, overrides.get(number, {})
+        )
         for key in settings:
             require_choice(f"setting of layer {number}:", key, keys)
         try:

@@ -62,6 +62,11 @@ class PretrainingSettings:
         likelihood: Have `test` and `validate` report the log-likelihood.
         ais_chains: Annealing chains, where the likelihood cannot be computed exactly.
         ais_steps: Temperatures of each annealing chain.
+        init_from_clusters: Start each hidden unit as a detector of one cluster of rows, so that
+            no two begin with the same theme. `init_std` then adds noise.
+        non_negative: Hold the weights at 0 or above, but for a label's.
+        offset: For counts, a fixed part of the hidden bias that does not grow with a document's
+            length, and so keeps units off in short ones. Otherwise, where the hidden bias starts.
     """
 
     section = "model"
@@ -93,6 +98,9 @@ class PretrainingSettings:
         likelihood: bool = False,
         ais_chains: int = 100,
         ais_steps: int = 10_000,
+        init_from_clusters: bool = False,
+        non_negative: bool = False,
+        offset: float = 0.0,
     ) -> None:
         given = arguments_among(locals(), PretrainingSettings)
         require_positive(ais_steps=ais_steps)

@@ -47,7 +47,7 @@ def refuse_changes(old: Config, new: Config, stage: str, updates: int, moved: li
         for key in differences(before[name], after.get(name, before[name])):
             free = number > reached or (number == reached and updates == 0)
             free |= number == reached and key.startswith(_FREE_WITHIN_A_STAGE)
-            if not free or key.startswith("hidden_units"):
+            if not free or key.startswith(("hidden_units", "offset")):
                 late.append(f"{key} of {name}")
     require(
         not late,

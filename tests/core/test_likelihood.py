@@ -26,7 +26,7 @@ MODELS = {
     "gaussian": lambda: random_rbm(Gaussian(learn_variance=True)),
     "gaussian hidden": lambda: random_rbm(hidden=Gaussian()),
     "categorical": lambda: random_rbm(Categorical([1, 3]), hidden=Categorical()),
-    "counts": lambda: random_rbm(Counts()),
+    "counts": lambda: random_rbm(Counts(), offset=-1.0),
     "spin": lambda: random_rbm(Spin()),
     "poisson": lambda: random_rbm(Poisson(), deviation=0.4),
     "label": lambda: random_rbm(label=Label("binary", weight=2)),

@@ -14,7 +14,8 @@ from sklearn.metrics import mutual_info_score
 import rbmlab
 from rbmlab import Examples, Pretraining, RbmlabError, RbmlabWarning, create
 from rbmlab.core.network import unroll
-from rbmlab.data.words import Documents, Tokens, Words, information_gain
+from rbmlab.data.tokens import Tokens
+from rbmlab.data.words import Documents, Words, information_gain
 from rbmlab.datamodules import newsgroups
 from rbmlab.datamodules.text import Text
 from rbmlab.estimators import TopicModel
@@ -43,6 +44,12 @@ def test_information_gain_is_the_mutual_information_of_presence():
         (Tokens(), "The CAFÉ and the cafe\u0301!", ["café", "café"]),
         (Tokens(stop_words=False), "the Привет हिन्दी भाषा", ["the", "привет", "हिन्दी", "भाषा"]),
         (Tokens(ngrams=2), "北京大学，好", ["北京", "京大", "大学", "好"]),
+        (
+            Tokens(pairs=True),
+            "用Linux的サーバー。好",
+            ["linux", "用", "的サ", "サー", "ーバ", "バー", "好"],
+        ),
+        (Tokens(), "北京大学", ["北京大学"]),
         (Tokens(strip=True), "From: bob\n\nbody\n> quoted\n--\nsigned", ["body"]),
     ],
 )
@@ -121,9 +128,8 @@ def test_topics_and_retrieval_work_from_the_run_folder_alone(cli, refused, monke
     assert metrics("run")["test/precision_at_8"] > 0.95 < metrics("run")["test/accuracy"]
     shutil.move("run", "moved"), shutil.rmtree("cache")
     monkeypatch.setenv("RBMLAB_DATA", "nowhere")
-    topics = [
-        set(line.split()[1:]) for line in cli("topics --ckpt_path moved --words 3").splitlines()
-    ]
+    lines = cli("topics --ckpt_path moved --words 3").splitlines()
+    topics = [set(line.split()[1:]) for line in lines[::2]]
     assert len(topics) == 6 and any(
         topic <= set(words) for topic in topics for words in TOPICS.values()
     )
@@ -149,7 +155,7 @@ def test_a_few_labels_are_enough_and_an_rsm_can_be_fine_tuned(cli):
 
 
 def test_the_network_of_an_rsm_keeps_the_length_in_its_bias():
-    rbm = random_rbm(create("units", "counts"))
+    rbm = random_rbm(create("units", "counts"), offset=-2.0)
     rows = some_rows(rbm, 6)
     torch.testing.assert_close(unroll([rbm], 2)[0](rows["v"]), rbm.phase(rows).activity)
 
@@ -227,8 +233,8 @@ def test_the_uci_bag_of_words(cli, refused):
     assert "promises 41 entries" in refused("fit --config text/topics --data.path docword.x.txt")
 
 
-def test_text_without_spaces_asks_for_ngrams(cli):
+def test_text_without_spaces_is_searched_by_pairs_or_by_ngrams(cli):
     Path("zh.txt").write_text("今天北京天气很好\n上海明天下雨\n" * 20, encoding="utf-8")
-    assert "Set data.ngrams" in cli(f"{FIT} a --config text/topics --data.path zh.txt")
-    cli(f"{FIT} b --config text/topics --data.path zh.txt --data.ngrams 2")
-    assert "今天北京" in cli("retrieve 北京天气 --ckpt_path b --count 1")
+    for name, flag in {"a": "", "b": "--data.ngrams 2"}.items():
+        cli(f"{FIT} {name} --config text/topics --data.path zh.txt {flag}")
+        assert "今天北京" in cli(f"retrieve 北京天气 --ckpt_path {name} --count 1")

@@ -22,12 +22,12 @@ def units_of(kind):
 
 
 @torch.no_grad()
-def model(visible, hidden, label=None, deviation=0.3):
+def model(visible, hidden, label=None, deviation=0.3, offset=0.0):
     hidden, size = units_of(hidden)
     blocks = {f"v{n}": Block(*units_of(kind), size) for n, kind in enumerate(visible)}
     if label is not None:
         blocks[LABEL] = LabelBlock(label, 3, size)
-    rbm, generator = RBM(blocks, hidden, size), seeded("model")
+    rbm, generator = RBM(blocks, hidden, size, offset), seeded("model")
     for parameter in rbm.parameters():
         parameter.normal_(0, deviation, generator=generator)
     for block in rbm.blocks.values():
@@ -55,5 +55,7 @@ def update_on(rbm, sampler, penalty=None, kind=Compiled, ranks=None, **settings)
     [layer] = layers_of(PretrainingSettings(**settings).config)
     if penalty is not None:
         penalty.setup(rbm.hidden_size)
-    learner = Learner(rbm, sampler, penalty, layer.centred, ranks=ranks or Ranks())
+    learner = Learner(
+        rbm, sampler, penalty, layer.centred, ranks=ranks or Ranks(), excitatory=layer.non_negative
+    )
     return kind(learner, layer.build(learner.trained)[0], layer, seeded("noise"))

@@ -107,6 +107,17 @@ def test_the_same_draws_give_the_same_step(shape, sampler, count, share):
     assert assert_paths_agree(rbm, rows, sampler, Laplace(0.3), tolerance, **settings)
 
 
+@pytest.mark.parametrize("label", [None, Label(weight=3, discriminative=1)], ids=str)
+@pytest.mark.parametrize("settings", [{}, {"max_grad_norm": 1.0}, {"momentum": 0.5}], ids=str)
+@pytest.mark.parametrize("hidden", [7, 250])
+def test_an_offset_and_weights_held_at_zero(label, settings, hidden):
+    rbm = model(["150"], hidden, label, deviation=0.05, offset=-1.5)
+    rows, settings = rows_for(rbm, 30), settings | {"non_negative": True, "lr": 0.01}
+    assert assert_paths_agree(rbm, rows, ContrastiveDivergence(), Laplace(), **settings)
+    assert rbm.blocks["v0"].weight.min() == 0
+    assert label is None or rbm.blocks["label"].weight.min() < 0
+
+
 @repeatable(25)
 @given(st.integers(1, 300), st.integers(1, 300), st.integers(1, 300), st.floats(0.01, 1))
 def test_any_sizes_and_density(visible, hidden, count, share):

@@ -1,4 +1,4 @@
-"""Text with one document a line, and the UCI bag-of-words format."""
+"""Text with one document a line, lists of words, and the UCI bag-of-words format."""
 
 import itertools
 import re
@@ -16,6 +16,12 @@ from rbmlab.notices import warn
 def read_lines(path: Path, encoding: str | None) -> list[str]:
     with open_text(path, encoding) as file:
         return [line.rstrip("\n") for line in file]
+
+
+def read_word_list(path: Path, encoding: str | None) -> list[str]:
+    """Words between spaces, commas or semicolons. `#` and Snowball's `|` begin a comment."""
+    lines = (re.split(r"[#|]", line)[0] for line in read_lines(path, encoding))
+    return re.findall(r"""[^\s,;"\[\]，、]+""", " ".join(lines))
 
 
 def is_bag_of_words(path: Path, encoding: str | None) -> bool:

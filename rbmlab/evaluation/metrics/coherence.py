@@ -1,8 +1,25 @@
-"""The coherence of topics."""
+"""The coherence and the diversity of topics."""
 
 import torch
 from torch import Tensor
 from torchmetrics import Metric
+
+
+def diversity(topics: Tensor) -> float:
+    """The share of distinct words among all those of the topics: [topics, words]."""
+    return len(topics.unique()) / topics.numel()
+
+
+def repeats(topics: Tensor, vocabulary: int) -> dict[int, int]:
+    """For each topic that has most of its words in common with an earlier one, that one's place.
+
+    In a small vocabulary all lists overlap, so only as many words count as make a quarter of it.
+    """
+    count = min(topics.shape[1], max(1, vocabulary // 4))
+    lists = topics.new_zeros(len(topics), vocabulary, dtype=torch.float32)
+    lists.scatter_(1, topics[:, :count], 1)
+    common, earlier = (lists @ lists.mT).tril(-1).max(1)
+    return {place: int(earlier[place]) for place in (common > count / 2).nonzero()[:, 0].tolist()}
 
 
 class Coherence(Metric):

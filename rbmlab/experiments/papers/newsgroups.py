@@ -24,7 +24,7 @@ PAPERS_LABEL = {"model.label": {"code": "binary", "bits": 5, "weight": 1}}
 QUICK = {"model.epochs": 2, "model.hidden_sizes": [8], "data.vocabulary": 100}
 
 NOTE = (
-    "Mean ± deviation over {seeds} seeds. RSM and sRSM share the settings of `newsgroups/rsm`. "
+    "Mean ± deviation over {seeds} seeds. RSM and sRSM share the settings of `newsgroups/plain`. "
     "Departures from the paper: counts are round(log(1 + n)), and training uses Adam on centred "
     "gradients, with a falling rate."
 )
@@ -32,7 +32,7 @@ NOTE = (
 
 @dataclass
 class Newsgroups:
-    """The recipe newsgroups/rsm, without and with the paper's five label bits."""
+    """The recipe newsgroups/plain, without and with the paper's five label bits."""
 
     cells: Cells
     quick: bool
@@ -93,7 +93,7 @@ class Newsgroups:
         return {"RSM": self._each("RSM", _rsm), "sRSM": self._each("sRSM", _rsm, PAPERS_LABEL)}
 
     def _each(self, name: str, work: Work, own: Config | None = None) -> list[Any]:
-        config = merge(merge({}, read_config("newsgroups/rsm")), QUICK if self.quick else {})
+        config = merge(merge({}, read_config("newsgroups/plain")), QUICK if self.quick else {})
         config = merge(config, own or {}) | {"trainer": {}}
         configs = [complete(config | {"seed_everything": seed}) for seed in range(self._seeds)]
         return self.cells.each(f"20 Newsgroups: {name}", work, configs)

@@ -1,0 +1,159 @@
+"""Topics of the recipe text/topics beside scikit-learn's NMF and tomotopy's LDA, on the same words.
+
+    pip install tomotopy
+    python benchmarks/topics.py stripped first25 subjects planted docword.kos.txt
+    python benchmarks/topics.py reviews.csv --text body --label product --show
+
+NMF takes tf-idf and LDA takes counts. Each peer retrieves by its topic weights or by their square
+roots, whichever does better. Figures are means over the seeds, with the worst seed in brackets.
+"""
+
+import argparse
+import re
+import warnings
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import tomotopy
+import torch
+from sklearn.decomposition import NMF
+from sklearn.feature_extraction.text import TfidfTransformer
+
+import rbmlab
+from rbmlab.config import read_config
+from rbmlab.data.tokens import without_trimmings
+from rbmlab.datamodules.newsgroups import ARCHIVE, Newsgroups, posts_in
+from rbmlab.datamodules.text import Text
+from rbmlab.evaluation.metrics.coherence import Coherence, diversity
+from rbmlab.evaluation.metrics.retrieval import Retrieval
+from rbmlab.models.topics import WORDS, top_words
+
+PARTS = {
+    "stripped": without_trimmings,
+    "first25": lambda post: " ".join(without_trimmings(post).split()[:25]),
+    "subjects": lambda post: re.search(r"^Subject:(.*)", post, re.MULTILINE)[1],
+}
+THEMES = 8
+
+
+def newsgroups(part):
+    posts = posts_in(Newsgroups().file(ARCHIVE))
+    rows = [(split, group, PARTS[part](post)) for (split, group, _), post in posts.items()]
+    splits = pd.DataFrame(rows, columns=["split", "group", "text"]).groupby("split")
+    test, train = (own for _, own in splits)
+    return {"path": train, "test_path": test, "text": "text", "label": "group"}
+
+
+def planted():
+    """1,000 documents with 8 words of one theme and 10 of none, all by Zipf's law."""
+    rng = np.random.default_rng(0)
+
+    def words(prefix, size, count):
+        rates = 1 / np.arange(1, size + 1)
+        return [f"{prefix}_{n}" for n in rng.choice(size, count, p=rates / rates.sum())]
+
+    themes = [f"t{theme}" for theme in rng.integers(THEMES, size=1000)]
+    texts = [" ".join(words(theme, 100, 8) + words("any", 800, 10)) for theme in themes]
+    return {"path": pd.DataFrame({"text": texts, "theme": themes}), "label": "theme"}
+
+
+def raw_counts(data):
+    words = replace(data.schema.encoder, log_counts=False)
+    parts = data.examples.take(data.split.train), data.test_examples()
+    return [words.counts(own.inputs) for own in parts]
+
+
+def ours(data, topics, seed, **changes):
+    settings = read_config("text/topics")["model"] | {"hidden_sizes": [topics]} | changes
+    trainer = {"enable_progress_bar": False}
+    model = rbmlab.fit(rbmlab.Pretraining(**settings), data, trainer=trainer, seed=seed)
+    return top_words(model), [(model.features_of(data.train), model.features_of(data.test))]
+
+
+def nmf(data, topics, seed):
+    train, test = raw_counts(data)
+    weighting = TfidfTransformer().fit(train)
+    model = NMF(topics, init="nndsvda", max_iter=300, random_state=seed)
+    index = model.fit_transform(weighting.transform(train))
+    return as_peer(model.components_, index, model.transform(weighting.transform(test)))
+
+
+def lda(data, topics, seed):
+    def texts(counts):
+        rows = (counts[[n]] for n in range(counts.shape[0]))
+        return [[*map(str, row.indices.repeat(row.data.astype(int)))] for row in rows]
+
+    (train, test), model = map(texts, raw_counts(data)), tomotopy.LDAModel(k=topics, seed=seed)
+    for words in filter(None, train):
+        model.add_doc(words)
+    model.train(1000, workers=1)
+    scores = np.zeros((topics, data.schema.width))
+    scores[:, [*map(int, model.used_vocabs)]] = [
+        model.get_topic_word_dist(k) for k in range(topics)
+    ]
+    index, queries = (np.tile(model.alpha, (len(own), 1)) for own in (train, test))
+    index[[*map(bool, train)]] = [own.get_topic_dist() for own in model.docs]
+    new = [model.make_doc(words) for words in filter(None, test)]
+    queries[[*map(bool, test)]] = model.infer(new, workers=1)[0]
+    return as_peer(scores, index, queries)
+
+
+def as_peer(scores, index, queries):
+    index, queries = torch.tensor(index), torch.tensor(queries)
+    return torch.tensor(scores).topk(WORDS).indices, [(index, queries), (index**0.5, queries**0.5)]
+
+
+def figures(data, lists, features):
+    found = {"distinct words": diversity(lists)}
+    for name, rows in {"NPMI, training": data.train, "NPMI, test": data.test}.items():
+        metric = Coherence(lists)
+        for _, chunk in rows.chunks():
+            metric.update(chunk.dense()["words"])
+        found[name] = metric.compute().item()
+    for index, queries in features if data.schema.classes else ():
+        metric = Retrieval(index, data.train.labels)
+        metric.update(queries, data.test.labels)
+        precision = metric.compute()["precision_at_64"].item()
+        found["precision at 64"] = max(precision, found.get("precision at 64", 0))
+    return found
+
+
+def themes_found(lists):
+    """The themes that have all the first five words of some topic."""
+    owners = [{word.split("_")[0] for word in words[:5]} for words in lists]
+    return len({own.pop() for own in owners if len(own) == 1} - {"any"})
+
+
+def compare(corpus, given):
+    source = {"path": corpus, "text": given.text, "label": given.label}
+    source = newsgroups(corpus) if corpus in PARTS else planted() if corpus == "planted" else source
+    data, topics = Text(**source), THEMES if corpus == "planted" else given.topics
+    methods = {"rbmlab": lambda *own: ours(*own, label=None), "with labels": ours}
+    methods = (methods if source["label"] else {"rbmlab": ours}) | {"NMF": nmf, "LDA": lda}
+    for name, method in methods.items():
+        runs = []
+        for seed in range(given.seeds):
+            data.bind(seed)
+            lists, features = method(data, topics, seed)
+            words = np.array(data.schema.encoder.vocabulary)[lists.numpy()]
+            runs.append(figures(data, lists, features))
+            runs[-1] |= {"themes": themes_found(words)} if corpus == "planted" else {}
+        cells = [f"{k} {v.mean():.3f} ({v.min():.3f})" for k, v in pd.DataFrame(runs).items()]
+        print(f"{corpus} | {name} | {' | '.join(cells)}", flush=True)
+        if given.show:
+            print(*map(" ".join, words), sep="\n")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("corpora", nargs="+", help=f"{', '.join(PARTS)}, planted, or a file")
+    parser.add_argument("--text", help="a file's column of text")
+    parser.add_argument("--label", help="a file's column of labels")
+    parser.add_argument("--topics", type=int, default=50)
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--show", action="store_true", help="print the last seed's topics")
+    arguments = parser.parse_args()
+    warnings.simplefilter("ignore")
+    for own in arguments.corpora:
+        compare(own, arguments)
