@@ -9,6 +9,7 @@ roots, whichever does better. Figures are means over the seeds, with the worst s
 """
 
 import argparse
+import math
 import re
 import warnings
 from dataclasses import replace
@@ -25,6 +26,7 @@ from rbmlab.config import read_config
 from rbmlab.data.tokens import without_trimmings
 from rbmlab.datamodules.newsgroups import ARCHIVE, Newsgroups, posts_in
 from rbmlab.datamodules.text import Text
+from rbmlab.evaluation.measuring import MOST_PAIRS
 from rbmlab.evaluation.metrics.coherence import Coherence, diversity
 from rbmlab.evaluation.metrics.retrieval import Retrieval
 from rbmlab.models.topics import WORDS, top_words
@@ -113,7 +115,8 @@ def figures(data, lists, features):
         found[name] = metric.compute().item()
     for index, queries in features if data.schema.classes else ():
         metric = Retrieval(index, data.train.labels)
-        metric.update(queries, data.test.labels)
+        step = math.ceil(len(index) * len(queries) / MOST_PAIRS)
+        metric.update(queries[::step], data.test.labels[::step])
         precision = metric.compute()["precision_at_64"].item()
         found["precision at 64"] = max(precision, found.get("precision at 64", 0))
     return found

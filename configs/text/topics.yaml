@@ -6,7 +6,7 @@ model:
   epochs: auto
   auto_epochs: 200
   label: {weight: 3, discriminative: 3, optional: true}
-  penalty: {class_path: laplace, strength: 0.25, target: 0.05}
+  penalty: {class_path: laplace, strength: 0.2, target: 0.05}
   offset: -2.5
   non_negative: true
   init_from_clusters: true

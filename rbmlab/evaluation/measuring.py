@@ -25,6 +25,8 @@ from rbmlab.models.topics import top_words
 from rbmlab.notices import warn
 
 REPORTED = ("accuracy", "loss", "reconstruction_error", "sparseness", "mean_activity", "dead_units")
+MOST_PAIRS = 10**8
+FEWEST_QUERIES = 1000
 
 
 def shared(model: Model, rows: Rows) -> Iterator[tuple[Tensor, Visible, Tensor]]:
@@ -106,6 +108,8 @@ def _of_topics(model: Model, rows: Rows) -> Metrics:
 
 
 def retrieval(model: Model, index: Rows, queries: Rows) -> Metrics:
+    """Each query ranks the whole index, so in a large corpus only some rows are queries."""
+    queries = queries.labelled.spread(max(FEWEST_QUERIES, MOST_PAIRS // len(index)))
     features = model.apply(model.machine.features, index)
     metric = Retrieval(features, index.labels.to(features.device)).to(features.device)
     for _, visible, labels in shared(model, queries):
