@@ -58,6 +58,11 @@ class Text(FromFiles):
         require_positive(max_df=self.max_df)
         keys = ("stop_words", "extra_stop_words")
         self._stop_settings = {key: _plain_stop_words(key, getattr(self, key)) for key in keys}
+        require(
+            self._stop_settings["extra_stop_words"] is not True,
+            "data.extra_stop_words takes a list of words or a file. For English ones, set "
+            "data.stop_words to true.",
+        )
 
     def spec(self) -> Spec:
         spec = super().spec()
@@ -118,7 +123,7 @@ class Text(FromFiles):
                     Path(given).is_file(),
                     f"There is no file {given} for data.{key}. Write words as a list: [{given}].",
                 )
-                words += read_word_list(Path(given), self.encoding)
+                words += read_word_list(Path(given))
             elif isinstance(given, list):
                 words += given
         return words
@@ -135,7 +140,10 @@ class Text(FromFiles):
             self.max_df,
         )
         left = english_stop_words() & {*words.vocabulary}
-        if not isinstance(self._stop_settings["stop_words"], bool) and {"the", "and", "of"} <= left:
+        if (
+            isinstance(self._stop_settings["stop_words"], str | list)
+            and {"the", "and", "of"} <= left
+        ):
             warn(
                 "data.stop_words takes the place of the English list, so words such as 'the' "
                 "remain. To add to that list, use data.extra_stop_words."

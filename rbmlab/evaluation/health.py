@@ -4,6 +4,7 @@ from rbmlab.evaluation import Metrics
 from rbmlab.evaluation.metrics.coherence import repeats
 from rbmlab.models.model import Model
 from rbmlab.models.topics import top_words
+from rbmlab.settings.layers import Layer
 
 MANY_UNITS = 0.25
 
@@ -39,13 +40,15 @@ def diagnose(metrics: Metrics) -> dict[str, str]:
     return problems
 
 
-def diagnose_topics(model: Model) -> dict[str, str]:
+def diagnose_topics(model: Model, settings: Layer) -> dict[str, str]:
     topics = top_words(model)
     if (repeated := len(repeats(topics, model.schema.width))) <= MANY_UNITS * len(topics):
         return {}
     cure = (
         f"Ask for fewer, such as with model.hidden_sizes [{len(topics) - repeated}], or drop words "
         "that many documents share with data.extra_stop_words or data.max_df."
+        if settings.init_from_clusters
+        else "If you want to read them, start from the recipe text/topics."
     )
     return {
         "repeats": f"the topics repeat: {repeated} of {len(topics)} have most of their words in "

@@ -223,9 +223,9 @@ class LayerStage(Stage):
     def problems(self, metrics: Metrics, chains: Chains) -> dict[str, str]:
         problems, objective, rbm = super().problems(metrics, chains), self.objective, self.part
         unfinished = self.progress.epoch < self._planned
-        if self._has_topics and not unfinished:
+        if self._has_topics:
             self._note_usage()
-            problems |= diagnose_topics(self.model)
+            problems |= diagnose_topics(self.model, self.settings)
         if unfinished and isinstance(objective.sampler, Trajectory):  # its ladder is still growing
             return {kind: text for kind, text in problems.items() if kind != "swaps"}
         # A document's length keeps its chain correlated with its past, however well it mixes.

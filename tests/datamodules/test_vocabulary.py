@@ -81,6 +81,11 @@ def test_mistakes_are_named(refused, cli):
     assert "no file german for data.stop_words" in refused(f"{FIT} --data.stop_words german")
     assert "Loosen data.min_df" in refused(f"{FIT} --data.min_df 500")
     assert "max_df" in refused(f"{FIT} --data.max_df -1")
+    assert "a list of words" in refused(f"{FIT} --data.extra_stop_words true")
+    write("none.txt", "# nothing")
+    assert "lists no words" in refused(f"{FIT} --data.stop_words none.txt")
+    Path("old.txt").write_text("für", encoding="cp1252")
+    assert "Save it as UTF-8" in refused(f"{FIT} --data.stop_words old.txt")
     cli(f"{FIT} --data.stop_words stop.txt {INTO} run")
     refused("topics --ckpt_path run --output stop.txt")
     assert Path("stop.txt").read_text() == "die\n"

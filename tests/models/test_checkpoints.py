@@ -62,6 +62,9 @@ def test_stored_runs_give_their_outputs_and_can_be_tested_and_resumed(folder, cl
     wanted = np.array(json.loads(Path("run/expected.json").read_text()))
     assert outputs(folder.name, "run/model.ckpt") == pytest.approx(wanted, abs=1e-5)
     data = "" if folder.name in ("dbn", "rbm") else f"--data.path {folder.parent / 'table.csv'}"
+    if "rsm" in folder.name:
+        assert "moon" in cli("topics --ckpt_path run --words 20")
+        assert cli("retrieve moon --ckpt_path run --count 2").count("document") == 2
     assert "test/sparseness" in cli(f"test --ckpt_path run {data}")
     assert "epoch 3/3" in cli(f"fit --ckpt_path run/last.ckpt --trainer.max_epochs 3 {data}")
 

@@ -18,10 +18,14 @@ def read_lines(path: Path, encoding: str | None) -> list[str]:
         return [line.rstrip("\n") for line in file]
 
 
-def read_word_list(path: Path, encoding: str | None) -> list[str]:
+def read_word_list(path: Path) -> list[str]:
     """Words between spaces, commas or semicolons. `#` and Snowball's `|` begin a comment."""
-    lines = (re.split(r"[#|]", line)[0] for line in read_lines(path, encoding))
-    return re.findall(r"""[^\s,;"\[\]，、]+""", " ".join(lines))
+    text = path.read_text("utf-8-sig", errors="replace")
+    require(not {*text} & {"\ufffd", "\0"}, f"{path} is not UTF-8 text. Save it as UTF-8.")
+    lines = (re.split(r"[#|]", line)[0] for line in text.splitlines())
+    words = re.findall(r"""[^\s,;"\[\]，、]+""", " ".join(lines))
+    require(words, f"{path} lists no words.")
+    return words
 
 
 def is_bag_of_words(path: Path, encoding: str | None) -> bool:
