@@ -123,9 +123,9 @@ def figures(data, lists, features):
 
 
 def themes_found(lists):
-    """The themes that have all the first five words of some topic."""
-    owners = [{word.split("_")[0] for word in words[:5]} for words in lists]
-    return len({own.pop() for own in owners if len(own) == 1} - {"any"})
+    """The themes of which some topic has three or more words, and none of another theme."""
+    owners = [[word.split("_")[0] for word in words if word[0] == "t"] for words in lists]
+    return len({own[0] for own in owners if len(own) >= 3 and len({*own}) == 1})
 
 
 def compare(corpus, given):

@@ -12,6 +12,7 @@ _SCRIPTS = r"\p{scx=Han}\p{scx=Hiragana}\p{scx=Katakana}\p{Thai}\p{Lao}\p{Khmer}
 UNSPACED = regex.compile(rf"((?:(?=\w)[{_SCRIPTS}])+)")
 # Unlike `re`, `regex` counts combining marks as part of a word, as Indic scripts need.
 _RUNS, _WORDS = regex.compile(r"\w+"), regex.compile(r"\w\w+")
+_LINK = regex.compile(r"(?<![a-z])(?:https?://|www\.)[!-~]+")
 
 CONTRACTIONS = "aren couldn didn doesn don hadn hasn isn ll shouldn ve wasn weren wouldn".split()  # noqa: SIM905
 """What is left of English contractions, which scikit-learn's stop words lack."""
@@ -22,17 +23,20 @@ class Tokens:
     """How text becomes tokens: words of two or more characters, or character n-grams.
 
     With `pairs`, what is written in a script without spaces gives its pairs of characters.
+    Without `links`, web addresses give no words.
     """
 
     stop_words: bool = True
     ngrams: int | None = None
     strip: bool = False
     pairs: bool = False
+    links: bool = True
 
     def __call__(self, text: str) -> list[str]:
         text = _normalised(without_trimmings(text) if self.strip else text)
         if self.ngrams:
             return _ngrams(_RUNS.findall(text), self.ngrams)
+        text = text if self.links else _LINK.sub(" ", text)
         parts = UNSPACED.split(text) if self.pairs and not text.isascii() else [text]
         words: list[str] = _WORDS.findall(" ".join(parts[::2])) + _ngrams(parts[1::2], 2)
         if not self.stop_words:

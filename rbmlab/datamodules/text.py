@@ -77,7 +77,8 @@ class Text(FromFiles):
         require_positive(ngrams=self.ngrams)
         if self.stored is not None and isinstance(self.stored.encoder, Words):
             return Tokens(**self.stored.encoder.tokens)
-        return Tokens(self._stop_settings["stop_words"] is True, self.ngrams, pairs=True)
+        stop_words = self._stop_settings["stop_words"]
+        return Tokens(stop_words is True, self.ngrams, pairs=True, links=not stop_words)
 
     def read(self) -> Examples:
         source = self.training_source()

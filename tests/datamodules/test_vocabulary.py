@@ -49,6 +49,12 @@ def test_a_file_of_stop_words(content):
     assert vocabulary(stop_words=False) - vocabulary(stop_words=Path("stop.txt")) == {"für", "die"}
 
 
+def test_web_addresses_give_no_words_unless_nothing_is_to_be_dropped():
+    texts = ["moon HTTPS://bit.ly/x1?a=bc 北京www.news.org上海"]
+    assert vocabulary(texts) == vocabulary(texts, stop_words=["der"]) == {"moon", "北京", "上海"}
+    assert vocabulary(texts, stop_words=False) > {"https", "bit", "ly", "news"}
+
+
 def test_stop_words_without_spaces_and_of_counts():
     assert vocabulary(["我们的足球", "为什么"], stop_words=["的", "我们", "为什么"]) == {"足球"}
     counts = Examples(Documents.from_counts(np.eye(3), ["Bill", "law", "the"]))
