@@ -1,7 +1,9 @@
 """Signs that training has failed without an error, each with what to try."""
 
+import math
+
 from rbmlab.evaluation import Metrics
-from rbmlab.evaluation.metrics.coherence import repeats
+from rbmlab.evaluation.metrics.coherence import diversity, repeats
 from rbmlab.models.model import Model
 from rbmlab.models.topics import top_words
 from rbmlab.settings.layers import Layer
@@ -41,18 +43,21 @@ def diagnose(metrics: Metrics) -> dict[str, str]:
 
 
 def diagnose_topics(model: Model, settings: Layer) -> dict[str, str]:
-    topics = top_words(model)
-    if (repeated := len(repeats(topics, model.schema.width))) <= MANY_UNITS * len(topics):
+    """Whether many topics are nearly copies, or all draw on the same few words."""
+    topics, vocabulary = top_words(model), model.schema.width
+    repeated, distinct = len(repeats(topics, vocabulary)), len(topics.unique())
+    if repeated <= MANY_UNITS * len(topics) and distinct >= min(topics.numel(), vocabulary) / 3:
         return {}
+    fewer = min(len(topics) - repeated, math.ceil(distinct / 4))
     cure = (
-        f"Ask for fewer, such as with model.hidden_sizes [{len(topics) - repeated}], or drop words "
-        "that many documents share with data.extra_stop_words or data.max_df."
+        f"Ask for fewer, such as with model.hidden_sizes [{fewer}], or drop words that many "
+        "documents share with data.extra_stop_words or data.max_df."
         if settings.init_from_clusters
         else "If you want to read them, start from the recipe text/topics."
     )
     return {
         "repeats": f"the topics repeat: {repeated} of {len(topics)} have most of their words in "
-        f"common with another. {cure}"
+        f"common with another, and {diversity(topics):.0%} of all their words are distinct. {cure}"
     }
 
 

@@ -35,7 +35,7 @@ def cards_of(model: Model, index: Index | None) -> list[Card]:
     twins, cards = repeats(tops[[topic.unit for topic in ranked]], model.schema.width), []
     for place, (unit, words, share) in enumerate(ranked):
         match = examples.get(unit)
-        notes = [] if match is None else [f"Document {match.number:,}."]
+        notes = [] if match is None else [f"From document {match.number:,}."]
         notes += [classes[unit]] if unit in classes else []
         notes += [f"Much like topic {ranked[twins[place]].unit}."] if place in twins else []
         sizes = dict(zip(words, (scores[unit] / scores[unit, 0]).tolist(), strict=True))
@@ -67,7 +67,7 @@ def _classes(model: Model, index: Index) -> dict[int, str]:
         if length and label is not None:
             labels.setdefault(unit, Counter())[label] += 1
     return {
-        unit: f"{count / own.total():.0%} of its documents are {label}."
+        unit: f"{count / own.total():.0%} of the topic's documents are {label}."
         for unit, own in labels.items()
         for label, count in own.most_common(1)
     }

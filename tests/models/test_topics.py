@@ -11,11 +11,14 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 
 import rbmlab
 from rbmlab import RbmlabWarning
+from rbmlab.core.draws import seeded
 from rbmlab.estimators import TopicModel
+from rbmlab.evaluation import health
 from rbmlab.evaluation.metrics.coherence import diversity, repeats
 from rbmlab.models import searching
 from rbmlab.models.documents import Index
 from rbmlab.models.model import Model
+from rbmlab.settings.layers import layers_of
 from tests.helpers import INTO, TOPICS, documents, metrics, write
 
 FIT = f"fit --config text/topics --model.hidden_sizes [3] {INTO} run"
@@ -77,6 +80,15 @@ def test_diversity_and_repeats():
     assert diversity(topics) == 7 / 12
     assert repeats(topics, vocabulary=100) == {2: 1}
     assert repeats(topics, vocabulary=10) == {}  # only the first two words count
+
+
+def test_topics_that_draw_on_few_words_repeat_even_if_no_two_are_alike(monkeypatch):
+    model = TopicModel(20, epochs=0).fit(planted(200, 5, 16)).model_
+    [settings] = layers_of(model.config["model"])
+    for words, warns in ((60, True), (300, False)):
+        lists = torch.rand(20, words, generator=seeded()).topk(10).indices
+        monkeypatch.setattr(health, "top_words", lambda _, lists=lists: lists)
+        assert not repeats(lists, 300) and bool(health.diagnose_topics(model, settings)) == warns
 
 
 def test_a_warning_fires_when_topics_repeat(cli):
