@@ -41,8 +41,9 @@ class Tokens:
         words: list[str] = _WORDS.findall(" ".join(parts[::2])) + _ngrams(parts[1::2], 2)
         if not self.stop_words:
             return words
-        english = english_stop_words()
-        return [word for word in words if word not in english]
+        from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+
+        return [word for word in words if word not in ENGLISH_STOP_WORDS]
 
     def stopped(self, tokens: Iterable[str], stop_words: Iterable[str]) -> set[str]:
         """Those of `tokens` that come of the stop words, or hold one of a single unspaced sign."""
@@ -50,12 +51,6 @@ class Tokens:
         signs = {word for word in own if len(word) == 1 and UNSPACED.match(word)}
         own |= {*Tokens(False, pairs=self.pairs)(" ".join(own))}
         return {token for token in tokens if _normalised(token) in own or signs & {*token}}
-
-
-def english_stop_words() -> frozenset[str]:
-    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
-
-    return frozenset(ENGLISH_STOP_WORDS)
 
 
 def _normalised(text: str) -> str:

@@ -223,11 +223,11 @@ def _beyond_limits(counts: Any, least: float | None, most: float | None) -> tupl
 
     A limit is a share below 1 and a number from there on, but a `most` of 1 is all documents.
     """
-    found, total = (counts > 0).sum(axis=0), counts.shape[0]
-    least, most = least or 0, most or 1
-    return (found / total if least < 1 else found) < least, (
-        found / total if most <= 1 else found
-    ) > most
+    numbers = (counts > 0).sum(axis=0)
+    shares, least, most = numbers / counts.shape[0], least or 0, most or 1
+    rare = (shares if least < 1 else numbers) < least
+    common = (shares if most <= 1 else numbers) > most
+    return rare, common
 
 
 def as_documents(inputs: Any, tokens: Tokens) -> Documents:

@@ -18,7 +18,7 @@ from rbmlab.data.readers.formats import naming
 from rbmlab.data.readers.options import Expected
 from rbmlab.data.rows import Examples
 from rbmlab.data.sources import text_columns, texts_in
-from rbmlab.data.tokens import CONTRACTIONS, Tokens, english_stop_words
+from rbmlab.data.tokens import CONTRACTIONS, Tokens
 from rbmlab.data.words import Documents, Words
 from rbmlab.datamodules.files import FromFiles, require_names
 from rbmlab.errors import require, require_non_negative, require_positive, some
@@ -140,11 +140,8 @@ class Text(FromFiles):
             self.min_df,
             self.max_df,
         )
-        left = english_stop_words() & {*words.vocabulary}
-        if (
-            isinstance(self._stop_settings["stop_words"], str | list)
-            and {"the", "and", "of"} <= left
-        ):
+        is_english = {"the", "and", "of"} <= {*words.vocabulary}
+        if is_english and isinstance(self._stop_settings["stop_words"], str | list):
             warn(
                 "data.stop_words takes the place of the English list, so words such as 'the' "
                 "remain. To add to that list, use data.extra_stop_words."

@@ -173,10 +173,8 @@ class LayerStage(Stage):
 
     def _note_usage(self) -> None:
         if self._has_topics and self._usage_at != self.progress.updates:
-            self.model.usage, self._usage_at = (
-                usage_of(self.model, self.rows),
-                self.progress.updates,
-            )
+            self.model.usage = usage_of(self.model, self.rows)
+            self._usage_at = self.progress.updates
 
     def keep(self, each: list[Chains]) -> None:
         """Leave the ranks' chains with the model, if they are ones that sampling can carry on."""

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import softplus
+from torch.nn.functional import one_hot, softplus
 
 from rbmlab.data.rows import Rows
 from rbmlab.data.words import Words
@@ -48,9 +48,7 @@ def usage_of(model: Model, rows: Rows) -> dict[str, Tensor]:
         strengths = softplus(field) * weights[:, None]
         found += strengths.mT @ present.to(found)
         firing += strengths.sum(0)
-        leading += weights @ (
-            field.argmax(1, keepdim=True) == torch.arange(len(firing)).to(firing)
-        ).to(weights)
+        leading += weights @ one_hot(field.argmax(1), rbm.hidden_size).to(weights)
     frequencies = found / firing[:, None].clamp(min=1e-30)
     return {"frequencies": frequencies.cpu(), "shares": (leading / leading.sum()).cpu()}
 
