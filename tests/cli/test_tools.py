@@ -213,7 +213,9 @@ def test_an_empty_document_keeps_its_place_and_an_empty_row_is_reported(cli):
     cli(f"fit --config newsgroups/rsm --trainer.max_epochs 1 {INTO} run")
     pd.DataFrame({"body": ["moon", None, "soup"]}).to_csv("one.csv", index=False)
     cli("predict --ckpt_path run --input one.csv --output out.csv --header true")
-    assert (pd.read_csv("out.csv").feature_0 == 0.5).tolist() == [False, True, False]
+    at_rest = 1 / (1 + np.exp(-rbmlab.load("run").machine_.first.offset))
+    features = pd.read_csv("out.csv").filter(like="feature")
+    assert np.isclose(features, at_rest).all(1).tolist() == [False, True, False]
     Path("two.csv").write_text("id,body\n1,the moon and the rocket and the comet\n,\n")
     assert "empty rows at line 3" in cli("predict --ckpt_path run --input two.csv --output out.csv")
 
