@@ -41,6 +41,9 @@ VERBATIM = (
 """The keys of `data` that hold the user's own words, such as columns' names. No parser reads more
 into them: they are never split at a dot, nor taken for a number, a boolean or a class."""
 
+BY_CLASS = "class_weight"
+"""The key of `finetune` whose own keys are the user's classes, which are not split at a dot."""
+
 STORED_TRAINER_KEYS = ("precision", "max_epochs", "max_steps", "check_val_every_n_epoch")
 """The trainer's settings that shape the result. Devices, loggers and callbacks are never stored."""
 
@@ -126,6 +129,11 @@ def merge(base: Mapping[str, Any], over: Mapping[Any, Any]) -> Config:
         old = merged.get(key)
         if key in GROUP_OF_KEY and isinstance(value, str | Mapping):
             merged[key] = _merge_spec(old, value)
+        elif key == BY_CLASS and isinstance(value, Mapping):
+            merged[key] = {
+                **(old if isinstance(old, Mapping) else {}),
+                **{str(k): value[k] for k in value},
+            }
         elif isinstance(value, Mapping):
             merged[key] = merge(old if isinstance(old, Mapping) else {}, value)
         else:
@@ -179,7 +187,11 @@ def differences(old: Any, new: Any, key: str = "") -> list[str]:
 
 def as_flags(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
     """Settings under the names of their flags. Those that hold the user's own words stay whole."""
-    if not isinstance(value, Mapping) or key.removeprefix("data.") in VERBATIM:
+    if (
+        not isinstance(value, Mapping)
+        or key.removeprefix("data.") in VERBATIM
+        or key.endswith(BY_CLASS)
+    ):
         yield key, value
         return
     for name, item in value.items():

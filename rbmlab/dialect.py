@@ -45,6 +45,9 @@ _Loader.add_constructor(f"{_TAG}int", _Loader.whole_number)
 _Dumper.add_representer(str, _Dumper.text)
 
 
+_NO_NAMES = (":bool", ":float", ":timestamp")
+
+
 def dump(value: Any, *, inline: bool = False) -> str:
     """YAML that `load` reads back. `inline` writes it as a flag takes it."""
     style: dict[str, Any] = {"default_flow_style": True, "width": 10**6} if inline else {}
@@ -60,6 +63,8 @@ def load(text: str, verbatim: Collection[str] = (), under: str = "") -> Any:
         require(count < MOST_VALUES or "*" not in text, "Its aliases give too many values.")
         if isinstance(node, yaml.MappingNode):
             _refuse_repeats(node)
+            for name, _ in node.value:  # a key is a name, such as that of the class `no`
+                name.tag = f"{_TAG}str" if name.tag.endswith(_NO_NAMES) else name.tag
         elif isinstance(node, yaml.ScalarNode) and ".".join(key.split(".")[:2]) in verbatim:
             kept = node.tag == f"{_TAG}null" or re.fullmatch(r"0|-?[1-9]\d*", node.value)
             node.tag = node.tag if kept else f"{_TAG}str"

@@ -13,7 +13,9 @@ model:
 finetune:
   epochs: auto
   lr: 0.03
-  dropout: 0.4
+  dropout: 0.1
+  pieces: 128
+  prior: 1.5
   label_smoothing: 0.02
   keep: last # on a few dozen validation rows, the best epoch is mostly the luckiest
 trainer:

@@ -24,7 +24,7 @@ usage: rbmlab sweep --config RECIPE_OR_FILE --sweep.space.KEY VALUES [any flag o
   --sweep.trials      trials of a random or TPE search (20); give more to extend a sweep
   --sweep.seeds       runs of each trial, whose mean is its score (1)
   --sweep.at_once     trials that TPE proposes together (8)
-  --sweep.metric      a figure on validation rows; val/accuracy for a classifier
+  --sweep.metric      a figure on validation rows; by default val/accuracy or val/r2
   --sweep.direction   maximize or minimize; by default as suits the metric
   --trainer.devices   devices that share the trials (1)
   --trainer.default_root_dir   the sweep's folder; given alone, it resumes the sweep there

@@ -23,7 +23,7 @@ log = logging.getLogger("rbmlab")
 
 # What an earlier run has fixed: its layers, and the preprocessing that they were trained on.
 _PREPROCESSING = (
-    "binarize dates extra_stop_words ignore image_size log_counts max_df min_df ngrams select "
+    "binarize bins dates extra_stop_words ignore image_size log_counts max_df min_df ngrams select "
     "stop_words units vocabulary"
 )
 _PRETRAINED = ("model", *(f"data.{key}" for key in _PREPROCESSING.split()))
@@ -39,7 +39,8 @@ def parse(command: str, given: Arguments, *bases: Config) -> Parser:
     config = given.over(*bases)
     require(
         "data" in config or "data.path" not in given.keys,
-        "For your own data, begin with --config table/classifier, table/rbm or text/topics.",
+        "For your own data, begin with --config table/classifier, table/regressor, table/rbm or "
+        "text/topics.",
     )
     return Parser(command, COMMANDS[command][1], config, given.flags)
 

@@ -1,7 +1,8 @@
 """The gradient of fine-tuning, in closed form, for tensors shaped [..., rows, units]."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Generator, Tensor, nn
@@ -9,6 +10,7 @@ from torch import Generator, Tensor, nn
 from rbmlab.core.draws import kept
 from rbmlab.core.heads import Head
 from rbmlab.core.machine import side_by_side
+from rbmlab.core.network import linears_of
 from rbmlab.core.objective import Batch, Gradients, Objective
 from rbmlab.core.products import product, rounded
 from rbmlab.core.ranks import Ranks
@@ -16,11 +18,31 @@ from rbmlab.core.rbm import Chains
 from rbmlab.core.units import Units
 
 
+class _Pass(NamedTuple):
+    """What one linear layer met on the way up."""
+
+    below: Tensor
+    mean: Tensor
+    mask: Tensor | None
+    inputs: Tensor
+    weight: Tensor
+
+
+class Prior(NamedTuple):
+    """A normal prior on each linear layer's weights, and not on its biases."""
+
+    means: list[Tensor]
+    strength: float
+    """Its precision, over the number of rows that share it."""
+
+
 @dataclass
 class Backpropagation(Objective):
     """The objective of a network from `unroll`: its head's loss, under dropout.
 
-    `dtype`, if given, is the precision of the matrix products alone.
+    `dtype`, if given, is the precision of the matrix products alone. With `adversarial`, each row
+    is first moved that far in the direction that raises its loss fastest. A batch's guessed rows
+    then aim at the network's prediction for them as they were and, without it, at any sure guess.
     """
 
     network: nn.Sequential
@@ -30,50 +52,82 @@ class Backpropagation(Objective):
     frozen_layers: int = 0
     dtype: torch.dtype | None = None
     ranks: Ranks = field(default_factory=Ranks)
+    adversarial: float = 0.0
+    prior: Prior | None = None
 
     def __post_init__(self) -> None:
         layers: list[Any] = list(self.network)
-        self.linears: list[nn.Linear] = [*(linear for linear, _ in layers[:-1]), layers[-1]]
-        self.units: list[Units] = [activation.units for _, activation in layers[:-1]]
+        self.linears = linears_of(self.network)
+        self.units: list[Units] = [layer[-1].units for layer in layers[:-1]]
+        self.expand: nn.Sequential = layers[0][:-2]
+        """Any `Pieces`, whose results count as the inputs."""
 
     @property
     def trained(self) -> list[nn.Parameter]:
         return [p for own in self.linears[self.frozen_layers :] for p in own.parameters()]
 
     @torch.no_grad()
-    def outputs(self, values: Tensor, dtype: torch.dtype | None = None) -> Tensor:
-        """The network's outputs, with nothing dropped."""
-        for number, linear in enumerate(self.linears):
-            values = self.units[number - 1].mean(values) if number else values
-            values = product(rounded(values, dtype), rounded(linear.weight, dtype).mT, linear.bias)
-        return values
+    def outputs(self, values: Tensor) -> Tensor:
+        """The network's outputs, with nothing dropped or rounded."""
+        return self._up(self.expand(values), None, None)[0]
 
     @torch.no_grad()
     def gradients(
         self, batch: Batch, chains: Chains, generator: Generator
     ) -> tuple[Gradients, Chains]:
+        values, aims, weights = self._lesson(batch, generator)
+        outputs, passes = self._up(values, self.dtype, generator)
+        shares = (1 if weights is None else weights[..., None]) / batch.size
+        slope, prior = self.head.slope(outputs, aims), self.prior
+        pull = prior and prior.strength * (self.head.noise(slope) * shares).sum(-2, keepdim=True)
+        gradients: Gradients = {}
+        for number, own in self._down(slope.mul_(shares), passes, self.frozen_layers):
+            linear = self.linears[number]
+            of_weight = product(rounded(own, self.dtype).mT, passes[number].inputs).to(own.dtype)
+            if prior and pull is not None:
+                of_weight = of_weight.addcmul_(linear.weight - prior.means[number], pull)
+            gradients.update(zip(linear.parameters(), (of_weight, own.sum(-2)), strict=True))
+        return self.ranks.sum_values(gradients), chains
+
+    def _lesson(self, batch: Batch, generator: Generator) -> tuple[Tensor, Tensor, Tensor | None]:
+        """The inputs to train on, with their aims and weights."""
         assert batch.targets is not None
-        values = side_by_side(batch.visible)
-        weights = [rounded(linear.weight, self.dtype) for linear in self.linears]
-        inputs, passes = [], []
-        for number, (linear, weight) in enumerate(zip(self.linears, weights, strict=True)):
+        head, guessed, weights = self.head, batch.guessed, batch.weights
+        values, aims = self.expand(side_by_side(batch.visible)), head.aims(batch.targets)
+        if guessed is None and not self.adversarial:
+            return values, aims, weights
+        outputs, passes = self._up(values, self.dtype, None)
+        if guessed is not None and self.adversarial:
+            aims = head.own_aims(outputs, guessed).where(guessed[..., None], aims)
+        elif guessed is not None:
+            guesses, sure = head.guesses(outputs)
+            aims = guesses.where(guessed[..., None], aims)
+            weights = (sure | ~guessed) * (1.0 if weights is None else weights)
+        if self.adversarial:
+            *_, (_, slope) = self._down(head.worsening(outputs, aims, generator), passes, 0)
+            slope = product(rounded(slope, self.dtype), passes[0].weight).to(values.dtype)
+            values = values.add(nn.functional.normalize(slope, dim=-1), alpha=self.adversarial)
+        return values, aims, weights
+
+    def _up(
+        self, values: Tensor, dtype: torch.dtype | None, dropping: Generator | None
+    ) -> tuple[Tensor, list[_Pass]]:
+        passes = []
+        for number, linear in enumerate(self.linears):
             mean = self.units[number - 1].mean(values) if number else values
             rate = self.dropout if number else self.input_dropout
-            mask = kept(mean, rate, generator).div_(1 - rate) if rate else None
-            passes.append((values, mean, mask))
-            inputs.append(rounded(mean if mask is None else mean * mask, self.dtype))
-            values = product(inputs[-1], weight.mT, linear.bias)
+            mask = kept(mean, rate, dropping).div_(1 - rate) if rate and dropping else None
+            inputs = rounded(mean if mask is None else mean * mask, dtype)
+            passes.append(_Pass(values, mean, mask, inputs, rounded(linear.weight, dtype)))
+            values = product(inputs, passes[-1].weight.mT, linear.bias)
+        return values, passes
 
-        shares = (1 if batch.weights is None else batch.weights[..., None]) / batch.size
-        slope = self.head.slope(values, batch.targets).mul_(shares)
-        gradients: Gradients = {}
-        for number in reversed(range(self.frozen_layers, len(weights))):
-            linear, low = self.linears[number], rounded(slope, self.dtype)
-            own = product(low.mT, inputs[number]).to(slope.dtype), slope.sum(-2)
-            gradients.update(zip(linear.parameters(), own, strict=True))
-            if number > self.frozen_layers:
-                below, mean, mask = passes[number]
-                slope = product(low, weights[number]).to(slope.dtype)
+    def _down(self, slope: Tensor, passes: list[_Pass], last: int) -> Iterator[tuple[int, Tensor]]:
+        """Each layer's number from the top to `last`, and the slope with respect to its outputs."""
+        for number in reversed(range(last, len(passes))):
+            yield number, slope
+            if number > last:
+                below, mean, mask, _, weight = passes[number]
+                slope = product(rounded(slope, self.dtype), weight).to(slope.dtype)
                 slope = slope if mask is None else slope.mul_(mask)
                 slope = self.units[number - 1].field_slope(below, mean, slope)
-        return self.ranks.sum_values(gradients), chains

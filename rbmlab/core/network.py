@@ -1,14 +1,18 @@
 """The feed-forward network that fine-tuning trains."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from rbmlab.core.labels import LABEL
+from rbmlab.core.pieces import Pieces
 from rbmlab.core.rbm import RBM
 from rbmlab.core.units import Units
+
+_PIECES = "network.0.0."
 
 
 class Activation(nn.Module):
@@ -29,6 +33,29 @@ def unroll(rbms: Sequence[RBM], outputs: int) -> nn.Sequential:
     bias = rbms[-1].bias
     head = _linear(bias.new_zeros(len(bias), outputs), bias.new_zeros(outputs))
     return nn.Sequential(*layers, head)
+
+
+@torch.no_grad()
+def add_pieces(network: nn.Sequential, pieces: Pieces) -> None:
+    """Put them before the first layer, whose weights for the ramps start at zero."""
+    first: Any = network[0]
+    linear, activation = first
+    weight = nn.functional.pad(linear.weight, (0, len(pieces.columns)))
+    network[0] = nn.Sequential(
+        pieces.to(weight.device), _linear(weight.mT, linear.bias), activation
+    )
+
+
+def linears_of(network: nn.Sequential) -> list[nn.Linear]:
+    layers: list[Any] = list(network)
+    return [*(layer[-2] for layer in layers[:-1]), layers[-1]]
+
+
+def add_stored_pieces(network: nn.Sequential, state: Mapping[str, Tensor]) -> None:
+    """Add any that a machine's state holds."""
+    if f"{_PIECES}ramps" in state:
+        parts = {k.removeprefix(_PIECES): v for k, v in state.items() if k.startswith(_PIECES)}
+        add_pieces(network, Pieces(**parts))
 
 
 def _upward(rbm: RBM) -> nn.Linear:

@@ -24,10 +24,11 @@ from rbmlab.data.choosing import (
 )
 from rbmlab.data.deciding import decide
 from rbmlab.data.encoder import BlockPlan, Encoder, Span, decimals_for, require_memory
-from rbmlab.data.matrix import REAL_UNITS, check_reach, fit_scaling, scaled
+from rbmlab.data.matrix import EVENED, REAL_UNITS, check_reach, fit_scaling, scaled
 from rbmlab.data.names import require_columns
 from rbmlab.data.reading import NUMBER, TEXT, TIME, Reading
 from rbmlab.data.rows import Array
+from rbmlab.data.tails import restored, spreads
 from rbmlab.data.times import as_dates
 from rbmlab.errors import require, some
 from rbmlab.notices import warn_of
@@ -40,7 +41,8 @@ class Columns(Encoder):
     names: list[str]
     """Every column of the training rows, in order, whether it is used or not."""
     groups: dict[str, dict[str, Any]]
-    """By block: `columns`, `units`, `fill` for gaps and, for numbers, `shift`, `scale`, `range`."""
+    """By block: `columns`, `units` and `fill` for gaps. Numbers also have `shift`, `scale`,
+    `range` and any `tails`."""
     categories: dict[str, list[str]]
     """The values of each text column, and of any other that is categorical."""
     whole: list[str]
@@ -122,18 +124,19 @@ class Columns(Encoder):
             return {"columns": list(columns), "units": units, "fill": fill}
         units = registry.full_spec("units", REAL_UNITS if kind == "gaussian" else kind)
         values = np.column_stack(list(columns.values()))
-        fitted = fit_scaling(values, registry.create("units", units).scaling, weights)
-        shift, scale, mean = (torch.tensor(part, dtype=torch.float64) for part in fitted)
+        fitted, tails = fit_scaling(values, registry.create("units", units).scaling, weights)
+        shift, scale, mean = map(torch.tensor, fitted)
         fill = ((mean - shift) / scale).float()
         ends = torch.tensor(np.stack([np.fmin.reduce(values), np.fmax.reduce(values)]))
-        scaling = {"shift": shift, "scale": scale, "range": ends.nan_to_num()}
+        scaling = {"shift": shift, "scale": scale, "range": ends.nan_to_num(), "tails": tails}
         return {"columns": list(columns), "units": units, "fill": fill, **scaling}
 
     def unscale(self) -> None:
         group = next(iter(self.groups.values()))
         if "scale" in group:
             shift, scale = group["shift"], group["scale"]
-            group["fill"] = (group["fill"] * scale + shift).float()
+            means = (group["fill"] * scale + shift)[None].numpy()
+            group["fill"] = torch.tensor(restored(means, group.pop("tails", None))[0]).float()
             group["shift"], group["scale"] = torch.zeros_like(shift), torch.ones_like(scale)
 
     @property
@@ -233,7 +236,8 @@ class Columns(Encoder):
     def decimals(self, names: list[str]) -> dict[str, int]:
         found: dict[str, int] = {}
         for group in filter(lambda own: "scale" in own, self.groups.values()):
-            found |= zip(group["columns"], map(decimals_for, group["scale"].tolist()), strict=True)
+            sizes = spreads(group["scale"], group.get("tails"))
+            found |= zip(group["columns"], map(decimals_for, sizes), strict=True)
         for name, bins in self._binned.items():
             spread = bins.means.std(correction=0).item() or 1
             found[name] = decimals_for(spread) if bins.decimals is None else bins.decimals
@@ -256,6 +260,7 @@ class Columns(Encoder):
             ]
             for kind, own in self.groups.items()
         } | {
+            EVENED: [g["columns"][at] for g in self.groups.values() for at in g.get("tails", ())],
             "in bins": [*(self.bins or ())],
             "read as time": [name for name in forms if forms[name]["kind"] == TIME],
             "read with decimal commas": [n for n in forms if forms[n].get("decimal") == ","],
@@ -272,7 +277,7 @@ class Columns(Encoder):
             if kind == CATEGORICAL:
                 blocks[kind] = _one_hot(values, group["units"]["init_args"]["sizes"])
             else:
-                blocks[kind] = scaled(values, group["shift"], group["scale"])
+                blocks[kind] = scaled(values, group["shift"], group["scale"], group.get("tails"))
                 cell = partial(_cell, values, inputs.index, names)
                 check_reach(blocks[kind], self.ends()[kind], cell)
         return blocks
@@ -283,7 +288,9 @@ class Columns(Encoder):
             block, names = blocks[kind].cpu(), group["columns"]
             if kind != CATEGORICAL:
                 values = (block * group["scale"] + group["shift"]).clamp(*group["range"])
-                columns |= dict(zip(names, values.T.numpy(), strict=True))
+                columns |= dict(
+                    zip(names, restored(values.numpy(), group.get("tails")).T, strict=True)
+                )
                 continue
             parts, binned = block.split(group["units"]["init_args"]["sizes"], 1), self._binned
             for name, part in zip(names, parts, strict=True):

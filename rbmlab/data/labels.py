@@ -1,6 +1,7 @@
 """Labels: from a source's columns to classes, and to their numbers."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,17 +21,25 @@ _REMEMBERED = ("separator", "quoted", "units_row", "optional")
 def take_label(
     examples: Examples, label: Any, missing: Sequence[str] = (), classes: Sequence[Any] = ()
 ) -> Examples:
-    """Move the label's columns out of the inputs, and note the layout in `source`."""
+    """Move the label's columns out of the inputs, as classes."""
+    rest, cells = label_cells(examples, label)
+    if cells is None:
+        return rest if rest.labels is None else replace(rest, labels=without(rest.labels, missing))
+    one = cells.shape[1] == 1
+    labels = as_labels(cells.iloc[:, 0], missing, classes) if one else _hot_column(cells)
+    return replace(rest, labels=labels)
+
+
+def label_cells(examples: Examples, label: Any) -> tuple[Examples, pd.DataFrame | None]:
+    """The rows less any columns of the label, with their layout in `source`; and those columns."""
     inputs, source = examples.inputs, dict(examples.source)
     source.pop("files", None)
     if isinstance(inputs, pd.DataFrame):
         source |= {"columns": list(inputs.columns), "header": inputs.attrs.get("header", True)}
         told = {key: inputs.attrs.get(key) for key in _REMEMBERED}
         source |= {key: value for key, value in told.items() if value is not None}
-    if examples.labels is not None:
-        return Examples(inputs, without(examples.labels, missing), source)
-    if not listed(label):
-        return Examples(inputs, None, source)
+    if examples.labels is not None or examples.targets is not None or not listed(label):
+        return replace(examples, source=source), None
     if isinstance(inputs, pd.DataFrame):
         found = find_columns(inputs.columns, label, "the label")
         rest, cells = inputs.drop(columns=found), inputs[found]
@@ -47,10 +56,8 @@ def take_label(
         )
         cells = cells.toarray() if scipy.sparse.issparse(cells) else cells
         cells = pd.DataFrame(cells, range(1, len(cells) + 1), np.array(numbered(shape[1]))[found])
-    labels = (
-        as_labels(cells.iloc[:, 0], missing, classes) if len(found) == 1 else _hot_column(cells)
-    )
-    return Examples(rest, labels, source | {"label": found[0] if len(found) == 1 else found})
+    source["label"] = found[0] if len(found) == 1 else found
+    return replace(examples, inputs=rest, source=source), cells
 
 
 def as_labels(cells: pd.Series, missing: Sequence[str] = (), classes: Sequence[Any] = ()) -> Array:
@@ -87,7 +94,7 @@ def _hot_column(cells: pd.DataFrame) -> Array:
     if wrong.any():
         raise RbmlabError(
             "A label in several columns must be one-hot, with one 1 in a row and 0 elsewhere, but "
-            f"there is {place(cells, wrong)}."
+            f"there is {place(cells, wrong)}. To predict numbers, use table/regressor."
         )
     names = np.array([*map(str, cells.columns), None], object)
     labels: Array = names[np.where((hot == 1).any(0), (hot == 1).argmax(0), -1)]
@@ -104,8 +111,19 @@ def check_labels(examples: Examples) -> None:
     require(
         len(counts) <= (20 if measured else max(50, counts.sum() / 3)),
         f"The label {name!r} has {len(counts):,} values in {counted(counts.sum(), 'row')}, so it "
-        "does not hold classes. Group the values, or choose another column.",
+        "does not hold classes. To predict a number, use table/regressor; else group the values, "
+        "or choose another column.",
     )
+
+
+def look_like_a_quantity(classes: Sequence[Any], counts: Array) -> bool:
+    """Fractions, or many whole numbers, unless they count off classes of much the same size."""
+    numbers = pd.to_numeric(pd.Series([*map(str, classes)]), errors="coerce").to_numpy(float)
+    if len(numbers) < 3 or not np.isfinite(numbers).all():
+        return False
+    counts_off = numbers.min() in (0, 1) and np.ptp(numbers) == len(numbers) - 1
+    are_codes = len(numbers) <= 10 or (counts_off and counts.max() <= 3 * counts.min())
+    return bool((numbers % 1).any() or not are_codes)
 
 
 def find_classes(labels: Array | None, merge_lookalikes: bool = False) -> list[Any]:

@@ -16,10 +16,13 @@ from rbmlab.config import Spec
 from rbmlab.data import numbers
 from rbmlab.data.encoder import BlockPlan, Encoder, decimals_for, require_memory
 from rbmlab.data.rows import Array
-from rbmlab.errors import RbmlabError, counted, require
+from rbmlab.data.tails import Tails, evened, fit_knots, restored, spreads, wild_columns
+from rbmlab.errors import RbmlabError, counted, require, some
 from rbmlab.notices import Verbatim, warn_of
 
 REAL_UNITS = {"class_path": "gaussian", "init_args": {"learn_variance": True}}
+
+EVENED = "evened out, for outliers or heavy tails"
 
 FAR = 10
 """A value is far out if it lies this many times the training range's width beyond that range."""
@@ -28,9 +31,22 @@ LARGEST = 1e15
 
 
 def fit_scaling(
-    values: Array, scaling: str, weights: Array | None = None
-) -> tuple[Array, Array, Array]:
-    """Each column's shift, scale and mean, ignoring NaNs, for one of `Units.scaling`'s choices."""
+    values: Array, scaling: str, weights: Array | None = None, *, evens: bool = True
+) -> tuple[Array, Tails]:
+    """Each column's shift, scale and mean, for one of `Units.scaling`'s choices: [3, columns].
+
+    With `evens`, wild columns get knots, and those figures are of their evened numbers.
+    """
+    fitted, deviations = _fit_line(values, scaling, weights)
+    wild = wild_columns(values, deviations) if evens and scaling != "none" else []
+    tails = {at: fit_knots(values[:, at]) for at in wild}
+    for at, knots in tails.items():
+        fitted[:, [at]] = _fit_line(evened(values[:, [at]], knots), scaling, weights)[0]
+    return fitted, tails
+
+
+def _fit_line(values: Array, scaling: str, weights: Array | None) -> tuple[Array, Array]:
+    """Those figures, and the standard deviations, ignoring NaNs."""
     from sklearn.preprocessing import StandardScaler
 
     moments = StandardScaler()
@@ -41,21 +57,25 @@ def fit_scaling(
             moments.partial_fit(values[start : start + rows].astype(np.float64), sample_weight=own)
     mean = np.nan_to_num(moments.mean_)
     if scaling == "standard":
-        return mean, np.nan_to_num(moments.scale_, nan=1.0), mean
-    if scaling == "none":
-        return np.zeros_like(mean), np.ones_like(mean), mean
-    low, high = (np.nan_to_num(f.reduce(values).astype(np.float64)) for f in (np.fmin, np.fmax))
-    return low, np.where(high == low, 1, high - low), mean
+        line = mean, np.nan_to_num(moments.scale_, nan=1.0)
+    elif scaling == "none":
+        line = np.zeros_like(mean), np.ones_like(mean)
+    else:
+        low, high = (np.nan_to_num(f.reduce(values).astype(np.float64)) for f in (np.fmin, np.fmax))
+        line = low, np.where(high == low, 1, high - low)
+    return np.stack([*line, mean]), np.sqrt(moments.var_.clip(min=0))
 
 
-def scaled(values: Array, shift: Tensor, scale: Tensor) -> Tensor:
+def scaled(values: Array, shift: Tensor, scale: Tensor, tails: Tails | None = None) -> Tensor:
     """(values - shift) / scale as float32, computed a few rows at a time in float64."""
     require_memory(*values.shape)
     result = torch.empty(values.shape)
     rows = max(1, 2**20 // values.shape[1])
     for start in range(0, len(values), rows):
-        part = torch.from_numpy(np.array(values[start : start + rows], dtype=np.float64))
-        result[start : start + rows] = part.sub_(shift).div_(scale)
+        part = np.array(values[start : start + rows], dtype=np.float64)
+        for at, knots in (tails or {}).items():
+            part[:, at] = evened(part[:, at], knots)
+        result[start : start + rows] = torch.from_numpy(part).sub_(shift).div_(scale)
     return result
 
 
@@ -100,6 +120,7 @@ class Matrix(Encoder):
     image_shape: list[int] | None = None
     reach: Tensor | None = None
     """Each column's lowest and highest training value, unless they were known beforehand."""
+    tails: Tails | None = None
 
     @classmethod
     def ranged(cls, shape: tuple[int, ...], highest: float, units: Any = "bernoulli") -> Self:
@@ -132,24 +153,33 @@ class Matrix(Encoder):
         if sparse:
             ends = np.stack([f(axis=0).toarray().ravel() for f in (values.nanmin, values.nanmax)])
             peak = abs(ends.astype(np.float64)).max(0)
-            fitted = 0 * peak, np.where((peak > 0) & (scaling != "none"), peak, 1), 0 * peak
+            scales = np.where((peak > 0) & (scaling != "none"), peak, 1)
+            fitted, tails = np.stack([0 * peak, scales, 0 * peak]), Tails()
         else:
             ends = np.stack([np.fmin.reduce(values), np.fmax.reduce(values)])
-            fitted = fit_scaling(values, scaling)
+            fitted, tails = fit_scaling(values, scaling, evens=len(shape) == 1)
         shift, scale, fill, reach = (torch.tensor(x, dtype=torch.float64) for x in (*fitted, ends))
         image_shape = list(shape) if len(shape) > 1 else None
-        return cls(shift, scale, fill, spec, image_shape, reach.nan_to_num())
+        return cls(shift, scale, fill, spec, image_shape, reach.nan_to_num(), tails or None)
 
     def unscale(self) -> None:
         if self.reach is not None:
             self.shift, self.scale = torch.zeros_like(self.shift), torch.ones_like(self.scale)
+            self.fill, self.tails = (
+                torch.tensor(restored(self.fill[None].numpy(), self.tails)[0]),
+                None,
+            )
 
     @property
     def picture_shape(self) -> list[int] | None:
         return self.image_shape
 
     def decimals(self, names: list[str]) -> dict[str, int]:
-        return dict(zip(names, map(decimals_for, self.scale.tolist()), strict=True))
+        return dict(zip(names, map(decimals_for, spreads(self.scale, self.tails)), strict=True))
+
+    def describe(self) -> list[str]:
+        columns = [at + 1 for at in self.tails or ()]
+        return [f"{EVENED}: the columns {some(columns, 12)}"] if columns else []
 
     def fills(self) -> dict[str, Tensor]:
         return {"inputs": ((self.fill - self.shift) / self.scale).float()}
@@ -176,7 +206,7 @@ class Matrix(Encoder):
             f"have {values.shape[1]:,}.",
         )
         if scipy.sparse.issparse(values):
-            if not self.shift.any() and np.isfinite(values.data).all():
+            if not (self.shift.any() or self.tails) and np.isfinite(values.data).all():
                 data = values.data / self.scale.numpy()[values.indices]
                 parts = data.clip(-1e30, 1e30).astype(np.float32), values.indices, values.indptr
                 rows = scipy.sparse.csr_array(parts, values.shape, copy=True)
@@ -184,12 +214,12 @@ class Matrix(Encoder):
                 return {"inputs": rows}
             require_memory(*values.shape)
             values = values.toarray()
-        block = scaled(values, self.shift, self.scale)
+        block = scaled(values, self.shift, self.scale, self.tails)
         check_reach(block, self._ends, partial(_cell, values))
         return {"inputs": block}
 
     def decode(self, blocks: dict[str, Tensor], generator: Generator | None = None) -> Array:
-        return (blocks["inputs"].cpu() * self.scale + self.shift).numpy()
+        return restored((blocks["inputs"].cpu() * self.scale + self.shift).numpy(), self.tails)
 
 
 def _as_matrix(inputs: Any) -> Any:

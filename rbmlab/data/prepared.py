@@ -27,6 +27,7 @@ from rbmlab.data.readers.corpora import vocabulary_of
 from rbmlab.data.rows import Array, Examples, Rows
 from rbmlab.data.schema import LATENT, Schema
 from rbmlab.data.splits import Split, split_rows
+from rbmlab.data.targets import Targets
 from rbmlab.data.words import Documents, Words
 from rbmlab.errors import (
     counted,
@@ -144,11 +145,16 @@ class Data(Component, ABC):
             self._unscaled = unscaled
             self.forget("schema")
 
-    def adopt(self, *, keep_classes: bool) -> None:
+    def adopt(self, *, keep_classes: bool, keep_scales: bool = False) -> None:
         """Make these rows the bound schema's own, to train its model further."""
-        schema = self.schema
-        if not keep_classes and not {*self._classes} <= {*schema.classes}:
+        schema, targets = self.schema, self._fit_targets()
+        require(not (keep_classes and targets), "A model with a label block cannot be a regressor.")
+        if not keep_classes and (targets or not {*self._classes} <= {*schema.classes}):
             schema.classes = self._classes
+        if not (
+            keep_scales and targets and schema.targets and targets.names == schema.targets.names
+        ):
+            schema.targets = targets
         if getattr(self, "merge_lookalikes", False):
             vars(schema).update(vars(schema.merging_lookalikes()))
         schema.held_out, schema.fingerprint = self._held_out, self.fingerprint
@@ -214,6 +220,7 @@ class Data(Component, ABC):
         outline = [inputs.indptr.astype(np.int64)] if sparse else []
         text = np.frombuffer(json.dumps([names, inputs.shape]).encode(), np.uint8)
         values += [] if self.examples.weights is None else [self.examples.weights]
+        values += [] if self.examples.targets is None else [self.examples.targets.to_numpy()]
         return _digest([*values, self._numbers]) + _digest([*outline, text])
 
     def find_classes(self) -> list[Any]:
@@ -230,6 +237,8 @@ class Data(Component, ABC):
 
     @cached_property
     def _numbers(self) -> Array:
+        if self.examples.targets is not None:
+            return self.examples.target_marks
         return class_numbers(self.examples.labels, self._classes, len(self.examples), True)
 
     @cached_property
@@ -242,6 +251,9 @@ class Data(Component, ABC):
             validation=self.validation,
             held_out=self._held_out,
             per_class=self.per_class,
+            # Made-up columns are often the draws of the seed 0, whose lowest would be held out.
+            # Classes keep that seed, by which stored runs know their test rows.
+            test_seed=0 if self.examples.targets is None else 0x5EED_7E57,
         )
 
     @cached_property
@@ -261,11 +273,17 @@ class Data(Component, ABC):
         schema = Schema(
             encoder, self._classes, self.binarize, self._held_out, self.fingerprint, layout, merge
         )
+        schema.targets = self._fit_targets()
         require(
             self.binarize is None or schema.can_binarize,
             "binarize needs data in 0..1 on Bernoulli units, and this data has none.",
         )
         return schema
+
+    def _fit_targets(self) -> Targets | None:
+        targets, weights, rows = self.examples.targets, self.examples.weights, self.split.train
+        rows = rows if weights is None else rows[weights[rows] > 0]
+        return None if targets is None else Targets.fit(targets.iloc[rows])
 
     def _pretraining_examples(self) -> Examples:
         train, spare = self.split.train, self.split.spare
@@ -305,7 +323,8 @@ class Data(Component, ABC):
     def summary(self) -> str:
         """The number of rows in each part, for the console."""
         parts, classes = [counted(len(self.train), "training row")], self.schema.classes
-        if classes and (unknown := int((self.train.labels == UNLABELLED).sum())):
+        targets = self.schema.targets
+        if (classes or targets) and (unknown := int((self.train.labels == UNLABELLED).sum())):
             parts[0] += f" ({unknown:,} without a label)"
         if self.pretrain_on_all:
             parts.append(f"{len(self.split.spare):,} more for pretraining")
@@ -314,6 +333,8 @@ class Data(Component, ABC):
             parts.append(f"{len(self.split.test):,} held out for testing")
         if classes:
             parts.append(f"{counted(len(classes), 'class', 'classes')} ({some(classes, 6)})")
+        if targets:
+            parts.append(f"predicting {some(targets.names, 6)}")
         return ", ".join(parts)
 
 

@@ -54,8 +54,17 @@ class Examples:
     """Plain values that say how the file was laid out, such as which column was the label."""
     weights: Any = None
     """How much each row counts in training, if they differ."""
+    targets: Any = None
+    """For regression, in place of labels: a column of numbers for each quantity, NaN if unknown."""
 
     def __post_init__(self) -> None:
+        if self.targets is not None:
+            self.targets = pd.DataFrame(self.targets, dtype=np.float64)
+            require(
+                len(self.targets) == len(self) and not np.isinf(self.targets.to_numpy()).any(),
+                f"The targets of {counted(len(self), 'row')} must be as many finite numbers or NaN.",
+            )
+            require(self.labels is None, "Rows have labels or targets, and not both.")
         if self.labels is not None:
             self.labels = _plain_labels(self.labels)
             require(
@@ -82,7 +91,16 @@ class Examples:
         labels, weights = (
             None if own is None else own[numbers] for own in (self.labels, self.weights)
         )
-        return type(self)(inputs, labels, weights=weights)
+        targets = None if self.targets is None else self.targets.iloc[numbers]
+        return type(self)(inputs, labels, weights=weights, targets=targets)
+
+    @property
+    def target_marks(self) -> Array:
+        """What regression has for class numbers: 0 if a row has any target, else `UNLABELLED`."""
+        known = (
+            np.zeros(len(self), bool) if self.targets is None else self.targets.notna().any(axis=1)
+        )
+        return np.where(known, 0, UNLABELLED)
 
 
 @dataclass
@@ -95,6 +113,8 @@ class Rows:
     """How much each row counts, where they differ. Their mean is 1."""
     observed: dict[str, Tensor] | None = None
     """For each block that has gaps, which of its values are known. The others hold a fill."""
+    values: Tensor | None = None
+    """In regression, the standardised targets, with NaN for gaps. `labels` marks who has any."""
 
     def __len__(self) -> int:
         return self.labels.shape[0]
@@ -105,8 +125,13 @@ class Rows:
 
     @property
     def extras(self) -> list[str]:
-        """Which of `weights` and `observed` these rows have."""
-        return [name for name in ("weights", "observed") if getattr(self, name) is not None]
+        """Which of the optional parts these rows have."""
+        return [n for n in ("weights", "observed", "values") if getattr(self, n) is not None]
+
+    @property
+    def targets(self) -> Tensor:
+        """What a head is to predict."""
+        return self.labels if self.values is None else self.values
 
     def _each(self, dense: Callable[[Tensor], Tensor], sparse: Callable[[Any], Any]) -> Self:
         return type(self)(
@@ -114,6 +139,7 @@ class Rows:
             dense(self.labels),
             None if self.weights is None else dense(self.weights),
             self.observed and {name: dense(known) for name, known in self.observed.items()},
+            None if self.values is None else dense(self.values),
         )
 
     @property
@@ -155,8 +181,8 @@ class Rows:
         return ~torch.stack([torch.ones_like(self.labels, dtype=torch.bool), *whole]).all(0)
 
     def tensors(self) -> tuple[Tensor, Tensor]:
-        """The blocks side by side, and the class numbers: a batch as other modules take it."""
-        return side_by_side(self.dense()), self.labels
+        """The blocks side by side, and the targets: a batch as other modules take it."""
+        return side_by_side(self.dense()), self.targets
 
     def chunks(
         self, numbers: Tensor | None = None, copies: int = 1

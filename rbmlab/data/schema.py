@@ -9,7 +9,7 @@ import torch
 from torch import Generator, Tensor
 
 from rbmlab.core.draws import bernoulli
-from rbmlab.core.heads import Classes, Head
+from rbmlab.core.heads import Classes, Head, Quantities
 from rbmlab.data.cells import places
 from rbmlab.data.columns import Columns
 from rbmlab.data.encoder import Encoder, Span
@@ -18,6 +18,7 @@ from rbmlab.data.matrix import Matrix
 from rbmlab.data.names import listed, numbered, require_columns
 from rbmlab.data.reading import PLAIN_NUMBER, Reading
 from rbmlab.data.rows import Array, Examples, Rows
+from rbmlab.data.targets import Targets
 from rbmlab.data.words import Words
 from rbmlab.errors import RbmlabError, counted, require, some
 from rbmlab.notices import gathered, warn_of
@@ -46,11 +47,20 @@ class Schema:
     source: dict[str, Any] = field(default_factory=dict)
     """How the training file was laid out, so that new files are read in the same way."""
     merge_lookalikes: bool = False
+    targets: Targets | None = None
+    """What a regressor predicts. It has no classes."""
 
     @property
     def head(self) -> Head:
         """What a network that predicts the targets has at its end."""
+        if own := self.targets:
+            return Quantities(len(own.names), own.shift, own.scale)
         return Classes(len(self.classes))
+
+    @property
+    def output_names(self) -> list[str]:
+        """The class or the quantity that each of the head's outputs stands for."""
+        return self.targets.names if self.targets else [*map(str, self.classes)]
 
     def merging_lookalikes(self) -> Self:
         """A copy that takes a new file's lookalikes for the classes and categories it knows."""
@@ -145,8 +155,10 @@ class Schema:
             warn_of(cells, ("missing cell was", "missing cells were"), f"{{count}} {of_gaps}")
         if self.binarize == "threshold":
             blocks |= {name: _rounded(blocks[name]) for name in self._fractions()}
-        numbers = self.class_numbers(examples.labels, len(examples))
-        if (unseen := numbers == len(self.classes)).any():
+        numbers, values = self.class_numbers(examples.labels, len(examples)), None
+        if self.targets:
+            numbers, values = examples.target_marks, self.targets.encode(examples)
+        elif (unseen := numbers == len(self.classes)).any():
             labels = pd.unique(examples.labels[unseen])
             warn_of(
                 unseen.sum(),
@@ -160,7 +172,7 @@ class Schema:
             weights = torch.from_numpy(
                 weights / weights.mean() if weights.any() else weights
             ).float()
-        return Rows(blocks, torch.from_numpy(numbers).long(), weights, observed or None)
+        return Rows(blocks, torch.from_numpy(numbers).long(), weights, observed or None, values)
 
     def class_numbers(self, labels: Array | None, rows: int) -> Array:
         return class_numbers(labels, self.classes, rows, self.merge_lookalikes)
@@ -199,12 +211,14 @@ class Schema:
 
     def state(self) -> dict[str, Any]:
         [kind] = [name for name, cls in ENCODERS.items() if type(self.encoder) is cls]
-        return vars(self) | {"encoder": {"kind": kind, **vars(self.encoder)}}
+        encoder = {"kind": kind, **vars(self.encoder)}
+        return vars(self) | {"encoder": encoder, "targets": self.targets and vars(self.targets)}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
         fields = dict(state["encoder"])
         rest = {key: value for key, value in state.items() if key != "encoder"}
+        rest["targets"] = rest.get("targets") and Targets(**rest["targets"])
         return cls(ENCODERS[fields.pop("kind")](**fields), **rest)
 
 

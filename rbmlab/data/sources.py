@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 
 from rbmlab.data.cells import as_text
-from rbmlab.data.labels import take_label
+from rbmlab.data.labels import label_cells, take_label
 from rbmlab.data.names import find_columns, listed, matching
 from rbmlab.data.readers.folders import is_image, stack_images
 from rbmlab.data.readers.formats import read_source
@@ -13,6 +13,7 @@ from rbmlab.data.readers.frames import first_cells
 from rbmlab.data.readers.options import Expected, FileOptions
 from rbmlab.data.rows import Examples
 from rbmlab.data.schema import Schema
+from rbmlab.data.targets import READING, take_targets
 from rbmlab.data.words import Words
 from rbmlab.errors import counted, require, some
 
@@ -117,11 +118,13 @@ def _label_in(schema: Schema, inputs: Any) -> list[Any]:
 def part_like(schema: Schema, opened: Examples, *, labelled: bool = True) -> Examples:
     """What `open_like` read, as the model's inputs and, if they are wanted, any labels."""
     label, source = _label_in(schema, opened.inputs), schema.source
-    if labelled or not isinstance(opened.inputs, pd.DataFrame):
-        examples = take_label(opened, label, source.get("missing", ()), schema.classes)
+    if not labelled:
+        examples = Examples(label_cells(opened, label)[0].inputs)
+    elif schema.targets:
+        decimal = getattr(opened.inputs, "attrs", {}).get("decimal")
+        examples = take_targets(opened, label, None, decimal, source.get(READING))
     else:
-        dropped = find_columns(opened.inputs.columns, label, "the label")
-        examples = Examples(opened.inputs.drop(columns=dropped) if dropped else opened.inputs)
+        examples = take_label(opened, label, source.get("missing", ()), schema.classes)
     frame = examples.inputs
     if not isinstance(frame, pd.DataFrame):
         return examples

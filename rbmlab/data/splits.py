@@ -27,6 +27,7 @@ def split_rows(
     validation: float,
     held_out: float,
     per_class: int | None,
+    test_seed: int = 0,
 ) -> Split:
     """Share out each class alike: test rows first, then `per_class`, then validation rows.
 
@@ -38,7 +39,7 @@ def split_rows(
     pools = sizes - tests
     kept = np.ones_like(pools)
     if per_class is not None:
-        require(classes, "per_class needs labels, and this data has none.")
+        require(classes, "per_class needs labels that are classes, and this data has none.")
         kept = np.where(strata == UNLABELLED, 0, per_class)
         for stratum, pool in zip(strata[pools < kept], pools[pools < kept], strict=True):
             require(
@@ -54,7 +55,7 @@ def split_rows(
     vals = _apportion(wanted, pools, pools - kept)
     trains = pools - vals if per_class is None else kept
     # The test rows are the same for every seed, so that runs can be compared and built upon.
-    fixed = np.lexsort([np.random.default_rng(0).random(len(labels)), labels])
+    fixed = np.lexsort([np.random.default_rng(test_seed).random(len(labels)), labels])
     is_test = np.repeat(np.tile([True, False], len(strata)), np.stack([tests, pools], 1).ravel())
     luck = np.random.default_rng([seed, 1]).random(len(labels))
     luck[fixed[is_test]] = -1

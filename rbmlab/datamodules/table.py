@@ -1,7 +1,7 @@
 """The data module for users' tables, arrays and images."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
@@ -20,8 +20,9 @@ from rbmlab.data.readers.folders import stack_images
 from rbmlab.data.readers.formats import naming
 from rbmlab.data.readers.options import Expected
 from rbmlab.data.reading import Reading
-from rbmlab.data.rows import Examples
+from rbmlab.data.rows import Array, Examples
 from rbmlab.data.sources import image_column
+from rbmlab.data.targets import take_targets
 from rbmlab.datamodules.files import FromFiles, require_names
 from rbmlab.errors import require, require_positive, some
 from rbmlab.notices import warn
@@ -46,6 +47,8 @@ class Table(FromFiles):
     """The strptime format of each column of dates that are not written as in ISO 8601."""
     image_size: int | None = None
     """Resize images to this many pixels a side; by default as the first, up to 64."""
+    regression: bool = False
+    """The label is a number to predict, or a list of such columns, and not a class."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -80,7 +83,7 @@ class Table(FromFiles):
             if isinstance(opened.inputs, pd.DataFrame):
                 examples = self._from_frame(opened, expected)
             else:
-                examples = take_label(opened, self.label, self.markers or ())
+                examples = self._with_label(opened, self.markers or ())
                 # Rows that come ready-made, from the estimators, stay as they are.
                 if not isinstance(source, Examples) or self._goes_by_column:
                     examples = self._from_array(examples)
@@ -112,11 +115,13 @@ class Table(FromFiles):
         frame.index, frame.columns = frame.index + 1, numbered(frame.shape[1])
         typed = self._typed(self._kept(frame), list(frame.columns))
         source = examples.source | {"width": frame.shape[1]}
-        return Examples(typed, examples.labels, source, self.weights_in(frame))
+        return replace(
+            examples, inputs=typed, source=source, weights=self._weights(examples, frame)
+        )
 
     def _from_frame(self, opened: Examples, expected: Expected) -> Examples:
         frame = opened.inputs
-        label = [] if opened.labels is not None else self.label
+        label = self.label if opened.labels is None and opened.targets is None else []
         kept = self._kept(frame, find_columns(frame.columns, label, "the label"))
         if (name := image_column(kept)) is not None:
             if len(others := kept.columns.drop(name)):
@@ -132,8 +137,21 @@ class Table(FromFiles):
             source = {"missing": self._reading.missing}
             if dated := [name for name, dtype in kept.dtypes.items() if dtype.kind == "M"]:
                 source["zones"] = {name: str(kept[name].dt.tz or "") for name in dated}
-        examples = take_label(opened, self.label, source["missing"])
-        return Examples(inputs, examples.labels, examples.source | source, self.weights_in(frame))
+        examples = self._with_label(opened, source["missing"])
+        source, weights = examples.source | source, self._weights(opened, frame)
+        return replace(examples, inputs=inputs, source=source, weights=weights)
+
+    def _with_label(self, opened: Examples, markers: Sequence[str]) -> Examples:
+        if self.regression:
+            return take_targets(opened, self.label, self.markers, self.decimal)
+        return take_label(opened, self.label, markers)
+
+    def _weights(self, examples: Examples, frame: pd.DataFrame) -> Array | None:
+        require(
+            examples.weights is None or self.weight is None,
+            "The rows have weights already, so data.weight cannot take effect.",
+        )
+        return self.weights_in(frame) if examples.weights is None else examples.weights
 
     def _kept(self, frame: pd.DataFrame, label: list[str] | None = None) -> pd.DataFrame:
         ignored = find_columns(frame.columns, self.ignore, "data.ignore")

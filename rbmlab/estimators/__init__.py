@@ -2,17 +2,20 @@
 
 from rbmlab.data.words import Words
 from rbmlab.estimators.classifier import DBNClassifier
+from rbmlab.estimators.regressor import DBNRegressor
 from rbmlab.estimators.topics import TopicModel
 from rbmlab.estimators.transformer import RBMTransformer
 from rbmlab.models.checkpoint import PathLike
 from rbmlab.models.model import Model
 
-__all__ = ["DBNClassifier", "RBMTransformer", "TopicModel", "load"]
+__all__ = ["DBNClassifier", "DBNRegressor", "RBMTransformer", "TopicModel", "load"]
 
 
-def load(path: PathLike) -> DBNClassifier | RBMTransformer | TopicModel:
+def load(path: PathLike) -> DBNClassifier | DBNRegressor | RBMTransformer | TopicModel:
     """The fitted estimator in a checkpoint or a run folder. It takes raw rows."""
     model = Model.load(path)
     if isinstance(model.schema.encoder, Words):
         return TopicModel.holding(model)
-    return DBNClassifier.holding(model) if model.machine.predicts else RBMTransformer.holding(model)
+    if not model.machine.predicts:
+        return RBMTransformer.holding(model)
+    return DBNRegressor.holding(model) if model.schema.targets else DBNClassifier.holding(model)

@@ -70,7 +70,7 @@ class Estimator(Generative, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
             require_choice("section of config:", section, ["data", "model", "finetune", "trainer"])
         return config
 
-    def _train(self, config: Config, examples: Examples) -> Chains:
+    def _train(self, config: Config, examples: Examples, start: Model | None = None) -> Chains:
         """Fit `model_`, and return the last chains of any pretraining."""
         # Lightning is imported only now, so that a loaded model does not wait for it.
         from rbmlab.training.modules import Finetuning, Pretraining
@@ -85,8 +85,9 @@ class Estimator(Generative, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
             pretraining = Pretraining(**config["model"])
             finetuning = Finetuning(**config["finetune"]) if config.get("finetune") else None
         trainer = {"enable_progress_bar": bool(self.verbose)} | config.get("trainer", {})
+        seed = seed_of(self.random_state)
         self.model_ = fit(
-            pretraining, data, finetuning, trainer=trainer, seed=seed_of(self.random_state)
+            pretraining, data, finetuning, trainer=trainer, seed=seed, start_from=start
         )
         ranks = pretraining.progress.ranks if hasattr(pretraining, "progress") else []
         return ranks[0]["chains"] if ranks else {}

@@ -6,15 +6,17 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 from sklearn.base import ClassifierMixin
-from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.multiclass import check_classification_targets, type_of_target
 from sklearn.utils.validation import column_or_1d
 
 from rbmlab.config import Config, read_config
+from rbmlab.core.component import arguments_among
 from rbmlab.errors import require
 from rbmlab.estimators.base import Classifying, training_rows
+from rbmlab.estimators.supervised import Supervised
 
 
-class DBNClassifier(ClassifierMixin, Classifying):  # type: ignore[misc]
+class DBNClassifier(ClassifierMixin, Classifying, Supervised):  # type: ignore[misc]
     """Pretrained RBMs, fine-tuned as a classifier. None takes table/classifier's setting.
 
     Args:
@@ -29,18 +31,15 @@ class DBNClassifier(ClassifierMixin, Classifying):  # type: ignore[misc]
         config: Any other settings, as in a config file or as {"model.lr": 0.1}. They come last.
         random_state: A seed or a NumPy generator.
         verbose: Show the progress display.
+        start_from: A fitted estimator, a checkpoint or a run folder, whose RBMs and preprocessing
+            take the place of pretraining.
+        class_weight: `balanced`, or how much each class's rows count, as in {"fraud": 20}.
     """
 
-    _keys: ClassVar[dict[str, str]] = {
-        "hidden_sizes": "model.hidden_sizes",
-        "pretrain_epochs": "model.epochs",
-        "finetune_epochs": "finetune.epochs",
-        "penalty": "model.penalty",
-        "learning_rate": "finetune.lr",
-        "dropout": "finetune.dropout",
-        "batch_size": "data.batch_size",
-        "validation": "data.validation",
-    }
+    _keys: ClassVar[dict[str, str]] = Supervised._keys | {"class_weight": "finetune.class_weight"}
+
+    class_weight: str | Mapping[Any, float] | None = None
+    """For a pickle of an earlier version, which lacks it."""
 
     def __init__(
         self,
@@ -56,30 +55,27 @@ class DBNClassifier(ClassifierMixin, Classifying):  # type: ignore[misc]
         config: Mapping[str, Any] | str | None = None,
         random_state: Any = None,
         verbose: int = 0,
+        start_from: Any = None,
+        class_weight: str | Mapping[Any, float] | None = None,
     ) -> None:
-        self.hidden_sizes = hidden_sizes
-        self.pretrain_epochs = pretrain_epochs
-        self.finetune_epochs = finetune_epochs
-        self.penalty = penalty
-        self.learning_rate = learning_rate
-        self.dropout = dropout
-        self.batch_size = batch_size
-        self.validation = validation
-        self.config = config
-        self.random_state = random_state
-        self.verbose = verbose
+        super().__init__(**arguments_among(locals(), Supervised))
+        self.class_weight = class_weight
 
     score = Classifying.score
 
     def _recipe(self) -> Config:
         return read_config("table/classifier")
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Rows whose label is None take part in pretraining only."""
-        require(y is not None, "DBNClassifier requires y to be passed, but the target y is None.")
+        self._require_y(y)
         inputs, labels = self._checked(X, reset=True), column_or_1d(np.asarray(y), warn=True)
         examples = training_rows(inputs, labels, y)
         is_typed = labels.dtype.kind not in "OM"
-        check_classification_targets(labels if is_typed else [*examples.labels[pd.notna(labels)]])
-        self._train(self._settings(inputs), examples)
-        return self
+        known = labels if is_typed else [*examples.labels[pd.notna(labels)]]
+        require(
+            type_of_target(known, input_name="y") != "continuous",
+            "Unknown label type: continuous. To predict a number, use DBNRegressor.",
+        )
+        check_classification_targets(known)
+        return self._fit(examples, sample_weight)

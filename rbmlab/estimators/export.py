@@ -1,4 +1,4 @@
-"""A classifier as a module that needs torch alone to run."""
+"""A classifier or a regressor as a module that needs torch alone to run."""
 
 import copy
 
@@ -13,6 +13,7 @@ from rbmlab.data.matrix import Matrix
 from rbmlab.data.numbers import numbers_among
 from rbmlab.data.reading import NUMBER
 from rbmlab.data.schema import Schema
+from rbmlab.data.tails import Tails
 from rbmlab.errors import RbmlabError, require
 from rbmlab.models.model import Model
 from rbmlab.notices import warn
@@ -29,6 +30,27 @@ class Scaling(nn.Module):
         return (rows.flatten(1).index_select(1, self.columns) - self.shift) / self.scale
 
 
+class Evening(nn.Module):
+    """What `tails.evened` does, to one column of the rows."""
+
+    column: Tensor
+    knots: Tensor
+
+    def __init__(self, column: int, knots: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("column", torch.tensor([column]))
+        self.register_buffer("knots", knots.clone())
+
+    def forward(self, rows: Tensor) -> Tensor:
+        (old, new), values = self.knots, rows.index_select(1, self.column)
+        right = torch.searchsorted(old, values).clamp(1, len(old) - 1)
+        share = (values - old[right - 1]) / (old[right] - old[right - 1])
+        inside = (old[0] < values) & (values < old[-1])
+        return rows.index_copy(
+            1, self.column, new[right - 1].lerp(new[right], share).where(inside, values)
+        )
+
+
 class Preprocessing(nn.Module):
     """(rows[:, columns] - shift) / scale, with gaps filled. `columns` go by the rows' width."""
 
@@ -37,10 +59,11 @@ class Preprocessing(nn.Module):
     fill: Tensor
 
     def __init__(
-        self, columns: dict[int, list[int]], parts: list[Tensor], markers: list[float]
+        self, columns: dict[int, list[int]], parts: list[Tensor], markers: list[float], tails: Tails
     ) -> None:
         super().__init__()
         self.widths, self.markers = list(columns), markers
+        self.evenings = nn.ModuleList(Evening(*own) for own in tails.items())
         for width, own in columns.items():
             self.register_buffer(f"columns_of_{width}", torch.tensor(own))
         for name, part in zip(("shift", "scale", "fill"), parts, strict=True):
@@ -55,13 +78,15 @@ class Preprocessing(nn.Module):
         gaps = values.isnan()
         for marker in self.markers:
             gaps = gaps | (values == marker)
+        for evening in getattr(self, "evenings", ()):  # which an older pickle lacks
+            values = evening(values.to(self.shift.dtype))
         return torch.where(
             gaps, self.fill, ((values - self.shift) / self.scale).to(self.fill.dtype)
         )
 
 
 class Logits(nn.Module):
-    """Preprocessed blocks side by side to class logits, in a given order."""
+    """Preprocessed blocks side by side to the head's outputs, in a given order."""
 
     def __init__(self, machine: Machine, names: list[str], order: list[int]) -> None:
         super().__init__()
@@ -80,10 +105,36 @@ class Logits(nn.Module):
         return logits[:, self.order]
 
 
+class Unscaling(nn.Module):
+    """Standardised targets to their own units. A single target loses its axis."""
+
+    shift: Tensor
+    scale: Tensor
+
+    def __init__(self, shift: Tensor, scale: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("shift", shift.clone())
+        self.register_buffer("scale", scale.clone())
+
+    def forward(self, outputs: Tensor) -> Tensor:
+        return (outputs * self.scale + self.shift).to(outputs.dtype).squeeze(1)
+
+
+def regressor_module(model: Model, raw: bool) -> nn.Module:
+    targets = model.schema.targets
+    assert targets is not None
+    outputs = _outputs(model, raw, [*range(len(targets.names))])
+    return nn.Sequential(outputs, Unscaling(targets.shift, targets.scale)).eval()
+
+
 def classifier_module(model: Model, raw: bool, order: list[int]) -> nn.Module:
     require(
         model.machine.predicts, "This model was trained without labels, so it does not classify."
     )
+    return _outputs(model, raw, order)
+
+
+def _outputs(model: Model, raw: bool, order: list[int]) -> nn.Module:
     encoder = model.schema.encoder
     logits = Logits(copy.deepcopy(model.machine), list(encoder.blocks()), order)
     if not raw:
@@ -110,9 +161,8 @@ def _scaling(schema: Schema) -> Preprocessing:
     encoder = schema.encoder
     if isinstance(encoder, Matrix):
         [fill] = encoder.fills().values()
-        return Preprocessing(
-            {schema.width: [*range(schema.width)]}, [encoder.shift, encoder.scale, fill], []
-        )
+        parts, tails = [encoder.shift, encoder.scale, fill], encoder.tails or {}
+        return Preprocessing({schema.width: [*range(schema.width)]}, parts, [], tails)
     assert isinstance(encoder, Columns)
     groups = encoder.groups.values()
     used = [name for group in groups for name in group["columns"]]
@@ -121,4 +171,9 @@ def _scaling(schema: Schema) -> Preprocessing:
         {width: own.tolist() for width, own in columns.items() if (own >= 0).all()},
         [torch.cat([group[key] for group in groups]) for key in ("shift", "scale", "fill")],
         numbers_among(schema.reading.missing),
+        {
+            used.index(g["columns"][at]): own
+            for g in groups
+            for at, own in g.get("tails", {}).items()
+        },
     )

@@ -9,6 +9,7 @@ from rbmlab.models.topics import top_words
 from rbmlab.settings.layers import Layer
 
 MANY_UNITS = 0.25
+MISSED = 0.35
 
 
 def diagnose(metrics: Metrics) -> dict[str, str]:
@@ -31,8 +32,15 @@ def diagnose(metrics: Metrics) -> dict[str, str]:
         )
     if metrics.get("top_class_share", 0) > 0.995 > metrics.get("accuracy", 1):
         problems["one class"] = (
-            "one class is predicted for nearly every row. Train for more epochs, change lr, or "
-            "check that the pretrained features differ between rows."
+            "one class is predicted for nearly every row. If the others are rare, set "
+            "finetune.class_weight to balanced. Else train for more epochs, change lr, or check "
+            "that the pretrained features differ between rows."
+        )
+    elif (accuracy := metrics.get("accuracy", 0)) - metrics.get("balanced_accuracy", 1) > MISSED:
+        problems["rare classes"] = (
+            f"the rare classes are mostly missed: the accuracy is {accuracy:.0%}, but the balanced "
+            f"accuracy {metrics['balanced_accuracy']:.0%}. If they matter, set "
+            "finetune.class_weight to balanced."
         )
     if (rate := metrics.get("min_swap_rate", 1)) < 0.02:
         problems["swaps"] = (

@@ -17,24 +17,25 @@ from rbmlab.errors import require
 from rbmlab.evaluation import Metrics
 from rbmlab.evaluation.likelihood import likelihood_metrics
 from rbmlab.evaluation.metrics.coherence import Coherence, diversity
+from rbmlab.evaluation.metrics.heads import Judge, judge_of
 from rbmlab.evaluation.metrics.retrieval import Retrieval
-from rbmlab.evaluation.metrics.rows import Activity, RowMean, metric_for
+from rbmlab.evaluation.metrics.rows import Activity, RowMean
 from rbmlab.evaluation.repeats import report_repeats
 from rbmlab.models.model import Model
 from rbmlab.models.topics import top_words
 from rbmlab.notices import warn
 
-REPORTED = ("accuracy", "loss", "reconstruction_error", "sparseness", "mean_activity", "dead_units")
+REPORTED = ("reconstruction_error", "sparseness", "mean_activity", "dead_units")
 MOST_PAIRS = 10**8
 FEWEST_QUERIES = 1000
 
 
 def shared(model: Model, rows: Rows) -> Iterator[tuple[Tensor, Visible, Tensor]]:
-    """This rank's rows a chunk at a time, perhaps one empty chunk: numbers, values and labels."""
+    """This rank's rows a chunk at a time, perhaps one empty chunk: numbers, values and targets."""
     device = model.machine.device
     for numbers, chunk in rows.chunks(Ranks.current().share(torch.arange(len(rows)))):
         chunk = chunk.to(device)
-        yield numbers.to(device), model.machine.from_data(chunk.dense()), chunk.labels
+        yield numbers.to(device), model.machine.from_data(chunk.dense()), chunk.targets
 
 
 def results(metric: Metric) -> Metrics:
@@ -53,13 +54,17 @@ def layer_metrics(model: Model, layer: int, rows: Rows) -> Metrics:
     return {"reconstruction_error": error.compute().item(), **results(activity)}
 
 
+def judge_for(model: Model) -> Judge:
+    return judge_of(model.schema.head, model.schema.output_names)
+
+
 def head_metrics(model: Model, rows: Rows) -> Metrics:
     """How well the model predicts, such as its accuracy and loss; nothing if no row has a label."""
     if not (rows.labels >= 0).any():
         return {}
-    metric = metric_for(model.schema.head).to(model.machine.device)
-    for _, visible, labels in shared(model, rows):
-        metric.update(model.machine.outputs(visible), labels)
+    metric = judge_for(model).to(model.machine.device)
+    for _, visible, targets in shared(model, rows):
+        metric.update(model.machine.outputs(visible), targets)
     return results(metric)
 
 
@@ -76,17 +81,18 @@ def rows_to_measure(model: Model, data: Data, split: str) -> Rows:
     if model.machine.predicts and not (rows.labels >= 0).any():
         label = model.schema.source.get("label")
         column = f" Check that they have the column {label!r}." if label is not None else ""
-        warn(f"None of these rows has a label, so there is no accuracy.{column}")
+        metric = judge_for(model).OVERALL[0]
+        warn(f"None of these rows has a label, so there is no {metric}.{column}")
     report_repeats(data, rows, role)
     return rows
 
 
 def measure(model: Model, data: Data, rows: Rows) -> Metrics:
     """Every metric that applies to some of the data's rows, where the model now is."""
-    metrics = layer_metrics(model, 0, rows)
+    metrics, names = layer_metrics(model, 0, rows), [*REPORTED]
     if model.machine.predicts:
-        metrics |= head_metrics(model, rows)
-    metrics = {name: metrics[name] for name in REPORTED if name in metrics}
+        metrics, names = metrics | head_metrics(model, rows), judge_for(model).reported + names
+    metrics = {name: metrics[name] for name in names if name in metrics}
     settings = model.config["model"]
     if settings["likelihood"]:
         metrics |= likelihood_metrics(model, rows, settings["ais_chains"], settings["ais_steps"])

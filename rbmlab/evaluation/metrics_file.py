@@ -15,7 +15,7 @@ ROWS = "data/rows"
 
 
 def describe_test_rows(data: Data) -> str:
-    unknown = int((data.test.labels == UNLABELLED).sum()) if data.schema.classes else 0
+    unknown = int((data.test.labels == UNLABELLED).sum()) if data.schema.output_names else 0
     aside = f" ({unknown:,} without a label)" if unknown else ""
     return f"{counted(len(data.test), 'row')} {data.test_origin()}{aside}"
 

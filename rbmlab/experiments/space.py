@@ -17,11 +17,12 @@ from optuna.distributions import (
 
 from rbmlab.config import Config
 from rbmlab.errors import require, require_choice, require_positive
+from rbmlab.evaluation.metrics.heads import ERRORS
 
 MOST_TRIALS = 100_000
 
 _RANGE = {"low", "high", "log", "steps"}
-_LOWER_IS_BETTER = ("loss", "reconstruction_error", "perplexity", "dead_units", "mean_activity")
+_LOWER_IS_BETTER = (*ERRORS, "reconstruction_error", "perplexity", "dead_units", "mean_activity")
 
 Point = dict[str, Any]
 """A value for each key, as Optuna holds it: numbers from ranges, and other choices as JSON."""

@@ -20,15 +20,16 @@ from rbmlab.core.machine import side_by_side
 from rbmlab.core.rbm import Chains
 from rbmlab.data.prepared import Data
 from rbmlab.evaluation import Metrics
-from rbmlab.evaluation.metrics.rows import metric_for
+from rbmlab.evaluation.metrics.heads import Classification
 from rbmlab.experiments.members import MemberRows, gather, scatter
 from rbmlab.experiments.trials import PENALTY_NUMBERS, data_of
-from rbmlab.learning.finetuning import TuningStage, require_tunable
+from rbmlab.learning.finetuning import TuningStage
 from rbmlab.learning.loop import Loop, in_order, stage_of
 from rbmlab.learning.preparation import new_model
 from rbmlab.learning.pretraining import LayerStage
 from rbmlab.learning.progress import Progress
 from rbmlab.learning.stage import Place, Stage, Task
+from rbmlab.learning.supervision import require_tunable
 from rbmlab.learning.updates import Update
 from rbmlab.models.devices import choose_precision, products_dtype
 from rbmlab.models.model import Model
@@ -106,8 +107,14 @@ class StackedTuning(Stacked, TuningStage):
 
     def measure(self, chains: Chains) -> Metrics:
         """Only what chooses the best epoch is measured, and nothing is logged."""
-        if self.settings.keep != "last" and len(self._val):
-            metric = metric_for(self.objective.head, len(self.members)).to(self.place.device)
+        if (keep := self.settings.keep) != "last" and len(self._val):
+            head, names, count = (
+                self.objective.head,
+                self.model.schema.output_names,
+                len(self.members),
+            )
+            metric = Classification(head, names, count, ranked=keep == "roc_auc")
+            metric.to(self.place.device)
             for batch in self._val.batches(0, 0, len(self._val)):
                 metric.update(self.objective.outputs(side_by_side(batch.visible)), batch.targets)
             self.keep_if_best({f"val/{name}": value for name, value in metric.compute().items()})

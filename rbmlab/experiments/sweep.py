@@ -27,6 +27,7 @@ from rbmlab.experiments.space import Point, Search, settings_of
 from rbmlab.experiments.trials import SECTIONS, complete, data_of
 from rbmlab.experiments.workers import Workers
 from rbmlab.files import write_bytes
+from rbmlab.learning.supervision import usual_metric
 from rbmlab.models import folder as files
 from rbmlab.models.folder import STORAGE, SWEEP
 from rbmlab.notices import warn, withheld
@@ -70,9 +71,9 @@ class Sweep:
             )
         first, data = self._rehearse()
         self._inputs = data.source_files()
-        classifies = first["finetune"] or (first["model"]["label"] and data.schema.classes)
-        default = "val/accuracy" if classifies else "val/reconstruction_error"
-        self.metric = search.metric or default
+        predicts = first["finetune"] or (first["model"]["label"] and data.schema.classes)
+        usual = usual_metric(data.schema, (first["finetune"] or {}).get("class_weight"))
+        self.metric = search.metric or f"val/{usual if predicts else 'reconstruction_error'}"
         self.folder = folder or files.new_folder(f"{base['data']['class_path']}-sweep")
 
     def config_of(self, point: Point) -> Config:

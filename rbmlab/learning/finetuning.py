@@ -6,48 +6,21 @@ from typing import Any
 import torch
 from torch import Generator, Tensor, nn
 
-from rbmlab.core.backpropagation import Backpropagation
+from rbmlab.core.backpropagation import Backpropagation, Prior
 from rbmlab.core.draws import seeded
 from rbmlab.core.labels import UNLABELLED
 from rbmlab.core.machine import side_by_side
+from rbmlab.core.network import add_pieces, linears_of
 from rbmlab.core.objective import Batch
+from rbmlab.core.pieces import SURVEYED_ROWS, Pieces
 from rbmlab.core.rbm import Chains
-from rbmlab.data.prepared import Data
 from rbmlab.data.rows import Rows
-from rbmlab.errors import require, some
 from rbmlab.evaluation import Metrics
 from rbmlab.evaluation.measuring import head_metrics
+from rbmlab.evaluation.metrics.heads import ERRORS, OF
 from rbmlab.learning.stage import MONITORED_ROWS, Stage
-from rbmlab.models.model import Model
+from rbmlab.learning.supervision import USUAL, usual_metric, weighted
 from rbmlab.settings.finetuning import FINETUNE, Tuning
-
-
-def require_tunable(model: Model, data: Data, settings: Tuning) -> None:
-    """Refuse a model or data that cannot be fine-tuned."""
-    classes, layers = model.schema.classes, len(model.machine.layers)
-    require(
-        classes and (data.train.labels != UNLABELLED).any(),
-        "Fine-tuning needs labels, and the data has none. Give data.label (for a folder, "
-        "one subfolder a class), or set finetune to null.",
-    )
-    require(
-        len(classes) > 1,
-        f"Fine-tuning needs two or more classes, not the one class {some(classes)}.",
-    )
-    require(
-        (data.train.labels < len(classes)).all(),
-        f"The data has classes that the model lacks. It knows {some(classes)}.",
-    )
-    require(
-        settings.frozen_layers <= layers,
-        f"frozen_layers is {settings.frozen_layers}, but the model has {layers}.",
-    )
-    require(
-        not settings.self_training or (data.pretrain.labels == UNLABELLED).any(),
-        "self_training needs rows without a label: leave some labels empty, or set "
-        "data.per_class and data.pretrain_on_all.",
-    )
-    settings.build(model.machine.top.parameters())
 
 
 class TuningStage(Stage):
@@ -58,54 +31,89 @@ class TuningStage(Stage):
 
     @cached_property
     def data(self) -> Rows:
-        return self.task.pretrain if self.settings.self_training else self._labelled
+        return self.task.pretrain if self._guesses else self._labelled
+
+    @cached_property
+    def _guesses(self) -> bool:
+        """Whether rows without a label take part."""
+        wanted = self.settings.self_training or self.settings.adversarial
+        return bool(wanted and (self.task.pretrain.labels == UNLABELLED).any())
 
     @cached_property
     def _labelled(self) -> Rows:
-        return self.task.train.labelled.to(self.place.device)
+        rows = self.task.train.labelled.to(self.place.device)
+        return weighted(rows, self.model.schema, self.settings.class_weight)
 
     def prepare(self) -> tuple[nn.Sequential, Rows]:
         machine, self._made = self.model.machine, self.progress.updates  # batches so far
         self._is_new = machine.network is None
         if machine.network is None:
             machine.network = machine.unrolled(self.model.schema.head.size)
+            if pieces := self._pieces():
+                add_pieces(machine.network, pieces)
         return machine.network, self.data.to(self.place.device)
+
+    def _pieces(self) -> Pieces | None:
+        rows, encoder = self.task.train.labelled, self.model.schema.encoder
+        if not self.settings.pieces or not rows.is_dense or encoder.picture_shape:
+            return None
+        rows = rows.spread(SURVEYED_ROWS).to(self.place.device)
+        values = side_by_side(self.model.machine.from_data(rows.dense()))
+        return Pieces.fit(values.cpu(), self.settings.pieces)
 
     @cached_property
     def objective(self) -> Backpropagation:
         own, place = self.settings, self.place
-        head = self.model.schema.head.smoothed(own.label_smoothing)
-        rates = own.dropout, own.input_dropout
-        return Backpropagation(self.part, head, *rates, own.frozen_layers, place.dtype, place.ranks)
+        head = self.model.schema.head.for_training(self._labelled.targets, own.label_smoothing)
+        told = own.dropout, own.input_dropout, own.frozen_layers, place.dtype, place.ranks
+        return Backpropagation(self.part, head, *told, own.adversarial, self._prior())
+
+    def _prior(self) -> Prior | None:
+        """Centred on the network that pretraining gave. Unequal weights make for fewer rows."""
+        if not self.settings.prior:
+            return None
+        rows, first = self._labelled, self.model.machine.unrolled(self.model.schema.head.size)
+        count = len(rows) / (1 if rows.weights is None else rows.weights.square().mean().item())
+        pairs = zip(linears_of(first), linears_of(self.part), strict=True)
+        means = [
+            nn.functional.pad(old.weight.detach(), (0, new.in_features - old.in_features))
+            for old, new in pairs
+        ]
+        return Prior(means, self.settings.prior / count)
 
     @property
     def repeats_itself(self) -> bool:
-        return super().repeats_itself and not self.settings.self_training
+        return super().repeats_itself and not self._guesses
 
     def batch(self, rows: Rows, size: int, generator: Generator | None = None) -> Batch:
-        visible = self.model.machine.from_data(rows.dense())
-        batch = Batch(visible, size, rows.labels, rows.weights)
-        return self._with_guesses(batch, rows.labels) if self.settings.self_training else batch
+        batch = self._plain(rows, size)
+        return self._beside_labelled(batch, rows.labels == UNLABELLED) if self._guesses else batch
 
-    def _with_guesses(self, batch: Batch, labels: Tensor) -> Batch:
-        """The batch under the network's own sure guesses, beside as many labelled rows."""
-        objective, progress = self.objective, self.progress
-        outputs = objective.outputs(side_by_side(batch.visible), objective.dtype)
-        (guesses, sure), known = objective.head.guesses(outputs), labels != UNLABELLED
-        # Early guesses are poor, so their weight grows over the first half of the stage.
-        done = progress.epoch / max(1, self.settings.epochs_for(len(self.source)))
-        weights = self.settings.self_training * min(1, 2 * done) * (known | sure)
+    def _plain(self, rows: Rows, size: int) -> Batch:
+        return Batch(self.model.machine.from_data(rows.dense()), size, rows.targets, rows.weights)
+
+    def _beside_labelled(self, batch: Batch, guessed: Tensor) -> Batch:
+        """Rows that may lack a label, and labelled ones that count as much as a whole batch."""
+        own, count = self.settings, min(batch.size, len(self._labelled))
+        weight = own.self_training or 1.0
+        if not own.adversarial:  # early guesses are poor, so they count little at first
+            weight *= min(1, 2 * self.progress.epoch / max(1, own.epochs_for(len(self.source))))
         chooser = seeded(self.task.seed, "labelled", self._made)
         self._made += 1
-        numbers = torch.randint(len(self._labelled), (batch.size,), generator=chooser)
-        given = self._labelled.take(self.place.ranks.share(numbers))
-        others = self.model.machine.from_data(given.dense())
-        theirs = outputs.new_ones(len(given)) if given.weights is None else given.weights
+        numbers = torch.randint(len(self._labelled), (count,), generator=chooser)
+        given = self._plain(self._labelled.take(self.place.ranks.share(numbers)), count)
+        assert batch.targets is not None and given.targets is not None
+        known = guessed.new_zeros(len(given.targets))
+        weights = [
+            weight * guessed * (1.0 if batch.weights is None else batch.weights),
+            batch.size / count * ~known * (1.0 if given.weights is None else given.weights),
+        ]
         return Batch(
-            {name: torch.cat([values, others[name]]) for name, values in batch.visible.items()},
+            {name: torch.cat([own, given.visible[name]]) for name, own in batch.visible.items()},
             batch.size,
-            torch.cat([labels.where(known, guesses), given.labels]),
-            torch.cat([weights if batch.weights is None else weights * batch.weights, theirs]),
+            torch.cat([batch.targets, given.targets]),
+            torch.cat(weights),
+            torch.cat([guessed, known]),
         )
 
     @cached_property
@@ -120,19 +128,26 @@ class TuningStage(Stage):
             for name, value in head_metrics(self.model, rows).items()
         }
         self.keep_if_best(metrics)
-        return metrics
+        return {k: v for k, v in metrics.items() if OF not in k or k.endswith(f"/{self._keep}")}
+
+    @cached_property
+    def _keep(self) -> str:
+        own = self.settings
+        return usual_metric(self.model.schema, own.class_weight) if own.keep == USUAL else own.keep
 
     def loss(self, rows: Rows) -> Tensor:
         machine, rows = self.model.machine, rows.labelled
         outputs = machine.outputs(machine.from_data(rows.dense()))
-        return self.objective.head.losses(outputs, rows.labels).mean()
+        return self.objective.head.losses(outputs, rows.targets).mean()
 
     def keep_if_best(self, metrics: dict[str, Any]) -> None:
         """Keep the weights of the best epoch so far: for a stack of models, each one's own."""
-        if "val/loss" not in metrics or (keep := self.settings.keep) == "last":
+        if "val/loss" not in metrics or (keep := self._keep) == "last":
             return
-        signed = {keep: metrics[f"val/{keep}"]} | {"loss": -metrics["val/loss"]}  # it breaks ties
-        score = torch.stack([torch.as_tensor(x, dtype=torch.float64) for x in signed.values()], -1)
+        names = dict.fromkeys([keep, "loss"])  # the loss breaks ties
+        signed = [metrics[f"val/{name}"] * (-1 if name.startswith(ERRORS) else 1) for name in names]
+        score = torch.stack([torch.as_tensor(x, dtype=torch.float64) for x in signed], -1)
+        score = score.nan_to_num(-1e300)
         now = {"score": score.cpu(), "epoch": torch.full(score.shape[:-1], self.progress.epoch + 1)}
         weights = {name: own.detach().clone() for name, own in self.part.named_parameters()}
         if best := self.progress.own:

@@ -81,7 +81,8 @@ def take_up(model: Model, data: Data, seed: int) -> None:
     model.origin["earlier_files"] = [*dict.fromkeys(map(str, model.source_files()))]
     data.bind(seed, model.schema)
     data.prepare_data()
-    data.adopt(keep_classes=model.machine.label is not None)
+    machine = model.machine
+    data.adopt(keep_classes=machine.label is not None, keep_scales=machine.network is not None)
     model.config = model.config | {"seed_everything": data.seed, "data": data.spec()}
     model.origin |= _files_of(data)
 

@@ -51,8 +51,8 @@ def read_given(model: Model, given: Mapping[Any, Any] | None, label: Any) -> Giv
 
 def _class_number(model: Model, label: Any) -> int:
     require(
-        model.machine.predicts,
-        "Sampling a class needs a label block or fine-tuning. Train with model.label, or without "
+        model.machine.predicts and model.schema.classes,
+        "Sampling a class needs a label block or a classifier. Train with model.label, or without "
         "data.label so that the class is a column like any other.",
     )
     classes = model.schema.classes

@@ -60,7 +60,7 @@ def impute_table(
     schema = model.schema
     if model.machine.network is not None:
         warn(
-            "This model was trained to classify, so it may fill cells worse than their column's "
+            "This model was trained to predict, so it may fill cells worse than their column's "
             "mean would. For imputation, train with --config table/rbm."
         )
     if not isinstance(table := opened.inputs, pd.DataFrame):

@@ -11,6 +11,7 @@ from torch import Tensor
 from rbmlab import registry
 from rbmlab.config import Config, Spec
 from rbmlab.core.machine import Machine
+from rbmlab.core.network import add_stored_pieces
 from rbmlab.core.rbm import Visible
 from rbmlab.data.legacy import upgraded
 from rbmlab.data.locations import paths_in
@@ -83,6 +84,7 @@ class Model:
             machine, state = build_machine(plan, len(schema.classes)), checkpoint["state_dict"]
             if any(key.startswith("network.") for key in state):
                 machine.network = machine.unrolled(schema.head.size)
+                add_stored_pieces(machine.network, state)
             machine.load_state_dict(state)
             for rbm, chains in zip(machine.layers, checkpoint.get("chains", ()), strict=False):
                 rbm.chains = chains
@@ -123,7 +125,7 @@ class Model:
         return self.apply(lambda visible, _: self.machine.features(visible), rows)
 
     def predictions_of(self, rows: Rows) -> Tensor:
-        """What the head makes of the outputs, such as p(class | row) for `schema.classes`."""
+        """What the head makes of the outputs, such as p(class | row), by `schema.output_names`."""
         head = self.schema.head
         return self.apply(lambda visible, _: head.predictions(self.machine.outputs(visible)), rows)
 

@@ -9,6 +9,7 @@ import pandas as pd
 from torch import Tensor
 
 from rbmlab import registry
+from rbmlab.data.encoder import decimals_for
 from rbmlab.data.names import find_columns
 from rbmlab.data.readers.formats import naming, read_source
 from rbmlab.data.readers.options import Expected, FileOptions
@@ -29,15 +30,22 @@ def predictions(
     keep: Sequence[Any] = (),
     compute: Callable[[Model, Rows], Tensor] = Model.results_of,
 ) -> pd.DataFrame:
-    """A row for each input row: any kept columns, then `prediction` and `p_CLASS`, or features."""
+    """A row for each input row: any kept columns, then its predictions or its features."""
     rows, finished = _opened(model, source, options, keep, model.encode)
-    outputs, classes = compute(model, rows).float().cpu().numpy(), model.schema.classes
-    if model.machine.predicts:
-        table = pd.DataFrame(outputs, columns=[f"p_{name}" for name in classes])
-        table.insert(0, "prediction", np.array(classes)[outputs.argmax(1)])
-    else:
-        table = pd.DataFrame(outputs).add_prefix("feature_")
-    return finished(table)
+    return finished(_as_table(model, compute(model, rows).cpu()))
+
+
+def _as_table(model: Model, results: Tensor) -> pd.DataFrame:
+    names = model.schema.output_names
+    if not model.machine.predicts:
+        return pd.DataFrame(results.float().numpy()).add_prefix("feature_")
+    if targets := model.schema.targets:
+        heads = [f"prediction_{name}" for name in names] if names[1:] else ["prediction"]
+        places = dict(zip(heads, map(decimals_for, (targets.scale / 100).tolist()), strict=True))
+        return pd.DataFrame(results.numpy(), columns=heads).round(places)
+    table = pd.DataFrame(results.float().numpy(), columns=[f"p_{name}" for name in names])
+    table.insert(0, "prediction", np.array(model.schema.classes)[results.argmax(1).numpy()])
+    return table
 
 
 def scores(

@@ -65,6 +65,7 @@ def draw(
     machine, schema, generator = model.machine, model.schema, seeded("sample", seed)
     require(length is None or machine.first.has_draws, "length applies to bags of words only.")
     require(machine.predicts or not labelled, "This model has no label block or fine-tuning.")
+    require(not (labelled and schema.targets), "A regressor has no classes for its samples.")
     wanted = read_given(model, given, label)
     has_ladder = machine.top.chains and machine.top.chains["hidden"].ndim == 3
     steps = steps or (STEPS_FROM_A_LADDER if has_ladder and not machine.top.has_draws else STEPS)
@@ -109,7 +110,7 @@ def _by_chains(request: _Request, count: int) -> tuple[Visible, Tensor | None]:
             machine.top, above if machine.layers[1:] else visible, machine.label.codes
         )
         return visible, choice(scores.softmax(-1), generator)
-    if machine.network is not None:
+    if machine.network is not None and model.schema.classes:
         return visible, choice(machine.outputs(visible).softmax(-1), generator)
     return visible, None
 

@@ -8,6 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from rbmlab import __version__
 from rbmlab.config import Config, as_flags
+from rbmlab.evaluation.metrics.heads import OF
 from rbmlab.files import write_bytes
 from rbmlab.report import plots
 from rbmlab.report.panel import Panel
@@ -20,7 +21,9 @@ CURVES = {
     "free_energy_gap": "Free energy, validation less training",
     "swap_rate": "Swap rate",
     "accuracy": "Accuracy",
-    "loss": "Cross-entropy",
+    "balanced_accuracy": "Balanced accuracy",
+    "r2": "R²",
+    "loss": "Loss",
 }
 PERCENTAGES = ("accuracy", "dead_units", "topic_diversity")
 
@@ -74,6 +77,7 @@ def _shown_figures(figures: Mapping[str, Any]) -> dict[str, str]:
         return f"{value:.2%}" if name.endswith(PERCENTAGES) else f"{value:.4g}"
 
     kept = [name for name in figures if "_at_" not in name or name.endswith("precision_at_64")]
+    kept = [name for name in kept if OF not in name]  # these have panels of their own
     return {name.replace("/", " ").replace("_", " "): text(name, figures[name]) for name in kept}
 
 

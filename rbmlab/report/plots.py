@@ -130,6 +130,16 @@ def agreement(real: Array, samples: Array) -> str:
     return uri(figure)
 
 
+def predicted(true: Array, predictions: Array) -> str:
+    figure, axes = blank("true", "predicted", (3.6, 3.2))
+    size = float(np.clip(3000 / len(true), 3, 14))
+    axes.scatter(true, predictions, size, COLOURS[0], alpha=0.5, linewidths=0)
+    ends = min(axes.get_xlim()[0], axes.get_ylim()[0]), max(axes.get_xlim()[1], axes.get_ylim()[1])
+    axes.plot(ends, ends, color="black", linewidth=0.6)
+    axes.set(xlim=ends, ylim=ends)
+    return uri(figure)
+
+
 def shades(weights: Array) -> Array:
     """Each row of weights in 0..1, with zero at the middle."""
     shaded: Array = 0.5 + weights / (2 * np.abs(weights).max(axis=1, keepdims=True).clip(min=1e-12))

@@ -27,10 +27,10 @@ from rbmlab.models.model import Model
 from rbmlab.notices import withheld
 from rbmlab.report import fidelity, plots
 from rbmlab.report.panel import Panel
+from rbmlab.report.predictions import judged
 from rbmlab.report.topics import Card, cards_of
 from rbmlab.settings.layers import layers_of
 
-MOST_CLASSES = 40
 MOST_ROWS = 5000
 ACROSS = 8
 
@@ -68,9 +68,8 @@ def view_of(path: Path, number: int) -> View:
             view.panels += _reconstructions(model, rows.spread(3 * ACROSS), split)
         view.panels += _samples(model)
         if rows is not None:
-            view.panels += _activities(view, rows.spread(MOST_ROWS), split) + _confusion(
-                model, rows, split
-            )
+            view.panels += _activities(view, rows.spread(MOST_ROWS), split)
+            view.panels[:0] = judged(model, rows, split)
     view.notes += map(str, notices.values())
     return view
 
@@ -185,7 +184,7 @@ def _reconstructions(model: Model, rows: Rows, split: str) -> list[Panel]:
 def _samples(model: Model) -> list[Panel]:
     caption = "Rows drawn from the pretrained model, each by a chain of its own."
     if model.machine.network is not None and not model.machine.top.chains:
-        caption += " It was trained to classify, and not to give faithful samples."
+        caption += " It was trained to predict, and not to give faithful samples."
     if model.schema.encoder.picture_shape:
         image = pictures.picture(
             model, sampling.draw(model, 6 * ACROSS, steps=1000, mean=True).rows, ACROSS
@@ -214,27 +213,3 @@ def _activities(view: View, rows: Rows, split: str) -> list[Panel]:
             Panel(f"Activity of layer {layer + 1}", f"After pretraining, on {split} rows.", image)
         )
     return panels
-
-
-def _confusion(model: Model, rows: Rows, split: str) -> list[Panel]:
-    classes, rows = model.schema.classes, rows.labelled
-    if not model.machine.predicts or not len(rows):
-        return []
-    size = len(classes)
-    pairs = rows.labels * size + model.predictions_of(rows).argmax(1)
-    counts = pairs.bincount(minlength=(size + 1) * size).view(-1, size)[:size]
-    shown = counts.sum(1).argsort(descending=True, stable=True)[:MOST_CLASSES].sort().values
-    counts, names = counts[shown][:, shown], [str(classes[n]) for n in shown]
-    # Long names would make the columns too wide, so both sides then go by number.
-    heads = names if max(map(len, names)) <= 5 else [str(n + 1) for n in range(len(names))]
-    sides = names if heads is names else [f"{name} ({n + 1})" for n, name in enumerate(names)]
-    table = pd.DataFrame(counts.numpy(), sides, heads).map(lambda count: str(count or "·"))
-    shading = (counts / counts.sum(1, keepdim=True).clamp(min=1)).sqrt() * (
-        2 * torch.eye(len(shown)) - 1
-    )
-    caption = f"True classes down and predicted ones across, on {split} rows."
-    if size > MOST_CLASSES:
-        caption += f" These are the {MOST_CLASSES} commonest of {size} classes."
-    return [
-        Panel("Confusion matrix", caption, table=table, shading=shading.tolist(), wide=size > 12)
-    ]

@@ -1,15 +1,19 @@
 """The section `finetune` of a config."""
 
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, Literal
 
 from rbmlab import registry
 from rbmlab.config import Config, stored_trainer
 from rbmlab.core.component import arguments_among
-from rbmlab.errors import require, require_choice, require_fraction, require_non_negative
+from rbmlab.errors import require, require_fraction, require_non_negative
 from rbmlab.settings.optimisation import Arguments, Epochs, Optimisation
 
 FINETUNE = "finetune"
+BALANCED = "balanced"
 
 
 @dataclass(frozen=True)
@@ -24,10 +28,14 @@ class Tuning(Optimisation):
     keep: str
     start_from: str | None
     trainer: Config
+    class_weight: str | dict[str, float] | None = None
+    adversarial: float = 0.0
+    pieces: int = 0
+    prior: float = 0.0
 
 
 class FinetuningSettings:
-    """Add a softmax layer to the pretrained stack and train it all by backpropagation.
+    """Add a layer of outputs to the pretrained stack and train it all by backpropagation.
 
     Args:
         epochs: Passes over the labelled training rows, or auto.
@@ -37,7 +45,9 @@ class FinetuningSettings:
         self_training: Above 0, rows without a label are trained on too, with this weight, under
             the class that the network is sure of without dropout. An epoch then covers all rows.
         frozen_layers: How many layers, from the bottom, keep their pretrained weights.
-        keep: The epoch to keep: that of the best validation `accuracy` or `loss`, or the `last`.
+        keep: The epoch to keep: the `last`, or the best by a metric on validation rows, such as
+            `loss`, `f1_macro`, `recall_of_CLASS` or `mae`. Under class weights `accuracy` is the
+            balanced one, and in regression it stands for `r2`.
         start_from: An earlier run's checkpoint, whose RBMs take the place of pretraining.
         optimizer: The name of a class in torch.optim.
         lr: The learning rate.
@@ -51,6 +61,14 @@ class FinetuningSettings:
         auto_epochs: With `epochs: auto`, this number is divided by the square root of the number
             of batches in an epoch.
         trainer: Settings of the trainer that apply to this stage alone.
+        class_weight: How much each class's rows count: `balanced`, which makes all classes count
+            alike, or by class, as in {fraud: 20}.
+        adversarial: Before each update, move each row this far in the direction that raises its
+            loss fastest. Rows without a label then take part, under the network's own prediction.
+        pieces: Give the network each column of numbers also in up to this many linear pieces,
+            between its quantiles.
+        prior: The precision of a normal prior around the pretrained weights. Unlike weight decay,
+            it holds them the more firmly, the fewer and the noisier the labels are.
     """
 
     section = FINETUNE
@@ -63,7 +81,7 @@ class FinetuningSettings:
         label_smoothing: float = 0.0,
         self_training: float = 0.0,
         frozen_layers: int = 0,
-        keep: Literal["accuracy", "loss", "last"] = "accuracy",
+        keep: str = "accuracy",
         start_from: str | None = None,
         optimizer: str = "Adam",
         lr: float = 0.001,
@@ -75,7 +93,12 @@ class FinetuningSettings:
         max_grad_norm: float | None = None,
         auto_epochs: int = 300,
         trainer: dict[Any, Any] | None = None,
+        class_weight: Literal["balanced"] | dict[Any, Any] | None = None,
+        adversarial: float = 0.0,
+        pieces: int = 0,
+        prior: float = 0.0,
     ) -> None:
+        class_weight = _checked(class_weight)
         given = arguments_among(locals(), FinetuningSettings)
         require(
             epochs != 0, "finetune.epochs must be above 0. To skip fine-tuning, set it to null."
@@ -84,8 +107,23 @@ class FinetuningSettings:
             dropout=dropout, input_dropout=input_dropout, label_smoothing=label_smoothing
         )
         require_non_negative(frozen_layers=frozen_layers, self_training=self_training)
-        require_choice("finetune.keep", keep, ["accuracy", "loss", "last"])
+        require_non_negative(adversarial=adversarial, pieces=pieces, prior=prior)
         self.config: Config = registry.plain(given | {"trainer": stored_trainer(trainer)})
         self.trainer_settings = dict(trainer or {})
         self.stages: dict[str, Optimisation] = {FINETUNE: Tuning(**self.config)}
         super().__init__()
+
+
+def _checked(class_weight: Any) -> Any:
+    """With the classes as text and their weights as floats."""
+    if not class_weight or class_weight == BALANCED:
+        return class_weight or None
+    require(
+        isinstance(class_weight, Mapping)
+        and all(
+            isinstance(own, Real) and 0 <= float(own) < math.inf for own in class_weight.values()
+        ),
+        "finetune.class_weight takes balanced, or a number of 0 or more by class, as in "
+        f"'{{fraud: 20}}', not {class_weight!r}.",
+    )
+    return {str(name): float(own) for name, own in class_weight.items()}

@@ -185,12 +185,13 @@ class Module(LightningModule):
         return torch.autocast(self.device.type, enabled=False)
 
     def predict_step(self, batch: Any, *_: Any) -> Tensor:
-        """What `rbmlab predict` writes: class probabilities or, failing those, features."""
+        """What `rbmlab predict` writes: predictions or, failing those, features."""
         self._require_model()
         inputs = taken_apart(batch)[0]
         with torch.inference_mode(False), self.in_float32():
             rows = Rows(self.model.schema.split(inputs), inputs.new_zeros(len(inputs)))
-            return self.model.results_of(rows).float()
+            results = self.model.results_of(rows)
+        return results if self.model.schema.targets else results.float()
 
 
 @dataclass

@@ -14,6 +14,7 @@ SHOWN = {
     "reconstruction_error": "reconstruction {:.4f}",
     "sparseness": "sparseness {:.2f}",
     "accuracy": "accuracy {:.2%}",
+    "r2": "R² {:.3f}",
 }
 SECONDS_BETWEEN_LINES = 30
 

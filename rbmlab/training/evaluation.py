@@ -67,7 +67,7 @@ def evaluate(
 
 
 def predict_rows(model: Model, rows: Rows, trainer: Mapping[str, Any] | None = None) -> Tensor:
-    """Class probabilities or, if the model does not classify, features, in the rows' order."""
+    """Predictions or, if the model makes none, features, in the rows' order."""
 
     def work() -> Tensor:
         ranks = Ranks.current()

@@ -22,9 +22,12 @@ def log_metrics(trainer: Trainer, metrics: Metrics, epoch: float, step: int) -> 
     tensors = {name: torch.tensor(value) for name, value in metrics.items()}
     trainer.callback_metrics.update(tensors)
     trainer.logged_metrics.update(tensors)
+    shown = [(name, value) for name, value in metrics.items() if "balanced" not in name]
     # A bar has room for few words. Validation rows come last, and so take the place of the others.
-    short = {name.replace("_", "/").rpartition("/")[2]: value for name, value in metrics.items()}
+    short = {name.replace("_", "/").rpartition("/")[2]: value for name, value in shown}
     trainer.progress_bar_metrics.clear()
-    trainer.progress_bar_metrics.update({k: short[k] for k in ("error", "accuracy") if k in short})
+    trainer.progress_bar_metrics.update(
+        {k: short[k] for k in ("error", "accuracy", "r2") if k in short}
+    )
     for logger in trainer.loggers:
         logger.log_metrics(metrics | {"epoch": epoch}, step)

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from rbmlab.datamodules.base import DataModule
 from rbmlab.errors import require
-from rbmlab.learning.finetuning import require_tunable
 from rbmlab.learning.preparation import new_model, require_suited, take_up
+from rbmlab.learning.supervision import require_tunable
 from rbmlab.models.model import Model
 from rbmlab.models.plans import plan_of
 from rbmlab.settings.finetuning import FINETUNE, FinetuningSettings, Tuning
@@ -54,7 +54,7 @@ class Finetuning(FinetuningSettings, StagedModule):
         return self
 
     def forward(self, inputs: Tensor) -> Tensor:
-        """The logits of the classes."""
+        """The logits of the classes or, in regression, the standardised targets."""
         visible = self.visible(inputs)
         return self.machine.outputs(visible)
 
@@ -63,9 +63,11 @@ class Finetuning(FinetuningSettings, StagedModule):
             if not self.config["start_from"]:
                 return
             self.on(Model.load(self.config["start_from"]))
-        model, classes = self.model, self.model.schema.classes
+        model, names = self.model, self.model.schema.output_names
+        if self._from_the_layers:
+            model.machine.network, self._from_the_layers = None, False
         take_up(model, data, model.config["seed_everything"])
         require_tunable(model, data, Tuning(**self.config))
         model.config[FINETUNE] = self.config
-        if self._from_the_layers or classes != model.schema.classes:
-            model.machine.network, self._from_the_layers = None, False
+        if names != model.schema.output_names:
+            model.machine.network = None

@@ -1,5 +1,6 @@
 """A run: pretraining and then fine-tuning, with one folder and one log."""
 
+import copy
 import logging
 import signal
 from collections.abc import Mapping
@@ -15,9 +16,9 @@ from rbmlab.config import Config, stored_trainer
 from rbmlab.datamodules.base import DataModule
 from rbmlab.errors import counted, require, require_non_negative
 from rbmlab.evaluation.repeats import report_held_out_repeats
-from rbmlab.learning.finetuning import require_tunable
 from rbmlab.learning.preparation import new_model, take_up, take_up_again
 from rbmlab.learning.progress import Progress
+from rbmlab.learning.supervision import require_tunable
 from rbmlab.models import folder as files
 from rbmlab.models.checkpoint import (
     Checkpoint,
@@ -61,6 +62,7 @@ def fit(
     seed: int = 0,
     ckpt_path: PathLike | None = None,
     save_every: float = 60.0,
+    start_from: Model | None = None,
 ) -> Model:
     """Pretrain, then fine-tune if asked, as `rbmlab fit` does.
 
@@ -73,8 +75,11 @@ def fit(
         seed: Decides the splits, the first weights, the batches and the noise.
         ckpt_path: A `last.ckpt` to resume, in its own folder.
         save_every: Seconds between writes of `last.ckpt`.
+        start_from: A model whose RBMs take the place of pretraining, as with a checkpoint in
+            `finetune.start_from`. It is left as it is.
     """
-    run = Run(model, data, finetune, trainer or {}, seed, save_every)
+    require(finetune or not start_from, "start_from needs settings for fine-tuning.")
+    run = Run(model, data, finetune, trainer or {}, seed, save_every, start_from)
     try:
         with quiet_lightning():
             return run.run(ckpt_path)
@@ -98,6 +103,7 @@ class Run:
         trainer: Mapping[str, Any],
         seed: int,
         save_every: float,
+        start_from: Model | None = None,
     ) -> None:
         require_non_negative(seed=seed, save_every=save_every)
         self.pretraining, self.data, self.finetuning = pretraining, data, finetuning
@@ -105,7 +111,7 @@ class Run:
         root = self.settings.pop("default_root_dir", None)
         self.folder = None if root is None else Path(root).expanduser()
         self.saver: Saver | None = None
-        self.leads = False
+        self.leads, self.start_from = False, start_from
         self._held = ExitStack()
 
     @property
@@ -193,8 +199,10 @@ class Run:
     @gathered()
     def _start(self) -> None:
         source = self.finetuning and self.finetuning.config["start_from"]
-        if source:
-            self._take_layers(source)
+        if self.start_from is not None:
+            self._take_layers(copy.deepcopy(self.start_from), "a model in memory")
+        elif source:
+            self._take_layers(Model.load(source), source)
         else:
             self.data.bind(self.seed)
             self.data.prepare_data()
@@ -206,8 +214,8 @@ class Run:
         for module in self.modules:
             module.sign(self.model)
 
-    def _take_layers(self, source: str) -> None:
-        self.model = Model.load(source)
+    def _take_layers(self, model: Model, source: str) -> None:
+        self.model = model
         self.model.machine.network, self.model.history, self.model.warnings = None, [], {}
         take_up(self.model, self.data, self.seed)
         self.model.origin = {key: self.model.origin[key] for key in ("files", "earlier_files")}

@@ -36,6 +36,8 @@ def test_a_recipe_finds_the_classes_or_reconstructs_better_than_base_rates(recip
     found = measured("run", f"--trainer.max_steps {UPDATES.get(kind, 150)}")
     if "test/accuracy" in found:
         assert found["test/accuracy"] > 0.55  # guessing gives a third, or a tenth
+    elif "test/r2" in found:
+        assert found["test/r2"] > 0.5
     else:
         error = "test/reconstruction_error"
         assert found[error] < 0.8 * measured("blank", BASE_RATES)[error]

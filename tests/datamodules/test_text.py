@@ -19,8 +19,8 @@ from rbmlab.data.words import Documents, Words, information_gain
 from rbmlab.datamodules import newsgroups
 from rbmlab.datamodules.text import Text
 from rbmlab.estimators import TopicModel
+from rbmlab.evaluation.metrics.heads import Classification
 from rbmlab.evaluation.metrics.retrieval import Retrieval
-from rbmlab.evaluation.metrics.rows import Classification
 from tests.helpers import TOPICS, assert_same_weights, documents, metrics, random_rbm, some_rows
 
 FIT = "fit --model.hidden_sizes [6] --model.epochs 30 --model.lr 0.03 --trainer.default_root_dir"

@@ -23,7 +23,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import rbmlab
 from rbmlab.core.penalties import Laplace
-from rbmlab.estimators import DBNClassifier, RBMTransformer, TopicModel
+from rbmlab.estimators import DBNClassifier, DBNRegressor, RBMTransformer, TopicModel
 from tests.helpers import documents, metrics
 
 pytestmark = pytest.mark.filterwarnings("ignore::rbmlab.RbmlabWarning")
@@ -45,8 +45,14 @@ def small_classifier(**settings):
     [
         RBMTransformer(4, n_iter=1, batch_size=50),
         small_classifier(validation=0),
+        DBNRegressor([8], pretrain_epochs=1, finetune_epochs=20, validation=0),
         TopicModel(3, epochs=1),
-    ]
+    ],
+    # As for scikit-learn's own SGD. test_tuning.py holds the equivalence of the gradients.
+    expected_failed_checks=lambda _: {
+        f"check_sample_weight_equivalence_on_{kind}_data": "copies of rows give other batches"
+        for kind in ("dense", "sparse")
+    },
 )
 def test_scikit_learns_checks(estimator, check):
     check(estimator)

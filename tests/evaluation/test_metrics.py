@@ -4,10 +4,9 @@ import pytest
 import torch
 from pytest import approx
 
-from rbmlab.core.heads import Classes
 from rbmlab.evaluation.metrics import retrieval
 from rbmlab.evaluation.metrics.coherence import Coherence
-from rbmlab.evaluation.metrics.rows import Activity, Classification, RowMean, hoyer
+from rbmlab.evaluation.metrics.rows import Activity, RowMean, hoyer
 
 
 def test_hoyer_runs_from_flat_to_one_unit_even_when_activities_are_tiny():
@@ -28,13 +27,6 @@ def test_activity_counts_dead_and_saturated_units():
     found = {name: value.item() for name, value in activity.compute().items()}
     wanted = {"dead_units": 0.5, "saturated_units": 0.25, "mean_activity": 0.35, "spread": 0.05}
     assert {name: found[name] for name in wanted} == approx(wanted)
-
-
-def test_accuracy_skips_unlabelled_rows_and_counts_unseen_classes_as_errors():
-    metric = Classification(Classes(2))
-    metric.update(torch.tensor([[0.8, 0.2]] * 4).log(), torch.tensor([0, 1, -1, 2]))
-    assert metric.compute()["accuracy"].item() == approx(1 / 3)
-    assert metric.compute()["loss"].item() == approx(-math.log(0.8 * 0.2) / 2)
 
 
 @pytest.mark.parametrize("at_once", [1, 10**6])

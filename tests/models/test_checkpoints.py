@@ -28,6 +28,8 @@ KINDS = {
     "table": (
         "--config table/classifier --data.path table.csv --data.label kind --model.hidden_sizes [4]"
     ),
+    "regressor": "--config table/regressor --data.path table.csv --data.label [size,flag] "
+    "--model.hidden_sizes [4]",
     "synthetic": "--config table/synthetic --data.path table.csv --data.weight size --data.bins 3 "
     "--model.hidden_sizes [4] --model.sampler trajectory --model.sampler.chains 3",
     "rsm": "--config text/topics --data.path table.csv --data.text body --model.hidden_sizes [4]",
@@ -43,6 +45,7 @@ def table():
         "size": numbers % 7 / 2,
         "flag": numbers % 2,
         "colour": np.array(list("rgb"))[numbers // 10],
+        "wild": np.exp(numbers % 11 * numbers % 13).round(1),
     }
     return pd.DataFrame(columns | {"body": texts, "kind": kinds})
 
@@ -50,8 +53,8 @@ def table():
 def outputs(kind, path):
     model = rbmlab.load(path)
     rows = np.arange(128).reshape(2, 64) % 17 if kind in ("dbn", "rbm") else table()[:2]
-    methods = ["transform", "predict_proba"] if hasattr(model, "predict") else ["transform"]
-    return np.hstack([getattr(model, method)(rows) for method in methods])
+    methods = ["transform", "predict" if kind == "regressor" else "predict_proba"]
+    return np.hstack([getattr(model, own)(rows) for own in methods if hasattr(model, own)])
 
 
 @pytest.mark.parametrize(

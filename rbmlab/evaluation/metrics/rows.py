@@ -6,8 +6,6 @@ import torch
 from torch import Tensor
 from torchmetrics import Metric
 
-from rbmlab.core.heads import Classes, Head
-
 DEAD_BELOW = 0.001
 
 
@@ -74,43 +72,3 @@ class Activity(Metric):
             "saturated_units": (mean > high - DEAD_BELOW).double().mean(),
             "spread": (square - mean.square()).clamp(min=0).sqrt().mean(),
         }
-
-
-class Classification(Metric):
-    """Accuracy and cross-entropy over the rows that have a label.
-
-    A label past the last class is one that training never saw: an error, with no loss.
-    `top_class_share` is the share of rows given the class that is predicted most.
-    """
-
-    correct: Tensor
-    loss: Tensor
-    predicted: Tensor
-    full_state_update = False
-
-    def __init__(self, head: Head, *lead: int) -> None:
-        super().__init__()
-        self.head = head
-        for name, size in {"correct": 1, "loss": 2, "predicted": head.size}.items():
-            self.add_state(name, torch.zeros(*lead, size).double(), dist_reduce_fx="sum")
-
-    def update(self, outputs: Tensor, labels: Tensor) -> None:
-        best, known = outputs.argmax(-1), labels >= 0
-        seen = known & (labels < self.head.size)
-        losses = self.head.losses(outputs, labels * seen).where(seen, 0)
-        self.correct += (best == labels).sum(-1, keepdim=True)
-        self.predicted.scatter_add_(-1, best, known.double())
-        self.loss += torch.stack([losses.sum(-1), seen.sum(-1)], -1)
-
-    def compute(self) -> dict[str, Tensor]:
-        rows = self.predicted.sum(-1)
-        return {
-            "accuracy": self.correct[..., 0] / rows,
-            "loss": self.loss[..., 0] / self.loss[..., 1],
-            "top_class_share": self.predicted.amax(-1) / rows,
-        }
-
-
-def metric_for(head: Head, *lead: int) -> Metric:
-    """What judges a head's outputs, for one model or along leading axes of these sizes."""
-    return {Classes: Classification}[type(head)](head, *lead)  # type: ignore[index]

@@ -1,0 +1,83 @@
+"""Quantities to predict: from a source's columns to numbers, and to their standard scale."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from rbmlab.data.deciding import decide
+from rbmlab.data.labels import label_cells
+from rbmlab.data.reading import NUMBER, Reading
+from rbmlab.data.rows import Examples
+from rbmlab.data.tails import wild_columns
+from rbmlab.errors import require, some
+from rbmlab.notices import warn
+
+READING = "target_reading"
+"""The key in a source's layout that says how its targets were written."""
+
+
+def take_targets(
+    examples: Examples,
+    label: Any,
+    missing: Sequence[str] | None = None,
+    decimal: str | None = None,
+    reading: dict[str, Any] | None = None,
+) -> Examples:
+    """Move the label's columns out of the inputs, as numbers. A stored `reading` holds."""
+    rest, cells = label_cells(examples, label)
+    if rest.labels is not None:  # the source's format sets them apart
+        cells = pd.DataFrame({"label": rest.labels}, range(1, len(rest) + 1))
+    if cells is None:
+        return rest
+    cells.attrs["decimal"] = decimal
+    if reading is None:
+        cells = cells.astype({n: object for n, own in cells.dtypes.items() if own == "category"})
+        reading = vars(decide(cells, missing=missing, decimal=decimal))
+    others = [name for name, form in reading["forms"].items() if form["kind"] != NUMBER]
+    require(
+        not others,
+        f"Regression needs numbers, and the label {some(others)} holds something else. For "
+        "classes, use table/classifier.",
+    )
+    numbers = Reading(**reading).cells(cells, dict(zip(reading["forms"], cells, strict=True)))
+    source = rest.source | {READING: reading}
+    return replace(rest, labels=None, source=source, targets=pd.DataFrame(numbers))
+
+
+@dataclass
+class Targets:
+    """The names of the quantities, with their means and standard deviations in training."""
+
+    names: list[str]
+    shift: Tensor
+    scale: Tensor
+
+    @classmethod
+    def fit(cls, targets: pd.DataFrame) -> Self:
+        empty = targets.columns[targets.isna().all()]
+        require(empty.empty, f"The label {some(empty)} is empty in every training row.")
+        values = targets.to_numpy()
+        mean, deviation = np.nanmean(values, 0), np.nanstd(values, 0)
+        if wild := wild_columns(values, deviation):
+            warn(
+                f"A few values of the label {some(targets.columns[wild])} lie so far out that they "
+                "will rule the fit, R² and RMSE. Correct any mistakes, or predict the logarithm."
+            )
+        is_constant = np.nanmin(values, 0) == np.nanmax(values, 0)
+        scale = np.where(is_constant, 1, deviation)
+        return cls([*map(str, targets.columns)], torch.tensor(mean), torch.tensor(scale))
+
+    def encode(self, examples: Examples) -> Tensor:
+        """Standardised values, [rows, targets], with NaN for those that are unknown."""
+        if examples.targets is None:
+            return torch.full((len(examples), len(self.names)), torch.nan)
+        require(
+            examples.targets.shape[1] == len(self.names),
+            f"The model predicts {some(self.names)}, so the label must be as many columns.",
+        )
+        return ((torch.tensor(examples.targets.to_numpy()) - self.shift) / self.scale).float()

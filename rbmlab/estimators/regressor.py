@@ -1,0 +1,79 @@
+"""A deep belief network as a scikit-learn regressor."""
+
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.metrics import r2_score
+from sklearn.utils.validation import check_array, check_consistent_length
+
+from rbmlab.config import Config, read_config
+from rbmlab.data.names import numbered
+from rbmlab.data.rows import Array, Examples
+from rbmlab.errors import RbmlabError, counted, require
+from rbmlab.estimators.export import regressor_module
+from rbmlab.estimators.supervised import Supervised
+
+
+class DBNRegressor(MultiOutputMixin, RegressorMixin, Supervised):  # type: ignore[misc]
+    """Pretrained RBMs, fine-tuned to predict numbers. None takes table/regressor's setting.
+
+    The arguments are those of `DBNClassifier`, less `class_weight`.
+    """
+
+    def _recipe(self) -> Config:
+        return read_config("table/regressor")
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """`y` has a column for each target. Rows where it is NaN take part in pretraining only."""
+        self._require_y(y)
+        inputs, values = self._checked(X, reset=True), _as_columns(y)
+        names, source = [*getattr(y, "columns", [getattr(y, "name", None)])], {}
+        own = {name for name in names if isinstance(name, str)} - {*getattr(X, "columns", ())}
+        if len(own) == values.shape[1]:  # by which `rbmlab test` finds them
+            source["label"] = names if len(names) > 1 else names[0]
+        else:
+            names = [name.replace("column", "target") for name in numbered(values.shape[1])]
+        targets = pd.DataFrame(values, columns=names)
+        return self._fit(Examples(inputs, source=source, targets=targets), sample_weight)
+
+    def predict(self, X: Any) -> Array:
+        """In the targets' own units: a number for each row or, for several targets, a matrix."""
+        rows = self._rows(X)
+        values: Array = self.model_.predictions_of(rows).numpy()
+        return values[:, 0] if values.shape[1] == 1 else values
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The mean over the targets of R², each on the rows that have it."""
+        true, predicted = _as_columns(y), _as_columns(self.predict(X))
+        weights = np.ones(len(true)) if sample_weight is None else np.asarray(sample_weight)
+        check_consistent_length(true, predicted, weights)
+        require(
+            true.shape == predicted.shape,
+            f"The model predicts {counted(predicted.shape[1], 'target')}, not {true.shape[1]}.",
+        )
+        scores = [
+            r2_score(true[known, at], predicted[known, at], sample_weight=weights[known])
+            for at, known in enumerate(~np.isnan(true.T))
+        ]
+        return float(np.mean(scores))
+
+    def to_torch(self, *, raw: bool = True) -> Any:
+        """A copy as a `torch.nn.Module`, from float32 rows to what `predict` returns.
+
+        With `raw` it takes the matrices that `predict` does; else what `preprocess` returns.
+        """
+        return regressor_module(self._model, raw)
+
+
+def _as_columns(y: Any) -> Array:
+    try:
+        values: Array = check_array(
+            y, dtype=np.float64, ensure_2d=False, ensure_all_finite="allow-nan", input_name="y"
+        )
+    except ValueError as error:
+        raise RbmlabError(
+            f"y must hold numbers. For classes, use DBNClassifier. {error}"
+        ) from error
+    return values.reshape(len(values), -1)

@@ -1,0 +1,137 @@
+"""How well a head's outputs meet their targets, for one model or along leading axes of several."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torchmetrics import Metric
+from torchmetrics.utilities import dim_zero_cat
+
+from rbmlab.core.heads import Head, Quantities
+
+OF = "_of_"
+"""Joins a metric's name to that of one class or quantity, as in `recall_of_fraud`."""
+ERRORS = ("loss", "rmse", "mae")
+"""The metrics here of which less is better, and so also of their parts."""
+
+
+class Judge(Metric):
+    """`names` are those of the head's outputs. A metric that the rows leave undefined is NaN."""
+
+    OVERALL: tuple[str, ...]
+    """The metrics of the whole, the usual one first."""
+    EACH: tuple[str, ...]
+    """Those that each output has."""
+    full_state_update = False
+
+    def __init__(self, head: Head, names: Sequence[str]) -> None:
+        super().__init__()
+        self.head, self.names = head, names
+
+    @property
+    def reported(self) -> list[str]:
+        return [*self.OVERALL, *(kind + OF + name for name in self.names for kind in self.EACH)]
+
+    def _add_sums(self, name: str, *shape: int) -> None:
+        self.add_state(name, torch.zeros(shape, dtype=torch.float64), dist_reduce_fx="sum")
+
+    def _each(self, **values: Tensor) -> dict[str, Tensor]:
+        pairs = enumerate(self.names)
+        return {kind + OF + name: values[kind][..., at] for at, name in pairs for kind in self.EACH}
+
+
+class Classification(Judge):
+    """Over the rows that have a label, with scikit-learn's definitions.
+
+    A label past the last class is one that training never saw: an error, with no loss.
+    `top_class_share` is the share of rows given the class that is predicted most. `roc_auc` needs
+    every row's scores, and so is left out unless they are `ranked`.
+    """
+
+    OVERALL = ("accuracy", "loss", "balanced_accuracy", "f1_macro", "roc_auc")
+    EACH = ("precision", "recall")
+
+    counts: Tensor
+    loss: Tensor
+    scores: list[Tensor]
+    labels: list[Tensor]
+
+    def __init__(self, head: Head, names: Sequence[str], *lead: int, ranked: bool = True) -> None:
+        super().__init__(head, names)
+        self.ranked = ranked
+        self._add_sums("counts", 3, *lead, head.size + 1)  # true, predicted, and both
+        self._add_sums("loss", *lead, 2)
+        for name in ("scores", "labels") if ranked else ():
+            self.add_state(name, [], dist_reduce_fx="cat")
+
+    def update(self, outputs: Tensor, labels: Tensor) -> None:
+        best, known = outputs.argmax(-1), labels >= 0
+        seen = known & (labels < self.head.size)
+        losses = self.head.losses(outputs, labels * seen).where(seen, 0)
+        self.loss += torch.stack([losses.sum(-1), seen.sum(-1)], -1)
+        classes = torch.stack([(labels * known).clamp(max=self.head.size), best, best])
+        self.counts.scatter_add_(-1, classes, torch.stack([known, known, best == labels]).double())
+        if self.ranked:  # with the rows first, along which ranks are joined
+            self.scores.append(outputs.mT.double().log_softmax(-2).movedim(-1, 0))
+            self.labels.append(labels.movedim(-1, 0))
+
+    def compute(self) -> dict[str, Tensor]:
+        true, predicted, both = self.counts
+        rows, recall = true.sum(-1), both / true
+        return {
+            "accuracy": both.sum(-1) / rows,
+            "loss": self.loss[..., 0] / self.loss[..., 1],
+            "top_class_share": predicted.amax(-1) / rows,
+            "balanced_accuracy": recall.nanmean(-1),
+            "f1_macro": (2 * both / (true + predicted)).nanmean(-1),
+            **({"roc_auc": self._areas().nanmean(-1)} if self.ranked else {}),
+            **self._each(precision=both / predicted.clamp(min=1), recall=recall),
+        }
+
+    def _areas(self) -> Tensor:
+        """For each class, how often one of its rows outscores another row. A tie counts half."""
+        scores, labels = (dim_zero_cat(own).movedim(0, -1) for own in (self.scores, self.labels))
+        labels, scores = labels.unsqueeze(-2), scores.contiguous()
+        own = labels == torch.arange(self.head.size, device=labels.device)[:, None]
+        others = ~own & (labels >= 0)
+        order = scores.where(others, torch.inf).sort().values
+        beaten = torch.searchsorted(order, scores) + torch.searchsorted(order, scores, right=True)
+        return (beaten * own).sum(-1).double() / (2 * own.sum(-1) * others.sum(-1))
+
+
+class Regression(Judge):
+    """Each target's R², RMSE and MAE in its own units, over the rows that have it, and their means.
+
+    `loss` is the mean squared error of the standardised targets.
+    """
+
+    OVERALL = ("r2", "rmse", "mae", "loss")
+    EACH = ("r2", "rmse", "mae")
+
+    head: Quantities
+    sums: Tensor
+    loss: Tensor
+
+    def __init__(self, head: Quantities, names: Sequence[str]) -> None:
+        super().__init__(head, names if len(names) > 1 else ())
+        self._add_sums("sums", 5, head.size)
+        self._add_sums("loss", 2)
+
+    def update(self, outputs: Tensor, targets: Tensor) -> None:
+        known, targets = ~targets.isnan(), targets.double()
+        errors, rows = outputs - targets, known.any(-1)
+        parts = known.double(), targets, targets.square(), errors.square(), errors.abs()
+        self.sums += torch.stack(parts).where(known, 0).sum(1)
+        self.loss += torch.stack([self.head.losses(outputs, targets).where(rows, 0), rows]).sum(1)
+
+    def compute(self) -> dict[str, Tensor]:
+        mean, square, squared_error, error = self.sums[1:] / self.sums[0]
+        variance, scale = square - mean.square(), self.head.scale.to(mean.device)
+        r2 = (1 - squared_error / variance).where(variance > 1e-12 * square, torch.nan)
+        each = {"r2": r2, "rmse": squared_error.sqrt() * scale, "mae": error * scale}
+        means = {name: own.nanmean() for name, own in each.items()}
+        return means | {"loss": self.loss[0] / self.loss[1]} | self._each(**each)
+
+
+def judge_of(head: Head, names: Sequence[str]) -> Judge:
+    return Regression(head, names) if isinstance(head, Quantities) else Classification(head, names)

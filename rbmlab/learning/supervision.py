@@ -1,0 +1,101 @@
+"""What fine-tuning asks of the labels, and how much each of them counts."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from rbmlab.core.labels import UNLABELLED
+from rbmlab.data.labels import look_like_a_quantity
+from rbmlab.data.prepared import Data
+from rbmlab.data.rows import Rows
+from rbmlab.data.schema import Schema
+from rbmlab.errors import require, require_choice, some
+from rbmlab.evaluation.measuring import judge_for
+from rbmlab.models.model import Model
+from rbmlab.notices import warn
+from rbmlab.settings.finetuning import BALANCED, Tuning
+
+USUAL = "accuracy"
+"""As `finetune.keep`, it stands for the `usual_metric`."""
+
+
+def usual_metric(schema: Schema, class_weight: Any) -> str:
+    """What a predictor is judged by, unless the user says."""
+    return "r2" if schema.targets else "balanced_accuracy" if class_weight else USUAL
+
+
+def weighted(rows: Rows, schema: Schema, class_weight: str | dict[str, float] | None) -> Rows:
+    """Labelled rows, with their own weights times those of their classes, and a mean of 1."""
+    if not class_weight and rows.weights is None:
+        return rows
+    weights = torch.ones_like(rows.labels) if rows.weights is None else rows.weights
+    weights = weights.double()
+    if class_weight == BALANCED:
+        totals = weights.new_zeros(len(schema.classes)).index_add_(0, rows.labels, weights)
+        weights = (weights / totals[rows.labels]).nan_to_num_(0)
+    elif isinstance(class_weight, dict):
+        weights = weights * _by_class(schema, class_weight).to(weights.device)[rows.labels]
+    require(weights.any(), "Every row that has a label has the weight 0.")
+    return replace(rows, weights=(weights / weights.mean()).float())
+
+
+def _by_class(schema: Schema, given: dict[str, float]) -> torch.Tensor:
+    names, classes = np.array([*given], object), schema.classes
+    numbers = schema.class_numbers(names, len(names))
+    unknown = names[(numbers < 0) | (numbers == len(classes))]
+    require(
+        not len(unknown),
+        f"class_weight names {some(unknown)}, but the classes are {some(classes, 30)}.",
+    )
+    weights = np.ones(len(classes))
+    weights[numbers] = [*given.values()]
+    return torch.from_numpy(weights)
+
+
+def require_tunable(model: Model, data: Data, settings: Tuning) -> None:
+    """Refuse a model or data that cannot be fine-tuned."""
+    schema, layers = model.schema, len(model.machine.layers)
+    require(
+        schema.output_names and (data.train.labels != UNLABELLED).any(),
+        "Fine-tuning needs labels, and the data has none. Give data.label (for a folder, "
+        "one subfolder a class), or set finetune to null.",
+    )
+    if schema.targets:
+        for key in ("class_weight", "label_smoothing"):
+            require(not getattr(settings, key), f"finetune.{key} is for classes, not regression.")
+    else:
+        _require_classes(data, schema.classes)
+    weighted(data.train.labelled, schema, settings.class_weight)
+    require_choice(
+        "finetune.keep", settings.keep, dict.fromkeys([USUAL, "last", *judge_for(model).reported])
+    )
+    require(
+        settings.frozen_layers <= layers,
+        f"frozen_layers is {settings.frozen_layers}, but the model has {layers}.",
+    )
+    require(
+        not settings.self_training or (data.pretrain.labels == UNLABELLED).any(),
+        "self_training needs rows without a label: leave some labels empty, or set "
+        "data.per_class and data.pretrain_on_all.",
+    )
+    settings.build(model.machine.top.parameters())
+
+
+def _require_classes(data: Data, classes: list[Any]) -> None:
+    require(
+        len(classes) > 1,
+        f"Fine-tuning needs two or more classes, not the one class {some(classes)}.",
+    )
+    require(
+        (data.train.labels < len(classes)).all(),
+        f"The data has classes that the model lacks. It knows {some(classes)}.",
+    )
+    counts = data.train.labels.cpu().add(1).bincount(minlength=len(classes) + 1)[1:]
+    if not data.is_standard and look_like_a_quantity(classes, counts.numpy()):
+        warn(
+            f"The label looks like a quantity, but its {len(classes):,} values from {classes[0]} "
+            f"to {classes[-1]} are taken for classes without an order. To predict a number, use "
+            "table/regressor or DBNRegressor."
+        )
