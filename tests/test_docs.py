@@ -35,6 +35,12 @@ def test_the_examples_of_the_generative_page():
     assert names["filled"].notna().all(axis=None) and names["again"].shape == names["iris"].shape
 
 
+def test_the_example_of_the_page_on_predicting():
+    names = {}
+    exec(*examples("predicting.md"), names)
+    assert names["model"].score(names["X"][100:], names["y"][100:]) > 0.3
+
+
 def test_the_config_on_the_command_line_page(cli):
     Path("example.yaml").write_text(*examples("cli.md", "yaml"))
     assert "finetune" in cli("fit --config example.yaml --trainer.max_steps 1")

@@ -23,7 +23,7 @@ class Head(ABC):
         return self
 
     def noise(self, slope: Tensor) -> Tensor:
-        """What each row's slope says of the targets' noise, which scales a prior: [..., rows, 1]."""
+        """The targets' noise as each row's slope shows it, to scale a prior: [..., rows, 1]."""
         return torch.ones_like(slope[..., :1])
 
     @abstractmethod
@@ -134,7 +134,7 @@ class Quantities(Head):
         return outputs
 
     def noise(self, slope: Tensor) -> Tensor:
-        """The errors' size. Their variance would fade as a network overfits, and the prior with it."""
+        """The errors' size. Their square would fade as a network overfits, and so let it."""
         return slope.abs().mean(-1, keepdim=True)
 
     def slope(self, outputs: Tensor, aims: Tensor) -> Tensor:

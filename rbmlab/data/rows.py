@@ -62,7 +62,7 @@ class Examples:
             self.targets = pd.DataFrame(self.targets, dtype=np.float64)
             require(
                 len(self.targets) == len(self) and not np.isinf(self.targets.to_numpy()).any(),
-                f"The targets of {counted(len(self), 'row')} must be as many finite numbers or NaN.",
+                f"The targets of {counted(len(self), 'row')} must be as many numbers or NaN.",
             )
             require(self.labels is None, "Rows have labels or targets, and not both.")
         if self.labels is not None:

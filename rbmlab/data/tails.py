@@ -70,15 +70,15 @@ def _bridged(numbers: Tensor, scores: Tensor, middle: Tensor, usual: float) -> T
 
 
 def evened(column: Array, knots: Tensor) -> Array:
-    """The numbers as the knots move them. Knots that are flipped move them back."""
+    """The numbers as the knots move them."""
     old, new = knots.numpy()
     return np.where((old[0] < column) & (column < old[-1]), np.interp(column, old, new), column)
 
 
 def restored(values: Array, tails: Tails | None) -> Array:
-    """Rows of evened numbers, changed in place to the data's own."""
+    """Rows of evened numbers, changed in place to the data's own, within its range."""
     for at, knots in (tails or {}).items():
-        values[:, at] = evened(values[:, at], knots.flip(0))
+        values[:, at] = np.interp(values[:, at], *knots.flip(0).numpy())
     return values
 
 

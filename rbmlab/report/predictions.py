@@ -49,8 +49,8 @@ def _of_classes(model: Model, rows: Rows, split: str) -> list[Panel]:
     cut = f" These are the {MOST_CLASSES} commonest of {size} classes." * (size > MOST_CLASSES)
     caption = f"True classes down and predicted ones across, on {split} rows.{cut}"
     meaning = (
-        "Precision is the share that is right of the rows given a class, and recall the share "
-        f"that is found of the rows that have it.{cut}"
+        "Precision is how often the class is right when it is predicted, and recall how many of "
+        f"its rows are found.{cut}"
     )
     return [
         Panel("Confusion matrix", caption, table=table, shading=shading.tolist(), wide=size > 12),

@@ -70,7 +70,8 @@ def view_of(path: Path, number: int) -> View:
         if rows is not None:
             view.panels += _activities(view, rows.spread(MOST_ROWS), split)
             view.panels[:0] = judged(model, rows, split)
-    view.notes += map(str, notices.values())
+    # Each panel of samples finds the same fault, with a figure of its own after the colon.
+    view.notes += {text.partition(":")[0]: text for text in map(str, notices.values())}.values()
     return view
 
 

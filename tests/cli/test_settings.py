@@ -56,7 +56,7 @@ def test_numbers_are_decimal_and_names_are_words(cli):
     ("flags", "message"),
     [
         ("--data.per_class 1.5", "data.per_class cannot be 1.5: it takes a whole number, or null."),
-        ("--finetune.keep best", "finetune.keep cannot be best: it takes 'accuracy', or 'loss'"),
+        ("--data.binarize yes!", "data.binarize cannot be yes!: it takes 'sample', or 'threshold'"),
         ("--model.hidden_sizes 5", "it takes a list such as [500,500]"),
         ("--data.lable y", "There is no setting data.lable."),
         ("--data.test_options.header 3", "data.test_options.header cannot be 3: it takes true or"),

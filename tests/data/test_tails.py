@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from rbmlab.data.columns import Columns
 from rbmlab.data.matrix import Matrix
-from rbmlab.data.tails import evened, fit_knots
+from rbmlab.data.tails import evened, fit_knots, restored
 from rbmlab.estimators import DBNClassifier, RBMTransformer
 from tests.helpers import repeatable
 
@@ -69,7 +69,8 @@ def test_evening_keeps_the_order_and_the_range(values):
 def test_a_draw_just_beyond_the_ordinary_numbers_comes_back_near_them():
     knots = fit_knots(WILD["sentinels"])
     beyond = evened(Z[3:].max(keepdims=True), knots) + evened(WILD["sentinels"], knots).std()
-    assert Z.max() < evened(beyond, knots.flip(0)).item() < 2 * Z.max()
+    [high], [low] = restored(np.stack([beyond, -beyond]), {0: knots})
+    assert Z.max() < high < 2 * Z.max() and low == Z.min()
 
 
 def test_units_that_take_numbers_as_they_are_get_them():

@@ -65,6 +65,7 @@ def test_a_member_is_the_model_that_fit_trains_alone(shared):
 def test_other_penalties_on_a_table_of_mixed_columns(penalty, people):
     shared = {"data.path": "people.csv", "data.label": "group", "model.penalty": penalty}
     shared |= {"model.hidden_sizes": [6], "model.visible_units": "gaussian"}
+    shared |= {"finetune.pieces": 0, "finetune.prior": 0, "finetune.keep": "roc_auc"}
     assert_members_match_fit([trial(shared, own, recipe="table/classifier") for own in NUMBERS])
 
 
@@ -84,6 +85,10 @@ def test_a_stack_on_a_gpu():
         {"model.penalty": "cross_entropy"},
         {"model.sampler": "tempering"},
         {"model.max_grad_norm": 1.0},
+        {"finetune.class_weight": "balanced"},
+        {"finetune.adversarial": 0.1},
+        {"finetune.pieces": 4},
+        {"finetune.prior": 1.0},
         {"model.label": {}},
         {"model.layers": {2: {"optimizer": "Adafactor"}}},
         {"finetune.schedule": "ReduceLROnPlateau"},

@@ -1,5 +1,6 @@
 """Class and sample weights, the metric that picks an epoch, and labels from another file."""
 
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -33,8 +34,8 @@ def rare():
     return frame
 
 
-@pytest.mark.filterwarnings("always::rbmlab.RbmlabWarning")
 def test_balanced_weights_find_a_rare_class_that_is_otherwise_missed(cli, rare):
+    warnings.simplefilter("always", rbmlab.RbmlabWarning)
     for folder, flag in {"plain": "", "balanced": "--finetune.class_weight balanced"}.items():
         output = cli(f"{RARE} --finetune.epochs 10 {flag} {INTO} {folder}")
         assert ("class_weight to balanced" in output) == (not flag)

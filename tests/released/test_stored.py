@@ -39,8 +39,8 @@ def test_a_finished_run_is_tested_reported_and_repeated_with_the_same_names(cli)
 def test_a_run_that_a_signal_stopped_resumes_to_the_weights_of_a_whole_one(cli, eager):
     assert "Resuming layer2 after 5 updates" in cli("fit --ckpt_path stopped/last.ckpt")
     torch.testing.assert_close(weights("stopped"), weights("finished"), atol=1e-4, rtol=0)
-    logs = (pd.read_csv(f"{name}/metrics.csv") for name in ("stopped", "finished"))
-    pd.testing.assert_frame_equal(*logs, check_like=True, atol=1e-3)
+    found, wanted = (pd.read_csv(f"{name}/metrics.csv") for name in ("stopped", "finished"))
+    pd.testing.assert_frame_equal(found[wanted.columns], wanted, atol=1e-3)
 
 
 def test_such_a_run_also_resumes_on_the_kernels_with_their_own_noise(cli):
