@@ -1,9 +1,9 @@
-# Our lowest error on MNIST: 784-500-500-2000, fine-tuned adversarially on all 60,000 rows.
+# Our lowest error on MNIST: 784-1000-1000, fine-tuned adversarially on all 60,000 rows.
 data:
   class_path: mnist
   init_args: {batch_size: 200, validation: 0}
 model:
-  hidden_sizes: [500, 500, 2000]
+  hidden_sizes: [1000, 1000]
   epochs: 15
   lr: 0.05
   momentum: 0.9
@@ -11,9 +11,9 @@ model:
   schedule: linear
   bias_from_data: true
 finetune:
-  epochs: 70
-  lr: 0.002
-  adversarial: 1.0
+  epochs: 80
+  lr: 0.003
+  adversarial: 1.2
   dropout: 0.05
   input_dropout: 0.15
   label_smoothing: 0.4
