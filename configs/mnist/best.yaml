@@ -11,7 +11,7 @@ model:
   schedule: linear
   bias_from_data: true
 finetune:
-  epochs: 80
+  epochs: 36
   lr: 0.003
   adversarial: 1.2
   dropout: 0.05

@@ -15,8 +15,6 @@ finetune:
   epochs: 200
   lr: 0.02
   dropout: 0.05
-  input_dropout: 0.05
-  pieces: 3
   label_smoothing: 0.6
   keep: last
 trainer:
