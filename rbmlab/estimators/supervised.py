@@ -86,7 +86,7 @@ class Supervised(Estimator):
         require(not late, f"{some(late)} cannot take effect: the layers are already pretrained.")
         if isinstance(source, str | os.PathLike):
             return Model.load(source)
-        model = getattr(source, "model_", source)
+        model: Model = getattr(source, "model_", source)
         require(
             isinstance(model, Model),
             "start_from takes a fitted estimator of rbmlab's, a checkpoint or a run folder, "

@@ -108,14 +108,11 @@ class StackedTuning(Stacked, TuningStage):
     def measure(self, chains: Chains) -> Metrics:
         """Only what chooses the best epoch is measured, and nothing is logged."""
         if (keep := self.settings.keep) != "last" and len(self._val):
-            head, names, count = (
-                self.objective.head,
-                self.model.schema.output_names,
-                len(self.members),
-            )
-            metric = Classification(head, names, count, ranked=keep == "roc_auc")
+            head, names = self.objective.head, self.model.schema.output_names
+            metric = Classification(head, names, len(self.members), ranked=keep == "roc_auc")
             metric.to(self.place.device)
             for batch in self._val.batches(0, 0, len(self._val)):
+                assert batch.targets is not None
                 metric.update(self.objective.outputs(side_by_side(batch.visible)), batch.targets)
             self.keep_if_best({f"val/{name}": value for name, value in metric.compute().items()})
         return {}
