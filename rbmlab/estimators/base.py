@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -10,6 +10,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+from torch import Tensor
 
 from rbmlab import registry
 from rbmlab.config import Config, merge, read_config
@@ -27,6 +28,9 @@ from rbmlab.estimators.settings import Stored, checking_settings, seed_of, store
 from rbmlab.models.checkpoint import PathLike
 from rbmlab.models.model import Model
 from rbmlab.notices import warn
+
+FLOAT64_BELOW = 20_000_000
+"""Rows times parameters up to which float64, three times slower, costs only milliseconds."""
 
 
 class Estimator(Generative, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
@@ -121,14 +125,18 @@ class Estimator(Generative, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
     def _rows(self, inputs: Any) -> Rows:
         return self._model.encode(self._raw(inputs))
 
+    def _computed(self, method: Callable[[Model, Rows], Tensor], inputs: Any) -> Tensor:
+        rows, model = self._rows(inputs), self.model_
+        work = len(rows) * sum(own.numel() for own in model.machine.parameters())
+        return method(model.in_float64() if work < FLOAT64_BELOW else model, rows)
+
     def preprocess(self, X: Any) -> Array:
         """The rows as `machine_` and `to_torch(raw=False)` take them: scaled or one-hot."""
         return np.hstack([block.numpy() for block in self._rows(X).dense().values()])
 
     def transform(self, X: Any) -> Array:
         """The mean activity of the top pretrained layer, as float32."""
-        rows = self._rows(X)
-        return self.model_.features_of(rows).numpy()
+        return self._computed(Model.features_of, X).float().numpy()
 
     def save(self, path: PathLike) -> None:
         """Write a checkpoint that `rbmlab.load` and the command line open."""
@@ -191,23 +199,21 @@ class Classifying(Estimator):
 
     def predict_proba(self, X: Any) -> Array:
         """p(class | row), in the order of `classes_`."""
-        rows = self._rows(X)
-        probabilities: Array = self.model_.predictions_of(rows).float().numpy()
+        probabilities: Array = self._computed(Model.predictions_of, X).float().numpy()
         return probabilities.take(np.argsort(self.model_.schema.classes), axis=1)
 
     def predict(self, X: Any) -> Array:
         """The likeliest class of each row, as the labels were written."""
-        rows = self._rows(X)
-        best = self.model_.predictions_of(rows).argmax(1).numpy()
+        best = self._computed(Model.predictions_of, X).argmax(1).numpy()
         labels: Array = self._labels[best]
         return labels
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy of `predict`, with labels matched to classes as in `rbmlab test`."""
-        rows, schema = self._rows(X), self.model_.schema
-        labels = Examples(rows.labels, y if np.ndim(y) == 1 else column_or_1d(y)).labels
-        truth = schema.class_numbers(without(labels, schema.source.get("missing", ())), len(rows))
-        known, best = truth != UNLABELLED, self.model_.predictions_of(rows).argmax(1).numpy()
+        best, schema = self._computed(Model.predictions_of, X).argmax(1).numpy(), self.model_.schema
+        labels = Examples(best, y if np.ndim(y) == 1 else column_or_1d(y)).labels
+        truth = schema.class_numbers(without(labels, schema.source.get("missing", ())), len(best))
+        known = truth != UNLABELLED
         weights = None if sample_weight is None else np.asarray(sample_weight)[known]
         return float(accuracy_score(truth[known], best[known], sample_weight=weights))
 

@@ -14,6 +14,7 @@ from rbmlab.data.rows import Array, Examples
 from rbmlab.errors import RbmlabError, counted, require
 from rbmlab.estimators.export import regressor_module
 from rbmlab.estimators.supervised import Supervised
+from rbmlab.models.model import Model
 
 
 class DBNRegressor(MultiOutputMixin, RegressorMixin, Supervised):  # type: ignore[misc]
@@ -40,8 +41,7 @@ class DBNRegressor(MultiOutputMixin, RegressorMixin, Supervised):  # type: ignor
 
     def predict(self, X: Any) -> Array:
         """In the targets' own units: a number for each row or, for several targets, a matrix."""
-        rows = self._rows(X)
-        values: Array = self.model_.predictions_of(rows).numpy()
+        values: Array = self._computed(Model.predictions_of, X).numpy()
         return values[:, 0] if values.shape[1] == 1 else values
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:

@@ -1,7 +1,8 @@
 """A model with everything needed to use it: what `model.ckpt` holds."""
 
+import copy
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -108,13 +109,18 @@ class Model:
     def load(cls, path: PathLike) -> Self:
         return cls.from_checkpoint(read_checkpoint(path))
 
+    def in_float64(self) -> Self:
+        """A copy for results. In float32, a row's last digit depends on its place in the batch."""
+        return replace(self, machine=copy.deepcopy(self.machine).double())
+
     @torch.no_grad()
     def apply(self, function: Callable[[Visible, Tensor], Tensor], rows: Rows) -> Tensor:
         """`function(visible, labels)` over the rows, a chunk at a time, on the model's device."""
-        device, result = self.machine.device, torch.empty(0)
+        like, result = self.machine.first.bias, torch.empty(0)
         for numbers, chunk in rows.chunks():
-            chunk = chunk.to(device)
-            part = function(self.machine.from_data(chunk.dense()), chunk.labels)
+            chunk = chunk.to(like.device)
+            data = {name: block.to(like.dtype) for name, block in chunk.dense().items()}
+            part = function(self.machine.from_data(data), chunk.labels)
             if not result.numel():
                 result = part.new_empty(len(rows), *part.shape[1:])
             result[numbers] = part

@@ -16,6 +16,8 @@ DATA = {
     "text": "--data.path news.csv --data.text body --data.label topic",
     "newsgroups": "--data.batch_size 2",
     "sweeps": "--data.per_class 20",
+    # Ten shapes in 300 rows are too little for 2,000 units, and for batches of 200.
+    "mnist/few_labels": "--data.batch_size 20 --model.hidden_sizes [200,200,200]",
 }
 BASE_RATES = "--trainer.max_steps 0 --model.bias_from_data true --model.init_std 0"
 UPDATES = {"mnist": 40, "newsgroups": 1200, "pendigits": 1500, "sweeps": 1000}
@@ -28,7 +30,8 @@ def test_a_recipe_finds_the_classes_or_reconstructs_better_than_base_rates(recip
     kind = recipe.partition("/")[0]
 
     def measured(folder, flags):
-        given = f"{DATA.get(kind, '')} --data.validation 0.1 --trainer.check_val_every_n_epoch 1000"
+        given = DATA.get(recipe) or DATA.get(kind, "")
+        given += " --data.validation 0.1 --trainer.check_val_every_n_epoch 1000"
         cli(f"fit --config {recipe} {given} {flags} {INTO} {folder}")
         cli(f"test --ckpt_path {folder} --model.likelihood false")
         return metrics(folder)

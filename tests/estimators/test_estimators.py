@@ -58,6 +58,20 @@ def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
 
+@pytest.mark.parametrize(
+    ("cls", "method"),
+    [(DBNClassifier, "predict_proba"), (DBNClassifier, "transform"), (DBNRegressor, "predict")],
+)
+def test_a_row_has_one_result_wherever_it_stands(cls, method):
+    rows = 3 * np.random.default_rng(0).random((23, 3))
+    fitted = cls([37], pretrain_epochs=1, finetune_epochs=5, validation=0, random_state=0)
+    results = getattr(fitted.fit(rows, rows[:, 0].astype(int)), method)
+    alone = np.concatenate([results(row[None]) for row in rows])
+    np.testing.assert_allclose(results(rows), alone, rtol=1e-12)
+    many = results(np.tile(rows, (4000, 1)))  # which are computed in float32
+    np.testing.assert_allclose(many[-23:], alone, atol=1e-5)
+
+
 def test_the_transformer_takes_the_place_of_bernoulli_rbm():
     ours, theirs = (inspect.signature(cls).parameters for cls in (RBMTransformer, BernoulliRBM))
     assert {name: ours[name].default for name in theirs} == {

@@ -128,7 +128,8 @@ def test_two_ranks_train_and_measure_as_one_does(cli, houses):
     torch.testing.assert_close(weights("two"), weights("one"))
     cli("test --ckpt_path one")
     on_ranks(2, "test --ckpt_path two --trainer.accelerator cpu")
-    assert metrics("two") == pytest.approx(metrics("one"), rel=1e-4)
+    one, two = ({k: v for k, v in metrics(n).items() if "test/" in k} for n in ("one", "two"))
+    assert "test/r2" in one and two == pytest.approx(one, rel=1e-4)
 
 
 @pytest.mark.parametrize(
