@@ -39,17 +39,11 @@ class Pieces(nn.Module):
         count = min(most, math.isqrt(len(values)), MOST_IN_ALL // max(1, len(distinct)))
         if not distinct or count < 2:
             return None
-        knots = {at: _knots(found, count) for at, found in distinct.items()}
-        columns = torch.cat([torch.full((len(own) - 1,), at) for at, own in knots.items()])
-        starts = torch.cat([own[:-1] for own in knots.values()])
-        widths = torch.cat([own.diff() for own in knots.values()])
-        own = values[:, columns] - starts
-        ramps, centred = (own / widths).clamp(0, 1), own - own.mean(0)
-        slopes = (ramps * centred).sum(0) / centred.square().sum(0)
-        heights = ramps.mean(0) - slopes * own.mean(0)
+        ramps = {at: _ramps(values[:, at], _knots(found, count)) for at, found in distinct.items()}
+        columns = torch.cat([torch.full(own.shape[1:], at) for at, own in ramps.items()])
         low, high = values.aminmax(dim=0)
         ends = torch.stack([low.lerp(high, -MARGIN), low.lerp(high, 1 + MARGIN)])
-        return cls(ends, columns, torch.stack([starts, widths, slopes, heights]))
+        return cls(ends, columns, torch.cat([*ramps.values()], 1))
 
     def forward(self, values: Tensor) -> Tensor:
         (starts, widths, slopes, heights), values = self.ramps, values.clamp(*self.ends)
@@ -61,3 +55,11 @@ class Pieces(nn.Module):
 def _knots(distinct: Tensor, count: int) -> Tensor:
     """Quantiles of the distinct values, and not of the rows, most of which may lie at one value."""
     return distinct[torch.linspace(0, len(distinct) - 1, count + 1).round().long().unique()]
+
+
+def _ramps(column: Tensor, knots: Tensor) -> Tensor:
+    """The starts and widths of a column's ramps, and the slopes and heights of their lines."""
+    starts, widths, centred = knots[:-1], knots.diff(), column - column.mean()
+    ramps = ((column[:, None] - starts) / widths).clamp_(0, 1)
+    slopes = centred @ ramps / centred.square().sum()
+    return torch.stack([starts, widths, slopes, ramps.mean(0) - slopes * (column.mean() - starts)])
