@@ -12,6 +12,7 @@ from sklearn.metrics import mean_absolute_error, r2_score
 
 import rbmlab
 from rbmlab.estimators import DBNClassifier, DBNRegressor
+from rbmlab.evaluation.metrics_file import read_metrics
 from tests.helpers import INTO, assert_same_weights, metrics, on_ranks, weights, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::rbmlab.RbmlabWarning")
@@ -128,7 +129,7 @@ def test_two_ranks_train_and_measure_as_one_does(cli, houses):
     torch.testing.assert_close(weights("two"), weights("one"))
     cli("test --ckpt_path one")
     on_ranks(2, "test --ckpt_path two --trainer.accelerator cpu")
-    one, two = ({k: v for k, v in metrics(n).items() if "test/" in k} for n in ("one", "two"))
+    one, two = (read_metrics(Path(name, "metrics.json"))[0] for name in ("one", "two"))
     assert "test/r2" in one and two == pytest.approx(one, rel=1e-4)
 
 
