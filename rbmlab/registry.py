@@ -19,8 +19,15 @@ BASES = {
     "datamodules": "DataModule",
 }
 
-YIELDING = {"samplers": ("trajectory",)}
+YIELDING = {
+    "penalties": ("l1", "l1_squared"),
+    "units": ("spin", "relu", "drelu"),
+    "samplers": ("trajectory",),
+    "datamodules": ("sequences",),
+}
 """Built-ins that are newer than the first release. A plugin that has such a name keeps it."""
+OURS = "rbmlab_"
+"""With this before it, such a name always gives the built-in."""
 
 C = TypeVar("C", bound=type)
 
@@ -38,9 +45,9 @@ def _points(group: str) -> dict[str, list[EntryPoint]]:
     points: dict[str, list[EntryPoint]] = {}
     for point in entry_points(group=f"rbmlab.{group}"):
         points.setdefault(point.name, []).append(point)
-    for name in YIELDING.get(group, ()):
-        if others := [own for own in points.get(name, ()) if _package(own) != "rbmlab"]:
-            points[name] = others
+    for name in points.keys() & YIELDING[group]:
+        points[OURS + name] = [own for own in points[name] if _package(own) == "rbmlab"]
+        points[name] = [own for own in points[name] if _package(own) != "rbmlab"] or points[name]
     return points
 
 
@@ -52,7 +59,14 @@ def _package(point: EntryPoint) -> str:
 def names(group: str) -> list[str]:
     """Every name in a group. Nothing is imported."""
     require_choice("group", group, BASES)
-    return sorted({*_points(group), *(name for own, name in _registered if own == group)})
+    needless = {OURS + name for name in YIELDING[group] if is_built_in(group, name)}
+    return sorted({*_points(group), *(own for of, own in _registered if of == group)} - needless)
+
+
+def built_in_name(group: str, name: str) -> str:
+    """The name that gives the built-in today, for either of its names."""
+    name = name.removeprefix(OURS)
+    return OURS + name if OURS + name in names(group) else name
 
 
 def register(name: str, cls: C) -> C:
@@ -60,7 +74,7 @@ def register(name: str, cls: C) -> C:
     group = _group_of(cls)
     require(name.isidentifier(), f"The name {name!r} must be a Python identifier.")
     free = name not in _points(group) or (
-        name in YIELDING.get(group, ()) and _package(_points(group)[name][0]) == "rbmlab"
+        name in YIELDING[group] and _package(_points(group)[name][0]) == "rbmlab"
     )
     require(free, f"The name {name!r} is taken by an installed package.")
     _registered[group, name] = _checked(group, name, cls)
@@ -70,7 +84,10 @@ def register(name: str, cls: C) -> C:
 def get(group: str, name: str) -> type:
     """The class of that name. Only its own package is imported."""
     known = names(group)
-    require(name in known, f"No {name!r} among the {group}. Known: {', '.join(known)}.")
+    require(
+        name in (*known, *_points(group)),
+        f"No {name!r} among the {group}. Known: {', '.join(known)}.",
+    )
     if (group, name) in _registered:
         return _registered[group, name]
     points = _points(group)[name]
@@ -154,7 +171,8 @@ def name_of(cls: type) -> str:
     package = cls.__module__.partition(".")[0]
     # The class's own package comes first, so that other plugins are seldom imported.
     points = _points(group)
-    for name in sorted(points, key=lambda n: points[n][0].module.partition(".")[0] != package):
+    listed = filter(points.get, names(group))
+    for name in sorted(listed, key=lambda n: points[n][0].module.partition(".")[0] != package):
         if points[name][0].attr.endswith(cls.__name__) and _loads_as(group, name, cls):
             return name
     raise RbmlabError(
@@ -193,18 +211,18 @@ def plain(value: Any) -> Any:
     return value
 
 
-def named_in(config: Any, group: str | None = None) -> Iterator[tuple[str | None, str]]:
-    """The (group, name) of every `class_path` in a config."""
+def specs_in(config: Any, group: str | None = None) -> Iterator[tuple[str | None, Any]]:
+    """Every mapping with a `class_path` in a config, after its group."""
     if isinstance(config, list):
         for item in config:
-            yield from named_in(item, group)
+            yield from specs_in(item, group)
     elif isinstance(config, Mapping):
         if "class_path" in config:
-            yield group, config["class_path"]
+            yield group, config
         for key, item in config.items():
             if key == "init_args" and group == "datamodules":
                 item = {name: own for name, own in item.items() if is_spec(name, own)}
-            yield from named_in(item, GROUP_OF_KEY.get(key, group))
+            yield from specs_in(item, GROUP_OF_KEY.get(key, group))
 
 
 def package_of(group: str, name: str) -> str | None:
@@ -220,8 +238,8 @@ def is_built_in(group: str, name: str) -> bool:
 def listing() -> Iterator[tuple[str, str, str, str, str]]:
     """The group, name, package, version and summary, or error, of every entry point."""
     for group in BASES:
-        for name, points in sorted(_points(group).items()):
-            for point in points:
+        for name in names(group):
+            for point in _points(group).get(name, ()):
                 try:
                     summary = (get(group, name).__doc__ or "").strip().partition("\n")[0]
                 except RbmlabError as error:

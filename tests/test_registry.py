@@ -152,7 +152,7 @@ def test_a_class_from_a_notebook_is_registered_with_one_call():
 
 def test_rbmlab_names_nothing_from_the_plugins():
     source = "".join(path.read_text() for path in (ROOT / "rbmlab").rglob("*.py")).lower()
-    assert not re.findall(r"rbmlab[_-](?:penalties|units)|group_?lasso|poisson|\bspin\b", source)
+    assert not re.findall(r"rbmlab[_-](?:penalties|units)|group_?lasso|poisson", source)
 
 
 @pytest.mark.slow

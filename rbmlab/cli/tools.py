@@ -9,15 +9,18 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
+import pandas as pd
 from torch import Tensor
 
 from rbmlab.cli.main import COMMANDS, leads
 from rbmlab.cli.verbatim import flag_value
 from rbmlab.config import Config
 from rbmlab.data.names import listed
+from rbmlab.data.readers.alignments import FASTA_SUFFIXES
 from rbmlab.data.readers.options import FileOptions
 from rbmlab.data.rows import Rows
-from rbmlab.data.writers import check_suffix, write_table
+from rbmlab.data.sites import Sites
+from rbmlab.data.writers import check_suffix, write_fasta, write_table
 from rbmlab.errors import RbmlabError, counted, require
 from rbmlab.evaluation.metrics_file import read_metrics
 from rbmlab.files import write_bytes
@@ -94,6 +97,13 @@ def _model_and_options(given: Namespace) -> tuple[Model, FileOptions]:
     return model, options
 
 
+def _fitted(table: pd.DataFrame, given: Namespace) -> pd.DataFrame:
+    """An array has no room for the columns of text that nobody asked for."""
+    unasked = {"name", "strange_columns"} - {*_kept(given)}
+    is_array = given.output.suffix.lower() == ".npy"
+    return table.drop(columns=[*unasked], errors="ignore") if is_array else table
+
+
 def printable(text: object) -> str:
     """Users' text without the control characters that would steer a terminal."""
     return "".join(character if character.isprintable() else " " for character in str(text))
@@ -127,7 +137,7 @@ def predict(arguments: list[str]) -> None:
     model, options = _model_and_options(given)
     table = predictions(model, given.input, options, _kept(given), partial(_results, trainer))
     if leads():
-        write_table(table, given.output)
+        write_table(_fitted(table, given), given.output)
         log.info(f"Wrote {counted(len(table), 'row')} to {given.output}")
 
 
@@ -138,8 +148,7 @@ def score(arguments: list[str]) -> None:
     given = parser.parse_args(arguments)
     model, options = _model_and_options(given)
     table = scores(model, given.input, options, _kept(given))
-    numbers_only = given.output.suffix.lower() == ".npy"
-    write_table(table.drop(columns="strange_columns") if numbers_only else table, given.output)
+    write_table(_fitted(table, given), given.output)
     log.info(f"Wrote {counted(len(table), 'row')} to {given.output}")
 
 
@@ -153,7 +162,7 @@ def _condition(text: str) -> tuple[str, str]:
 def sample(arguments: list[str]) -> None:
     parser = ToolParser("sample")
     parser.add_argument(
-        "--output", type=output_path, help=".png or a table; by default in the run folder"
+        "--output", type=output_path, help=".png, .fasta or a table; by default in the run folder"
     )
     parser.add_argument("--count", type=int, default=100, help="rows to draw (100)")
     parser.add_argument(
@@ -163,7 +172,7 @@ def sample(arguments: list[str]) -> None:
         action="extend",
         default=[],
         metavar="COLUMN=VALUE",
-        help="what every row is to have",
+        help="what every row is to have; for sequences, SITE=LETTERS",
     )
     parser.add_argument("--label", help="the class to draw")
     parser.add_argument("--labelled", type=_boolean, help="true to write each row's class too")
@@ -178,11 +187,14 @@ def sample(arguments: list[str]) -> None:
     path = checkpoint_path(given.ckpt_path)
     model = Model.load(path)
     shape = model.schema.encoder.picture_shape
-    output = given.output or path.with_name("samples.png" if shape else "samples.csv")
+    of_sequences = isinstance(model.schema.encoder, Sites)
+    suffix = ".png" if shape else ".fasta" if of_sequences else ".csv"
+    output = given.output or path.with_name(f"samples{suffix}")
+    as_fasta = of_sequences and output.suffix.lower() in FASTA_SUFFIXES
     as_picture = output.suffix == ".png"
     require(shape or not as_picture, "This model's rows are not images. Write them to a .csv file.")
     guard(output, path, model)
-    if not as_picture:
+    if not (as_picture or as_fasta):
         check_suffix(output)
     settings = {
         name: getattr(given, name) for name in ("label", "labelled", "steps", "length", "seed")
@@ -194,6 +206,8 @@ def sample(arguments: list[str]) -> None:
         buffer = io.BytesIO()
         pictures.picture(model, rows).save(buffer, "png")
         write_bytes(output, buffer.getvalue())
+    elif as_fasta:
+        write_fasta(rows, output)
     else:
         write_table(sampling.as_table(model, rows, labels), output)
     log.info(f"Wrote {counted(given.count, 'sample')} to {output}")

@@ -125,7 +125,8 @@ class Learner(Objective):
         if self.penalty is not None:
             for name, block in self.rbm.blocks.items():
                 if name != LABEL:
-                    add_weight_slope(self.penalty, block.weight, gradients[block.weight])
+                    on_weight = gradients[block.weight]
+                    add_weight_slope(self.penalty, block.weight, on_weight, block.units.in_gauge)
         if self.centring is not None and mean_activity is not None:
             self.centring.observe(mean_activity)
             self.centring.shift(self.rbm, gradients)

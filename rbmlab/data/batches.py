@@ -22,6 +22,8 @@ class Noise(NamedTuple):
     """The blocks whose fractions are drawn as 0 or 1."""
     dropout: float = 0.0
     """The share of a document's distinct words that is left out."""
+    as_data: bool = False
+    """Whether they have yet to pass through their units' `from_data`."""
 
 
 @dataclass

@@ -18,12 +18,18 @@ from rbmlab.data.matrix import Matrix
 from rbmlab.data.names import listed, numbered, require_columns
 from rbmlab.data.reading import PLAIN_NUMBER, Reading
 from rbmlab.data.rows import Array, Examples, Rows
+from rbmlab.data.sites import Sites
 from rbmlab.data.targets import Targets
 from rbmlab.data.words import Words
 from rbmlab.errors import RbmlabError, counted, require, some
 from rbmlab.notices import gathered, warn_of
 
-ENCODERS: dict[str, type[Encoder]] = {"matrix": Matrix, "columns": Columns, "words": Words}
+ENCODERS: dict[str, type[Encoder]] = {
+    "matrix": Matrix,
+    "columns": Columns,
+    "words": Words,
+    "sites": Sites,
+}
 
 FILLED = (
     "filled with the column's training mean (for a category, with the frequencies of its values)."

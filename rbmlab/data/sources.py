@@ -7,12 +7,14 @@ import pandas as pd
 from rbmlab.data.cells import as_text
 from rbmlab.data.labels import label_cells, take_label
 from rbmlab.data.names import find_columns, listed, matching
+from rbmlab.data.readers.alignments import read_alignment
 from rbmlab.data.readers.folders import is_image, stack_images
 from rbmlab.data.readers.formats import read_source
 from rbmlab.data.readers.frames import first_cells
 from rbmlab.data.readers.options import Expected, FileOptions
 from rbmlab.data.rows import Examples
 from rbmlab.data.schema import Schema
+from rbmlab.data.sites import Sites
 from rbmlab.data.targets import READING, take_targets
 from rbmlab.data.words import Words
 from rbmlab.errors import counted, require, some
@@ -70,6 +72,10 @@ def _expected(schema: Schema, split: str) -> Expected:
 
 def open_like(schema: Schema, path: Any, options: FileOptions, split: str = "train") -> Examples:
     """A new source as it is, but with the training table's names on columns that lack their own."""
+    if isinstance(schema.encoder, Sites):
+        told = [f"--{key}" for key, own in vars(options).items() if own is not None]
+        require({*told} <= {"--encoding"}, f"{' and '.join(told)} cannot apply to sequences.")
+        return read_alignment(path, options.encoding, schema.encoder.length)
     opened = read_source(path, options, _expected(schema, split))
     frame, source, inputs = opened.inputs, schema.source, schema.input_names
     if not isinstance(frame, pd.DataFrame):

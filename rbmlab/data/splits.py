@@ -7,7 +7,8 @@ import numpy as np
 
 from rbmlab.core.labels import UNLABELLED
 from rbmlab.data.rows import Array
-from rbmlab.errors import require
+from rbmlab.errors import counted, require
+from rbmlab.notices import warn
 
 
 class Split(NamedTuple):
@@ -63,6 +64,30 @@ def split_rows(
     counts = np.stack([tests, trains, vals, pools - trains - vals], axis=1)
     part = np.repeat(np.tile(np.arange(4), len(strata)), counts.ravel())
     test, train, val, spare = (np.sort(order[part == number]) for number in range(4))
+    return Split(train, val, test, spare)
+
+
+def split_groups(groups: Any, seed: int, validation: float, held_out: float) -> Split:
+    """Share out whole groups: test rows first, alike for every seed, and then validation rows.
+
+    A group that would overfill a part is passed over. The largest is always for training.
+    """
+    groups = np.unique(groups, return_inverse=True)[1]
+    sizes = np.bincount(groups)
+    parts = np.zeros(len(sizes), int)
+    tests = round(held_out * len(groups))
+    vals = round(validation * (len(groups) - tests) if validation < 1 else validation)
+    for part, wanted, key, role in (2, tests, [0], "test"), (1, vals, [seed, 1], "validation"):
+        room, order = wanted, np.random.default_rng(key).permutation(len(sizes))
+        for group in order[(parts[order] == 0) & (order != sizes.argmax())].tolist():
+            if sizes[group] <= room:
+                parts[group], room = part, room - sizes[group]
+        if 2 * room > wanted:
+            warn(
+                f"Only {wanted - room:,} of {counted(wanted, f'{role} row')} could be held out: "
+                "the others are near-duplicates of training rows."
+            )
+    train, val, test, spare = (np.flatnonzero(parts[groups] == part) for part in range(4))
     return Split(train, val, test, spare)
 
 

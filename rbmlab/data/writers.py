@@ -10,13 +10,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from rbmlab.data.readers.alignments import FASTA_SUFFIXES
 from rbmlab.errors import RbmlabError, require
 from rbmlab.files import replacing
 from rbmlab.notices import warn_of
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"\s*[+-](?:[\d.,]+(?:[eE][+-]?\d+)?|-?)\s*")
-_MISLEADING = ".arff .bz2 .ckpt .gz .jpg .json .npz .ods .png .xls .xlsx .xz .zip"
+_MISLEADING = ".arff .bz2 .ckpt .gz .jpg .json .npz .ods .png .sto .xls .xlsx .xz .zip"
 
 
 def check_suffix(path: Path) -> None:
@@ -25,6 +26,15 @@ def check_suffix(path: Path) -> None:
         path.suffix.lower() not in _MISLEADING.split(),
         f"{path.suffix} files cannot be written. Use .csv, .tsv, .parquet, .jsonl or .npy.",
     )
+    require(
+        path.suffix.lower() not in FASTA_SUFFIXES,
+        f"{path.suffix} is for samples of sequences. Use .csv, .tsv, .parquet, .jsonl or .npy.",
+    )
+
+
+def write_fasta(sequences: list[str], path: Path) -> None:
+    with replacing(path) as file:
+        file.writelines(f">sample_{n}\n{own}\n".encode() for n, own in enumerate(sequences, 1))
 
 
 def write_table(

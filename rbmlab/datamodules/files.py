@@ -1,12 +1,10 @@
-"""What the data modules for users' own files share."""
+"""What the data modules for tables and for text share."""
 
 import dataclasses
-import os
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -21,14 +19,14 @@ from rbmlab.data.rows import Array, Examples, Rows
 from rbmlab.data.schema import Schema
 from rbmlab.data.sources import open_like, part_like
 from rbmlab.data.weights import read_weights
-from rbmlab.datamodules.base import DataModule
-from rbmlab.errors import RbmlabError, require, require_choice, require_fraction
+from rbmlab.datamodules.paths import FromPaths
+from rbmlab.errors import RbmlabError, require, require_choice
 
 _OPTIONS = [field.name for field in dataclasses.fields(FileOptions)]
 
 
 @dataclass(eq=False, kw_only=True)
-class FromFiles(FileOptions, DataModule):
+class FromFiles(FileOptions, FromPaths):
     """Rows from a path, or in Python from a DataFrame, an array or a `datasets.Dataset`."""
 
     path: str | None = None
@@ -45,15 +43,11 @@ class FromFiles(FileOptions, DataModule):
     """The file or folder to test on."""
     test_options: FileOptions | None = None
     """How to read `test_path`, where that differs from `path`."""
-    test_fraction: float | None = None
-    """The share of the rows held out for testing; 0.2 by default, and none with `test_path`."""
 
-    locations = ("path", "test_path")
     testing_keys = ("test_options", "merge_lookalikes")
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_fraction(test_fraction=self.test_fraction)
         require_names(label=self.label, missing=self.missing, sheet=self.sheet, weight=self.weight)
         require(len(listed(self.weight)) < 2, f"data.weight takes one column, not {self.weight}.")
         own: Any = self.test_options or {}
@@ -82,10 +76,6 @@ class FromFiles(FileOptions, DataModule):
         return as_numbers_if_plain(classes) if written and is_text else classes
 
     @property
-    def has_training_rows(self) -> bool:
-        return self.path is not None
-
-    @property
     def tests_on_held_out_rows(self) -> bool:
         return self.test_path is None and not (self._has_test_split and not self._held_out)
 
@@ -102,35 +92,8 @@ class FromFiles(FileOptions, DataModule):
     def weights_in(self, frame: pd.DataFrame) -> Array | None:
         return None if self.weight is None else read_weights(frame, self.weight, self.decimal)
 
-    def training_source(self) -> Any:
-        require(
-            self.has_training_rows,
-            "Name the data with --data.path."
-            if self.stored is None
-            else (
-                "This model was fitted in memory. Give --data.test_path, or "
-                "--data.path to train on."
-            ),
-        )
-        return self.path
-
-    def prepare_data(self) -> None:
-        """Say before training, and not hours later, that the test file is not there."""
-        if isinstance(self.test_path, str | os.PathLike) and not hub.is_dataset(self.test_path):
-            found = Path(self.test_path).expanduser().exists()
-            require(found, f"There is no file or folder {self.test_path} for data.test_path.")
-
     def test_share(self) -> float:
-        if self.test_fraction is not None:
-            return self.test_fraction
-        return 0.2 if self.test_path is None and not self._has_test_split else 0.0
-
-    def test_origin(self) -> str:
-        source = self._test_file
-        name = source if isinstance(source, str | os.PathLike) else "the rows in memory"
-        if self.tests_on_held_out_rows:
-            return f"held out of {name}"
-        return f"from {'the test split of ' * (self.test_path is None)}{name}"
+        return 0.0 if self.test_path is None and self._has_test_split else super().test_share()
 
     @property
     def _testing_schema(self) -> Schema:
@@ -140,10 +103,6 @@ class FromFiles(FileOptions, DataModule):
 
     def _naming_the_test_file(self) -> AbstractContextManager[None]:
         return naming(self._test_file, "--data.test_options.")
-
-    @property
-    def _test_file(self) -> str | None:
-        return self.path if self.test_path is None else self.test_path
 
     def test_examples(self) -> Examples:
         if self.tests_on_held_out_rows:

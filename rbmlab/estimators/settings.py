@@ -63,7 +63,7 @@ def stored_config(model: Model) -> Stored:
     config = copy.deepcopy(model.config)
     given = config["data"]["init_args"]
     data = {key: given[key] for key in given if key not in _OF_THE_FILE.split()}
-    if config["data"]["class_path"] not in ("table", "text", "newsgroups"):
+    if config["data"]["class_path"] not in ("table", "text", "newsgroups", "sequences"):
         data = {key: data[key] for key in Data.__dataclass_fields__ if key in data}
     columns = model.schema.source.get("columns") or model.schema.input_names or []
     for key in _BY_COLUMN:

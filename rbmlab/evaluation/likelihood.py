@@ -20,6 +20,7 @@ from rbmlab.core.partition import (
 )
 from rbmlab.core.rbm import RBM, Visible
 from rbmlab.data.rows import Rows
+from rbmlab.data.sites import Sites
 from rbmlab.errors import require, some
 from rbmlab.evaluation import Metrics
 from rbmlab.kernels.choice import fastest_walk
@@ -149,6 +150,9 @@ def likelihood_metrics(model: Model, rows: Rows, chains: int, steps: int) -> Met
     if words is not None and (length := words.mean().item()):
         names = {"perplexity": "log_likelihood", "perplexity_reverse": "log_likelihood_reverse"}
         metrics |= {k: math.exp(-metrics[v] / length) for k, v in names.items() if v in metrics}
+    if isinstance(sites := model.schema.encoder, Sites):
+        both = [name for name in ("log_likelihood", "log_likelihood_reverse") if name in metrics]
+        metrics |= {f"{name}_per_site": metrics[name] / sites.length for name in both}
     return metrics
 
 

@@ -10,10 +10,13 @@ from rbmlab.core import walks
 from rbmlab.core.gradients import Learner
 from rbmlab.core.machine import side_by_side
 from rbmlab.core.objective import Objective
+from rbmlab.core.penalties.base import defines
 from rbmlab.core.rbm import RBM, Visible
 from rbmlab.core.samplers import ContrastiveDivergence, Persistent, Tempering
-from rbmlab.core.units import Bernoulli, Categorical, Counts
+from rbmlab.core.units import Bernoulli, Categorical, Counts, DoubleReLU, ReLU, Spin
 
+VISIBLE = (Bernoulli, Categorical, Counts, Spin, ReLU)
+HIDDEN = (*VISIBLE, DoubleReLU)
 DENSE_FROM = 0.4
 """The share of values above 0 from which the kernels save no multiplication on the data."""
 BFLOAT16_FROM = 4e7
@@ -29,7 +32,7 @@ def obstacle(rbm: RBM) -> str | None:
     if any(own.dtype != torch.float32 for own in rbm.parameters()):
         return "the kernels need weights in float32"
     for units in (*(block.units for block in rbm.blocks.values()), rbm.hidden):
-        if type(units) not in (Bernoulli, Categorical, Counts):
+        if type(units) not in (HIDDEN if units is rbm.hidden else VISIBLE):
             return f"there is no kernel for {type(units).__name__} units"
     try:
         import numba
@@ -45,14 +48,24 @@ def training_obstacle(objective: Objective, rows: Visible, batch_size: int) -> s
     if type(objective.sampler) not in (ContrastiveDivergence, Persistent, Tempering):
         return f"there is no kernel for the sampler {type(objective.sampler).__name__}"
     rbm = objective.rbm
-    if len(objective.trained) != 1 + 2 * len(rbm.blocks) and not objective.unit_parameters:
+    if reason := obstacle(rbm):
+        return reason
+    if len(objective.trained) != len([*rbm.parameters()]):
         return "some of the layer's parameters are frozen"
+    if objective.unit_parameters and _trains_activity(objective):
+        return "the kernels learn the units' own parameters from the likelihood alone"
     if objective.dtype is not None and rbm.bias.is_cpu and private.cpu_has_bfloat16():
         values = side_by_side(rows).clamp(max=1)
         work = batch_size / objective.ranks.size * values.sum(-1).mean() * rbm.hidden_size
         if (values > 0).float().mean() > DENSE_FROM and work > BFLOAT16_FROM:
             return "products this large and dense are faster in bfloat16"
-    return obstacle(rbm)
+    return None
+
+
+def _trains_activity(learner: Learner) -> bool:
+    terms = [] if learner.penalty is None else learner.penalty.terms()
+    pulls = any(defines(term, cost) for _, term in terms for cost in ("mean_cost", "row_cost"))
+    return pulls or (learner.label is not None and learner.label.settings.discriminative > 0)
 
 
 def path(reason: str | None) -> str:

@@ -7,7 +7,7 @@ from rbmlab.kernels.noise import branch, fraction
 from rbmlab.kernels.products import ROWS, Matrix, multiply
 from rbmlab.kernels.records import Net, Side, Updates, Walk
 from rbmlab.kernels.team import Team, own_side, share, wait_for_other_half
-from rbmlab.kernels.units import average, draw, log_partition
+from rbmlab.kernels.units import average, draw, draws_from_means, log_partition
 from rbmlab.kernels.vectors import LANES, if_less, load, store, total, vector
 
 
@@ -79,7 +79,7 @@ def _draw_visible(
         for at in range(low * visible.pitch, high * visible.pitch, LANES):
             store(fields + at, load(fields + at) + load(more + at))
     average(visible, low, high, beta)
-    draw(visible, low, high, 0, net.lengths, key, origin)
+    draw(visible, low, high, 0, beta, net.lengths, key, origin)
     wait_for_other_half(team)
 
 
@@ -90,7 +90,7 @@ def run_chains(job: Updates, team: Team, count: int, key: int) -> None:
     hidden, lengths = own_side(net, team), net.lengths
     if not job.persistent:
         low, high = share(origin, count, team.mate, team.mates)
-        draw(hidden, low, high, origin, lengths, branch(key, -1), origin)
+        draw(hidden, low, high, origin, 1.0, lengths, branch(key, -1), origin)
     for step in range(job.steps):
         for rung in range(rungs):
             first, beta = origin + rung * job.chains, rung / (rungs - 1) if rungs > 1 else 1.0
@@ -104,9 +104,11 @@ def run_chains(job: Updates, team: Team, count: int, key: int) -> None:
             wait_for_other_half(team)
         for rung in range(rungs):
             low, high = share(origin + rung * job.chains, count, team.mate, team.mates)
-            average(hidden, low, high, rung / (rungs - 1) if rungs > 1 else 1.0)
+            beta = rung / (rungs - 1) if rungs > 1 else 1.0
+            if step + 1 == job.steps or draws_from_means(hidden):
+                average(hidden, low, high, beta)
             if job.persistent or step + 1 < job.steps:
-                draw(hidden, low, high, 0, lengths, branch(key, 3 * step + 2), origin)
+                draw(hidden, low, high, 0, beta, lengths, branch(key, 3 * step + 2), origin)
 
 
 @kernel
@@ -122,14 +124,15 @@ def walk(job: Walk, first: int, stop: int, first_step: int, last_step: int) -> N
             send(visible, hidden, low, high, lengths)
             for row in range(low, high if before != beta else low):
                 job.log_weights[row] += _score(net, row, before, beta)
-            average(hidden, low, high, beta)
-            draw(hidden, low, high, 0, lengths, branch(key, 0), 0)
+            if draws_from_means(hidden):
+                average(hidden, low, high, beta)
+            draw(hidden, low, high, 0, beta, lengths, branch(key, 0), 0)
             send(hidden, visible, low, high, lengths)
             average(visible, low, high, beta)
             if step >= job.first_summed:
                 for at in values:
                     store(job.sums + at, load(job.sums + at) + load(visible.means + at))
-            draw(visible, low, high, 0, lengths, branch(key, 1), 0)
+            draw(visible, low, high, 0, beta, lengths, branch(key, 1), 0)
             if job.holds:
                 for at in values:
                     held, drawn = load(job.held + at), load(visible.states + at)

@@ -3,6 +3,7 @@
 from rbmlab.kernels.language import Floats, kernel, room
 from rbmlab.kernels.products import DEPTH, Matrix, multiply
 from rbmlab.kernels.records import CROSS_ENTROPY, LAPLACE, QUADRATIC, Side, Term, Updates
+from rbmlab.kernels.rectified import shape_of, shape_slopes
 from rbmlab.kernels.vectors import (
     LANES,
     WIDE,
@@ -13,6 +14,7 @@ from rbmlab.kernels.vectors import (
     load,
     load_first,
     maximum,
+    sign,
     store,
     store_first,
     total,
@@ -38,8 +40,7 @@ def _pull(term: Term, mean: Vector, unit: int, count: int) -> Vector:
     """A penalty's `observe` and `mean_slope`."""
     gap, scale = mean - term.target, term.scale
     if term.kind == LAPLACE:
-        sign = if_less(0.0, gap, 1.0, if_less(gap, 0.0, -1.0, 0.0))
-        return sign * exp(absolute(gap) / -scale) / (2 * scale * scale)
+        return sign(gap) * exp(absolute(gap) / -scale) / (2 * scale * scale)
     if term.kind == QUADRATIC:
         return 2 * gap
     if term.kind == CROSS_ENTROPY:
@@ -68,10 +69,10 @@ def slopes(
         store_first(job.centre + unit, count, centre + rate * (mean - centre))
 
     width, pitch, means, sums = strip_width(hidden), hidden.pitch, hidden.means + unit, vector(0.0)
-    out, sign = job.slopes + in_strips(job.height, width, 0, unit), -job.generative / size
+    out, data_sign = job.slopes + in_strips(job.height, width, 0, unit), -job.generative / size
     for row in range(rows):
         activity = load(means + row * pitch)
-        slope = activity * (sign + pull * (1 - activity))
+        slope = activity * (data_sign + pull * (1 - activity))
         if job.has_extra:
             slope = slope + load(job.extra + (row * pitch + unit))
         store(out + row * width, slope)
@@ -82,6 +83,20 @@ def slopes(
         store(out + (job.first_chain + row) * width, slope)
         sums = sums + lengths[coldest + row] * slope
     store(job.on_hidden + unit, sums)
+
+
+@kernel
+def shape_gradient(job: Updates, unit: int, first: int, rows: int, weight: float) -> None:
+    """The data's share of that of 16 double ReLUs, or the chains' added to it, from row `first`."""
+    hidden = job.net.hidden
+    shape, gaps, skews = shape_of(hidden, unit), vector(0.0), vector(0.0)
+    if first:
+        gaps, skews = load(job.on_gap + unit), load(job.on_skew + unit)
+    for row in range(first, first + rows):
+        on_gap, on_skew = shape_slopes(shape, load(hidden.fields + (row * hidden.pitch + unit)))
+        gaps, skews = gaps + weight * on_gap, skews + weight * on_skew
+    store(job.on_gap + unit, gaps)
+    store(job.on_skew + unit, skews)
 
 
 @kernel

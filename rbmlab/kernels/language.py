@@ -1,4 +1,4 @@
-"""What kernels are written in: pointers, records of them, and two kinds of function.
+"""What kernels are written in: pointers, records of them, and three kinds of function.
 
 Kernels see no arrays and check no bounds. That keeps them quick to compile, and lets one C
 function, which takes one address, be handed to torch's threads.
@@ -146,6 +146,12 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
 
     _define(function, function.__annotations__.values(), write)
     return function
+
+
+def inlined(function: Callable[P, R]) -> Callable[P, R]:
+    """A few lines on vectors, whose values stay in the registers of the kernel that calls them."""
+    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
+    return njit(**options, **OPTIONS)(function)  # type: ignore[no-any-return]
 
 
 def link_kernels() -> None:

@@ -2,7 +2,8 @@
 
 from rbmlab.kernels.language import Doubles, Floats, Ints, Longs, Record
 
-BINARY, ONE_HOT, COUNTS = range(3)
+ONE_HOT, COUNTS, BINARY, SPIN, RELU, DOUBLE_RELU = range(6)
+"""Kinds of units. From `BINARY` on, each unit stands alone."""
 SGD, ADAM = range(2)
 LAPLACE, QUADRATIC, L1_ACTIVITY, CROSS_ENTROPY = range(4)
 PACK, DATA, CHAINS, MEANS, SLOPES, GRADIENT, STEP, UNPACK = (1 << n for n in range(8))
@@ -10,11 +11,30 @@ PACK, DATA, CHAINS, MEANS, SLOPES, GRADIENT, STEP, UNPACK = (1 << n for n in ran
 
 
 class Group(Record):
-    """Units that share one softmax, or any run of binary units."""
+    """Units that share one softmax, or any run of those that stand alone."""
 
     kind: int
     start: int
     size: int
+
+
+class Parameter(Record):
+    """A tensor of the model, with its optimiser's settings and state."""
+
+    values: Floats
+    first: Floats
+    second: Floats
+    """The moments."""
+    steps: int
+    rule: int
+    rate: float
+    momentum: float
+    second_momentum: float
+    epsilon: float
+    decay: float
+    shrink: float
+    """The factor of AdamW's decay."""
+    non_negative: int
 
 
 class Side(Record):
@@ -42,6 +62,9 @@ class Side(Record):
     means: Floats
     states: Floats
     spare: Floats
+    gap: Parameter
+    skew: Parameter
+    """Those of double ReLUs."""
 
 
 class Part(Record):
@@ -49,25 +72,6 @@ class Part(Record):
 
     hidden: Side
     visible: Side
-
-
-class Parameter(Record):
-    """A tensor of the model, with its optimiser's settings and state."""
-
-    values: Floats
-    first: Floats
-    second: Floats
-    """The moments."""
-    steps: int
-    rule: int
-    rate: float
-    momentum: float
-    second_momentum: float
-    epsilon: float
-    decay: float
-    shrink: float
-    """The factor of AdamW's decay."""
-    non_negative: int
 
 
 class Block(Record):
@@ -107,6 +111,8 @@ class Source(Record):
     drawn: int
     """Whether its fractions are drawn as 0 or 1."""
     dropout: float
+    signed: int
+    """Whether 0..1 is to become -1..1."""
 
 
 class Term(Record):
@@ -146,6 +152,11 @@ class Updates(Record):
 
     terms: Term
     term_count: int
+    l1: float
+    l1_squared: float
+    """The strengths of the penalties on the weights, whose slopes are `signs` times `factors`."""
+    signs: Floats
+    factors: Floats
     mean: Floats
     """The hidden activity, averaged over the batch."""
     has_extra: int
@@ -169,6 +180,8 @@ class Updates(Record):
     on_weights: Floats
     on_visible: Floats
     on_hidden: Floats
+    on_gap: Floats
+    on_skew: Floats
 
 
 class Walk(Record):

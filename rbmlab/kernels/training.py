@@ -11,6 +11,7 @@ from rbmlab.core import centring, penalties
 from rbmlab.core.gradients import Learner
 from rbmlab.core.objective import Gradients
 from rbmlab.core.rbm import Chains, Phase
+from rbmlab.core.units import Spin
 from rbmlab.kernels import records
 from rbmlab.kernels.entry import Runner
 from rbmlab.kernels.tables import Table
@@ -22,6 +23,7 @@ PENALTIES: dict[type, int] = {
     penalties.L1Activity: records.L1_ACTIVITY,
     penalties.CrossEntropy: records.CROSS_ENTROPY,
 }
+THINNING: dict[type, str] = {penalties.L1: "l1", penalties.L1Squared: "l1_squared"}
 
 
 class Job:
@@ -52,6 +54,9 @@ class Job:
             self.gradients[block.weight] = on_weights[..., place, : hidden.size]
             self.gradients[block.bias] = on_visible[..., place]
             rates[..., place] = centring.base_rates(block)
+        shapes = {name: hidden.zeros(hidden.pitch) for name, _ in rbm.hidden.named_parameters()}
+        for name, parameter in rbm.hidden.named_parameters():
+            self.gradients[parameter] = shapes[name][..., : hidden.size]
         for weight in learner.non_negative:
             space.parameters[weight].set(non_negative=True)
         self.table = Table(records.Updates, space.models).set(
@@ -73,6 +78,9 @@ class Job:
             on_weights=on_weights,
             on_visible=on_visible,
             on_hidden=on_hidden,
+            signs=torch.empty(*hidden.lead, visible.size, hidden.pitch),  # free if unused
+            factors=hidden.zeros(len(rbm.blocks), hidden.pitch),
+            **{f"on_{name}": own for name, own in shapes.items()},
         )
         self.run = Runner(self.table, (rows + self.chains) * space.work // 2)
         self._blocks: dict[str, Any] = {}
@@ -82,13 +90,15 @@ class Job:
         shape = chains["hidden"].shape if chains else None
         return rows <= self.rows and shape == self.chain_shape
 
-    def take_up(self, chains: Chains, penalty: penalties.Penalty | None) -> None:
-        """All that may have changed since the last call. `penalty` has built-in terms alone."""
+    def take_up(self, chains: Chains, terms: list[tuple[float, penalties.Penalty]]) -> None:
+        """All that may have changed since the last call. `terms` are the kernels' penalties."""
         self.space.find_parameters()
         self.table.set(steps=vars(self.learner.sampler)["steps"])
         if chains:
             self.chain_states.copy_(chains["hidden"])
-        terms = [] if penalty is None else penalty.terms()
+        for kind, name in THINNING.items():
+            self.table.set(**{name: sum(own for own, term in terms if type(term) is kind)})
+        terms = [own for own in terms if type(own[1]) in PENALTIES]
         if self._terms.count != len(terms):
             self._terms = Table(records.Term, self.space.models, len(terms))
             self.table.set(terms=self._terms, term_count=len(terms))
@@ -101,7 +111,9 @@ class Job:
             if isinstance(term, penalties.CrossEntropy):
                 self._terms.set(number, average=term.average, margin=term.MARGIN)
 
-    def read_from(self, blocks: dict[str, Any], drawn: Collection[str], dropout: float) -> None:
+    def read_from(
+        self, blocks: dict[str, Any], drawn: Collection[str], dropout: float, as_data: bool
+    ) -> None:
         """The rows that batches are gathered from, and the noise that they get."""
         if blocks is self._blocks:
             return
@@ -112,6 +124,7 @@ class Job:
             assert rows.shape[1] == block.size
             sources.set(number, block=place, drawn=name in drawn, counts=block.has_draws)
             sources.set(number, dropout=dropout * block.has_draws, sparse=not torch.is_tensor(rows))
+            sources.set(number, signed=as_data and type(block.units) is Spin)
             sources.share(number, **_arrays(rows))
         self.table.set(sources=sources, source_count=len(blocks))
 

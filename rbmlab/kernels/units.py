@@ -2,18 +2,32 @@
 
 import math
 
-from rbmlab.kernels.language import Floats, kernel
+from rbmlab.kernels.language import Floats, inlined, kernel
 from rbmlab.kernels.noise import branch, fraction, uniform
-from rbmlab.kernels.records import BINARY, COUNTS, Side
+from rbmlab.kernels.records import BINARY, ONE_HOT, RELU, SPIN, Group, Side
+from rbmlab.kernels.rectified import (
+    cut,
+    double_draw,
+    double_mean,
+    log_mass,
+    quantile,
+    shape_of,
+    sides_of,
+)
 from rbmlab.kernels.vectors import (
     LANES,
+    Vector,
     absolute,
+    count_less,
     exp,
     if_less,
     largest,
+    last,
     load,
+    log,
     maximum,
     only_first,
+    running,
     store,
     store_first,
     total,
@@ -43,6 +57,29 @@ def _exponentials(
     return total(sums), top
 
 
+@inlined
+def _field(side: Side, row: int, unit: int, beta: float) -> Vector:
+    """Of 16 units at β."""
+    return beta * load(side.fields + (row * side.pitch + unit)) + (1 - beta) * load(
+        side.base + unit
+    )
+
+
+@kernel
+def _average_rectified(side: Side, group: Group, first: int, stop: int, beta: float) -> None:
+    end = group.start + group.size
+    for j in range(group.start, end, LANES):
+        means = side.means + j
+        if group.kind == RELU:
+            for row in range(first, stop):
+                store_first(means + row * side.pitch, end - j, cut(_field(side, row, j, beta)).mean)
+            continue
+        shape = shape_of(side, j)
+        for row in range(first, stop):
+            mean = double_mean(shape, _field(side, row, j, beta))
+            store_first(means + row * side.pitch, end - j, mean)
+
+
 @kernel
 def average(side: Side, first: int, stop: int, beta: float) -> None:
     """Means from fields. Those of counts are for one draw."""
@@ -50,13 +87,17 @@ def average(side: Side, first: int, stop: int, beta: float) -> None:
     for number in range(side.group_count):
         group = side.groups[number]
         kind, size, base = group.kind, group.size, side.base + group.start
+        if kind >= RELU:
+            _average_rectified(side, group, first, stop, beta)
+            continue
+        low = -1.0 if kind == SPIN else 0.0
         for row in range(first, stop):
             at = row * pitch + group.start
             fields, means = side.fields + at, side.means + at
-            if kind == BINARY:
+            if kind >= BINARY:
                 for j in range(0, size, LANES):
-                    minus = -beta * load(fields + j) + (beta - 1) * load(base + j)
-                    store_first(means + j, size - j, 1 / (1 + exp(minus)))
+                    field = beta * load(fields + j) + (1 - beta) * load(base + j)
+                    store_first(means + j, size - j, low + (1 - low) / (1 + exp((low - 1) * field)))
             else:
                 scale = 1 / _exponentials(fields, base, size, beta, means)[0]
                 for j in range(0, size, LANES):
@@ -92,25 +133,82 @@ def _count(means: Floats, size: int, draws: int, key: int, spare: Floats, out: F
         ] += 1
 
 
+@inlined
+def _pick(means: Floats, size: int, share: float, out: Floats) -> None:
+    """One draw from a softmax: the first unit at which the running sum reaches that share."""
+    sums, passed = vector(0.0), 0
+    for j in range(0, size, LANES):
+        sums = last(sums) + running(only_first(size - j, load(means + j), 0.0))
+        passed += count_less(sums, share)
+        store_first(out + j, size - j, 0.0)
+    out[min(passed, size - 1)] = 1
+
+
+@kernel
+def _draw_rectified(
+    side: Side, group: Group, first: int, stop: int, shift: int, beta: float, key: int, origin: int
+) -> None:
+    end = group.start + group.size
+    for j in range(group.start, end, LANES):
+        states = side.states + j
+        if group.kind == RELU:
+            for row in range(first, stop):
+                own, noise = cut(_field(side, row - shift, j, beta)), branch(key, row - origin)
+                state = quantile(own.x, own.rest, own.tail, uniform(noise, j))
+                store_first(states + row * side.pitch, end - j, state)
+            continue
+        shape = shape_of(side, j)
+        for row in range(first, stop):
+            field, noise = _field(side, row - shift, j, beta), branch(key, row - origin)
+            state = double_draw(shape, field, uniform(noise, j), uniform(branch(noise, 0), j))
+            store_first(states + row * side.pitch, end - j, state)
+
+
+@inlined
+def draws_from_means(hidden: Side) -> bool:
+    return hidden.groups.kind < RELU
+
+
 @kernel
 def draw(
-    side: Side, first: int, stop: int, shift: int, lengths: Floats, key: int, origin: int
-) -> None:
-    """States from the means that lie `shift` rows before them. Noise counts rows from `origin`."""
+    side: Side, first: int, stop: int, shift: int, beta: float, lengths: Floats, key: int,
+    origin: int,
+) -> None:  # fmt: skip
+    """States from the means or fields `shift` rows before them. Noise counts rows from `origin`."""
     pitch = side.pitch
     for number in range(side.group_count):
         group = side.groups[number]
         kind, size, own = group.kind, group.size, branch(key, number)
+        if kind >= RELU:
+            _draw_rectified(side, group, first, stop, shift, beta, own, origin)
+            continue
+        low = -1.0 if kind == SPIN else 0.0
         for row in range(first, stop):
             at, noise = row * pitch + group.start, branch(own, row - origin)
             means, states = side.means + (at - shift * pitch), side.states + at
-            if kind == BINARY:
+            if kind >= BINARY:
                 for j in range(0, size, LANES):
-                    state = if_less(uniform(noise, side.offset + j), load(means + j), 1.0, 0.0)
-                    store_first(states + j, size - j, state)
+                    luck = low + (1 - low) * uniform(noise, side.offset + j)
+                    store_first(states + j, size - j, if_less(luck, load(means + j), 1.0, low))
+            elif kind == ONE_HOT:
+                _pick(means, size, fraction(noise), states)
             else:
-                draws = int(lengths[row]) if kind == COUNTS else 1
-                _count(means, size, draws, noise, side.spare + first * (pitch + LANES), states)
+                spare = side.spare + first * (pitch + LANES)
+                _count(means, size, int(lengths[row]), noise, spare, states)
+
+
+@kernel
+def _rectified_log_partition(side: Side, kind: int, row: int, beta: float) -> float:
+    sums = vector(0.0)
+    for j in range(0, side.size, LANES):
+        field = _field(side, row, j, beta)
+        if kind == RELU:
+            own = log_mass(cut(field))
+        else:
+            sides = sides_of(shape_of(side, j), field)
+            own = sides.peak + log(sides.of_up + sides.of_down)
+        sums = sums + only_first(side.size - j, own, 0.0)
+    return total(sums)
 
 
 @kernel
@@ -120,16 +218,18 @@ def log_partition(side: Side, row: int, beta: float) -> float:
     for number in range(side.group_count):
         group = side.groups[number]
         size, at = group.size, row * side.pitch + group.start
-        fields = side.fields + at
-        if group.kind != BINARY:
+        fields, low = side.fields + at, -1.0 if group.kind == SPIN else 0.0
+        if group.kind >= RELU:
+            return _rectified_log_partition(side, group.kind, row, beta)
+        if group.kind < BINARY:
             sums, top = _exponentials(fields, side.base, size, beta, side.means + at)
             result += top + math.log(sums)
             continue
-        for first in range(0, size, FACTORS):  # softplus(x) = max(x, 0) + log(1 + exp(-|x|))
-            positive, factors = vector(0.0), vector(1.0)
+        for first in range(0, size, FACTORS):  # the likelier state's term, times 1 + the odds
+            likelier, factors = vector(0.0), vector(1.0)
             for j in range(first, min(first + FACTORS, size), LANES):
                 field = beta * load(fields + j)
-                positive = positive + only_first(size - j, maximum(field, 0.0), 0.0)
-                factors = factors * only_first(size - j, 1 + exp(0 - absolute(field)), 1.0)
-            result += total(positive) + total_log(factors)
+                likelier = likelier + only_first(size - j, maximum(field, low * field), 0.0)
+                factors = factors * only_first(size - j, 1 + exp((low - 1) * absolute(field)), 1.0)
+            result += total(likelier) + total_log(factors)
     return result

@@ -6,14 +6,25 @@ No sum is cut where the threads' shares happen to end, so their number changes n
 from typing import NamedTuple
 
 from rbmlab.kernels.gibbs import run_chains, send
-from rbmlab.kernels.gradient import add_phase, centre_rows, column_sums, slopes
+from rbmlab.kernels.gradient import add_phase, centre_rows, column_sums, shape_gradient, slopes
 from rbmlab.kernels.language import Floats, Longs, kernel, prefetch, room
 from rbmlab.kernels.noise import branch, uniform
-from rbmlab.kernels.records import CHAINS, DATA, GRADIENT, MEANS, SLOPES, STEP, Updates
+from rbmlab.kernels.records import CHAINS, DATA, DOUBLE_RELU, GRADIENT, MEANS, SLOPES, STEP, Updates
 from rbmlab.kernels.step import step
 from rbmlab.kernels.team import Team, own_side, share, wait, wait_for_other_half
+from rbmlab.kernels.thinning import add_weight_slopes, weight_slopes
 from rbmlab.kernels.units import average
-from rbmlab.kernels.vectors import LANES, WIDE, if_less, load, load_first, store, total, vector
+from rbmlab.kernels.vectors import (
+    LANES,
+    WIDE,
+    if_less,
+    load,
+    load_first,
+    store,
+    store_first,
+    total,
+    vector,
+)
 from rbmlab.kernels.weights import pack_biases, step_weights
 
 
@@ -45,6 +56,8 @@ def _gather(job: Updates, numbers: Longs, first: int, stop: int, key: int) -> No
                         state = if_less(uniform(branch(own, row), j), dropout, 0.0, state)
                     store(states + j, state)
                     sums = sums + state
+            for j in range(0, size if source.signed else 0, LANES):
+                store_first(states + j, size - j, 2 * load(states + j) - 1)
             if source.counts:
                 lengths[row] = total(sums)
                 if not job.persistent:
@@ -95,6 +108,8 @@ def _weights(job: Updates, team: Team, sizes: Sizes, number: int, phases: int) -
             gradient = job.on_weights + (mine if at_once else unit) * pitch
             if phases & GRADIENT:
                 _gradient(job, team, sizes, unit, count, gradient, on_bias)
+            if phases & GRADIENT and (job.l1 or job.l1_squared):
+                add_weight_slopes(job, own, place, unit, count, gradient)
             if phases & GRADIENT and (job.centring or block.gain != 1):
                 for part in range(team.first_part, team.stop_part):
                     shift = job.shifts + chunk * pitch
@@ -107,7 +122,7 @@ def _weights(job: Updates, team: Team, sizes: Sizes, number: int, phases: int) -
 
 @kernel
 def _biases(job: Updates, number: int, phases: int, chunks: int) -> None:
-    """The rest of their centring, and their step."""
+    """The rest of their centring, and their step, with that of the units' own parameters."""
     net, visible, hidden = job.net, job.net.visible, job.net.hidden
     if phases & GRADIENT and job.centring:
         for j in range(0, hidden.size, LANES):
@@ -118,6 +133,9 @@ def _biases(job: Updates, number: int, phases: int, chunks: int) -> None:
             store(job.on_visible + j, load(job.on_visible + j) - shift)
     if phases & STEP:
         step(net.bias, net.bias, 0, 1, hidden.size, 0, job.on_hidden, 0, number)
+        if hidden.groups.kind == DOUBLE_RELU:
+            step(hidden.gap, hidden.gap, 0, 1, hidden.size, 0, job.on_gap, 0, number)
+            step(hidden.skew, hidden.skew, 0, 1, hidden.size, 0, job.on_skew, 0, number)
         for place in range(net.block_count):
             block = net.blocks[place]
             step(
@@ -133,6 +151,7 @@ def update(job: Updates, team: Team, number: int, phases: int) -> None:
     size = job.batch_size or rows
     chains = (job.chains if job.persistent else rows) if job.generative else 0
     chain_sign = job.generative / max(1, job.chain_total or chains)
+    sizes = Sizes(rows, chains, -job.generative / size, chain_sign)
     if phases & DATA:
         low, high = share(0, rows, team.thread, team.threads)
         _gather(job, job.order + start, low, high, branch(key, 0))
@@ -149,8 +168,13 @@ def update(job: Updates, team: Team, number: int, phases: int) -> None:
             store(job.mean + unit, column_sums(net.hidden.means + unit, own.pitch, rows) / size)
         if phases & SLOPES:
             slopes(job, unit, rows, size, chains, chain_sign, number)
+        if phases & SLOPES and own.groups.kind == DOUBLE_RELU:
+            shape_gradient(job, unit, 0, rows, sizes.data_sign)
+            coldest = job.first_chain + (job.rungs - 1) * job.chains
+            shape_gradient(job, unit, coldest, chains, chain_sign)
+        if phases & SLOPES and (job.l1 or job.l1_squared):
+            weight_slopes(job, unit)
     wait(team)
-    sizes = Sizes(rows, chains, -job.generative / size, chain_sign)
     chunks = _weights(job, team, sizes, number, phases)
     wait(team)
     if team.thread == 0:

@@ -85,6 +85,14 @@ def multiply_add(b: Builder, x: Any, y: Any, z: Any) -> Any:
     return llvm(b, f"fmuladd.v{x.type.count}f32", x.type, x, y, z)
 
 
+def polynomial(b: Builder, x: Any, coefficients: list[float]) -> Any:
+    """The constant comes first."""
+    series, *terms = map(FLOATS, reversed(coefficients))
+    for term in terms:
+        series = multiply_add(b, series, x, term)
+    return series
+
+
 def first_lanes(b: Builder, count: int) -> Any:
     return b.icmp_signed("<", LANE_NUMBERS, splat(b, b.trunc(count, I32)))
 
@@ -147,6 +155,12 @@ def absolute(b: Builder, x: Vector) -> Vector:
 
 
 @primitive
+def sign(b: Builder, x: Vector) -> Vector:
+    above, below = (b.uitofp(b.fcmp_ordered(order, x, FLOATS(0.0)), FLOATS) for order in "><")
+    return b.fsub(above, below)
+
+
+@primitive
 def sqrt(b: Builder, x: Vector) -> Vector:
     return llvm(b, "sqrt.v16f32", FLOATS, x)
 
@@ -159,11 +173,41 @@ def exp(b: Builder, x: Vector) -> Vector:
         power = b.select(b.fcmp_ordered(order, power, FLOATS(limit)), power, FLOATS(limit))
     shifted = b.fadd(power, FLOATS(1.5 * 2**23))  # which leaves n in the last bits
     rest = b.fsub(power, b.fsub(shifted, FLOATS(1.5 * 2**23)))
-    series, *terms = (FLOATS(math.log(2) ** k / math.factorial(k)) for k in range(6, -1, -1))
-    for term in terms:
-        series = multiply_add(b, series, rest, term)
+    series = polynomial(b, rest, [math.log(2) ** k / math.factorial(k) for k in range(7)])
     exponent = b.shl(b.bitcast(shifted, INTS), INTS(23))
     return b.bitcast(b.add(b.bitcast(series, INTS), exponent), FLOATS)
+
+
+@primitive
+def log(b: Builder, x: Vector) -> Vector:
+    """Of x = 2^n m above 0, with m near 1, by the series of log m = 2 atanh((m - 1) / (m + 1))."""
+    bits = b.bitcast(x, INTS)
+    power = b.ashr(b.sub(bits, b.bitcast(FLOATS(0.5**0.5), INTS)), INTS(23))
+    near = b.bitcast(b.sub(bits, b.shl(power, INTS(23))), FLOATS)
+    ratio = b.fdiv(b.fsub(near, FLOATS(1.0)), b.fadd(near, FLOATS(1.0)))
+    series = b.fmul(ratio, polynomial(b, b.fmul(ratio, ratio), [2 / k for k in range(1, 11, 2)]))
+    return multiply_add(b, b.sitofp(power, FLOATS), FLOATS(math.log(2)), series)
+
+
+@primitive
+def running(b: Builder, values: Vector) -> Vector:
+    """Each lane's sum with those before it."""
+    for gap in (1, 2, 4, 8):
+        earlier = INTS([n - gap if n >= gap else LANES for n in range(LANES)])
+        values = b.fadd(values, b.shuffle_vector(values, FLOATS(0.0), earlier))
+    return values
+
+
+@primitive
+def last(b: Builder, values: Vector) -> Vector:
+    """The last lane's value in every lane."""
+    return b.shuffle_vector(values, values, INTS(LANES - 1))
+
+
+@primitive
+def count_less(b: Builder, x: Vector, y: Vector) -> int:
+    bits = b.zext(b.bitcast(b.fcmp_ordered("<", x, y), ir.IntType(LANES)), I64)
+    return llvm(b, "ctpop.i64", I64, bits)  # type: ignore[no-any-return]
 
 
 def _folded(b: Builder, values: Any, join: Any) -> Any:

@@ -8,13 +8,21 @@ from torch import Tensor
 
 from rbmlab.core.labels import LABEL
 from rbmlab.core.rbm import RBM, Visible
-from rbmlab.core.units import Bernoulli, Categorical, Units
+from rbmlab.core.units import Bernoulli, Categorical, Counts, DoubleReLU, ReLU, Spin, Units
 from rbmlab.kernels import records
 from rbmlab.kernels.tables import Table
 from rbmlab.kernels.vectors import LANES, WIDE
 
 HALVED_FROM = 240
 """Hidden units from which two halves, of whole strips, are about equal."""
+
+KINDS: dict[type, int] = {
+    Bernoulli: records.BINARY,
+    Counts: records.COUNTS,
+    Spin: records.SPIN,
+    ReLU: records.RELU,
+    DoubleReLU: records.DOUBLE_RELU,
+}
 
 
 def whole(size: int, multiple: int = LANES) -> int:
@@ -25,7 +33,7 @@ def _groups(units: Units, start: int, size: int) -> list[tuple[int, int, int]]:
     if isinstance(units, Categorical):
         starts = np.cumsum([start, *units.sizes[:-1]])
         return [(records.ONE_HOT, *own) for own in zip(starts, units.sizes, strict=True)]
-    return [(records.BINARY if isinstance(units, Bernoulli) else records.COUNTS, start, size)]
+    return [(KINDS[type(units)], start, size)]
 
 
 class Side:
@@ -90,7 +98,8 @@ class Workspace:
         for name, block in rbm.blocks.items():
             self.places[name] = slice(whole(end), end := whole(end) + block.size)
             groups += _groups(block.units, self.places[name].start, block.size)
-        self.visible = Side(lead, rows, groups, rbm.hidden_size, keeps_fields=False)
+        rectified = any(kind == records.RELU for kind, *_ in groups)
+        self.visible = Side(lead, rows, groups, rbm.hidden_size, keeps_fields=rectified)
         groups = _groups(rbm.hidden, 0, rbm.hidden_size)
         self.hidden = Side(
             lead, rows, groups, end, keeps_fields=True, scaled=rbm.has_draws, unscaled=rbm.offset
@@ -106,11 +115,12 @@ class Workspace:
             self.blocks.set(
                 number, start=self.places[name].start, size=block.size, gain=block.gain, **own
             )
+        shapes = {name: self.parameters[own] for name, own in rbm.hidden.named_parameters()}
         strips = self.hidden.weights
         moments = {name: torch.empty_like(strips) for name in ("first", "second")}  # free if unused
         self.table = Table(records.Net, self.models).set(
             visible=self.visible.table(),
-            hidden=self.hidden.table(),
+            hidden=self.hidden.table().set(**shapes),
             parts=(parts := self._parts()),
             part_count=parts.count,
             blocks=self.blocks,

@@ -16,14 +16,14 @@ from rbmlab.core.draws import keys
 from rbmlab.core.gradients import Errors, Learner
 from rbmlab.core.labels import LABEL
 from rbmlab.core.objective import Batch
-from rbmlab.core.penalties.base import activity_slope, defines
+from rbmlab.core.penalties.base import Penalty, activity_slope, defines
 from rbmlab.core.rbm import Chains
 from rbmlab.core.samplers import Tempering, with_lengths
 from rbmlab.core.units import Bernoulli
 from rbmlab.data.batches import Numbered
 from rbmlab.kernels import entry, optimisers
 from rbmlab.kernels.records import DATA, GRADIENT, MEANS, PACK, STEP, UNPACK
-from rbmlab.kernels.training import PENALTIES, Job
+from rbmlab.kernels.training import PENALTIES, THINNING, Job
 from rbmlab.learning.updates import Update
 
 
@@ -36,8 +36,12 @@ class Compiled(Update):
         learner = self.objective
         terms = [] if learner.penalty is None else [term for _, term in learner.penalty.terms()]
         binary = type(learner.rbm.hidden) is Bernoulli
-        self.torch_penalises = not all(binary and type(term) in PENALTIES for term in terms)
-        self.torch_reads_weights = any(defines(term, "weight_cost") for term in terms)
+        others = [term for term in terms if type(term) not in THINNING]
+        self.torch_penalises = not all(binary and type(term) in PENALTIES for term in others)
+        torch_finishes = learner.ranks.size > 1 or learner.label is not None
+        self.torch_reads_weights = any(
+            defines(term, "weight_cost") for term in (terms if torch_finishes else others)
+        )
         discriminates = learner.label is not None and learner.label.settings.discriminative > 0
         self.torch_adds = learner.ranks.size > 1 or self.torch_reads_weights or discriminates
         """Whether torch adds to the gradient, after which it must also do any centring."""
@@ -60,7 +64,7 @@ class Compiled(Update):
         if not (hasattr(self, "job") and self.job.serves(max(sizes), chains)):
             self.job = Job(learner, max(sizes) + 1, chains)  # an epoch's batches differ by one row
         job, parameters = self.job, self.job.space.parameters
-        job.take_up(chains, None if self.torch_penalises else learner.penalty)
+        job.take_up(chains, self._own_terms())
         job.read_from(batches.rows.blocks, *batches.noise)
         steps = (
             optimisers.has_kernel(self.optimizer, parameters) and not self.settings.max_grad_norm
@@ -83,6 +87,15 @@ class Compiled(Update):
             finally:
                 job.run(UNPACK)
         return chains and chains | {"hidden": job.chain_states.clone()}
+
+    def _own_terms(self) -> list[tuple[float, Penalty]]:
+        """Those of the penalty's terms that torch leaves to the kernels."""
+        penalty = self.objective.penalty
+        return [
+            (strength, term)
+            for strength, term in ([] if penalty is None else penalty.terms())
+            if not (self.torch_reads_weights if type(term) in THINNING else self.torch_penalises)
+        ]
 
     def _begin(self, order: Tensor, edges: list[int]) -> None:
         """Name the batches. Each gets one key from the generator, however the calls are cut."""

@@ -1,5 +1,6 @@
 """The stage that trains one layer on the mean activity of the one below."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -25,6 +26,7 @@ from rbmlab.core.walks import Route, steady
 from rbmlab.data.batches import Noise, Source
 from rbmlab.data.encoder import require_memory
 from rbmlab.data.rows import Rows
+from rbmlab.data.sites import Sites
 from rbmlab.data.words import Words
 from rbmlab.evaluation import Metrics
 from rbmlab.evaluation.energies import EnergyMonitor
@@ -35,12 +37,13 @@ from rbmlab.learning import gaps
 from rbmlab.learning.first_weights import initialise, totals
 from rbmlab.learning.stage import MONITORED_ROWS, Place, Stage
 from rbmlab.learning.updates import Update
-from rbmlab.models.topics import usage_of
+from rbmlab.models import families, topics
 from rbmlab.settings.layers import Layer
 
 MIXING_STEPS = 100
 JUDGED_ROWS = 100
 """How many rows show whether the data is dense."""
+USAGES: dict[type, Callable[..., Any]] = {Words: topics.usage_of, Sites: families.usage_of}
 
 
 def objective_for(rbm: RBM, settings: Layer, place: Place) -> Learner:
@@ -172,7 +175,8 @@ class LayerStage(Stage):
         return not self.layer and isinstance(self.model.schema.encoder, Words)
 
     def _note_usage(self) -> None:
-        if self._has_topics and self._usage_at != self.progress.updates:
+        usage_of = USAGES.get(type(self.model.schema.encoder))
+        if usage_of and not self.layer and self._usage_at != self.progress.updates:
             self.model.usage = usage_of(self.model, self.rows)
             self._usage_at = self.progress.updates
 
@@ -184,8 +188,8 @@ class LayerStage(Stage):
 
     @property
     def noise(self) -> Noise:
-        first = Noise(self.model.schema.drawn_blocks, self.model.config["model"]["word_dropout"])
-        return Noise() if self.layer else first
+        drawn, dropout = self.model.schema.drawn_blocks, self.model.config["model"]["word_dropout"]
+        return Noise() if self.layer else Noise(drawn, dropout, as_data=True)
 
     def batch(self, rows: Rows, size: int, generator: Generator | None = None) -> Batch:
         visible, generator = rows.dense(), generator or self.generator

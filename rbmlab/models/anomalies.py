@@ -16,6 +16,7 @@ from rbmlab.core.likelihood import log_score
 from rbmlab.core.rbm import RBM, Phase, Visible
 from rbmlab.data.encoder import Span
 from rbmlab.data.rows import Examples, Rows
+from rbmlab.data.sites import SITES, Sites
 from rbmlab.data.words import Words
 from rbmlab.models.energies import completed, free_energies
 from rbmlab.models.model import Model
@@ -88,14 +89,18 @@ def free_energy(model: Model, inputs: Any) -> Tensor:
 
 @torch.no_grad()
 def anomalies(model: Model, inputs: Any) -> pd.DataFrame:
-    """For each raw row: `free_energy`, `anomaly_score` and `strange_columns`."""
+    """For each raw row: `free_energy`, `anomaly_score` and `strange_columns`; for a sequence, `rank`."""
     with withheld():  # unseen and far values are what is being looked for
         energies = free_energy(model, inputs)
-        is_text = isinstance(model.schema.encoder, Words)
-        scores, reasons = (_of_documents if is_text else _of_cells)(model, inputs)
+        judge = {Words: _of_documents, Sites: _of_sites}.get(type(model.schema.encoder), _of_cells)
+        scores, reasons = judge(model, inputs)
     columns = {"free_energy": energies, "anomaly_score": scores}
     table = pd.DataFrame({name: own.numpy() for name, own in columns.items()})
-    return table.assign(strange_columns=pd.Series(reasons, dtype=str))
+    table = table.assign(strange_columns=pd.Series(reasons, dtype=str))
+    if isinstance(encoder := model.schema.encoder, Sites):
+        encoder.codes(inputs)  # to warn of unknown letters, which score as gaps
+        table["rank"] = table.free_energy.rank(method="min").astype(int)
+    return table
 
 
 def _phase(rbm: RBM, visible: Visible) -> Phase:
@@ -146,6 +151,18 @@ def _candidates(model: Model) -> dict[str, Tensor]:
             states = [grid[:, span.units] for span in spans.values()]
         found |= dict(zip(spans, states, strict=True))
     return found
+
+
+def _of_sites(model: Model, inputs: Any) -> tuple[Tensor, list[str]]:
+    """F. A site costs what its best other letter would gain at least: that at the mean activity."""
+    sites, rbm, rows = model.schema.encoder, model.machine.first, model.encode(inputs)
+    assert isinstance(sites, Sites)
+
+    def costs(visible: Visible, _: Tensor) -> Tensor:
+        field = rbm.blocks[SITES].field(rbm.phase(visible).activity)
+        return sites.by_site(field).amax(-1) - sites.by_site(field * visible[SITES]).sum(-1)
+
+    return free_energies(model, rows), _named(model.apply(costs, rows), [*model.schema.spans])
 
 
 def _of_documents(model: Model, inputs: Any) -> tuple[Tensor, list[str]]:

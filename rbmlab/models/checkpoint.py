@@ -14,14 +14,18 @@ from rbmlab.errors import RbmlabError, require
 from rbmlab.files import write_bytes
 from rbmlab.settings.stages import checked_sections
 
-FORMAT_VERSION = 6
+FORMAT_VERSION = 7
 
 Checkpoint = dict[str, Any]
 PathLike = str | os.PathLike[str]
 
 
+def _specs(content: Checkpoint) -> list[tuple[str | None, Any]]:
+    return [*registry.specs_in(content["config"]), *registry.specs_in(content["plan"], "units")]
+
+
 def _named(content: Checkpoint) -> set[tuple[str | None, str]]:
-    return {*registry.named_in(content["config"]), *registry.named_in(content["plan"], "units")}
+    return {(group, spec["class_path"]) for group, spec in _specs(content)}
 
 
 def stamped(content: Checkpoint) -> Checkpoint:
@@ -107,6 +111,9 @@ def _rebuilt(checkpoint: Checkpoint, path: Path) -> Config:
     config = checkpoint["config"]
     for section in filter(None, (config, config["finetune"])):
         section["trainer"] = stored_trainer(section["trainer"])
+    for group, spec in _specs(checkpoint):  # a plugin may have taken a built-in's name since
+        if group and checkpoint["packages"].get(f"{group}/{spec['class_path']}") == "rbmlab":
+            spec["class_path"] = registry.built_in_name(group, spec["class_path"])
     for group, name in _named(checkpoint):
         if group is None or name not in registry.names(group) or _replaced(checkpoint, group, name):
             raise RbmlabError(f"{path} needs {name!r}, {_cure(checkpoint, f'{group}/{name}')}")

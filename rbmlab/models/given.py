@@ -6,12 +6,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
+from torch import Tensor
 
 from rbmlab.core.rbm import Visible
 from rbmlab.data.columns import Columns
 from rbmlab.data.names import find_columns, matching
 from rbmlab.data.readers.frames import tidy
 from rbmlab.data.rows import Examples
+from rbmlab.data.sites import SITES, Sites
 from rbmlab.errors import RbmlabError, require, some
 from rbmlab.models.model import Model
 from rbmlab.notices import warn, withheld
@@ -45,7 +48,10 @@ def read_given(model: Model, given: Mapping[Any, Any] | None, label: Any) -> Giv
     found = Given(None if label is None else _class_number(model, label), is_column)
     if values:
         require(not model.machine.first.has_draws, "Bags of words have no columns to give.")
-        found.visible, found.cells = _encoded(model, values)
+        if isinstance(schema.encoder, Sites):
+            found.visible = model.machine.from_data({SITES: _held_sites(schema.encoder, values)})
+        else:
+            found.visible, found.cells = _encoded(model, values)
     return found
 
 
@@ -59,6 +65,25 @@ def _class_number(model: Model, label: Any) -> int:
     [number] = model.schema.class_numbers(np.array([label], dtype=object), 1)
     require(0 <= number < len(classes), f"There is no class {label!r}. Known: {some(classes, 30)}.")
     return int(number)
+
+
+def _held_sites(sites: Sites, values: dict[str, Any]) -> Tensor:
+    """Each value is one letter, or several for the sites from that one on."""
+    row = torch.full((sites.length, len(sites.letters)), torch.nan)
+    for name, value in values.items():
+        letters = str(value).upper()
+        require(
+            letters and {*letters} <= {*sites.letters},
+            f"Give letters of {sites.letters} for site {name}, not {value!r}.",
+        )
+        require(
+            name.isdecimal() and 0 < int(name) <= sites.length + 1 - len(letters),
+            f"The sites are numbered from 1 to {sites.length}, so {name}={value} does not fit.",
+        )
+        for at, letter in enumerate(letters, int(name) - 1):
+            require(row[at].isnan().all(), f"Site {at + 1} is given twice.")
+            row[at] = torch.tensor([own == letter for own in sites.letters])
+    return row.view(1, -1)
 
 
 def _encoded(model: Model, values: dict[str, Any]) -> tuple[Visible, dict[str, Any]]:

@@ -15,6 +15,7 @@ from rbmlab.data.readers.options import FileOptions
 from rbmlab.data.reading import NUMBER, Form, file_mark
 from rbmlab.data.rows import Array, Examples
 from rbmlab.data.schema import Schema
+from rbmlab.data.sites import Sites
 from rbmlab.data.sources import open_like, part_like
 from rbmlab.errors import require, require_positive
 from rbmlab.kernels.choice import fastest_walk
@@ -24,6 +25,7 @@ from rbmlab.notices import warn
 
 FEWEST_STEPS, MOST_STEPS, STEPS_IN_ALL = 500, 4000, 1_000_000
 """By default a few rows get more steps each, which makes their means less noisy."""
+OF_SEQUENCES = "A gap is a letter like any other. To draw some sites, sample with the rest given."
 
 
 def imputed(model: Model, examples: Examples, steps: int | None, mean: bool, seed: int) -> Any:
@@ -45,6 +47,7 @@ def impute_source(
 ) -> tuple[pd.DataFrame, int]:
     """The source's table with only its empty cells changed, and how many those were."""
     require(not model.machine.first.has_draws, "Bags of words have no empty cells to fill.")
+    require(not isinstance(model.schema.encoder, Sites), OF_SEQUENCES)
     with naming(source, "--"):
         opened = open_like(model.schema, source, options)
         require(len(opened.inputs.shape) == 2, "Only a table or a matrix can have empty cells.")

@@ -46,7 +46,7 @@ class Model:
     origin: dict[str, Any] = field(default_factory=dict)
     """Beyond the config: any subclass of a section, `automatic_precision`, and the data's files."""
     usage: dict[str, Tensor] | None = None
-    """For text, how the training documents use the first layer's units. See `topics.py`."""
+    """How the training rows use the first layer's units. See `topics.py` and `families.py`."""
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

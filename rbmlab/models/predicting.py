@@ -68,6 +68,8 @@ def _opened(
     def finished(table: pd.DataFrame) -> pd.DataFrame:
         if files is not None:
             table["file"] = files
+        if "names" in opened.source:
+            table.insert(0, "name", opened.source["names"])
         twice = kept.columns.intersection(table.columns)
         require(twice.empty, f"--keep cannot copy {some(twice)}: the output has that name already.")
         return pd.concat([kept.reset_index(drop=True), table], axis=1) if keep else table

@@ -75,7 +75,7 @@ def keeping_torch_flags() -> Iterator[None]:
 
 def instantiate(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Trainer settings with each `class_path` among them, such as a logger's, made an object."""
-    specs = {key: value for key, value in settings.items() if any(registry.named_in(value))}
+    specs = {key: value for key, value in settings.items() if any(registry.specs_in(value))}
     if not specs:
         return dict(settings)
     from jsonargparse import ArgumentError, ArgumentParser

@@ -35,6 +35,11 @@ def calls(monkeypatch):
         ("--model.penalty normal --model.optimizer RMSprop --model.lr 0.001", None),
         ("--model.sampler tempering --model.label {}", None),
         ("--model.hidden_units spin --model.penalty null", "there is no kernel for Spin units"),
+        ("--model.hidden_units drelu --model.penalty l1 --model.lr 0.01", None),
+        (
+            "--model.hidden_units drelu --model.lr 0.01",
+            "the kernels learn the units' own parameters from the likelihood alone",
+        ),
         (
             "--model.visible_units gaussian --model.lr 0.001",
             "there is no kernel for Gaussian units",

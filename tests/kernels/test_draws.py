@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 import torch
-from scipy.stats import chi2
+from scipy.stats import chi2, kstest, truncnorm
 from torch.testing import assert_close
 
 from rbmlab.core import walks
@@ -20,6 +20,7 @@ from rbmlab.core.partition import (
     visible_states,
 )
 from rbmlab.core.samplers import ContrastiveDivergence, Persistent, Tempering
+from rbmlab.core.units import DoubleReLU, ReLU, Spin, truncated
 from rbmlab.core.walks import Route, rising, steady
 from rbmlab.kernels import entry, walking
 from rbmlab.kernels.walking import walk
@@ -30,6 +31,7 @@ pytestmark = pytest.mark.usefixtures("no_grad")
 
 CHAINS = 20_000
 SHAPES = [([3], 2), ([2, [3]], 67), ([[17]], [2, 3]), ([1, [2, 2]], 5)]
+SHAPES += [([(Spin, 3)], (Spin, 2)), ([[3, 2]], (ReLU, 2)), ([[3, 2]], (DoubleReLU, 2))]
 
 
 def exact(rbm):
@@ -98,6 +100,18 @@ def test_documents_keep_their_length_and_reach_the_model(words, length):
     assert_drawn_from(rows["v0"], states, (orders - rbm.free_energy({"v0": states})).softmax(0))
 
 
+@pytest.mark.parametrize("field", [-300, -8.1, -7.9, -3, -0.5, 0, 0.5, 3, 7, 300])
+def test_a_relu_has_its_mean_and_its_distribution_at_any_field(field):
+    rbm = model([(ReLU, 20)], 1, deviation=0)
+    rbm.blocks["v0"].bias.fill_(field)
+    found = walk(rbm, rows_for(rbm, 5000), Route(steady(1), averaged=1), seeded())
+    x = torch.tensor(field).double()
+    wanted = truncated.mean(x, truncated.log_mass(x)).item()
+    assert found.means["v0"][0].tolist() == pytest.approx([wanted] * 20, rel=2e-6)
+    values = found.visible["v0"].double().flatten()
+    assert kstest(values, truncnorm(-field, float("inf"), field).cdf).pvalue > 1e-4
+
+
 def test_a_large_vocabulary_is_drawn_in_proportion():
     rbm = model(["1003"], 1, deviation=1)
     block = rbm.blocks["v0"]
@@ -131,7 +145,16 @@ def test_weights_of_200_leave_no_choice(shape):
     assert same.float().mean() >= 0.75 and found.means["v0"].isfinite().all()
 
 
-@pytest.mark.parametrize("shape", [([70], 1100), ([5, [3, 18]], [4, 17]), (["40"], 19)], ids=str)
+@pytest.mark.parametrize(
+    "shape",
+    [
+        ([70], 1100),
+        ([5, [3, 18]], [4, 17]),
+        (["40"], 19),
+        *(([[5] * 3], (own, 19)) for own in (Spin, ReLU, DoubleReLU)),
+    ],
+    ids=str,
+)
 @pytest.mark.parametrize("deviation", [0.1, 200])
 def test_one_step_weighs_rows_as_the_eager_path_does(shape, deviation):
     rbm = model(*shape, deviation=deviation)

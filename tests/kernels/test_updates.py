@@ -13,8 +13,17 @@ from torch.testing import assert_close
 from rbmlab import Label, Penalty, Sampler
 from rbmlab.core.draws import keys, seeded
 from rbmlab.core.objective import Batch
-from rbmlab.core.penalties import Combined, CrossEntropy, L1Activity, Laplace, Quadratic
+from rbmlab.core.penalties import (
+    L1,
+    Combined,
+    CrossEntropy,
+    L1Activity,
+    L1Squared,
+    Laplace,
+    Quadratic,
+)
 from rbmlab.core.samplers import ContrastiveDivergence, Persistent, Tempering
+from rbmlab.core.units import DoubleReLU, ReLU, Spin
 from rbmlab.data.batches import Noise, Numbered
 from rbmlab.data.rows import Rows
 from rbmlab.kernels import entry
@@ -107,6 +116,28 @@ def test_the_same_draws_give_the_same_step(shape, sampler, count, share):
     assert assert_paths_agree(rbm, rows, sampler, Laplace(0.3), tolerance, **settings)
 
 
+@pytest.mark.parametrize("units", [Spin, ReLU, DoubleReLU])
+@pytest.mark.parametrize("visible", [[[21] * 7], [(Spin, 19), [3, 2], (ReLU, 5)]], ids=str)
+@pytest.mark.parametrize(
+    "sampler", [ContrastiveDivergence(2), Persistent(1, 7), Tempering(2, 5, 3)]
+)
+@pytest.mark.parametrize("size", [3, 70])
+def test_spins_and_rectified_units_under_weight_penalties(units, visible, sampler, size):
+    rbm, penalty = model(visible, (units, size), deviation=0.05), Combined([L1(0.01), L1Squared()])
+    for own in rbm.hidden.parameters():
+        own *= 30
+    assert assert_paths_agree(rbm, rows_for(rbm, 37), sampler, penalty, lr=0.01, centred=True)
+
+
+@pytest.mark.parametrize("label", [None, Label(weight=3)], ids=str)
+@pytest.mark.parametrize(
+    "settings", [{"max_grad_norm": 1.0}, {"optimizer": "Adam", "optimizer_args": {"eps": 1e-2}}]
+)
+def test_double_relus_far_in_their_tails(label, settings):
+    rbm = model([[5] * 4], (DoubleReLU, 19), label, deviation=6)
+    assert_paths_agree(rbm, rows_for(rbm, 30), Persistent(), L1Squared(), 1e-3, **settings)
+
+
 @pytest.mark.parametrize("label", [None, Label(weight=3, discriminative=1)], ids=str)
 @pytest.mark.parametrize("settings", [{}, {"max_grad_norm": 1.0}, {"momentum": 0.5}], ids=str)
 @pytest.mark.parametrize("hidden", [7, 250])
@@ -165,6 +196,9 @@ def test_optimisers(settings):
         CrossEntropy(0.3, 0.2, decay=0.8),
         Combined([Laplace(0.2, 0.5, 0.1), Quadratic()], 2),
         Everything(),
+        Combined([L1(0.1), Everything()]),
+        Combined([L1Squared(), OnRows()]),
+        Combined([L1(0.1), Laplace()]),
         Combined([OnRows(), CrossEntropy(decay=0.5)]),
     ],
     ids=lambda own: type(own).__name__,
@@ -209,6 +243,8 @@ CASES = [
     (([131], 300), Tempering(1, None, 3), {"optimizer": "Adam", "penalty": OnRows}),
     (([3, "150"], 250), Persistent(2), {"optimizer": "Adam", "centred": True}),
     (([[3, 40], 300], [5, 20]), Persistent(), {}),
+    (([[21] * 9], (DoubleReLU, 70)), Persistent(2), {"optimizer": "Adam", "penalty": L1Squared}),
+    (([131], 300), Persistent(), {"centred": True, "penalty": L1}),
     (([300], 20, Label(weight=2, discriminative=1)), ContrastiveDivergence(), {"momentum": 0.5}),
 ]
 

@@ -3,5 +3,15 @@
 from rbmlab.core.penalties.base import Penalty
 from rbmlab.core.penalties.combined import Combined
 from rbmlab.core.penalties.sparsity import CrossEntropy, L1Activity, Laplace, Quadratic
+from rbmlab.core.penalties.weights import L1, L1Squared
 
-__all__ = ["Combined", "CrossEntropy", "L1Activity", "Laplace", "Penalty", "Quadratic"]
+__all__ = [
+    "L1",
+    "Combined",
+    "CrossEntropy",
+    "L1Activity",
+    "L1Squared",
+    "Laplace",
+    "Penalty",
+    "Quadratic",
+]

@@ -27,6 +27,9 @@ class Penalty(Component, nn.Module):
     needs_probabilities: ClassVar[bool] = False
     """Whether to refuse hidden units whose activity can leave 0..1."""
 
+    gauged: ClassVar[bool] = False
+    """Whether `weight_cost` gets the weights of each one-hot group less their mean."""
+
     def __init__(self, strength: float = 1.0) -> None:
         super().__init__()
         require_non_negative(strength=strength)
@@ -65,7 +68,7 @@ def defines(penalty: Penalty, cost: str) -> bool:
 
 
 def penalty_value(penalty: Penalty, activity: Tensor, weights: Iterable[Tensor]) -> Tensor:
-    """The penalty on one whole batch. Training needs only its slopes."""
+    """The penalty on one whole batch, with `weights` as they are. Training needs only slopes."""
     weights = list(weights)
     value = activity.new_zeros(())
     for strength, term in penalty.terms():
@@ -92,11 +95,17 @@ def activity_slope(
     return sum(slopes[1:], slopes[0]) if slopes else None
 
 
-def add_weight_slope(penalty: Penalty, weight: Tensor, gradient: Tensor) -> None:
-    """Add the gradient with respect to `weight` to `gradient`, in place."""
+def add_weight_slope(
+    penalty: Penalty, weight: Tensor, gradient: Tensor, gauge: Cost = Tensor.detach
+) -> None:
+    """Add the gradient with respect to `weight` to `gradient`, in place.
+
+    `gauge` is the units' `in_gauge`. As a projection, it is its own chain rule.
+    """
     for strength, term in penalty.terms():
         if defines(term, "weight_cost"):
-            gradient.add_(_gradient(term.weight_cost, weight), alpha=strength)
+            own = gauge if term.gauged else Tensor.detach
+            gradient.add_(own(_gradient(term.weight_cost, own(weight))), alpha=strength)
 
 
 @torch.enable_grad()

@@ -93,6 +93,14 @@ class Units(Component, nn.Module, ABC):
             limits.append(round(far, 3) if abs(far - near) < 1e-3 else sign * math.inf)
         return limits[0], limits[1]
 
+    def faces(self, visible: "Units") -> bool:
+        """Whether these may be the hidden units of `visible` ones, when neither has bounds."""
+        return False
+
+    def in_gauge(self, weight: Tensor) -> Tensor:
+        """[size, hidden] weights, less any part that adds the same to every row's hidden field."""
+        return weight
+
     def check(self, values: Tensor) -> None:
         """Raise `ValueError` if these units cannot be trained on `values`."""
         low, high = self.bounds(values.shape[-1])

@@ -21,6 +21,8 @@ class Categorical(Units):
     padding: Tensor
     places: Tensor
     starts: Tensor
+    widths: Tensor
+    owners: Tensor
 
     def __init__(self, sizes: int | list[int] | None = None) -> None:
         super().__init__()
@@ -50,6 +52,8 @@ class Categorical(Units):
             "padding": torch.where(used, 0.0, -math.inf),
             "places": used.nonzero()[:, 0][slots[used].argsort()],
             "starts": torch.cat([starts[own] for own in members]),
+            "widths": widths,
+            "owners": torch.repeat_interleave(widths),
         }
         for name, value in buffers.items():
             self.register_buffer(name, value, persistent=False)
@@ -87,6 +91,13 @@ class Categorical(Units):
 
     def bounds(self, size: int) -> tuple[float, float]:
         return 0.0, 1.0
+
+    def in_gauge(self, weight: Tensor) -> Tensor:
+        """The zero-sum gauge: each group's weights less their mean."""
+        totals = weight.new_zeros(len(self.sizes), weight.shape[1]).index_add(
+            0, self.owners, weight
+        )
+        return weight - (totals / self.widths[:, None])[self.owners]
 
     def check(self, values: Tensor) -> None:
         super().check(values)

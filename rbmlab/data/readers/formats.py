@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 import psutil
 
-from rbmlab.data.readers import arrays, arrow, corpora, folders, frames, hub
+from rbmlab.data.readers import alignments, arrays, arrow, corpora, folders, frames, hub
 from rbmlab.data.readers.delimited import read_delimited
 from rbmlab.data.readers.options import Expected, FileOptions, open_text, suffix_of
 from rbmlab.data.rows import Examples
@@ -75,6 +75,10 @@ def _read_path(path: Path, options: FileOptions, expected: Expected) -> Examples
     require(
         suffix not in _UNSUPPORTED,
         f"{suffix} files cannot be read. Save it as CSV, xlsx or Parquet.",
+    )
+    require(
+        suffix not in (*alignments.FASTA_SUFFIXES, ".sto", ".stk"),
+        "This is an alignment. Use --config sequences/protein or sequences/rna.",
     )
     if suffix in (".npy", ".npz"):
         return arrays.read_numpy(path, expected.label)

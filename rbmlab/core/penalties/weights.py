@@ -1,0 +1,39 @@
+"""Penalties that make the weights sparse."""
+
+from torch import Tensor
+
+from rbmlab.core.penalties.base import Penalty
+
+
+class L1(Penalty):
+    """The sum of the weights' absolute values, in the zero-sum gauge.
+
+    Args:
+        strength: The weight of the penalty (λ).
+    """
+
+    gauged = True
+
+    def __init__(self, strength: float = 0.001) -> None:
+        super().__init__(strength)
+
+    def weight_cost(self, weight: Tensor) -> Tensor:
+        return weight.abs().sum((-2, -1))
+
+
+class L1Squared(Penalty):
+    """Each hidden unit's L1 norm, squared, over twice the visible units, in the zero-sum gauge.
+
+    The pull on a unit's weights grows with their norm, so it thins them and leaves no unit empty.
+
+    Args:
+        strength: The weight of the penalty (λ).
+    """
+
+    gauged = True
+
+    def __init__(self, strength: float = 0.1) -> None:
+        super().__init__(strength)
+
+    def weight_cost(self, weight: Tensor) -> Tensor:
+        return weight.abs().sum(-2).square().sum(-1) / (2 * weight.shape[-2])

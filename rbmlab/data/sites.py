@@ -1,0 +1,126 @@
+"""Preprocessing for aligned sequences: each site is one-hot over the whole alphabet."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+from torch import Generator, Tensor
+
+from rbmlab import registry
+from rbmlab.data.encoder import BlockPlan, Encoder, Span
+from rbmlab.data.readers.alignments import as_bytes
+from rbmlab.data.rows import Array
+from rbmlab.errors import counted, require, some
+from rbmlab.notices import warn, warn_of
+
+SITES, GAP = "sites", "-"
+ALPHABETS = {"protein": "ACDEFGHIKLMNPQRSTVWY-", "rna": "ACGU-", "dna": "ACGT-"}
+MOST_UNKNOWN = 0.1
+"""With a larger share of unknown letters, the alphabet is the wrong one."""
+
+_UNKNOWN = 255
+
+
+def letters_of(alphabet: str) -> str:
+    """The letters of a named alphabet, or of one that is spelled out."""
+    letters = ALPHABETS.get(alphabet.lower(), alphabet.upper())
+    require(
+        alphabet.lower() in ALPHABETS
+        or (
+            alphabet == letters
+            and len(letters) == len({*letters}) > 1
+            and all("!" <= own < "~" and own not in ".>*?" for own in letters)
+        ),
+        f"The alphabet must be {', '.join(ALPHABETS)}, or distinct capitals, digits and signs such "
+        f"as HP-, not {alphabet!r}.",
+    )
+    return letters
+
+
+def guessed(sequences: list[str]) -> str:
+    """The name of the alphabet that they seem to have."""
+    text = "".join(sequences[:: 1 + len(sequences) // 1000]).replace(GAP, "")
+    if sum(map(text.count, "ACGTUN")) < 0.9 * len(text):
+        return "protein"
+    return "rna" if text.count("U") > text.count("T") else "dna"
+
+
+@dataclass
+class Sites(Encoder):
+    """One block, which is sparse: a row has one value for each site."""
+
+    letters: str
+    length: int
+
+    @classmethod
+    def fit(cls, sequences: list[str], alphabet: str | None) -> Self:
+        seen = guessed(sequences)
+        letters = letters_of(alphabet or seen)
+        if letters == ALPHABETS["protein"] and seen == "dna":
+            warn("These look like DNA, but are read as protein. If so, set --data.alphabet dna.")
+        return cls(letters, len(sequences[0]))
+
+    def blocks(self) -> dict[str, BlockPlan]:
+        units = {"class_path": "categorical", "sizes": len(self.letters)}
+        return {
+            SITES: BlockPlan(self.length * len(self.letters), registry.full_spec("units", units))
+        }
+
+    def codes(self, sequences: list[str]) -> Array:
+        """Each letter's place in the alphabet, [sequences, sites], with a gap for one unknown."""
+        if not sequences:
+            return np.empty((0, self.length), np.uint8)
+        places, written = np.full(128, _UNKNOWN, np.uint8), as_bytes(sequences)
+        require(
+            written.shape[1] == self.length,
+            f"The model has {counted(self.length, 'site')}, but these have {written.shape[1]:,}.",
+        )
+        if self.letters in (ALPHABETS["rna"], ALPHABETS["dna"]):
+            places[[ord("T"), ord("U")]] = 3
+        places[as_bytes([self.letters])[0]] = range(len(self.letters))
+        codes: Array = places[written]
+        if (unknown := codes == _UNKNOWN).any():
+            found = [*map(chr, pd.unique(written[unknown]))]
+            many = unknown.sum() > max(3, MOST_UNKNOWN * (written != ord(GAP)).sum())
+            require(
+                GAP in self.letters and not many,
+                f"The alphabet {self.letters} lacks {some(found)}, which the sequences have "
+                f"{counted(unknown.sum(), 'time')}. Check them, or train with another "
+                f"--data.alphabet: {', '.join(ALPHABETS)} or your own letters.",
+            )
+            text = "{count} outside the alphabet, and read as a gap: {examples}."
+            warn_of(unknown.sum(), ("letter is", "letters are"), text, found)
+            codes[unknown] = self.letters.index(GAP)
+        return codes
+
+    def encode(self, inputs: Any) -> dict[str, Any]:
+        size = len(self.letters)
+        units = (self.codes(inputs) + size * np.arange(self.length, dtype=np.int32)).ravel()
+        starts = np.arange(len(inputs) + 1) * self.length
+        parts = np.ones(len(units), np.float32), units, starts
+        return {SITES: scipy.sparse.csr_array(parts, (len(inputs), size * self.length))}
+
+    def by_site(self, values: Tensor) -> Tensor:
+        """[..., units] -> [..., sites, letters]."""
+        return values.unflatten(-1, (self.length, len(self.letters)))
+
+    def decode(self, blocks: dict[str, Tensor], generator: Generator | None = None) -> list[str]:
+        codes = self.by_site(blocks[SITES]).argmax(-1).cpu().numpy()
+        return [row.tobytes().decode() for row in as_bytes([self.letters])[0][codes]]
+
+    def spans(self, names: list[str]) -> dict[str, Span]:
+        size = len(self.letters)
+        return {
+            str(at + 1): Span(SITES, slice(at * size, (at + 1) * size)) for at in range(self.length)
+        }
+
+    def describe(self) -> list[str]:
+        return [f"{counted(self.length, 'site')} over the alphabet {self.letters}"]
+
+    def value_names(self, names: list[str]) -> list[str]:
+        return [f"{at + 1}{letter}" for at in range(self.length) for letter in self.letters]
+
+    def as_table(self, rows: Any, names: list[str], text: str) -> pd.DataFrame:
+        return pd.DataFrame({"sequence": rows})

@@ -1,0 +1,73 @@
+"""The data module for families of aligned sequences."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from rbmlab.data.encoder import Encoder
+from rbmlab.data.kinship import kinship
+from rbmlab.data.readers.alignments import read_alignment
+from rbmlab.data.readers.formats import naming
+from rbmlab.data.rows import Examples
+from rbmlab.data.sites import Sites, letters_of
+from rbmlab.data.splits import Split, split_groups
+from rbmlab.datamodules.paths import FromPaths
+from rbmlab.errors import require
+from rbmlab.notices import withheld
+
+NEAR = 0.8
+"""The identity from which two sequences are near-duplicates, if `reweight` does not say."""
+
+
+@dataclass(eq=False, kw_only=True)
+class Sequences(FromPaths):
+    """Your own alignment of proteins, RNA or DNA, in FASTA, A2M, A3M or Stockholm."""
+
+    alphabet: str | None = None
+    """protein, rna, dna or your own letters, with - for any gap. By default it is guessed."""
+    reweight: float | None = NEAR
+    """Each sequence counts as one over the number that are at least this identical to it."""
+    encoding: str | None = None
+    """The text encoding, such as cp1252 or utf-16. The default is UTF-8."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(
+            self.reweight is None or 0 < self.reweight <= 1,
+            f"data.reweight must be a share such as 0.8, or null, not {self.reweight}.",
+        )
+        require(self.per_class is None, "Sequences have no classes for data.per_class.")
+        self.alphabet = None if self.alphabet is None else letters_of(str(self.alphabet))
+
+    def read(self) -> Examples:
+        source, known = self.training_source(), self.stored and self.stored.encoder
+        require(not known or isinstance(known, Sites), "This model was not trained on sequences.")
+        with naming(source):
+            given = source.inputs if isinstance(source, Examples) else source
+            sites = known.length if isinstance(known, Sites) else None
+            sequences = read_alignment(given, self.encoding, sites).inputs
+            self._sites = known if isinstance(known, Sites) else Sites.fit(sequences, self.alphabet)
+            with withheld():  # they are given when the rows are encoded
+                self._codes = self._sites.codes(sequences)
+        self._kin = kinship(self._codes, self.reweight) if self.reweight else None
+        return Examples(sequences, weights=self._kin and 1 / self._kin.neighbours)
+
+    def fit_encoder(self, examples: Examples) -> Encoder:
+        return self._sites
+
+    @cached_property
+    def split(self) -> Split:
+        count, shares = len(self.examples), (self.validation, self._held_out)
+        kin = self._kin or (any(shares) and kinship(self._codes, NEAR))
+        return split_groups(kin.groups if kin else range(count), self.seed, *shares)
+
+    def test_examples(self) -> Examples:
+        if self.tests_on_held_out_rows:
+            return self.examples.take(self.split.test)
+        assert isinstance(sites := self.schema.encoder, Sites)
+        with naming(self.test_path):
+            return read_alignment(self.test_path, self.encoding, sites.length)
+
+    def summary(self) -> str:
+        weights = self.examples.weights
+        effective = "" if weights is None else f"; reweighted, all count as {weights.sum():,.0f}"
+        return super().summary() + effective

@@ -1,0 +1,127 @@
+"""A model of a sequence family as a scikit-learn transformer."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, ClassVar, NoReturn, Self
+
+import numpy as np
+import pandas as pd
+
+from rbmlab.config import Config, merge, read_config
+from rbmlab.data.readers.alignments import read_alignment
+from rbmlab.data.readers.formats import naming
+from rbmlab.data.rows import Array, Examples
+from rbmlab.data.sites import guessed
+from rbmlab.errors import RbmlabError
+from rbmlab.estimators.base import Estimator
+from rbmlab.models import families
+from rbmlab.models.imputing import OF_SEQUENCES
+
+
+def as_source(inputs: Any) -> Any:
+    """A string is one sequence, unless it is a file's name."""
+    is_name = isinstance(inputs, str) and (
+        os.path.splitext(inputs)[1][1:].isalnum() or os.path.exists(inputs)
+    )  # noqa: PTH110, PTH122
+    return [inputs] if isinstance(inputs, str) and not is_name else inputs
+
+
+class SequenceModel(Estimator):
+    """A family of aligned sequences, given as strings or as a file. None takes the recipe's setting.
+
+    The recipe is sequences/protein or, for nucleotides, sequences/rna.
+
+    Args:
+        n_components: The number of hidden units.
+        alphabet: protein, rna, dna or your own letters; by default it is guessed.
+        reweight: The identity from which sequences share one weight, or None for equal weights.
+        epochs: Passes over the sequences.
+        penalty: A registered name, a spec or a `Penalty`.
+        config: Any other settings, as in a config file or as {"model.penalty.strength": 0.25}.
+        random_state: A seed or a NumPy generator.
+        verbose: Show the progress display.
+    """
+
+    _keys: ClassVar[dict[str, str]] = {
+        "n_components": "model.hidden_sizes",
+        "alphabet": "data.alphabet",
+        "reweight": "data.reweight",
+        "epochs": "model.epochs",
+        "penalty": "model.penalty",
+    }
+    _kind = "protein"
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        alphabet: str | None = None,
+        reweight: float | None = 0.8,
+        epochs: int | None = None,
+        penalty: Any = None,
+        config: Mapping[str, Any] | str | None = None,
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        self.n_components = n_components
+        self.alphabet = alphabet
+        self.reweight = reweight
+        self.epochs = epochs
+        self.penalty = penalty
+        self.config = config
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def _recipe(self) -> Config:
+        own = {"data.alphabet": None, "data.reweight": self.reweight, "data.validation": 0}
+        return merge(read_config(f"sequences/{self._kind}"), own)
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Train on all the sequences. `y` is ignored."""
+        with naming(source := as_source(X)):
+            sequences = read_alignment(source).inputs
+        self._kind = "protein" if guessed(sequences) == "protein" else "rna"
+        self._train(self._settings(), Examples(sequences))
+        return self
+
+    def _raw(self, inputs: Any) -> Any:
+        return families.read_sequences(self._model, as_source(inputs)).inputs
+
+    def score_samples(self, X: Any) -> Array:
+        """log p of each sequence, plus a constant that is the same for all: minus its F."""
+        return -self.free_energy(X)
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The sequences' mean log-likelihood a site, by which scikit-learn compares models."""
+        return float(np.mean(self.log_likelihood(X))) / families.sites_of(self._model).length
+
+    def impute(self, X: Any, **_: Any) -> NoReturn:
+        raise RbmlabError(OF_SEQUENCES)
+
+    def _as_trained(self, rows: Any, labelled: bool = False) -> Any:
+        return rows
+
+    def mutations(self, wild: Any) -> pd.DataFrame:
+        """`position` (from 1), `from`, `to` and `effect` (higher is likelier) of each substitution."""
+        return families.mutations(
+            self._model, families.read_sequences(self._model, as_source(wild))
+        )
+
+    def contacts(self, apart: int = 1) -> pd.DataFrame:
+        """`i`, `j` (from 1) and `score` of the pairs at least that many sites apart, best first."""
+        return families.contacts(self._model, apart)
+
+    @property
+    def letters_(self) -> str:
+        return families.sites_of(self._model).letters
+
+    @property
+    def components_(self) -> Array:
+        """The first layer's weights in the zero-sum gauge: [hidden, sites, letters]."""
+        return families.site_weights(self._model).numpy()
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.string, tags.input_tags.two_d_array = True, False
+        tags.input_tags.sparse = tags.input_tags.allow_nan = False
+        return tags
