@@ -9,9 +9,8 @@ model:
   auto_epochs: 1200
   sampler: {class_path: persistent, init_args: {steps: 5}}
   penalty: {class_path: l1_squared, init_args: {strength: 0.1}}
-  optimizer: Adam
-  lr: 0.002
-  centred: true
+  optimizer: SGD
+  lr: 0.05
   schedule: linear
   bias_from_data: true
   likelihood: true

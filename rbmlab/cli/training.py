@@ -151,7 +151,7 @@ def _measure(command: str, arguments: list[str]) -> None:
     if not leads():
         return
     for name, value in metrics.items():
-        print(f"{name:<32}{value:>10.4f}")
+        print(f"{name:<{max(31, *map(len, metrics))}} {value:>10.4f}")
     if command == "test":
         print(f"These figures are of {describe_test_rows(data)}.")
         write_metrics(output, metrics, data, stored)

@@ -17,10 +17,12 @@ from rbmlab.data.cells import Coded, Found, places, warn_of_lookalikes, written
 from rbmlab.data.choosing import (
     CATEGORICAL,
     KINDS,
+    SPIN,
+    all_spins,
+    are_spins,
     suited_units,
-    survey,
     told_units,
-    warn_of_left_out,
+    used_values,
 )
 from rbmlab.data.deciding import decide
 from rbmlab.data.encoder import BlockPlan, Encoder, Span, decimals_for, require_memory
@@ -69,16 +71,13 @@ class Columns(Encoder):
         masses = np.ones(len(frame)) if weights is None else weights
         encoder = cls(list(frame.columns), {}, {}, [], vars(reading), merge_lookalikes)
         members: dict[str, dict[str, Array]] = {"gaussian": {}}
-        left_out: dict[str, list[str]] = {}
-        for name, cells in reading.cells(frame, {name: name for name in encoder.names}).items():
-            form = reading.forms[name]
-            is_text = form["kind"] == TEXT
-            values, reason = survey(name, form, cells, merge_lookalikes)
-            if reason and name not in chosen:
-                left_out.setdefault(reason, []).append(name)
-                continue
-            told = told_units(name, form, chosen)
-            kind = told or suited_units(form, len(values))
+        columns = reading.cells(frame, {name: name for name in encoder.names})
+        found = used_values(columns, reading, chosen, merge_lookalikes)
+        spins = all_spins(found, reading)
+        for name, values in found.items():
+            form, cells = reading.forms[name], columns[name]
+            is_text, told = form["kind"] == TEXT, told_units(name, form, chosen)
+            kind = told or (SPIN if spins else suited_units(form, len(values)))
             if is_text or kind == CATEGORICAL:
                 encoder._note_categories(name, [str(written(value)) for value in values], kind)
             elif (
@@ -91,7 +90,6 @@ class Columns(Encoder):
                 kind, own = CATEGORICAL, {name: vars(Bins.fit(cells, masses, bins))}
                 encoder.bins = (encoder.bins or {}) | own
             members.setdefault(kind, {})[name] = encoder._placed(name, cells)
-        warn_of_left_out(left_out)
         warn_of_lookalikes(encoder.categories, reading.missing)
         encoder.groups = {
             kind: encoder._fit_group(kind, own, weights) for kind, own in members.items() if own
@@ -113,10 +111,14 @@ class Columns(Encoder):
         self, kind: str, columns: dict[str, Array], weights: Array | None
     ) -> dict[str, Any]:
         if kind == CATEGORICAL:
-            known = [(own, ~np.isnan(own)) for own in columns.values()]
+            known = [
+                (own, ~np.isnan(own), self.categories.get(k, ())) for k, own in columns.items()
+            ]
             counts = [
-                np.bincount(own[at].astype(int), None if weights is None else weights[at])
-                for own, at in known
+                np.bincount(
+                    own[at].astype(int), None if weights is None else weights[at], len(every)
+                )
+                for own, at, every in known
             ]
             sizes = [len(own) for own in counts]
             fill = torch.tensor(np.concatenate([own / own.sum() for own in counts])).float()
@@ -124,12 +126,28 @@ class Columns(Encoder):
             return {"columns": list(columns), "units": units, "fill": fill}
         units = registry.full_spec("units", REAL_UNITS if kind == "gaussian" else kind)
         values = np.column_stack(list(columns.values()))
+        if unseen := {
+            at: own
+            for at, name in enumerate(columns)
+            if (own := self._other_value(name, kind, columns[name])) is not None
+        }:
+            # A row without weight widens the range, and leaves the mean as it is.
+            extra = [unseen.get(at, np.nan) for at in range(len(columns))]
+            weights = np.append(np.ones(len(values)) if weights is None else weights, 0)
+            values = np.vstack([values, extra])
         fitted, tails = fit_scaling(values, registry.create("units", units).scaling, weights)
         shift, scale, mean = map(torch.tensor, fitted)
         fill = ((mean - shift) / scale).float()
         ends = torch.tensor(np.stack([np.fmin.reduce(values), np.fmax.reduce(values)]))
         scaling = {"shift": shift, "scale": scale, "range": ends.nan_to_num(), "tails": tails}
         return {"columns": list(columns), "units": units, "fill": fill, **scaling}
+
+    def _other_value(self, name: str, kind: str, numbers: Array) -> float | None:
+        """Of a column that has two values, any that no training row has."""
+        low, high = np.fmin.reduce(numbers), np.fmax.reduce(numbers)
+        if low == high and len(self.categories.get(name, ())) == 2:
+            return float(1 - low)
+        return float(-low) if low == high and kind == SPIN and are_spins(numbers) else None
 
     def unscale(self) -> None:
         group = next(iter(self.groups.values()))

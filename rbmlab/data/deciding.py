@@ -7,6 +7,7 @@ import pandas as pd
 import regex
 
 from rbmlab.data.cells import Coded, Found, coded, flag, place, written
+from rbmlab.data.choosing import MOST_CATEGORIES
 from rbmlab.data.numbers import DOUBTFUL, EMPTY, MARKED, MARKER, PLAIN, WRONG, Numbers
 from rbmlab.data.reading import NUMBER, TEXT, TIME, Form, Reading, assume_point, not_a_number
 from rbmlab.data.rows import Array
@@ -38,6 +39,9 @@ def decide(
         for name, dtype in types.items()
         if name not in forms and (isinstance(dtype, pd.CategoricalDtype) or dtype.kind == "b")
     }
+    for name, dtype in types.items():
+        if isinstance(dtype, pd.CategoricalDtype) and forms[name]["kind"] == TEXT:
+            forms[name] |= _levels(dtype)
     rest = frame.drop(columns=list(forms))
     numbers = Numbers.of(rest, missing or ())
     if decimal == ".":
@@ -53,6 +57,12 @@ def decide(
     for name, seconds in reading.cells(frame, times).items():
         forms[name]["whole_days"] = not (seconds % DAY > 0).any()
     return reading
+
+
+def _levels(dtype: pd.CategoricalDtype) -> Form:
+    """A filter can leave a column of ids with far more levels than any model should have."""
+    few = len(dtype.categories) <= MOST_CATEGORIES
+    return {"levels": [*filter(None, map(written, dtype.categories.tolist()))]} if few else {}
 
 
 def _hold_truths(frame: pd.DataFrame) -> Array:

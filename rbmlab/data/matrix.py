@@ -14,6 +14,7 @@ from torch import Generator, Tensor
 from rbmlab import registry
 from rbmlab.config import Spec
 from rbmlab.data import numbers
+from rbmlab.data.choosing import SPIN, are_spins
 from rbmlab.data.encoder import BlockPlan, Encoder, decimals_for, require_memory
 from rbmlab.data.rows import Array
 from rbmlab.data.tails import Tails, evened, fit_knots, restored, spreads, wild_columns
@@ -131,7 +132,7 @@ class Matrix(Encoder):
 
     @classmethod
     def fit(cls, inputs: Any, units: Any = None) -> Self:
-        """Bernoulli units for bytes of images and for values in 0..1, else Gaussian units.
+        """Bernoulli units for bytes and for values in 0..1, spins for -1 and +1, else Gaussian.
 
         Sparse values that are never negative get Bernoulli units, over each column's maximum.
         """
@@ -146,7 +147,8 @@ class Matrix(Encoder):
         if units is None and len(shape) > 1 and values.dtype == np.uint8:
             return cls.ranged(shape, 255)
         suited = "bernoulli" if low >= 0 and (sparse or high <= 1) else REAL_UNITS
-        spec = registry.full_spec("units", units or suited)
+        spins = (low, high) == (-1, 1) and not sparse and are_spins(values)
+        spec = registry.full_spec("units", units or (SPIN if spins else suited))
         scaling = registry.create("units", spec).scaling
         if scaling == "fraction" and low >= 0 and high <= 1:
             scaling = "none"
@@ -157,7 +159,9 @@ class Matrix(Encoder):
             fitted, tails = np.stack([0 * peak, scales, 0 * peak]), Tails()
         else:
             ends = np.stack([np.fmin.reduce(values), np.fmax.reduce(values)])
-            fitted, tails = fit_scaling(values, scaling, evens=len(shape) == 1)
+            fitted, tails = fit_scaling(values, scaling, evens=len(shape) == 1 and not spins)
+            if spins and scaling == "fraction":  # also where a column never flips
+                ends[:], fitted[:2] = [[-1], [1]], [[-1], [2]]
         shift, scale, fill, reach = (torch.tensor(x, dtype=torch.float64) for x in (*fitted, ends))
         image_shape = list(shape) if len(shape) > 1 else None
         return cls(shift, scale, fill, spec, image_shape, reach.nan_to_num(), tails or None)

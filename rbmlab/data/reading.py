@@ -21,7 +21,7 @@ Form = dict[str, Any]
 
 A number has its `decimal` mark, and in `settled` the marks whose doubtful cells (1.234, 1,234)
 training has explained. A time has its `pattern`, or None for ISO 8601, and `whole_days`. Text
-that no units suit has the reason in `unfit`.
+that no units suit has the reason in `unfit`, and a categorical has its declared `levels`.
 """
 
 PLAIN_NUMBER: Form = {"kind": NUMBER, "decimal": ".", "settled": "."}

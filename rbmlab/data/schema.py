@@ -8,9 +8,11 @@ import pandas as pd
 import torch
 from torch import Generator, Tensor
 
+from rbmlab import registry
 from rbmlab.core.draws import bernoulli
 from rbmlab.core.heads import Classes, Head, Quantities
 from rbmlab.data.cells import places
+from rbmlab.data.choosing import SPIN
 from rbmlab.data.columns import Columns
 from rbmlab.data.encoder import Encoder, Span
 from rbmlab.data.labels import class_numbers
@@ -208,8 +210,11 @@ class Schema:
         return self._fractions() if self.binarize == "sample" else []
 
     def _fractions(self) -> list[str]:
-        plans = self.encoder.blocks()
-        return [name for name, plan in plans.items() if plan.units["class_path"] == "bernoulli"]
+        kinds = {name: plan.units["class_path"] for name, plan in self.encoder.blocks().items()}
+        binary = ["bernoulli"]
+        if SPIN in kinds.values() and registry.create("units", SPIN).scaling == "fraction":
+            binary.append(SPIN)
+        return [name for name, kind in kinds.items() if kind in binary]
 
     @property
     def can_binarize(self) -> bool:

@@ -154,9 +154,10 @@ class RBMTransformer(Estimator):
         """Each row's pseudo-likelihood, from flipping one unit that its values pick."""
         rows, rbm = self._rows(X), self._rbm
         require(
-            all(block.units.values == (0, 1) for block in self._blocks),
-            "score_samples flips a bit, so it needs Bernoulli visible units.",
+            all(len(block.units.values or ()) == 2 for block in self._blocks),
+            "score_samples flips a bit, so it needs Bernoulli visible units or spins.",
         )
+        ends = torch.cat([torch.full([b.size], sum(b.units.values or ())) for b in self._blocks])
 
         def score(visible: Visible, _: Tensor) -> Tensor:
             values = side_by_side(visible)
@@ -164,7 +165,9 @@ class RBMTransformer(Estimator):
                 [[zlib.crc32(row.tobytes()) % len(row)] for row in values.numpy()]
             )
             flipped = split_blocks(
-                rbm, list(visible), values.scatter(1, picked, 1 - values.gather(1, picked))
+                rbm,
+                list(visible),
+                values.scatter(1, picked, ends[picked] - values.gather(1, picked)),
             )
             gap = rbm.free_energy(flipped) - rbm.free_energy(visible)
             return values.shape[1] * torch.nn.functional.logsigmoid(gap)

@@ -1,5 +1,7 @@
 """Cheap signs of likelihood, to follow during training."""
 
+import math
+
 import torch
 
 from rbmlab.core.likelihood import log_score, pseudo_likelihood
@@ -30,6 +32,11 @@ class EnergyMonitor:
 
                 # A few rows usually show grey values, if there are any.
                 self.states = states if inside(self.rows.spread(10)) and inside(self.rows) else None
+
+    @property
+    def guessing(self) -> float:
+        """The pseudo-likelihood under which all states are equally likely."""
+        return -math.inf if self.states is None else -math.log(self.states.count)
 
     def metrics(self) -> Metrics:
         rbm = self.model.machine.layers[self.layer]

@@ -30,7 +30,7 @@ from rbmlab.data.sites import Sites
 from rbmlab.data.words import Words
 from rbmlab.evaluation import Metrics
 from rbmlab.evaluation.energies import EnergyMonitor
-from rbmlab.evaluation.health import diagnose_topics, mixing_problem
+from rbmlab.evaluation.health import LOST, diagnose_topics, mixing_problem
 from rbmlab.evaluation.measuring import head_metrics, layer_metrics
 from rbmlab.kernels import choice
 from rbmlab.learning import gaps
@@ -228,6 +228,11 @@ class LayerStage(Stage):
         if self._has_topics:
             self._note_usage()
             problems |= diagnose_topics(self.model, self.settings)
+        if (
+            chains
+            and metrics.get("train/pseudo_likelihood", 0) < 2 * self._monitors["train"][1].guessing
+        ):
+            problems["lost"] = LOST
         if unfinished and isinstance(objective.sampler, Trajectory):  # its ladder is still growing
             return {kind: text for kind, text in problems.items() if kind != "swaps"}
         # A document's length keeps its chain correlated with its past, however well it mixes.

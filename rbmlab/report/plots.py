@@ -123,8 +123,8 @@ def scatter(real: Array, samples: Array) -> str:
     return uri(figure)
 
 
-def agreement(real: Array, samples: Array) -> str:
-    figure, axes = blank("held-out rows", "samples")
+def agreement(real: Array, samples: Array, across: str = "held-out rows") -> str:
+    figure, axes = blank(across, "samples")
     axes.axline((0, 0), slope=1, color="black", linewidth=0.6)
     axes.scatter(real, samples, 8, COLOURS[0], alpha=0.6, linewidths=0)
     return uri(figure)

@@ -13,6 +13,7 @@ from rbmlab import registry
 from rbmlab.config import Config, merge
 from rbmlab.core.rbm import Visible
 from rbmlab.data.rows import Rows
+from rbmlab.data.sites import Sites
 from rbmlab.data.words import Words
 from rbmlab.datamodules.base import DataModule
 from rbmlab.errors import RbmlabError, counted
@@ -25,7 +26,7 @@ from rbmlab.models import pictures, sampling
 from rbmlab.models.documents import Index
 from rbmlab.models.model import Model
 from rbmlab.notices import withheld
-from rbmlab.report import fidelity, plots
+from rbmlab.report import families, fidelity, plots
 from rbmlab.report.panel import Panel
 from rbmlab.report.predictions import judged
 from rbmlab.report.topics import Card, cards_of
@@ -62,6 +63,8 @@ def view_of(path: Path, number: int) -> View:
         rows, split = _held_out_rows(view, *read_metrics(path.with_name(files.METRICS)))
         if isinstance(model.schema.encoder, Words):
             view.topics = cards_of(model, Index.beside(path, model))
+        elif isinstance(model.schema.encoder, Sites):
+            view.panels += families.of_the_model(model)
         else:
             view.panels += _filters(model)
         if rows is not None:
@@ -92,7 +95,7 @@ def _held_out_rows(view: View, tested: Metrics, given: Config) -> tuple[Rows | N
         if split != "training":
             view.figures = _figures(view, data, rows, "test" if split == "test" else "val")
             report_repeats(data, rows, split)
-            view.likeness, view.columns = _likeness(model, data, split)
+        view.likeness, view.columns = _likeness(model, data, split)
     except (RbmlabError, OSError) as error:
         view.notes.append(
             f"The data could not be read, so the parts that need it are left out. {error}"
@@ -110,8 +113,12 @@ def _likeness(model: Model, data: DataModule, split: str) -> tuple[list[Panel], 
         return [], []
     # Another file's rows come without weights, and so would stand for another population.
     if split == "test" and (train.weights is None or data.tests_on_held_out_rows):
-        return fidelity.compared(model, train, data.test_examples(), split)
-    return fidelity.compared(model, train, data.examples.take(data.split.val), "validation")
+        held_out = data.test_examples()
+    else:
+        held_out, split = data.examples.take(data.split.val), "validation"
+    if isinstance(model.schema.encoder, Sites):
+        return families.compared(model, train, held_out, split), []
+    return fidelity.compared(model, train, held_out, split)
 
 
 def _figures(view: View, data: DataModule, rows: Rows, split: str) -> Metrics:
@@ -160,7 +167,7 @@ def _as_text(table: pd.DataFrame) -> pd.DataFrame:
 
 def _reconstructions(model: Model, rows: Rows, split: str) -> list[Panel]:
     encoder, machine, data = model.schema.encoder, model.machine, rows.dense()
-    if isinstance(encoder, Words):
+    if isinstance(encoder, Words | Sites):
         return []
     again = machine.to_data(machine.reconstruct(0, machine.from_data(data))[2])
     before, after = encoder.decode(data), encoder.decode(again)

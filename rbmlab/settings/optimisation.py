@@ -134,7 +134,7 @@ class Optimisation:
         if "fused" in takes and "foreach" not in (self.optimizer_args or {}):
             arguments["fused"] = True
         if self.momentum is not None and "betas" in takes:
-            arguments["betas"] = (self.momentum, takes["betas"].default[1])
+            arguments["betas"] = (float(self.momentum), takes["betas"].default[1])
         elif self.momentum is not None:
             arguments["momentum"] = self.momentum
         if self.weight_decay or "weight_decay" in takes:
