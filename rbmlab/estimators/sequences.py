@@ -22,7 +22,7 @@ def as_source(inputs: Any) -> Any:
     """A string is one sequence, unless it is a file's name."""
     is_name = isinstance(inputs, str) and (
         os.path.splitext(inputs)[1][1:].isalnum() or os.path.exists(inputs)
-    )  # noqa: PTH110, PTH122
+    )
     return [inputs] if isinstance(inputs, str) and not is_name else inputs
 
 

@@ -7,7 +7,7 @@ from rbmlab.kernels.noise import branch, fraction
 from rbmlab.kernels.products import ROWS, Matrix, multiply
 from rbmlab.kernels.records import Net, Side, Updates, Walk
 from rbmlab.kernels.team import Team, own_side, share, wait_for_other_half
-from rbmlab.kernels.units import average, draw, draws_from_means, log_partition
+from rbmlab.kernels.units import average, draw, log_partition
 from rbmlab.kernels.vectors import LANES, if_less, load, store, total, vector
 
 
@@ -78,7 +78,7 @@ def _draw_visible(
         fields, more = visible.fields, net.parts[part].visible.fields
         for at in range(low * visible.pitch, high * visible.pitch, LANES):
             store(fields + at, load(fields + at) + load(more + at))
-    average(visible, low, high, beta)
+    average(visible, low, high, beta, False)
     draw(visible, low, high, 0, beta, net.lengths, key, origin)
     wait_for_other_half(team)
 
@@ -105,8 +105,7 @@ def run_chains(job: Updates, team: Team, count: int, key: int) -> None:
         for rung in range(rungs):
             low, high = share(origin + rung * job.chains, count, team.mate, team.mates)
             beta = rung / (rungs - 1) if rungs > 1 else 1.0
-            if step + 1 == job.steps or draws_from_means(hidden):
-                average(hidden, low, high, beta)
+            average(hidden, low, high, beta, step + 1 == job.steps)
             if job.persistent or step + 1 < job.steps:
                 draw(hidden, low, high, 0, beta, lengths, branch(key, 3 * step + 2), origin)
 
@@ -124,11 +123,10 @@ def walk(job: Walk, first: int, stop: int, first_step: int, last_step: int) -> N
             send(visible, hidden, low, high, lengths)
             for row in range(low, high if before != beta else low):
                 job.log_weights[row] += _score(net, row, before, beta)
-            if draws_from_means(hidden):
-                average(hidden, low, high, beta)
+            average(hidden, low, high, beta, False)
             draw(hidden, low, high, 0, beta, lengths, branch(key, 0), 0)
             send(hidden, visible, low, high, lengths)
-            average(visible, low, high, beta)
+            average(visible, low, high, beta, step >= job.first_summed)
             if step >= job.first_summed:
                 for at in values:
                     store(job.sums + at, load(job.sums + at) + load(visible.means + at))

@@ -2,7 +2,7 @@
 
 import math
 
-from rbmlab.kernels.language import Floats, inlined, kernel
+from rbmlab.kernels.language import Floats, inlined, kernel, room
 from rbmlab.kernels.noise import branch, fraction, uniform
 from rbmlab.kernels.records import BINARY, ONE_HOT, RELU, SPIN, Group, Side
 from rbmlab.kernels.rectified import (
@@ -18,20 +18,18 @@ from rbmlab.kernels.vectors import (
     LANES,
     Vector,
     absolute,
-    count_less,
     exp,
     if_less,
     largest,
-    last,
     load,
     log,
     maximum,
     only_first,
-    running,
     store,
     store_first,
     total,
     total_log,
+    transpose,
     vector,
 )
 
@@ -81,12 +79,14 @@ def _average_rectified(side: Side, group: Group, first: int, stop: int, beta: fl
 
 
 @kernel
-def average(side: Side, first: int, stop: int, beta: float) -> None:
-    """Means from fields. Those of counts are for one draw."""
+def average(side: Side, first: int, stop: int, beta: float, every: bool) -> None:
+    """Means from fields: `every` one, or those that `draw` needs. Counts' are for one draw."""
     pitch = side.pitch
     for number in range(side.group_count):
         group = side.groups[number]
         kind, size, base = group.kind, group.size, side.base + group.start
+        if not every and (kind == ONE_HOT or kind >= RELU):
+            continue
         if kind >= RELU:
             _average_rectified(side, group, first, stop, beta)
             continue
@@ -133,15 +133,53 @@ def _count(means: Floats, size: int, draws: int, key: int, spare: Floats, out: F
         ] += 1
 
 
-@inlined
-def _pick(means: Floats, size: int, share: float, out: Floats) -> None:
-    """One draw from a softmax: the first unit at which the running sum reaches that share."""
-    sums, passed = vector(0.0), 0
+@kernel
+def _pick(
+    fields: Floats,
+    pitch: int,
+    base: Floats,
+    size: int,
+    beta: float,
+    key: int,
+    row: int,
+    out: Floats,
+) -> None:
+    """One draw from each of 16 rows' softmax, with a row in each lane.
+
+    The units come 16 at a time, and take over the draw with their share of the mass so far.
+    """
+    turned, top, sums, picked = room(LANES * LANES), vector(-math.inf), vector(0.0), vector(0.0)
     for j in range(0, size, LANES):
-        sums = last(sums) + running(only_first(size - j, load(means + j), 0.0))
-        passed += count_less(sums, share)
-        store_first(out + j, size - j, 0.0)
-    out[min(passed, size - 1)] = 1
+        end, before, own, passed = LANES * min(LANES, size - j), top, vector(0.0), vector(j)
+        transpose(fields + j, pitch, turned, LANES)
+        for at in range(0, end, LANES):
+            field = beta * load(turned + at) + (1 - beta) * base[j + at // LANES]
+            store(turned + at, field)
+            top = maximum(top, field)
+        for at in range(0, end, LANES):
+            own = own + exp(load(turned + at) - top)
+            store(turned + at, own)
+        sums = sums * exp(before - top) + own
+        point = sums * uniform(branch(key, j), row)
+        for at in range(0, end, LANES):
+            passed = passed + if_less(load(turned + at), point, 1.0, 0.0)
+        picked = if_less(own, point, picked, passed)
+    store(out, picked)
+
+
+@kernel
+def _draw_one_hot(
+    side: Side, group: Group, first: int, stop: int, shift: int, beta: float, key: int, origin: int
+) -> None:
+    pitch, start, size, picked = side.pitch, group.start, group.size, room(LANES)
+    for low in range(first, stop, LANES):
+        fields = side.fields + ((low - shift) * pitch + start)
+        _pick(fields, pitch, side.base + start, size, beta, key, low - origin, picked)
+        for row in range(low, min(low + LANES, stop)):
+            states = side.states + (row * pitch + start)
+            for j in range(0, size, LANES):
+                store_first(states + j, size - j, 0.0)
+            states[int(picked[row - low])] = 1
 
 
 @kernel
@@ -164,21 +202,19 @@ def _draw_rectified(
             store_first(states + row * side.pitch, end - j, state)
 
 
-@inlined
-def draws_from_means(hidden: Side) -> bool:
-    return hidden.groups.kind < RELU
-
-
 @kernel
 def draw(
     side: Side, first: int, stop: int, shift: int, beta: float, lengths: Floats, key: int,
     origin: int,
 ) -> None:  # fmt: skip
     """States from the means or fields `shift` rows before them. Noise counts rows from `origin`."""
-    pitch = side.pitch
+    pitch, spare = side.pitch, side.spare + first * (side.pitch + LANES)
     for number in range(side.group_count):
         group = side.groups[number]
         kind, size, own = group.kind, group.size, branch(key, number)
+        if kind == ONE_HOT:
+            _draw_one_hot(side, group, first, stop, shift, beta, own, origin)
+            continue
         if kind >= RELU:
             _draw_rectified(side, group, first, stop, shift, beta, own, origin)
             continue
@@ -190,10 +226,7 @@ def draw(
                 for j in range(0, size, LANES):
                     luck = low + (1 - low) * uniform(noise, side.offset + j)
                     store_first(states + j, size - j, if_less(luck, load(means + j), 1.0, low))
-            elif kind == ONE_HOT:
-                _pick(means, size, fraction(noise), states)
             else:
-                spare = side.spare + first * (pitch + LANES)
                 _count(means, size, int(lengths[row]), noise, spare, states)
 
 

@@ -158,7 +158,7 @@ def update(job: Updates, team: Team, number: int, phases: int) -> None:
         wait_for_other_half(team)
         low, high = share(0, rows, team.mate, team.mates)
         send(net.visible, own, low, high, net.lengths)
-        average(own, low, high, 1.0)
+        average(own, low, high, 1.0, True)
     if phases & CHAINS:
         run_chains(job, team, chains, branch(key, 1))
     wait(team)

@@ -189,27 +189,6 @@ def log(b: Builder, x: Vector) -> Vector:
     return multiply_add(b, b.sitofp(power, FLOATS), FLOATS(math.log(2)), series)
 
 
-@primitive
-def running(b: Builder, values: Vector) -> Vector:
-    """Each lane's sum with those before it."""
-    for gap in (1, 2, 4, 8):
-        earlier = INTS([n - gap if n >= gap else LANES for n in range(LANES)])
-        values = b.fadd(values, b.shuffle_vector(values, FLOATS(0.0), earlier))
-    return values
-
-
-@primitive
-def last(b: Builder, values: Vector) -> Vector:
-    """The last lane's value in every lane."""
-    return b.shuffle_vector(values, values, INTS(LANES - 1))
-
-
-@primitive
-def count_less(b: Builder, x: Vector, y: Vector) -> int:
-    bits = b.zext(b.bitcast(b.fcmp_ordered("<", x, y), ir.IntType(LANES)), I64)
-    return llvm(b, "ctpop.i64", I64, bits)  # type: ignore[no-any-return]
-
-
 def _folded(b: Builder, values: Any, join: Any) -> Any:
     """The lanes joined in halves, in an order that is the same on every processor."""
     for half in (8, 4, 2, 1):

@@ -98,8 +98,8 @@ class Workspace:
         for name, block in rbm.blocks.items():
             self.places[name] = slice(whole(end), end := whole(end) + block.size)
             groups += _groups(block.units, self.places[name].start, block.size)
-        rectified = any(kind == records.RELU for kind, *_ in groups)
-        self.visible = Side(lead, rows, groups, rbm.hidden_size, keeps_fields=rectified)
+        drawn_from_fields = any(kind in (records.ONE_HOT, records.RELU) for kind, *_ in groups)
+        self.visible = Side(lead, rows, groups, rbm.hidden_size, keeps_fields=drawn_from_fields)
         groups = _groups(rbm.hidden, 0, rbm.hidden_size)
         self.hidden = Side(
             lead, rows, groups, end, keeps_fields=True, scaled=rbm.has_draws, unscaled=rbm.offset
