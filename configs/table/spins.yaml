@@ -4,6 +4,7 @@ data:
 model:
   hidden_sizes: [128]
   hidden_units: spin
+  penalty: {class_path: l1, init_args: {strength: 0.001}}
   epochs: auto
   auto_epochs: 1200
   sampler: {class_path: persistent, init_args: {steps: 10}}

@@ -38,14 +38,17 @@ class Centring(nn.Module):
         self.centre.lerp_(mean_activity, rate.clamp(min=RATE))
 
     def shift(self, rbm: RBM, gradients: Gradients) -> None:
-        """Turn the plain gradients into the centred ones, in place."""
+        """Turn the plain gradients of the weights into the centred ones, in place."""
         q, on_hidden = self.centre.unsqueeze(-2), gradients[rbm.bias].unsqueeze(-2)
-        shift = torch.zeros_like(on_hidden)
         for block in rbm.blocks.values():
-            rates = base_rates(block).unsqueeze(-2)
             on_weight, on_visible = gradients[block.weight], gradients[block.bias].unsqueeze(-1)
-            on_weight.addcmul_(rates.mT, on_hidden, value=-1)
+            on_weight.addcmul_(base_rates(block).unsqueeze(-1), on_hidden, value=-1)
             on_weight.addcmul_(on_visible, q, value=-block.gain)
-            on_visible.sub_(on_weight @ q.mT, alpha=block.gain)
-            shift += rates @ on_weight
-        on_hidden -= shift
+
+    def offset(self, rbm: RBM, changes: Gradients) -> None:
+        """Let the biases' changes make up for what the weights' do at the centre, in place."""
+        for block in rbm.blocks.values():
+            on_weight = changes[block.weight]
+            along = on_weight @ self.centre.unsqueeze(-1)
+            changes[block.bias].unsqueeze(-1).sub_(along, alpha=block.gain)
+            changes[rbm.bias].unsqueeze(-2).sub_(base_rates(block).unsqueeze(-2) @ on_weight)

@@ -5,6 +5,8 @@ Each of its terms reaches the weights through the hidden field alone. So the ter
 respect to that field are added first, and one product of stacked rows gives the whole gradient.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import torch
@@ -36,6 +38,8 @@ class Learner(Objective):
     dtype: torch.dtype | None = None
     ranks: Ranks = field(default_factory=Ranks)
     excitatory: bool = False
+    offsets_steps: bool = False
+    """Whether centring offsets the biases by the weights' step, and not by their gradient."""
 
     def __post_init__(self) -> None:
         self.label = label_block(self.rbm)
@@ -130,7 +134,20 @@ class Learner(Objective):
         if self.centring is not None and mean_activity is not None:
             self.centring.observe(mean_activity)
             self.centring.shift(self.rbm, gradients)
+            if not self.offsets_steps:
+                self.centring.offset(self.rbm, gradients)
         return gradients
+
+    @contextmanager
+    def stepping(self) -> Iterator[None]:
+        blocks = self.rbm.blocks.values() if self.offsets_steps else ()
+        before = {block.weight: block.weight.clone() for block in blocks}
+        yield
+        if before and self.centring is not None:
+            changes = {
+                own: own - before[own] if own in before else own for own in self.rbm.parameters()
+            }
+            self.centring.offset(self.rbm, changes)
 
     def _totals(self, data: Phase, model: Phase, n: int) -> tuple[Tensor | None, Tensor]:
         """The mean activity over all ranks, if it is needed, and each stacked row's sign.

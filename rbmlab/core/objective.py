@@ -1,6 +1,7 @@
 """What is trained for: an objective turns a batch into gradients."""
 
 from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 from torch import Generator, Tensor, nn
@@ -35,6 +36,10 @@ class Objective(ABC):
     def non_negative(self) -> list[nn.Parameter]:
         """The parameters that are held at 0 or above after each step."""
         return []
+
+    def stepping(self) -> AbstractContextManager[None]:
+        """What surrounds each step of the optimiser."""
+        return nullcontext()
 
     @abstractmethod
     def gradients(

@@ -120,6 +120,15 @@ class Rows:
         return self.labels.shape[0]
 
     @property
+    def width(self) -> int:
+        return sum(block.shape[1] for block in self.blocks.values())
+
+    @property
+    def effective(self) -> float:
+        """Their number, if the heaviest counts as one."""
+        return len(self) if self.weights is None else len(self) / self.weights.max().item()
+
+    @property
     def is_dense(self) -> bool:
         return all(map(torch.is_tensor, self.blocks.values()))
 
@@ -188,7 +197,6 @@ class Rows:
         self, numbers: Tensor | None = None, copies: int = 1
     ) -> Iterator[tuple[Tensor, Self]]:
         """The rows, or those in `numbers`, in pieces small enough for that many dense copies."""
-        width = copies * sum(block.shape[1] for block in self.blocks.values())
         numbers = torch.arange(len(self)) if numbers is None else numbers
-        for part in numbers.split(min(2048, max(1, VALUES_AT_ONCE // width))):
+        for part in numbers.split(min(2048, max(1, VALUES_AT_ONCE // (copies * self.width)))):
             yield part, self.take(part)

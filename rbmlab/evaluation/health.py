@@ -12,7 +12,7 @@ MANY_UNITS = 0.25
 MISSED = 0.35
 LOST = (
     "the model predicts a value from the rest of its row far worse than a guess would, so the "
-    "weights have run away from the chains. Lower lr or, with Adam, set centred to false."
+    "weights have run away from the chains. Lower lr, or give the sampler more steps."
 )
 
 

@@ -38,12 +38,11 @@ class Compiled(Update):
         binary = type(learner.rbm.hidden) is Bernoulli
         others = [term for term in terms if type(term) not in THINNING]
         self.torch_penalises = not all(binary and type(term) in PENALTIES for term in others)
-        torch_finishes = learner.ranks.size > 1 or learner.label is not None
-        self.torch_reads_weights = any(
-            defines(term, "weight_cost") for term in (terms if torch_finishes else others)
-        )
+        torch_finishes = learner.ranks.size > 1 or learner.offsets_steps
+        torchs = terms if torch_finishes or learner.label else others
+        self.torch_reads_weights = any(defines(term, "weight_cost") for term in torchs)
         discriminates = learner.label is not None and learner.label.settings.discriminative > 0
-        self.torch_adds = learner.ranks.size > 1 or self.torch_reads_weights or discriminates
+        self.torch_adds = torch_finishes or self.torch_reads_weights or discriminates
         """Whether torch adds to the gradient, after which it must also do any centring."""
         self.job: Job
 
@@ -66,9 +65,8 @@ class Compiled(Update):
         job, parameters = self.job, self.job.space.parameters
         job.take_up(chains, self._own_terms())
         job.read_from(batches.rows.blocks, *batches.noise)
-        steps = (
-            optimisers.has_kernel(self.optimizer, parameters) and not self.settings.max_grad_norm
-        )
+        is_plain = not (self.settings.max_grad_norm or learner.offsets_steps)
+        steps = is_plain and optimisers.has_kernel(self.optimizer, parameters)
         looks = self.before_step or self.torch_reads_weights
         job.space.keep_resident(steps and len(sizes) > 2 and not looks)
         stops = looks or self.torch_penalises or self.torch_adds or learner.label or len(chains) > 1

@@ -1,5 +1,6 @@
 """The stage that trains one layer on the mean activity of the one below."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
@@ -55,9 +56,14 @@ def objective_for(rbm: RBM, settings: Layer, place: Place) -> Learner:
         penalty.to(place.device)
     sampler = registry.create("samplers", settings.sampler)
     kind = Autoencoder if settings.autoencoder else Learner
-    return kind(
-        rbm, sampler, penalty, settings.centred, place.dtype, place.ranks, settings.non_negative
+    # An optimiser that scales each gradient by itself leaves the biases behind the weights. Bounded
+    # units on chains that start at the data recover from that, and others run away.
+    unbounded = not all(map(math.isfinite, rbm.hidden.bounds(rbm.hidden_size)))
+    offsets = (
+        settings.centred and settings.is_adaptive and (unbounded or isinstance(sampler, Persistent))
     )
+    own = settings.centred, place.dtype, place.ranks, settings.non_negative, offsets
+    return kind(rbm, sampler, penalty, *own)
 
 
 class LayerStage(Stage):
@@ -128,6 +134,9 @@ class LayerStage(Stage):
     @cached_property
     def objective(self) -> Learner:
         objective = objective_for(self.part, self.settings, self.place)
+        for _, term in objective.penalty.terms() if objective.penalty else ():
+            columns = self.rows.width if self.layer else len(self.model.schema.spans)
+            term.adapt(self.rows.effective, columns)
         if objective.penalty is not None and self.progress.own:
             objective.penalty.load_state_dict(self.progress.own)
         if objective.centring is not None and self.progress.centring:

@@ -55,9 +55,10 @@ class Update:
 
     def step(self, gradients: Gradients) -> None:
         before = {} if self.factors is None else {own: own.clone() for own in gradients}
-        self.settings.step(self.optimizer, gradients)
-        for own in self.objective.non_negative:
-            own.clamp_(min=0)
+        with self.objective.stepping():
+            self.settings.step(self.optimizer, gradients)
+            for own in self.objective.non_negative:
+                own.clamp_(min=0)
         for own, old in before.items():
             assert self.factors is not None
             torch.lerp(old, own, self.factors.view(-1, *[1] * (old.ndim - 1)), out=own)

@@ -91,6 +91,11 @@ class Optimisation:
     def _schedule_name(self) -> str:
         return self.schedule.removeprefix("torch.optim.lr_scheduler.")
 
+    @property
+    def is_adaptive(self) -> bool:
+        """Whether its step is other than a sum of gradients."""
+        return self._optimizer_name not in ("SGD", "ASGD")
+
     def epochs_for(self, batches: int) -> int:
         """With `auto`, small data gets many epochs, and large data more updates in fewer."""
         return math.ceil(self.auto_epochs / batches**0.5) if self.epochs == "auto" else self.epochs

@@ -1,5 +1,7 @@
 """Penalties that make the weights sparse."""
 
+from typing import Literal
+
 from torch import Tensor
 
 from rbmlab.core.penalties.base import Penalty
@@ -27,13 +29,19 @@ class L1Squared(Penalty):
     The pull on a unit's weights grows with their norm, so it thins them and leaves no unit empty.
 
     Args:
-        strength: The weight of the penalty (λ).
+        strength: The weight of the penalty (λ). With auto it is the root of the data's columns
+            over its rows, which is how the correlations that arise by chance grow.
     """
 
     gauged = True
 
-    def __init__(self, strength: float = 0.1) -> None:
-        super().__init__(strength)
+    def __init__(self, strength: float | Literal["auto"] = 0.1) -> None:
+        super().__init__(1.0 if strength == "auto" else strength)
+        self.is_auto = strength == "auto"
+
+    def adapt(self, rows: float, columns: int) -> None:
+        if self.is_auto:
+            self.strength = (columns / rows) ** 0.5
 
     def weight_cost(self, weight: Tensor) -> Tensor:
         return weight.abs().sum(-2).square().sum(-1) / (2 * weight.shape[-2])
