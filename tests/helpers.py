@@ -202,3 +202,17 @@ def two_modes(size=8, hidden_size=4, coupling=4.0, tilt=0.1):
     """An RBM whose units are all off or all on, with no way between for a Gibbs chain."""
     weight = torch.full((size, hidden_size), coupling, dtype=torch.float64)
     return RBM.from_weights(weight, tilt - weight.sum(1) / 2, -weight.sum(0) / 2)
+
+
+PAIRS = {(2, 11), (4, 9), (5, 14)}
+
+
+def family(count, letters="ADEKLRSV", path=None):
+    """Sequences of 14 sites. The first is always C, and the `PAIRS` have letters that match."""
+    codes = np.random.default_rng(count).integers(len(letters), size=(count, 14))
+    for first, second in PAIRS:
+        codes[:, second - 1] = len(letters) - 1 - codes[:, first - 1]
+    sequences = ["C" + "".join(row) for row in np.array([*letters])[codes[:, 1:]]]
+    if path:
+        write(path, *(f">s{number}\n{own}" for number, own in enumerate(sequences)))
+    return sequences

@@ -12,6 +12,7 @@ import yaml
 
 import rbmlab
 from rbmlab import Penalty, Pretraining, RbmlabError, registry
+from rbmlab.core.units import Gaussian, ReLU
 from tests.helpers import assert_same_weights, metrics
 
 ROOT = Path(__file__).parent.parent
@@ -126,6 +127,17 @@ def test_a_plugin_keeps_a_name_that_has_since_become_built_in(install, cli, refu
     cli("test --ckpt_path run")
     with pytest.raises(RbmlabError, match="taken"):
         rbmlab.register("tempering", own)
+
+
+def test_a_checkpoint_keeps_its_built_in_when_a_plugin_takes_the_name(install, cli):
+    cli(f"{FIT} --model.penalty l1 --model.hidden_units relu")
+    install("squares", SQUARE, "penalties", l1="Square")
+    rbmlab.register("relu", type("Own", (Gaussian,), {}))
+    assert type(rbmlab.load("run").machine_.first.hidden) is ReLU
+    assert "compiled" in cli("fit --ckpt_path run/last.ckpt --model.epochs 2")
+    assert re.search(r"l1 +squares.*rbmlab_l1 +rbmlab ", cli("plugins"), re.S)
+    registry._registered.clear()
+    assert rbmlab.load("run").model_.plan[0]["hidden"]["units"]["class_path"] == "relu"
 
 
 def test_a_class_from_a_notebook_is_registered_with_one_call():

@@ -1,17 +1,16 @@
 # A protein family, for samples, scores, mutations and contacts. Give --data.path.
 data:
   class_path: sequences
-  init_args: {alphabet: protein, validation: 0.05, test_fraction: 0.1}
+  init_args: {alphabet: protein, batch_size: 200, validation: 0.05, test_fraction: 0.1}
 model:
-  hidden_sizes: [100]
+  hidden_sizes: [200]
   hidden_units: drelu
   epochs: auto
   auto_epochs: 1200
-  sampler: {class_path: persistent, init_args: {steps: 5}}
+  sampler: {class_path: persistent, init_args: {steps: 2, chains: 300}}
   penalty: {class_path: l1_squared, init_args: {strength: auto}}
-  optimizer: SGD
-  lr: 0.05
-  max_grad_norm: 10
+  lr: 0.07
+  max_grad_norm: 10 # long sequences in a few tight clades would diverge without it
   centred: true
   schedule: linear
   bias_from_data: true

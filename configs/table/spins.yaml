@@ -1,14 +1,17 @@
 # Configurations of -1 and +1, such as those of an Ising model. Give --data.path.
 data:
   class_path: table
+  init_args: {batch_size: 400, test_fraction: 0.1, validation: 0.05}
 model:
   hidden_sizes: [128]
-  hidden_units: spin
-  penalty: {class_path: l1, init_args: {strength: 0.001}}
+  # The built-in, which has a kernel, also where the example plugin has taken the name spin.
+  visible_units: rbmlab_spin
+  hidden_units: rbmlab_spin
   epochs: auto
-  auto_epochs: 1200
-  sampler: {class_path: persistent, init_args: {steps: 10}}
-  lr: 0.05
+  auto_epochs: 3000
+  sampler: {class_path: persistent, init_args: {steps: 20}}
+  penalty: {class_path: l1, init_args: {strength: 0.0005}}
+  lr: 0.02
   schedule: linear
 trainer:
   check_val_every_n_epoch: 20

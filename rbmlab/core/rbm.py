@@ -103,7 +103,7 @@ class RBM(nn.Module):
                 block.has_draws
                 or _bounded(block.units, block.size)
                 or _bounded(self.hidden, self.hidden_size)
-                or self.hidden.faces(block.units),
+                or self.hidden.can_face(block.units),
                 f"{type(block.units).__name__} visible units and {hidden} hidden units are both "
                 "unbounded, so the model may have no partition function. Bound one of the two.",
             )

@@ -136,7 +136,7 @@ class LayerStage(Stage):
         objective = objective_for(self.part, self.settings, self.place)
         for _, term in objective.penalty.terms() if objective.penalty else ():
             columns = self.rows.width if self.layer else len(self.model.schema.spans)
-            term.adapt(self.rows.effective, columns)
+            term.scale_to_data(self.rows.effective, columns)
         if objective.penalty is not None and self.progress.own:
             objective.penalty.load_state_dict(self.progress.own)
         if objective.centring is not None and self.progress.centring:

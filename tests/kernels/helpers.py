@@ -1,15 +1,18 @@
 """Small models in float32, and updates on them by either path."""
 
+from dataclasses import replace
+
 import torch
 
 from rbmlab.core.blocks import Block
 from rbmlab.core.draws import seeded
-from rbmlab.core.gradients import Learner
 from rbmlab.core.labels import LABEL, LabelBlock
 from rbmlab.core.ranks import Ranks
 from rbmlab.core.rbm import RBM
 from rbmlab.core.units import Bernoulli, Categorical, Counts
 from rbmlab.learning.compiled import Compiled
+from rbmlab.learning.pretraining import objective_for
+from rbmlab.learning.stage import Place
 from rbmlab.settings.layers import layers_of
 from rbmlab.settings.pretraining import PretrainingSettings
 
@@ -57,7 +60,7 @@ def update_on(rbm, sampler, penalty=None, kind=Compiled, ranks=None, **settings)
     [layer] = layers_of(PretrainingSettings(**settings).config)
     if penalty is not None:
         penalty.setup(rbm.hidden_size)
-    learner = Learner(
-        rbm, sampler, penalty, layer.centred, ranks=ranks or Ranks(), excitatory=layer.non_negative
+    learner = replace(
+        objective_for(rbm, layer, Place(ranks=ranks or Ranks())), sampler=sampler, penalty=penalty
     )
     return kind(learner, layer.build(learner.trained)[0], layer, seeded("noise"))

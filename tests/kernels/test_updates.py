@@ -131,7 +131,12 @@ def test_spins_and_rectified_units_under_weight_penalties(units, visible, sample
 
 @pytest.mark.parametrize("label", [None, Label(weight=3)], ids=str)
 @pytest.mark.parametrize(
-    "settings", [{"max_grad_norm": 1.0}, {"optimizer": "Adam", "optimizer_args": {"eps": 1e-2}}]
+    "settings",
+    [
+        {"max_grad_norm": 1.0},
+        {"optimizer": "Adam", "optimizer_args": {"eps": 1e-2}},
+        {"optimizer": "Adam", "optimizer_args": {"eps": 1}, "centred": True, "lr": 1e-3},
+    ],
 )
 def test_double_relus_far_in_their_tails(label, settings):
     rbm = model([[5] * 4], (DoubleReLU, 19), label, deviation=6)

@@ -38,7 +38,7 @@ class Penalty(Component, nn.Module):
     def setup(self, size: int) -> None:
         """Create any buffers for a layer of `size` hidden units."""
 
-    def adapt(self, rows: float, columns: int) -> None:
+    def scale_to_data(self, rows: float, columns: int) -> None:
         """Learn the data's size before training: its rows, by weight, and the values in each."""
 
     def observe(self, mean_activity: Tensor) -> None:

@@ -39,7 +39,7 @@ class L1Squared(Penalty):
         super().__init__(1.0 if strength == "auto" else strength)
         self.is_auto = strength == "auto"
 
-    def adapt(self, rows: float, columns: int) -> None:
+    def scale_to_data(self, rows: float, columns: int) -> None:
         if self.is_auto:
             self.strength = (columns / rows) ** 0.5
 

@@ -22,7 +22,7 @@ class Rectified(Units):
     def log_partition(self, field: Tensor) -> Tensor:
         return self.log_partitions(field).sum(-1)
 
-    def faces(self, visible: Units) -> bool:
+    def can_face(self, visible: Units) -> bool:
         return isinstance(visible, Gaussian | Rectified)
 
 

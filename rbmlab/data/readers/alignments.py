@@ -118,7 +118,7 @@ def _stockholm(file: io.StringIO) -> list[tuple[str, str]]:
     parser = StockholmIterator(file)
     try:
         alignment, second = next(parser, None), next(parser, None)
-    except (ValueError, AssertionError) as error:
+    except (ValueError, TypeError, AssertionError) as error:
         found = getattr(parser, "sequences", {})
         if len({*map(len, found.values())}) > 1:  # the caller names the one at fault
             return [(name, text.upper()) for name, text in found.items()]
