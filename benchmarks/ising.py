@@ -65,7 +65,11 @@ if __name__ == "__main__":
             np.save(f"{folder}/ising.npy", rows := monte_carlo(count, seed))
             flags = [f"--data.path={folder}/ising.npy", f"--trainer.default_root_dir={folder}"]
             start = time.perf_counter()
-            main(["fit", "--config=table/spins", f"--seed_everything={seed}", *flags, *sys.argv[3:]])
+            main(
+                ["fit", "--config=table/spins", f"--seed_everything={seed}", *flags, *sys.argv[3:]]
+            )
             samples = rbmlab.load(folder).sample(SAMPLES, random_state=seed)
         print(f"seed {seed}: Monte Carlo rows: {errors(rows, truth)}")
-        print(f"seed {seed}: samples: {errors(samples, truth)}; {time.perf_counter() - start:.0f} s")
+        print(
+            f"seed {seed}: samples: {errors(samples, truth)}; {time.perf_counter() - start:.0f} s"
+        )

@@ -44,7 +44,9 @@ def lattice(folder, run, flags):
     model = fitted(run, *files, "--data.test_fraction=0", "--data.reweight=null", *flags)
     scores, fitness = model.score_samples(test), np.loadtxt(folder / "lattice-fitness.txt")
     for measure in (pearsonr, spearmanr):
-        print(f"{measure.__name__} with the fitness: {measure(scores, fitness[-TEST_ROWS:])[0]:.3f}")
+        print(
+            f"{measure.__name__} with the fitness: {measure(scores, fitness[-TEST_ROWS:])[0]:.3f}"
+        )
 
 
 def kunitz(folder, run, flags):
@@ -60,12 +62,14 @@ def kunitz(folder, run, flags):
         found = map(pearson, wanted, site_statistics(drawn[:count], size))
         print("{:,} samples: one site {:.3f}, two sites {:.3f}".format(count, *found))
 
-    shares = pd.DataFrame(wanted.single.view(-1, size), range(1, sites.length + 1), [*sites.letters])
-    cysteines, margins = shares.index[shares.C > 0.8], []
+    shares = pd.DataFrame(
+        wanted.single.view(-1, size), range(1, sites.length + 1), [*sites.letters]
+    )
+    cysteines, margins = shares.index[shares.C > 0.5], []
     whole = [own for own in sequences if all(own[at - 1] == "C" for at in cysteines)]
     for wild in whole[:: len(whole) // WILD_TYPES][:WILD_TYPES]:
         for at, own in model.mutations(wild).set_index("to").groupby("position").effect:
-            if at in cysteines and not (seen := shares.loc[at, own.index] > 0).all():
+            if at in cysteines and (seen := shares.loc[at, own.index] > 0).nunique() == 2:
                 margins.append(own[seen].median() - own[~seen].max())
     print(
         f"cysteines {[*cysteines]}: the median seen residue leads the best unseen one in "
@@ -86,7 +90,9 @@ def reweighting(folder, *_):
         effective = (1 / kinship(codes, 0.8).neighbours).sum()
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
         took = time.perf_counter() - start
-        print(f"{codes.shape[1]} sites: {effective:,.0f} effective, {took:.0f} s, peak {peak:.2f} GB")
+        print(
+            f"{codes.shape[1]} sites: {effective:,.0f} effective, {took:.0f} s, peak {peak:.2f} GB"
+        )
 
 
 if __name__ == "__main__":

@@ -8,10 +8,10 @@ model:
   visible_units: rbmlab_spin
   hidden_units: rbmlab_spin
   epochs: auto
-  auto_epochs: 3000
-  sampler: {class_path: persistent, init_args: {steps: 20}}
+  auto_epochs: 9000
+  sampler: {class_path: persistent, init_args: {steps: 10}}
   penalty: {class_path: l1, init_args: {strength: 0.0005}}
   lr: 0.02
-  schedule: linear
+  schedule: cosine
 trainer:
-  check_val_every_n_epoch: 20
+  check_val_every_n_epoch: 100

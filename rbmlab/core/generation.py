@@ -6,6 +6,7 @@ from torch import Generator, Tensor
 from rbmlab.core.annealing import base_sample
 from rbmlab.core.pool import Pool, balanced, pool_of
 from rbmlab.core.rbm import RBM, Phase, Visible
+from rbmlab.core.runaway import require_partition_function
 from rbmlab.core.walks import Route, Walk, rising, steady, walk
 
 LAST_STEPS = 100
@@ -30,6 +31,7 @@ def equilibrate(
     Without a pool they anneal from the base rates for the first half. With one, a long walk
     forgets its balanced starts, so chains that hold nothing are balanced again near the end.
     """
+    require_partition_function(rbm)
     held = {name: values.expand(rows, -1) for name, values in given.items()}
     if (pool := pool_of(rbm, steps, generator)) is None:
         visible = base_sample(rbm, rows, draws, generator)
@@ -64,6 +66,7 @@ def complete(
     The result is the conditional mean over some `chains` for each row, after a fifth of the steps
     for burn-in, or the last draw of one. Without a pool they anneal in that fifth.
     """
+    require_partition_function(rbm)
     chains, burn_in = chains if mean else 1, steps // 5
     held = {name: values.repeat_interleave(chains, 0) for name, values in visible.items()}
     if pool is None:

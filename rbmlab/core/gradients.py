@@ -8,10 +8,12 @@ respect to that field are added first, and one product of stacked rows gives the
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import torch
 from torch import Generator, Tensor, nn
 
+from rbmlab.core.blocks import Block
 from rbmlab.core.centring import Centring
 from rbmlab.core.draws import choice
 from rbmlab.core.labels import LABEL, UNLABELLED, LabelBlock, label_block, posterior
@@ -20,7 +22,8 @@ from rbmlab.core.penalties.base import Penalty, activity_slope, add_weight_slope
 from rbmlab.core.products import product, rounded
 from rbmlab.core.ranks import Ranks
 from rbmlab.core.rbm import RBM, Chains, Phase, Visible
-from rbmlab.core.samplers import Sampler
+from rbmlab.core.runaway import confine, unbounded_pairs
+from rbmlab.core.samplers import Persistent, Sampler
 
 
 @dataclass
@@ -138,6 +141,11 @@ class Learner(Objective):
                 self.centring.offset(self.rbm, gradients)
         return gradients
 
+    @cached_property
+    def confined(self) -> list[Block]:
+        """Chains that persist would run away from a model without a partition function."""
+        return unbounded_pairs(self.rbm) if isinstance(self.sampler, Persistent) else []
+
     @contextmanager
     def stepping(self) -> Iterator[None]:
         blocks = self.rbm.blocks.values() if self.offsets_steps else ()
@@ -148,6 +156,8 @@ class Learner(Objective):
                 own: own - before[own] if own in before else own for own in self.rbm.parameters()
             }
             self.centring.offset(self.rbm, changes)
+        if self.confined:
+            confine(self.rbm, self.confined)
 
     def _totals(self, data: Phase, model: Phase, n: int) -> tuple[Tensor | None, Tensor]:
         """The mean activity over all ranks, if it is needed, and each stacked row's sign.

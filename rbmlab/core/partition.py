@@ -10,6 +10,7 @@ from torch.nn.functional import logsigmoid
 
 from rbmlab.core.annealing import base_log_partition, base_sample
 from rbmlab.core.rbm import RBM, Visible
+from rbmlab.core.runaway import require_partition_function
 from rbmlab.core.states import States
 from rbmlab.core.trajectory import exchange, has_ladder, rungs_of, standing_for, works
 from rbmlab.core.walks import Route, Walk, rising, walk
@@ -40,6 +41,7 @@ def log_partition(
     walk: Walk = walk,
 ) -> Estimate:
     """By the best method that applies. A ladder gets as many Gibbs steps in all as AIS would."""
+    require_partition_function(rbm)
     if (exact := exact_log_partition(rbm, lengths)) is not None:
         return Estimate(exact, torch.zeros_like(exact), torch.full_like(exact, math.inf), "exact")
     if rbm.chains and has_ladder(rbm.chains) and not rbm.has_draws:

@@ -7,7 +7,6 @@ Otherwise D is 1 and c is 0.
 Tensors are shaped [..., rows, units].
 """
 
-import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from copy import deepcopy
@@ -101,8 +100,8 @@ class RBM(nn.Module):
         for block in self.blocks.values():
             require(
                 block.has_draws
-                or _bounded(block.units, block.size)
-                or _bounded(self.hidden, self.hidden_size)
+                or block.units.is_bounded(block.size)
+                or self.hidden.is_bounded(self.hidden_size)
                 or self.hidden.can_face(block.units),
                 f"{type(block.units).__name__} visible units and {hidden} hidden units are both "
                 "unbounded, so the model may have no partition function. Bound one of the two.",
@@ -278,7 +277,3 @@ class RBM(nn.Module):
 
 def _joined(parts: list[Tensor], axis: int) -> Tensor:
     return parts[0] if len(parts) == 1 else torch.cat(parts, axis)
-
-
-def _bounded(units: Units, size: int) -> bool:
-    return all(map(math.isfinite, units.bounds(size)))

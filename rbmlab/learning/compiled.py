@@ -65,7 +65,7 @@ class Compiled(Update):
         job, parameters = self.job, self.job.space.parameters
         job.take_up(chains, self._own_terms())
         job.read_from(batches.rows.blocks, *batches.noise)
-        is_plain = not (self.settings.max_grad_norm or learner.offsets_steps)
+        is_plain = not (self.settings.max_grad_norm or learner.offsets_steps or learner.confined)
         steps = is_plain and optimisers.has_kernel(self.optimizer, parameters)
         looks = self.before_step or self.torch_reads_weights
         job.space.keep_resident(steps and len(sizes) > 2 and not looks)

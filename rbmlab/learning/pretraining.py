@@ -1,6 +1,5 @@
 """The stage that trains one layer on the mean activity of the one below."""
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
@@ -58,7 +57,7 @@ def objective_for(rbm: RBM, settings: Layer, place: Place) -> Learner:
     kind = Autoencoder if settings.autoencoder else Learner
     # An optimiser that scales each gradient by itself leaves the biases behind the weights. Bounded
     # units on chains that start at the data recover from that, and others run away.
-    unbounded = not all(map(math.isfinite, rbm.hidden.bounds(rbm.hidden_size)))
+    unbounded = not rbm.hidden.is_bounded(rbm.hidden_size)
     offsets = (
         settings.centred and settings.is_adaptive and (unbounded or isinstance(sampler, Persistent))
     )

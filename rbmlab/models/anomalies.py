@@ -56,7 +56,7 @@ def surveyed(model: Model, inputs: Any, *, all_numbers: bool) -> Surveyed:
     for name, (low, high) in schema.encoder.ends().items():
         block, values = machine.first.blocks[name], blocks[name]
         if not all_numbers:
-            if not all(map(math.isfinite, block.units.bounds(block.size))):
+            if not block.units.is_bounded(block.size):
                 continue
             low, high = low.clamp(max=0), high.clamp(min=1)
         if isinstance(values, Tensor):

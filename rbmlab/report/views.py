@@ -12,6 +12,7 @@ import torch
 from rbmlab import registry
 from rbmlab.config import Config, merge
 from rbmlab.core.rbm import Visible
+from rbmlab.core.runaway import require_partition_function
 from rbmlab.data.rows import Rows
 from rbmlab.data.sites import Sites
 from rbmlab.data.words import Words
@@ -25,7 +26,7 @@ from rbmlab.models import folder as files
 from rbmlab.models import pictures, sampling
 from rbmlab.models.documents import Index
 from rbmlab.models.model import Model
-from rbmlab.notices import withheld
+from rbmlab.notices import warn, withheld
 from rbmlab.report import families, fidelity, plots
 from rbmlab.report.panel import Panel
 from rbmlab.report.predictions import judged
@@ -69,13 +70,22 @@ def view_of(path: Path, number: int) -> View:
             view.panels += _filters(model)
         if rows is not None:
             view.panels += _reconstructions(model, rows.spread(3 * ACROSS), split)
-        view.panels += _samples(model)
+        view.panels += _samples(model) if _can_sample(model) else []
         if rows is not None:
             view.panels += _activities(view, rows.spread(MOST_ROWS), split)
             view.panels[:0] = judged(model, rows, split)
     # Each panel of samples finds the same fault, with a figure of its own after the colon.
     view.notes += {text.partition(":")[0]: text for text in map(str, notices.values())}.values()
     return view
+
+
+def _can_sample(model: Model) -> bool:
+    try:
+        require_partition_function(model.machine.top)
+    except RbmlabError as error:
+        warn(str(error))
+        return False
+    return True
 
 
 def _held_out_rows(view: View, tested: Metrics, given: Config) -> tuple[Rows | None, str]:
@@ -95,7 +105,8 @@ def _held_out_rows(view: View, tested: Metrics, given: Config) -> tuple[Rows | N
         if split != "training":
             view.figures = _figures(view, data, rows, "test" if split == "test" else "val")
             report_repeats(data, rows, split)
-        view.likeness, view.columns = _likeness(model, data, split)
+        if _can_sample(model):
+            view.likeness, view.columns = _likeness(model, data, split)
     except (RbmlabError, OSError) as error:
         view.notes.append(
             f"The data could not be read, so the parts that need it are left out. {error}"

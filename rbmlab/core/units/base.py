@@ -93,6 +93,9 @@ class Units(Component, nn.Module, ABC):
             limits.append(round(far, 3) if abs(far - near) < 1e-3 else sign * math.inf)
         return limits[0], limits[1]
 
+    def is_bounded(self, size: int) -> bool:
+        return all(map(math.isfinite, self.bounds(size)))
+
     def can_face(self, visible: "Units") -> bool:
         """Whether these may be the hidden units of `visible` ones, when neither has bounds."""
         return False
