@@ -41,7 +41,7 @@ def lattice(folder, run, flags):
     write_fasta(sequences[:-TEST_ROWS], run / "train.fasta")
     write_fasta(test := sequences[-TEST_ROWS:], run / "test.fasta")
     files = f"--data.path={run}/train.fasta", f"--data.test_path={run}/test.fasta"
-    model = fitted(run, *files, "--data.test_fraction=0", "--data.reweight=null", *flags)
+    model = fitted(run, *files, "--data.reweight=null", *flags)
     scores, fitness = model.score_samples(test), np.loadtxt(folder / "lattice-fitness.txt")
     for measure in (pearsonr, spearmanr):
         print(
@@ -73,8 +73,8 @@ def kunitz(folder, run, flags):
                 margins.append(own[seen].median() - own[~seen].max())
     print(
         f"cysteines {[*cysteines]}: the median seen residue leads the best unseen one in "
-        f"{np.mean(np.array(margins) >= 0):.1%} of {len(margins)} cases, by {np.median(margins):.2f} "
-        f"nats as a rule and by {min(margins):.2f} at least"
+        f"{np.mean(np.array(margins) >= 0):.1%} of {len(margins)} cases, by "
+        f"{np.median(margins):.2f} nats as a rule and by {min(margins):.2f} at least"
     )
 
 

@@ -19,6 +19,7 @@ from tests.helpers import (
     INTO,
     assert_same_weights,
     documents,
+    family,
     finish,
     metrics,
     output,
@@ -104,6 +105,17 @@ def test_tables_and_texts(people):
         "retrieve --ckpt_path text moon",
     )
     assert metrics("table")["test/log_likelihood"] < 0 < metrics("text")["test/precision_at_8"]
+
+
+def test_sequences():
+    family(60, path="family.fasta")
+    play(
+        commands,
+        "fit --config sequences/protein --data.path family.fasta --model.hidden_sizes [4] "
+        f"--model.epochs 2 --model.optimizer Adam --model.lr 0.01 {INTO} run",
+        "test --ckpt_path run --model.ais_steps 3 --model.ais_chains 2",
+    )
+    assert metrics("run")["test/log_likelihood"] < 0 < len(rbmlab.load("run").contacts())
 
 
 def test_a_ladder_on_rows_with_gaps_and_weights(people):

@@ -1,7 +1,7 @@
 # A protein family, for samples, scores, mutations and contacts. Give --data.path.
 data:
   class_path: sequences
-  init_args: {alphabet: protein, batch_size: 200, validation: 0.05, test_fraction: 0.1}
+  init_args: {alphabet: protein, batch_size: 200, validation: 0.05}
 model:
   hidden_sizes: [200]
   hidden_units: drelu

@@ -1,6 +1,6 @@
 """Two layers without bounds, which have a partition function only while the weights are small.
 
-Far out, both are normal. Each Gibbs step then multiplies a state by a factor, which must be below 1.
+Far out, both are normal. A Gibbs step then multiplies a state by a factor, which must be below 1.
 """
 
 import torch

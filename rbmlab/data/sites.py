@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 import scipy.sparse
+import torch
 from torch import Generator, Tensor
 
 from rbmlab import registry
@@ -104,7 +105,7 @@ class Sites(Encoder):
 
     def by_site(self, values: Tensor) -> Tensor:
         """[..., units] -> [..., sites, letters]."""
-        return values.unflatten(-1, (self.length, len(self.letters)))
+        return torch.unflatten(values, -1, (self.length, len(self.letters)))
 
     def decode(self, blocks: dict[str, Tensor], generator: Generator | None = None) -> list[str]:
         codes = self.by_site(blocks[SITES]).argmax(-1).cpu().numpy()

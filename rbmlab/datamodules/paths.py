@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from rbmlab.data.readers import hub
 from rbmlab.datamodules.base import DataModule
@@ -22,6 +22,7 @@ class FromPaths(DataModule):
     """The share of the rows held out for testing; 0.2 by default, and none with `test_path`."""
 
     locations = ("path", "test_path")
+    usual_test_share: ClassVar[float] = 0.2
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -56,7 +57,7 @@ class FromPaths(DataModule):
     def test_share(self) -> float:
         if self.test_fraction is not None:
             return self.test_fraction
-        return 0.2 if self.test_path is None else 0.0
+        return self.usual_test_share if self.test_path is None else 0.0
 
     def test_origin(self) -> str:
         source = self._test_file

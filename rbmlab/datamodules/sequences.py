@@ -28,6 +28,10 @@ class Sequences(FromPaths):
     """Each sequence counts as one over the number that are at least this identical to it."""
     encoding: str | None = None
     """The text encoding, such as cp1252 or utf-16. The default is UTF-8."""
+    test_fraction: float | None = None
+    """The share of the rows held out for testing; 0.1 by default, and none with `test_path`."""
+
+    usual_test_share = 0.1
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -63,7 +67,8 @@ class Sequences(FromPaths):
     def test_examples(self) -> Examples:
         if self.tests_on_held_out_rows:
             return self.examples.take(self.split.test)
-        assert isinstance(sites := self.schema.encoder, Sites)
+        sites = self.schema.encoder
+        assert isinstance(sites, Sites)
         with naming(self.test_path):
             return read_alignment(self.test_path, self.encoding, sites.length)
 

@@ -2,14 +2,16 @@
 
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, ClassVar, NoReturn, Self
 
 import numpy as np
 import pandas as pd
 
 from rbmlab.config import Config, merge, read_config
-from rbmlab.data.readers.alignments import read_alignment
+from rbmlab.data.readers.alignments import SUFFIXES, read_alignment
 from rbmlab.data.readers.formats import naming
+from rbmlab.data.readers.options import suffix_of
 from rbmlab.data.rows import Array, Examples
 from rbmlab.data.sites import guessed
 from rbmlab.errors import RbmlabError
@@ -18,18 +20,18 @@ from rbmlab.models import families
 from rbmlab.models.imputing import OF_SEQUENCES
 
 
-def as_source(inputs: Any) -> Any:
-    """A string is one sequence, unless it is a file's name."""
-    is_name = isinstance(inputs, str) and (
-        os.path.splitext(inputs)[1][1:].isalnum() or os.path.exists(inputs)
-    )
-    return [inputs] if isinstance(inputs, str) and not is_name else inputs
+def _source(inputs: Any) -> Any:
+    """A string is one sequence, unless it names a file."""
+    if not isinstance(inputs, str):
+        return inputs
+    is_file = os.path.isfile(inputs)  # noqa: PTH113 - Path.is_file raises for a long sequence
+    return inputs if is_file or suffix_of(Path(inputs)) in SUFFIXES else [inputs]
 
 
 class SequenceModel(Estimator):
-    """A family of aligned sequences, given as strings or as a file. None takes the recipe's setting.
+    """A family of aligned sequences, given as strings or as a file.
 
-    The recipe is sequences/protein or, for nucleotides, sequences/rna.
+    None takes the setting of sequences/protein or, for nucleotides, sequences/rna.
 
     Args:
         n_components: The number of hidden units.
@@ -78,14 +80,14 @@ class SequenceModel(Estimator):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Train on all the sequences. `y` is ignored."""
-        with naming(source := as_source(X)):
+        with naming(source := _source(X)):
             sequences = read_alignment(source).inputs
         self._kind = "protein" if guessed(sequences) == "protein" else "rna"
         self._train(self._settings(), Examples(sequences))
         return self
 
     def _raw(self, inputs: Any) -> Any:
-        return families.read_sequences(self._model, as_source(inputs)).inputs
+        return families.read_sequences(self._model, _source(inputs)).inputs
 
     def score_samples(self, X: Any) -> Array:
         """log p of each sequence, plus a constant that is the same for all: minus its F."""
@@ -102,10 +104,8 @@ class SequenceModel(Estimator):
         return rows
 
     def mutations(self, wild: Any) -> pd.DataFrame:
-        """`position` (from 1), `from`, `to` and `effect` (higher is likelier) of each substitution."""
-        return families.mutations(
-            self._model, families.read_sequences(self._model, as_source(wild))
-        )
+        """Each substitution's `position` (from 1), `from`, `to` and `effect` on log p."""
+        return families.mutations(self._model, families.read_sequences(self._model, _source(wild)))
 
     def contacts(self, apart: int = 1) -> pd.DataFrame:
         """`i`, `j` (from 1) and `score` of the pairs at least that many sites apart, best first."""

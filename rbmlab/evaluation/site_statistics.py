@@ -36,4 +36,4 @@ def site_statistics(codes: Array, letters: int, weights: Array | None = None) ->
 
 
 def pearson(first: Tensor, second: Tensor) -> float:
-    return torch.cosine_similarity(*(own - own.mean() for own in (first, second)), dim=0).item()
+    return torch.cosine_similarity(first - first.mean(), second - second.mean(), dim=0).item()

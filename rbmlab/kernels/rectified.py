@@ -40,7 +40,9 @@ def _fitted(exact: Callable[[Tensor], Tensor], low: float, high: float) -> Calla
         series = np.polynomial.Chebyshev.interpolate(at, DEGREE, ends)
         powers = series.convert(ends, np.polynomial.Polynomial)
         shift, scale = map(float, powers.mapparms())
-        return polynomial(b, b.fadd(b.fmul(t, FLOATS(scale)), FLOATS(shift)), powers.coef.tolist())
+        return polynomial(
+            b, b.fadd(b.fmul(t, FLOATS(scale)), FLOATS(shift)), [*map(float, powers.coef)]
+        )
 
     return fitted
 

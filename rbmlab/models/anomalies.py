@@ -89,7 +89,7 @@ def free_energy(model: Model, inputs: Any) -> Tensor:
 
 @torch.no_grad()
 def anomalies(model: Model, inputs: Any) -> pd.DataFrame:
-    """For each raw row: `free_energy`, `anomaly_score` and `strange_columns`; for a sequence, `rank`."""
+    """Each raw row's `free_energy`, `anomaly_score` and `strange_columns`; a sequence's `rank`."""
     with withheld():  # unseen and far values are what is being looked for
         energies = free_energy(model, inputs)
         judge = {Words: _of_documents, Sites: _of_sites}.get(type(model.schema.encoder), _of_cells)

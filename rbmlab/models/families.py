@@ -63,7 +63,8 @@ def usage_of(model: Model, rows: Rows) -> dict[str, Tensor]:
     rbm, rows = model.machine.first, rows.spread(JUDGED_ROWS)
 
     def variances(visible: Visible, _: Tensor) -> Tensor:
-        _, field, mean = rbm.phase(visible)
+        field = rbm.hidden_field(visible)
+        mean = rbm.hidden.mean(field)
         return rbm.hidden.field_slope(field, mean, torch.ones_like(mean))
 
     found = model.apply(variances, rows).cpu()

@@ -3,6 +3,7 @@
 from functools import cache
 
 import numpy as np
+import torch
 from matplotlib.collections import PathCollection
 from matplotlib.font_manager import FontProperties
 from matplotlib.path import Path
@@ -23,7 +24,7 @@ from rbmlab.report.panel import Panel
 LOGOS, LOGO_SITES = 8, 80
 APART = 5
 SAMPLES, STEPS = 5000, 300
-MOST_POINTS = 20_000
+MOST_POINTS, COMPARED = 20_000, 300
 
 BLUE, ORANGE, GREEN, PURPLE, RED, TEAL, BROWN, _ = plots.COLOURS
 _RESIDUES = {"KRH": BLUE, "DE": RED, "STNQ": PURPLE, "C": GREEN, "FWY": BROWN, "GP": ORANGE}
@@ -66,8 +67,8 @@ def _logos(model: Model) -> list[Panel]:
     units = strengths.argsort(descending=True)[:LOGOS].tolist()
     caption = (
         f"The {len(units)} strongest of {len(weights)} units, less those that stand for gaps. A "
-        "letter's height is its weight, in the zero-sum gauge. Letters on the same side of the line "
-        "tend to occur together."
+        "letter's height is its weight, in the zero-sum gauge. Letters on the same side of the "
+        "line tend to occur together."
     )
     caption += f" Each logo has its unit's {LOGO_SITES} strongest sites." * (
         weights.shape[1] > LOGO_SITES
@@ -82,7 +83,7 @@ def _logos(model: Model) -> list[Panel]:
 @cache
 def _glyph(letter: str) -> Path:
     """Its outline, stretched to fill a square of 1."""
-    outline = TextPath((0, 0), letter, 10, FontProperties("DejaVu Sans", weight="bold"))
+    outline = TextPath((0, 0), letter, 10, FontProperties("DejaVu Sans Mono", weight="bold"))
     box = outline.get_extents()
     square = Affine2D().translate(-box.x0, -box.y0).scale(1 / box.width, 1 / box.height)
     return square.transform_path(outline)
@@ -115,7 +116,8 @@ def _logo(weights: Tensor, letters: str) -> str:
                 colours.append(_colour(letters[at], letters))
     axes.add_collection(PathCollection(shapes, facecolors=colours, linewidths=0))
     axes.axhline(0, color="black", linewidth=0.5)
-    axes.autoscale_view()
+    piles = weights.clamp(max=0).sum(1).min().item(), weights.clamp(min=0).sum(1).max().item()
+    axes.set_ylim(piles[0] - 1e-6, piles[1] + 1e-6)
     axes.set_xticks(range(len(sites)), [*map(str, (sites + 1).tolist())], fontsize=6, rotation=90)
     axes.set_xlim(-0.6, len(sites) - 0.4)
     axes.yaxis.set_major_locator(MaxNLocator(4))
@@ -126,7 +128,7 @@ def _logo(weights: Tensor, letters: str) -> str:
 def compared(model: Model, train: Examples, held_out: Examples, split: str) -> list[Panel]:
     """Samples' statistics against the weighted training rows', and how new the samples are."""
     sites = families.sites_of(model)
-    known, real = sites.codes(train.inputs), sites.codes(held_out.inputs[:SAMPLES])
+    known, real = sites.codes(train.inputs), sites.codes(held_out.inputs)
     drawn = sites.codes(sampling.draw(model, SAMPLES, steps=STEPS).rows)
     wanted = site_statistics(known, len(sites.letters), train.weights)
     found = site_statistics(drawn, len(sites.letters))
@@ -140,19 +142,20 @@ def compared(model: Model, train: Examples, held_out: Examples, split: str) -> l
     ]
     if not len(real):
         return panels
-    nearest = [_identities(own[:500], known) for own in (real, drawn)]
     caption = (
-        f"Samples that lie to the right of the {split} rows are nearer to the training rows than "
-        "the family's own sequences are."
+        f"Of samples and of {split} rows. Samples near 1 are copies. Rows that were held out of "
+        "the same file have no near-duplicate in training."
     )
-    image = plots.histograms(*nearest, "identity")
+    image = plots.histograms(_identities(real, known), _identities(drawn, known), "identity")
     return [*panels, Panel("Identity with the nearest training row", caption, image)]
 
 
 def _both(real: Tensor, samples: Tensor) -> str:
-    shown = (real.abs() + samples.abs()).topk(min(MOST_POINTS, len(real))).indices
+    """The largest values, and an even share of the many near 0."""
+    largest = (real.abs() + samples.abs()).topk(min(MOST_POINTS, len(real))).indices
+    shown = torch.cat([largest, torch.arange(0, len(real), 1 + len(real) // MOST_POINTS)]).unique()
     return plots.agreement(real[shown].numpy(), samples[shown].numpy(), "weighted training rows")
 
 
 def _identities(codes: Array, known: Array) -> Array:
-    return np.array([(known == own).mean(1).max() for own in codes])
+    return np.array([(known == own).mean(1).max() for own in codes[:COMPARED]])

@@ -1,14 +1,20 @@
 """Truncated normals and the units made of them, against quadrature and mpmath."""
 
+from pathlib import Path
+
 import mpmath
+import numpy as np
 import pytest
 import torch
 from scipy.stats import kstest, truncnorm
+from sklearn.datasets import load_wine
 from torch.testing import assert_close
 
 from rbmlab import RBM, RbmlabError
 from rbmlab.core.draws import seeded
+from rbmlab.core.runaway import LARGEST_FACTOR, confine, unbounded_pairs
 from rbmlab.core.units import DoubleReLU, Gaussian, ReLU, Spin
+from rbmlab.estimators import DBNClassifier, RBMTransformer
 from rbmlab.testing import check_units
 
 FIELDS = [-1e6, -300, -16.1, -15.9, -8.1, -7.9, -2, 0, 2, 7.9, 8.1, 300, 1e6]
@@ -78,3 +84,39 @@ def test_only_rectified_units_may_face_unbounded_ones(visible):
     assert RBM.from_weights(*weights, visible, ReLU()).free_energy(torch.ones(1, 2)).isfinite()
     with pytest.raises(RbmlabError, match="both unbounded"):
         RBM.from_weights(*weights, visible, Gaussian())
+
+
+def facing(weight):
+    return RBM.from_weights(weight, [0.0], [0.0] * len(weight[0]), Gaussian(4.0), ReLU())
+
+
+def test_a_model_without_a_partition_function_is_refused_and_can_be_confined():
+    """It has one while the square of each side's weights, times the variance, is below 1."""
+    assert facing([[0.45, -0.45]]).log_partition(steps=10) > 0
+    with pytest.raises(RbmlabError, match="no partition function"):
+        (rbm := facing([[0.4, 0.4]])).log_partition(steps=10)
+    with torch.no_grad():
+        confine(rbm, unbounded_pairs(rbm))
+    assert_close(rbm.weight, torch.full((1, 2), (LARGEST_FACTOR / 8) ** 0.5))
+
+
+@pytest.mark.filterwarnings("ignore::rbmlab.RbmlabWarning")
+@pytest.mark.parametrize("visible", ["gaussian", "relu"])
+def test_persistent_chains_keep_two_unbounded_layers_in_hand(visible):
+    X = load_wine().data
+    settings = {"model.hidden_units": "relu", "model.init_std": 1}
+    model = RBMTransformer(
+        20, learning_rate=0.01, visible_units=visible, config=settings, random_state=0
+    ).fit(X)
+    assert np.isfinite(model.log_likelihood(X, steps=100)).all()
+    assert np.isfinite(model.sample(50, steps=200)).all()
+
+
+def test_a_stack_of_relus_classifies_and_says_that_it_cannot_sample(cli, refused):
+    X, y = load_wine(return_X_y=True)
+    model = DBNClassifier([32, 16], config={"model.hidden_units": "relu"}, random_state=0)
+    assert model.fit(X[::2], y[::2]).score(X[1::2], y[1::2]) > 0.9
+    model.save("run/model.ckpt")
+    assert "no partition function" in refused("sample --ckpt_path run")
+    cli("report run")
+    assert "no partition function" in Path("run/report.html").read_text()

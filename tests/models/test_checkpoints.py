@@ -16,7 +16,7 @@ import torch
 
 import rbmlab
 from rbmlab.models.checkpoint import FORMAT_VERSION
-from tests.helpers import documents, run_cli
+from tests.helpers import documents, family, run_cli
 
 STORED = Path(__file__).absolute().parents[1] / "checkpoints"
 DIGITS = "--config digits/ls_dbn --model.hidden_sizes [4,3]"
@@ -32,6 +32,8 @@ KINDS = {
     "--model.hidden_sizes [4]",
     "synthetic": "--config table/synthetic --data.path table.csv --data.weight size --data.bins 3 "
     "--model.hidden_sizes [4] --model.sampler trajectory --model.sampler.chains 3",
+    "family": "--config sequences/protein --data.path family.fasta --model.hidden_sizes [4] "
+    "--model.sampler.chains 3 --model.ais_steps 10",
     "rsm": "--config text/topics --data.path table.csv --data.text body --model.hidden_sizes [4]",
     "srsm": "--config text/topics --data.path table.csv --data.text body --data.label kind "
     "--model.hidden_sizes [4] --model.label.code binary",
@@ -53,6 +55,8 @@ def table():
 def outputs(kind, path):
     model = rbmlab.load(path)
     rows = np.arange(128).reshape(2, 64) % 17 if kind in ("dbn", "rbm") else table()[:2]
+    if kind == "family":
+        return np.hstack([model.transform(family(2)).ravel(), model.contacts().score[:5]])
     methods = ["transform", "predict" if kind == "regressor" else "predict_proba"]
     return np.hstack([getattr(model, own)(rows) for own in methods if hasattr(model, own)])
 
@@ -65,6 +69,7 @@ def test_stored_runs_give_their_outputs_and_can_be_tested_and_resumed(folder, cl
     wanted = np.array(json.loads(Path("run/expected.json").read_text()))
     assert outputs(folder.name, "run/model.ckpt") == pytest.approx(wanted, abs=1e-5)
     data = "" if folder.name in ("dbn", "rbm") else f"--data.path {folder.parent / 'table.csv'}"
+    data = data.replace("table.csv", "family.fasta") if folder.name == "family" else data
     if "rsm" in folder.name:
         assert "moon" in cli("topics --ckpt_path run --words 20")
         assert cli("retrieve moon --ckpt_path run --count 2").count("document") == 2
@@ -177,6 +182,7 @@ if __name__ == "__main__":
     version.mkdir(parents=True)
     os.chdir(version)
     table().to_csv("table.csv", index=False)
+    family(40, path="family.fasta")
     for kind, flags in KINDS.items():
         assert not run_cli(f"fit {flags} --trainer.max_epochs 2 --trainer.default_root_dir {kind}")
         for extra in ("config.yaml", "metrics.csv", ".lock"):
@@ -184,6 +190,6 @@ if __name__ == "__main__":
         for path in Path(kind).glob("*.ckpt"):  # the path of this checkout is of no use to others
             checkpoint = torch.load(path, weights_only=True)
             if "path" in (data := checkpoint["config"]["data"]["init_args"]):
-                data["path"], checkpoint["origin"]["files"] = "table.csv", []
+                data["path"], checkpoint["origin"]["files"] = Path(data["path"]).name, []
             torch.save(checkpoint, path)
         Path(kind, "expected.json").write_text(json.dumps(outputs(kind, kind).tolist()) + "\n")

@@ -157,9 +157,9 @@ def test_site_statistics_against_counting():
 def test_near_duplicates_share_their_weight_and_their_side(reweight):
     sequences = [own[:-1] + last for own in family(100, "ADEFGHIKLMNPQRS") for last in "ADE"]
     data = rbmlab.create("datamodules", "sequences", path=sequences, reweight=reweight)
-    assert [len({*part // 3}) for part in data.split] == [72, 8, 20, 0]
+    assert [len({*part // 3}) for part in data.split] == [81, 9, 10, 0]
     assert data.examples.weights is None or data.examples.weights == pytest.approx(1 / 3)
-    assert data.pretrain.effective == 216 and data.schema.width == 14 * 21
+    assert data.pretrain.effective == 243 and data.schema.width == 14 * 21
 
 
 def test_the_estimator_is_cloned_pickled_and_saved():
@@ -184,3 +184,10 @@ def test_a_stopped_run_ends_as_one_that_was_not(cli):
     cli(f"{fit} --trainer.max_steps 5 {INTO} cut")
     cli("fit --ckpt_path cut/last.ckpt --trainer.max_steps -1")
     assert_same_weights("whole", "cut")
+
+
+def test_weights_that_have_run_away_from_the_chains_get_a_warning(cli):
+    family(500, path="family.fasta")
+    fit = f"{FIT} --data.path family.fasta --model.epochs 2"
+    assert "run away" in cli(f"{fit} --model.init_std 1 --model.lr 1e-5 {INTO} wild")
+    assert "run away" not in cli(f"{fit} {INTO} calm")

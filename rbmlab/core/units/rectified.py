@@ -81,14 +81,14 @@ class DoubleReLU(Rectified):
         return -(t * (t / 2 + self.gap)).sum(-1)
 
     def sample(self, field: Tensor, generator: Generator) -> Tensor:
-        *sides, (up, down) = self._sides(field)
+        ratios, xs, masses, (up, down) = self._sides(field)
         is_up = uniform(field, generator) < (up - down).sigmoid()
-        ratio, x, mass = (torch.where(is_up, *own) for own in sides)
+        ratio, x, mass = (own[0].where(is_up, own[1]) for own in (ratios, xs, masses))
         return ratio * truncated.quantile(x, mass, uniform(field, generator))
 
     def mean(self, field: Tensor) -> Tensor:
         ratios, x, masses, (up, down) = self._sides(field)
-        above, below = ratios * truncated.mean(x, masses)
+        above, below = (ratios * truncated.mean(x, masses)).unbind()
         return below.lerp(above, (up - down).sigmoid())
 
     def bounds(self, size: int) -> tuple[float, float]:

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.special import erfcx, ndtri
 
 UNCUT = 8.0
-"""Beyond this, on either side, the normal's tail is too thin for float64 to notice."""
+"""From here on the normal's tail holds less than 1 in 10^15 of its mass."""
 STEEP = 16.0
 """From this far below 0, four terms of a continued fraction give the mean."""
 
@@ -18,9 +18,8 @@ STEEP = 16.0
 def log_mass(x: Tensor) -> Tensor:
     """The log of the density's integral."""
     near = x.clamp(max=UNCUT)
-    return (math.sqrt(math.pi / 2) * erfcx(-near / math.sqrt(2))).log() + (x - near) * (
-        x + near
-    ) / 2
+    mass: Tensor = math.sqrt(math.pi / 2) * erfcx(-near / math.sqrt(2))
+    return mass.log() + (x - near) * (x + near) / 2
 
 
 def mean(x: Tensor, log_masses: Tensor) -> Tensor:

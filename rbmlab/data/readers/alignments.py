@@ -15,6 +15,7 @@ from rbmlab.data.rows import Array, Examples
 from rbmlab.errors import RbmlabError, counted, require
 
 FASTA_SUFFIXES = (".fasta", ".fa", ".faa", ".fna", ".fas", ".afa", ".a2m", ".a3m")
+SUFFIXES = (*FASTA_SUFFIXES, ".sto", ".stk")
 
 _INSERTIONS = str.maketrans("", "", string.ascii_lowercase + ".")
 _ANNOTATIONS = ("ss_dssp", "ss_pred", "ss_conf", "sa_dssp")
@@ -73,7 +74,7 @@ def _readings(texts: list[str], is_a2m: bool) -> Iterator[list[str]]:
 def _insert_columns(letters: Array) -> Array:
     """Those that have lower case and no capitals and, beside them, those of dots alone."""
     upper, lower = (((letters >= ord(a)) & (letters <= ord(z))).any(0) for a, z in ("AZ", "az"))
-    marked: Array = lower & ~upper
+    marked = np.asarray(lower & ~upper)
     return marked | (letters == ord(".")).all(0) if marked.any() else marked
 
 

@@ -77,7 +77,7 @@ def _read_path(path: Path, options: FileOptions, expected: Expected) -> Examples
         f"{suffix} files cannot be read. Save it as CSV, xlsx or Parquet.",
     )
     require(
-        suffix not in (*alignments.FASTA_SUFFIXES, ".sto", ".stk"),
+        suffix not in alignments.SUFFIXES,
         "This is an alignment. Use --config sequences/protein or sequences/rna.",
     )
     if suffix in (".npy", ".npz"):

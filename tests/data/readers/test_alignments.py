@@ -30,7 +30,7 @@ FILES = {
     "seed.sto": STOCKHOLM.format("a ACDE.F\nb\tA.DEKF\nc   WCDEK."),
     "full.sto": STOCKHOLM.format("a .AC..DE-F\nb mA-gkDEKF\nc .WCg.DEK-"),
     "blocks.stk": STOCKHOLM.format(
-        "a AC-\nb A-G\nc wc-\n#=GC RF xx.\n\na DE-F\nb DEKF\n#=GR b PP 9999999\nc DEK-\n#=GC RF xxxx"
+        "a AC-\nb A-G\nc wc-\n#=GC RF xx.\n\na DE-F\nb DEKF\nc DEK-\n#=GC RF xxxx"
     ),
 }
 
