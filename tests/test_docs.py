@@ -10,6 +10,7 @@ import sklearn.datasets
 import rbmlab
 from rbmlab import registry
 from rbmlab.testing import check_sampler
+from tests.helpers import family, write
 
 DOCS = Path(__file__).parent.parent / "docs"
 
@@ -39,6 +40,20 @@ def test_the_example_of_the_page_on_predicting():
     names = {}
     exec(*examples("predicting.md"), names)
     assert names["model"].score(names["X"][100:], names["y"][100:]) > 0.3
+
+
+@pytest.mark.slow
+def test_the_page_on_sequences_and_spins(cli, capsys):
+    write("wild.fasta", ">wild", family(300, path="kunitz.fasta")[0])
+    names, quick = {}, " --trainer.max_steps 30 --model.ais_steps 10"
+    page = (DOCS / "sequences.md").read_text().replace("20_000", "400").replace("20000", "400")
+    for language, code in re.findall(r"```(\w+)\n(.*?)```", page, re.S):
+        if language == "python":
+            exec(code, names)
+        for line in re.findall(r"^rbmlab (.*)", code, re.M):
+            cli(line + quick * line.startswith("fit"))
+    assert {own[10:12] for own in names["designs"]} == {"CK"} and len(names["effects"]) >= 14 * 19
+    assert float(capsys.readouterr().out.split()[1]) == pytest.approx(-1.49, abs=0.06)
 
 
 def test_the_config_on_the_command_line_page(cli):

@@ -20,9 +20,10 @@ import rbmlab
 from rbmlab import Label
 from rbmlab.core.draws import seeded
 from rbmlab.core.objective import Batch
-from rbmlab.core.penalties import CrossEntropy, Laplace
+from rbmlab.core.penalties import CrossEntropy, L1Squared, Laplace
 from rbmlab.core.ranks import Ranks
 from rbmlab.core.samplers import ContrastiveDivergence, Persistent
+from rbmlab.core.units import DoubleReLU
 from rbmlab.data.batches import Numbered
 from rbmlab.data.rows import Rows
 from rbmlab.estimators import RBMTransformer
@@ -93,13 +94,14 @@ class Gathered(Replay):
 def _compare_with_one_eager_process():
     dist.init_process_group("gloo")
     ranks = Ranks.current()
-    for visible, label, sampler, penalty in [
-        ([21], None, ContrastiveDivergence(), Laplace()),
-        ([5, [3, 2]], None, Persistent(), CrossEntropy(decay=0.5)),
-        (["21"], Label(weight=2, discriminative=3), Persistent(), Everything()),
+    for visible, hidden, label, sampler, penalty in [
+        ([[4, 4]], (DoubleReLU, 19), None, Persistent(), L1Squared()),
+        ([21], 19, None, ContrastiveDivergence(), Laplace()),
+        ([5, [3, 2]], 19, None, Persistent(), CrossEntropy(decay=0.5)),
+        (["21"], 19, Label(weight=2, discriminative=3), Persistent(), Everything()),
     ]:
         for size in (7, 1):  # uneven shares, and fewer rows than ranks
-            rbm, settings = model(visible, 19, label), {"centred": True, "momentum": 0.5}
+            rbm, settings = model(visible, hidden, label), {"centred": True, "momentum": 0.5}
             rows = Rows(rows_for(rbm, size), torch.arange(size) % 3)
             compiled = update_on(rbm, sampler, copy.deepcopy(penalty), ranks=ranks, **settings)
             eager = update_on(copy.deepcopy(rbm), Gathered(compiled), penalty, Update, **settings)
