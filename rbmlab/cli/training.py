@@ -39,8 +39,8 @@ def parse(command: str, given: Arguments, *bases: Config) -> Parser:
     config = given.over(*bases)
     require(
         "data" in config or "data.path" not in given.keys,
-        "For your own data, begin with --config table/classifier, table/regressor, table/rbm or "
-        "text/topics.",
+        "For your own data, begin with --config table/classifier, table/regressor, table/rbm, "
+        "text/topics or sequences/protein.",
     )
     return Parser(command, COMMANDS[command][1], config, given.flags)
 

@@ -1,6 +1,6 @@
 """Preprocessing for tables: each column gets the units that suit it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate, pairwise
@@ -111,14 +111,8 @@ class Columns(Encoder):
         self, kind: str, columns: dict[str, Array], weights: Array | None
     ) -> dict[str, Any]:
         if kind == CATEGORICAL:
-            known = [
-                (own, ~np.isnan(own), self.categories.get(k, ())) for k, own in columns.items()
-            ]
             counts = [
-                np.bincount(
-                    own[at].astype(int), None if weights is None else weights[at], len(every)
-                )
-                for own, at, every in known
+                _counts(own, weights, self.categories.get(k, ())) for k, own in columns.items()
             ]
             sizes = [len(own) for own in counts]
             fill = torch.tensor(np.concatenate([own / own.sum() for own in counts])).float()
@@ -126,15 +120,10 @@ class Columns(Encoder):
             return {"columns": list(columns), "units": units, "fill": fill}
         units = registry.full_spec("units", REAL_UNITS if kind == "gaussian" else kind)
         values = np.column_stack(list(columns.values()))
-        if unseen := {
-            at: own
-            for at, name in enumerate(columns)
-            if (own := self._other_value(name, kind, columns[name])) is not None
-        }:
-            # A row without weight widens the range, and leaves the mean as it is.
-            extra = [unseen.get(at, np.nan) for at in range(len(columns))]
+        others = [self._other_value(name, kind, own) for name, own in columns.items()]
+        if not np.isnan(others).all():  # a row without weight widens the range, and not the mean
             weights = np.append(np.ones(len(values)) if weights is None else weights, 0)
-            values = np.vstack([values, extra])
+            values = np.vstack([values, others])
         fitted, tails = fit_scaling(values, registry.create("units", units).scaling, weights)
         shift, scale, mean = map(torch.tensor, fitted)
         fill = ((mean - shift) / scale).float()
@@ -142,12 +131,12 @@ class Columns(Encoder):
         scaling = {"shift": shift, "scale": scale, "range": ends.nan_to_num(), "tails": tails}
         return {"columns": list(columns), "units": units, "fill": fill, **scaling}
 
-    def _other_value(self, name: str, kind: str, numbers: Array) -> float | None:
-        """Of a column that has two values, any that no training row has."""
+    def _other_value(self, name: str, kind: str, numbers: Array) -> float:
+        """Of a column that has two values, any that no training row has; or else NaN."""
         low, high = np.fmin.reduce(numbers), np.fmax.reduce(numbers)
         if low == high and len(self.categories.get(name, ())) == 2:
             return float(1 - low)
-        return float(-low) if low == high and kind == SPIN and are_spins(numbers) else None
+        return float(-low) if low == high and kind == SPIN and are_spins(numbers) else np.nan
 
     def unscale(self) -> None:
         group = next(iter(self.groups.values()))
@@ -328,6 +317,12 @@ class Columns(Encoder):
             if form["kind"] == TIME and name in columns:
                 columns[name] = as_dates(columns[name], form["pattern"], form["whole_days"])
         return pd.DataFrame({name: columns[name] for name in self.used})
+
+
+def _counts(found: Array, weights: Array | None, categories: Sized) -> Array:
+    known = ~np.isnan(found)
+    own = None if weights is None else weights[known]
+    return np.bincount(found[known].astype(int), own, len(categories))
 
 
 def _coded(cells: Any) -> Coded:

@@ -69,6 +69,12 @@ class Sites(Encoder):
             SITES: BlockPlan(self.length * len(self.letters), registry.full_spec("units", units))
         }
 
+    @property
+    def synonyms(self) -> dict[int, int]:
+        """A table for `str.translate`, by which T and U are one nucleotide."""
+        tables = {ALPHABETS["rna"]: {ord("T"): ord("U")}, ALPHABETS["dna"]: {ord("U"): ord("T")}}
+        return tables.get(self.letters, {})
+
     def codes(self, sequences: list[str]) -> Array:
         """Each letter's place in the alphabet, [sequences, sites], with a gap for one unknown."""
         if not sequences:
@@ -78,9 +84,9 @@ class Sites(Encoder):
             written.shape[1] == self.length,
             f"The model has {counted(self.length, 'site')}, but these have {written.shape[1]:,}.",
         )
-        if self.letters in (ALPHABETS["rna"], ALPHABETS["dna"]):
-            places[[ord("T"), ord("U")]] = 3
         places[as_bytes([self.letters])[0]] = range(len(self.letters))
+        for other, own in self.synonyms.items():
+            places[other] = places[own]
         codes: Array = places[written]
         if (unknown := codes == _UNKNOWN).any():
             found = [*map(chr, pd.unique(written[unknown]))]

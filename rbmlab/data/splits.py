@@ -85,7 +85,8 @@ def split_groups(groups: Any, seed: int, validation: float, held_out: float) -> 
         if 2 * room > wanted:
             warn(
                 f"Only {wanted - room:,} of {counted(wanted, f'{role} row')} could be held out: "
-                "the others are near-duplicates of training rows."
+                "the others are near-duplicates of training rows. To test on such rows, give "
+                "data.test_path; to count each of them in full, set data.reweight to null."
             )
     train, val, test, spare = (np.flatnonzero(parts[groups] == part) for part in range(4))
     return Split(train, val, test, spare)

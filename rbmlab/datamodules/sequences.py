@@ -15,7 +15,7 @@ from rbmlab.errors import require
 from rbmlab.notices import withheld
 
 NEAR = 0.8
-"""The identity from which two sequences are near-duplicates, if `reweight` does not say."""
+"""The identity from which sequences stay on one side of a split, so that all runs share it."""
 
 
 @dataclass(eq=False, kw_only=True)
@@ -61,7 +61,8 @@ class Sequences(FromPaths):
     @cached_property
     def split(self) -> Split:
         count, shares = len(self.examples), (self.validation, self._held_out)
-        kin = self._kin or (any(shares) and kinship(self._codes, NEAR))
+        known = self.reweight == NEAR and self._kin
+        kin = any(shares) and (known or kinship(self._codes, NEAR))
         return split_groups(kin.groups if kin else range(count), self.seed, *shares)
 
     def test_examples(self) -> Examples:

@@ -80,8 +80,8 @@ class SequenceModel(Estimator):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Train on all the sequences. `y` is ignored."""
-        with naming(source := _source(X)):
-            sequences = read_alignment(source).inputs
+        with naming(X):
+            sequences = read_alignment(X).inputs
         self._kind = "protein" if guessed(sequences) == "protein" else "rna"
         self._train(self._settings(), Examples(sequences))
         return self

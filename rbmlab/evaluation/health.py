@@ -32,7 +32,8 @@ def diagnose(metrics: Metrics) -> dict[str, str]:
     if metrics.get("spread", 1) < 0.01:
         problems["same"] = (
             "every row gets nearly the same features: the units are saturated or have not started "
-            "to learn. Set bias_from_data and init_std: auto, train for longer, or change lr."
+            "to learn. Set bias_from_data and init_std: auto, train for longer, change lr, or "
+            "weaken any penalty."
         )
     if metrics.get("top_class_share", 0) > 0.995 > metrics.get("accuracy", 1):
         problems["one class"] = (

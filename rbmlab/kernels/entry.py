@@ -90,7 +90,7 @@ def _compile(text: str, cache: bool) -> Any:
 
 @cache
 def _compiled() -> Any:
-    text = "Compiling the kernels for this processor, which takes about twenty seconds."
+    text = "Compiling the kernels for this processor, which takes about fifteen seconds."
     try:
         return _compile(f"{text} They are then kept for later runs.", cache=True)
     except (RuntimeError, OSError) as error:  # Numba's, for no folder to write in, or a full one

@@ -101,8 +101,8 @@ def contact_scores(model: Model) -> Tensor:
 
 def contacts(model: Model, apart: int = 1) -> pd.DataFrame:
     """The pairs of sites, from 1, that are at least that far apart, best first."""
-    require(apart >= 1, f"apart must be 1 or more, not {apart}.")
     scores = contact_scores(model).numpy()
+    require(0 < apart < len(scores), f"apart must be from 1 to {len(scores) - 1}, not {apart}.")
     first, second = np.triu_indices(len(scores), apart)
     table = pd.DataFrame({"i": first + 1, "j": second + 1, "score": scores[first, second]})
     return table.sort_values("score", ascending=False, kind="stable", ignore_index=True)

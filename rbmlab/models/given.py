@@ -71,7 +71,7 @@ def _held_sites(sites: Sites, values: dict[str, Any]) -> Tensor:
     """Each value is one letter, or several for the sites from that one on."""
     row = torch.full((sites.length, len(sites.letters)), torch.nan)
     for name, value in values.items():
-        letters = str(value).upper()
+        letters = str(value).upper().translate(sites.synonyms)
         require(
             letters and {*letters} <= {*sites.letters},
             f"Give letters of {sites.letters} for site {name}, not {value!r}.",

@@ -117,6 +117,7 @@ def test_samples_hold_their_sites_and_the_partners_follow(model, cli):
         ("mutations --input short.fasta --output short.fasta", "overwrite"),
         ("score --input short.fasta --output o.csv --separator ,", "cannot apply"),
         ("impute --input short.fasta --output o.csv", "sample with the rest given"),
+        ("contacts --apart 14", "from 1 to 13"),
         ("contacts --output o.fasta", "is for samples"),
         ("test --data.test_path short.fasta", "'short' has 3 sites"),
     ],
@@ -153,7 +154,7 @@ def test_site_statistics_against_counting():
     assert found.connected.tolist() == pytest.approx(pairs, abs=1e-6)
 
 
-@pytest.mark.parametrize("reweight", [0.8, None])
+@pytest.mark.parametrize("reweight", [0.8, 0.9, None])
 def test_near_duplicates_share_their_weight_and_their_side(reweight):
     sequences = [own[:-1] + last for own in family(100, "ADEFGHIKLMNPQRS") for last in "ADE"]
     data = rbmlab.create("datamodules", "sequences", path=sequences, reweight=reweight)
@@ -173,6 +174,9 @@ def test_the_estimator_is_cloned_pickled_and_saved():
     for other in (loaded, clone(loaded).fit(rna), pickle.loads(pickle.dumps(model))):
         assert (other.transform(rna[:3]) == model.transform(rna[:3])).all()
     assert len(model.inverse_transform(model.transform(rna[:3]))[0]) == 14
+    assert model.sample(1, {2: "t"}, steps=1)[0][1] == "U"
+    with pytest.raises(RbmlabError, match="No such file"):
+        clone(model).fit("absent")
     with pytest.raises(RbmlabError, match="not a string"):
         model.transform([rna[0], None])
 

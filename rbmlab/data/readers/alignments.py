@@ -66,6 +66,8 @@ def _readings(texts: list[str], is_a2m: bool) -> Iterator[list[str]]:
         return
     if is_a2m:
         yield stripped
+        if not all(text == text.upper() for text in texts):  # else its dots may be gaps
+            return
     if len({*map(len, texts)}) == 1:
         yield _at(texts, ~_insert_columns(as_bytes(texts)))
     yield from (texts, stripped)
@@ -84,6 +86,10 @@ def _at(texts: list[str], columns: Array) -> list[str]:
 
 def _listed(source: Any) -> list[tuple[str, str]]:
     """Strings, or Biopython's records."""
+    from Bio.Seq import Seq
+    from Bio.SeqRecord import SeqRecord
+
+    source = [source] if isinstance(source, Seq | SeqRecord) else source
     require(
         np.iterable(source) and getattr(source, "ndim", 1) == 1,
         "Give the sequences as a list of strings, or as the path of an alignment.",
@@ -91,7 +97,7 @@ def _listed(source: Any) -> list[tuple[str, str]]:
     records = []
     for number, own in enumerate(source.items() if isinstance(source, dict) else source, 1):
         name, text = own if isinstance(own, tuple) else (getattr(own, "id", number), own)
-        text = str(text.seq) if hasattr(text, "seq") else text
+        text = str(getattr(text, "seq", text)) if isinstance(text, Seq | SeqRecord) else text
         require(isinstance(text, str), f"Sequence {number:,} is not a string, but {text!r:.60}.")
         records.append((str(name), text.strip()))
     return records

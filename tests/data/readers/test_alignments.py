@@ -51,8 +51,14 @@ def test_a_lone_sequence_is_read_so_as_to_fit_the_model():
     assert read_alignment(["ACgg"], sites=4).inputs == ["ACGG"]
 
 
+def test_an_insertion_in_a3m_is_no_site_even_where_it_would_fit():
+    Path("short.a3m").write_text(">a\nACgD")
+    with pytest.raises(RbmlabError, match="has 3 sites, but the model has 4"):
+        read_alignment("short.a3m", sites=4)
+
+
 def test_records_and_dictionaries_keep_their_names():
-    for given in ([SeqRecord(Seq("AC-"), "x")], {"x": "AC-"}):
+    for given in ([SeqRecord(Seq("AC-"), "x")], SeqRecord(Seq("AC-"), "x"), {"x": "AC-"}):
         found = read_alignment(given)
         assert (found.inputs, found.source["names"]) == (["AC-"], ["x"])
 
