@@ -133,10 +133,11 @@ class Columns(Encoder):
 
     def _other_value(self, name: str, kind: str, numbers: Array) -> float:
         """Of a column that has two values, any that no training row has; or else NaN."""
+        is_pair = len(self.categories.get(name, ())) == 2
+        if not (is_pair or (kind == SPIN and are_spins(numbers))):
+            return np.nan
         low, high = np.fmin.reduce(numbers), np.fmax.reduce(numbers)
-        if low == high and len(self.categories.get(name, ())) == 2:
-            return float(1 - low)
-        return float(-low) if low == high and kind == SPIN and are_spins(numbers) else np.nan
+        return float(1 - low if is_pair else -low) if low == high else np.nan
 
     def unscale(self) -> None:
         group = next(iter(self.groups.values()))

@@ -126,8 +126,5 @@ class Sites(Encoder):
     def describe(self) -> list[str]:
         return [f"{counted(self.length, 'site')} over the alphabet {self.letters}"]
 
-    def value_names(self, names: list[str]) -> list[str]:
-        return [f"{at + 1}{letter}" for at in range(self.length) for letter in self.letters]
-
     def as_table(self, rows: Any, names: list[str], text: str) -> pd.DataFrame:
         return pd.DataFrame({"sequence": rows})

@@ -13,7 +13,6 @@ from rbmlab.data.readers.alignments import SUFFIXES, read_alignment
 from rbmlab.data.readers.formats import naming
 from rbmlab.data.readers.options import suffix_of
 from rbmlab.data.rows import Array, Examples
-from rbmlab.data.sites import guessed
 from rbmlab.errors import RbmlabError
 from rbmlab.estimators.base import Estimator
 from rbmlab.models import families
@@ -31,7 +30,7 @@ def _source(inputs: Any) -> Any:
 class SequenceModel(Estimator):
     """A family of aligned sequences, given as strings or as a file.
 
-    None takes the setting of sequences/protein or, for nucleotides, sequences/rna.
+    None takes the setting of sequences/protein, from which sequences/rna differs only in alphabet.
 
     Args:
         n_components: The number of hidden units.
@@ -51,7 +50,6 @@ class SequenceModel(Estimator):
         "epochs": "model.epochs",
         "penalty": "model.penalty",
     }
-    _kind = "protein"
 
     def __init__(
         self,
@@ -76,13 +74,12 @@ class SequenceModel(Estimator):
 
     def _recipe(self) -> Config:
         own = {"data.alphabet": None, "data.reweight": self.reweight, "data.validation": 0}
-        return merge(read_config(f"sequences/{self._kind}"), own)
+        return merge(read_config("sequences/protein"), own)
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Train on all the sequences. `y` is ignored."""
         with naming(X):
             sequences = read_alignment(X).inputs
-        self._kind = "protein" if guessed(sequences) == "protein" else "rna"
         self._train(self._settings(), Examples(sequences))
         return self
 

@@ -90,17 +90,19 @@ def free_energy(model: Model, inputs: Any) -> Tensor:
 @torch.no_grad()
 def anomalies(model: Model, inputs: Any) -> pd.DataFrame:
     """Each raw row's `free_energy`, `anomaly_score` and `strange_columns`; a sequence's `rank`."""
+    if isinstance(encoder := model.schema.encoder, Sites):
+        return _of_sequences(model, encoder, model.encode(inputs))
     with withheld():  # unseen and far values are what is being looked for
         energies = free_energy(model, inputs)
-        judge = {Words: _of_documents, Sites: _of_sites}.get(type(model.schema.encoder), _of_cells)
-        scores, reasons = judge(model, inputs)
+        is_text = isinstance(encoder, Words)
+        scores, reasons = (_of_documents if is_text else _of_cells)(model, inputs)
+    return _table(energies, scores, reasons)
+
+
+def _table(energies: Tensor, scores: Tensor, reasons: list[str]) -> pd.DataFrame:
     columns = {"free_energy": energies, "anomaly_score": scores}
     table = pd.DataFrame({name: own.numpy() for name, own in columns.items()})
-    table = table.assign(strange_columns=pd.Series(reasons, dtype=str))
-    if isinstance(encoder := model.schema.encoder, Sites):
-        encoder.codes(inputs)  # to warn of unknown letters, which score as gaps
-        table["rank"] = table.free_energy.rank(method="min").astype(int)
-    return table
+    return table.assign(strange_columns=pd.Series(reasons, dtype=str))
 
 
 def _phase(rbm: RBM, visible: Visible) -> Phase:
@@ -153,16 +155,16 @@ def _candidates(model: Model) -> dict[str, Tensor]:
     return found
 
 
-def _of_sites(model: Model, inputs: Any) -> tuple[Tensor, list[str]]:
+def _of_sequences(model: Model, sites: Sites, rows: Rows) -> pd.DataFrame:
     """F. A site costs what its best other letter would gain at least: that at the mean activity."""
-    sites, rbm, rows = model.schema.encoder, model.machine.first, model.encode(inputs)
-    assert isinstance(sites, Sites)
+    rbm, energies = model.machine.first, free_energies(model, rows)
 
     def costs(visible: Visible, _: Tensor) -> Tensor:
         field = rbm.blocks[SITES].field(rbm.phase(visible).activity)
         return sites.by_site(field).amax(-1) - sites.by_site(field * visible[SITES]).sum(-1)
 
-    return free_energies(model, rows), _named(model.apply(costs, rows), [*model.schema.spans])
+    table = _table(energies, energies, _named(model.apply(costs, rows), [*model.schema.spans]))
+    return table.assign(rank=table.free_energy.rank(method="min").astype(int))
 
 
 def _of_documents(model: Model, inputs: Any) -> tuple[Tensor, list[str]]:

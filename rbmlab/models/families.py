@@ -1,4 +1,4 @@
-"""What a model of a sequence family says of mutations, contacts and whole sequences."""
+"""What a model of a sequence family says of mutations and of contacts."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from rbmlab.core.blame import changes
 from rbmlab.core.rbm import Visible
 from rbmlab.data.readers.alignments import read_alignment
 from rbmlab.data.readers.formats import naming
-from rbmlab.data.rows import Examples, Rows
+from rbmlab.data.rows import Array, Examples, Rows
 from rbmlab.data.sites import GAP, SITES, Sites
 from rbmlab.errors import RbmlabError, counted, require
 from rbmlab.models.model import Model
@@ -100,8 +100,11 @@ def contact_scores(model: Model) -> Tensor:
 
 
 def contacts(model: Model, apart: int = 1) -> pd.DataFrame:
+    return ranked_pairs(contact_scores(model).numpy(), apart)
+
+
+def ranked_pairs(scores: Array, apart: int) -> pd.DataFrame:
     """The pairs of sites, from 1, that are at least that far apart, best first."""
-    scores = contact_scores(model).numpy()
     require(0 < apart < len(scores), f"apart must be from 1 to {len(scores) - 1}, not {apart}.")
     first, second = np.triu_indices(len(scores), apart)
     table = pd.DataFrame({"i": first + 1, "j": second + 1, "score": scores[first, second]})

@@ -26,22 +26,22 @@ APART = 5
 SAMPLES, STEPS = 5000, 300
 MOST_POINTS, COMPARED = 20_000, 300
 
-BLUE, ORANGE, GREEN, PURPLE, RED, TEAL, BROWN, _ = plots.COLOURS
+BLUE, ORANGE, GREEN, PURPLE, RED, _, BROWN, _ = plots.COLOURS
 _RESIDUES = {"KRH": BLUE, "DE": RED, "STNQ": PURPLE, "C": GREEN, "FWY": BROWN, "GP": ORANGE}
 _BASES = {"A": GREEN, "C": BLUE, "G": ORANGE, "TU": RED}
 
 
 def of_the_model(model: Model) -> list[Panel]:
-    try:
-        return [*_contacts(model), *_logos(model)]
-    except RbmlabError:  # it has no contacts
-        return _logos(model)
+    return [*_contacts(model), *_logos(model)]
 
 
 def _contacts(model: Model) -> list[Panel]:
-    scores = families.contact_scores(model).numpy()
+    try:
+        scores = families.contact_scores(model).numpy()
+    except RbmlabError:  # it has none
+        return []
     count, apart = len(scores), APART if len(scores) > 2 * APART else 1
-    best = families.contacts(model, apart).head(count)
+    best = families.ranked_pairs(scores, apart).head(count)
     figure, axes = plots.blank("site", "site", (3.6, 3.5))
     shown = np.where(np.tri(count, dtype=bool), np.nan, scores)
     top, edges = max(best.score.quantile(0.9), 1e-12), (0.5, count + 0.5, count + 0.5, 0.5)
