@@ -14,6 +14,7 @@ from rbmlab.data.names import find_columns
 from rbmlab.data.readers.formats import naming, read_source
 from rbmlab.data.readers.options import Expected, FileOptions
 from rbmlab.data.rows import Examples, Rows
+from rbmlab.data.sites import Sites
 from rbmlab.data.sources import open_like, part_like
 from rbmlab.errors import require, some
 from rbmlab.models.anomalies import anomalies
@@ -68,7 +69,7 @@ def _opened(
     def finished(table: pd.DataFrame) -> pd.DataFrame:
         if files is not None:
             table["file"] = files
-        if "names" in opened.source:
+        if isinstance(model.schema.encoder, Sites):
             table.insert(0, "name", opened.source["names"])
         twice = kept.columns.intersection(table.columns)
         require(twice.empty, f"--keep cannot copy {some(twice)}: the output has that name already.")
