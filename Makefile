@@ -15,7 +15,7 @@ install: .venv/installed
 
 .venv/installed-dev: .venv/installed $(wildcard plugins/*/*.py plugins/*/pyproject.toml)
 	$(PIP) --editable '.[dev]'
-	$(PIP) --no-deps --force-reinstall ./plugins/penalties ./plugins/units
+	$(PIP) --no-deps --force-reinstall ./plugins/graph ./plugins/penalties ./plugins/units
 	touch $@
 
 demo: RUN := runs/demo-$(shell date +%Y%m%d-%H%M%S)

@@ -7,11 +7,16 @@ __version__ = "0.1.0"
 
 # Names load on first use, so that `rbmlab --help` does not wait for torch.
 _MODULES = {
+    "DBN": "core.dbn",
     "RBM": "core.rbm",
+    "Block": "core.blocks",
     "DataModule": "datamodules.base",
     "Examples": "data.rows",
     "Finetuning": "training.modules",
     "Label": "core.labels",
+    "Layout": "core.machine",
+    "Machine": "core.machine",
+    "Objective": "core.losses",
     "Penalty": "core.penalties",
     "Phase": "core.rbm",
     "Pretraining": "training.modules",
@@ -29,8 +34,13 @@ _MODULES = {
 __all__ = list(_MODULES)
 
 if TYPE_CHECKING:
+    from rbmlab.core.blocks import Block as Block
+    from rbmlab.core.dbn import DBN as DBN
     from rbmlab.core.draws import bernoulli as bernoulli
     from rbmlab.core.labels import Label as Label
+    from rbmlab.core.losses import Objective as Objective
+    from rbmlab.core.machine import Layout as Layout
+    from rbmlab.core.machine import Machine as Machine
     from rbmlab.core.penalties import Penalty as Penalty
     from rbmlab.core.rbm import RBM as RBM
     from rbmlab.core.rbm import Phase as Phase

@@ -20,6 +20,8 @@ GROUP_OF_KEY = {
     "sampler": "samplers",
     "visible_units": "units",
     "hidden_units": "units",
+    "machine": "machines",
+    "objective": "objectives",
 }
 """The config keys that name a registered class, with the group in which it is found."""
 

@@ -16,10 +16,12 @@ BASES = {
     "penalties": "Penalty",
     "units": "Units",
     "samplers": "Sampler",
+    "objectives": "Objective",
+    "machines": "Machine",
     "datamodules": "DataModule",
 }
 
-YIELDING = {
+YIELDING = dict.fromkeys(BASES, tuple[str, ...]()) | {
     "penalties": ("l1", "l1_squared"),
     "units": ("spin", "relu", "drelu"),
     "samplers": ("trajectory",),

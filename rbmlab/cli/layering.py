@@ -13,6 +13,7 @@ from typing import Any
 
 from rbmlab import registry
 from rbmlab.config import GROUP_OF_KEY, VERBATIM, Config, merge, nested, parse_yaml, read_config
+from rbmlab.core.losses import uses_sampler
 from rbmlab.errors import require, require_choice
 
 _TOP_LEVEL = ("data", "model", "finetune", "trainer", "seed_everything", "save_every")
@@ -100,9 +101,17 @@ def take_apart(arguments: list[str]) -> Arguments:
             taken.flags.append(f"{flag}={_import_path(GROUP_OF_KEY[owner], value)}")
         else:
             taken.flags.append(f"{flag}={value}")
-    if taken.configs and "--model.autoencoder=true" in map(str.lower, taken.flags):
+    if taken.configs and _asks_for_no_sampler(taken):
         taken.configs.append({"model": {"sampler": "cd", "centred": False}})  # the flag beats those
     return taken
+
+
+def _asks_for_no_sampler(taken: Arguments) -> bool:
+    model = Arguments(choices=taken.choices).over().get("model")
+    chosen = model.get("objective") if isinstance(model, Mapping) else None
+    if isinstance(chosen, Mapping) and chosen["class_path"]:
+        return not uses_sampler(registry.get("objectives", chosen["class_path"]))
+    return "--model.autoencoder=true" in map(str.lower, taken.flags)
 
 
 def _import_path(group: str, name: str) -> str:

@@ -30,4 +30,4 @@ def plugins(arguments: list[str]) -> None:
         if group != shown:
             print(f"rbmlab.{group}")
             shown = group
-        print(f"  {name:<15} {f'{package} {version}':<30} {summary}")
+        print(f"  {name:<17} {f'{package} {version}':<30} {summary}")

@@ -17,7 +17,8 @@ from rbmlab.datamodules.base import DataModule
 from rbmlab.errors import RbmlabError, require
 from rbmlab.training.modules import Finetuning, Pretraining
 
-DEFAULTS = {"data": "digits", "model": {"hidden_units": "bernoulli", "sampler": "cd"}}
+_CLASSES = {"hidden_units": "bernoulli", "sampler": "cd", "machine": "dbn", "objective": "likelihood"}
+DEFAULTS = {"data": "digits", "model": _CLASSES}
 
 
 def _load(text: str) -> Any:

@@ -159,5 +159,5 @@ def _measure(command: str, arguments: list[str]) -> None:
         print(
             f"Values were binarised by {'sampling' if data.binarize == 'sample' else 'threshold'}."
         )
-    if cli.model.config["likelihood"] and len(model.plan) > 1:
-        print("The log-likelihood of a DBN is its variational lower bound.")
+    if cli.model.config["likelihood"] and (note := model.machine.about_likelihood):
+        print(note)

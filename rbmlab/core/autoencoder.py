@@ -19,6 +19,7 @@ class Autoencoder(Learner):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self.draws = False
         require(
             self.label is None and not self.unit_parameters and not self.centred,
             "An autoencoder takes no label block, no centring, and no units with parameters of "

@@ -1,4 +1,4 @@
-"""The gradient of fine-tuning, in closed form, for tensors shaped [..., rows, units]."""
+"""The gradient of fine-tuning: in closed form, for [..., rows, units], or else by autograd."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -10,8 +10,8 @@ from torch import Generator, Tensor, nn
 from rbmlab.core.draws import kept
 from rbmlab.core.heads import Head
 from rbmlab.core.machine import side_by_side
-from rbmlab.core.network import linears_of
-from rbmlab.core.objective import Batch, Gradients, Objective
+from rbmlab.core.network import linears_of, weights_of
+from rbmlab.core.objective import Batch, Gradients, BoundObjective
 from rbmlab.core.products import product, rounded
 from rbmlab.core.ranks import Ranks
 from rbmlab.core.rbm import Chains
@@ -29,7 +29,7 @@ class _Pass(NamedTuple):
 
 
 class Prior(NamedTuple):
-    """A normal prior on each linear layer's weights, and not on its biases."""
+    """A normal prior on the network's weights, and not on its biases."""
 
     means: list[Tensor]
     strength: float
@@ -37,7 +37,7 @@ class Prior(NamedTuple):
 
 
 @dataclass
-class Backpropagation(Objective):
+class Backpropagation(BoundObjective):
     """The objective of a network from `unroll`: its head's loss, under dropout.
 
     `dtype`, if given, is the precision of the matrix products alone. With `adversarial`, each row
@@ -80,13 +80,11 @@ class Backpropagation(Objective):
         shares = (1 if weights is None else weights[..., None]) / batch.size
         slope, prior = self.head.slope(outputs, aims), self.prior
         pull = prior and prior.strength * (self.head.noise(slope) * shares).sum(-2, keepdim=True)
-        gradients: Gradients = {}
-        for number, own in self._down(slope.mul_(shares), passes, self.frozen_layers):
-            linear = self.linears[number]
-            of_weight = product(rounded(own, self.dtype).mT, passes[number].inputs).to(own.dtype)
-            if prior and pull is not None:
-                of_weight = of_weight.addcmul_(linear.weight - prior.means[number], pull)
-            gradients.update(zip(linear.parameters(), (of_weight, own.sum(-2)), strict=True))
+        gradients = self._to_parameters(slope.mul_(shares), passes)
+        if prior and pull is not None:
+            for weight, mean in zip(weights_of(self.network), prior.means, strict=True):
+                if weight in gradients:
+                    gradients[weight] = gradients[weight].addcmul(weight - mean, pull)
         return self.ranks.sum_values(gradients), chains
 
     def _lesson(self, batch: Batch, generator: Generator) -> tuple[Tensor, Tensor, Tensor | None]:
@@ -104,23 +102,38 @@ class Backpropagation(Objective):
             aims = guesses.where(guessed[..., None], aims)
             weights = (sure | ~guessed) * (1.0 if weights is None else weights)
         if self.adversarial:
-            *_, (_, slope) = self._down(head.worsening(outputs, aims, generator), passes, 0)
-            slope = product(rounded(slope, self.dtype), passes[0].weight).to(values.dtype)
+            slope = self._to_inputs(head.worsening(outputs, aims, generator), passes)
             values = values.add(nn.functional.normalize(slope, dim=-1), alpha=self.adversarial)
         return values, aims, weights
 
     def _up(
         self, values: Tensor, dtype: torch.dtype | None, dropping: Generator | None
-    ) -> tuple[Tensor, list[_Pass]]:
+    ) -> tuple[Tensor, Any]:
+        """The outputs, and what the way back needs."""
         passes = []
         for number, linear in enumerate(self.linears):
             mean = self.units[number - 1].mean(values) if number else values
-            rate = self.dropout if number else self.input_dropout
-            mask = kept(mean, rate, dropping).div_(1 - rate) if rate and dropping else None
+            mask = self._mask(number, mean, dropping)
             inputs = rounded(mean if mask is None else mean * mask, dtype)
             passes.append(_Pass(values, mean, mask, inputs, rounded(linear.weight, dtype)))
             values = product(inputs, passes[-1].weight.mT, linear.bias)
         return values, passes
+
+    def _mask(self, number: int, inputs: Tensor, dropping: Generator | None) -> Tensor | None:
+        rate = self.dropout if number else self.input_dropout
+        return kept(inputs, rate, dropping).div_(1 - rate) if rate and dropping else None
+
+    def _to_parameters(self, slope: Tensor, passes: Any) -> Gradients:
+        gradients: Gradients = {}
+        for number, own in self._down(slope, passes, self.frozen_layers):
+            of_weight = product(rounded(own, self.dtype).mT, passes[number].inputs).to(own.dtype)
+            parameters = self.linears[number].parameters()
+            gradients.update(zip(parameters, (of_weight, own.sum(-2)), strict=True))
+        return gradients
+
+    def _to_inputs(self, slope: Tensor, passes: Any) -> Tensor:
+        *_, (_, first) = self._down(slope, passes, 0)
+        return product(rounded(first, self.dtype), passes[0].weight).to(slope.dtype)
 
     def _down(self, slope: Tensor, passes: list[_Pass], last: int) -> Iterator[tuple[int, Tensor]]:
         """Each layer's number from the top to `last`, and the slope with respect to its outputs."""
@@ -131,3 +144,32 @@ class Backpropagation(Objective):
                 slope = product(rounded(slope, self.dtype), weight).to(slope.dtype)
                 slope = slope if mask is None else slope.mul_(mask)
                 slope = self.units[number - 1].field_slope(below, mean, slope)
+
+
+class ByAutograd(Backpropagation):
+    """The same for a network of any layers, in float32. Dropout acts on each layer's inputs."""
+
+    def __post_init__(self) -> None:
+        self.expand = nn.Sequential()
+
+    @property
+    def trained(self) -> list[nn.Parameter]:
+        return [p for p in self.network[self.frozen_layers :].parameters() if p.requires_grad]
+
+    @torch.enable_grad()
+    def _up(
+        self, values: Tensor, dtype: torch.dtype | None, dropping: Generator | None
+    ) -> tuple[Tensor, Any]:
+        # Only the pass without dropout is asked for the slope of its inputs.
+        inputs = values = values.detach().requires_grad_(dropping is None)
+        for number, layer in enumerate(self.network):
+            mask = self._mask(number, values, dropping)
+            values = layer(values if mask is None else values * mask)
+        return values.detach(), (inputs, values)
+
+    def _to_parameters(self, slope: Tensor, passes: Any) -> Gradients:
+        found = torch.autograd.grad(passes[1], self.trained, slope, allow_unused=True)
+        return {p: own for p, own in zip(self.trained, found, strict=True) if own is not None}
+
+    def _to_inputs(self, slope: Tensor, passes: Any) -> Tensor:
+        return torch.autograd.grad(passes[1], passes[0], slope)[0]

@@ -1,9 +1,22 @@
 """Which of a row's values the model would rather see changed."""
 
+from collections.abc import Callable
+from functools import partial
+
 from torch import Tensor
 
+from rbmlab.core.blocks import Block
 from rbmlab.core.rbm import RBM, Phase
 from rbmlab.core.units import Units
+
+
+def _log_base(block: Block, units: slice, values: Tensor) -> Tensor | float:
+    """That of some units alone, less a constant."""
+    if type(block.units).log_base is Units.log_base:
+        return 0.0
+    padded = values.new_zeros(len(values), block.size)
+    padded[:, units] = values
+    return block.units.log_base(padded)
 
 
 def changes(rbm: RBM, rows: Phase, name: str, units: slice, candidates: Tensor) -> Tensor:
@@ -13,15 +26,28 @@ def changes(rbm: RBM, rows: Phase, name: str, units: slice, candidates: Tensor) 
 
     def alone(values: Tensor) -> Tensor:
         """The terms of -E in these units alone, less a constant."""
-        if type(block.units).log_base is Units.log_base:
-            return values @ bias
-        padded = values.new_zeros(len(values), block.size)
-        padded[:, units] = values
-        return values @ bias + block.units.log_base(padded)
+        return values @ bias + _log_base(block, units, values)
 
     fields = (rows.field - own @ weight).unsqueeze(-2) + candidates @ weight
     before = rbm.hidden.log_partition(rows.field) + alone(own)
     return rbm.hidden.log_partition(fields) + alone(candidates) - before.unsqueeze(-1)
+
+
+def changes_of(rbm: RBM, rows: Phase) -> Callable[[str, slice, Tensor], Tensor]:
+    """`changes` of these rows or, for shared weights, the least that they can be.
+
+    That is the gain with the hidden units held at their means, which takes one pass down for all.
+    """
+    if rbm.positions == 1:
+        return partial(changes, rbm, rows)
+    fields = {name: block.field(rows.activity) for name, block in rbm.blocks.items()}
+
+    def least(name: str, units: slice, candidates: Tensor) -> Tensor:
+        block, own, field = rbm.blocks[name], rows.visible[name][:, units], fields[name][:, units]
+        before = (field * own).sum(-1) + _log_base(block, units, own)
+        return field @ candidates.mT + _log_base(block, units, candidates) - before.unsqueeze(-1)
+
+    return least
 
 
 def word_costs(rbm: RBM, rows: Phase, name: str) -> Tensor:

@@ -1,13 +1,17 @@
-"""Quick checks that unit types, penalties and samplers return what their interfaces promise."""
+"""Quick checks that the classes of plugins return what their interfaces promise."""
 
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from rbmlab.core.annealing import base_sample
 from rbmlab.core.draws import seeded
+from rbmlab.core.labels import LABEL
+from rbmlab.core.losses import Objective, uses_sampler
+from rbmlab.core.machine import Layout, Machine
 from rbmlab.core.penalties.base import Penalty, defines
-from rbmlab.core.rbm import RBM, Phase
+from rbmlab.core.rbm import RBM, Phase, Visible
 from rbmlab.core.samplers import Sampler
 from rbmlab.core.units import Units
 from rbmlab.errors import RbmlabError, require
@@ -47,11 +51,58 @@ def _expect(owner: object, method: str, shape: tuple[int, ...], *arguments: Any)
     return checked
 
 
-def set_up(component: Units | Penalty, size: int) -> None:
-    """Call `setup`, and make its refusal one message."""
+def _require_module(component: Units | Penalty | Machine) -> None:
     name = type(component).__name__
     require("_parameters" in vars(component), f"{name}.__init__ must call super().__init__().")
+
+
+def set_up(component: Units | Penalty, size: int) -> None:
+    """Call `setup`, and make its refusal one message."""
+    _require_module(component)
     _call(component, "setup", size)
+
+
+def built(machine: Machine, rbms: list[RBM], layout: Layout) -> Machine:
+    """The machine with the layers that it makes of plain RBMs."""
+    _require_module(machine)
+    layers = _call(machine, "build", list(rbms), layout)
+    require(
+        isinstance(layers, list)
+        and all(isinstance(rbm, RBM) for rbm in layers)
+        and [[*rbm.blocks] for rbm in layers] == [[*rbm.blocks] for rbm in rbms],
+        f"{type(machine).__name__}.build must return a list of as many RBMs as it is given, whose "
+        "blocks keep their names.",
+    )
+    return machine.holding(layers)
+
+
+def trial_rows(rbm: RBM) -> Visible:
+    """A few rows at the base rates."""
+    return base_sample(rbm, ROWS, rbm.bias.new_ones(ROWS, 1), seeded())
+
+
+def verify_machine(machine: Machine) -> None:
+    """Refuse a machine whose layers do not fit together."""
+    size, first = machine.feature_count, machine.first
+    rows = {k: first.bias.new_zeros(ROWS, b.size) for k, b in first.blocks.items() if k != LABEL}
+    found = _call(machine, "features", rows)
+    require(
+        isinstance(found, Tensor) and found.shape == (ROWS, size),
+        f"{type(machine).__name__}.features must return {size} values for each row.",
+    )
+
+
+@torch.enable_grad()
+def verify_objective(objective: Objective, rbm: RBM, rows: Visible) -> None:
+    """Refuse an objective that rejects `rbm`, or whose losses are misshapen."""
+    for method in ["loss", "chain_loss"][: 1 + uses_sampler(type(objective))]:
+        name, phase = f"{type(objective).__name__}.{method}", rbm.phase(rows)
+        losses = _call(objective, method, rbm, phase, seeded())
+        require(
+            isinstance(losses, Tensor) and losses.shape == phase.field.shape[:1],
+            f"{name} must return a tensor with one number for each row, and not their mean.",
+        )
+        require(losses.requires_grad, f"{name} has no gradient. Compute it from the RBM with torch.")
 
 
 def verify_units(units: Units, size: int) -> None:

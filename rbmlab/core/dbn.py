@@ -18,15 +18,21 @@ CANDIDATES = 2000
 
 
 class DBN(Machine):
-    """RBMs, each on the mean activity of the one below. The top one is the generative model."""
+    """A deep belief network: RBMs, each on the mean activity of the one below."""
+
+    @property
+    def about_likelihood(self) -> str | None:
+        bound = "The log-likelihood of a DBN is its variational lower bound."
+        return bound if self.layers[1:] else None
 
     def input_of(self, layer: int, visible: Visible) -> Visible:
         for rbm in self.layers[:layer]:
-            visible = {BELOW: rbm.phase(visible).activity}
+            visible = {BELOW: rbm.output(visible)}
         return visible
 
     def features(self, visible: Visible, labels: Tensor | None = None) -> Tensor:
-        return hidden_activity(self.top, self.input_of(-1, visible), labels)
+        top, seen = self.layers[-1], self.input_of(-1, visible)
+        return top.output(seen) if self.label is None else hidden_activity(top, seen, labels)
 
     def outputs(self, visible: Visible) -> Tensor:
         """Those of the fine-tuned network or, without one, the label block's class scores."""
@@ -69,7 +75,7 @@ class DBN(Machine):
             walk,
         )
         hidden = top.hidden.sample(chains.field, generator)
-        for rbm in reversed(self.layers[1:]):
+        for rbm in reversed(self.stack[1:]):
             again = rbm.mean_visible(hidden) if mean else rbm.sample_visible(hidden, generator)
             hidden = again[BELOW]
         if picking:
@@ -95,7 +101,7 @@ class DBN(Machine):
         bound on log p(v). Each layer gives log p(v | h) - log p(h | v) = F(h) - F(v), free of Z.
         """
         total = self.first.bias.new_zeros(len(next(iter(visible.values()))))
-        for rbm in self.layers[:-1]:
+        for rbm in self.stack[:-1]:
             hidden = rbm.hidden.sample(rbm.hidden_field(visible), generator)
             total += rbm.hidden_free_energy(hidden, rbm.draws(visible)) - rbm.free_energy(visible)
             visible = {BELOW: hidden}

@@ -17,7 +17,7 @@ from rbmlab.core.blocks import Block
 from rbmlab.core.centring import Centring
 from rbmlab.core.draws import choice
 from rbmlab.core.labels import LABEL, UNLABELLED, LabelBlock, label_block, posterior
-from rbmlab.core.objective import Batch, Gradients, Objective
+from rbmlab.core.objective import Batch, Gradients, BoundObjective
 from rbmlab.core.penalties.base import Penalty, activity_slope, add_weight_slope
 from rbmlab.core.products import product, rounded
 from rbmlab.core.ranks import Ranks
@@ -27,7 +27,7 @@ from rbmlab.core.samplers import Persistent, Sampler
 
 
 @dataclass
-class Learner(Objective):
+class Learner(BoundObjective):
     """The objective of an RBM: the data's phase against a sampler's.
 
     `dtype`, if given, is the precision of the matrix products alone. If `excitatory`, no weight but
@@ -47,6 +47,8 @@ class Learner(Objective):
     def __post_init__(self) -> None:
         self.label = label_block(self.rbm)
         self.generative = 1.0 if self.label is None else self.label.settings.generative
+        self.draws = bool(self.generative)
+        """Whether the sampler has a part."""
         units = [self.rbm.hidden, *(block.units for block in self.rbm.blocks.values())]
         self.unit_parameters = [p for u in units for p in u.parameters() if p.requires_grad]
         self.centring = Centring(self.rbm) if self.centred else None
@@ -130,16 +132,19 @@ class Learner(Objective):
         """The sum of all ranks' gradients, with any penalty on the weights and any centring."""
         gradients = self.ranks.sum_values(gradients)
         if self.penalty is not None:
-            for name, block in self.rbm.blocks.items():
-                if name != LABEL:
-                    on_weight = gradients[block.weight]
-                    add_weight_slope(self.penalty, block.weight, on_weight, block.units.in_gauge)
+            self._add_weight_slopes(self.penalty, gradients)
         if self.centring is not None and mean_activity is not None:
             self.centring.observe(mean_activity)
             self.centring.shift(self.rbm, gradients)
             if not self.offsets_steps:
                 self.centring.offset(self.rbm, gradients)
         return gradients
+
+    def _add_weight_slopes(self, penalty: Penalty, gradients: Gradients) -> None:
+        for name, block in self.rbm.blocks.items():
+            if name != LABEL:
+                on_weight = gradients[block.weight]
+                add_weight_slope(penalty, block.weight, on_weight, block.units.in_gauge)
 
     @cached_property
     def confined(self) -> list[Block]:

@@ -68,6 +68,7 @@ class LabelBlock(Block):
     """The label's units, with the code of each class."""
 
     codes: Tensor
+    is_plain = True
 
     def __init__(self, settings: Label, classes: int, hidden_size: int) -> None:
         codes = settings.codes(classes)

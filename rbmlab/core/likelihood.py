@@ -48,10 +48,13 @@ def marginal_log_score(
     return score
 
 
-def with_drawn_label(rbm: RBM, visible: Visible, generator: Generator) -> Visible:
-    """The rows with any label block drawn from p(label | row)."""
-    if LABEL not in rbm.blocks:
+def with_rest_drawn(rbm: RBM, visible: Visible, generator: Generator) -> Visible:
+    """The rows with a draw of the blocks that they lack: a label, or a DBM's even layers."""
+    if visible.keys() == rbm.blocks.keys():
         return visible
+    if LABEL not in rbm.blocks:
+        hidden = rbm.hidden.sample(rbm.hidden_field(visible), generator)
+        return rbm.sample_visible(hidden, generator) | visible
     states = _label_states(rbm)
     drawn = choice(code_scores(rbm, visible, states).softmax(-1), generator)
     return visible | {LABEL: states[drawn]}

@@ -2,38 +2,86 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 import torch
 from torch import Generator, Tensor, nn
 
+from rbmlab.core.component import Component
 from rbmlab.core.labels import LABEL, LabelBlock, hidden_activity, label_block
 from rbmlab.core.rbm import RBM, Phase, Visible
 from rbmlab.core.walks import Walk, walk
 
 
-class Machine(nn.Module, ABC):
+@dataclass(frozen=True)
+class Layout:
+    """What the first layer's units stand for."""
+
+    picture_shape: Sequence[int] | None = None
+    """For images, their height, their width and any channels, in the order of the units."""
+    columns: Mapping[str, tuple[str, slice]] = field(default_factory=dict)
+    """Each column's block, and its units in that block."""
+
+
+class Machine(Component, nn.Module, ABC):
     """Layers of couplings, and any network fine-tuned from them. A subclass says how they act."""
 
-    def __init__(self, rbms: Sequence[RBM]) -> None:
+    registry_group = "machines"
+
+    layers: list[RBM]
+    """The RBMs that the stages layer1, layer2 and so on train."""
+
+    def __init__(self) -> None:
         super().__init__()
-        self.layers = list(rbms)
-        self.rbms = nn.ModuleList(rbms)
         self.network: nn.Sequential | None = None
+
+    def build(self, rbms: list[RBM], layout: Layout) -> list[RBM]:
+        """Its layers, given plain RBMs of the sizes and units that the settings ask for.
+
+        Raise `ValueError` to refuse them.
+        """
+        return rbms
+
+    def holding(self, rbms: Sequence[RBM]) -> Self:
+        self.layers, self.rbms = list(rbms), nn.ModuleList(rbms)
+        return self
+
+    def keep_layers_alone(self) -> None:
+        """Drop what later stages made of the layers, which are to be trained further."""
+        self.network = None
+
+    @property
+    def stack(self) -> list[RBM]:
+        """The RBMs that make the generative model, from the data up."""
+        return self.layers
 
     @property
     def first(self) -> RBM:
-        """The layer that faces the data."""
-        return self.layers[0]
+        """The RBM that faces the data."""
+        return self.stack[0]
 
     @property
     def top(self) -> RBM:
-        """The layer that gives the features. It alone can have a label block."""
-        return self.layers[-1]
+        """The RBM whose chains give samples. It alone can have a label block."""
+        return self.stack[-1]
+
+    @property
+    def every_rbm(self) -> list[RBM]:
+        return [*dict.fromkeys([*self.layers, *self.stack])]
+
+    @property
+    def feature_count(self) -> int:
+        return self.layers[-1].output_size
+
+    @property
+    def about_likelihood(self) -> str | None:
+        """What its log-likelihood is, if it is not simply that of the whole model."""
+        return None
 
     @property
     def device(self) -> torch.device:
-        return self.first.bias.device
+        return next(self.first.parameters()).device
 
     @property
     def label(self) -> LabelBlock | None:
@@ -79,9 +127,9 @@ class Machine(nn.Module, ABC):
         return {name: blocks[name].units.from_data(values) for name, values in data.items()}
 
     def to_data(self, visible: Visible) -> dict[str, Tensor]:
-        """The inverse of `from_data`, without any label."""
-        blocks = self.first.blocks
-        return {k: blocks[k].units.to_data(v) for k, v in visible.items() if k != LABEL}
+        """The inverse of `from_data`, without any block that is not the data's."""
+        blocks = {name: own for name, own in self.layers[0].blocks.items() if name != LABEL}
+        return {k: blocks[k].units.to_data(v) for k, v in visible.items() if k in blocks}
 
     def reconstruct(self, layer: int, visible: Visible) -> tuple[Visible, Tensor, Visible]:
         """What the layer at that index sees of some rows, its activity, and the mean given that."""

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from rbmlab.core.labels import LABEL
+from rbmlab.core.partition import split_blocks
 from rbmlab.core.pieces import Pieces
 from rbmlab.core.rbm import RBM
 from rbmlab.core.units import Units
@@ -26,13 +27,42 @@ class Activation(nn.Module):
         return self.units.mean(field)
 
 
+class Upward(nn.Module):
+    """A copy of an RBM that is not plain, as a layer. So its weights keep their structure."""
+
+    def __init__(self, rbm: RBM) -> None:
+        super().__init__()
+        self.rbm, self.names = copy.deepcopy(rbm), [name for name in rbm.blocks if name != LABEL]
+        self.rbm.chains = None
+
+    def forward(self, values: Tensor) -> Tensor:
+        return self.rbm.output(split_blocks(self.rbm, self.names, values))
+
+
 @torch.no_grad()
 def unroll(rbms: Sequence[RBM], outputs: int) -> nn.Sequential:
     """The RBMs' upward pass on their blocks side by side, then a layer of outputs at zero."""
-    layers = [nn.Sequential(_upward(rbm), Activation(rbm.hidden)) for rbm in rbms]
-    bias = rbms[-1].bias
-    head = _linear(bias.new_zeros(len(bias), outputs), bias.new_zeros(outputs))
-    return nn.Sequential(*layers, head)
+    layers = [
+        nn.Sequential(_upward(rbm), Activation(rbm.hidden)) if rbm.is_plain else Upward(rbm)
+        for rbm in rbms
+    ]
+    zeros = rbms[-1].bias.new_zeros
+    return nn.Sequential(*layers, _linear(zeros(rbms[-1].output_size, outputs), zeros(outputs)))
+
+
+def is_plain(network: nn.Sequential) -> bool:
+    """Whether it has the form that `unroll` gives to plain RBMs."""
+    *layers, head = network
+    return type(head) is nn.Linear and all(
+        isinstance(own, nn.Sequential) and [*map(type, own[-2:])] == [nn.Linear, Activation]
+        for own in layers
+    )
+
+
+def weights_of(module: nn.Module) -> list[nn.Parameter]:
+    """Its parameters of several axes, but for any that belong to units."""
+    of_units = {p for own in module.modules() if isinstance(own, Units) for p in own.parameters()}
+    return [own for own in module.parameters() if own.ndim > 1 and own not in of_units]
 
 
 @torch.no_grad()

@@ -1,4 +1,4 @@
-"""What is trained for: an objective turns a batch into gradients."""
+"""What the training loop asks of any objective: the gradients for a batch."""
 
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager, nullcontext
@@ -25,8 +25,8 @@ class Batch:
     """In fine-tuning, the rows that have no target and learn from the network's own outputs."""
 
 
-class Objective(ABC):
-    """Holds the parameters that it trains. The caller holds the chains."""
+class BoundObjective(ABC):
+    """An objective with the parameters that it trains. The caller holds the chains."""
 
     @property
     @abstractmethod

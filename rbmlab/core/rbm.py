@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 import torch
 from torch import Generator, Tensor, nn
 
-from rbmlab.core.blocks import Beta, Block
+from rbmlab.core.blocks import Beta, Block, add_zeros
 from rbmlab.core.draws import seeded
 from rbmlab.core.units import Bernoulli, Units
 from rbmlab.errors import require, require_positive
@@ -44,7 +44,10 @@ class RBM(nn.Module):
     chains: Chains | None = None
     """Where training left any persistent chains, from which sampling goes on."""
 
+    bias: nn.Parameter
     offset: float = 0.0
+    positions = 1
+    """At how many positions each hidden unit is repeated with the same weights and bias."""
 
     def __init__(
         self, blocks: Mapping[str, Block], hidden: Units, hidden_size: int, offset: float = 0.0
@@ -54,7 +57,7 @@ class RBM(nn.Module):
         self.hidden, self.hidden_size = hidden, hidden_size
         self.blocks = dict(blocks)
         self.visible = nn.ModuleDict(blocks)
-        self.bias = nn.Parameter(torch.zeros(hidden_size))
+        add_zeros(self, "bias", hidden_size)
         self.offset = offset if self.has_draws else 0.0
         self._refuse_impossible()
 
@@ -106,6 +109,16 @@ class RBM(nn.Module):
                 f"{type(block.units).__name__} visible units and {hidden} hidden units are both "
                 "unbounded, so the model may have no partition function. Bound one of the two.",
             )
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the closed forms and the kernels are known to hold. Else autograd trains it."""
+        return type(self) is RBM and all(block.is_plain for block in self._blocks)
+
+    @property
+    def shared(self) -> list[nn.Parameter]:
+        """The trained parameters that serve all `positions`."""
+        return []
 
     @property
     def has_draws(self) -> bool:
@@ -182,6 +195,14 @@ class RBM(nn.Module):
         field = self.hidden_field(visible := self.as_blocks(visible))
         return Phase(visible, field, self.hidden.mean(field))
 
+    @property
+    def output_size(self) -> int:
+        return self.hidden_size
+
+    def output(self, visible: Visible) -> Tensor:
+        """What the next layer sees of some rows."""
+        return self.hidden.mean(self.hidden_field(visible))
+
     def sample_visible(
         self, hidden: Tensor, generator: Generator, draws: Tensor | None = None, beta: Beta = None
     ) -> Visible:
@@ -209,8 +230,9 @@ class RBM(nn.Module):
         require_positive(temperature=temperature)
         if not isinstance(start, Phase):
             with torch.no_grad():
-                last = self.gibbs(self.phase(start), generator, steps, temperature)
-            return _joined(list(last.visible.values()), -1)
+                given = self.as_blocks(start)
+                last = self.gibbs(self.phase(given), generator, steps, temperature)
+            return _joined([last.visible[name] for name in given], -1)
 
         def cooled(field: Tensor) -> Tensor:
             return field if temperature == 1 else field / temperature

@@ -145,7 +145,7 @@ class Estimator(Generative, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
 
     @property
     def _n_features_out(self) -> int:
-        return self.model_.machine.top.hidden_size
+        return self.model_.machine.feature_count
 
     @classmethod
     def holding(cls, model: Model) -> Self:

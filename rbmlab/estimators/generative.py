@@ -102,7 +102,7 @@ class Generative:
 
     def inverse_transform(self, X: Any) -> Any:
         """The mean row for each row of features, with its likeliest categories."""
-        features, size = check_array(X, dtype=np.float32), self.machine_.top.hidden_size
+        features, size = check_array(X, dtype=np.float32), self.machine_.feature_count
         require(
             features.shape[1] == size,
             f"The model has {size:,} features, but these rows have {features.shape[1]:,}.",

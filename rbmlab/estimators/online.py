@@ -19,7 +19,7 @@ from rbmlab.models.model import Model
 from rbmlab.settings.layers import layers_of
 from rbmlab.settings.pretraining import PretrainingSettings
 
-_FIXED = ("hidden_sizes", "hidden_units", "visible_units", "label", "word_dropout")
+_FIXED = ("machine", "hidden_sizes", "hidden_units", "visible_units", "label", "word_dropout")
 _FREE = ("data.batch_size", "trainer.check_val_every_n_epoch")
 _ARGUMENTS = dict.fromkeys(["data.units", "data.units.*"], "visible_units")
 

@@ -39,11 +39,12 @@ class EnergyMonitor:
         return -math.inf if self.states is None else -math.log(self.states.count)
 
     def metrics(self) -> Metrics:
-        rbm = self.model.machine.layers[self.layer]
+        machine = self.model.machine
+        rbm = machine.layers[self.layer] if self.layer else machine.first
         names = ["free_energy", "pseudo_likelihood"][: 1 if self.states is None else 2]
         mean = RowMean(len(names)).to(rbm.bias.device)
         for numbers, values, _ in shared(self.model, self.rows):
-            visible = self.model.machine.input_of(self.layer, values)
+            visible = machine.input_of(self.layer, values)
             columns = [-log_score(rbm, visible)]
             if self.states is not None:
                 columns.append(pseudo_likelihood(rbm, visible, self.states, numbers))

@@ -10,7 +10,7 @@ from torch import Generator, Tensor
 
 from rbmlab.core.draws import seeded
 from rbmlab.core.labels import UNLABELLED
-from rbmlab.core.likelihood import log_score, with_drawn_label
+from rbmlab.core.likelihood import log_score, with_rest_drawn
 from rbmlab.core.partition import (
     Estimate,
     can_enumerate,
@@ -54,7 +54,7 @@ def _blends(model: Model, rows: Rows) -> list[str]:
 
 
 def _log_scores(model: Model, rows: Rows, generator: Generator, *, draw_blends: bool) -> Tensor:
-    """log p(row) + log Z of the top RBM or, for a DBN, a lower bound on that."""
+    """log p(row) + log Z of the top RBM or, for several layers, a lower bound on that."""
     machine = model.machine
     unlabelled = replace(rows, labels=torch.full_like(rows.labels, UNLABELLED))
     whole = completed(model, unlabelled, FILLING_STEPS, generator, mean=False)
@@ -70,7 +70,7 @@ def _log_scores(model: Model, rows: Rows, generator: Generator, *, draw_blends: 
         above, lower_terms = machine.climb(visible, generator)
         return (lower_terms + log_score(machine.top, above)).double()
 
-    rounds = BOUND_DRAWS if blends or len(machine.layers) > 1 else 1
+    rounds = BOUND_DRAWS if blends or len(machine.stack) > 1 else 1
     scores = torch.stack([model.apply(score, whole) for _ in range(rounds)]).mean(0)
     if rows.observed:  # less the log-probability of the fill, under the RBM that drew it
         scores += free_energies(model, whole) - free_energies(model, rows)
@@ -116,7 +116,7 @@ _ESTIMATES = WeakKeyDictionary[RBM, tuple[object, Estimate]]()
 
 @torch.no_grad()
 def likelihood_metrics(model: Model, rows: Rows, chains: int, steps: int) -> Metrics:
-    """The mean log-likelihood of an RBM, or the variational lower bound of a DBN."""
+    """The mean log-likelihood of an RBM, or the variational lower bound of several layers."""
     rows, machine, top = binarized(model, rows), model.machine, model.machine.top
     generator = seeded("likelihood", device=top.bias.device)
     mean_score = _log_scores(model, rows, generator, draw_blends=False).mean().item()
@@ -132,7 +132,7 @@ def likelihood_metrics(model: Model, rows: Rows, chains: int, steps: int) -> Met
         margin = STANDARD_ERRORS * (shares * estimate.error).norm().item()
         some_rows = completed(model, rows.spread(chains), FILLING_STEPS, generator, mean=False)
         starts = machine.from_data(some_rows.to(top.bias.device).dense())
-        starts = with_drawn_label(top, machine.climb(starts, generator)[0], generator)
+        starts = with_rest_drawn(top, machine.climb(starts, generator)[0], generator)
         draws = top.draws(starts)
         own = (
             0

@@ -45,8 +45,9 @@ def results(metric: Metric) -> Metrics:
 def layer_metrics(model: Model, layer: int, rows: Rows) -> Metrics:
     """The activity of the RBM at index `layer`, and its mean squared reconstruction error."""
     rbm = model.machine.layers[layer]
-    activity = Activity(rbm.hidden_size, rbm.hidden.bounds(rbm.hidden_size)).to(rbm.bias.device)
-    error = RowMean().to(rbm.bias.device)
+    size, device = rbm.hidden_size, model.machine.device
+    activity = Activity(size, rbm.hidden.bounds(size), rbm.positions).to(device)
+    error = RowMean().to(device)
     for _, values, _ in shared(model, rows):
         visible, hidden, again = model.machine.reconstruct(layer, values)
         activity.update(hidden)

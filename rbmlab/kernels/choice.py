@@ -7,9 +7,11 @@ import torch
 
 from rbmlab import private
 from rbmlab.core import walks
+from rbmlab.core.differentiated import Differentiated
+from rbmlab.core.folded import JointLearner
 from rbmlab.core.gradients import Learner
 from rbmlab.core.machine import side_by_side
-from rbmlab.core.objective import Objective
+from rbmlab.core.objective import BoundObjective
 from rbmlab.core.penalties.base import defines
 from rbmlab.core.rbm import RBM, Visible
 from rbmlab.core.samplers import ContrastiveDivergence, Persistent, Tempering
@@ -31,6 +33,8 @@ def obstacle(rbm: RBM) -> str | None:
         return "the kernels are for CPUs"
     if any(own.dtype != torch.float32 for own in rbm.parameters()):
         return "the kernels need weights in float32"
+    if not rbm.is_plain:
+        return "the kernels need a plain matrix of weights"
     for units in (*(block.units for block in rbm.blocks.values()), rbm.hidden):
         if type(units) not in (HIDDEN if units is rbm.hidden else VISIBLE):
             return f"there is no kernel for {type(units).__name__} units"
@@ -41,8 +45,12 @@ def obstacle(rbm: RBM) -> str | None:
     return "NUMBA_DISABLE_JIT is set" if numba.config.DISABLE_JIT else None
 
 
-def training_obstacle(objective: Objective, rows: Visible, batch_size: int) -> str | None:
+def training_obstacle(objective: BoundObjective, rows: Visible, batch_size: int) -> str | None:
     """Why they do not make this objective's updates on rows like these, if they do not."""
+    if isinstance(objective, Differentiated):
+        return "autograd finds its gradient"
+    if isinstance(objective, JointLearner):
+        return "there is no kernel for mean field"
     if type(objective) is not Learner:
         return f"there is no kernel for the objective {type(objective).__name__}"
     if type(objective.sampler) not in (ContrastiveDivergence, Persistent, Tempering):

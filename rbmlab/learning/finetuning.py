@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import Generator, Tensor, nn
 
-from rbmlab.core.backpropagation import Backpropagation, Prior
+from rbmlab.core.backpropagation import Backpropagation, ByAutograd, Prior
 from rbmlab.core.draws import seeded
 from rbmlab.core.labels import UNLABELLED
 from rbmlab.core.machine import side_by_side
-from rbmlab.core.network import add_pieces, linears_of
+from rbmlab.core.network import add_pieces, is_plain, weights_of
 from rbmlab.core.objective import Batch
 from rbmlab.core.pieces import SURVEYED_ROWS, Pieces
 from rbmlab.core.rbm import Chains
@@ -66,7 +66,8 @@ class TuningStage(Stage):
         own, place = self.settings, self.place
         head = self.model.schema.head.for_training(self._labelled.targets, own.label_smoothing)
         told = own.dropout, own.input_dropout, own.frozen_layers, place.dtype, place.ranks
-        return Backpropagation(self.part, head, *told, own.adversarial, self._prior())
+        kind = Backpropagation if is_plain(self.part) else ByAutograd
+        return kind(self.part, head, *told, own.adversarial, self._prior())
 
     def _prior(self) -> Prior | None:
         """Centred on the network that pretraining gave. Unequal weights make for fewer rows."""
@@ -74,16 +75,15 @@ class TuningStage(Stage):
             return None
         rows, first = self._labelled, self.model.machine.unrolled(self.model.schema.head.size)
         count = len(rows) / (1 if rows.weights is None else rows.weights.square().mean().item())
-        pairs = zip(linears_of(first), linears_of(self.part), strict=True)
         means = [
-            nn.functional.pad(old.weight.detach(), (0, new.in_features - old.in_features))
-            for old, new in pairs
+            nn.functional.pad(old.detach(), (0, new.shape[-1] - old.shape[-1]))
+            for old, new in zip(weights_of(first), weights_of(self.part), strict=True)
         ]
         return Prior(means, self.settings.prior / count)
 
     @property
     def repeats_itself(self) -> bool:
-        return super().repeats_itself and not self._guesses
+        return super().repeats_itself and not self._guesses and is_plain(self.part)
 
     def batch(self, rows: Rows, size: int, generator: Generator | None = None) -> Batch:
         batch = self._plain(rows, size)

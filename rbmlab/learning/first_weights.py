@@ -5,6 +5,7 @@ from torch import Generator, Tensor
 
 from rbmlab.core.labels import LABEL, label_block
 from rbmlab.core.machine import Machine
+from rbmlab.core.network import weights_of
 from rbmlab.core.ranks import Ranks
 from rbmlab.data.rows import Rows
 from rbmlab.learning.clusters import start_from_clusters
@@ -38,7 +39,7 @@ def initialise(
 ) -> None:
     """Give a layer its first weights, and the base rates of its `rows`."""
     rbm = machine.layers[layer]
-    units = rbm.hidden_size + sum(block.size for block in rbm.blocks.values())
+    units = sum(rbm.weight.shape)
     deviation = 4 * (2 / units) ** 0.5 if settings.init_std == "auto" else settings.init_std
     for name, (sums, count) in totals(machine, layer, rows).items():
         block = rbm.blocks[name]
@@ -48,7 +49,9 @@ def initialise(
         rates = (sums + prior * neutral) / (count + prior)
         block.base_field.copy_(block.units.field_for(rates.to(block.bias.dtype)))
         block.bias.copy_(block.base_field if settings.bias_from_data else 0 * block.bias)
-        block.weight.copy_(torch.randn(block.weight.shape, generator=generator) * deviation)
-    rbm.bias.fill_(settings.offset - rbm.offset)
+    for own in weights_of(rbm):
+        own.copy_(torch.randn(own.shape, generator=generator) * deviation)
+    for own in rbm.parameters(recurse=False):
+        own.fill_(settings.offset - rbm.offset)
     if settings.init_from_clusters:
         start_from_clusters(machine, layer, rows, settings.non_negative, generator, ranks)

@@ -7,7 +7,7 @@ from torch import Generator, Tensor
 
 from rbmlab.core.generation import with_held
 from rbmlab.core.labels import with_label
-from rbmlab.core.likelihood import with_drawn_label
+from rbmlab.core.likelihood import with_rest_drawn
 from rbmlab.core.machine import Machine
 from rbmlab.core.walks import Route, rising, steady
 from rbmlab.data.rows import Rows
@@ -55,7 +55,7 @@ def redraw(
     numbers = numbers[rows.has_gaps.cpu()[numbers]]
     for own, chunk in rows.chunks(numbers) if len(numbers) else ():
         held = with_label(rbm, machine.from_data(chunk.with_gaps()), chunk.labels)
-        start = with_drawn_label(rbm, machine.from_data(chunk.dense()), generator)
+        start = with_rest_drawn(rbm, machine.from_data(chunk.dense()), generator)
         route = Route(betas, held)
         drawn = fastest_walk(rbm)(rbm, with_held(start, held), route, generator).visible
         for name, known in (chunk.observed or {}).items():

@@ -15,15 +15,20 @@ from rbmlab.core.rbm import Chains
 from rbmlab.data.rows import Rows
 from rbmlab.evaluation import Metrics
 from rbmlab.learning.finetuning import TuningStage
+from rbmlab.learning.joint import JointStage
 from rbmlab.learning.pretraining import LayerStage
 from rbmlab.learning.progress import Progress
 from rbmlab.learning.stage import Stage, Task
 from rbmlab.notices import warn
 from rbmlab.settings.finetuning import Tuning
-from rbmlab.settings.layers import Layer
+from rbmlab.settings.layers import Joint, Layer
 from rbmlab.settings.optimisation import Optimisation, step_schedule
 
-STAGES: dict[type[Optimisation], type[Stage]] = {Layer: LayerStage, Tuning: TuningStage}
+STAGES: dict[type[Optimisation], type[Stage]] = {
+    Layer: LayerStage,
+    Joint: JointStage,
+    Tuning: TuningStage,
+}
 
 
 def stage_of(task: Task, settings: Optimisation, progress: Progress) -> Stage:

@@ -4,11 +4,18 @@ import torch
 
 from rbmlab import registry
 from rbmlab.config import Config
-from rbmlab.core.annealing import base_sample
-from rbmlab.core.contracts import verify_penalty, verify_sampler
-from rbmlab.core.draws import seeded
+from rbmlab.core.contracts import (
+    trial_rows,
+    verify_machine,
+    verify_objective,
+    verify_penalty,
+    verify_sampler,
+)
+from rbmlab.core.dbm import DBM
+from rbmlab.core.losses import uses_sampler
 from rbmlab.core.machine import Machine
 from rbmlab.core.rbm import RBM
+from rbmlab.core.trajectory import Trajectory
 from rbmlab.data.encoder import require_memory
 from rbmlab.data.prepared import Data
 from rbmlab.data.rows import Rows
@@ -18,7 +25,7 @@ from rbmlab.learning.progress import Progress
 from rbmlab.learning.stage import Place
 from rbmlab.models.model import Model
 from rbmlab.models.plans import build_machine, plan_of
-from rbmlab.settings.layers import Layer, layers_of
+from rbmlab.settings.layers import Layer, layer_stages
 from rbmlab.settings.stages import refuse_changes
 
 # The weights, their gradient, two moments of the optimiser, and a checkpoint being written.
@@ -35,13 +42,15 @@ def new_model(config: Config, data: Data) -> Model:
         require_memory(
             sum(part["size"] for part in layer["visible"].values()), size, BYTES_A_WEIGHT
         )
-    for size in config["hidden_sizes"][:-1]:
-        require_memory(len(data.pretrain), size)
-    machine = build_machine(plan, len(data.schema.classes))
+    machine = build_machine(config, plan, data.schema)
+    for rbm in machine.layers[:-1]:
+        require_memory(len(data.pretrain), rbm.output_size)
+    verify_machine(machine)
     require(machine.first.has_draws or not config["word_dropout"], "word_dropout needs counts.")
     require_suited(machine, data.pretrain)
-    for rbm, layer_settings in zip(machine.layers, layers_of(config), strict=True):
-        _rehearse(rbm, layer_settings)
+    parts = [*machine.layers, machine.folded()] if isinstance(machine, DBM) else machine.layers
+    for rbm, settings in zip(parts, layer_stages(config).values(), strict=True):
+        _rehearse(rbm, settings)
     stored = {"seed_everything": data.seed, "data": data.spec(), "model": config}
     stored |= {"finetune": None, "trainer": {}}
     return Model(machine, plan, data.schema, stored, origin=_files_of(data))
@@ -66,12 +75,26 @@ def require_suited(machine: Machine, rows: Rows) -> None:
 def _rehearse(rbm: RBM, settings: Layer) -> None:
     learner = objective_for(rbm, settings, Place())
     if learner.penalty is not None:
-        verify_penalty(learner.penalty, rbm.hidden_size, rbm.hidden)
-    rows = base_sample(rbm, 3, torch.ones(3, 1), seeded())
+        verify_penalty(learner.penalty, rbm.hidden_size // rbm.positions, rbm.hidden)
+    cures = {
+        "model.centred to false": settings.centred,
+        "model.init_from_clusters to false": settings.init_from_clusters,
+        "model.non_negative to false": not {*learner.non_negative} <= {*rbm.parameters()},
+        "model.sampler to another than trajectory": isinstance(learner.sampler, Trajectory),
+    }
+    needed = [cure for cure, is_asked in cures.items() if is_asked]
+    require(
+        rbm.is_plain or not needed,
+        f"Some settings need a plain matrix of weights, which this machine's layers lack. Set "
+        f"{', and '.join(needed)}.",
+    )
+    objective, rows = registry.create("objectives", settings.chosen_objective), trial_rows(rbm)
+    verify_objective(objective, rbm, rows)
     verify_sampler(learner.sampler, rbm, rbm.phase(rows))
     require(
-        not settings.autoencoder or settings.sampler == registry.full_spec("samplers", "cd"),
-        "An autoencoder draws nothing, so model.sampler cannot take effect. Set it to cd.",
+        uses_sampler(type(objective)) or settings.sampler == registry.full_spec("samplers", "cd"),
+        f"The objective {settings.chosen_objective['class_path']} draws nothing, so model.sampler "
+        "cannot take effect. Set it to cd.",
     )
     settings.build(rbm.parameters())
 

@@ -13,10 +13,14 @@ from rbmlab import registry
 from rbmlab.core.autoencoder import Autoencoder
 from rbmlab.core.contracts import set_up
 from rbmlab.core.dbn import BELOW
+from rbmlab.core.differentiated import Differentiated
 from rbmlab.core.draws import kept, seeded
+from rbmlab.core.folded import Folded, JointLearner
 from rbmlab.core.generation import poorly_mixed
 from rbmlab.core.gradients import Learner
+from rbmlab.core.losses import Likelihood, Reconstruction
 from rbmlab.core.machine import side_by_side
+from rbmlab.core.network import weights_of
 from rbmlab.core.objective import Batch
 from rbmlab.core.pool import MEAN
 from rbmlab.core.rbm import RBM, Chains
@@ -44,6 +48,7 @@ MIXING_STEPS = 100
 JUDGED_ROWS = 100
 """How many rows show whether the data is dense."""
 USAGES: dict[type, Callable[..., Any]] = {Words: topics.usage_of, Sites: families.usage_of}
+CLOSED_FORMS: dict[type, type[Learner]] = {Likelihood: Learner, Reconstruction: Autoencoder}
 
 
 def objective_for(rbm: RBM, settings: Layer, place: Place) -> Learner:
@@ -51,18 +56,23 @@ def objective_for(rbm: RBM, settings: Layer, place: Place) -> Learner:
     penalty = None
     if settings.penalty is not None:
         penalty = registry.create("penalties", settings.penalty)
-        set_up(penalty, rbm.hidden_size)
+        set_up(penalty, rbm.hidden_size // rbm.positions)
         penalty.to(place.device)
     sampler = registry.create("samplers", settings.sampler)
-    kind = Autoencoder if settings.autoencoder else Learner
+    objective = registry.create("objectives", settings.chosen_objective)
+    if isinstance(rbm, Folded):  # whose biases must follow the step that the absent weights leave
+        own = settings.centred, place.dtype, place.ranks
+        return JointLearner(rbm, sampler, penalty, *own, offsets_steps=settings.centred)
     # An optimiser that scales each gradient by itself leaves the biases behind the weights. Bounded
     # units on chains that start at the data recover from that, and others run away.
     unbounded = not rbm.hidden.is_bounded(rbm.hidden_size)
     offsets = (
         settings.centred and settings.is_adaptive and (unbounded or isinstance(sampler, Persistent))
     )
-    own = settings.centred, place.dtype, place.ranks, settings.non_negative, offsets
-    return kind(rbm, sampler, penalty, *own)
+    told = settings.centred, place.dtype, place.ranks, settings.non_negative, offsets
+    if rbm.is_plain and (kind := CLOSED_FORMS.get(type(objective))):
+        return kind(rbm, sampler, penalty, *told)
+    return Differentiated(rbm, sampler, penalty, *told, objective)
 
 
 class LayerStage(Stage):
@@ -84,12 +94,12 @@ class LayerStage(Stage):
         machine, layer, rows = self.model.machine, self.layer, self.data
         rows = gaps.with_own_fill(rows.to(self.place.device), self.progress.gaps)
         if layer:
-            require_memory(len(rows), machine.layers[layer - 1].hidden_size)
+            require_memory(len(rows), machine.layers[layer - 1].output_size)
             self.draw_gaps(rows, self._seeded("gaps"))
             below = self.model.apply(lambda v, _: machine.input_of(layer, v)[BELOW], rows)
             rows = Rows({BELOW: below}, rows.labels, rows.weights)
         rbm = machine.layers[layer]
-        if not (self.progress.updates or any(block.weight.any() for block in rbm.blocks.values())):
+        if not (self.progress.updates or any(own.any() for own in weights_of(rbm))):
             generator = seeded(self.task.seed, self.progress.stage, "weights")
             initialise(machine, layer, rows, self.settings, generator, self.place.ranks)
         return rbm, rows
@@ -128,7 +138,8 @@ class LayerStage(Stage):
 
     @property
     def repeats_itself(self) -> bool:
-        return super().repeats_itself and not isinstance(self.objective.sampler, Trajectory)
+        known = type(self.objective) in CLOSED_FORMS.values()
+        return super().repeats_itself and known and not isinstance(self.objective.sampler, Trajectory)
 
     @cached_property
     def objective(self) -> Learner:
@@ -191,7 +202,7 @@ class LayerStage(Stage):
     def keep(self, each: list[Chains]) -> None:
         """Leave the ranks' chains with the model, if they are ones that sampling can carry on."""
         sampler: Any = self.objective.sampler
-        usable = type(sampler) in (Persistent, Tempering, Trajectory) and self.objective.generative
+        usable = type(sampler) in (Persistent, Tempering, Trajectory) and self.objective.draws
         self.part.chains = sampler.joined(each) if usable and self.progress.updates else None
 
     @property
@@ -244,7 +255,7 @@ class LayerStage(Stage):
         if unfinished and isinstance(objective.sampler, Trajectory):  # its ladder is still growing
             return {kind: text for kind, text in problems.items() if kind != "swaps"}
         # A document's length keeps its chain correlated with its past, however well it mixes.
-        if chains and objective.generative and not rbm.has_draws:
+        if chains and objective.draws and not rbm.has_draws:
             # Its own generator and a copy of the chains, so that looking changes no result.
             generator = seeded("mixing", device=self.place.device)
             rows = self.rows.take(self.source.first_numbers(self.task.batch_size))

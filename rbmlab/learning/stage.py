@@ -10,7 +10,7 @@ from torch import Generator, Tensor, nn
 from torch.optim import Optimizer
 
 from rbmlab.core.draws import seeded
-from rbmlab.core.objective import Batch, Objective
+from rbmlab.core.objective import Batch, BoundObjective
 from rbmlab.core.ranks import Ranks
 from rbmlab.core.rbm import Chains
 from rbmlab.data.batches import Noise, Source
@@ -83,7 +83,7 @@ class Stage(ABC):
 
     @property
     @abstractmethod
-    def objective(self) -> Objective: ...
+    def objective(self) -> BoundObjective: ...
 
     @abstractmethod
     def batch(self, rows: Rows, size: int, generator: Generator | None = None) -> Batch:

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from rbmlab.core.labels import UNLABELLED
+from rbmlab.core.network import is_plain
 from rbmlab.data.labels import look_like_a_quantity
 from rbmlab.data.prepared import Data
 from rbmlab.data.rows import Rows
@@ -74,6 +75,10 @@ def require_tunable(model: Model, data: Data, settings: Tuning) -> None:
     require(
         settings.frozen_layers <= layers,
         f"frozen_layers is {settings.frozen_layers}, but the model has {layers}.",
+    )
+    require(
+        not settings.pieces or schema.encoder.picture_shape or is_plain(model.machine.unrolled(1)),
+        "finetune.pieces adds inputs, for which this machine's layers have no place. Set it to 0.",
     )
     require(
         not settings.self_training or (data.pretrain.labels == UNLABELLED).any(),

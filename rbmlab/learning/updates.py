@@ -10,7 +10,7 @@ import torch
 from torch import Generator, Tensor
 from torch.optim import Optimizer
 
-from rbmlab.core.objective import Batch, Gradients, Objective
+from rbmlab.core.objective import Batch, Gradients, BoundObjective
 from rbmlab.core.rbm import Chains
 from rbmlab.data.batches import Numbered
 from rbmlab.settings.optimisation import Optimisation
@@ -23,7 +23,7 @@ WARM_UP = 3
 class Update:
     """The plain statement: for each batch, the objective's gradient and then a step."""
 
-    objective: Objective
+    objective: BoundObjective
     optimizer: Optimizer
     settings: Optimisation
     generator: Generator

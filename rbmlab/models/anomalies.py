@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from rbmlab.core.blame import changes, word_costs
+from rbmlab.core.blame import changes_of, word_costs
 from rbmlab.core.draws import seeded
 from rbmlab.core.labels import LABEL, code_scores, label_block
 from rbmlab.core.likelihood import log_score
@@ -128,11 +128,11 @@ def _of_cells(model: Model, inputs: Any) -> tuple[Tensor, list[str]]:
     rows = completed(model, found.rows, STEPS, seeded("anomalies"), mean=True)
     candidates = _candidates(model)
     for numbers, chunk in rows.chunks():
-        phase = _phase(rbm, machine.from_data(chunk.dense()))
+        changes = changes_of(rbm, _phase(rbm, machine.from_data(chunk.dense())))
         costs = torch.zeros(len(chunk), len(spans), dtype=torch.float64)
         for at, (name, span) in enumerate(spans.items()):
             parts = candidates[name].split(GRID)
-            costs[:, at] = torch.cat([changes(rbm, phase, *span, c) for c in parts], -1).amax(-1)
+            costs[:, at] = torch.cat([changes(*span, c) for c in parts], -1).amax(-1)
             if (known := (found.rows.observed or {}).get(span.block)) is not None:
                 costs[:, at] *= known[numbers, span.units.start]
             if name in found.beyond:

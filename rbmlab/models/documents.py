@@ -44,7 +44,7 @@ class Index:
         try:
             stored, documents = read_verified(path), None
             if "features" in stored:
-                require(stored["features"].shape[1] == model.machine.top.hidden_size, "")
+                require(stored["features"].shape[1] == model.machine.feature_count, "")
             else:
                 require(stored["vocabulary"] == vocabulary, "")
                 shape = len(stored["numbers"]), len(stored["words"])

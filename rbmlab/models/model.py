@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from rbmlab import registry
-from rbmlab.config import Config, Spec
+from rbmlab.config import Config, Spec, as_spec
 from rbmlab.core.machine import Machine
 from rbmlab.core.network import add_stored_pieces
 from rbmlab.core.rbm import Visible
@@ -29,6 +29,7 @@ from rbmlab.models.checkpoint import (
 )
 from rbmlab.models.plans import Plan, build_machine
 from rbmlab.notices import warn
+from rbmlab.settings.layers import layer_stages
 
 
 @dataclass
@@ -52,6 +53,8 @@ class Model:
         vars(self).update(state)
         if "dbn" in state:  # pickled by an earlier version
             self.machine = vars(self).pop("dbn")
+        for key, name in (("machine", "dbn"), ("objective", "likelihood")):  # before they had names
+            self.config["model"].setdefault(key, as_spec(name))
         if "origin" not in state:  # in the days of the first checkpoint format
             self.origin = {}
             self.schema = Schema.from_state(upgraded(self.schema.state(), self.config))
@@ -67,7 +70,7 @@ class Model:
             "plan": {"layers": self.plan},
             "schema": self.schema.state(),
             "state_dict": {key: value.cpu() for key, value in self.machine.state_dict().items()},
-            "chains": [rbm.chains for rbm in self.machine.layers],
+            "chains": [rbm.chains for rbm in self.machine.every_rbm],
             "history": self.history,
             "warnings": self.warnings,
             "origin": self.origin,
@@ -82,22 +85,23 @@ class Model:
             if checkpoint["format_version"] == 1:
                 stored = upgraded(stored, checkpoint["config"])
             schema = Schema.from_state(stored)
-            machine, state = build_machine(plan, len(schema.classes)), checkpoint["state_dict"]
+            settings, state = checkpoint["config"]["model"], checkpoint["state_dict"]
+            machine = build_machine(settings, plan, schema)
             if any(key.startswith("network.") for key in state):
                 machine.network = machine.unrolled(schema.head.size)
                 add_stored_pieces(machine.network, state)
             machine.load_state_dict(state)
-            for rbm, chains in zip(machine.layers, checkpoint.get("chains", ()), strict=False):
+            for rbm, chains in zip(machine.every_rbm, checkpoint.get("chains", ()), strict=False):
                 rbm.chains = chains
             record = checkpoint["history"], checkpoint["warnings"], checkpoint.get("origin", {})
         except (KeyError, TypeError, RuntimeError) as error:
             raise RbmlabError(
                 f"The checkpoint is damaged: {' '.join(str(error).split())}"
             ) from error
-        stage, top = checkpoint.get("progress", {}).get("stage", ""), f"layer{len(plan)}"
-        if stage.startswith("layer") and stage != top and not resuming:
+        *earlier, last = layer_stages(settings)
+        if (stage := checkpoint.get("progress", {}).get("stage")) in earlier and not resuming:
             warn(
-                f"This checkpoint was saved during {stage}, before {top} was trained, so its "
+                f"This checkpoint was saved during {stage}, before {last} was trained, so its "
                 "features and samples mean little. Resume it to finish the model."
             )
         return cls(machine, plan, schema, checkpoint["config"], *record, checkpoint.get("usage"))

@@ -5,14 +5,14 @@ from typing import Any
 from rbmlab import registry
 from rbmlab.config import Config
 from rbmlab.core.blocks import Block
-from rbmlab.core.contracts import set_up, verify_units
-from rbmlab.core.dbn import BELOW, DBN
+from rbmlab.core.contracts import built, set_up, verify_units
+from rbmlab.core.dbn import BELOW
 from rbmlab.core.labels import LABEL, Label, LabelBlock
-from rbmlab.core.machine import Machine
+from rbmlab.core.machine import Layout, Machine
 from rbmlab.core.rbm import RBM
 from rbmlab.core.units import Units
 from rbmlab.data.schema import Schema
-from rbmlab.errors import require
+from rbmlab.errors import RbmlabError, require
 from rbmlab.settings.layers import layers_of
 
 Plan = list[dict[str, Any]]
@@ -48,9 +48,9 @@ def _units(part: dict[str, Any]) -> Units:
     return units
 
 
-def build_machine(plan: Plan, classes: int) -> Machine:
-    """RBMs of the planned shapes, with all weights at zero."""
-    rbms = []
+def build_machine(config: Config, plan: Plan, schema: Schema) -> Machine:
+    """The machine of a `model` section, with layers of the planned shapes and weights at zero."""
+    rbms, classes = [], len(schema.classes)
     for layer in plan:
         size = layer["hidden"]["size"]
         blocks = {
@@ -59,4 +59,8 @@ def build_machine(plan: Plan, classes: int) -> Machine:
         if layer["label"] is not None:
             blocks[LABEL] = LabelBlock(Label(**layer["label"]), classes, size)
         rbms.append(RBM(blocks, _units(layer["hidden"]), size, layer.get("offset", 0.0)))
-    return DBN(rbms)
+    machine, name = registry.create("machines", config["machine"]), config["machine"]["class_path"]
+    try:
+        return built(machine, rbms, Layout(schema.encoder.picture_shape, schema.spans))
+    except RbmlabError as error:
+        raise RbmlabError(f"The machine {name} cannot be built. {error}") from error

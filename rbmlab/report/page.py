@@ -56,8 +56,10 @@ def _summary(view: View) -> str:
         *config["model"]["hidden_sizes"],
     ]
     penalty = config["model"]["penalty"]
+    machine = config["model"]["machine"]["class_path"]
     parts = [
         f"{'-'.join(map(str, sizes))} on {config['data']['class_path']}",
+        "" if machine == "dbn" else f"machine {machine}",
         f"{penalty['class_path']} penalty" if penalty else "no penalty",
         "label block" if plan[-1]["label"] else "",
         "fine-tuned" if view.model.machine.network is not None else "",

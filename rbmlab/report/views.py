@@ -150,9 +150,10 @@ def _figures(view: View, data: DataModule, rows: Rows, split: str) -> Metrics:
 
 def _filters(model: Model) -> list[Panel]:
     encoder, rbm = model.schema.encoder, model.machine.first
-    weights = torch.cat([rbm.blocks[name].weight for name in encoder.blocks()]).mT
+    blocks = [rbm.blocks[name] for name in encoder.blocks()]
+    weights = torch.cat([own.weight for own in blocks]).mT[: model.machine.layers[0].hidden_size]
     units = weights.norm(dim=1).argsort(descending=True)
-    if shape := encoder.picture_shape:
+    if shape := blocks[0].patch_shape or encoder.picture_shape:
         shown = units[torch.linspace(0, len(units) - 1, min(len(units), 6 * ACROSS)).long()]
         image = pictures.grid(plots.shades(weights[shown].numpy()), shape, ACROSS)
         caption = (
@@ -221,7 +222,8 @@ def _activities(view: View, rows: Rows, split: str) -> list[Panel]:
     for layer, settings in enumerate(layers_of(view.model.config["model"])):
 
         def activity(visible: Visible, _: torch.Tensor, layer: int = layer) -> torch.Tensor:
-            return machine.reconstruct(layer, visible)[1]
+            by_position = machine.layers[layer].positions, -1
+            return machine.reconstruct(layer, visible)[1].unflatten(1, by_position).mean(1)
 
         terms = registry.create("penalties", settings.penalty).terms() if settings.penalty else []
         target = next((term.target for _, term in terms if hasattr(term, "target")), None)

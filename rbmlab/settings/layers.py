@@ -5,11 +5,20 @@ from dataclasses import dataclass
 from typing import Literal
 
 from rbmlab import registry
-from rbmlab.config import GROUP_OF_KEY, Config, Spec, merge
+from rbmlab.config import GROUP_OF_KEY, Config, Spec, as_spec, merge
+from rbmlab.core.dbm import DBM
 from rbmlab.errors import RbmlabError, require, require_choice, require_non_negative
 from rbmlab.settings.optimisation import Optimisation
 
 _BOOLEANS = "autoencoder centred bias_from_data init_from_clusters non_negative"
+
+JOINT = "joint"
+_OF_JOINT: Config = {
+    **{"optimizer": "Adam", "lr": 0.001, "momentum": None, "optimizer_args": None},
+    **{"schedule": "linear", "schedule_args": None, "max_grad_norm": None, "centred": True},
+}
+"""The stage's own defaults, since a rate that suits one RBM would outrun a DBM's chains."""
+_JOINT_KEYS = [*_OF_JOINT, "epochs", "auto_epochs", "weight_decay", "sampler"]
 
 
 @dataclass(frozen=True)
@@ -27,6 +36,7 @@ class Layer(Optimisation):
     init_from_clusters: bool = False
     non_negative: bool = False
     offset: float = 0.0
+    objective: Spec = dataclasses.field(default_factory=lambda: as_spec("likelihood"))
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -34,6 +44,19 @@ class Layer(Optimisation):
             require(not isinstance(getattr(self, key), str), f"{key} must be a boolean, not text.")
         require_non_negative(init_std=None if self.init_std == "auto" else self.init_std)
         require(abs(self.offset) <= 100, f"offset must lie in -100..100, not {self.offset}.")
+        name = self.objective["class_path"]
+        require(
+            not self.autoencoder or name in ("likelihood", "autoencoder"),
+            f"autoencoder is true, so the objective {name} cannot take effect.",
+        )
+
+    @property
+    def chosen_objective(self) -> Spec:
+        return as_spec("autoencoder") if self.autoencoder else self.objective
+
+
+class Joint(Layer):
+    """The settings of the stage in which a DBM's layers train together."""
 
 
 def with_full_specs(settings: Config) -> Config:
@@ -55,24 +78,42 @@ def layers_of(config: Config) -> list[Layer]:
         and all(isinstance(size, int) and size > 0 for size in sizes),
         f"hidden_sizes must list one or more sizes above 0, such as [500, 500], not {sizes}.",
     )
-    overrides = {str(number): own for number, own in (config["layers"] or {}).items()}
+    overrides = _overrides(config)
     numbers = [str(number + 1) for number in range(len(sizes))]
     for number, own in overrides.items():
-        require_choice("layer in `layers`:", number, numbers)
+        require_choice("layer in `layers`:", number, numbers + [JOINT] * _is_deep(config))
         require(isinstance(own, dict), f"layers.{number} must hold settings, such as epochs: 5.")
-    layers = []
-    for number in numbers:
-        settings = merge(
-            {key: config[key] for key in keys if key in config}, overrides.get(number, {})
-        )
-        for key in settings:
-            require_choice(f"setting of layer {number}:", key, keys)
-        try:
-            layers.append(Layer(**with_full_specs(settings)))
-        except (TypeError, AttributeError) as error:
-            raise RbmlabError(f"A setting of layer {number} has the wrong type: {error}") from error
-    return layers
+    common = {key: config[key] for key in keys if key in config}
+    return [_checked(Layer, f"layer {n}", common, overrides.get(n, {}), keys) for n in numbers]
 
 
-def layer_stages(config: Config) -> dict[str, Optimisation]:
-    return {f"layer{number}": own for number, own in enumerate(layers_of(config), 1)}
+def _overrides(config: Config) -> Config:
+    return {str(number): own for number, own in (config["layers"] or {}).items()}
+
+
+def _is_deep(config: Config) -> bool:
+    return issubclass(registry.get("machines", config["machine"]["class_path"]), DBM)
+
+
+def _checked(kind: type[Layer], name: str, common: Config, own: Config, keys: list[str]) -> Layer:
+    for key in merge({}, own):
+        require_choice(f"setting of {name}:", key, keys)
+    try:
+        return kind(**with_full_specs(merge(common, own)))
+    except (TypeError, AttributeError) as error:
+        raise RbmlabError(f"A setting of {name} has the wrong type: {error}") from error
+
+
+def _joint_of(config: Config) -> Layer:
+    """It takes the section's epochs, weight decay and any chains that persist."""
+    common = {key: config[key] for key in [*_JOINT_KEYS, "hidden_units"]} | _OF_JOINT
+    common |= {"penalty": None, "autoencoder": False, "bias_from_data": False, "init_std": 0.0}
+    if config["sampler"]["class_path"] == "cd":
+        common["sampler"] = {"class_path": "persistent", "init_args": {"steps": 5}}
+    return _checked(Joint, "the stage joint", common, _overrides(config).get(JOINT, {}), _JOINT_KEYS)
+
+
+def layer_stages(config: Config) -> dict[str, Layer]:
+    """The stages of a `model` section by name, in the order of training."""
+    stages = {f"layer{number}": own for number, own in enumerate(layers_of(config), 1)}
+    return stages | {JOINT: _joint_of(config)} if _is_deep(config) else stages

@@ -7,12 +7,14 @@ from rbmlab import registry
 from rbmlab.config import Config
 from rbmlab.core.component import arguments_among
 from rbmlab.core.labels import Label
+from rbmlab.core.losses import Objective
+from rbmlab.core.machine import Machine
 from rbmlab.core.penalties import Penalty
 from rbmlab.core.samplers import Sampler
 from rbmlab.core.units import Units
 from rbmlab.errors import require, require_fraction, require_positive
 from rbmlab.settings.layers import layer_stages, with_full_specs
-from rbmlab.settings.optimisation import Arguments, Epochs
+from rbmlab.settings.optimisation import Arguments, Epochs, Optimisation
 
 # The parser reads these hints at run time, and must see the classes alone to offer their flags.
 if TYPE_CHECKING:
@@ -21,8 +23,11 @@ if TYPE_CHECKING:
     AnyUnits = Units | Named
     AnyPenalty = Penalty | Named
     AnySampler = Sampler | Named
+    AnyMachine = Machine | Named
+    AnyObjective = Objective | Named
 else:
     AnyUnits, AnyPenalty, AnySampler, AnyLabel = Units, Penalty, Sampler, Label
+    AnyMachine, AnyObjective = Machine, Objective
 
 EVALUATION_KEYS = ("likelihood", "ais_chains", "ais_steps")
 """The settings that have no effect on training."""
@@ -31,10 +36,11 @@ EVALUATION_KEYS = ("likelihood", "ais_chains", "ais_steps")
 class PretrainingSettings:
     """Train a stack of RBMs, each on the mean activity of the one below.
 
-    Units, penalties and samplers are given by registered name, as a spec, or as an object.
+    Units, penalties, samplers, machines and objectives are given by registered name, as a spec, or
+    as an object.
 
     Args:
-        hidden_sizes: The number of hidden units in each layer; [500] by default.
+        hidden_sizes: The number of hidden units, or of filters, in each layer; [500] by default.
         epochs: Passes over the data for each layer, or auto. 0 keeps the first weights.
         visible_units: The units of the data's first block; by default those that suit it.
         hidden_units: The hidden units of every layer; bernoulli by default.
@@ -50,7 +56,7 @@ class PretrainingSettings:
             torch.optim.lr_scheduler. It takes one step an epoch.
         schedule_args: The arguments of such a class.
         max_grad_norm: Clip the gradient to this norm.
-        autoencoder: Train the layers to reconstruct their input, as a baseline; no sampler is used.
+        autoencoder: The same as the objective autoencoder, a baseline that uses no sampler.
         centred: Use the centred gradient, which tends to give a better likelihood.
         bias_from_data: Start the visible biases at the data's base rates, not at 0.
         init_std: The standard deviation of the first weights. With auto it follows Glorot's rule
@@ -58,7 +64,8 @@ class PretrainingSettings:
         word_dropout: For counts, the share of a document's distinct words left out of each update.
         auto_epochs: With `epochs: auto`, this number is divided by the square root of the number
             of batches in an epoch.
-        layers: Overrides by layer number, from 1, such as {2: {epochs: 5, penalty: null}}.
+        layers: Overrides by layer number, from 1, such as {2: {epochs: 5, penalty: null}}. Those
+            of a DBM's last stage stand under `joint`.
         likelihood: Have `test` and `validate` report the log-likelihood.
         ais_chains: Annealing chains, where the likelihood cannot be computed exactly.
         ais_steps: Temperatures of each annealing chain.
@@ -67,6 +74,8 @@ class PretrainingSettings:
         non_negative: Hold the weights at 0 or above, but for a label's.
         offset: For counts, a fixed part of the hidden bias that does not grow with a document's
             length, and so keeps units off in short ones. Otherwise, where the hidden bias starts.
+        machine: How the layers are built and joined: dbn, the default, dbm, conv or a plugin's.
+        objective: What each layer is trained for; likelihood by default.
     """
 
     section = "model"
@@ -101,6 +110,8 @@ class PretrainingSettings:
         init_from_clusters: bool = False,
         non_negative: bool = False,
         offset: float = 0.0,
+        machine: AnyMachine | None = None,
+        objective: AnyObjective | None = None,
     ) -> None:
         given = arguments_among(locals(), PretrainingSettings)
         require_positive(ais_steps=ais_steps)
@@ -110,8 +121,10 @@ class PretrainingSettings:
             "hidden_sizes": [500] if hidden_sizes is None else hidden_sizes,
             "hidden_units": hidden_units or "bernoulli",
             "sampler": sampler or "cd",
+            "machine": machine or "dbn",
+            "objective": objective or "likelihood",
             "label": label if label is None or isinstance(label, Label) else Label(**label),
         }
         self.config: Config = with_full_specs(registry.plain(given | filled))
-        self.stages = layer_stages(self.config)
+        self.stages: dict[str, Optimisation] = {**layer_stages(self.config)}
         super().__init__()

@@ -9,7 +9,7 @@ from rbmlab.settings.layers import layer_stages
 from rbmlab.settings.optimisation import Optimisation
 from rbmlab.settings.pretraining import PretrainingSettings
 
-_ARCHITECTURE = ("hidden_sizes", "visible_units", "label", "word_dropout")
+_ARCHITECTURE = ("machine", "hidden_sizes", "visible_units", "label", "word_dropout")
 _FREE_WITHIN_A_STAGE = (
     *("epochs", "auto_epochs", "lr", "schedule", "schedule_args", "max_grad_norm", "trainer"),
     *("centred", "dropout", "input_dropout", "label_smoothing", "penalty.strength"),

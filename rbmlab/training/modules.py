@@ -32,13 +32,14 @@ class Pretraining(PretrainingSettings, StagedModule):
             return self.hold(new_model(self.config, data))
         model = self.model
         require(
-            plan_of(self.config, model.schema) == model.plan,
-            "hidden_sizes, the units and label cannot change once there are weights.",
+            plan_of(self.config, model.schema) == model.plan
+            and self.config["machine"] == model.config["model"]["machine"],
+            "The machine, hidden_sizes, the units and label cannot change once there are weights.",
         )
         take_up(model, data, model.config["seed_everything"])
         require_suited(model.machine, data.pretrain)
         model.config |= {"model": self.config, FINETUNE: None}
-        model.machine.network = None
+        model.machine.keep_layers_alone()
 
 
 class Finetuning(FinetuningSettings, StagedModule):

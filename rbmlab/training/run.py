@@ -257,7 +257,9 @@ class Run:
         first = self.model.plan[0]["visible"].values()
         visible = " + ".join(f"{part['size']:,} {part['units']['class_path']}" for part in first)
         hidden = " - ".join(f"{layer['hidden']['size']:,}" for layer in self.model.plan)
-        log.info("Model: %s - %s, precision %s.", visible, hidden, self.settings["precision"])
+        name = self.model.config["model"]["machine"]["class_path"]
+        kind = "" if name == "dbn" else f" ({name})"
+        log.info("Model: %s - %s%s, precision %s.", visible, hidden, kind, self.settings["precision"])
 
     def _open_folder(self, resumed: bool) -> None:
         if self.leads and not resumed:

@@ -36,6 +36,7 @@ class Steps:
     def __init__(self, trainer: Trainer, loop: Loop) -> None:
         self.loop, stage = loop, loop.stage
         work = stage.task.batch_size * sum(own.numel() for own in stage.objective.trained)
+        work *= max(rbm.positions for rbm in stage.model.machine.layers)
         updates = int(loop.update.pace * MULTIPLICATIONS_A_STEP // work)
         self.length = max(1, min(MOST_UPDATES_A_STEP, updates))
         self.watched = is_watched(trainer, _HOOKS)

@@ -10,7 +10,7 @@ from rbmlab_units import Poisson, Spin
 from rbmlab import Label
 from rbmlab.core.dbn import BELOW, DBN
 from rbmlab.core.draws import seeded
-from rbmlab.core.likelihood import log_score, pseudo_likelihood, with_drawn_label
+from rbmlab.core.likelihood import log_score, pseudo_likelihood, with_rest_drawn
 from rbmlab.core.partition import (
     annealed_log_partition,
     exact_log_partition,
@@ -76,7 +76,7 @@ def test_the_interval_of_ais_covers_the_exact_value(name):
 def test_reverse_ais_errs_high_and_converges(name):
     rbm, generator = MODELS[name](), seeded()
     start = {"v": torch.ones(500, 4).double()} if rbm.has_draws else some_rows(rbm, 500)
-    rows = rbm.gibbs(rbm.phase(with_drawn_label(rbm, start, generator)), generator, 300).visible
+    rows = rbm.gibbs(rbm.phase(with_rest_drawn(rbm, start, generator)), generator, 300).visible
     exact = exact_log_partition(rbm, lengths_of(rbm)).item()
     rough, fine = (reverse_log_partition(rbm, rows, n, generator).mean().item() for n in (2, 500))
     assert rough > exact + 0.05
@@ -105,7 +105,7 @@ def test_the_bound_of_a_dbn_is_its_definition_and_lies_below_the_truth():
     log_joint += (-top.free_energy({BELOW: hidden})).log_softmax(0)
     log_q = log_bernoulli(row @ block.weight + lower.bias, hidden)
     wanted = (log_q.exp() * (log_joint - log_q)).sum().item()
-    above, terms = DBN([lower, top]).climb({"v": row.expand(50_000, -1)}, seeded())
+    above, terms = DBN().holding([lower, top]).climb({"v": row.expand(50_000, -1)}, seeded())
     found = (terms + log_score(top, above) - exact_log_partition(top)).mean().item()
     assert found == approx(wanted, abs=0.02)
     assert found < log_joint.logsumexp(0).item()

@@ -130,7 +130,7 @@ def test_samples_of_a_class_follow_its_conditional():
     rbm, states = random_rbm(label=Label(weight=3)), all_states(4)
     code = rbm.blocks[LABEL].codes[1]
     wanted = (-rbm.free_energy({"v": states, LABEL: code.expand(16, -1)})).softmax(0)
-    rows, _ = DBN([rbm]).sample(CHAINS, 30, seeded(), code=code)
+    rows, _ = DBN().holding([rbm]).sample(CHAINS, 30, seeded(), code=code)
     near(frequencies(rows["v"], states), wanted)
 
 
@@ -156,7 +156,7 @@ def test_samples_with_given_values_follow_their_conditional(layers):
     on = (hidden @ first.weight.T + first.visible_bias).sigmoid()[:, None]
     joint = prior.softmax(0) @ (on * states + (1 - on) * (1 - states)).prod(-1)
     wanted, held = joint * (states[:, 1] == 1), torch.tensor([[torch.nan, 1, torch.nan, torch.nan]])
-    rows, _ = DBN([first, top][:layers]).sample(CHAINS, 20, seeded(), given={"v": held.double()})
+    rows, _ = DBN().holding([first, top][:layers]).sample(CHAINS, 20, seeded(), given={"v": held.double()})
     near(frequencies(rows["v"], states), wanted / wanted.sum())
 
 

@@ -99,10 +99,10 @@ def test_units_whose_parameters_do_not_broadcast_are_refused():
 def test_samples_and_fills_go_on_from_the_ladder(sampler):
     rbm = two_modes(coupling=6.0)
     rbm.chains = sampler.joined([followed(sampler, rbm, torch.zeros(300, 8))[1]])
-    rows = DBN([rbm]).sample(3000, 100, seeded())[0]["inputs"]
+    rows = DBN().holding([rbm]).sample(3000, 100, seeded())[0]["inputs"]
     assert on_share(rows) == pytest.approx(exact_share(rbm), abs=0.05)
     given = torch.tensor([[0.0] + [torch.nan] * 7]).double()
-    rows = DBN([rbm]).sample(100, 10, seeded(), given={"inputs": given})[0]["inputs"]
+    rows = DBN().holding([rbm]).sample(100, 10, seeded(), given={"inputs": given})[0]["inputs"]
     assert on_share(rows) == 0
 
 
@@ -121,7 +121,7 @@ def test_chains_in_the_wrong_proportions_are_tilted_to_the_training_mean():
     rbm = two_modes(coupling=8.0)
     hidden = (torch.arange(500) < 400).double()[:, None].expand(-1, 4)
     rbm.chains = {"hidden": hidden, f"{MEAN}inputs": torch.full((8,), 0.3)}
-    assert on_share(DBN([rbm]).sample(2000, 5, seeded())[0]["inputs"]) == pytest.approx(
+    assert on_share(DBN().holding([rbm]).sample(2000, 5, seeded())[0]["inputs"]) == pytest.approx(
         0.3, abs=0.01
     )
 
@@ -130,9 +130,9 @@ def test_a_long_walk_does_not_drift_from_the_training_mean():
     rbm = two_modes(coupling=1.7)
     hidden = (torch.arange(500) < 150).double()[:, None].expand(-1, 4)
     rbm.chains = {"hidden": hidden}
-    drifted = on_share(DBN([rbm]).sample(1000, 2000, seeded())[0]["inputs"])
+    drifted = on_share(DBN().holding([rbm]).sample(1000, 2000, seeded())[0]["inputs"])
     rbm.chains[f"{MEAN}inputs"] = torch.full((8,), 0.3)
-    found = on_share(DBN([rbm]).sample(1000, 2000, seeded())[0]["inputs"])
+    found = on_share(DBN().holding([rbm]).sample(1000, 2000, seeded())[0]["inputs"])
     assert drifted > 0.55 and found == pytest.approx(0.3, abs=0.05)
 
 

@@ -42,6 +42,7 @@ class Activity(Metric):
 
     A layer whose units are all off is sparse too, hence `mean_activity` and `dead_units`.
     `saturated_units` are always on, and `spread` is the units' mean deviation between rows.
+    A filter at several `positions` is dead or saturated only if it is so over all of them.
     """
 
     sums: Tensor
@@ -49,9 +50,11 @@ class Activity(Metric):
     rows: Tensor
     full_state_update = False
 
-    def __init__(self, units: int, bounds: tuple[float, float] = (0.0, 1.0)) -> None:
+    def __init__(
+        self, units: int, bounds: tuple[float, float] = (0.0, 1.0), positions: int = 1
+    ) -> None:
         super().__init__()
-        self.bounds = bounds
+        self.bounds, self.positions = bounds, positions
         self.add_state("sums", torch.zeros(2, units, dtype=torch.float64), dist_reduce_fx="sum")
         self.add_state("sparseness", torch.zeros((), dtype=torch.float64), dist_reduce_fx="sum")
         self.add_state("rows", torch.tensor(0), dist_reduce_fx="sum")
@@ -64,11 +67,11 @@ class Activity(Metric):
 
     def compute(self) -> dict[str, Tensor]:
         mean, square = self.sums / self.rows
-        low, high = self.bounds
+        (low, high), of_filters = self.bounds, mean.view(self.positions, -1).mean(0)
         return {
             "sparseness": self.sparseness / self.rows,
             "mean_activity": mean.mean(),
-            "dead_units": (mean < low + DEAD_BELOW).double().mean(),
-            "saturated_units": (mean > high - DEAD_BELOW).double().mean(),
+            "dead_units": (of_filters < low + DEAD_BELOW).double().mean(),
+            "saturated_units": (of_filters > high - DEAD_BELOW).double().mean(),
             "spread": (square - mean.square()).clamp(min=0).sqrt().mean(),
         }

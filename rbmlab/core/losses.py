@@ -1,0 +1,53 @@
+"""What a layer can be trained for. An objective gives a loss, and autograd the rest."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+from torch import Generator, Tensor
+
+from rbmlab.core.component import Component
+from rbmlab.core.rbm import RBM, Phase
+
+
+class Objective(Component, ABC):
+    """The mean of `loss` over the batch, plus that of any `chain_loss` over the sampler's rows.
+
+    Each gets a `Phase` whose field and activity carry gradients, and returns one number a row.
+    """
+
+    registry_group = "objectives"
+
+    @abstractmethod
+    def loss(self, rbm: RBM, data: Phase, generator: Generator) -> Tensor:
+        """The loss of each training row: [rows]."""
+
+    def chain_loss(self, rbm: RBM, model: Phase, generator: Generator) -> Tensor:
+        """The loss of each row that the sampler draws: [rows]. Without it, none is drawn."""
+        raise NotImplementedError
+
+
+def uses_sampler(kind: type[Any]) -> bool:
+    return kind.chain_loss is not Objective.chain_loss
+
+
+class Likelihood(Objective):
+    """-log p(v), by the free energy of the data less that of the sampler's rows."""
+
+    def loss(self, rbm: RBM, data: Phase, generator: Generator) -> Tensor:
+        return -rbm.visible_score(data.visible) - rbm.hidden.log_partition(data.field)
+
+    def chain_loss(self, rbm: RBM, model: Phase, generator: Generator) -> Tensor:
+        return rbm.visible_score(model.visible) + rbm.hidden.log_partition(model.field)
+
+
+class Reconstruction(Objective):
+    """An autoencoder with tied weights: -log p(v | h), where h is the mean activity given v."""
+
+    def loss(self, rbm: RBM, data: Phase, generator: Generator) -> Tensor:
+        costs, draws = [], rbm.draws(data.visible)
+        for name, values in data.visible.items():
+            block = rbm.blocks[name]
+            field = block.field(data.activity)
+            score = (field * values).sum(-1) + block.units.log_base(values)
+            costs.append(block.log_partition(field, draws) - score)
+        return sum(costs[1:], costs[0])

@@ -1,0 +1,117 @@
+"""The checks of a machine."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from rbmlab.core.blocks import Block
+from rbmlab.core.contracts import built, verify_machine
+from rbmlab.core.dbm import DBM
+from rbmlab.core.dbn import BELOW
+from rbmlab.core.draws import bernoulli, normal, seeded
+from rbmlab.core.likelihood import log_score
+from rbmlab.core.machine import Layout, Machine
+from rbmlab.core.network import weights_of
+from rbmlab.core.partition import exact_log_partition, visible_states
+from rbmlab.core.rbm import RBM
+from rbmlab.core.units import Bernoulli
+from rbmlab.testing import tools
+from rbmlab.testing.tools import expect, expect_close
+
+INPUTS = "inputs"
+ROWS, SAMPLES, STEPS, DRAWS = 6, 20_000, 60, 200
+MOST_ENUMERATED = 12
+
+
+@tools.as_assertions()
+@torch.no_grad()
+def check_machine(
+    machine: Machine, shape: Sequence[int] = (3, 3), hidden_sizes: Sequence[int] = (3, 2)
+) -> None:
+    """Check a machine on binary rows of `shape`: its layers, its network and its state.
+
+    With at most 12 values in a row, its samples are also held against its likelihood.
+    """
+    own, name = _built(machine, shape, hidden_sizes), type(machine).__name__
+    verify_machine(own)
+    generator, size = seeded(0), math.prod(shape)
+    for parameter in own.parameters():
+        parameter.normal_(0, 0.5, generator=generator)
+    rows = bernoulli(torch.full((ROWS, size), 0.5), generator)
+    for number, rbm in enumerate(own.layers):
+        _check_layer(rbm, own.input_of(number, {INPUTS: rows}), f"Layer {number + 1} of {name}")
+    if isinstance(own, DBM):
+        own.join({INPUTS: rows})
+
+    features = own.features({INPUTS: rows})
+    expect_close(own.features({INPUTS: rows[:2]}), features[:2], f"{name}.features mixes rows")
+    expect(
+        own.decode(features)[INPUTS].shape == rows.shape,
+        f"{name}.decode must turn features into rows of the first layer.",
+    )
+    _check_network(own, rows)
+    fresh = _built(machine, shape, hidden_sizes)
+    fresh.load_state_dict(tools.through_a_file(own.state_dict(), machine))
+    message = f"{name} differs after a checkpoint; keep its state in parameters and buffers"
+    expect_close(fresh.features({INPUTS: rows}), features, message, 1e-7)
+    if size <= MOST_ENUMERATED:
+        _check_samples(own)
+
+
+def _built(machine: Machine, shape: Sequence[int], sizes: Sequence[int]) -> Machine:
+    rbms, block, below = [], INPUTS, math.prod(shape)
+    columns = {f"column_{at + 1}": (INPUTS, slice(at, at + 1)) for at in range(below)}
+    for size in sizes:
+        rbms.append(RBM({block: Block(Bernoulli(), below, size)}, Bernoulli(), size))
+        block, below = BELOW, size
+    layout = Layout(shape if len(shape) > 1 else None, columns)
+    return built(tools.rebuilt(machine, Machine), rbms, layout)
+
+
+@torch.enable_grad()
+def _check_layer(rbm: RBM, visible: dict[str, Tensor], name: str) -> None:
+    """Both conditionals must come from one energy, and every parameter must have a part in it."""
+    [(block, values)] = visible.items()
+    values = values.clone().requires_grad_()
+    hidden = normal(values.new_empty(len(values), rbm.hidden_size), seeded(1))
+    (slope,) = torch.autograd.grad(-rbm.energy({block: values}, hidden).sum(), values)
+    message = f"{name} passes down by other weights than it passes up"
+    expect_close(rbm.blocks[block].field(hidden), slope, message)
+    named = {key: own for key, own in rbm.named_parameters() if own.requires_grad}
+    energy = rbm.free_energy(visible).sum()
+    slopes = torch.autograd.grad(energy, [*named.values()], allow_unused=True)
+    idle = [key for key, own in zip(named, slopes, strict=True) if own is None]
+    expect(not idle, f"{name} could not learn {', '.join(idle)}: its free energy has no gradient.")
+    expect(weights_of(rbm), f"{name} needs a parameter of two or more axes for its first weights.")
+
+
+def _check_network(machine: Machine, rows: Tensor) -> None:
+    network, name = machine.unrolled(2), f"{type(machine).__name__}.unrolled"
+    expect(
+        isinstance(network, torch.nn.Sequential) and network(rows).shape == (ROWS, 2),
+        f"{name} must return an nn.Sequential with as many outputs as it is asked for.",
+    )
+    expect(
+        not {*network.parameters()} & {*machine.parameters()},
+        f"{name} must copy the weights, or fine-tuning would change the generative model.",
+    )
+
+
+def _check_samples(machine: Machine) -> None:
+    """No row may be rarer than its likelihood, or the bound on it, says."""
+    name, states = type(machine).__name__, visible_states(machine.first, [INPUTS])
+    if states is None or (log_z := exact_log_partition(machine.top)) is None:
+        return
+    rows = next(states.batches(states.count))
+    tools.expect_own_generator(lambda g: machine.sample(20, 2, g)[0][INPUTS], f"{name}.sample")
+    drawn = machine.sample(SAMPLES, STEPS, seeded(2))[0][INPUTS]
+    numbers = (drawn @ 2.0 ** torch.arange(rows.shape[1])).long()
+    found = numbers.bincount(minlength=len(rows)) / SAMPLES
+    above, terms = machine.climb({INPUTS: rows.repeat(DRAWS, 1)}, seeded(3))
+    scores = (terms + log_score(machine.top, above)).view(DRAWS, -1)
+    least = (scores.mean(0) - tools.STANDARD_ERRORS * scores.std(0) / DRAWS**0.5 - log_z).exp()
+    margin = tools.STANDARD_ERRORS * (least / SAMPLES).sqrt()
+    message = f"{name}'s samples have a row less often than its likelihood allows"
+    expect_close(found.double().minimum(least), least, message, margin)

@@ -1,0 +1,56 @@
+"""The checks of an objective."""
+
+import torch
+from torch import Tensor
+
+from rbmlab.core.contracts import verify_objective
+from rbmlab.core.differentiated import Differentiated
+from rbmlab.core.draws import bernoulli, seeded
+from rbmlab.core.losses import Objective, uses_sampler
+from rbmlab.core.objective import Batch
+from rbmlab.core.rbm import RBM
+from rbmlab.core.samplers import ContrastiveDivergence
+from rbmlab.core.units import Bernoulli
+from rbmlab.testing import tools
+from rbmlab.testing.tools import expect, expect_close
+
+ROWS, SIZE = 6, 5
+
+
+@tools.as_assertions()
+def check_objective(objective: Objective) -> None:
+    """Check an objective on a tiny binary RBM: its gradient, its draws, its range and its rows."""
+    own, name = tools.rebuilt(objective, Objective), type(objective).__name__
+    rbm = tools.small_rbm(Bernoulli(), SIZE, Bernoulli(), 3, deviation=0.7).double()
+    rows = bernoulli(rbm.bias.new_full((ROWS, SIZE), 0.5), seeded(0))
+    verify_objective(own, rbm, {"rows": rows})
+    for method in ["loss", "chain_loss"][: 1 + uses_sampler(type(own))]:
+        _check_loss(own, method, rbm, rows)
+    for deviation, count, case in [(200.0, ROWS, "weights of ±200"), (0.7, 0, "an empty share")]:
+        rbm = tools.small_rbm(Bernoulli(), SIZE, Bernoulli(), 3, deviation)
+        learner = Differentiated(rbm, ContrastiveDivergence(), objective=own)
+        gradients, _ = learner.gradients(Batch({"rows": rows[:count].float()}, ROWS), {}, seeded())
+        expect(
+            all(gradient.isfinite().all() for gradient in gradients.values()),
+            f"The gradient of {name} is not finite for {case}.",
+        )
+
+
+def _check_loss(objective: Objective, method: str, rbm: RBM, rows: Tensor) -> None:
+    name = f"{type(objective).__name__}.{method}"
+
+    def losses(values: Tensor, generator: torch.Generator) -> Tensor:
+        found: Tensor = getattr(objective, method)(rbm, rbm.phase({"rows": values}), generator)
+        return found
+
+    tools.expect_own_generator(lambda generator: losses(rows, generator), name)
+    expect(
+        torch.autograd.gradcheck(
+            lambda *_: losses(rows, seeded()), [*rbm.parameters()], raise_exception=False
+        ),
+        f"The gradient of {name} disagrees with finite differences. Is part of it detached? The "
+        "loss of rows that the model draws belongs in chain_loss.",
+    )
+    others = torch.cat([rows[:1], 1 - rows[1:]])
+    message = f"{name} mixes rows, which would differ on several devices"
+    expect_close(losses(others, seeded())[0], losses(rows, seeded())[0], message, 1e-9)
