@@ -26,6 +26,7 @@ from tests.helpers import (
     run_cli,
     start,
 )
+from tests.models.test_machines import MACHINES
 
 pytestmark = pytest.mark.slow
 
@@ -105,6 +106,14 @@ def test_tables_and_texts(people):
         "retrieve --ckpt_path text moon",
     )
     assert metrics("table")["test/log_likelihood"] < 0 < metrics("text")["test/precision_at_8"]
+
+
+@pytest.mark.parametrize("name", MACHINES)
+def test_other_machines(name):
+    measured = "--model.likelihood true --model.ais_steps 3 --model.ais_chains 2"
+    line = f"{MACHINES[name]} --finetune.adversarial 0.5 --trainer.max_steps 3 {INTO} run"
+    play(commands, line, f"test --ckpt_path run {measured}")
+    assert metrics("run")["test/log_likelihood"] < 0
 
 
 def test_sequences():

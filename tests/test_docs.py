@@ -6,10 +6,11 @@ from pathlib import Path
 
 import pytest
 import sklearn.datasets
+import torch
 
 import rbmlab
 from rbmlab import registry
-from rbmlab.testing import check_sampler
+from rbmlab.testing import check_machine, check_objective, check_sampler
 from tests.helpers import family, write
 
 DOCS = Path(__file__).parent.parent / "docs"
@@ -72,3 +73,16 @@ def test_the_sampler_and_the_data_module_of_the_plugin_guide(monkeypatch):
     model.save("wine.ckpt")
     assert rbmlab.evaluate(model, data)["test/accuracy"] > 0.8
     assert rbmlab.load("wine.ckpt").n_features_in_ == 12
+
+
+def test_the_objective_and_the_machine_of_the_plugin_guide():
+    names = {"rbmlab": rbmlab, "torch": torch, "__name__": __name__}
+    exec("\n".join(examples("plugins.md")[-4:-2]), names)
+    check_objective(rbmlab.register("squared_error", names["SquaredError"])())
+    check_machine(rbmlab.register("low_rank", names["LowRank"])(2))
+    told = {"machine": names["LowRank"](8), "objective": "squared_error", "init_std": 0.1}
+    data = rbmlab.create("datamodules", "digits", batch_size=32)
+    model = rbmlab.fit(rbmlab.Pretraining([30], 5, **told), data, rbmlab.Finetuning(5, lr=0.02))
+    metrics = rbmlab.evaluate(model, data)
+    assert metrics["test/accuracy"] > 0.85 and metrics["test/reconstruction_error"] < 0.06
+    assert torch.linalg.matrix_rank(model.machine.weight) == 8

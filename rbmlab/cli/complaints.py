@@ -45,7 +45,9 @@ def in_plain_words(error: BaseException, command: str) -> str:
 
 
 def _help(keys: list[str]) -> str:
-    chosen = keys and keys[0].endswith(("data", "penalty", "sampler", "units", "machine", "objective"))
+    chosen = keys and keys[0].endswith(
+        ("data", "penalty", "sampler", "units", "machine", "objective")
+    )
     return f"--{keys[0]}.help NAME" if chosen else "--help"
 
 

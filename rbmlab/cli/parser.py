@@ -17,7 +17,12 @@ from rbmlab.datamodules.base import DataModule
 from rbmlab.errors import RbmlabError, require
 from rbmlab.training.modules import Finetuning, Pretraining
 
-_CLASSES = {"hidden_units": "bernoulli", "sampler": "cd", "machine": "dbn", "objective": "likelihood"}
+_CLASSES = {
+    "hidden_units": "bernoulli",
+    "sampler": "cd",
+    "machine": "dbn",
+    "objective": "likelihood",
+}
 DEFAULTS = {"data": "digits", "model": _CLASSES}
 
 

@@ -11,7 +11,7 @@ from rbmlab.core.draws import kept
 from rbmlab.core.heads import Head
 from rbmlab.core.machine import side_by_side
 from rbmlab.core.network import linears_of, weights_of
-from rbmlab.core.objective import Batch, Gradients, BoundObjective
+from rbmlab.core.objective import Batch, BoundObjective, Gradients
 from rbmlab.core.products import product, rounded
 from rbmlab.core.ranks import Ranks
 from rbmlab.core.rbm import Chains

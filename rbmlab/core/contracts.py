@@ -102,7 +102,9 @@ def verify_objective(objective: Objective, rbm: RBM, rows: Visible) -> None:
             isinstance(losses, Tensor) and losses.shape == phase.field.shape[:1],
             f"{name} must return a tensor with one number for each row, and not their mean.",
         )
-        require(losses.requires_grad, f"{name} has no gradient. Compute it from the RBM with torch.")
+        require(
+            losses.requires_grad, f"{name} has no gradient. Compute it from the RBM with torch."
+        )
 
 
 def verify_units(units: Units, size: int) -> None:

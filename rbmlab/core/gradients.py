@@ -17,7 +17,7 @@ from rbmlab.core.blocks import Block
 from rbmlab.core.centring import Centring
 from rbmlab.core.draws import choice
 from rbmlab.core.labels import LABEL, UNLABELLED, LabelBlock, label_block, posterior
-from rbmlab.core.objective import Batch, Gradients, BoundObjective
+from rbmlab.core.objective import Batch, BoundObjective, Gradients
 from rbmlab.core.penalties.base import Penalty, activity_slope, add_weight_slope
 from rbmlab.core.products import product, rounded
 from rbmlab.core.ranks import Ranks

@@ -139,7 +139,9 @@ class LayerStage(Stage):
     @property
     def repeats_itself(self) -> bool:
         known = type(self.objective) in CLOSED_FORMS.values()
-        return super().repeats_itself and known and not isinstance(self.objective.sampler, Trajectory)
+        return (
+            super().repeats_itself and known and not isinstance(self.objective.sampler, Trajectory)
+        )
 
     @cached_property
     def objective(self) -> Learner:

@@ -10,7 +10,7 @@ import torch
 from torch import Generator, Tensor
 from torch.optim import Optimizer
 
-from rbmlab.core.objective import Batch, Gradients, BoundObjective
+from rbmlab.core.objective import Batch, BoundObjective, Gradients
 from rbmlab.core.rbm import Chains
 from rbmlab.data.batches import Numbered
 from rbmlab.settings.optimisation import Optimisation

@@ -110,7 +110,9 @@ def _joint_of(config: Config) -> Layer:
     common |= {"penalty": None, "autoencoder": False, "bias_from_data": False, "init_std": 0.0}
     if config["sampler"]["class_path"] == "cd":
         common["sampler"] = {"class_path": "persistent", "init_args": {"steps": 5}}
-    return _checked(Joint, "the stage joint", common, _overrides(config).get(JOINT, {}), _JOINT_KEYS)
+    return _checked(
+        Joint, "the stage joint", common, _overrides(config).get(JOINT, {}), _JOINT_KEYS
+    )
 
 
 def layer_stages(config: Config) -> dict[str, Layer]:

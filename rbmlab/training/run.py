@@ -259,7 +259,9 @@ class Run:
         hidden = " - ".join(f"{layer['hidden']['size']:,}" for layer in self.model.plan)
         name = self.model.config["model"]["machine"]["class_path"]
         kind = "" if name == "dbn" else f" ({name})"
-        log.info("Model: %s - %s%s, precision %s.", visible, hidden, kind, self.settings["precision"])
+        log.info(
+            "Model: %s - %s%s, precision %s.", visible, hidden, kind, self.settings["precision"]
+        )
 
     def _open_folder(self, resumed: bool) -> None:
         if self.leads and not resumed:

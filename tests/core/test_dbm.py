@@ -84,7 +84,7 @@ def test_the_bound_is_the_best_of_factorial_posteriors_nearby_and_below_the_trut
 
 def test_each_round_of_mean_field_raises_the_bound(sizes):
     joint, bounds = joined(sizes).joint, []
-    for joint.steps in range(1, 6):  # noqa: B020
+    for joint.steps in range(1, 6):
         bounds.append(-joint.free_energy(ROWS[sizes[0]]))
     assert torch.stack(bounds).diff(dim=0).min() > -1e-12 and (bounds[-1] > bounds[0]).any()
 
@@ -106,7 +106,9 @@ def test_the_gradient_is_that_of_the_bound(sizes):
     learner = JointLearner(joint, Persistent(steps=40))
     chains = learner.start(Batch({"v": rows.repeat(8000, 1)}, 8000 * len(rows)), generator)
     found, _ = learner.gradients(Batch({"v": rows}, len(rows)), chains, generator)
-    for own, wanted in zip(learner.trained, torch.autograd.grad(loss, learner.trained), strict=True):
+    for own, wanted in zip(
+        learner.trained, torch.autograd.grad(loss, learner.trained), strict=True
+    ):
         torch.testing.assert_close(found[own], wanted, atol=0.012, rtol=0)
         assert not found[own][wanted == 0].any()  # layers that do not touch never come to
 

@@ -156,7 +156,11 @@ def test_samples_with_given_values_follow_their_conditional(layers):
     on = (hidden @ first.weight.T + first.visible_bias).sigmoid()[:, None]
     joint = prior.softmax(0) @ (on * states + (1 - on) * (1 - states)).prod(-1)
     wanted, held = joint * (states[:, 1] == 1), torch.tensor([[torch.nan, 1, torch.nan, torch.nan]])
-    rows, _ = DBN().holding([first, top][:layers]).sample(CHAINS, 20, seeded(), given={"v": held.double()})
+    rows, _ = (
+        DBN()
+        .holding([first, top][:layers])
+        .sample(CHAINS, 20, seeded(), given={"v": held.double()})
+    )
     near(frequencies(rows["v"], states), wanted / wanted.sum())
 
 

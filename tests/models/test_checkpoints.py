@@ -20,11 +20,15 @@ from tests.helpers import documents, family, run_cli
 
 STORED = Path(__file__).absolute().parents[1] / "checkpoints"
 DIGITS = "--config digits/ls_dbn --model.hidden_sizes [4,3]"
+OF_DIGITS = ("dbn", "rbm", "dbm", "conv")
 KINDS = {
     "dbn": DIGITS,
     "rbm": f"{DIGITS} --model.hidden_sizes [4] --finetune null --data.binarize threshold "
     "--model.sampler tempering --model.sampler.chains 2 --model.penalty cross_entropy "
     "--model.centred true",
+    "dbm": f"{DIGITS} --model.machine dbm --model.hidden_sizes [4,3,2] --model.sampler.chains 2",
+    "conv": f"{DIGITS} --model.machine conv --model.machine.kernels [3,2] --model.sampler cd "
+    "--model.centred false",
     "table": (
         "--config table/classifier --data.path table.csv --data.label kind --model.hidden_sizes [4]"
     ),
@@ -54,7 +58,7 @@ def table():
 
 def outputs(kind, path):
     model = rbmlab.load(path)
-    rows = np.arange(128).reshape(2, 64) % 17 if kind in ("dbn", "rbm") else table()[:2]
+    rows = np.arange(128).reshape(2, 64) % 17 if kind in OF_DIGITS else table()[:2]
     if kind == "family":
         return np.hstack([model.transform(family(2)).ravel(), model.contacts().score[:5]])
     methods = ["transform", "predict" if kind == "regressor" else "predict_proba"]
@@ -68,7 +72,7 @@ def test_stored_runs_give_their_outputs_and_can_be_tested_and_resumed(folder, cl
     shutil.copytree(folder, "run")
     wanted = np.array(json.loads(Path("run/expected.json").read_text()))
     assert outputs(folder.name, "run/model.ckpt") == pytest.approx(wanted, abs=1e-5)
-    data = "" if folder.name in ("dbn", "rbm") else f"--data.path {folder.parent / 'table.csv'}"
+    data = "" if folder.name in OF_DIGITS else f"--data.path {folder.parent / 'table.csv'}"
     data = data.replace("table.csv", "family.fasta") if folder.name == "family" else data
     if "rsm" in folder.name:
         assert "moon" in cli("topics --ckpt_path run --words 20")

@@ -4,13 +4,14 @@ import pytest
 import torch
 
 import rbmlab
-from rbmlab import Penalty, Phase, Sampler, Units, registry
+from rbmlab import DBN, RBM, Block, Objective, Penalty, Phase, Sampler, Units, registry
 from rbmlab.core.penalties import Combined, CrossEntropy, Laplace
 from rbmlab.core.samplers import ContrastiveDivergence
 from rbmlab.core.units import Bernoulli, Categorical, Gaussian
-from rbmlab.testing import check_penalty, check_sampler, check_units
+from rbmlab.testing import check_machine, check_objective, check_penalty, check_sampler, check_units
 
 CHECKS = {"units": check_units, "penalties": check_penalty, "samplers": check_sampler}
+CHECKS |= {"objectives": check_objective}
 
 
 @pytest.mark.parametrize(
@@ -24,6 +25,66 @@ def test_their_variants_pass_too():
     check_units(Gaussian(0.5, learn_variance=True))
     check_units(Categorical([2, 3, 1]), size=6)
     check_penalty(Combined([Laplace(), CrossEntropy(decay=0.9)]))
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "told"),
+    [
+        ("dbn", {}, {}),
+        ("dbm", {}, {}),
+        ("dbm", {}, {"shape": [5], "hidden_sizes": [3, 2, 2]}),
+        ("conv", {"kernels": [2, 1], "pools": [2, 1]}, {}),
+        ("conv", {"kernels": 3}, {"shape": [10, 12, 3]}),
+    ],
+)
+def test_the_built_in_machines_pass(name, arguments, told):
+    check_machine(rbmlab.create("machines", name, **arguments), **told)
+
+
+def with_block(**methods):
+    def build(self, rbms, layout):
+        block = type("Odd", (Block,), methods)(Bernoulli(), 9, 3)
+        return [RBM({"inputs": block}, Bernoulli(), 3), *rbms[1:]]
+
+    return {"build": build}
+
+
+def blank_samples(self, rows, *_, **__):
+    return {"inputs": torch.zeros(rows, 9)}, None
+
+
+@pytest.mark.parametrize(
+    ("methods", "message"),
+    [
+        ({"build": lambda self, rbms, layout: rbms[:1]}, "as many RBMs"),
+        ({"__init__": lambda self: None}, "must call super"),
+        ({"features": lambda self, v: v["inputs"]}, "2 values for each row"),
+        ({"features": lambda self, v: DBN.features(self, v).softmax(0)}, "mixes rows"),
+        ({"unrolled": lambda self, outputs: DBN.unrolled(self, 5)}, "as many outputs"),
+        ({"sample": blank_samples}, "less often than its likelihood"),
+        (with_block(up=lambda self, v, bias: 2 * Block.up(self, v, bias)), "by other weights"),
+        (with_block(weight=property(lambda self: torch.ones(9, 3))), "two or more axes"),
+    ],
+)
+def test_a_flawed_machine_fails(methods, message):
+    with pytest.raises(AssertionError, match=message):
+        check_machine(flawed(DBN, **methods))
+
+
+@pytest.mark.parametrize(
+    ("loss", "message"),
+    [
+        (lambda field: field.mean(), "one number for each row"),
+        (lambda field: field.detach().sum(-1), "has no gradient"),
+        (lambda field: (field * field.detach()).sum(-1), "finite differences"),
+        (lambda field: (field * torch.rand_like(field)).sum(-1), "from the generator"),
+        (lambda field: (field - field.mean(0)).sum(-1), "mixes rows"),
+        (lambda field: field.exp().log1p().sum(-1), "not finite for weights"),
+    ],
+)
+def test_a_flawed_objective_fails(loss, message):
+    with pytest.raises(AssertionError, match=message):
+        check_objective(flawed(Objective, loss=lambda self, rbm, data, _: loss(data.field)))
 
 
 def flawed(base, **methods):

@@ -1,5 +1,6 @@
 """Several real gloo processes give the mathematics of one."""
 
+import copy
 import os
 import signal
 import subprocess
@@ -15,14 +16,19 @@ from torch.testing import assert_close
 
 import rbmlab
 from rbmlab import Finetuning, Label, Pretraining
+from rbmlab.core.contracts import trial_rows
+from rbmlab.core.differentiated import Differentiated
 from rbmlab.core.draws import seeded
+from rbmlab.core.folded import JointLearner
 from rbmlab.core.gradients import Learner
 from rbmlab.core.labels import LABEL
 from rbmlab.core.objective import Batch
-from rbmlab.core.penalties import CrossEntropy, L1Activity, Laplace, Quadratic
+from rbmlab.core.penalties import L1, Combined, CrossEntropy, L1Activity, Laplace, Quadratic
 from rbmlab.core.ranks import Ranks
 from rbmlab.core.units import Bernoulli, Counts, Gaussian
 from rbmlab.datamodules.digits import Digits
+from tests.core.test_convolution import convolutional
+from tests.core.test_dbm import joined
 from tests.core.test_gradients import Fixed, RowsAndWeights
 from tests.helpers import (
     finish,
@@ -81,9 +87,30 @@ def _compare_updates():
             assert_close(*results, rtol=0, atol=1e-12)
 
 
+def _compare_other_machines():
+    dist.init_process_group("gloo")
+    for size in (7, 1):
+        for kind, rbm, penalty in [
+            (JointLearner, joined([3, 2, 3, 2]).joint, None),
+            (Differentiated, convolutional((4, 5, 2), 3, 2, Gaussian), Combined([Laplace(), L1()])),
+        ]:
+            rows, chains, results = some_rows(rbm, size), trial_rows(rbm), []
+            for ranks in (Ranks(), Ranks.current()):
+                mine, my_chains = (
+                    {k: ranks.share(v) for k, v in part.items()} for part in (rows, chains)
+                )
+                learner = kind(
+                    copy.deepcopy(rbm), Fixed(my_chains), penalty, not penalty, ranks=ranks
+                )
+                found = learner.gradients(Batch(mine, size), {}, seeded())[0]
+                results.append([*found.values(), *learner.rbm.buffers()])
+            assert_close(*results, rtol=0, atol=1e-12)
+
+
 @pytest.mark.parametrize("ranks", [2, 4])
-def test_an_update_equals_that_of_one_process(ranks):
-    assert finish(start(_compare_updates, ranks=ranks)) == [0] * ranks, output()
+@pytest.mark.parametrize("compare", [_compare_updates, _compare_other_machines])
+def test_an_update_equals_that_of_one_process(compare, ranks):
+    assert finish(start(compare, ranks=ranks)) == [0] * ranks, output()
 
 
 def _fit_and_keep_each_ranks_state():

@@ -30,9 +30,9 @@ def test_the_loss_averages_to_the_pseudo_likelihood():
 
 def pairs(count=400):
     """b repeats a, and d repeats c."""
-    return pd.DataFrame(np.random.default_rng(0).integers(2, size=(count, 2)).repeat(2, 1)).set_axis(
-        [*"abcd"], axis=1
-    )
+    return pd.DataFrame(
+        np.random.default_rng(0).integers(2, size=(count, 2)).repeat(2, 1)
+    ).set_axis([*"abcd"], axis=1)
 
 
 @pytest.mark.parametrize("objective", ["likelihood", "pseudo_likelihood"])
