@@ -1,17 +1,21 @@
 # A deep Boltzmann machine of MNIST, 784-500-1000, for its likelihood, its samples and its error.
 data:
   class_path: mnist
-  init_args: {validation: 10000, binarize: sample}
+  init_args: {validation: 0, binarize: sample}
 model:
-  machine: dbm
+  machine: {class_path: dbm, init_args: {steps: 5}}
   hidden_sizes: [500, 1000]
-  epochs: 10
   sampler: {class_path: persistent, init_args: {steps: 3}}
   centred: true
   lr: 0.1
   schedule: linear
   bias_from_data: true
   layers:
-    1: {epochs: 60}
+    1: {epochs: 350}
+    2: {epochs: 8, offset: -3, penalty: {class_path: laplace, init_args: {strength: 0.02}}}
+    joint: {epochs: 40, optimizer: SGD, lr: 0.01, sampler: {init_args: {steps: 5}}}
+  likelihood: true
+  ais_chains: 50
+  ais_steps: 30000
 trainer:
   check_val_every_n_epoch: 10

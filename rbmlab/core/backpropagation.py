@@ -168,8 +168,11 @@ class ByAutograd(Backpropagation):
         return values.detach(), (inputs, values)
 
     def _to_parameters(self, slope: Tensor, passes: Any) -> Gradients:
-        found = torch.autograd.grad(passes[1], self.trained, slope, allow_unused=True)
+        _, outputs = passes
+        found = torch.autograd.grad(outputs, self.trained, slope, allow_unused=True)
         return {p: own for p, own in zip(self.trained, found, strict=True) if own is not None}
 
     def _to_inputs(self, slope: Tensor, passes: Any) -> Tensor:
-        return torch.autograd.grad(passes[1], passes[0], slope)[0]
+        inputs, outputs = passes
+        found: Tensor = torch.autograd.grad(outputs, inputs, slope)[0]
+        return found

@@ -35,7 +35,7 @@ class Filters(Block):
     def _product(self, values: Tensor, weight: Tensor, bias: Tensor | None, down: bool) -> Tensor:
         rows = values.reshape(-1, values.shape[-1])
         result = (self._down if down else self._up)(rows, weight.view(*self.patch_shape, -1))
-        result = result.flatten(1).unflatten(0, values.shape[:-1])
+        result = result.reshape(*values.shape[:-1], math.prod(result.shape[1:]))
         return result if bias is None else result + bias
 
     def _up(self, rows: Tensor, weight: Tensor) -> Tensor:
@@ -46,7 +46,8 @@ class Filters(Block):
         )
         images = pad(rows.unflatten(1, self.shape), (0, 0, 0, across, 0, down))
         maps = conv2d(images.permute(0, 3, 1, 2), _as_kernels(weight)).permute(0, 2, 3, 1)
-        pools = maps.unflatten(2, (-1, self.pool)).unflatten(1, (-1, self.pool))
+        height, width, filters = self.pools
+        pools = maps.reshape(len(rows), height, self.pool, width, self.pool, filters)
         return pools.permute(0, 2, 4, 1, 3, 5)
 
     def _down(self, rows: Tensor, weight: Tensor) -> Tensor:

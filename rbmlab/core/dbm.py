@@ -14,8 +14,7 @@ from rbmlab.core.network import linears_of
 from rbmlab.core.rbm import RBM, Visible
 from rbmlab.errors import require, require_positive
 
-SHARE = 0.25
-"""Of the greedy weights between two hidden layers, with which joint training starts."""
+SHARE = 0.5
 
 
 class DBM(DBN):
@@ -53,8 +52,9 @@ class DBM(DBN):
     def join(self, rows: Visible) -> Folded:
         """Make `joint` from the greedy layers, with the mean activities that they have on `rows`.
 
-        A layer is about to hear from both its neighbours, so the weights between hidden layers are
-        weakened. The biases make up for that, and for the new input, at the mean activities.
+        The layer below already explains much of what a greedy layer has learned, so the weights
+        between them are halved. At the mean activities, the biases make up for that and for the
+        input from above.
         """
         joint, first, means = self.folded(), self.layers[0], []
         for rbm in self.layers:
@@ -140,5 +140,5 @@ class DBM(DBN):
             linear.weight.copy_(weight.mT)
             linear.bias.copy_(bias)
         for linear, weight, above in zip(linears, couplings, means[1:], strict=False):
-            linear.bias += weight @ above[0]
+            linear.bias.add_(weight @ above[0])
         return network

@@ -75,6 +75,12 @@ class Machine(Component, nn.Module, ABC):
         return self.layers[-1].output_size
 
     @property
+    def growth(self) -> int:
+        """How many times a row's values it holds at once, where shared weights make that many."""
+        width = sum(block.size for block in self.first.blocks.values())
+        return max([1, *(rbm.hidden_size // width for rbm in self.layers if rbm.positions > 1)])
+
+    @property
     def about_likelihood(self) -> str | None:
         """What its log-likelihood is, if it is not simply that of the whole model."""
         return None

@@ -11,9 +11,25 @@ from rbmlab.core.labels import LABEL
 from rbmlab.core.partition import split_blocks
 from rbmlab.core.pieces import Pieces
 from rbmlab.core.rbm import RBM
-from rbmlab.core.units import Units
+from rbmlab.core.units import Bernoulli, Units
 
 _PIECES = "network.0.0."
+
+
+class Ramp(nn.Module):
+    """A sigmoid's tangent at 0, cut off below and not above, so that its slope never fades."""
+
+    slope: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("slope", torch.tensor(0.25))
+
+    def mean(self, field: Tensor) -> Tensor:
+        return (field * self.slope).add_(0.5).relu_()
+
+    def field_slope(self, field: Tensor, mean: Tensor, slope: Tensor) -> Tensor:
+        return mean.sign().mul_(self.slope).mul_(slope)
 
 
 class Activation(nn.Module):
@@ -21,7 +37,7 @@ class Activation(nn.Module):
 
     def __init__(self, units: Units) -> None:
         super().__init__()
-        self.units = copy.deepcopy(units)
+        self.units: Units | Ramp = copy.deepcopy(units)
 
     def forward(self, field: Tensor) -> Tensor:
         return self.units.mean(field)
@@ -54,7 +70,7 @@ def is_plain(network: nn.Sequential) -> bool:
     """Whether it has the form that `unroll` gives to plain RBMs."""
     *layers, head = network
     return type(head) is nn.Linear and all(
-        isinstance(own, nn.Sequential) and [*map(type, own[-2:])] == [nn.Linear, Activation]
+        isinstance(own, nn.Sequential) and [*map(type, own)][-2:] == [nn.Linear, Activation]
         for own in layers
     )
 
@@ -81,8 +97,21 @@ def linears_of(network: nn.Sequential) -> list[nn.Linear]:
     return [*(layer[-2] for layer in layers[:-1]), layers[-1]]
 
 
-def add_stored_pieces(network: nn.Sequential, state: Mapping[str, Tensor]) -> None:
-    """Add any that a machine's state holds."""
+def rectify(network: nn.Sequential) -> None:
+    """Put ramps in place of its sigmoids."""
+    for layer in sigmoids_of(network):
+        layer.units = Ramp().to(next(network.parameters()).device)
+
+
+def sigmoids_of(network: nn.Sequential) -> list[Activation]:
+    found = [own for own in network.modules() if isinstance(own, Activation)]
+    return [own for own in found if type(own.units) is Bernoulli]
+
+
+def shape_as_stored(network: nn.Sequential, state: Mapping[str, Tensor]) -> None:
+    """Add any ramps and pieces that a machine's state holds."""
+    if any(key.startswith("network.") and key.endswith(".units.slope") for key in state):
+        rectify(network)
     if f"{_PIECES}ramps" in state:
         parts = {k.removeprefix(_PIECES): v for k, v in state.items() if k.startswith(_PIECES)}
         add_pieces(network, Pieces(**parts))

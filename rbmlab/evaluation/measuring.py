@@ -32,8 +32,8 @@ FEWEST_QUERIES = 1000
 
 def shared(model: Model, rows: Rows) -> Iterator[tuple[Tensor, Visible, Tensor]]:
     """This rank's rows a chunk at a time, perhaps one empty chunk: numbers, values and targets."""
-    device = model.machine.device
-    for numbers, chunk in rows.chunks(Ranks.current().share(torch.arange(len(rows)))):
+    device, mine = model.machine.device, Ranks.current().share(torch.arange(len(rows)))
+    for numbers, chunk in rows.chunks(mine, model.machine.growth):
         chunk = chunk.to(device)
         yield numbers.to(device), model.machine.from_data(chunk.dense()), chunk.targets
 

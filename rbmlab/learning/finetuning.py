@@ -10,7 +10,7 @@ from rbmlab.core.backpropagation import Backpropagation, ByAutograd, Prior
 from rbmlab.core.draws import seeded
 from rbmlab.core.labels import UNLABELLED
 from rbmlab.core.machine import side_by_side
-from rbmlab.core.network import add_pieces, is_plain, weights_of
+from rbmlab.core.network import add_pieces, is_plain, rectify, weights_of
 from rbmlab.core.objective import Batch
 from rbmlab.core.pieces import SURVEYED_ROWS, Pieces
 from rbmlab.core.rbm import Chains
@@ -49,6 +49,8 @@ class TuningStage(Stage):
         self._is_new = machine.network is None
         if machine.network is None:
             machine.network = machine.unrolled(self.model.schema.head.size)
+            if self.settings.rectified:
+                rectify(machine.network)
             if pieces := self._pieces():
                 add_pieces(machine.network, pieces)
         return machine.network, self.data.to(self.place.device)

@@ -53,7 +53,7 @@ def redraw(
     """Move the gaps of those rows on, by Gibbs steps in the first RBM with all else held."""
     rbm, numbers = machine.first, numbers.unique()
     numbers = numbers[rows.has_gaps.cpu()[numbers]]
-    for own, chunk in rows.chunks(numbers) if len(numbers) else ():
+    for own, chunk in rows.chunks(numbers, machine.growth) if len(numbers) else ():
         held = with_label(rbm, machine.from_data(chunk.with_gaps()), chunk.labels)
         start = with_rest_drawn(rbm, machine.from_data(chunk.dense()), generator)
         route = Route(betas, held)

@@ -30,6 +30,8 @@ from rbmlab.settings.stages import refuse_changes
 
 # The weights, their gradient, two moments of the optimiser, and a checkpoint being written.
 BYTES_A_WEIGHT = 4 * 7
+# The fields and activities of both phases, with their slopes.
+BYTES_A_UNIT = 4 * 12
 
 
 def new_model(config: Config, data: Data) -> Model:
@@ -45,6 +47,7 @@ def new_model(config: Config, data: Data) -> Model:
     machine = build_machine(config, plan, data.schema)
     for rbm in machine.layers[:-1]:
         require_memory(len(data.pretrain), rbm.output_size)
+    require_memory(data.batch_size, max(rbm.hidden_size for rbm in machine.layers), BYTES_A_UNIT)
     verify_machine(machine)
     require(machine.first.has_draws or not config["word_dropout"], "word_dropout needs counts.")
     require_suited(machine, data.pretrain)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from rbmlab.core.labels import UNLABELLED
-from rbmlab.core.network import is_plain
+from rbmlab.core.network import is_plain, sigmoids_of
 from rbmlab.data.labels import look_like_a_quantity
 from rbmlab.data.prepared import Data
 from rbmlab.data.rows import Rows
@@ -76,8 +76,13 @@ def require_tunable(model: Model, data: Data, settings: Tuning) -> None:
         settings.frozen_layers <= layers,
         f"frozen_layers is {settings.frozen_layers}, but the model has {layers}.",
     )
+    network = model.machine.unrolled(1)
     require(
-        not settings.pieces or schema.encoder.picture_shape or is_plain(model.machine.unrolled(1)),
+        not settings.rectified or sigmoids_of(network),
+        "finetune.rectified cannot take effect: it is for plain layers of bernoulli units.",
+    )
+    require(
+        not settings.pieces or schema.encoder.picture_shape or is_plain(network),
         "finetune.pieces adds inputs, for which this machine's layers have no place. Set it to 0.",
     )
     require(

@@ -127,7 +127,7 @@ def _of_cells(model: Model, inputs: Any) -> tuple[Tensor, list[str]]:
     machine, rbm, reasons = model.machine, model.machine.first, []
     rows = completed(model, found.rows, STEPS, seeded("anomalies"), mean=True)
     candidates = _candidates(model)
-    for numbers, chunk in rows.chunks():
+    for numbers, chunk in rows.chunks(copies=machine.growth):
         changes = changes_of(rbm, _phase(rbm, machine.from_data(chunk.dense())))
         costs = torch.zeros(len(chunk), len(spans), dtype=torch.float64)
         for at, (name, span) in enumerate(spans.items()):

@@ -1,5 +1,7 @@
 """How likely rows are, short of log Z. Missing cells are summed out."""
 
+from collections.abc import Iterator
+
 import torch
 from torch import Generator, Tensor
 
@@ -18,6 +20,10 @@ STEPS_A_CHAIN, MOST_CHAINS = 50, 50
 """With which their mean is found."""
 
 
+def _with_gaps(model: Model, rows: Rows, chains: int) -> Iterator[tuple[Tensor, Rows]]:
+    return rows.chunks(rows.has_gaps.nonzero()[:, 0].cpu(), chains * model.machine.growth)
+
+
 @torch.no_grad()
 def completed(model: Model, rows: Rows, steps: int, generator: Generator, *, mean: bool) -> Rows:
     """The rows with their gaps filled by the first RBM, given any label that it sees.
@@ -30,7 +36,7 @@ def completed(model: Model, rows: Rows, steps: int, generator: Generator, *, mea
     rbm, walk = machine.first, fastest_walk(machine.first)
     pool = pool_of(rbm, steps, generator)
     chains = max(1, min(MOST_CHAINS, steps // STEPS_A_CHAIN)) if mean else 1
-    for numbers, chunk in rows.chunks(rows.has_gaps.nonzero()[:, 0].cpu(), chains):
+    for numbers, chunk in _with_gaps(model, rows, chains):
         chunk = chunk.to(machine.device)
         visible = with_label(rbm, machine.from_data(chunk.with_gaps()), chunk.labels)
         filled = complete(
@@ -49,7 +55,7 @@ def free_energies(model: Model, rows: Rows) -> Tensor:
     scores = model.apply(lambda visible, _: log_score(rbm, visible).double(), rows)
     if rows.observed:
         generator, walk = seeded("gaps", device=machine.device), fastest_walk(rbm)
-        for numbers, chunk in rows.chunks(rows.has_gaps.nonzero()[:, 0].cpu(), CHAINS):
+        for numbers, chunk in _with_gaps(model, rows, CHAINS):
             visible = machine.from_data(chunk.to(machine.device).with_gaps())
             own = marginal_log_score(rbm, visible, CHAINS, ANNEALING_STEPS, generator, walk)
             scores[numbers] = own

@@ -12,7 +12,7 @@ from torch import Tensor
 from rbmlab import registry
 from rbmlab.config import Config, Spec, as_spec
 from rbmlab.core.machine import Machine
-from rbmlab.core.network import add_stored_pieces
+from rbmlab.core.network import shape_as_stored
 from rbmlab.core.rbm import Visible
 from rbmlab.data.legacy import upgraded
 from rbmlab.data.locations import paths_in
@@ -89,7 +89,7 @@ class Model:
             machine = build_machine(settings, plan, schema)
             if any(key.startswith("network.") for key in state):
                 machine.network = machine.unrolled(schema.head.size)
-                add_stored_pieces(machine.network, state)
+                shape_as_stored(machine.network, state)
             machine.load_state_dict(state)
             for rbm, chains in zip(machine.every_rbm, checkpoint.get("chains", ()), strict=False):
                 rbm.chains = chains
@@ -121,7 +121,7 @@ class Model:
     def apply(self, function: Callable[[Visible, Tensor], Tensor], rows: Rows) -> Tensor:
         """`function(visible, labels)` over the rows, a chunk at a time, on the model's device."""
         like, result = self.machine.first.bias, torch.empty(0)
-        for numbers, chunk in rows.chunks():
+        for numbers, chunk in rows.chunks(copies=self.machine.growth):
             chunk = chunk.to(like.device)
             data = {name: block.to(like.dtype) for name, block in chunk.dense().items()}
             part = function(self.machine.from_data(data), chunk.labels)

@@ -105,7 +105,7 @@ def _held_out_rows(view: View, tested: Metrics, given: Config) -> tuple[Rows | N
         if split != "training":
             view.figures = _figures(view, data, rows, "test" if split == "test" else "val")
             report_repeats(data, rows, split)
-        if _can_sample(model):
+        if _can_sample(model) and model.machine.first.positions == 1:
             view.likeness, view.columns = _likeness(model, data, split)
     except (RbmlabError, OSError) as error:
         view.notes.append(
@@ -203,7 +203,9 @@ def _reconstructions(model: Model, rows: Rows, split: str) -> list[Panel]:
 
 def _samples(model: Model) -> list[Panel]:
     caption = "Rows drawn from the pretrained model, each by a chain of its own."
-    if model.machine.network is not None and not model.machine.top.chains:
+    if model.machine.first.positions > 1:
+        caption += " A filter sees only a patch, so they show textures and not whole images."
+    elif model.machine.network is not None and not model.machine.top.chains:
         caption += " It was trained to predict, and not to give faithful samples."
     if model.schema.encoder.picture_shape:
         image = pictures.picture(
@@ -222,8 +224,8 @@ def _activities(view: View, rows: Rows, split: str) -> list[Panel]:
     for layer, settings in enumerate(layers_of(view.model.config["model"])):
 
         def activity(visible: Visible, _: torch.Tensor, layer: int = layer) -> torch.Tensor:
-            by_position = machine.layers[layer].positions, -1
-            return machine.reconstruct(layer, visible)[1].unflatten(1, by_position).mean(1)
+            hidden = machine.reconstruct(layer, visible)[1]
+            return hidden.reshape(len(hidden), machine.layers[layer].positions, -1).mean(1)
 
         terms = registry.create("penalties", settings.penalty).terms() if settings.penalty else []
         target = next((term.target for _, term in terms if hasattr(term, "target")), None)

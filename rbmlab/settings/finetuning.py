@@ -32,6 +32,7 @@ class Tuning(Optimisation):
     adversarial: float = 0.0
     pieces: int = 0
     prior: float = 0.0
+    rectified: bool = False
 
 
 class FinetuningSettings:
@@ -69,6 +70,8 @@ class FinetuningSettings:
             between its quantiles.
         prior: The precision of a normal prior around the pretrained weights. Unlike weight decay,
             it holds them the more firmly, the fewer and the noisier the labels are.
+        rectified: Give the network, in place of each sigmoid, that sigmoid's tangent at 0 cut off
+            below. Like any ReLU it does not saturate, which helps adversarial training.
     """
 
     section = FINETUNE
@@ -97,6 +100,7 @@ class FinetuningSettings:
         adversarial: float = 0.0,
         pieces: int = 0,
         prior: float = 0.0,
+        rectified: bool = False,
     ) -> None:
         class_weight = _checked(class_weight)
         given = arguments_among(locals(), FinetuningSettings)

@@ -9,7 +9,7 @@ from torch.testing import assert_close
 from rbmlab.core.backpropagation import Backpropagation, Prior
 from rbmlab.core.draws import seeded
 from rbmlab.core.heads import Classes, Quantities
-from rbmlab.core.network import add_pieces, linears_of, unroll
+from rbmlab.core.network import add_pieces, linears_of, rectify, unroll
 from rbmlab.core.objective import Batch
 from rbmlab.core.pieces import GAIN, MOST_IN_ALL, Pieces
 from tests.helpers import random_rbm
@@ -42,6 +42,14 @@ def assert_gradient_of(loss, learner, found):
 def moved(loss_of, distance):
     rows = ROWS.clone().requires_grad_()
     return ROWS + distance * normalize(torch.autograd.grad(loss_of(rows), rows)[0], dim=1)
+
+
+def test_a_rectified_network_has_the_sigmoids_tangents_and_their_gradient():
+    rectify(net := network())
+    fields = torch.tensor([-3.0, -2.0, 0.0, 1.0, 6.0])
+    assert_close(net[0][-1](fields), torch.tensor([0, 0, 0.5, 0.75, 2]))
+    learner = Backpropagation(net, Classes(3))
+    assert_gradient_of(cross_entropy(net(ROWS), LABELS), learner, gradients(learner, LABELS))
 
 
 @pytest.mark.parametrize("pieces", [0, 3])

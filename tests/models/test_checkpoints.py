@@ -26,7 +26,8 @@ KINDS = {
     "rbm": f"{DIGITS} --model.hidden_sizes [4] --finetune null --data.binarize threshold "
     "--model.sampler tempering --model.sampler.chains 2 --model.penalty cross_entropy "
     "--model.centred true",
-    "dbm": f"{DIGITS} --model.machine dbm --model.hidden_sizes [4,3,2] --model.sampler.chains 2",
+    "dbm": f"{DIGITS} --model.machine dbm --model.hidden_sizes [4,3,2] --model.sampler.chains 2 "
+    "--finetune.rectified true",
     "conv": f"{DIGITS} --model.machine conv --model.machine.kernels [3,2] --model.sampler cd "
     "--model.centred false",
     "table": (

@@ -17,7 +17,8 @@ from tests.training.helpers import assert_same_model, fitted, pretraining
 
 SMALL = "--data.batch_size 100 --data.binarize sample --model.epochs 2 --finetune.epochs 2"
 MACHINES = {
-    "dbm": f"fit {SMALL} --model.machine dbm --model.hidden_sizes [12,8,6] --model.penalty laplace",
+    "dbm": f"fit {SMALL} --model.machine dbm --model.hidden_sizes [12,8,6] --model.penalty laplace "
+    "--finetune.rectified true",
     "conv": f"fit {SMALL} --model.machine conv --model.hidden_sizes [6,5] "
     "--model.machine.kernels [3,2] --model.penalty quadratic --model.sampler persistent",
 }
@@ -141,7 +142,8 @@ def test_colour_images_of_bars_are_told_apart(units):
 
 
 def test_a_convolutional_regressor_and_its_clone():
-    ink, told = IMAGES.sum((1, 2)), {"pretrain_epochs": 1, "finetune_epochs": 10, "random_state": 0}
+    ink = IMAGES[:, 1:4].sum((1, 2))
+    told = {"pretrain_epochs": 0, "finetune_epochs": 40, "learning_rate": 0.05, "random_state": 0}
     model = DBNRegressor([4], config=CONV, **told).fit(IMAGES[:500], ink[:500])
     model.save("model.ckpt")
     again = clone(rbmlab.load("model.ckpt")).fit(IMAGES[:500], ink[:500])
@@ -172,6 +174,7 @@ DBM, OF_IMAGES = "--model.machine dbm --model.hidden_sizes", "--model.machine co
         (f"{OF_IMAGES} --model.centred true", "model.centred to false"),
         (f"{OF_IMAGES} --model.init_from_clusters true", "init_from_clusters to false"),
         (f"{OF_IMAGES} --model.sampler trajectory", "another than trajectory"),
+        (f"{OF_IMAGES} --finetune.rectified true", "plain layers of bernoulli units"),
         ("--model.machine cnn", "Known: conv, dbm, dbn"),
         ("--model.objective autoencoder --model.sampler persistent", "draws nothing"),
     ],

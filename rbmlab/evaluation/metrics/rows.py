@@ -42,7 +42,7 @@ class Activity(Metric):
 
     A layer whose units are all off is sparse too, hence `mean_activity` and `dead_units`.
     `saturated_units` are always on, and `spread` is the units' mean deviation between rows.
-    A filter at several `positions` is dead or saturated only if it is so over all of them.
+    For these three, a filter at several `positions` counts as one unit.
     """
 
     sums: Tensor
@@ -66,12 +66,12 @@ class Activity(Metric):
         self.rows += len(activity)
 
     def compute(self) -> dict[str, Tensor]:
-        mean, square = self.sums / self.rows
-        (low, high), of_filters = self.bounds, mean.view(self.positions, -1).mean(0)
+        mean, square = self.sums.view(2, self.positions, -1).mean(1) / self.rows
+        low, high = self.bounds
         return {
             "sparseness": self.sparseness / self.rows,
             "mean_activity": mean.mean(),
-            "dead_units": (of_filters < low + DEAD_BELOW).double().mean(),
-            "saturated_units": (of_filters > high - DEAD_BELOW).double().mean(),
+            "dead_units": (mean < low + DEAD_BELOW).double().mean(),
+            "saturated_units": (mean > high - DEAD_BELOW).double().mean(),
             "spread": (square - mean.square()).clamp(min=0).sqrt().mean(),
         }
