@@ -14,7 +14,7 @@ _BOOLEANS = "autoencoder centred bias_from_data init_from_clusters non_negative"
 
 JOINT = "joint"
 _OF_JOINT: Config = {
-    **{"optimizer": "Adam", "lr": 0.001, "momentum": None, "optimizer_args": None},
+    **{"optimizer": "Adam", "lr": 0.003, "momentum": None, "optimizer_args": None},
     **{"schedule": "linear", "schedule_args": None, "max_grad_norm": None, "centred": True},
 }
 """The stage's own defaults, since a rate that suits one RBM would outrun a DBM's chains."""
