@@ -21,7 +21,9 @@ PathLike = str | os.PathLike[str]
 
 
 def _specs(content: Checkpoint) -> list[tuple[str | None, Any]]:
-    return [*registry.specs_in(content["config"]), *registry.specs_in(content["plan"], "units")]
+    """Those that name a class. A layer's own may give only arguments, for the section's class."""
+    found = [*registry.specs_in(content["config"]), *registry.specs_in(content["plan"], "units")]
+    return [(group, spec) for group, spec in found if spec["class_path"] is not None]
 
 
 def _named(content: Checkpoint) -> set[tuple[str | None, str]]:

@@ -16,6 +16,8 @@ import torch
 
 import rbmlab
 from rbmlab.models.checkpoint import FORMAT_VERSION
+from rbmlab.models.model import Model
+from rbmlab.settings.layers import layers_of
 from tests.helpers import documents, family, run_cli
 
 STORED = Path(__file__).absolute().parents[1] / "checkpoints"
@@ -114,6 +116,13 @@ def test_every_kind_of_model_is_stored_in_the_current_format():
     assert {path.parent.name for path in STORED.glob(f"v{FORMAT_VERSION}/*/model.ckpt")} == set(
         KINDS
     )
+
+
+def test_a_layer_may_change_an_argument_without_naming_the_class(cli):
+    flags = "--model.layers.2.penalty.strength 0.3 --trainer.max_steps 1"
+    cli(f"fit {DIGITS} {flags} --trainer.default_root_dir run")
+    penalty = layers_of(Model.load("run").config["model"])[1].penalty
+    assert penalty["class_path"] == "laplace" and penalty["init_args"]["strength"] == 0.3
 
 
 class Payload:
