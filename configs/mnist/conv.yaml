@@ -18,7 +18,7 @@ model:
     2: {lr: 0.02, weight_decay: 0.00001, penalty: {init_args: {strength: 0.1, target: 0.02}}}
 finetune:
   epochs: auto
-  auto_epochs: 600
+  auto_epochs: 500
   lr: 0.01
   dropout: 0.2
   label_smoothing: 0.05

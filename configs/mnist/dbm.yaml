@@ -17,5 +17,13 @@ model:
   likelihood: true
   ais_chains: 50
   ais_steps: 30000
+finetune:
+  epochs: 50
+  lr: 0.002
+  rectified: true
+  adversarial: 1.3
+  input_dropout: 0.2
+  label_smoothing: 0.5
+  keep: last
 trainer:
   check_val_every_n_epoch: 10
