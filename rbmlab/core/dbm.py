@@ -66,8 +66,7 @@ class DBM(DBN):
             own.weight[:, joint.reach[name]] = block.weight
             own.bias.copy_(block.bias)
             own.base_field.copy_(block.base_field)
-        biases = joint.by_layer(joint.bias, {k: joint.blocks[k].bias for k in joint.unseen})
-        for bias, rbm in zip(biases, self.layers, strict=True):
+        for bias, rbm in zip(biases := joint.biases(), self.layers, strict=True):
             bias.copy_(rbm.bias)
         for n, (weight, rbm) in enumerate(zip(joint.couplings(), self.layers[1:], strict=True)):
             weight.copy_(SHARE * rbm.weight)
@@ -98,7 +97,8 @@ class DBM(DBN):
         if (joint := self.joint) is None:
             return super().reconstruct(layer, visible)
         phase = joint.phase(visible)
-        means, again = joint.by_layer(phase[2], phase[0]), joint.mean_visible(phase.activity)
+        means = joint.by_layer(phase.activity, phase.visible)
+        again = joint.mean_visible(phase.activity)
         if not layer:
             return visible, means[0], {name: again[name] for name in visible}
         below = joint.by_layer(phase.activity, again)[layer - 1]
@@ -133,9 +133,8 @@ class DBM(DBN):
         rates = {name: own.units.mean(own.base_field)[None] for name, own in data.items()}
         rates |= {name: own[None] for name, own in joint.base_rates().items()}
         means = joint.by_layer(joint.phase(rates).activity, rates)
-        biases = joint.by_layer(joint.bias, {k: joint.blocks[k].bias for k in joint.unseen})
         first = torch.cat([block.weight[:, joint.odd[0]] for block in data.values()])
-        linears, couplings = linears_of(network), joint.couplings()
+        linears, couplings, biases = linears_of(network), joint.couplings(), joint.biases()
         for linear, weight, bias in zip(linears, [first, *couplings], biases, strict=False):
             linear.weight.copy_(weight.mT)
             linear.bias.copy_(bias)

@@ -34,9 +34,10 @@ class Differentiated(Learner):
     def gradients(
         self, batch: Batch, chains: Chains, generator: Generator
     ) -> tuple[Gradients, Chains]:
-        rbm, n = self.rbm, batch.size
-        with torch.no_grad():
-            visible = batch.visible if self.label is None else self.positive(batch, generator)[0][0]
+        rbm, n, visible = self.rbm, batch.size, batch.visible
+        if self.label is not None:
+            with torch.no_grad():
+                visible = self.positive(batch, generator)[0].visible
         data = rbm.phase(visible)
         loss = self.objective.loss(rbm, data, generator).sum() / n
         if self.draws:

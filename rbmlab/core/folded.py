@@ -42,7 +42,9 @@ class Folded(RBM):
         """Each odd layer's place among the hidden units."""
         self.reach = dict.fromkeys(self.seen, self.odd[0])
         """The hidden units that each block touches. Its weights to the others stay at zero."""
-        self.reach |= {k: slice(ends[n], ends[n:][:3][-1]) for n, k in enumerate(even)}
+        for n, name in enumerate(even):
+            neighbours = self.odd[n : n + 2]
+            self.reach[name] = slice(neighbours[0].start, neighbours[-1].stop)
 
     def by_layer(self, hidden: Tensor, visible: Visible) -> list[Tensor]:
         """Each hidden layer's share, from the first up, of what the units have. They are views."""
@@ -50,6 +52,9 @@ class Folded(RBM):
             visible[self.unseen[n // 2]] if n % 2 else hidden[..., self.odd[n // 2]]
             for n in range(len(self.odd) + len(self.unseen))
         ]
+
+    def biases(self) -> list[Tensor]:
+        return self.by_layer(self.bias, {name: self.blocks[name].bias for name in self.unseen})
 
     def couplings(self) -> list[Tensor]:
         """Views of the weights between each hidden layer and the next: [lower, upper]."""

@@ -60,7 +60,7 @@ def objective_for(rbm: RBM, settings: Layer, place: Place) -> Learner:
         penalty.to(place.device)
     sampler = registry.create("samplers", settings.sampler)
     objective = registry.create("objectives", settings.chosen_objective)
-    if isinstance(rbm, Folded):  # whose biases must follow the step that the absent weights leave
+    if isinstance(rbm, Folded):  # whose biases follow the step, which absent weights do not take
         own = settings.centred, place.dtype, place.ranks
         return JointLearner(rbm, sampler, penalty, *own, offsets_steps=settings.centred)
     # An optimiser that scales each gradient by itself leaves the biases behind the weights. Bounded

@@ -28,6 +28,7 @@ class Layer(Optimisation):
     hidden_units: Spec
     penalty: Spec | None
     sampler: Spec
+    objective: Spec
     autoencoder: bool
     centred: bool
     bias_from_data: bool
@@ -36,7 +37,6 @@ class Layer(Optimisation):
     init_from_clusters: bool = False
     non_negative: bool = False
     offset: float = 0.0
-    objective: Spec = dataclasses.field(default_factory=lambda: as_spec("likelihood"))
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -98,8 +98,14 @@ def _is_deep(config: Config) -> bool:
 def _checked(kind: type[Layer], name: str, common: Config, own: Config, keys: list[str]) -> Layer:
     for key in merge({}, own):
         require_choice(f"setting of {name}:", key, keys)
+    for key, value in (settings := merge(common, own)).items():
+        require(
+            not (key in GROUP_OF_KEY and isinstance(value, dict)) or value["class_path"],
+            f"In model.layers, {name} has arguments for a {key}, but model.{key} is null. Name its "
+            f"{key} too, or set that to null.",
+        )
     try:
-        return kind(**with_full_specs(merge(common, own)))
+        return kind(**with_full_specs(settings))
     except (TypeError, AttributeError) as error:
         raise RbmlabError(f"A setting of {name} has the wrong type: {error}") from error
 
@@ -108,11 +114,11 @@ def _joint_of(config: Config) -> Layer:
     """It takes the section's epochs, weight decay and any chains that persist."""
     common = {key: config[key] for key in [*_JOINT_KEYS, "hidden_units"]} | _OF_JOINT
     common |= {"penalty": None, "autoencoder": False, "bias_from_data": False, "init_std": 0.0}
+    common["objective"] = "likelihood"
     if config["sampler"]["class_path"] == "cd":
         common["sampler"] = {"class_path": "persistent", "init_args": {"steps": 5}}
-    return _checked(
-        Joint, "the stage joint", common, _overrides(config).get(JOINT, {}), _JOINT_KEYS
-    )
+    own = _overrides(config).get(JOINT, {})
+    return _checked(Joint, "the stage joint", common, own, _JOINT_KEYS)
 
 
 def layer_stages(config: Config) -> dict[str, Layer]:

@@ -175,6 +175,7 @@ DBM, OF_IMAGES = "--model.machine dbm --model.hidden_sizes", "--model.machine co
         (f"{OF_IMAGES} --model.init_from_clusters true", "init_from_clusters to false"),
         (f"{OF_IMAGES} --model.sampler trajectory", "another than trajectory"),
         (f"{OF_IMAGES} --finetune.rectified true", "plain layers of bernoulli units"),
+        ("--config mnist/conv --model.penalty null", "layer 2 has arguments for a penalty"),
         ("--model.machine cnn", "Known: conv, dbm, dbn"),
         ("--model.objective autoencoder --model.sampler persistent", "draws nothing"),
     ],
