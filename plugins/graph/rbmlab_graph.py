@@ -26,7 +26,10 @@ class PseudoLikelihood(Objective):
                 raise ValueError(f"It flips units of two values, and the block {name} has others.")
             low, high = sorted(block.units.values)
             if ((values != low) & (values != high)).any():
-                raise ValueError("It cannot flip grey values. Set data.binarize to sample.")
+                raise ValueError(
+                    "It cannot flip fractions. For data, set data.binarize to sample, and give an "
+                    "upper layer another objective, as in --model.layers.2.objective likelihood."
+                )
             shape = self.flips, len(values), 1
             places = torch.randint(block.size, shape, generator=generator, device=values.device)
             copies = {k: own.expand(self.flips, -1, -1) for k, own in data.visible.items()}
@@ -69,7 +72,7 @@ class Graph(DBN):
         for unit, seen in enumerate(self.neighbours):
             for column in seen:
                 if column not in columns:
-                    raise ValueError(f"The data has no column {column!r}.")
+                    raise ValueError(f"The data has no column {column!r}. Numbers count from 1.")
                 name, units = columns[column]
                 masks[name][units, unit] = 1
         masked = {name: Masked(first.blocks[name].units, mask) for name, mask in masks.items()}

@@ -1,15 +1,18 @@
 """Quick checks that the classes of plugins return what their interfaces promise."""
 
+from pathlib import Path
+from traceback import extract_tb
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from rbmlab.core.annealing import base_sample
-from rbmlab.core.draws import seeded
+from rbmlab.core.draws import normal, seeded
 from rbmlab.core.labels import LABEL
 from rbmlab.core.losses import Objective, uses_sampler
-from rbmlab.core.machine import Layout, Machine
+from rbmlab.core.machine import Layout, Machine, side_by_side
+from rbmlab.core.network import weights_of
 from rbmlab.core.penalties.base import Penalty, defines
 from rbmlab.core.rbm import RBM, Phase, Visible
 from rbmlab.core.samplers import Sampler
@@ -20,7 +23,8 @@ ROWS = 3
 COSTS = ("mean_cost", "row_cost", "weight_cost")
 
 
-def _call(owner: object, method: str, *arguments: Any) -> Any:
+def call(owner: object, method: str, *arguments: Any) -> Any:
+    """Call a method that may be a plugin's, and make any failure one message."""
     try:
         return getattr(owner, method)(*arguments)
     except RbmlabError:
@@ -28,12 +32,13 @@ def _call(owner: object, method: str, *arguments: Any) -> Any:
     except ValueError as error:
         raise RbmlabError(f"{type(owner).__name__}: {error}") from error
     except Exception as error:
-        name = f"{type(owner).__name__}.{method}"
-        raise RbmlabError(f"{name} failed: {type(error).__name__}: {error}") from error
+        name, frame = f"{type(owner).__name__}.{method}", extract_tb(error.__traceback__)[:2][-1]
+        place = f"{Path(frame.filename).name}, line {frame.lineno}"
+        raise RbmlabError(f"{name} failed: {type(error).__name__}: {error} ({place})") from error
 
 
 def _expect(owner: object, method: str, shape: tuple[int, ...], *arguments: Any) -> Tensor:
-    result = _call(owner, method, *arguments)
+    result = call(owner, method, *arguments)
     name = f"{type(owner).__name__}.{method}"
     require(
         isinstance(result, Tensor), f"{name} must return a tensor, not {type(result).__name__}."
@@ -59,13 +64,13 @@ def _require_module(component: Units | Penalty | Machine) -> None:
 def set_up(component: Units | Penalty, size: int) -> None:
     """Call `setup`, and make its refusal one message."""
     _require_module(component)
-    _call(component, "setup", size)
+    call(component, "setup", size)
 
 
 def built(machine: Machine, rbms: list[RBM], layout: Layout) -> Machine:
     """The machine with the layers that it makes of plain RBMs."""
     _require_module(machine)
-    layers = _call(machine, "build", list(rbms), layout)
+    layers = call(machine, "build", list(rbms), layout)
     require(
         isinstance(layers, list)
         and all(isinstance(rbm, RBM) for rbm in layers)
@@ -78,17 +83,41 @@ def built(machine: Machine, rbms: list[RBM], layout: Layout) -> Machine:
 
 def trial_rows(rbm: RBM) -> Visible:
     """A few rows at the base rates."""
-    return base_sample(rbm, ROWS, rbm.bias.new_ones(ROWS, 1), seeded())
+    return base_sample(rbm, ROWS, rbm.bias.new_ones(ROWS, 1), seeded(device=rbm.bias.device))
+
+
+def _data_rows(machine: Machine) -> Visible:
+    return {name: own for name, own in trial_rows(machine.layers[0]).items() if name != LABEL}
 
 
 def verify_machine(machine: Machine) -> None:
     """Refuse a machine whose layers do not fit together."""
-    size, first = machine.feature_count, machine.first
-    rows = {k: first.bias.new_zeros(ROWS, b.size) for k, b in first.blocks.items() if k != LABEL}
-    found = _call(machine, "features", rows)
+    size, found = machine.feature_count, call(machine, "features", _data_rows(machine))
     require(
         isinstance(found, Tensor) and found.shape == (ROWS, size),
-        f"{type(machine).__name__}.features must return {size} values for each row.",
+        f"{type(machine).__name__}.features must return {size} values for each row, as "
+        "feature_count says.",
+    )
+
+
+@torch.no_grad()
+def verify_network(machine: Machine) -> None:
+    """Refuse a network that cannot take the rows, or that predicts otherwise than it learns."""
+    network, name = call(machine, "new_network", 2), f"{type(machine).__name__}.unrolled"
+    require(isinstance(network, torch.nn.Sequential), f"{name} must return an nn.Sequential.")
+    require(
+        not {*network.parameters()} & {*machine.parameters()},
+        f"{name} must copy the weights, or fine-tuning would change the generative model.",
+    )
+    rows, generator = side_by_side(_data_rows(machine)), seeded(device=machine.device)
+    for own in weights_of(network):  # since the outputs' weights may start at zero
+        own.add_(normal(own, generator), alpha=0.1)
+    trained, used = (call(network.train(mode), "forward", rows) for mode in (True, False))
+    require(used.shape == (ROWS, 2), f"{name} must give as many outputs as it is asked for.")
+    require(
+        torch.allclose(trained, used, equal_nan=True),
+        f"{name} has a layer that acts otherwise in training, as dropout and batch norms do. "
+        "Leave it out, and set finetune.dropout.",
     )
 
 
@@ -97,11 +126,12 @@ def verify_objective(objective: Objective, rbm: RBM, rows: Visible) -> None:
     """Refuse an objective that rejects `rbm`, or whose losses are misshapen."""
     for method in ["loss", "chain_loss"][: 1 + uses_sampler(type(objective))]:
         name, phase = f"{type(objective).__name__}.{method}", rbm.phase(rows)
-        losses = _call(objective, method, rbm, phase, seeded())
+        losses = call(objective, method, rbm, phase, seeded())
         require(
             isinstance(losses, Tensor) and losses.shape == phase.field.shape[:1],
             f"{name} must return a tensor with one number for each row, and not their mean.",
         )
+        require(losses.isfinite().all(), f"{name} is not finite.")
         require(
             losses.requires_grad, f"{name} has no gradient. Compute it from the RBM with torch."
         )
@@ -155,9 +185,9 @@ def verify_sampler(sampler: Sampler, rbm: RBM, data: Phase) -> None:
             f"{name}.{method} must give its chains as a dict of tensors.",
         )
 
-    chains = _call(sampler, "start", rbm, data, seeded())
+    chains = call(sampler, "start", rbm, data, seeded())
     verify_chains("start", chains)
-    result = _call(sampler, "draw", rbm, data, chains, seeded())
+    result = call(sampler, "draw", rbm, data, chains, seeded())
     require(
         isinstance(result, tuple) and len(result) == 2 and isinstance(result[0], Phase),
         f"{name}.draw must return a Phase and the chains.",

@@ -10,6 +10,9 @@ from rbmlab.core.rbm import RBM, Visible
 from rbmlab.core.units import Bernoulli
 from rbmlab.errors import counted, require, require_positive
 
+MOST_CHANNELS = 4
+"""Those of an ordinary image."""
+
 
 class Convolutional(DBN):
     """Convolutional RBMs with probabilistic max-pooling. hidden_sizes counts their filters.
@@ -81,4 +84,9 @@ def _image_shape(layout: Layout) -> Shape:
         "an array shaped [images, height, width] or [images, height, width, channels].",
     )
     height, width, channels = [*shape, 1][:3]
+    require(
+        height > MOST_CHANNELS or channels <= MOST_CHANNELS,
+        f"Images of the shape {[*shape]} seem to have their channels first. Put them last, as "
+        "np.moveaxis(images, 1, -1) does.",
+    )
     return height, width, channels

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Generator, Tensor
 
+from rbmlab.core.contracts import call
 from rbmlab.core.gradients import Learner
 from rbmlab.core.labels import LABEL, UNLABELLED, code_scores
 from rbmlab.core.losses import Likelihood, Objective, uses_sampler
@@ -39,13 +40,13 @@ class Differentiated(Learner):
             with torch.no_grad():
                 visible = self.positive(batch, generator)[0].visible
         data = rbm.phase(visible)
-        loss = self.objective.loss(rbm, data, generator).sum() / n
+        loss = call(self.objective, "loss", rbm, data, generator).sum() / n
         if self.draws:
             with torch.no_grad(), rbm.products_in(self.dtype):
                 start = Phase(visible, data.field.detach(), data.activity.detach())
                 model, chains = self.sampler.draw(rbm, start, chains, generator)
             (count,) = self.ranks.sum([loss.new_full((), len(model.field))])
-            of_chains = self.objective.chain_loss(rbm, rbm.phase(model.visible), generator)
+            of_chains = call(self.objective, "chain_loss", rbm, rbm.phase(model.visible), generator)
             loss = loss + of_chains.sum() / count.clamp(min=1)
         loss = self.generative * loss + self._misclassified(batch) / n
 

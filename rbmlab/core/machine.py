@@ -47,6 +47,12 @@ class Machine(Component, nn.Module, ABC):
         self.layers, self.rbms = list(rbms), nn.ModuleList(rbms)
         return self
 
+    def new_network(self, outputs: int, seed: int = 0) -> nn.Sequential:
+        """`unrolled`, with the first weights of any of torch's own layers drawn from the seed."""
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            return self.unrolled(outputs).to(self.device)
+
     def keep_layers_alone(self) -> None:
         """Drop what later stages made of the layers, which are to be trained further."""
         self.network = None

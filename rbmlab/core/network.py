@@ -69,10 +69,9 @@ def unroll(rbms: Sequence[RBM], outputs: int) -> nn.Sequential:
 def is_plain(network: nn.Sequential) -> bool:
     """Whether it has the form that `unroll` gives to plain RBMs."""
     *layers, head = network
-    return type(head) is nn.Linear and all(
-        isinstance(own, nn.Sequential) and [*map(type, own)][-2:] == [nn.Linear, Activation]
-        for own in layers
-    )
+    forms = {tuple(map(type, own)) if isinstance(own, nn.Sequential) else () for own in layers}
+    known = {(nn.Linear, Activation), (Pieces, nn.Linear, Activation)}
+    return type(head) is nn.Linear and bool(forms) and forms <= known
 
 
 def weights_of(module: nn.Module) -> list[nn.Parameter]:

@@ -203,11 +203,17 @@ class Matrix(Encoder):
         return {"inputs": BlockPlan(len(self.scale), self.units)}
 
     def encode(self, inputs: Any) -> dict[str, Any]:
-        values = _as_matrix(inputs)
+        values, shape = _as_matrix(inputs), [*np.shape(inputs)[1:]]
         require(
             values.shape[1] == len(self.scale),
             f"The model takes {counted(len(self.scale), 'column')}, but these rows "
             f"have {values.shape[1]:,}.",
+        )
+        given, own = ([n for n in sides if n > 1] for sides in (shape, self.image_shape or ()))
+        require(
+            given == own or min(len(given), len(own)) < 2,
+            f"The model takes images of the shape {self.image_shape}, but these have {shape}. Put "
+            "their axes in the same order.",
         )
         if scipy.sparse.issparse(values):
             if not (self.shift.any() or self.tails) and np.isfinite(values.data).all():

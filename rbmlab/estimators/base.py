@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 from torch import Tensor
 
 from rbmlab import registry
-from rbmlab.config import Config, merge, read_config
+from rbmlab.config import Config, merge
 from rbmlab.core.labels import UNLABELLED
 from rbmlab.core.rbm import Chains
 from rbmlab.data.cells import without
@@ -24,7 +24,13 @@ from rbmlab.data.sources import part_like
 from rbmlab.errors import require_choice, some
 from rbmlab.estimators.export import classifier_module
 from rbmlab.estimators.generative import Generative
-from rbmlab.estimators.settings import Stored, checking_settings, seed_of, stored_config
+from rbmlab.estimators.settings import (
+    Stored,
+    checking_settings,
+    named_config,
+    seed_of,
+    stored_config,
+)
 from rbmlab.models.checkpoint import PathLike
 from rbmlab.models.model import Model
 from rbmlab.notices import warn
@@ -60,7 +66,7 @@ class Estimator(Generative, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
             first, last = self.config.fitting(inputs), Config()
             names = [n for n in arguments if arguments[n] != self.config.arguments.get(n)]
         elif isinstance(self.config, str):
-            first, last, defaults = read_config(self.config), {}, type(self)().get_params()
+            first, last, defaults = named_config(self.config), {}, type(self)().get_params()
             names = [name for name in arguments if arguments[name] != defaults[name]]
             recipe = merge(
                 {"data": recipe["data"], "model": {}}, {"data.batch_size": Data.batch_size}

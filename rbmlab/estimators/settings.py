@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rbmlab.config import Config
+from rbmlab.config import Config, as_spec, read_config
 from rbmlab.data.names import find_columns, listed, numbered
 from rbmlab.data.prepared import Data
 from rbmlab.errors import RbmlabError
@@ -58,13 +58,25 @@ class Stored(dict[str, Any]):
         return {**self, "data": data}
 
 
+def named_config(name: str) -> Config:
+    """A recipe or a file. Of a standard data set, only the settings that suit any rows are kept."""
+    config = read_config(name)
+    spec = as_spec(config.get("data") or {})
+    is_standard = spec["class_path"] in ("digits", "mnist", "pendigits")
+    return config | {"data": _for_any_rows(spec["init_args"])} if is_standard else config
+
+
+def _for_any_rows(data: Config) -> Config:
+    return {key: data[key] for key in Data.__dataclass_fields__ if key in data}
+
+
 def stored_config(model: Model) -> Stored:
     """All of a model's settings that apply when an estimator is given rows in memory."""
     config = copy.deepcopy(model.config)
     given = config["data"]["init_args"]
     data = {key: given[key] for key in given if key not in _OF_THE_FILE.split()}
     if config["data"]["class_path"] not in ("table", "text", "newsgroups", "sequences"):
-        data = {key: data[key] for key in Data.__dataclass_fields__ if key in data}
+        data = _for_any_rows(data)
     columns = model.schema.source.get("columns") or model.schema.input_names or []
     for key in _BY_COLUMN:
         if isinstance(own := data.get(key), dict):

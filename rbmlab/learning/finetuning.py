@@ -48,12 +48,15 @@ class TuningStage(Stage):
         machine, self._made = self.model.machine, self.progress.updates  # batches so far
         self._is_new = machine.network is None
         if machine.network is None:
-            machine.network = machine.unrolled(self.model.schema.head.size)
+            machine.network = self._new_network()
             if self.settings.rectified:
                 rectify(machine.network)
             if pieces := self._pieces():
                 add_pieces(machine.network, pieces)
         return machine.network, self.data.to(self.place.device)
+
+    def _new_network(self) -> nn.Sequential:
+        return self.model.machine.new_network(self.model.schema.head.size, self.task.seed)
 
     def _pieces(self) -> Pieces | None:
         rows, encoder = self.task.train.labelled, self.model.schema.encoder
@@ -75,7 +78,7 @@ class TuningStage(Stage):
         """Centred on the network that pretraining gave. Unequal weights make for fewer rows."""
         if not self.settings.prior:
             return None
-        rows, first = self._labelled, self.model.machine.unrolled(self.model.schema.head.size)
+        rows, first = self._labelled, self._new_network()
         count = len(rows) / (1 if rows.weights is None else rows.weights.square().mean().item())
         means = [
             nn.functional.pad(old.detach(), (0, new.shape[-1] - old.shape[-1]))

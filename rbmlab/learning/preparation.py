@@ -5,6 +5,7 @@ import torch
 from rbmlab import registry
 from rbmlab.config import Config
 from rbmlab.core.contracts import (
+    ROWS,
     trial_rows,
     verify_machine,
     verify_objective,
@@ -12,9 +13,11 @@ from rbmlab.core.contracts import (
     verify_sampler,
 )
 from rbmlab.core.dbm import DBM
+from rbmlab.core.draws import seeded
+from rbmlab.core.generation import with_held
 from rbmlab.core.losses import uses_sampler
 from rbmlab.core.machine import Machine
-from rbmlab.core.rbm import RBM
+from rbmlab.core.rbm import RBM, Visible
 from rbmlab.core.trajectory import Trajectory
 from rbmlab.data.encoder import require_memory
 from rbmlab.data.prepared import Data
@@ -51,9 +54,7 @@ def new_model(config: Config, data: Data) -> Model:
     verify_machine(machine)
     require(machine.first.has_draws or not config["word_dropout"], "word_dropout needs counts.")
     require_suited(machine, data.pretrain)
-    parts = [*machine.layers, machine.folded()] if isinstance(machine, DBM) else machine.layers
-    for rbm, settings in zip(parts, layer_stages(config).values(), strict=True):
-        _rehearse(rbm, settings)
+    _rehearse_stages(machine, config, data)
     stored = {"seed_everything": data.seed, "data": data.spec(), "model": config}
     stored |= {"finetune": None, "trainer": {}}
     return Model(machine, plan, data.schema, stored, origin=_files_of(data))
@@ -75,7 +76,24 @@ def require_suited(machine: Machine, rows: Rows) -> None:
 
 
 @torch.no_grad()
-def _rehearse(rbm: RBM, settings: Layer) -> None:
+def _rehearse_stages(machine: Machine, config: Config, data: Data) -> None:
+    """Try each stage on a few training rows, with draws for whatever they lack."""
+    few = data.pretrain.take(torch.arange(ROWS) * len(data.pretrain) // ROWS)
+    rows = machine.from_data(data.schema.drawn(few.dense(), seeded()))
+    parts = [(rbm, machine.input_of(n, rows)) for n, rbm in enumerate(machine.layers)]
+    gaps = {name: rows[name].where(own, torch.nan) for name, own in (few.observed or {}).items()}
+    parts[0] = machine.first, rows | gaps
+    parts += [(machine.folded(), rows)] if isinstance(machine, DBM) else []
+    for (rbm, seen), (name, settings) in zip(parts, layer_stages(config).items(), strict=True):
+        try:
+            _rehearse(rbm, settings, with_held(trial_rows(rbm), seen))
+        except RbmlabError as error:
+            if rbm is machine.first:
+                raise
+            raise RbmlabError(f"In {name}: {error}") from error
+
+
+def _rehearse(rbm: RBM, settings: Layer, rows: Visible) -> None:
     learner = objective_for(rbm, settings, Place())
     if learner.penalty is not None:
         verify_penalty(learner.penalty, rbm.hidden_size // rbm.positions, rbm.hidden)
@@ -91,7 +109,7 @@ def _rehearse(rbm: RBM, settings: Layer) -> None:
         f"Some settings need a plain matrix of weights, which this machine's layers lack. Set "
         f"{', and '.join(needed)}.",
     )
-    objective, rows = registry.create("objectives", settings.chosen_objective), trial_rows(rbm)
+    objective = registry.create("objectives", settings.chosen_objective)
     verify_objective(objective, rbm, rows)
     verify_sampler(learner.sampler, rbm, rbm.phase(rows))
     require(

@@ -61,7 +61,7 @@ def objective_for(rbm: RBM, settings: Layer, place: Place) -> Learner:
     sampler = registry.create("samplers", settings.sampler)
     objective = registry.create("objectives", settings.chosen_objective)
     if isinstance(rbm, Folded):  # whose biases follow the step, which absent weights do not take
-        own = settings.centred, place.dtype, place.ranks
+        own = settings.centred, place.dtype, place.ranks, settings.non_negative
         return JointLearner(rbm, sampler, penalty, *own, offsets_steps=settings.centred)
     # An optimiser that scales each gradient by itself leaves the biases behind the weights. Bounded
     # units on chains that start at the data recover from that, and others run away.

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from rbmlab.core.contracts import verify_network
 from rbmlab.core.labels import UNLABELLED
 from rbmlab.core.network import is_plain, sigmoids_of
 from rbmlab.data.labels import look_like_a_quantity
@@ -76,7 +77,8 @@ def require_tunable(model: Model, data: Data, settings: Tuning) -> None:
         settings.frozen_layers <= layers,
         f"frozen_layers is {settings.frozen_layers}, but the model has {layers}.",
     )
-    network = model.machine.unrolled(1)
+    verify_network(model.machine)
+    network = model.machine.new_network(1)
     require(
         not settings.rectified or sigmoids_of(network),
         "finetune.rectified cannot take effect: it is for plain layers of bernoulli units.",

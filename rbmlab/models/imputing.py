@@ -50,6 +50,9 @@ def impute_source(
     require(not isinstance(model.schema.encoder, Sites), OF_SEQUENCES)
     with naming(source, "--"):
         opened = open_like(model.schema, source, options)
+        if len((images := opened.inputs).shape) > 2 and images.dtype.kind == "f":
+            model.encode(images[:0])  # which refuses axes in another order
+            opened.inputs = images.reshape(len(images), -1)
         require(len(opened.inputs.shape) == 2, "Only a table or a matrix can have empty cells.")
         table, count = impute_table(model, opened, options.decimal, steps, mean, seed)
     table.columns = table.attrs.get("written_names", table.columns)

@@ -88,7 +88,7 @@ class Model:
             settings, state = checkpoint["config"]["model"], checkpoint["state_dict"]
             machine = build_machine(settings, plan, schema)
             if any(key.startswith("network.") for key in state):
-                machine.network = machine.unrolled(schema.head.size)
+                machine.network = machine.new_network(schema.head.size)
                 shape_as_stored(machine.network, state)
             machine.load_state_dict(state)
             for rbm, chains in zip(machine.every_rbm, checkpoint.get("chains", ()), strict=False):

@@ -98,8 +98,9 @@ def _by_chains(request: _Request, count: int) -> tuple[Visible, Tensor | None]:
     visible, last = machine.sample(
         chains, steps, generator, code=code, given=held, draws=draws, mean=mean, walk=walk
     )
-    # A held value, like a document's length, keeps a chain near its start by design.
-    if code is None and not held and not machine.top.has_draws:
+    # A held value, like a document's length, keeps a chain near its start by design. Filters are
+    # not meant to give the data's proportions.
+    if code is None and not held and not machine.top.has_draws and machine.top.positions == 1:
         _warn_unless_mixed(model, last, steps, generator)
     visible = {name: visible[name][:count] for name in model.schema.encoder.blocks()}
     if code is not None:

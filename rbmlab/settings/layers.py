@@ -18,7 +18,7 @@ _OF_JOINT: Config = {
     **{"schedule": "linear", "schedule_args": None, "max_grad_norm": None, "centred": True},
 }
 """The stage's own defaults, since a rate that suits one RBM would outrun a DBM's chains."""
-_JOINT_KEYS = [*_OF_JOINT, "epochs", "auto_epochs", "weight_decay", "sampler"]
+_JOINT_KEYS = [*_OF_JOINT, "epochs", "auto_epochs", "weight_decay", "non_negative", "sampler"]
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,11 @@ def layers_of(config: Config) -> list[Layer]:
     overrides = _overrides(config)
     numbers = [str(number + 1) for number in range(len(sizes))]
     for number, own in overrides.items():
-        require_choice("layer in `layers`:", number, numbers + [JOINT] * _is_deep(config))
+        require(
+            number in (known := numbers + [JOINT] * _is_deep(config)),
+            f"Unknown layer in `layers`: {number!r}. Known: {', '.join(known)}. To drop what a "
+            "recipe says of single layers, set model.layers to null.",
+        )
         require(isinstance(own, dict), f"layers.{number} must hold settings, such as epochs: 5.")
     common = {key: config[key] for key in keys if key in config}
     return [_checked(Layer, f"layer {n}", common, overrides.get(n, {}), keys) for n in numbers]
@@ -111,7 +115,7 @@ def _checked(kind: type[Layer], name: str, common: Config, own: Config, keys: li
 
 
 def _joint_of(config: Config) -> Layer:
-    """It takes the section's epochs, weight decay and any chains that persist."""
+    """It takes the section's epochs, its limits on the weights, and any chains that persist."""
     common = {key: config[key] for key in [*_JOINT_KEYS, "hidden_units"]} | _OF_JOINT
     common |= {"penalty": None, "autoencoder": False, "bias_from_data": False, "init_std": 0.0}
     common["objective"] = "likelihood"

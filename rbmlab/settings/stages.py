@@ -49,8 +49,10 @@ def refuse_changes(old: Config, new: Config, stage: str, updates: int, moved: li
             free |= number == reached and key.startswith(_FREE_WITHIN_A_STAGE)
             if not free or key.startswith(("hidden_units", "offset")):
                 late.append(f"{key} of {name}")
+    layer = "2" if stage == FINETUNE else stage.removeprefix("layer")
     require(
         not late,
         f"A run that has reached {stage} cannot change {', '.join(late)}. "
-        "To change one layer, write --model.layers.2.epochs; or start a new run from config.yaml.",
+        f"To change one layer, write --model.layers.{layer}.epochs; or start a new run from "
+        "config.yaml.",
     )

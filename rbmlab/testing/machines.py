@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from rbmlab.core.blocks import Block
-from rbmlab.core.contracts import built, verify_machine
+from rbmlab.core.contracts import built, verify_machine, verify_network
 from rbmlab.core.dbm import DBM
 from rbmlab.core.dbn import BELOW
 from rbmlab.core.draws import bernoulli, normal, seeded
@@ -51,7 +51,7 @@ def check_machine(
         own.decode(features)[INPUTS].shape == rows.shape,
         f"{name}.decode must turn features into rows of the first layer.",
     )
-    _check_network(own, rows)
+    verify_network(own)
     fresh = _built(machine, shape, hidden_sizes)
     fresh.load_state_dict(tools.through_a_file(own.state_dict(), machine))
     message = f"{name} differs after a checkpoint; keep its state in parameters and buffers"
@@ -85,18 +85,6 @@ def _check_layer(rbm: RBM, visible: dict[str, Tensor], name: str) -> None:
     idle = [key for key, own in zip(named, slopes, strict=True) if own is None]
     expect(not idle, f"{name} could not learn {', '.join(idle)}: its free energy has no gradient.")
     expect(weights_of(rbm), f"{name} needs a parameter of two or more axes for its first weights.")
-
-
-def _check_network(machine: Machine, rows: Tensor) -> None:
-    network, name = machine.unrolled(2), f"{type(machine).__name__}.unrolled"
-    expect(
-        isinstance(network, torch.nn.Sequential) and network(rows).shape == (ROWS, 2),
-        f"{name} must return an nn.Sequential with as many outputs as it is asked for.",
-    )
-    expect(
-        not {*network.parameters()} & {*machine.parameters()},
-        f"{name} must copy the weights, or fine-tuning would change the generative model.",
-    )
 
 
 def _check_samples(machine: Machine) -> None:

@@ -57,8 +57,8 @@ def rebuilt(component: C, base: type) -> C:
     """A new object from the arguments of `component`, as opening a checkpoint makes one."""
     expect(
         isinstance(component, base),
-        f"Expected an object of a subclass of rbmlab.{base.__name__}, not a "
-        f"{type(component).__name__}.",
+        f"Expected an object of a subclass of rbmlab.{base.__name__}, not "
+        f"{'a class' if isinstance(component, type) else f'a {type(component).__name__}'}.",
     )
 
     def fresh(value: Any) -> Any:

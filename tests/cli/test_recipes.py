@@ -19,6 +19,7 @@ DATA = {
     "sequences/rna": "--data.path rna.fasta",
     "table/spins": "--data.path spins.npy",
     "newsgroups": "--data.batch_size 2",
+    "mnist/dbm": "--data.batch_size 20 --model.hidden_sizes [100,100]",
     "sweeps": "--data.per_class 20",
     # Ten shapes in 300 rows are too little for 2,000 units, and for batches of 200.
     "mnist/few_labels": "--data.batch_size 20 --model.hidden_sizes [200,200,200]",

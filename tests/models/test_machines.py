@@ -36,7 +36,7 @@ def test_every_command(name, cli):
     assert -45 < metrics("run")["test/log_likelihood"] < -15  # guessing gives -44.4
     rows = 16 * IMAGES[:5].reshape(5, 64)
     np.save("new.npy", rows)
-    np.save("gaps.npy", np.where(np.arange(64) % 5, rows, np.nan))
+    np.save("gaps.npy", np.where(np.arange(64) % 5, rows, np.nan).reshape(5, 8, 8))
     cli("predict --ckpt_path run --input new.npy --output out.csv")
     cli("score --ckpt_path run --input new.npy --output scores.csv")
     cli("impute --ckpt_path run --input gaps.npy --output filled.npy --steps 20")
@@ -139,6 +139,42 @@ def test_colour_images_of_bars_are_told_apart(units):
     model = DBNClassifier([8, 8], pretrain_epochs=1, config=config, random_state=0)
     assert model.fit(images[:300], classes[:300]).score(images[300:], classes[300:]) > 0.95
     assert type(model.machine_.first.blocks["inputs"].units).__name__.lower() == units
+
+
+def test_images_with_their_axes_in_another_order_are_refused():
+    images = np.random.default_rng(0).random((20, 6, 7, 3))
+    model = RBMTransformer(2, n_iter=1, config=CONV).fit(images)
+    assert np.array_equal(model.transform(images), model.transform(images.reshape(20, -1)))
+    with pytest.raises(rbmlab.RbmlabError, match="axes in the same order"):
+        model.transform(images.swapaxes(1, 2))
+    with pytest.raises(rbmlab.RbmlabError, match="channels first"):
+        model.fit(np.moveaxis(images, -1, 1))
+
+
+def test_an_estimator_takes_the_recipe_of_a_standard_data_set():
+    images = IMAGES[:200].repeat(2, 1).repeat(2, 2)
+    model = DBNClassifier(
+        config="mnist/conv", pretrain_epochs=5, finetune_epochs=30, random_state=0
+    )
+    assert model.fit(images, CLASSES[:200]).score(images, CLASSES[:200]) > 0.9
+    assert model.machine_.weight.shape == (81, 32)
+
+
+def test_a_dbm_keeps_its_weights_non_negative():
+    joint = fitted(pretraining(machine="dbm", epochs=1, non_negative=True)).machine.joint
+    assert joint.weight.min() == 0 < joint.weight.max()
+
+
+def test_a_network_of_torchs_own_layers_starts_from_the_seed():
+    class Shallow(rbmlab.DBN):
+        def unrolled(self, outputs):
+            return torch.nn.Sequential(torch.nn.Linear(64, outputs))
+
+    config = {"model.machine": rbmlab.register("shallow", Shallow)(), "finetune.pieces": 0}
+    model = DBNClassifier([2], pretrain_epochs=0, finetune_epochs=3, config=config, random_state=0)
+    first, second = (clone(model).fit(IMAGES, CLASSES) for _ in range(2))
+    assert np.array_equal(first.predict_proba(IMAGES), second.predict_proba(IMAGES))
+    assert first.score(IMAGES, CLASSES) > 0.85
 
 
 def test_a_convolutional_regressor_and_its_clone():

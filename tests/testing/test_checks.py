@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from torch.nn import Dropout, Linear, Sequential
 
 import rbmlab
 from rbmlab import DBN, RBM, Block, Objective, Penalty, Phase, Sampler, Units, registry
@@ -61,6 +62,14 @@ def blank_samples(self, rows, *_, **__):
         ({"features": lambda self, v: v["inputs"]}, "2 values for each row"),
         ({"features": lambda self, v: DBN.features(self, v).softmax(0)}, "mixes rows"),
         ({"unrolled": lambda self, outputs: DBN.unrolled(self, 5)}, "as many outputs"),
+        (
+            {"unrolled": lambda self, outputs: Sequential(Linear(4, outputs))},
+            "cannot be multiplied",
+        ),
+        (
+            {"unrolled": lambda self, n: Sequential(Dropout(), *DBN.unrolled(self, n))},
+            "batch norms",
+        ),
         ({"sample": blank_samples}, "less often than its likelihood"),
         (with_block(up=lambda self, v, bias: 2 * Block.up(self, v, bias)), "by other weights"),
         (with_block(weight=property(lambda self: torch.ones(9, 3))), "two or more axes"),
@@ -75,6 +84,7 @@ def test_a_flawed_machine_fails(methods, message):
     ("loss", "message"),
     [
         (lambda field: field.mean(), "one number for each row"),
+        (lambda field: (-field.exp()).log().sum(-1), "loss is not finite"),
         (lambda field: field.detach().sum(-1), "has no gradient"),
         (lambda field: (field * field.detach()).sum(-1), "finite differences"),
         (lambda field: (field * torch.rand_like(field)).sum(-1), "from the generator"),

@@ -62,6 +62,10 @@ def test_fine_tuning_keeps_to_the_graph():
         ({"model.machine": Graph([["a"], ["z"]])}, "no column 'z'"),
         ({"model.machine": Graph([["a"]])}, "has 1 hidden units"),
         ({"model.objective": "pseudo_likelihood"}, "draws nothing"),
+        (
+            {"model": {"objective": "pseudo_likelihood", "sampler": "cd", "hidden_sizes": [2, 2]}},
+            "In layer2: PseudoLikelihood: It cannot flip fractions",
+        ),
     ],
 )
 def test_what_cannot_work_is_refused(config, message):
