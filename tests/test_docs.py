@@ -80,9 +80,9 @@ def test_the_objective_and_the_machine_of_the_plugin_guide():
     exec("\n".join(examples("plugins.md")[-4:-2]), names)
     check_objective(rbmlab.register("squared_error", names["SquaredError"])())
     check_machine(rbmlab.register("low_rank", names["LowRank"])(2))
-    told = {"machine": names["LowRank"](8), "objective": "squared_error", "init_std": 0.1}
+    told = {"machine": names["LowRank"](8), "objective": "squared_error", "init_std": 0.3}
     data = rbmlab.create("datamodules", "digits", batch_size=32)
-    model = rbmlab.fit(rbmlab.Pretraining([30], 5, **told), data, rbmlab.Finetuning(5, lr=0.02))
+    model = rbmlab.fit(rbmlab.Pretraining([30], 15, **told), data, rbmlab.Finetuning(10, lr=0.02))
     metrics = rbmlab.evaluate(model, data)
     assert metrics["test/accuracy"] > 0.85 and metrics["test/reconstruction_error"] < 0.06
     assert torch.linalg.matrix_rank(model.machine.weight) == 8

@@ -15,8 +15,8 @@ model:
     2: {epochs: 8, offset: -3, penalty: {class_path: laplace, init_args: {strength: 0.02}}}
     joint: {epochs: 40, optimizer: SGD, lr: 0.01, sampler: {init_args: {steps: 5}}}
   likelihood: true
-  ais_chains: 50
-  ais_steps: 30000
+  ais_chains: 100
+  ais_steps: 100000
 finetune:
   epochs: 50
   lr: 0.002

@@ -64,7 +64,7 @@ def impute_table(
 ) -> tuple[pd.DataFrame, int]:
     """The same for rows that have been read."""
     schema = model.schema
-    if model.machine.network is not None:
+    if model.machine.network is not None and not model.machine.first.chains:
         warn(
             "This model was trained to predict, so it may fill cells worse than their column's "
             "mean would. For imputation, train with --config table/rbm."
