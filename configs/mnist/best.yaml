@@ -1,4 +1,4 @@
-# Our lowest error on MNIST: 784-1000-1000, fine-tuned adversarially on all 60,000 rows.
+# A dense network with a low error on MNIST: 784-1000-1000, fine-tuned adversarially on all 60,000 rows.
 data:
   class_path: mnist
   init_args: {batch_size: 200, validation: 0}
