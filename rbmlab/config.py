@@ -123,13 +123,16 @@ def as_spec(value: str | Mapping[str, Any]) -> Spec:
     return spec
 
 
-def merge(base: Mapping[str, Any], over: Mapping[Any, Any]) -> Config:
-    """`over` laid on `base`. Naming another class drops the arguments of the one before."""
+def merge(base: Mapping[str, Any], over: Mapping[Any, Any], *, ours: bool = True) -> Config:
+    """`over` laid on `base`. Naming another class drops the arguments of the one before.
+
+    A trainer's keys are not `ours`, so a logger's tag `machine` names no class.
+    """
     merged = dict(base)
     for given_key, given in over.items():
         [(key, value)] = nested(str(given_key), given).items()
         old = merged.get(key)
-        if key in GROUP_OF_KEY and isinstance(value, str | Mapping):
+        if ours and key in GROUP_OF_KEY and isinstance(value, str | Mapping):
             merged[key] = _merge_spec(old, value)
         elif key == BY_CLASS and isinstance(value, Mapping):
             merged[key] = {
@@ -137,7 +140,8 @@ def merge(base: Mapping[str, Any], over: Mapping[Any, Any]) -> Config:
                 **{str(k): value[k] for k in value},
             }
         elif isinstance(value, Mapping):
-            merged[key] = merge(old if isinstance(old, Mapping) else {}, value)
+            below = old if isinstance(old, Mapping) else {}
+            merged[key] = merge(below, value, ours=ours and key != "trainer")
         else:
             merged[key] = value
     return merged

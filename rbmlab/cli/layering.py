@@ -79,7 +79,6 @@ def take_apart(arguments: list[str]) -> Arguments:
     taken = Arguments()
     for flag, value in _pairs(arguments):
         key = {"-c": "config"}.get(flag, flag.removeprefix("--"))
-        last = key.removesuffix(".class_path").rpartition(".")[2]
         taken.keys.append(key)
         if value is None:
             taken.flags.append(flag)
@@ -91,19 +90,25 @@ def take_apart(arguments: list[str]) -> Arguments:
             taken.choices.append(nested(key, parse_yaml(value, flag)))
         elif key.removeprefix("data.").removeprefix("init_args.").partition(".")[0] in VERBATIM:
             taken.flags.append(f"{flag}={value}")
-        elif last in GROUP_OF_KEY or key in _SECTIONS or key.startswith(_FREE_FORM):
+        elif _chooses_a_class(key) or key in _SECTIONS or key.startswith(_FREE_FORM):
             is_file = value.endswith((".yaml", ".yml")) and Path(value).is_file()
             chosen = read_config(value) if is_file else parse_yaml(value, flag, key)
             taken.choices.append(nested(key, chosen))
             if chosen is None:  # as always, the later flag wins
                 taken.flags = [f for f in taken.flags if not f.startswith(f"{flag}.")]
-        elif last == "help" and (owner := key.split(".")[-2]) in GROUP_OF_KEY:
+        elif key.endswith(".help") and (owner := key.split(".")[-2]) in GROUP_OF_KEY:
             taken.flags.append(f"{flag}={_import_path(GROUP_OF_KEY[owner], value)}")
         else:
             taken.flags.append(f"{flag}={value}")
     if taken.configs and _asks_for_no_sampler(taken):
         taken.configs.append({"model": {"sampler": "cd", "centred": False}})  # the flag beats those
     return taken
+
+
+def _chooses_a_class(key: str) -> bool:
+    """Other classes may have arguments of their own that are called machine or objective."""
+    owner, _, last = key.removesuffix(".class_path").rpartition(".")
+    return last in GROUP_OF_KEY and (owner == "model" or last not in ("machine", "objective"))
 
 
 def _asks_for_no_sampler(taken: Arguments) -> bool:

@@ -78,6 +78,11 @@ def built(machine: Machine, rbms: list[RBM], layout: Layout) -> Machine:
         f"{type(machine).__name__}.build must return a list of as many RBMs as it is given, whose "
         "blocks keep their names.",
     )
+    require(
+        not any(own.any() for rbm in layers for own in weights_of(rbm)),
+        f"{type(machine).__name__}.build must create its weights as zeros, since their first "
+        "values come from the seed and model.init_std. Keep fixed values in buffers.",
+    )
     return machine.holding(layers)
 
 

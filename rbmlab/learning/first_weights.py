@@ -49,9 +49,9 @@ def initialise(
         rates = (sums + prior * neutral) / (count + prior)
         block.base_field.copy_(block.units.field_for(rates.to(block.bias.dtype)))
         block.bias.copy_(block.base_field if settings.bias_from_data else 0 * block.bias)
+    for own in rbm.parameters(recurse=False):  # the hidden bias, or that of each filter
+        own.fill_(settings.offset - rbm.offset)
     for own in weights_of(rbm):
         own.copy_(torch.randn(own.shape, generator=generator) * deviation)
-    for own in rbm.parameters(recurse=False):
-        own.fill_(settings.offset - rbm.offset)
     if settings.init_from_clusters:
         start_from_clusters(machine, layer, rows, settings.non_negative, generator, ranks)

@@ -1,34 +1,19 @@
 """Bringing a model and its data together, and refusing what cannot work before training."""
 
-import torch
-
 from rbmlab import registry
 from rbmlab.config import Config
 from rbmlab.core.contracts import (
-    ROWS,
-    trial_rows,
     verify_machine,
-    verify_objective,
-    verify_penalty,
-    verify_sampler,
 )
-from rbmlab.core.dbm import DBM
-from rbmlab.core.draws import seeded
-from rbmlab.core.generation import with_held
-from rbmlab.core.losses import uses_sampler
 from rbmlab.core.machine import Machine
-from rbmlab.core.rbm import RBM, Visible
-from rbmlab.core.trajectory import Trajectory
 from rbmlab.data.encoder import require_memory
 from rbmlab.data.prepared import Data
 from rbmlab.data.rows import Rows
 from rbmlab.errors import RbmlabError, require
-from rbmlab.learning.pretraining import objective_for
 from rbmlab.learning.progress import Progress
-from rbmlab.learning.stage import Place
+from rbmlab.learning.rehearsal import rehearse
 from rbmlab.models.model import Model
 from rbmlab.models.plans import build_machine, plan_of
-from rbmlab.settings.layers import Layer, layer_stages
 from rbmlab.settings.stages import refuse_changes
 
 # The weights, their gradient, two moments of the optimiser, and a checkpoint being written.
@@ -54,7 +39,7 @@ def new_model(config: Config, data: Data) -> Model:
     verify_machine(machine)
     require(machine.first.has_draws or not config["word_dropout"], "word_dropout needs counts.")
     require_suited(machine, data.pretrain)
-    _rehearse_stages(machine, config, data)
+    rehearse(machine, config, data)
     stored = {"seed_everything": data.seed, "data": data.spec(), "model": config}
     stored |= {"finetune": None, "trainer": {}}
     return Model(machine, plan, data.schema, stored, origin=_files_of(data))
@@ -73,51 +58,6 @@ def require_suited(machine: Machine, rows: Rows) -> None:
                 machine.first.blocks[name].units.check(values)
             except ValueError as error:
                 raise RbmlabError(f"The data's block {name!r} does not suit: {error}") from error
-
-
-@torch.no_grad()
-def _rehearse_stages(machine: Machine, config: Config, data: Data) -> None:
-    """Try each stage on a few training rows, with draws for whatever they lack."""
-    few = data.pretrain.take(torch.arange(ROWS) * len(data.pretrain) // ROWS)
-    rows = machine.from_data(data.schema.drawn(few.dense(), seeded()))
-    parts = [(rbm, machine.input_of(n, rows)) for n, rbm in enumerate(machine.layers)]
-    gaps = {name: rows[name].where(own, torch.nan) for name, own in (few.observed or {}).items()}
-    parts[0] = machine.first, rows | gaps
-    parts += [(machine.folded(), rows)] if isinstance(machine, DBM) else []
-    for (rbm, seen), (name, settings) in zip(parts, layer_stages(config).items(), strict=True):
-        try:
-            _rehearse(rbm, settings, with_held(trial_rows(rbm), seen))
-        except RbmlabError as error:
-            if rbm is machine.first:
-                raise
-            raise RbmlabError(f"In {name}: {error}") from error
-
-
-def _rehearse(rbm: RBM, settings: Layer, rows: Visible) -> None:
-    learner = objective_for(rbm, settings, Place())
-    if learner.penalty is not None:
-        verify_penalty(learner.penalty, rbm.hidden_size // rbm.positions, rbm.hidden)
-    cures = {
-        "model.centred to false": settings.centred,
-        "model.init_from_clusters to false": settings.init_from_clusters,
-        "model.non_negative to false": not {*learner.non_negative} <= {*rbm.parameters()},
-        "model.sampler to another than trajectory": isinstance(learner.sampler, Trajectory),
-    }
-    needed = [cure for cure, is_asked in cures.items() if is_asked]
-    require(
-        rbm.is_plain or not needed,
-        f"Some settings need a plain matrix of weights, which this machine's layers lack. Set "
-        f"{', and '.join(needed)}.",
-    )
-    objective = registry.create("objectives", settings.chosen_objective)
-    verify_objective(objective, rbm, rows)
-    verify_sampler(learner.sampler, rbm, rbm.phase(rows))
-    require(
-        uses_sampler(type(objective)) or settings.sampler == registry.full_spec("samplers", "cd"),
-        f"The objective {settings.chosen_objective['class_path']} draws nothing, so model.sampler "
-        "cannot take effect. Set it to cd.",
-    )
-    settings.build(rbm.parameters())
 
 
 def take_up(model: Model, data: Data, seed: int) -> None:

@@ -11,6 +11,7 @@ from sklearn.base import clone
 from sklearn.datasets import load_digits
 
 import rbmlab
+from rbmlab.cli.layering import take_apart
 from rbmlab.estimators import DBNClassifier, DBNRegressor, RBMTransformer
 from tests.helpers import INTO, assert_same_weights, family, metrics, on_ranks
 from tests.training.helpers import assert_same_model, fitted, pretraining
@@ -218,6 +219,17 @@ DBM, OF_IMAGES = "--model.machine dbm --model.hidden_sizes", "--model.machine co
 )
 def test_what_a_machine_cannot_do_is_refused_before_training(flags, message, refused):
     assert message in refused(f"fit {flags} {INTO} run") and not Path("run").exists()
+
+
+def test_the_words_machine_and_objective_name_a_class_only_in_the_section_model():
+    logger = {
+        "class_path": "MLFlowLogger",
+        "init_args": {"tags": {"machine": "a", "objective": "b"}},
+    }
+    given = take_apart(["--data.machine=007", "--model.machine=dbm"])
+    merged = given.over({"trainer": {"logger": logger}})
+    assert merged["trainer"] == {"logger": logger} and given.flags == ["--data.machine=007"]
+    assert merged["model"]["machine"]["class_path"] == "dbm"
 
 
 def test_the_machine_cannot_change_on_resuming(cli, refused):

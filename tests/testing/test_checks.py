@@ -50,6 +50,11 @@ def with_block(**methods):
     return {"build": build}
 
 
+def with_own_weights(self, rbms, layout):
+    rbms[0].weight.data.fill_(0.1)
+    return rbms
+
+
 def blank_samples(self, rows, *_, **__):
     return {"inputs": torch.zeros(rows, 9)}, None
 
@@ -58,6 +63,7 @@ def blank_samples(self, rows, *_, **__):
     ("methods", "message"),
     [
         ({"build": lambda self, rbms, layout: rbms[:1]}, "as many RBMs"),
+        ({"build": with_own_weights}, "as zeros"),
         ({"__init__": lambda self: None}, "must call super"),
         ({"features": lambda self, v: v["inputs"]}, "2 values for each row"),
         ({"features": lambda self, v: DBN.features(self, v).softmax(0)}, "mixes rows"),

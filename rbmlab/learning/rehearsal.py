@@ -1,0 +1,76 @@
+"""A trial of each stage of pretraining, so that none fails after another has taken its time."""
+
+import torch
+
+from rbmlab import registry
+from rbmlab.config import Config
+from rbmlab.core.contracts import (
+    ROWS,
+    trial_rows,
+    verify_objective,
+    verify_penalty,
+    verify_sampler,
+)
+from rbmlab.core.dbm import DBM
+from rbmlab.core.draws import seeded
+from rbmlab.core.generation import with_held
+from rbmlab.core.gradients import Learner
+from rbmlab.core.losses import uses_sampler
+from rbmlab.core.machine import Machine
+from rbmlab.core.rbm import RBM, Visible
+from rbmlab.core.trajectory import Trajectory
+from rbmlab.data.prepared import Data
+from rbmlab.errors import RbmlabError, require
+from rbmlab.learning.pretraining import objective_for
+from rbmlab.learning.stage import Place
+from rbmlab.settings.layers import Layer, layer_stages
+
+
+@torch.no_grad()
+def rehearse(machine: Machine, config: Config, data: Data) -> None:
+    """Try each stage on a few training rows, with draws for whatever they lack."""
+    few = data.pretrain.take(torch.arange(ROWS) * len(data.pretrain) // ROWS)
+    rows = machine.from_data(data.schema.drawn(few.dense(), seeded()))
+    parts = [(rbm, machine.input_of(n, rows)) for n, rbm in enumerate(machine.layers)]
+    gaps = {name: rows[name].where(own, torch.nan) for name, own in (few.observed or {}).items()}
+    parts[0] = machine.first, rows | gaps
+    parts += [(machine.folded(), rows)] if isinstance(machine, DBM) else []
+    for (rbm, seen), (name, settings) in zip(parts, layer_stages(config).items(), strict=True):
+        try:
+            _rehearse_stage(rbm, settings, with_held(trial_rows(rbm), seen))
+        except RbmlabError as error:
+            if rbm is machine.first:
+                raise
+            raise RbmlabError(f"In {name}: {error}") from error
+
+
+def _rehearse_stage(rbm: RBM, settings: Layer, rows: Visible) -> None:
+    learner = objective_for(rbm, settings, Place())
+    if learner.penalty is not None:
+        verify_penalty(learner.penalty, rbm.hidden_size // rbm.positions, rbm.hidden)
+    _require_plain_where_needed(learner, settings)
+    objective = registry.create("objectives", settings.chosen_objective)
+    verify_objective(objective, rbm, rows)
+    verify_sampler(learner.sampler, rbm, rbm.phase(rows))
+    require(
+        uses_sampler(type(objective)) or settings.sampler == registry.full_spec("samplers", "cd"),
+        f"The objective {settings.chosen_objective['class_path']} draws nothing, so model.sampler "
+        "cannot take effect. Set it to cd.",
+    )
+    settings.build(rbm.parameters())
+
+
+def _require_plain_where_needed(learner: Learner, settings: Layer) -> None:
+    rbm = learner.rbm
+    cures = {
+        "model.centred to false": settings.centred,
+        "model.init_from_clusters to false": settings.init_from_clusters,
+        "model.non_negative to false": not {*learner.non_negative} <= {*rbm.parameters()},
+        "model.sampler to another than trajectory": isinstance(learner.sampler, Trajectory),
+    }
+    needed = [cure for cure, is_asked in cures.items() if is_asked]
+    require(
+        rbm.is_plain or not needed,
+        f"Some settings need a plain matrix of weights, which this machine's layers lack. Set "
+        f"{', and '.join(needed)}.",
+    )
