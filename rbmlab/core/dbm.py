@@ -46,7 +46,7 @@ class DBM(DBN):
 
     def folded(self) -> Folded:
         """A new RBM for all the layers."""
-        return Folded(self.layers, self.steps).to(self.layers[0].bias)
+        return Folded(self.layers, self.steps).to(self.device, self.first.bias.dtype)
 
     @torch.no_grad()
     def join(self, rows: Visible) -> Folded:

@@ -19,13 +19,15 @@ DATA = {
     "sequences/rna": "--data.path rna.fasta",
     "table/spins": "--data.path spins.npy",
     "newsgroups": "--data.batch_size 2",
-    "mnist/dbm": "--data.batch_size 20 --model.hidden_sizes [100,100]",
+    "mnist/dbm": "--data.batch_size 5 --model.hidden_sizes [100,100]",
+    "mnist/conv": "--data.batch_size 10 --model.hidden_sizes [16,32]",
     "sweeps": "--data.per_class 20",
     # Ten shapes in 300 rows are too little for 2,000 units, and for batches of 200.
     "mnist/few_labels": "--data.batch_size 20 --model.hidden_sizes [200,200,200]",
 }
 BASE_RATES = "--trainer.max_steps 0 --model.bias_from_data true --model.init_std 0"
 UPDATES = {"mnist": 40, "newsgroups": 1200, "pendigits": 1500, "sweeps": 1000, "sequences": 1000}
+UPDATES |= {"mnist/conv": 150, "mnist/dbm": 300}
 
 
 @pytest.mark.parametrize("recipe", [name for name in recipes() if not name.startswith("trainer/")])
@@ -43,7 +45,7 @@ def test_a_recipe_finds_the_classes_or_reconstructs_better_than_base_rates(recip
         cli(f"test --ckpt_path {folder} --model.likelihood false")
         return metrics(folder)
 
-    found = measured("run", f"--trainer.max_steps {UPDATES.get(kind, 150)}")
+    found = measured("run", f"--trainer.max_steps {UPDATES.get(recipe) or UPDATES.get(kind, 150)}")
     if "test/accuracy" in found:
         assert found["test/accuracy"] > 0.55  # guessing gives a third, or a tenth
     elif "test/r2" in found:
