@@ -23,7 +23,7 @@ finetune:
   rectified: true
   adversarial: 1.3
   input_dropout: 0.2
-  label_smoothing: 0.5
+  label_smoothing: 0.5 # this much makes the probabilities far too modest
   keep: last
 trainer:
   check_val_every_n_epoch: 10
