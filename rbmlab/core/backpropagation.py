@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
@@ -66,6 +67,10 @@ class Backpropagation(BoundObjective):
     def trained(self) -> list[nn.Parameter]:
         return [p for own in self.linears[self.frozen_layers :] for p in own.parameters()]
 
+    @cached_property
+    def _weights(self) -> list[nn.Parameter]:
+        return weights_of(self.network)
+
     @torch.no_grad()
     def outputs(self, values: Tensor) -> Tensor:
         """The network's outputs, with nothing dropped or rounded."""
@@ -82,7 +87,7 @@ class Backpropagation(BoundObjective):
         pull = prior and prior.strength * (self.head.noise(slope) * shares).sum(-2, keepdim=True)
         gradients = self._to_parameters(slope.mul_(shares), passes)
         if prior and pull is not None:
-            for weight, mean in zip(weights_of(self.network), prior.means, strict=True):
+            for weight, mean in zip(self._weights, prior.means, strict=True):
                 if weight in gradients:
                     gradients[weight] = gradients[weight].addcmul(weight - mean, pull)
         return self.ranks.sum_values(gradients), chains
@@ -168,9 +173,9 @@ class ByAutograd(Backpropagation):
         return values.detach(), (inputs, values)
 
     def _to_parameters(self, slope: Tensor, passes: Any) -> Gradients:
-        _, outputs = passes
-        found = torch.autograd.grad(outputs, self.trained, slope, allow_unused=True)
-        return {p: own for p, own in zip(self.trained, found, strict=True) if own is not None}
+        (_, outputs), trained = passes, self.trained
+        found = torch.autograd.grad(outputs, trained, slope, allow_unused=True)
+        return {p: own for p, own in zip(trained, found, strict=True) if own is not None}
 
     def _to_inputs(self, slope: Tensor, passes: Any) -> Tensor:
         inputs, outputs = passes

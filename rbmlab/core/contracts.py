@@ -10,7 +10,7 @@ from torch import Tensor
 from rbmlab.core.annealing import base_sample
 from rbmlab.core.draws import normal, seeded
 from rbmlab.core.labels import LABEL
-from rbmlab.core.losses import Objective, uses_sampler
+from rbmlab.core.losses import Objective, losses_of
 from rbmlab.core.machine import Layout, Machine, side_by_side
 from rbmlab.core.network import weights_of
 from rbmlab.core.penalties.base import Penalty, defines
@@ -129,7 +129,7 @@ def verify_network(machine: Machine) -> None:
 @torch.enable_grad()
 def verify_objective(objective: Objective, rbm: RBM, rows: Visible) -> None:
     """Refuse an objective that rejects `rbm`, or whose losses are misshapen."""
-    for method in ["loss", "chain_loss"][: 1 + uses_sampler(type(objective))]:
+    for method in losses_of(objective):
         name, phase = f"{type(objective).__name__}.{method}", rbm.phase(rows)
         losses = call(objective, method, rbm, phase, seeded())
         require(

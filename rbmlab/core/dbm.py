@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from rbmlab.core.centring import base_rates
 from rbmlab.core.dbn import BELOW, DBN
 from rbmlab.core.folded import Folded
 from rbmlab.core.labels import LABEL
@@ -105,16 +106,16 @@ class DBM(DBN):
         return {BELOW: means[layer - 1]}, means[layer], {BELOW: below}
 
     def features(self, visible: Visible, labels: Tensor | None = None) -> Tensor:
-        return self.reconstruct(len(self.layers) - 1, visible)[1]
+        if (joint := self.joint) is None:
+            return super().features(visible, labels)
+        phase = joint.phase(visible)
+        return joint.by_layer(phase.activity, phase.visible)[-1]
 
     def decode(self, features: Tensor, draws: Tensor | None = None) -> Visible:
         """By mean field with the top layer held, from the base rates."""
         if (joint := self.joint) is None:
             return super().decode(features, draws)
-        visible = {
-            name: block.units.mean(block.base_field).repeat(len(features), 1)
-            for name, block in joint.blocks.items()
-        }
+        visible = {k: base_rates(own).repeat(len(features), 1) for k, own in joint.blocks.items()}
         hidden = features.new_zeros(len(features), joint.hidden_size)
         for _ in range(self.steps):
             joint.by_layer(hidden, visible)[-1].copy_(features)
@@ -129,11 +130,9 @@ class DBM(DBN):
         network = super().unrolled(outputs)
         if (joint := self.joint) is None:
             return network
-        data = {name: joint.blocks[name] for name in joint.seen}
-        rates = {name: own.units.mean(own.base_field)[None] for name, own in data.items()}
-        rates |= {name: own[None] for name, own in joint.base_rates().items()}
+        rates = {name: base_rates(own)[None] for name, own in joint.blocks.items()}
         means = joint.by_layer(joint.phase(rates).activity, rates)
-        first = torch.cat([block.weight[:, joint.odd[0]] for block in data.values()])
+        first = torch.cat([joint.blocks[name].weight[:, joint.odd[0]] for name in joint.seen])
         linears, couplings, biases = linears_of(network), joint.couplings(), joint.biases()
         for linear, weight, bias in zip(linears, [first, *couplings], biases, strict=False):
             linear.weight.copy_(weight.mT)

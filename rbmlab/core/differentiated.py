@@ -10,7 +10,7 @@ from rbmlab.core.gradients import Learner
 from rbmlab.core.labels import LABEL, UNLABELLED, code_scores
 from rbmlab.core.losses import Likelihood, Objective, uses_sampler
 from rbmlab.core.objective import Batch, Gradients
-from rbmlab.core.penalties.base import Penalty, activity_slope, add_weight_slope
+from rbmlab.core.penalties.base import Penalty, activity_slope, add_weight_slope, defines
 from rbmlab.core.rbm import Chains, Phase
 
 
@@ -77,6 +77,8 @@ class Differentiated(Learner):
     @torch.enable_grad()
     def _add_weight_slopes(self, penalty: Penalty, gradients: Gradients) -> None:
         """By the chain rule, since a block may compute its weights from other parameters."""
+        if not any(defines(term, "weight_cost") for _, term in penalty.terms()):
+            return
         for name, block in self.rbm.blocks.items():
             if name != LABEL and (weight := block.weight).requires_grad:
                 slope = torch.zeros_like(weight)

@@ -17,6 +17,7 @@ from rbmlab.core.blocks import Block
 from rbmlab.core.centring import RATE, base_rates
 from rbmlab.core.gradients import Errors, Learner
 from rbmlab.core.objective import Gradients
+from rbmlab.core.partition import split_blocks
 from rbmlab.core.rbm import RBM, Phase, Visible
 from rbmlab.errors import require
 
@@ -87,11 +88,10 @@ class Folded(RBM):
 
     def as_blocks(self, rows: Any) -> Visible:
         """A matrix may also hold the data's blocks alone."""
-        sizes = [self.blocks[name].size for name in self.seen]
-        if isinstance(rows, dict) or torch.as_tensor(rows).shape[-1:] != (sum(sizes),):
+        width = sum(self.blocks[name].size for name in self.seen)
+        if isinstance(rows, dict) or torch.as_tensor(rows).shape[-1:] != (width,):
             return super().as_blocks(rows)
-        parts = self._as_matrix(rows, sum(sizes), "visible").split(sizes, -1)
-        return dict(zip(self.seen, parts, strict=True))
+        return split_blocks(self, self.seen, self._as_matrix(rows, width, "visible"))
 
     def hidden_field(self, visible: Visible) -> Tensor:
         if self._is_whole(visible):

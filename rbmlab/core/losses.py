@@ -30,6 +30,11 @@ def uses_sampler(kind: type[Any]) -> bool:
     return kind.chain_loss is not Objective.chain_loss
 
 
+def losses_of(objective: Objective) -> list[str]:
+    """The names of those that it defines."""
+    return ["loss", "chain_loss"] if uses_sampler(type(objective)) else ["loss"]
+
+
 class Likelihood(Objective):
     """-log p(v), by the free energy of the data less that of the sampler's rows."""
 

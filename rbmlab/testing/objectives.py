@@ -6,7 +6,7 @@ from torch import Tensor
 from rbmlab.core.contracts import verify_objective
 from rbmlab.core.differentiated import Differentiated
 from rbmlab.core.draws import bernoulli, seeded
-from rbmlab.core.losses import Objective, uses_sampler
+from rbmlab.core.losses import Objective, losses_of
 from rbmlab.core.objective import Batch
 from rbmlab.core.rbm import RBM
 from rbmlab.core.samplers import ContrastiveDivergence
@@ -24,7 +24,7 @@ def check_objective(objective: Objective) -> None:
     rbm = tools.small_rbm(Bernoulli(), SIZE, Bernoulli(), 3, deviation=0.7).double()
     rows = bernoulli(rbm.bias.new_full((ROWS, SIZE), 0.5), seeded(0))
     verify_objective(own, rbm, {"rows": rows})
-    for method in ["loss", "chain_loss"][: 1 + uses_sampler(type(own))]:
+    for method in losses_of(own):
         _check_loss(own, method, rbm, rows)
     for deviation, count, case in [(200.0, ROWS, "weights of ±200"), (0.7, 0, "an empty share")]:
         rbm = tools.small_rbm(Bernoulli(), SIZE, Bernoulli(), 3, deviation)
