@@ -3,6 +3,8 @@
 import errno
 import os
 import shutil
+import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,6 +12,12 @@ from typing import BinaryIO
 from uuid import uuid4
 
 from rbmlab.errors import RbmlabError
+
+ATTEMPTS, PAUSE = 20, 0.1
+
+
+class InUse(RbmlabError):
+    """A file that could not be replaced now, and may be later."""
 
 
 @contextmanager
@@ -41,9 +49,19 @@ def _beside(path: Path) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        _put_in_place(partial, path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _put_in_place(new: Path, path: Path) -> None:
+    """Windows replaces no file while another program, such as a virus scanner, has it open."""
+    for _ in range(ATTEMPTS):
+        with suppress(PermissionError):
+            new.replace(path)
+            return
+        time.sleep(PAUSE)
+    raise InUse(f"Could not replace {path}, which another program may have open. It is intact.")
 
 
 def _inherit(old: Path, new: Path) -> None:
@@ -58,3 +76,9 @@ def _inherit(old: Path, new: Path) -> None:
 def write_bytes(path: Path, content: bytes | memoryview) -> None:
     with replacing(path) as file:
         file.write(content)
+
+
+def scratch_folder() -> str:
+    """For large temporary files. /tmp may be held in memory, which /var/tmp never is."""
+    is_chosen = any(map(os.environ.get, ("TMPDIR", "TEMP", "TMP")))
+    return tempfile.gettempdir() if is_chosen or not os.access("/var/tmp", os.W_OK) else "/var/tmp"

@@ -8,13 +8,15 @@ import inspect
 import logging
 import threading
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from traceback import walk_stack
 
-from rbmlab.errors import RbmlabWarning, counted, some
+from rbmlab.errors import RbmlabError, RbmlabWarning, counted, some
+
+MOST_EXAMPLES = 10_000
 
 
 class Verbatim(str):
@@ -54,7 +56,7 @@ def _give(notice: Notice) -> None:
         warnings.warn(str(notice), RbmlabWarning, stacklevel=_callers_level())
     elif (earlier := held.setdefault(notice.text, notice)) is not notice:
         earlier.count += notice.count
-        earlier.examples += notice.examples
+        earlier.examples = [*dict.fromkeys(earlier.examples + notice.examples)][:MOST_EXAMPLES]
 
 
 def warn(text: str) -> None:
@@ -88,6 +90,19 @@ def gathered() -> Iterator[None]:
     finally:
         for notice in held.values():
             _give(notice)
+
+
+@contextmanager
+def reworded(change: Callable[[str], str]) -> Iterator[None]:
+    """Change the message of any error, and the verbatim examples of warnings."""
+    try:
+        with withheld() as held:
+            yield
+    except RbmlabError as error:
+        raise RbmlabError(change(str(error))) from error
+    for notice in held.values():
+        own = [Verbatim(change(e)) if isinstance(e, Verbatim) else e for e in notice.examples]
+        _give(replace(notice, examples=own))
 
 
 _lock, _changes, _inside = threading.Lock(), ExitStack(), 0

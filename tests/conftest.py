@@ -12,7 +12,7 @@ import torch
 
 from rbmlab import registry
 from rbmlab.experiments.trials import forget_data
-from tests.helpers import documents, run_cli
+from tests.helpers import documents, in_small_pieces, run_cli
 
 REAL_DATA = os.environ.get("RBMLAB_DATA")
 
@@ -135,3 +135,8 @@ def people():
     )
     frame.to_csv("people.csv", index=False)
     return frame
+
+
+@pytest.fixture
+def small_pieces(monkeypatch):
+    in_small_pieces(monkeypatch.setattr)

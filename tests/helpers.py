@@ -216,3 +216,33 @@ def family(count, letters="ADEKLRSV", path=None):
     if path:
         write(path, *(f">s{number}\n{own}" for number, own in enumerate(sequences)))
     return sequences
+
+
+def in_small_pieces(patch=setattr):
+    """Streams that cut a table of a few thousand rows as they would one of many millions."""
+    from rbmlab.data.streams import lines, pieces, spill, survey, typed, windows
+
+    for module, sizes in {
+        pieces: {"MOST_ROWS": 90},
+        typed: {"FEW_PIECES": 0, "ROWS_OF_UNKNOWN_SIZE": 90},
+        lines: {"FEW_PIECES": 0, "SMALLEST": 4000, "LARGEST": 4000},
+        survey: {"MOST_ROWS": 200, "MOST_PARTS": 3},
+        spill: {"MOST_ROWS_A_WINDOW": 300, "FEWEST_ROWS_A_BLOCK": 4},
+        windows: {"MOST_BATCHES_A_STRETCH": 7, "MOST_BATCHES_WITH_GAPS": 4},
+    }.items():
+        for name, size in sizes.items():
+            assert hasattr(module, name)
+            patch(module, name, size)
+
+
+def many_rows(count=1500):
+    """A table that is sorted by its label, in which `x` tells the rows apart."""
+    rng, numbers = np.random.default_rng(0), np.arange(count)
+    group = numbers * 3 // count
+    columns = {
+        "x": (rng.permutation(count) + 0.5) / 16,
+        "y": (group + rng.normal(0, 0.3, count)).round(2),
+        "z": np.where(numbers % 7 == 3, np.nan, (rng.normal(group == 1, 0.3)).round(2)),
+        "city": rng.choice(["Oslo", "Lima", "São Paulo"], count),
+    }
+    return pd.DataFrame(columns | {"group": np.array(["a", "b", "c"])[group]})

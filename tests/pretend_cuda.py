@@ -189,6 +189,9 @@ def run(name, *arguments):
         "get_rng_state_all": [],
         "set_rng_state_all": None,
         "empty_cache": None,
+        "mem_get_info": (10**8, 10**8),
+        "memory_reserved": 0,
+        "memory_allocated": 0,
     }
     for question, answer in answers.items():
         setattr(torch.cuda, question, lambda *_, answer=answer, **__: answer)

@@ -21,6 +21,7 @@ from tests.helpers import (
     documents,
     family,
     finish,
+    many_rows,
     metrics,
     output,
     run_cli,
@@ -176,6 +177,25 @@ def estimators():
 
 def test_the_estimators():
     play(estimators)
+
+
+def too_large():
+    many_rows(40_000).to_csv("t.csv", index=False)
+    line = (
+        "fit --config table/classifier --data.path t.csv --data.label group --data.weight x "
+        f"--model.hidden_sizes [1000,4] --model.optimizer Adagrad --trainer.max_steps 5 {INTO} run"
+    )
+    assert run_cli(line) == 1 and not Path("run").exists()
+    commands(f"{line} --data.stream true --finetune.class_weight balanced", "test --ckpt_path run")
+    for device in ("cpu", "cuda"):
+        settings = rbmlab.Pretraining([2], optimizer="Adagrad").stages["layer1"]
+        optimizer, _ = settings.build([torch.nn.Parameter(torch.ones(2)).to(device).detach()])
+        assert bool(optimizer.defaults["fused"]) == (device == "cpu")
+
+
+def test_rows_beyond_a_gpus_memory_are_refused_and_can_be_streamed():
+    play(too_large)
+    assert "100 MB is free on the GPU cuda:0. To read it a piece at a time" in output()
 
 
 class Tilted(rbmlab.Units):

@@ -43,7 +43,15 @@ def usage() -> str:
 
 def leads() -> bool:
     """Whether this is the process that speaks, as far as its launcher's variables tell."""
-    return all(os.environ.get(name, "0") == "0" for name in ("RANK", "LOCAL_RANK", "SLURM_PROCID"))
+    # Under `srun torchrun`, SLURM numbers the machines, and rank 0 may be on any of them.
+    names = ["RANK"] if "RANK" in os.environ else ["LOCAL_RANK", "NODE_RANK", "SLURM_PROCID"]
+    return all(os.environ.get(name, "0") == "0" for name in names)
+
+
+def _tell_other_ranks(command: str, error: Exception) -> None:
+    sizes = (os.environ.get(name, "1") for name in ("WORLD_SIZE", "SLURM_NTASKS"))
+    if command in ("fit", "validate", "test", "predict") and {*sizes} != {"1"}:
+        resolve_name("rbmlab.training.cluster:tell_the_others")(error)
 
 
 @contextmanager
@@ -83,7 +91,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except BrokenPipeError:  # the reader, such as `head`, has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (RbmlabError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {error}", file=sys.stderr, flush=True)
+        _tell_other_ranks(command, error)
         raise SystemExit(1) from error
     except KeyboardInterrupt:
         raise SystemExit(130) from None

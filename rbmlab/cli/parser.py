@@ -84,7 +84,9 @@ class Parser(LightningCLI):
         parser.add_argument(
             "--finetune", type=Finetuning | None, help="Fine-tuning; null skips it."
         )
-        parser.add_argument("--ckpt_path", help="A checkpoint, or a run folder.")
+        parser.add_argument(
+            "--ckpt_path", help="A checkpoint, a run folder, or `last` to start or resume."
+        )
         parser.add_argument(
             "--save_every", type=float, default=60.0, help="Seconds between writes of last.ckpt."
         )

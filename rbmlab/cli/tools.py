@@ -4,6 +4,8 @@ import dataclasses
 import io
 import logging
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections import deque
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -20,7 +22,7 @@ from rbmlab.data.readers.alignments import FASTA_SUFFIXES
 from rbmlab.data.readers.options import FileOptions
 from rbmlab.data.rows import Rows
 from rbmlab.data.sites import Sites
-from rbmlab.data.writers import check_suffix, write_fasta, write_table
+from rbmlab.data.writers import check_suffix, write_fasta, write_parts, write_table
 from rbmlab.errors import RbmlabError, counted, require
 from rbmlab.evaluation.metrics_file import read_metrics
 from rbmlab.files import write_bytes
@@ -31,6 +33,7 @@ from rbmlab.models.checkpoint import checkpoint_path
 from rbmlab.models.devices import one_device
 from rbmlab.models.model import Model
 from rbmlab.models.predicting import predictions, scores
+from rbmlab.notices import gathered
 
 log = logging.getLogger("rbmlab")
 
@@ -135,10 +138,12 @@ def predict(arguments: list[str]) -> None:
     flags = {key: value for key, value in vars(given).items() if value is not None}
     trainer = {k.removeprefix("trainer."): v for k, v in flags.items() if k.startswith("trainer.")}
     model, options = _model_and_options(given)
-    table = predictions(model, given.input, options, _kept(given), partial(_results, trainer))
-    if leads():
-        write_table(_fitted(table, given), given.output)
-        log.info(f"Wrote {counted(len(table), 'row')} to {given.output}")
+    with gathered():
+        tables = predictions(model, given.input, options, _kept(given), partial(_results, trainer))
+        if not leads():
+            return deque(tables, 0).clear()  # it does its share all the same
+        count = write_parts((_fitted(table, given) for table in tables), given.output)
+    log.info(f"Wrote {counted(count, 'row')} to {given.output}")
 
 
 def score(arguments: list[str]) -> None:
@@ -147,9 +152,10 @@ def score(arguments: list[str]) -> None:
     parser.add_keep()
     given = parser.parse_args(arguments)
     model, options = _model_and_options(given)
-    table = scores(model, given.input, options, _kept(given))
-    write_table(_fitted(table, given), given.output)
-    log.info(f"Wrote {counted(len(table), 'row')} to {given.output}")
+    with gathered():
+        tables = scores(model, given.input, options, _kept(given))
+        count = write_parts((_fitted(table, given) for table in tables), given.output)
+    log.info(f"Wrote {counted(count, 'row')} to {given.output}")
 
 
 def _condition(text: str) -> tuple[str, str]:
@@ -223,14 +229,16 @@ def impute(arguments: list[str]) -> None:
     parser.add_argument("--seed", type=int, default=0)
     given = parser.parse_args(arguments)
     model, options = _model_and_options(given)
-    table, count = imputing.impute_source(
-        model, given.input, options, steps=given.steps, mean=not given.draw, seed=given.seed
-    )
-    form = table.attrs
-    write_table(
-        table, given.output, separator=form.get("separator"), header=form.get("header", True)
-    )
-    log.info(f"Filled {counted(count, 'cell')}, and wrote {given.output}")
+    settings, counts = {"steps": given.steps, "mean": not given.draw, "seed": given.seed}, []
+
+    def tables() -> Iterator[pd.DataFrame]:
+        for table, count in imputing.impute_source(model, given.input, options, **settings):
+            counts.append(count)
+            yield table
+
+    with gathered():
+        write_parts(tables(), given.output, as_read=True)
+    log.info(f"Filled {counted(sum(counts), 'cell')}, and wrote {given.output}")
 
 
 def _is_page(path: Path) -> bool:

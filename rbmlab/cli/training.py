@@ -15,6 +15,7 @@ from rbmlab.models import folder as files
 from rbmlab.models.checkpoint import checkpoint_path, read_checkpoint
 from rbmlab.models.model import Model
 from rbmlab.settings.pretraining import EVALUATION_KEYS
+from rbmlab.training.attempts import asks_for_the_last
 from rbmlab.training.evaluation import evaluate
 from rbmlab.training.run import Run
 from rbmlab.training.trainers import quiet_lightning
@@ -68,12 +69,14 @@ def fit(arguments: list[str]) -> None:
             "The flags --sweep... are for the command `rbmlab sweep`.",
         )
         log.info("This is one run. To search the config's section `sweep`, use `rbmlab sweep`.")
-    if given.ckpt_path is not None:
+    if asks_for_the_last(given.ckpt_path):
+        resumed = given.ckpt_path
+    elif given.ckpt_path is not None:
         path = checkpoint_path(given.ckpt_path, (files.LAST, files.MODEL))
         checkpoint = read_checkpoint(path)
         bases = [_completed(checkpoint["config"])]
         if "progress" in checkpoint:
-            resumed = path
+            resumed = str(path)
             bases.append(_hardware_beside(path))
         else:
             bases.append({"finetune": {"start_from": str(path.absolute())}})

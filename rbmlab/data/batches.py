@@ -48,6 +48,15 @@ class Numbered:
     def numbers(self) -> Iterator[Tensor]:
         return (self.order[..., start:stop] for start, stop in pairwise(self.edges))
 
+    @property
+    def sizes(self) -> list[int]:
+        """Of the batches, over all ranks."""
+        return [stop - start for start, stop in pairwise(self.edges)]
+
+    def shares(self, ranks: Ranks) -> Iterator[Tensor]:
+        """This rank's numbers of each batch."""
+        return map(ranks.share, self.numbers)
+
     def __iter__(self) -> Iterator[Batch]:
         return map(self.take, self.numbers)
 
@@ -90,6 +99,14 @@ class Source:
         return Numbered(
             self.rows, self._order, self._edges[start : stop + 1], self.take, self.noise
         )
+
+    def at_once(self, position: int) -> int:
+        """How many batches from that one on can be asked for together."""
+        return len(self) - position
+
+    def data_of(self, data: Rows, epoch: int, number: int) -> Rows:
+        """This rank's part of a batch, as the rows of the `data` that its own rows stand for."""
+        return data.take(*self.batches(epoch, number, number + 1).shares(self.ranks))
 
     def starts(self, count: int) -> Batch:
         """The rows from which `count` chains start."""

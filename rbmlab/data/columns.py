@@ -25,7 +25,7 @@ from rbmlab.data.choosing import (
     used_values,
 )
 from rbmlab.data.deciding import decide
-from rbmlab.data.encoder import BlockPlan, Encoder, Span, decimals_for, require_memory
+from rbmlab.data.encoder import BlockPlan, Encoder, Span, decimals_for
 from rbmlab.data.matrix import EVENED, REAL_UNITS, check_reach, fit_scaling, scaled
 from rbmlab.data.names import require_columns
 from rbmlab.data.reading import NUMBER, TEXT, TIME, Reading
@@ -33,6 +33,7 @@ from rbmlab.data.rows import Array
 from rbmlab.data.tails import restored, spreads
 from rbmlab.data.times import as_dates
 from rbmlab.errors import require, some
+from rbmlab.memory import STREAM, require_memory
 from rbmlab.notices import warn_of
 
 
@@ -277,7 +278,7 @@ class Columns(Encoder):
         return [f"{title}: {some(own, 12)}" for title, own in lists.items() if own]
 
     def encode(self, inputs: Any) -> dict[str, Any]:
-        require_memory(len(inputs), sum(plan.size for plan in self.blocks().values()), 16)
+        require_memory(len(inputs), sum(plan.size for plan in self.blocks().values()), 16, STREAM)
         cells, blocks = self._cells(inputs), {}
         for kind, group in self.groups.items():
             names = group["columns"]

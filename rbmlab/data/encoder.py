@@ -6,12 +6,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import pandas as pd
-import psutil
 from torch import Generator, Tensor
 
 from rbmlab.config import Spec
 from rbmlab.data.rows import Array
-from rbmlab.errors import counted, require
 
 
 class BlockPlan(NamedTuple):
@@ -114,17 +112,6 @@ class Encoder(ABC):
 
     def merging_lookalikes(self) -> Self:
         return self
-
-
-def require_memory(rows: int, columns: int, bytes_each: int = 4) -> None:
-    """Refuse at once a matrix that cannot fit in the memory that is free."""
-    needed, free = rows * columns * bytes_each, psutil.virtual_memory().available
-    require(
-        needed <= free,
-        f"For {counted(rows, 'row')} of {counted(columns, 'value')}, it would need "
-        f"{needed / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is free. "
-        "Use fewer rows, columns or units.",
-    )
 
 
 def decimals_for(spread: float) -> int:

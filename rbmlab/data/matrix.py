@@ -15,10 +15,11 @@ from rbmlab import registry
 from rbmlab.config import Spec
 from rbmlab.data import numbers
 from rbmlab.data.choosing import SPIN, are_spins
-from rbmlab.data.encoder import BlockPlan, Encoder, decimals_for, require_memory
+from rbmlab.data.encoder import BlockPlan, Encoder, decimals_for
 from rbmlab.data.rows import Array
 from rbmlab.data.tails import Tails, evened, fit_knots, restored, spreads, wild_columns
 from rbmlab.errors import RbmlabError, counted, require, some
+from rbmlab.memory import STREAM, require_memory
 from rbmlab.notices import Verbatim, warn_of
 
 REAL_UNITS = {"class_path": "gaussian", "init_args": {"learn_variance": True}}
@@ -69,7 +70,7 @@ def _fit_line(values: Array, scaling: str, weights: Array | None) -> tuple[Array
 
 def scaled(values: Array, shift: Tensor, scale: Tensor, tails: Tails | None = None) -> Tensor:
     """(values - shift) / scale as float32, computed a few rows at a time in float64."""
-    require_memory(*values.shape)
+    require_memory(len(values), values.shape[1], cure=STREAM)
     result = torch.empty(values.shape)
     rows = max(1, 2**20 // values.shape[1])
     for start in range(0, len(values), rows):

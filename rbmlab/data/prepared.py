@@ -3,6 +3,7 @@
 import hashlib
 import json
 from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +17,7 @@ from rbmlab import registry
 from rbmlab.config import Spec
 from rbmlab.core.component import Component, arguments_of
 from rbmlab.core.labels import UNLABELLED
+from rbmlab.core.ranks import Ranks
 from rbmlab.data.cells import value_key, warn_of_lookalikes
 from rbmlab.data.columns import Columns
 from rbmlab.data.encoder import Encoder
@@ -27,6 +29,7 @@ from rbmlab.data.readers.corpora import vocabulary_of
 from rbmlab.data.rows import Array, Examples, Rows
 from rbmlab.data.schema import LATENT, Schema
 from rbmlab.data.splits import Split, split_rows
+from rbmlab.data.streams.spill import Spill
 from rbmlab.data.targets import Targets
 from rbmlab.data.words import Documents, Words
 from rbmlab.errors import (
@@ -42,7 +45,7 @@ from rbmlab.notices import gathered
 
 _STEPS = (
     *("examples", "_classes", "_numbers", "fingerprint", "_held_out", "split", "schema"),
-    *("train", "pretrain", "val", "test"),
+    *("train", "pretrain", "val", "test", "spill"),
 )
 """What a data module works out and keeps. Each follows from those before it."""
 
@@ -117,6 +120,24 @@ class Data(Component, ABC):
     def has_training_rows(self) -> bool:
         """False for a model that was fitted in memory, whose rows cannot be read again."""
         return True
+
+    @property
+    def is_streamed(self) -> bool:
+        """Whether its rows are a sample, and its batches come from a `spill`."""
+        return False
+
+    @cached_property
+    def spill(self) -> Spill | None:
+        return None
+
+    def among(self, ranks: Ranks) -> AbstractContextManager[None]:
+        """Within it, all these ranks do the same with their data, and may share the reading."""
+        return nullcontext()
+
+    @property
+    def places(self) -> Array:
+        """The number of each of `read`'s rows in the source, from 0."""
+        return np.arange(len(self.examples))
 
     def spec(self) -> Spec:
         """The name and arguments to store. Paths become absolute, to work from any folder."""
@@ -318,13 +339,18 @@ class Data(Component, ABC):
     @gathered()
     def preload(self) -> None:
         """Preprocess the training and validation rows now, and give each warning once."""
-        _ = self.pretrain, self.val
+        _ = self.pretrain, self.val, self.spill
 
     def summary(self) -> str:
         """The number of rows in each part, for the console."""
-        parts, classes = [counted(len(self.train), "training row")], self.schema.classes
-        targets = self.schema.targets
-        if (classes or targets) and (unknown := int((self.train.labels == UNLABELLED).sum())):
+        classes, targets, count = (
+            self.schema.classes,
+            self.schema.targets,
+            len(self.spill or self.train),
+        )
+        sums = self.spill.by_class if self.spill else self.train.by_class(len(classes))
+        parts = [counted(count, "streamed training row" if self.spill else "training row")]
+        if (classes or targets) and (unknown := count - int(sums[0].sum())):
             parts[0] += f" ({unknown:,} without a label)"
         if self.pretrain_on_all:
             parts.append(f"{len(self.split.spare):,} more for pretraining")

@@ -1,6 +1,6 @@
 """Rows as they are read, and as the model takes them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import torch
 from numpy.typing import NDArray
+from scipy.sparse import vstack
 from torch import Generator, Tensor
 
 from rbmlab.core.draws import picks
@@ -116,6 +117,31 @@ class Rows:
     values: Tensor | None = None
     """In regression, the standardised targets, with NaN for gaps. `labels` marks who has any."""
 
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        """Rows on the host, end to end."""
+        if len(parts) == 1:
+            return parts[0]
+
+        def stacked(each: list[Any]) -> Any:
+            if each[0] is None:
+                return None
+            return torch.cat(each) if isinstance(each[0], Tensor) else vstack(each, "csr")
+
+        def known(own: Rows, name: str) -> Tensor:
+            return (own.observed or {}).get(
+                name, torch.ones_like(own.blocks[name], dtype=torch.bool)
+            )
+
+        with_gaps = [k for k in parts[0].blocks if any(k in (own.observed or ()) for own in parts)]
+        return cls(
+            {name: stacked([own.blocks[name] for own in parts]) for name in parts[0].blocks},
+            stacked([own.labels for own in parts]),
+            stacked([own.weights for own in parts]),
+            {name: stacked([known(own, name) for own in parts]) for name in with_gaps} or None,
+            stacked([own.values for own in parts]),
+        )
+
     def __len__(self) -> int:
         return self.labels.shape[0]
 
@@ -124,9 +150,21 @@ class Rows:
         return sum(block.shape[1] for block in self.blocks.values())
 
     @property
+    def bytes(self) -> int:
+        sizes = [b.nbytes if isinstance(b, Tensor) else 8 * b.nnz for b in self.blocks.values()]
+        return int(sum(sizes)) + self.labels.nbytes
+
+    @property
     def effective(self) -> float:
         """Their number, if the heaviest counts as one."""
         return len(self) if self.weights is None else len(self) / self.weights.max().item()
+
+    def by_class(self, classes: int) -> Tensor:
+        """For each class and one more, its rows, their weight and their squared weight: [3, -1]."""
+        labels = self.labels.cpu() - UNLABELLED
+        weights = torch.ones(len(self)) if self.weights is None else self.weights.cpu()
+        powers = weights.double() ** torch.arange(3)[:, None]
+        return powers.new_zeros(3, classes + 2).index_add_(1, labels, powers)[:, 1:]
 
     @property
     def is_dense(self) -> bool:

@@ -152,17 +152,11 @@ class Schema:
     @gathered()
     def encode(self, examples: Examples, *, of_gaps: str | None = FILLED) -> Rows:
         """Preprocessed rows. `of_gaps` is what a warning says becomes of any missing cells."""
-        blocks = self.encoder.encode(self.arranged(examples.inputs))
-        dense = {name: block for name, block in blocks.items() if isinstance(block, Tensor)}
-        observed = {name: ~own.isnan() for name, own in dense.items() if own.sum().isnan()}
-        for name, known in observed.items():
-            blocks[name] = blocks[name].where(known, self.encoder.fills()[name])
+        blocks, observed = self.filled(self.encoder.encode(self.arranged(examples.inputs)))
         if observed and of_gaps:
             counts = {name: (~known).sum(0).tolist() for name, known in observed.items()}
             cells = sum(counts[k][at.start] for k, at in self.spans.values() if k in counts)
             warn_of(cells, ("missing cell was", "missing cells were"), f"{{count}} {of_gaps}")
-        if self.binarize == "threshold":
-            blocks |= {name: _rounded(blocks[name]) for name in self._fractions()}
         numbers, values = self.class_numbers(examples.labels, len(examples)), None
         if self.targets:
             numbers, values = examples.target_marks, self.targets.encode(examples)
@@ -180,7 +174,18 @@ class Schema:
             weights = torch.from_numpy(
                 weights / weights.mean() if weights.any() else weights
             ).float()
-        return Rows(blocks, torch.from_numpy(numbers).long(), weights, observed or None, values)
+        return Rows(blocks, torch.from_numpy(numbers).long(), weights, observed, values)
+
+    def filled(self, blocks: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Tensor] | None]:
+        """Blocks with a fill for each NaN, and rounded if they are to be; and what was known."""
+        dense = {name: block for name, block in blocks.items() if isinstance(block, Tensor)}
+        observed = {name: ~own.isnan() for name, own in dense.items() if own.sum().isnan()}
+        blocks = blocks | {
+            k: dense[k].where(v, self.encoder.fills()[k]) for k, v in observed.items()
+        }
+        if self.binarize == "threshold":
+            blocks |= {name: _rounded(blocks[name]) for name in self._fractions()}
+        return blocks, observed or None
 
     def class_numbers(self, labels: Array | None, rows: int) -> Array:
         return class_numbers(labels, self.classes, rows, self.merge_lookalikes)

@@ -48,7 +48,7 @@ def _image_shape(schema: Schema) -> list[int | None] | None:
     return None if shape is None else [*shape, None][:3]
 
 
-def _expected(schema: Schema, split: str) -> Expected:
+def expected_by(schema: Schema, split: str) -> Expected:
     source, encoder = schema.source, schema.encoder
     named = source.get("header", "width" not in source) and schema.input_names is not None
     label = source.get("label")
@@ -76,7 +76,11 @@ def open_like(schema: Schema, path: Any, options: FileOptions, split: str = "tra
         told = [f"--{key}" for key, own in vars(options).items() if own is not None]
         require({*told} <= {"--encoding"}, f"{' and '.join(told)} cannot apply to sequences.")
         return read_alignment(path, options.encoding, schema.encoder.length)
-    opened = read_source(path, options, _expected(schema, split))
+    return named_like(schema, read_source(path, options, expected_by(schema, split)), options)
+
+
+def named_like(schema: Schema, opened: Examples, options: FileOptions) -> Examples:
+    """The same for rows that have been read."""
     frame, source, inputs = opened.inputs, schema.source, schema.input_names
     if not isinstance(frame, pd.DataFrame):
         return opened

@@ -4,15 +4,19 @@ import io
 import json
 import operator
 import re
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from rbmlab.data.readers.alignments import FASTA_SUFFIXES
-from rbmlab.errors import RbmlabError, require
-from rbmlab.files import replacing
+from rbmlab.errors import RbmlabError, require, some
+from rbmlab.files import replacing, scratch_folder
 from rbmlab.notices import warn_of
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
@@ -37,28 +41,99 @@ def write_fasta(sequences: list[str], path: Path) -> None:
         file.writelines(f">sample_{n}\n{own}\n".encode() for n, own in enumerate(sequences, 1))
 
 
-def write_table(
-    frame: pd.DataFrame, path: Path, *, separator: str | None = None, header: bool = True
-) -> None:
-    """Write Parquet, JSON Lines, .npy or else delimited text, as the suffix says."""
-    suffix = path.suffix.lower()
+def write_table(frame: pd.DataFrame, path: Path) -> None:
+    write_parts([frame], path)
+
+
+def write_parts(parts: Iterable[pd.DataFrame], path: Path, *, as_read: bool = False) -> int:
+    """Write Parquet, JSON Lines, .npy or else delimited text, as the suffix says; count the rows.
+
+    Delimited text `as_read` keeps the separator of its source, and any lack of a header.
+    """
+    suffix, count = path.suffix.lower(), 0
+
+    def counting() -> Iterator[pd.DataFrame]:
+        nonlocal count
+        for frame in parts:
+            count += len(frame)
+            yield frame
+
+    first = next(rest := counting())  # so that most mistakes show before anything is made
+    frames, form = chain([first], rest), first.attrs if as_read else {}
     with replacing(path) as file:
         if suffix == ".parquet":
-            _of_one_type(frame).to_parquet(file, index=False)
+            _write_parquet(frames, file)
         elif suffix == ".jsonl":
-            file.writelines(_json_lines(frame))
+            file.writelines(chain.from_iterable(map(_json_lines, frames)))
         elif suffix == ".npy":
-            try:
-                np.save(file, frame.to_numpy(np.float64))
-            except ValueError as error:
-                raise RbmlabError(
-                    f"{path.name} can hold numbers only. Write .csv or .parquet."
-                ) from error
+            _write_numpy(_alike(frames, first), file, path.name)
         else:
-            separator = "\t" if suffix == ".tsv" else separator or ","
-            text = io.TextIOWrapper(file, encoding="utf-8", newline="")
-            _without_formulas(frame).to_csv(text, sep=separator, header=header, index=False)
-            text.detach()
+            separator = "\t" if suffix == ".tsv" else form.get("separator") or ","
+            for at, frame in enumerate(_alike(frames, first)):
+                header = form.get("header", True) and not at
+                text = _without_formulas(frame, header).to_csv(
+                    sep=separator, header=header, index=False
+                )
+                file.write(text.encode())
+    return count
+
+
+def _alike(frames: Iterable[pd.DataFrame], first: pd.DataFrame) -> Iterator[pd.DataFrame]:
+    for frame in frames:
+        late = frame.columns.difference(first.columns)
+        require(late.empty, f"Only later rows have {some(late)}. Write .jsonl or .parquet.")
+        yield frame if frame.columns.equals(first.columns) else frame[first.columns]
+
+
+def _write_parquet(frames: Iterable[pd.DataFrame], file: BinaryIO) -> None:
+    """The parts wait on the disk, since a column's type is known only once all have been seen."""
+    from pyarrow.parquet import ParquetWriter
+
+    with tempfile.TemporaryFile(dir=scratch_folder()) as waiting:
+        schemas, filled = [], []
+        for frame in frames:
+            table = pa.Table.from_pandas(_of_one_type(frame), preserve_index=False)
+            schemas.append(table.schema)
+            filled.append(pa.schema(own for own in table.schema if frame[own.name].notna().any()))
+            with pa.ipc.new_stream(waiting, table.schema) as stream:
+                stream.write_table(table)
+        waiting.seek(0)
+        with ParquetWriter(file, schema := _common(schemas, filled)) as writer:
+            for own in filled:
+                table = pa.ipc.open_stream(waiting).read_all()
+                gaps = pa.nulls(len(table))
+                columns = [table[name] if name in own.names else gaps for name in schema.names]
+                writer.write_table(pa.table(columns, schema.names).cast(schema))
+
+
+def _common(schemas: list[pa.Schema], filled: list[pa.Schema]) -> pa.Schema:
+    """Each column's type, by the parts in which it is `filled` if there are any."""
+    if all(map(schemas[0].equals, schemas)):
+        return schemas[0]
+    try:
+        shown = pa.unify_schemas(filled, promote_options="permissive")
+    except pa.ArrowException as error:
+        raise RbmlabError(f"A column changes its type ({error}). Write .jsonl.") from error
+    return pa.schema({own.name: own for schema in (*schemas, shown) for own in schema}.values())
+
+
+def _write_numpy(frames: Iterable[pd.DataFrame], file: BinaryIO, name: str) -> None:
+    """The header has room for any number of rows, and is written again when that is known."""
+    rows = 0
+    for frame in frames:
+        try:
+            values = np.ascontiguousarray(frame.to_numpy(np.float64))
+        except ValueError as error:
+            raise RbmlabError(f"{name} can hold numbers only. Write .csv or .parquet.") from error
+        if rows:
+            file.seek(0)
+        about = np.lib.format.header_data_from_array_1_0(values)
+        shape = rows + len(values), values.shape[1]
+        np.lib.format.write_array_header_1_0(file, about | {"shape": shape})
+        if rows:
+            file.seek(0, io.SEEK_END)
+        file.write(values.data)
+        rows += len(values)
 
 
 def _json_lines(frame: pd.DataFrame) -> Iterator[bytes]:
@@ -79,7 +154,7 @@ def _of_one_type(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.astype(dict.fromkeys(mixed, "string"))
 
 
-def _without_formulas(frame: pd.DataFrame) -> pd.DataFrame:
+def _without_formulas(frame: pd.DataFrame, header: bool) -> pd.DataFrame:
     """Put an apostrophe before any text that a spreadsheet would run. Signed numbers are safe."""
     changed = 0
 
@@ -90,7 +165,7 @@ def _without_formulas(frame: pd.DataFrame) -> pd.DataFrame:
             return f"'{cell}"
         return cell
 
-    safe = frame.set_axis([*map(defused, frame.columns)], axis=1)
+    safe = frame.set_axis([*map(defused if header else str, frame.columns)], axis=1)
     texts = np.flatnonzero([dtype.kind == "O" for dtype in frame.dtypes])
     cells = frame.iloc[:, texts].to_numpy(object)
     new = np.frompyfunc(defused, 1, 1)(cells)

@@ -87,7 +87,13 @@ class FromFiles(FileOptions, FromPaths):
     def open_training(self, expected: Expected) -> Examples:
         """The training source, laid out as a stored model found it."""
         habits = habits_in(self.stored.source) if self.stored else {}
-        return read_source(self.path, self, replace(expected, **habits))
+        return self._open(replace(expected, **habits))
+
+    def _open(self, expected: Expected) -> Examples:
+        return read_source(self.path, self, expected)
+
+    def _open_test(self, schema: Schema, options: FileOptions) -> Examples:
+        return open_like(schema, self._test_file, options, "test")
 
     def weights_in(self, frame: pd.DataFrame) -> Array | None:
         return None if self.weight is None else read_weights(frame, self.weight, self.decimal)
@@ -112,7 +118,7 @@ class FromFiles(FileOptions, FromPaths):
         if options.decimal == told and "decimal" not in self._own_test_options:
             options = replace(options, decimal=None)  # so that another mark is noticed
         with self._naming_the_test_file():
-            examples = part_like(schema, open_like(schema, self._test_file, options, "test"))
+            examples = part_like(schema, self._open_test(schema, options))
             schema.require_known_labels(examples)
             return examples
 

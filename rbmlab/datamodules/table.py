@@ -11,7 +11,7 @@ import scipy.sparse
 from rbmlab.data.choosing import CATEGORICAL, KINDS, chosen_units
 from rbmlab.data.columns import Columns
 from rbmlab.data.deciding import decide
-from rbmlab.data.encoder import Encoder, require_memory
+from rbmlab.data.encoder import Encoder
 from rbmlab.data.labels import check_labels, take_label
 from rbmlab.data.legacy import with_unused
 from rbmlab.data.matrix import Matrix
@@ -22,9 +22,12 @@ from rbmlab.data.readers.options import Expected
 from rbmlab.data.reading import Reading
 from rbmlab.data.rows import Array, Examples
 from rbmlab.data.sources import image_column
+from rbmlab.data.streams.survey import Survey
 from rbmlab.data.targets import take_targets
-from rbmlab.datamodules.files import FromFiles, require_names
+from rbmlab.datamodules.files import require_names
+from rbmlab.datamodules.streaming import Streamable
 from rbmlab.errors import require, require_positive, some
+from rbmlab.memory import STREAM, require_memory
 from rbmlab.notices import warn
 
 MOST_COLUMNS_TYPED_SINGLY = 256
@@ -34,7 +37,7 @@ _EXAMPLES = {"units": "'{zip: categorical}'", "dates": """'{joined: "%d/%m/%Y"}'
 
 
 @dataclass(eq=False, kw_only=True)
-class Table(FromFiles):
+class Table(Streamable):
     """Your own table, array or folder of images, with units chosen for each column."""
 
     ignore: Choice = None
@@ -90,6 +93,11 @@ class Table(FromFiles):
             check_labels(examples)
             return examples
 
+    def survey(self) -> Survey:
+        named = [name for name, kind in (self.units or {}).items() if kind == CATEGORICAL]
+        told = {"units_a_number": self.bins or 1, "has_classes": not self.regression}
+        return replace(super().survey(), categorical=named, **told)  # type: ignore[arg-type]
+
     @property
     def _goes_by_column(self) -> bool:
         told = self.ignore or self.dates or self.missing or self.bins or self.weight is not None
@@ -108,9 +116,9 @@ class Table(FromFiles):
                 "key '*'.",
             )
             if not scipy.sparse.issparse(inputs):
-                require_memory(len(inputs), inputs[:1].size, 4 + inputs.itemsize)
+                require_memory(len(inputs), inputs[:1].size, 4 + inputs.itemsize, STREAM)
             return examples
-        require_memory(inputs.shape[0], inputs.shape[1], 32)
+        require_memory(inputs.shape[0], inputs.shape[1], 32, STREAM)
         frame = pd.DataFrame(inputs.toarray() if scipy.sparse.issparse(inputs) else inputs)
         frame.index, frame.columns = frame.index + 1, numbered(frame.shape[1])
         typed = self._typed(self._kept(frame), list(frame.columns))

@@ -11,11 +11,11 @@ from torch.utils.data import DataLoader, DistributedSampler, IterableDataset
 from rbmlab import registry
 from rbmlab.config import Spec
 from rbmlab.core.labels import UNLABELLED
-from rbmlab.data.encoder import require_memory
 from rbmlab.data.matrix import REAL_UNITS, Matrix
 from rbmlab.data.rows import Array, Examples, Rows
 from rbmlab.datamodules.base import DataModule
 from rbmlab.errors import require
+from rbmlab.memory import require_memory
 from rbmlab.notices import warn
 
 LARGEST_SCALE = 3

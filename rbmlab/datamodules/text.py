@@ -20,7 +20,8 @@ from rbmlab.data.rows import Examples
 from rbmlab.data.sources import text_columns, texts_in
 from rbmlab.data.tokens import CONTRACTIONS, Tokens
 from rbmlab.data.words import Documents, Words
-from rbmlab.datamodules.files import FromFiles, require_names
+from rbmlab.datamodules.files import require_names
+from rbmlab.datamodules.streaming import Streamable
 from rbmlab.errors import require, require_non_negative, require_positive, some
 from rbmlab.notices import warn
 
@@ -29,7 +30,7 @@ _SWITCHES |= dict.fromkeys(["false", "no", "off"], False)
 
 
 @dataclass(eq=False, kw_only=True)
-class Text(FromFiles):
+class Text(Streamable):
     """Your own documents: a column of a table, one a line, a folder a class, or a bag of words."""
 
     text: Choice = None

@@ -148,5 +148,9 @@ def _task(config: Config, data: Data, device: torch.device) -> Task:
         require_tunable(model, data, Tuning(**config[FINETUNE]))
     trainer = config["trainer"] | {"accelerator": device.type}
     precision = choose_precision(trainer, model.machine.to(device), data.batch_size)
-    rows = (own.to(device) for own in (data.pretrain, data.train.labelled, data.val.labelled))
-    return Task(model, Place(device, products_dtype(precision)), data.batch_size, *rows)
+    pretrain, train, val = (
+        own.to(device) for own in (data.pretrain, data.train.labelled, data.val.labelled)
+    )
+    return Task(
+        model, Place(device, products_dtype(precision)), data.batch_size, pretrain, train, val
+    )

@@ -11,6 +11,7 @@ import logging
 import sqlite3
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -165,6 +166,7 @@ class Sweep:
 
     def _storage(self) -> optuna.Study:
         from sqlalchemy.exc import DatabaseError
+        from sqlalchemy.pool import NullPool
 
         path = self.folder / STORAGE
         try:
@@ -175,7 +177,10 @@ class Sweep:
         require(verdict == "ok", f"Cannot open {path}: {verdict.splitlines()[-1]}.")
         try:
             # The path stays out of the URL, in which `#`, `?` and `%` have meanings.
-            opening = {"creator": lambda: sqlite3.connect(path, check_same_thread=False)}
+            opening: dict[str, Any] = {
+                "creator": partial(sqlite3.connect, path, check_same_thread=False)
+            }
+            opening["poolclass"] = NullPool  # Windows deletes no file that is kept open
             return optuna.create_study(
                 storage=optuna.storages.RDBStorage(f"sqlite:///{STORAGE}", opening),
                 study_name="sweep",

@@ -82,6 +82,7 @@ def stack_key(config: Config) -> str | None:
         all(_can_stack(key, value) for own in settings for key, value in own)
         and set(trainer) <= {"check_val_every_n_epoch"}
         and not config["data"]["init_args"]["binarize"]
+        and not config["data"]["init_args"].get("stream")
     )
     return json.dumps(_without_numbers(config), sort_keys=True) if fits else None
 

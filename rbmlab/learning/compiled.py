@@ -6,7 +6,6 @@ several ranks, the kernels stop for it between their phases.
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any
 
 from torch import Tensor
@@ -59,7 +58,7 @@ class Compiled(Update):
         return chains
 
     def _make(self, batches: Numbered, chains: Chains) -> Chains:
-        learner, sizes = self.objective, [stop - start for start, stop in pairwise(batches.edges)]
+        learner, sizes = self.objective, batches.sizes
         if not (hasattr(self, "job") and self.job.serves(max(sizes), chains)):
             self.job = Job(learner, max(sizes) + 1, chains)  # an epoch's batches differ by one row
         job, parameters = self.job, self.job.space.parameters
@@ -80,8 +79,8 @@ class Compiled(Update):
         else:
             job.run(PACK)
             try:
-                for numbers in batches.numbers:
-                    chains = self._one(numbers, batches.rows.labels, chains, steps)
+                for numbers, size in zip(batches.shares(learner.ranks), sizes, strict=True):
+                    chains = self._one(numbers, size, batches.rows.labels, chains, steps)
             finally:
                 job.run(UNPACK)
         return chains and chains | {"hidden": job.chain_states.clone()}
@@ -103,15 +102,11 @@ class Compiled(Update):
             self.job.table.set(centring=RATE, haste=HASTE, seen=int(centring.seen))
             centring.seen += count
 
-    def _one(self, numbers: Tensor, labels: Tensor, chains: Chains, steps: bool) -> Chains:
-        """One update with its stops. The kernels make its step if `steps`."""
-        learner, job, size, ranks = (
-            self.objective,
-            self.job,
-            numbers.shape[-1],
-            self.objective.ranks,
-        )
-        numbers = ranks.share(numbers)
+    def _one(
+        self, numbers: Tensor, size: int, labels: Tensor, chains: Chains, steps: bool
+    ) -> Chains:
+        """One update on this rank's rows, with its stops. The kernels make its step if `steps`."""
+        learner, job, ranks = self.objective, self.job, self.objective.ranks
         rows, errors, slopes = numbers.shape[-1], None, []
         self._begin(numbers, [0, rows])
         job.table.set(batch_size=size)

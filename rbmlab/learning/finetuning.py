@@ -14,12 +14,15 @@ from rbmlab.core.network import add_pieces, is_plain, rectify, weights_of
 from rbmlab.core.objective import Batch
 from rbmlab.core.pieces import SURVEYED_ROWS, Pieces
 from rbmlab.core.rbm import Chains
+from rbmlab.data.batches import Source
 from rbmlab.data.rows import Rows
+from rbmlab.data.streams.spill import LABELLED
+from rbmlab.data.streams.windows import Windows
 from rbmlab.evaluation import Metrics
 from rbmlab.evaluation.measuring import head_metrics
 from rbmlab.evaluation.metrics.heads import ERRORS, OF
 from rbmlab.learning.stage import MONITORED_ROWS, Stage
-from rbmlab.learning.supervision import USUAL, usual_metric, weighted
+from rbmlab.learning.supervision import USUAL, Weighting, usual_metric
 from rbmlab.settings.finetuning import FINETUNE, Tuning
 
 
@@ -41,8 +44,21 @@ class TuningStage(Stage):
 
     @cached_property
     def _labelled(self) -> Rows:
-        rows = self.task.train.labelled.to(self.place.device)
-        return weighted(rows, self.model.schema, self.settings.class_weight)
+        return self._weighted(self.task.train.labelled.to(self.place.device))
+
+    @cached_property
+    def _weighted(self) -> Weighting:
+        task, schema = self.task, self.model.schema
+        sums = task.spill.by_class if task.spill else task.train.by_class(len(schema.classes))
+        return Weighting(sums, schema, self.settings.class_weight)
+
+    @cached_property
+    def source(self) -> Source:
+        return self.source_of(self.rows, self.progress.stage, labelled=not self._guesses)
+
+    def ready(self, rows: Rows, epoch: int, position: int) -> Rows:
+        rows = super().ready(rows, epoch, position)
+        return rows if self._guesses else self._weighted(rows)
 
     def prepare(self) -> tuple[nn.Sequential, Rows]:
         machine, self._made = self.model.machine, self.progress.updates  # batches so far
@@ -78,13 +94,12 @@ class TuningStage(Stage):
         """Centred on the network that pretraining gave. Unequal weights make for fewer rows."""
         if not self.settings.prior:
             return None
-        rows, first = self._labelled, self._new_network()
-        count = len(rows) / (1 if rows.weights is None else rows.weights.square().mean().item())
+        first = self._new_network()
         means = [
             nn.functional.pad(old.detach(), (0, new.shape[-1] - old.shape[-1]))
             for old, new in zip(weights_of(first), weights_of(self.part), strict=True)
         ]
-        return Prior(means, self.settings.prior / count)
+        return Prior(means, self.settings.prior / self._weighted.count)
 
     @property
     def repeats_itself(self) -> bool:
@@ -99,14 +114,11 @@ class TuningStage(Stage):
 
     def _beside_labelled(self, batch: Batch, guessed: Tensor) -> Batch:
         """Rows that may lack a label, and labelled ones that count as much as a whole batch."""
-        own, count = self.settings, min(batch.size, len(self._labelled))
+        own, (rows, count) = self.settings, self._some_labelled(batch.size)
         weight = own.self_training or 1.0
         if not own.adversarial:  # early guesses are poor, so they count little at first
             weight *= min(1, 2 * self.progress.epoch / max(1, own.epochs_for(len(self.source))))
-        chooser = seeded(self.task.seed, "labelled", self._made)
-        self._made += 1
-        numbers = torch.randint(len(self._labelled), (count,), generator=chooser)
-        given = self._plain(self._labelled.take(self.place.ranks.share(numbers)), count)
+        given = self._plain(rows, count)
         assert batch.targets is not None and given.targets is not None
         known = guessed.new_zeros(len(given.targets))
         weights = [
@@ -120,6 +132,22 @@ class TuningStage(Stage):
             torch.cat(weights),
             torch.cat([guessed, known]),
         )
+
+    def _some_labelled(self, size: int) -> tuple[Rows, int]:
+        """This rank's part of the next labelled rows, and their number over all ranks."""
+        made, self._made = self._made, self._made + 1
+        if windows := self._labelled_windows:
+            epoch, number = divmod(made, windows.count)
+            rows = windows.rows(epoch, number, number + 1).to(self.place.device)
+            return self._weighted(rows), windows.size(number)
+        count, chooser = min(size, len(self._labelled)), seeded(self.task.seed, "labelled", made)
+        numbers = torch.randint(len(self._labelled), (count,), generator=chooser)
+        return self._labelled.take(self.place.ranks.share(numbers)), count
+
+    @cached_property
+    def _labelled_windows(self) -> Windows | None:
+        task = self.task
+        return Windows(task.spill, LABELLED, task.batch_size, task.seed) if task.spill else None
 
     @cached_property
     def _monitored(self) -> dict[str, Rows]:

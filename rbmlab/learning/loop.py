@@ -22,13 +22,14 @@ from rbmlab.learning.stage import Stage, Task
 from rbmlab.notices import warn
 from rbmlab.settings.finetuning import Tuning
 from rbmlab.settings.layers import Joint, Layer
-from rbmlab.settings.optimisation import Optimisation, step_schedule
+from rbmlab.settings.optimisation import SHAPES, Optimisation, step_schedule
 
 STAGES: dict[type[Optimisation], type[Stage]] = {
     Layer: LayerStage,
     Joint: JointStage,
     Tuning: TuningStage,
 }
+UPDATES_A_RATE = 1000
 
 
 def stage_of(task: Task, settings: Optimisation, progress: Progress) -> Stage:
@@ -88,8 +89,7 @@ class Loop:
 
     def rows_of(self, number: int) -> Rows:
         """This rank's rows of the data in that batch of this epoch."""
-        [numbers] = self.stage.source.batches(self.progress.epoch, number, number + 1).numbers
-        return self.stage.data.take(self.stage.place.ranks.share(numbers))
+        return self.stage.source.data_of(self.stage.data, self.progress.epoch, number)
 
     @property
     def done(self) -> bool:
@@ -107,11 +107,22 @@ class Loop:
         own = self.progress
         stop = own.position + count
         while own.position < stop:
-            count = self.stage.make_ready(stop - own.position)
+            count = self.stage.make_ready(min(stop - own.position, self._set_rate()))
             self.take(
                 self.stage.source.batches(own.epoch, own.position, own.position + count), count
             )
             own.position += count
+
+    def _set_rate(self) -> int:
+        """A shape also falls within a long epoch. Returns for how many updates the rate holds."""
+        own, shape = self.progress, SHAPES.get(self.stage.settings.schedule)
+        if self.batches <= UPDATES_A_RATE or shape is None or shape(1) == 1:
+            return self.batches
+        since = own.position % UPDATES_A_RATE
+        done = (own.epoch + (own.position - since) / self.batches) / self.planned
+        for group in self.optimizer.param_groups:
+            group["lr"] = group["initial_lr"] * shape(done)
+        return UPDATES_A_RATE - since
 
     def take(self, batches: Iterable[Batch], count: int) -> None:
         """Make an update with each of `count` batches."""
@@ -173,6 +184,7 @@ class Loop:
             "device": stage.place.device.type,
             "generator": stage.generator.get_state(),
             "chains": {name: value.cpu() for name, value in self.chains.items()},
+            **stage.rank_state(),
         }
         progress.ranks, progress.own = stage.place.ranks.gather(mine), stage.own_state()
         stage.store()

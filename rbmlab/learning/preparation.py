@@ -1,17 +1,20 @@
 """Bringing a model and its data together, and refusing what cannot work before training."""
 
+import torch
+
 from rbmlab import registry
 from rbmlab.config import Config
 from rbmlab.core.contracts import (
     verify_machine,
 )
 from rbmlab.core.machine import Machine
-from rbmlab.data.encoder import require_memory
 from rbmlab.data.prepared import Data
 from rbmlab.data.rows import Rows
-from rbmlab.errors import RbmlabError, require
+from rbmlab.errors import RbmlabError, counted, require
 from rbmlab.learning.progress import Progress
 from rbmlab.learning.rehearsal import rehearse
+from rbmlab.learning.stage import CPU
+from rbmlab.memory import STREAM, require_memory, require_room
 from rbmlab.models.model import Model
 from rbmlab.models.plans import build_machine, plan_of
 from rbmlab.settings.stages import refuse_changes
@@ -33,8 +36,7 @@ def new_model(config: Config, data: Data) -> Model:
             sum(part["size"] for part in layer["visible"].values()), size, BYTES_A_WEIGHT
         )
     machine = build_machine(config, plan, data.schema)
-    for rbm in machine.layers[:-1]:
-        require_memory(len(data.pretrain), rbm.output_size)
+    require_rows_fit(machine, data, CPU)
     require_memory(data.batch_size, max(rbm.hidden_size for rbm in machine.layers), BYTES_A_UNIT)
     verify_machine(machine)
     require(machine.first.has_draws or not config["word_dropout"], "word_dropout needs counts.")
@@ -43,6 +45,16 @@ def new_model(config: Config, data: Data) -> Model:
     stored = {"seed_everything": data.seed, "data": data.spec(), "model": config}
     stored |= {"finetune": None, "trainer": {}}
     return Model(machine, plan, data.schema, stored, origin=_files_of(data))
+
+
+def require_rows_fit(machine: Machine, data: Data, device: torch.device) -> None:
+    """Unless they are streamed, a stage has all rows on its device, with its input for each."""
+    if not data.is_streamed:
+        rows = data.pretrain
+        needed = 4 * len(rows) * max([0, *(rbm.output_size for rbm in machine.layers[:-1])])
+        copies = (device.type != "cpu") + bool(rows.observed)
+        needed += rows.bytes * copies * rows.is_dense
+        require_room(needed, f"Training on {counted(len(rows), 'row')} needs", STREAM, device)
 
 
 def _files_of(data: Data) -> dict[str, list[str]]:

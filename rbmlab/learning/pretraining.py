@@ -1,7 +1,6 @@
 """The stage that trains one layer on the mean activity of the one below."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -28,9 +27,9 @@ from rbmlab.core.samplers import Persistent, Tempering
 from rbmlab.core.trajectory import Trajectory
 from rbmlab.core.walks import Route, steady
 from rbmlab.data.batches import Noise, Source
-from rbmlab.data.encoder import require_memory
 from rbmlab.data.rows import Rows
 from rbmlab.data.sites import Sites
+from rbmlab.data.streams.survey import MOST_VALUES
 from rbmlab.data.words import Words
 from rbmlab.evaluation import Metrics
 from rbmlab.evaluation.energies import EnergyMonitor
@@ -92,17 +91,48 @@ class LayerStage(Stage):
     @torch.no_grad()
     def prepare(self) -> tuple[RBM, Rows]:
         machine, layer, rows = self.model.machine, self.layer, self.data
+        if layer and self.task.spill:
+            rows = rows.spread(
+                max(MONITORED_ROWS, MOST_VALUES // machine.layers[layer - 1].output_size)
+            )
         rows = gaps.with_own_fill(rows.to(self.place.device), self.progress.gaps)
         if layer:
-            require_memory(len(rows), machine.layers[layer - 1].output_size)
-            self.draw_gaps(rows, self._seeded("gaps"))
-            below = self.model.apply(lambda v, _: machine.input_of(layer, v)[BELOW], rows)
-            rows = Rows({BELOW: below}, rows.labels, rows.weights)
+            rows = self._from_below(rows, self._seeded("gaps"))
         rbm = machine.layers[layer]
         if not (self.progress.updates or any(own.any() for own in weights_of(rbm))):
             generator = seeded(self.task.seed, self.progress.stage, "weights")
             initialise(machine, layer, rows, self.settings, generator, self.place.ranks)
         return rbm, rows
+
+    def _from_below(self, rows: Rows, generator: Generator) -> Rows:
+        self.draw_gaps(rows, generator)
+        machine, layer = self.model.machine, self.layer
+        below = self.model.apply(lambda v, _: machine.input_of(layer, v)[BELOW], rows)
+        return Rows({BELOW: below}, rows.labels, rows.weights)
+
+    def ready(self, rows: Rows, epoch: int, position: int) -> Rows:
+        """A stream's rows are not kept, so their gaps are drawn afresh each time."""
+        rows, rank = super().ready(rows, epoch, position), self.place.ranks.rank
+        generator = self._seeded("gaps", epoch, position, rank)
+        if self.layer:
+            return self._from_below(rows, generator)
+        if position < self.progress.position and self._fill:  # as the model then drew them
+            return gaps.with_own_fill(rows, self._fill)
+        self.draw_gaps(rows, generator, gaps.steps_at(0, self._done(epoch, position)))
+        self._fill = gaps.fill_of(rows)
+        return rows
+
+    @cached_property
+    def _fill(self) -> dict[str, Tensor]:
+        """The gaps of a stream's current rows."""
+        saved, ranks = self.progress.ranks, self.place.ranks
+        return saved[ranks.rank].get("gaps", {}) if len(saved) == ranks.size else {}
+
+    def rank_state(self) -> dict[str, Any]:
+        return {"gaps": self._fill} if self._fill else {}
+
+    def _done(self, epoch: int, position: int) -> float:
+        return (epoch + position / len(self.source)) / self._planned
 
     @property
     def _planned(self) -> int:
@@ -112,29 +142,26 @@ class LayerStage(Stage):
         """Alike on all ranks."""
         return seeded(self.task.seed, self.progress.stage, *key, device=self.place.device)
 
-    def draw_gaps(self, rows: Rows, generator: Generator) -> None:
+    def draw_gaps(self, rows: Rows, generator: Generator, betas: Tensor = gaps.AFRESH) -> None:
         """For rows that are seen once, so that their gaps have no chain to carry on."""
         if rows.observed:
-            numbers = torch.arange(len(rows))
-            gaps.redraw(self.model.machine, rows, numbers, generator, gaps.AFRESH)
+            gaps.redraw(self.model.machine, rows, torch.arange(len(rows)), generator, betas)
 
     def make_ready(self, count: int) -> int:
-        if not self.rows.observed:
-            return count
+        if self.task.spill or not self.rows.observed:
+            return super().make_ready(count)
         epoch, position = self.progress.epoch, self.progress.position
         if position % gaps.STRETCH == 0:
             batches = self.source.batches(epoch, position, position + gaps.STRETCH)
             generator = self._seeded("gaps", epoch, position)
             numbers = torch.cat([*batches.numbers])
-            done = (epoch + position / len(self.source)) / self._planned
-            gaps.redraw(
-                self.model.machine, self.rows, numbers, generator, gaps.steps_at(epoch, done)
-            )
+            betas = gaps.steps_at(epoch, self._done(epoch, position))
+            gaps.redraw(self.model.machine, self.rows, numbers, generator, betas)
         return min(count, gaps.STRETCH - position % gaps.STRETCH)
 
     @cached_property
     def source(self) -> Source:
-        return replace(super().source, repeats=True)
+        return self.source_of(self.rows, self.progress.stage, repeats=True)
 
     @property
     def repeats_itself(self) -> bool:
@@ -148,7 +175,7 @@ class LayerStage(Stage):
         objective = objective_for(self.part, self.settings, self.place)
         for _, term in objective.penalty.terms() if objective.penalty else ():
             columns = self.rows.width if self.layer else len(self.model.schema.spans)
-            term.scale_to_data(self.rows.effective, columns)
+            term.scale_to_data((self.task.spill or self.rows).effective, columns)
         if objective.penalty is not None and self.progress.own:
             objective.penalty.load_state_dict(self.progress.own)
         if objective.centring is not None and self.progress.centring:

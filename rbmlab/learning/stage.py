@@ -16,6 +16,8 @@ from rbmlab.core.rbm import Chains
 from rbmlab.data.batches import Noise, Source
 from rbmlab.data.prepared import Data
 from rbmlab.data.rows import Rows
+from rbmlab.data.streams.spill import Spill
+from rbmlab.data.streams.windows import Streamed
 from rbmlab.errors import RbmlabError
 from rbmlab.evaluation import Metrics
 from rbmlab.evaluation.health import diagnose
@@ -49,10 +51,12 @@ class Task:
     pretrain: Rows
     train: Rows
     val: Rows
+    spill: Spill | None = None
+    """In a stream, all of this rank's training rows. The others are then a sample."""
 
     @classmethod
     def of(cls, model: Model, data: Data, place: Place) -> Self:
-        return cls(model, place, data.batch_size, data.pretrain, data.train, data.val)
+        return cls(model, place, data.batch_size, data.pretrain, data.train, data.val, data.spill)
 
     @property
     def seed(self) -> int:
@@ -99,9 +103,21 @@ class Stage(ABC):
 
     @cached_property
     def source(self) -> Source:
+        return self.source_of(self.rows, self.progress.stage)
+
+    def source_of(
+        self, rows: Rows, name: str, *, repeats: bool = False, labelled: bool = False
+    ) -> Source:
+        """Batches of `rows` or, in a stream, of all the rows that those are a sample of."""
         task = self.task
-        key = task.seed, self.progress.stage
-        return Source(self.rows, task.batch_size, *key, self.place.ranks, self.batch, self.noise)
+        told = rows, task.batch_size, task.seed, name, self.place.ranks, self.batch, self.noise
+        if task.spill is None:
+            return Source(*told, repeats)
+        return Streamed(*told, repeats, spill=task.spill, labelled=labelled, ready=self.ready)
+
+    def ready(self, rows: Rows, epoch: int, position: int) -> Rows:
+        """A stream's rows for the batches from `position` on, made like its own `rows`."""
+        return rows.to(self.place.device)
 
     @property
     def noise(self) -> Noise:
@@ -124,14 +140,14 @@ class Stage(ABC):
     @property
     def repeats_itself(self) -> bool:
         """Whether every update is the same operations on the device, whatever the epoch."""
-        return self.rows.is_dense and self.place.ranks.size == 1
+        return self.rows.is_dense and self.place.ranks.size == 1 and self.task.spill is None
 
     def first_chains(self) -> Chains:
         return {}
 
     def make_ready(self, count: int) -> int:
         """Do what the next batches need first. Returns how many of `count` can now be made."""
-        return count
+        return min(count, self.source.at_once(self.progress.position))
 
     def update(self, optimizer: Optimizer) -> Update:
         kind = fastest(self.place.device, self.repeats_itself)
@@ -160,6 +176,10 @@ class Stage(ABC):
     def own_state(self) -> dict[str, Any]:
         """What `progress.own` is to hold for resuming."""
         return self.progress.own
+
+    def rank_state(self) -> dict[str, Any]:
+        """What resuming needs of this rank, beside its generator and its chains."""
+        return {}
 
     def store(self) -> None:  # noqa: B027
         """Put whatever else it needs into `progress`, which has all ranks' chains by now."""

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from rbmlab.core.contracts import verify_network
 from rbmlab.core.labels import UNLABELLED
@@ -28,22 +29,34 @@ def usual_metric(schema: Schema, class_weight: Any) -> str:
     return "r2" if schema.targets else "balanced_accuracy" if class_weight else USUAL
 
 
-def weighted(rows: Rows, schema: Schema, class_weight: str | dict[str, float] | None) -> Rows:
-    """Labelled rows, with their own weights times those of their classes, and a mean of 1."""
-    if not class_weight and rows.weights is None:
-        return rows
-    weights = torch.ones_like(rows.labels) if rows.weights is None else rows.weights
-    weights = weights.double()
-    if class_weight == BALANCED:
-        totals = weights.new_zeros(len(schema.classes)).index_add_(0, rows.labels, weights)
-        weights = (weights / totals[rows.labels]).nan_to_num_(0)
-    elif isinstance(class_weight, dict):
-        weights = weights * _by_class(schema, class_weight).to(weights.device)[rows.labels]
-    require(weights.any(), "Every row that has a label has the weight 0.")
-    return replace(rows, weights=(weights / weights.mean()).float())
+class Weighting:
+    """Labelled rows' own weights times those of their classes, with a mean of 1.
+
+    `sums` is what `Rows.by_class` gives for all of them.
+    """
+
+    def __init__(self, sums: Tensor, schema: Schema, class_weight: Any) -> None:
+        (rows, weights, squares), self.has_effect = sums, bool(class_weight)
+        factors = torch.ones_like(weights)
+        if class_weight == BALANCED:
+            factors = weights.reciprocal().nan_to_num_(posinf=0)
+        elif isinstance(class_weight, dict):
+            factors[: len(schema.classes)] = _by_class(schema, class_weight)
+        require(factors @ weights > 0, "Every row that has a label has the weight 0.")
+        self.factors = factors * rows.sum() / (factors @ weights)
+        self.count = (rows.sum() ** 2 / (self.factors.square() @ squares)).item()
+        """How many rows of equal weight would tell as much."""
+
+    def __call__(self, rows: Rows) -> Rows:
+        if not self.has_effect and rows.weights is None:
+            return rows
+        weights = self.factors.to(rows.labels.device)[rows.labels]
+        return replace(
+            rows, weights=(weights * (1 if rows.weights is None else rows.weights)).float()
+        )
 
 
-def _by_class(schema: Schema, given: dict[str, float]) -> torch.Tensor:
+def _by_class(schema: Schema, given: dict[str, float]) -> Tensor:
     names, classes = np.array([*given], object), schema.classes
     numbers = schema.class_numbers(names, len(names))
     unknown = names[(numbers < 0) | (numbers == len(classes))]
@@ -69,7 +82,7 @@ def require_tunable(model: Model, data: Data, settings: Tuning) -> None:
             require(not getattr(settings, key), f"finetune.{key} is for classes, not regression.")
     else:
         _require_classes(data, schema.classes)
-    weighted(data.train.labelled, schema, settings.class_weight)
+    Weighting(data.train.by_class(len(schema.classes)), schema, settings.class_weight)
     require_choice(
         "finetune.keep", settings.keep, dict.fromkeys([USUAL, "last", *judge_for(model).reported])
     )

@@ -14,7 +14,7 @@ from rbmlab.errors import RbmlabError, require
 from rbmlab.files import write_bytes
 from rbmlab.settings.stages import checked_sections
 
-FORMAT_VERSION = 8
+FORMAT_VERSION = 9
 
 Checkpoint = dict[str, Any]
 PathLike = str | os.PathLike[str]

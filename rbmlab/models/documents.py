@@ -81,7 +81,7 @@ class Index:
 
 
 def write_documents(path: Path, model: Model, data: Data) -> None:
-    """For text, store every document of the source, since users look for held-out ones too."""
+    """For text, store every document that was read, since users look for held-out ones too."""
     if not isinstance(words := model.schema.encoder, Words):
         return
     documents = as_documents(data.examples.inputs, Tokens(**words.tokens))
@@ -97,7 +97,7 @@ def write_documents(path: Path, model: Model, data: Data) -> None:
         "labels": torch.from_numpy(
             model.schema.class_numbers(data.examples.labels, len(documents))
         ),
-        "numbers": list(range(1, len(documents) + 1)),
+        "numbers": (data.places + 1).tolist(),
         "snippets": documents.snippets.tolist(),
     }
     write_checkpoint(path, index)

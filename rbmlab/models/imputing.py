@@ -1,5 +1,6 @@
 """Filling the empty cells of a table from the model's conditional distribution."""
 
+from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
 
@@ -10,13 +11,13 @@ from rbmlab.core.draws import seeded
 from rbmlab.core.labels import LABEL
 from rbmlab.data.cells import places, written
 from rbmlab.data.names import numbered
-from rbmlab.data.readers.formats import naming
 from rbmlab.data.readers.options import FileOptions
 from rbmlab.data.reading import NUMBER, Form, file_mark
 from rbmlab.data.rows import Array, Examples
 from rbmlab.data.schema import Schema
 from rbmlab.data.sites import Sites
-from rbmlab.data.sources import open_like, part_like
+from rbmlab.data.sources import part_like
+from rbmlab.data.streams.mapping import in_parts
 from rbmlab.errors import require, require_positive
 from rbmlab.kernels.choice import fastest_walk
 from rbmlab.models.energies import completed
@@ -28,15 +29,25 @@ FEWEST_STEPS, MOST_STEPS, STEPS_IN_ALL = 500, 4000, 1_000_000
 OF_SEQUENCES = "A gap is a letter like any other. To draw some sites, sample with the rest given."
 
 
-def imputed(model: Model, examples: Examples, steps: int | None, mean: bool, seed: int) -> Any:
-    """Every row, decoded, with its gaps filled by the first RBM, given any label that it sees."""
+def imputed(
+    model: Model,
+    examples: Examples,
+    steps: int | None,
+    mean: bool,
+    seed: int,
+    part: int | None = None,
+) -> Any:
+    """Every row, decoded, with its gaps filled by the first RBM, given any label that it sees.
+
+    `part` numbers these rows among those of a long source.
+    """
     require_positive(steps=steps)
-    rbm, generator = model.machine.first, seeded("impute", seed)
+    rbm, generator = model.machine.first, seeded("impute", seed, *filter(None, [part]))
     seen = examples if LABEL in rbm.blocks else Examples(examples.inputs)
     rows = model.schema.encode(seen, of_gaps=None)
-    if rows.observed:
+    if rows.observed and not part:
         fastest_walk(rbm, "Imputation")
-    share = STEPS_IN_ALL // max(1, int(rows.has_gaps.sum())) if mean else 0
+    share = STEPS_IN_ALL // max(1, int(rows.has_gaps.sum())) if mean and part is None else 0
     steps = steps or min(MOST_STEPS, max(FEWEST_STEPS, share))
     blocks = completed(model, rows, steps, generator, mean=mean).dense()
     return model.schema.encoder.decode(blocks, None if mean else generator)
@@ -44,23 +55,31 @@ def imputed(model: Model, examples: Examples, steps: int | None, mean: bool, see
 
 def impute_source(
     model: Model, source: Any, options: FileOptions, *, steps: int | None, mean: bool, seed: int
-) -> tuple[pd.DataFrame, int]:
-    """The source's table with only its empty cells changed, and how many those were."""
+) -> Iterator[tuple[pd.DataFrame, int]]:
+    """In parts, the source's table with only its empty cells changed, and how many those were."""
     require(not model.machine.first.has_draws, "Bags of words have no empty cells to fill.")
     require(not isinstance(model.schema.encoder, Sites), OF_SEQUENCES)
-    with naming(source, "--"):
-        opened = open_like(model.schema, source, options)
+
+    def filled(opened: Examples, part: int | None) -> tuple[pd.DataFrame, int]:
         if len((images := opened.inputs).shape) > 2 and images.dtype.kind == "f":
             model.encode(images[:0])  # which refuses axes in another order
             opened.inputs = images.reshape(len(images), -1)
         require(len(opened.inputs.shape) == 2, "Only a table or a matrix can have empty cells.")
-        table, count = impute_table(model, opened, options.decimal, steps, mean, seed)
-    table.columns = table.attrs.get("written_names", table.columns)
-    return table, count
+        table, count = impute_table(model, opened, options.decimal, steps, mean, seed, part)
+        table.columns = table.attrs.get("written_names", table.columns)
+        return table, count
+
+    return in_parts(model.schema, source, options, filled, "imputing")
 
 
 def impute_table(
-    model: Model, opened: Examples, decimal: str | None, steps: int | None, mean: bool, seed: int
+    model: Model,
+    opened: Examples,
+    decimal: str | None,
+    steps: int | None,
+    mean: bool,
+    seed: int,
+    part: int | None = None,
 ) -> tuple[pd.DataFrame, int]:
     """The same for rows that have been read."""
     schema = model.schema
@@ -79,7 +98,7 @@ def impute_table(
     require(isinstance(examples.inputs, pd.DataFrame), "Images have no empty cells to fill.")
     columns = schema.columns_in(examples.inputs)
     known = schema.reading.cells(examples.inputs, columns)
-    guesses = pd.DataFrame(imputed(model, examples, steps, mean, seed))
+    guesses = pd.DataFrame(imputed(model, examples, steps, mean, seed, part))
     guesses = guesses.set_axis(list(columns), axis=1)
     forms, decimals, count = schema.reading.forms, schema.encoder.decimals(schema.plain_names), 0
     shown = decimal or file_mark(

@@ -1,8 +1,8 @@
 """Predictions, or anomaly scores, for a new file."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,13 +15,12 @@ from rbmlab.data.readers.formats import naming, read_source
 from rbmlab.data.readers.options import Expected, FileOptions
 from rbmlab.data.rows import Examples, Rows
 from rbmlab.data.sites import Sites
-from rbmlab.data.sources import open_like, part_like
+from rbmlab.data.sources import part_like
+from rbmlab.data.streams.mapping import in_parts
 from rbmlab.errors import require, some
 from rbmlab.models.anomalies import anomalies
 from rbmlab.models.model import Model
-from rbmlab.notices import gathered, warn
-
-T = TypeVar("T")
+from rbmlab.notices import warn
 
 
 def predictions(
@@ -30,10 +29,13 @@ def predictions(
     options: FileOptions,
     keep: Sequence[Any] = (),
     compute: Callable[[Model, Rows], Tensor] = Model.results_of,
-) -> pd.DataFrame:
-    """A row for each input row: any kept columns, then its predictions or its features."""
-    rows, finished = _opened(model, source, options, keep, model.encode)
-    return finished(_as_table(model, compute(model, rows).cpu()))
+) -> Iterator[pd.DataFrame]:
+    """In parts, a row for each input row: any kept columns, then its predictions or features."""
+
+    def table_of(inputs: Any) -> pd.DataFrame:
+        return _as_table(model, compute(model, model.encode(inputs)).cpu())
+
+    return _tables(model, source, options, keep, table_of, "predicting")
 
 
 def _as_table(model: Model, results: Tensor) -> pd.DataFrame:
@@ -51,22 +53,22 @@ def _as_table(model: Model, results: Tensor) -> pd.DataFrame:
 
 def scores(
     model: Model, source: Any, options: FileOptions, keep: Sequence[Any] = ()
-) -> pd.DataFrame:
-    """A row for each input row: any kept columns, and then how strange it is."""
-    table, finished = _opened(model, source, options, keep, partial(anomalies, model))
-    return finished(table)
+) -> Iterator[pd.DataFrame]:
+    """In parts, a row for each input row: any kept columns, and then how strange it is."""
+    return _tables(model, source, options, keep, partial(anomalies, model), "scoring")
 
 
-def _opened(
-    model: Model, source: Any, options: FileOptions, keep: Sequence[Any], use: Callable[[Any], T]
-) -> tuple[T, Callable[[pd.DataFrame], pd.DataFrame]]:
-    """What `use` makes of the source's rows, and what adds the source's columns to a result."""
-    with naming(source, "--"), gathered():
-        opened = _through_the_data_module(model, source) or open_like(model.schema, source, options)
+def _tables(
+    model: Model,
+    source: Any,
+    options: FileOptions,
+    keep: Sequence[Any],
+    table_of: Callable[[Any], pd.DataFrame],
+    title: str,
+) -> Iterator[pd.DataFrame]:
+    def with_the_sources_columns(opened: Examples, _: int | None = None) -> pd.DataFrame:
         kept, files = _kept(opened, keep), opened.source.get("files")
-        result = use(_inputs(model, opened, kept))
-
-    def finished(table: pd.DataFrame) -> pd.DataFrame:
+        table = table_of(_inputs(model, opened, kept))
         if files is not None:
             table["file"] = files
         if isinstance(model.schema.encoder, Sites):
@@ -75,7 +77,11 @@ def _opened(
         require(twice.empty, f"--keep cannot copy {some(twice)}: the output has that name already.")
         return pd.concat([kept.reset_index(drop=True), table], axis=1) if keep else table
 
-    return result, finished
+    with naming(source, "--"):
+        if opened := _through_the_data_module(model, source):
+            return iter([with_the_sources_columns(opened)])
+    outputs = model.schema.head.size if model.machine.predicts else model.machine.feature_count
+    return in_parts(model.schema, source, options, with_the_sources_columns, title, outputs)
 
 
 def _through_the_data_module(model: Model, source: Any) -> Examples | None:

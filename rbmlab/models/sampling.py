@@ -13,11 +13,11 @@ from rbmlab.core.generation import LAST_STEPS, poorly_mixed
 from rbmlab.core.labels import LABEL, code_scores
 from rbmlab.core.rbm import Phase, Visible
 from rbmlab.core.walks import Route, steady
-from rbmlab.data.encoder import require_memory
 from rbmlab.data.names import listed
 from rbmlab.data.rows import Array
 from rbmlab.errors import require, require_positive
 from rbmlab.kernels.choice import fastest_walk
+from rbmlab.memory import require_memory
 from rbmlab.models.given import Given, label_column, read_given
 from rbmlab.models.model import Model
 from rbmlab.notices import warn

@@ -56,7 +56,8 @@ class FinetuningSettings:
         weight_decay: The optimiser's weight decay, on weights and not on biases.
         optimizer_args: Further arguments of the optimiser.
         schedule: constant, linear or cosine (both down to 0), or the name of a class in
-            torch.optim.lr_scheduler. It takes one step an epoch.
+            torch.optim.lr_scheduler. It takes one step an epoch; linear and cosine
+            also one every 1,000 updates of a longer epoch.
         schedule_args: The arguments of such a class.
         max_grad_norm: Clip the gradient to this norm.
         auto_epochs: With `epochs: auto`, this number is divided by the square root of the number

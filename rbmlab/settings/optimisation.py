@@ -136,7 +136,8 @@ class Optimisation:
         cls = OPTIMIZERS[self._optimizer_name]
         takes = inspect.signature(cls).parameters
         arguments: dict[str, Any] = {"lr": self.lr}
-        if "fused" in takes and "foreach" not in (self.optimizer_args or {}):
+        can_fuse = parameters[0].is_cpu or cls is not torch.optim.Adagrad  # as in torch 2.11
+        if can_fuse and "fused" in takes and "foreach" not in (self.optimizer_args or {}):
             arguments["fused"] = True
         if self.momentum is not None and "betas" in takes:
             arguments["betas"] = (float(self.momentum), takes["betas"].default[1])

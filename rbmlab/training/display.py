@@ -1,5 +1,6 @@
-"""The progress display: one line for each stage."""
+"""What a run shows: its data and its model, and then one line for each stage."""
 
+import logging
 import time
 from typing import Any
 
@@ -8,6 +9,8 @@ from rich import progress as rich
 from rich.console import Console
 from rich.table import Column
 
+from rbmlab.data.prepared import Data
+from rbmlab.models.model import Model
 from rbmlab.training.staged import StagedModule
 
 SHOWN = {
@@ -17,6 +20,19 @@ SHOWN = {
     "r2": "R² {:.3f}",
 }
 SECONDS_BETWEEN_LINES = 30
+
+
+def describe(model: Model, data: Data, precision: str) -> None:
+    log = logging.getLogger("rbmlab")
+    log.info("Data: %s.", data.summary())
+    for line in model.schema.encoder.describe():
+        log.info("  %s", line)
+    first = model.plan[0]["visible"].values()
+    visible = " + ".join(f"{part['size']:,} {part['units']['class_path']}" for part in first)
+    hidden = " - ".join(f"{layer['hidden']['size']:,}" for layer in model.plan)
+    name = model.config["model"]["machine"]["class_path"]
+    kind = "" if name == "dbn" else f" ({name})"
+    log.info("Model: %s - %s%s, precision %s.", visible, hidden, kind, precision)
 
 
 class Display(Callback):

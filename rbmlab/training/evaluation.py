@@ -14,6 +14,7 @@ from rbmlab.evaluation import Metrics
 from rbmlab.evaluation.measuring import measure, rows_to_measure
 from rbmlab.models.model import Model
 from rbmlab.training.base import ONE_STEP
+from rbmlab.training.cluster import together
 from rbmlab.training.trainers import (
     instantiate,
     interruptible,
@@ -42,7 +43,8 @@ def on_every_rank(model: Model, work: Callable[[], T], settings: Mapping[str, An
     with quiet_lightning(), interruptible(), keeping_torch_flags():
         trainer = make_trainer({"logger": False} | instantiate(settings or {}) | own)
         job = _Job(model, work)
-        trainer.test(job, ONE_STEP, verbose=False)
+        with together(trainer):
+            trainer.test(job, ONE_STEP, verbose=False)
     result: T = job.result
     return result
 

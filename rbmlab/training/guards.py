@@ -137,7 +137,8 @@ def refuse_monitors(
     )
     if blind := [name for name in monitors if "/val/" in name]:
         require(len(data.val), f"A callback monitors {blind[0]!r}, but no rows are for validation.")
-    task, names = Task.of(copy.deepcopy(model), data, Place(trainer.strategy.root_device)), []
+    rows, names = (data.pretrain, data.train, data.val), []
+    task = Task(copy.deepcopy(model), Place(trainer.strategy.root_device), data.batch_size, *rows)
     task.model.machine.to(task.place.device)
     for stage, settings in stages.items():
         loop = Loop(stage_of(task, settings, Progress(stage)))

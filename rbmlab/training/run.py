@@ -4,7 +4,7 @@ import copy
 import logging
 import signal
 from collections.abc import Mapping
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +13,11 @@ from pytorch_lightning.callbacks import LearningRateMonitor
 from pytorch_lightning.loggers import CSVLogger
 
 from rbmlab.config import Config, stored_trainer
+from rbmlab.core.ranks import Ranks
 from rbmlab.datamodules.base import DataModule
 from rbmlab.errors import counted, require, require_non_negative
 from rbmlab.evaluation.repeats import report_held_out_repeats
-from rbmlab.learning.preparation import new_model, take_up, take_up_again
+from rbmlab.learning.preparation import new_model, require_rows_fit, take_up, take_up_again
 from rbmlab.learning.progress import Progress
 from rbmlab.learning.supervision import require_tunable
 from rbmlab.models import folder as files
@@ -34,11 +35,13 @@ from rbmlab.notices import gathered, warn
 from rbmlab.settings.finetuning import FINETUNE, Tuning
 from rbmlab.settings.pretraining import EVALUATION_KEYS
 from rbmlab.settings.stages import stages_of
-from rbmlab.training.display import Display
+from rbmlab.training.attempts import asks_for_the_last, earlier_attempt
+from rbmlab.training.cluster import is_launched, slurm_job, together
+from rbmlab.training.display import Display, describe
 from rbmlab.training.guards import callbacks_of, refuse_monitors
 from rbmlab.training.logs import log_settings
 from rbmlab.training.modules import Finetuning, Pretraining
-from rbmlab.training.saving import Saver
+from rbmlab.training.saving import REQUEUE, STOPS, Saver, Signals
 from rbmlab.training.staged import StagedModule
 from rbmlab.training.steps import time_limits
 from rbmlab.training.trainers import (
@@ -73,7 +76,8 @@ def fit(
         trainer: Arguments of Lightning's Trainer. Files are written only to `default_root_dir`,
             and none without it.
         seed: Decides the splits, the first weights, the batches and the noise.
-        ckpt_path: A `last.ckpt` to resume, in its own folder.
+        ckpt_path: A `last.ckpt` to resume, in its own folder; or "last", to resume any run in
+            `default_root_dir`, and else to start one.
         save_every: Seconds between writes of `last.ckpt`.
         start_from: A model whose RBMs take the place of pretraining, as with a checkpoint in
             `finetune.start_from`. It is left as it is.
@@ -112,7 +116,7 @@ class Run:
         self.folder = None if root is None else Path(root).expanduser()
         self.saver: Saver | None = None
         self.leads, self.start_from = False, start_from
-        self._held = ExitStack()
+        self._held, self._signals = ExitStack(), Signals()
 
     @property
     def modules(self) -> list[StagedModule]:
@@ -120,6 +124,8 @@ class Run:
 
     def run(self, ckpt_path: PathLike | None = None, *, needs_folder: bool = False) -> Model:
         with self._held, interruptible(), keeping_torch_flags():
+            if self.folder or ckpt_path or needs_folder:  # it may come while the data is read
+                self._held.enter_context(self._signals.catching(REQUEUE))
             self._prepare(ckpt_path, needs_folder)
             return self._train()
 
@@ -134,22 +140,40 @@ class Run:
         )
         trainers = [self._trainer(module) for module in self.modules]  # refuses bad settings early
         self.leads = trainers[0].is_global_zero
-        before = None
-        if ckpt_path is not None:
-            before = self._resume(checkpoint_path(ckpt_path, (files.LAST,))).get("precision")
-        else:
-            if self.folder is not None and self.leads:
-                files.refuse_used(self.folder)
-            self._start()
+        job, path = slurm_job() if self.folder or ckpt_path else None, self._to_resume(ckpt_path)
+        # Ranks that this one must start are left until all is checked, unless they share a stream.
+        joins_early, ranks = is_launched(trainers[0]) or self.data.is_streamed, Ranks()
+        if joins_early:
+            ranks, path = self._join(trainers[0], path)
+        if path is None and self.folder is not None and self.leads:
+            files.refuse_used(self.folder)
+        with self.data.among(ranks):
+            before = self._start() if path is None else self._resume(path).get("precision")
+        require_rows_fit(self.model.machine, self.data, trainers[0].strategy.root_device)
         if self.finetuning is not None:
             require_tunable(self.model, self.data, Tuning(**self.finetuning.config))
         self._settle_precision(before)
         self.model.config = self._config()
         self._check_callbacks(trainers, self.folder is not None or needs_folder)
         if self.leads:
-            self._describe()
+            describe(self.model, self.data, self.settings["precision"])
         if self.folder is not None or needs_folder:
-            self._open_folder(resumed=ckpt_path is not None)
+            self._open_folder(job, resumed=path is not None)
+        if not joins_early:
+            self._join(trainers[0], path)
+
+    def _to_resume(self, ckpt_path: PathLike | None) -> Path | None:
+        if ckpt_path is not None and not asks_for_the_last(ckpt_path):
+            return checkpoint_path(ckpt_path, (files.LAST,))
+        asked = ckpt_path is not None
+        return earlier_attempt(self.folder, self._config(), asked=asked) if self.leads else None
+
+    def _join(self, trainer: Trainer, path: Path | None) -> tuple[Ranks, Path | None]:
+        """The ranks, and what they resume. Only rank 0 can tell, since it writes the folder."""
+        ranks = self._held.enter_context(together(trainer))
+        if ranks.gather(path is not None)[0] and path is None:
+            path = checkpoint_path(self.folder or "", (files.LAST,))
+        return ranks, path
 
     def _check_callbacks(self, trainers: list[Trainer], has_folder: bool) -> None:
         subclassed = any(module.subclass for module in self.modules)
@@ -219,12 +243,16 @@ class Run:
         self.model.machine.network, self.model.history, self.model.warnings = None, [], {}
         take_up(self.model, self.data, self.seed)
         self.model.origin = {key: self.model.origin[key] for key in ("files", "earlier_files")}
-        own = {key: self.pretraining.config[key] for key in EVALUATION_KEYS}
-        self.pretraining = Pretraining(**self.model.config["model"] | own)
+        self._keep_layer_settings()
         self.progress = Progress(FINETUNE)
         if self.leads:
             log.info("The pretrained layers and their settings come from %s.", source)
 
+    def _keep_layer_settings(self) -> None:
+        own = {key: self.pretraining.config[key] for key in EVALUATION_KEYS}
+        self.pretraining = Pretraining(**self.model.config["model"] | own)
+
+    @gathered()
     def _resume(self, path: Path) -> Config:
         """Take up a checkpoint, and return the trainer's settings that it was saved under."""
         if self.leads:
@@ -240,6 +268,8 @@ class Run:
         self.folder = path.parent
         self.model = Model.from_checkpoint(checkpoint, resuming=True)
         self.progress = Progress(**checkpoint["progress"])
+        if self.start_from or (self.finetuning and self.finetuning.config["start_from"]):
+            self._keep_layer_settings()
         for module in self.modules:
             module.sign(self.model)
             module.restore_own_state(checkpoint)
@@ -250,26 +280,13 @@ class Run:
             log.info("Resuming %s after %s.", self.progress.stage, updates)
         return dict(checkpoint["config"]["trainer"])
 
-    def _describe(self) -> None:
-        log.info("Data: %s.", self.data.summary())
-        for line in self.model.schema.encoder.describe():
-            log.info("  %s", line)
-        first = self.model.plan[0]["visible"].values()
-        visible = " + ".join(f"{part['size']:,} {part['units']['class_path']}" for part in first)
-        hidden = " - ".join(f"{layer['hidden']['size']:,}" for layer in self.model.plan)
-        name = self.model.config["model"]["machine"]["class_path"]
-        kind = "" if name == "dbn" else f" ({name})"
-        log.info(
-            "Model: %s - %s%s, precision %s.", visible, hidden, kind, self.settings["precision"]
-        )
-
-    def _open_folder(self, resumed: bool) -> None:
+    def _open_folder(self, job: str | None, *, resumed: bool) -> None:
         if self.leads and not resumed:
             self.folder = self.folder or files.new_folder(self.model.config["data"]["class_path"])
             self._held.enter_context(files.locked(self.folder))
             files.refuse_used(self.folder, self.written_config())
         folder = self.folder or Path()
-        self.saver = Saver(folder / files.LAST, self.save_every)
+        self.saver = Saver(folder / files.LAST, self.save_every, self._signals, job)
         if not self.leads:
             return
         files.write_config(folder, self.written_config())
@@ -310,7 +327,7 @@ class Run:
         # The folder's own log has config.yaml beside it.
         told = [own for own in loggers if not (default and own is self.objects["logger"])]
         log_settings(told if trainers[0].enable_autolog_hparams else [], self.model.config)
-        with nullcontext() if self.saver is None else self.saver.catching_signals():
+        with self._signals.catching(*STOPS if self.saver else ()):
             finished = all(map(self._fit, modules, trainers))
             if self.folder is not None and self.leads:
                 self._finish(self.folder, self.progress.step > before, finished)

@@ -19,7 +19,7 @@ from rbmlab.datamodules.base import DataModule
 from rbmlab.errors import require
 from rbmlab.evaluation import Metrics
 from rbmlab.learning.loop import Loop, in_order, stage_of
-from rbmlab.learning.preparation import take_up_again
+from rbmlab.learning.preparation import require_rows_fit, take_up_again
 from rbmlab.learning.progress import Progress
 from rbmlab.learning.stage import Place, Task
 from rbmlab.models.checkpoint import Checkpoint
@@ -89,7 +89,8 @@ class StagedModule(Module, ABC):
         if left_by_an_exception := vars(self).pop("loop", None):
             left_by_an_exception.store()
         if not self.in_run:
-            self._take(self.given_data("train", "val"))
+            with (data := self.given_data("train", "val")).among(Ranks.current()):
+                self._take(data)
         self.serve("val", self.data)
         private.around_epochs(self.trainer, self._train_stages)
 
@@ -145,7 +146,10 @@ class StagedModule(Module, ABC):
         require(hasattr(self, "model"), "Give Finetuning a model: use `on` or start_from.")
         trainer = self.trainer
         place = Place(self.device, products_dtype(trainer.precision), Ranks.current())
-        task, settings = Task.of(self.model, self.data, place), self.stages[self.progress.stage]
+        if not self.in_run:
+            require_rows_fit(self.model.machine, self.data, self.device)
+        with self.data.among(place.ranks):
+            task, settings = Task.of(self.model, self.data, place), self.stages[self.progress.stage]
         self.loop = Loop(stage_of(task, settings, self.progress))
         self.loop.report = self._record
         return self.loop.optimizer

@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
+import psutil
 import torch
 from lightning_fabric.utilities.exceptions import MisconfigurationException
 from pytorch_lightning import Trainer
@@ -33,6 +34,7 @@ _NOISE = [
     ".*Found .* module.s. in eval mode",
     ".*LightningCLI's args parameter",
     ".*`training_step` returned `None`",
+    ".*The `srun` command is available",
 ]
 
 
@@ -129,10 +131,10 @@ def make_trainer(settings: Mapping[str, Any]) -> Trainer:
 @cache
 def end_with_parent() -> None:
     """Exit if the process that started this one dies, for no exchange with it would ever end."""
-    parent = os.getppid()
+    parent = psutil.Process(os.getppid())
 
     def watch() -> None:
-        while os.getppid() == parent:
+        while os.getppid() == parent.pid and parent.is_running():  # Windows keeps the number
             time.sleep(1)
         os._exit(1)
 

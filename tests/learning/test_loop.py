@@ -81,3 +81,18 @@ def test_pretraining_meets_each_row_as_often_as_its_weight_says():
     counts = torch.stack([own.bincount(minlength=len(weights)) for own in epochs])
     assert (counts - weights).abs().max() <= 1 and not counts[:, ::3].any()
     assert (counts.float().mean(0) - weights).abs().mean() < 0.06
+
+
+@pytest.mark.parametrize("cut", [1, 4, 100])
+def test_a_shaped_rate_falls_within_a_long_epoch(cut, monkeypatch):
+    monkeypatch.setattr("rbmlab.learning.loop.UPDATES_A_RATE", 3)
+    task = new_task()
+    task = replace(task, batch_size=-(-len(task.train) // 6))
+    settings = replace(STAGES["layer1"], schedule="linear", epochs=2, lr=0.4)
+    loop, rates = Loop(stage_of(task, settings, Progress("layer1"))), []
+    loop.watch(lambda: rates.append(loop.optimizer.param_groups[0]["lr"]))
+    while not loop.done:
+        while loop.left:
+            loop.advance(min(cut, loop.left))
+        loop.end_epoch()
+    assert rates == pytest.approx([rate for rate in (0.4, 0.3, 0.2, 0.1) for _ in range(3)])

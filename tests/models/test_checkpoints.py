@@ -35,6 +35,8 @@ KINDS = {
     "table": (
         "--config table/classifier --data.path table.csv --data.label kind --model.hidden_sizes [4]"
     ),
+    "streamed": "--config table/classifier --data.path table.csv --data.label kind "
+    "--model.hidden_sizes [4,3] --data.stream true",
     "regressor": "--config table/regressor --data.path table.csv --data.label [size,flag] "
     "--model.hidden_sizes [4]",
     "synthetic": "--config table/synthetic --data.path table.csv --data.weight size --data.bins 3 "

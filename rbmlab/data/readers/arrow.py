@@ -2,14 +2,16 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 
-from rbmlab.data.encoder import require_memory
 from rbmlab.errors import RbmlabError, require, some
+from rbmlab.memory import STREAM, require_memory
 
 _SPLITS = {"train", "test", "validation", "valid", "val", "dev"}
 
@@ -25,9 +27,15 @@ def from_arrow(table: pa.Table, classes: Mapping[str, Sequence[object]]) -> pd.D
     return frame
 
 
-def read_parquet(
-    files: list[Path], named_classes: bool, folder: Path | None = None
-) -> pd.DataFrame:
+@contextmanager
+def as_parquet(subject: str = "It") -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OSError) as error:
+        raise RbmlabError(f"{subject} is not readable as Parquet: {error}") from error
+
+
+def open_parquet(files: list[Path], folder: Path | None) -> Any:
     """One file, or the parts in a folder, where a subfolder `year=2024` gives a column."""
     import pyarrow.dataset
 
@@ -37,22 +45,30 @@ def read_parquet(
         len(splits) == 1 or not any("train" in own for own in splits),
         "It holds both training and test parts. Name one split's file or folder.",
     )
-    try:
-        place = {"partitioning": "hive", "partition_base_dir": str(folder)} if folder else {}
-        parts = pyarrow.dataset.dataset([*map(str, files)], **place)
-        schemas = [part.physical_schema for part in parts.get_fragments()]
-        for file, schema in zip(files, schemas, strict=True):
-            if other := set(schema.names) ^ set(schemas[0].names):
-                raise RbmlabError(f"{files[0].name} and {file.name} differ in {some(other)}.")
-        schema = pa.unify_schemas([parts.schema, *schemas], promote_options="permissive")
-        require_memory(parts.count_rows(), len(schema), 32)
-        table = parts.replace_schema(schema).to_table()
-        return from_arrow(table, _classes(schema, named_classes))
-    except (pa.ArrowException, OSError) as error:
-        raise RbmlabError(f"It is not readable as Parquet: {error}") from error
+    place = {"partitioning": "hive", "partition_base_dir": str(folder)} if folder else {}
+    parts = pyarrow.dataset.dataset([*map(str, files)], **place)
+    schemas = [part.physical_schema for part in parts.get_fragments()]
+    for file, schema in zip(files, schemas, strict=True):
+        if other := set(schema.names) ^ set(schemas[0].names):
+            raise RbmlabError(f"{files[0].name} and {file.name} differ in {some(other)}.")
+    schema = pa.unify_schemas([parts.schema, *schemas], promote_options="permissive")
+    return parts.replace_schema(schema)
 
 
-def _classes(schema: pa.Schema, named: bool) -> dict[str, Sequence[object]]:
+def read_parquet(files: list[Path], named_classes: bool, folder: Path | None) -> pd.DataFrame:
+    with as_parquet():
+        parts = open_parquet(files, folder)
+        groups = [group for part in parts.get_fragments() for group in part.row_groups]
+        require_table(parts.count_rows(), len(parts.schema), sum(g.total_byte_size for g in groups))
+        return from_arrow(parts.to_table(), classes_in(parts.schema, named_classes))
+
+
+def require_table(rows: int, columns: int, size: int) -> None:
+    """Refuse a table of `size` bytes whose copies, on its way to the model, would not fit."""
+    require_memory(rows, columns, max(32, 4 * size // max(1, rows * columns)), STREAM)
+
+
+def classes_in(schema: pa.Schema, named: bool) -> dict[str, Sequence[object]]:
     """The classes that Hugging Face has noted in a file, by name or as their numbers."""
     about = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
     return {

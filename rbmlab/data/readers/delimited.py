@@ -14,7 +14,14 @@ import regex
 
 from rbmlab.data.names import numbered
 from rbmlab.data.numbers import looks_like_number
-from rbmlab.data.readers.layout import ROWS_TO_LOOK_AT, ragged, table_in
+from rbmlab.data.readers.layout import (
+    ROWS_TO_LOOK_AT,
+    empty_rows,
+    named,
+    ragged,
+    refuse_totals,
+    table_in,
+)
 from rbmlab.data.readers.options import Expected, FileOptions, open_text
 from rbmlab.data.rows import Array
 from rbmlab.errors import RbmlabError, require
@@ -25,9 +32,15 @@ SEPARATORS = "\t;|,"  # in order of trust: commas also stand inside numbers and 
 def read_delimited(path: Path, options: FileOptions, expected: Expected) -> pd.DataFrame:
     """A frame of text, indexed by line. Its `attrs` hold `separator`, `quoted` and `header`."""
     with open_text(path, options.encoding) as file:
-        for _ in zip(range(options.skip_rows or 0), file, strict=False):
-            pass
-        text = "\n" * (options.skip_rows or 0) + file.read().rstrip("\n")
+        return first_rows(file.read(), options, expected, path.name)[0]
+
+
+def first_rows(
+    text: str, options: FileOptions, expected: Expected, name: str, *, is_all: bool = True
+) -> tuple[pd.DataFrame, int]:
+    """The same for the start of a file, and the usual number of cells in its lines."""
+    skipped = min(options.skip_rows or 0, len(text))
+    text = "\n" * skipped + "".join(text.split("\n", skipped)[skipped:]).rstrip("\n")
     if hint := re.match(r'(\n*)"?sep=(.)"?[^\S\n]*(?=\n)', text):  # as Excel writes it
         text = hint[1] + text[hint.end() :]
     require(text.strip(), "The file has no rows.")
@@ -36,12 +49,26 @@ def read_delimited(path: Path, options: FileOptions, expected: Expected) -> pd.D
     head = "\n".join(text.lstrip(" \n").split("\n", ROWS_TO_LOOK_AT)[:ROWS_TO_LOOK_AT])
     separator = options.delimiter or (hint[2] if hint else _separator(head, quoted, expected))
     require(separator.isascii(), f"{separator!r} cannot part cells. Use an ASCII character.")
-    text = _unpadded(text, separator, quoted)
-    if quoted and '"' in text:
-        _refuse_stray_quote(text, separator)
-    grid, lengths = _grid(text, separator, quoted, _usual_width(head, separator, quoted)[0])
-    grid.attrs = {"separator": separator, "quoted": quoted}
-    return table_in(grid, lengths, options, expected, path.name)
+    width = _usual_width(head, separator, quoted)[0]
+    table = table_in(*_grid(text, separator, quoted, width), options, expected, name)
+    if is_all:
+        refuse_totals(table, expected)
+    return table, width
+
+
+def further_rows(
+    text: str, before: int, first: pd.DataFrame, width: int, expected: Expected, *, is_last: bool
+) -> pd.DataFrame:
+    """The rows of a text that follows that many lines, in a file that began with `first`."""
+    form, names = first.attrs, list(first.columns)
+    _refuse_nul(text := text.rstrip("\n"), before)
+    grid, lengths = _grid(text, form["separator"], form["quoted"], width, before)
+    filled = ~empty_rows(grid)
+    table = named(grid[filled], lengths[filled], names, names if form["header"] else None)
+    if is_last and len(table):
+        refuse_totals(table, expected)
+    table.attrs = dict(form)
+    return table
 
 
 def _parse(text: str, separator: str, quoted: bool, width: int) -> tuple[pa.Table, list[Any]]:
@@ -70,8 +97,13 @@ def _parse(text: str, separator: str, quoted: bool, width: int) -> tuple[pa.Tabl
     return table, odd
 
 
-def _grid(text: str, separator: str, quoted: bool, width: int) -> tuple[pd.DataFrame, Array]:
+def _grid(
+    text: str, separator: str, quoted: bool, width: int, before: int = 0
+) -> tuple[pd.DataFrame, Array]:
     """Every row, filled up or trimmed to `width`, and the number of cells that it had."""
+    text = _unpadded(text, separator, quoted)
+    if quoted and '"' in text:
+        _refuse_stray_quote(text, separator, before)
     table, odd = _parse(text, separator, quoted, width)
     lengths = np.full(len(table) + len(odd), width)
     if odd:
@@ -84,7 +116,7 @@ def _grid(text: str, separator: str, quoted: bool, width: int) -> tuple[pd.DataF
         if (counts > width).any():
             row = odd[(counts > width).argmax()]
             line = text.count("\n", 0, f"\n{text}\n".index(f"\n{row.text}\n")) + 1
-            raise ragged(line, row.actual_columns, width, separator)
+            raise ragged(before + line, row.actual_columns, width, separator)
         filled = (own + separator * (width - n) for own, n in zip(trimmed, counts, strict=True))
         table = pa.concat_tables([table, _parse("\n".join(filled), separator, quoted, width)[0]])
         table = table.take(np.argsort(np.r_[np.delete(np.arange(len(lengths)), places), places]))
@@ -92,7 +124,8 @@ def _grid(text: str, separator: str, quoted: bool, width: int) -> tuple[pd.DataF
     if text.count("\n") >= len(table):  # some cells hold line breaks
         spans += sum(pc.count_substring(own, "\n").fill_null(0).to_numpy() for own in table.columns)
     grid = table.to_pandas(types_mapper={pa.large_string(): pd.StringDtype("pyarrow")}.get)
-    return grid.set_axis(pd.Index(spans.cumsum() - spans + 1, name="line")), lengths
+    grid.attrs = {"separator": separator, "quoted": quoted}
+    return grid.set_axis(pd.Index(before + spans.cumsum() - spans + 1, name="line")), lengths
 
 
 def _usual_width(head: str, separator: str, quoted: bool) -> tuple[int, int]:
@@ -133,22 +166,22 @@ def _unpadded(text: str, separator: str, quoted: bool) -> str:
     return re.sub(_quoted_cell(separator), r"\1", text) if padded else text
 
 
-def _refuse_stray_quote(text: str, separator: str) -> None:
+def _refuse_stray_quote(text: str, separator: str, before: int) -> None:
     """Arrow would read on to the next quote, and so join rows."""
     opening = rf'(?<![^{re.escape(separator)}\n])"'
     if found := regex.search(f"{_quoted_cell(separator)}(*SKIP)(*FAIL)|{opening}", text):
-        line = text.count("\n", 0, found.start()) + 1
+        line = before + text.count("\n", 0, found.start()) + 1
         raise RbmlabError(
             f"The row at line {line} has a stray double quote. Correct it, or set "
             "--data.quoted false if the file never quotes its cells."
         )
 
 
-def _refuse_nul(text: str) -> None:
+def _refuse_nul(text: str, before: int = 0) -> None:
     if "\0" in text:
         require(
             text.count("\0") < len(text) / 3,
             "This is not text in UTF-8. Set --data.encoding, such as to utf-16-le.",
         )
-        line = text.count("\n", 0, text.index("\0")) + 1
+        line = before + text.count("\n", 0, text.index("\0")) + 1
         raise RbmlabError(f"Line {line} has a NUL byte, as damaged and binary files do. Remove it.")

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps
 
-from rbmlab.data.encoder import require_memory
 from rbmlab.data.readers.options import open_text
 from rbmlab.data.rows import Array, Examples
 from rbmlab.errors import RbmlabError, require
+from rbmlab.memory import require_memory
 from rbmlab.notices import warn_of
 
 IMAGE_SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")

@@ -9,19 +9,24 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import psutil
 
 from rbmlab.data.readers import alignments, arrays, arrow, corpora, folders, frames, hub
 from rbmlab.data.readers.delimited import read_delimited
-from rbmlab.data.readers.options import Expected, FileOptions, open_text, suffix_of
+from rbmlab.data.readers.options import Expected, FileOptions, open_text, suffix_of, unpacked_size
 from rbmlab.data.rows import Examples
 from rbmlab.errors import RbmlabError, require
+from rbmlab.memory import STREAM, require_room
 
 # A text file's cells, their numbers and the preprocessed copy take about this many times its size.
 MEMORY_A_BYTE = 8
 
 _PARQUET = (".parquet", ".pq")
-_NAMED = ".arff .csv .json .jsonl .ndjson .npy .npz .tsv .txt .xlsx"
+_BY_SUFFIX = {
+    **{f".{name}": name for name in ("arff", "jsonl", "npy", "npz", "xlsx")},
+    **{".json": "jsonl", ".ndjson": "jsonl", ".xlsm": "xlsx"},
+    **{".csv": "delimited", ".tsv": "delimited"},
+}
+AS_A_STREAM = "Save it as CSV or Parquet, and set --data.stream true."
 _UNSUPPORTED = (".xls", ".ods", ".zip", ".pkl", ".pdf", ".docx")
 _OPTION = re.compile(
     rf"--data\.(?=({'|'.join(f.name for f in dataclasses.fields(FileOptions))})\b)"
@@ -42,7 +47,7 @@ def naming(source: object, flags: str = "--data.") -> Iterator[None]:
 
 def is_usual(path: Path) -> bool:
     """Whether a name says that the file is in one of the formats that are read here."""
-    return suffix_of(path) in (*_NAMED.split(), *_PARQUET, *folders.IMAGE_SUFFIXES)
+    return suffix_of(path) in (*_BY_SUFFIX, ".txt", *_PARQUET, *folders.IMAGE_SUFFIXES)
 
 
 def read_source(source: Any, options: FileOptions, expected: Expected) -> Examples:
@@ -57,21 +62,23 @@ def read_source(source: Any, options: FileOptions, expected: Expected) -> Exampl
     return examples
 
 
-def _read_path(path: Path, options: FileOptions, expected: Expected) -> Examples:
+def parquet_files(path: Path) -> list[Path]:
+    files = folders.files_in(path) if path.is_dir() else [path]
+    return [own for own in files if suffix_of(own) in _PARQUET]
+
+
+def format_of(path: Path, options: FileOptions, expected: Expected) -> str:
+    """By its suffix or, for a text file whose suffix may not tell, by its first lines."""
     require(
         path.exists(),
         "There is no such file or folder. For a Hugging Face data set, write "
         f"{hub.HUB_PREFIX}OWNER/NAME.",
     )
     suffix = suffix_of(path)
-    if path.is_dir():
-        if parts := [own for own in folders.files_in(path) if own.suffix.lower() in _PARQUET]:
-            table = arrow.read_parquet(parts, expected.named_classes, path)
-            return read_source(table, options, expected)
-        if expected.documents:
-            return folders.read_text_folder(path, options.encoding)
+    if parquet_files(path):
+        return "parquet"
     if path.is_dir() or suffix in folders.IMAGE_SUFFIXES:
-        return folders.read_images(path, expected.image_shape)
+        return "texts" if path.is_dir() and expected.documents else "images"
     require(
         suffix not in _UNSUPPORTED,
         f"{suffix} files cannot be read. Save it as CSV, xlsx or Parquet.",
@@ -80,36 +87,44 @@ def _read_path(path: Path, options: FileOptions, expected: Expected) -> Examples
         suffix not in alignments.SUFFIXES,
         "This is an alignment. Use --config sequences/protein or sequences/rna.",
     )
-    if suffix in (".npy", ".npz"):
-        return arrays.read_numpy(path, expected.label)
-    if suffix in _PARQUET:
-        return read_source(arrow.read_parquet([path], expected.named_classes), options, expected)
-    needed, free = MEMORY_A_BYTE * path.stat().st_size, psutil.virtual_memory().available
-    require(
-        needed <= free,
-        f"Reading it needs about {needed / 1e9:,.1f} GB of memory, and "
-        f"{free / 1e9:,.1f} GB is free.",
-    )
-    if suffix in (".xlsx", ".xlsm"):
-        return Examples(frames.read_workbook(path, options, expected))
-    if suffix == ".arff":
-        return read_source(frames.read_arff(path, options.encoding), options, expected)
-    if suffix in (".jsonl", ".ndjson", ".json"):
-        return Examples(frames.read_json_lines(path, options.encoding, expected.ignore))
-    return _read_text(path, suffix, options, expected)
+    if suffix in _BY_SUFFIX:
+        return _BY_SUFFIX[suffix]
+    if corpora.is_bag_of_words(path, options.encoding):
+        require(expected.documents, "This is a bag of words. Use text/topics.")
+        return "bag of words"
+    if not expected.documents and _is_libsvm(path, options.encoding):
+        return "libsvm"
+    is_prose = suffix in (".txt", ".text") or not expected.names
+    return "lines" if expected.documents and is_prose and not options.separator else "delimited"
 
 
-def _read_text(path: Path, suffix: str, options: FileOptions, expected: Expected) -> Examples:
-    """A text file whose suffix may not tell what it holds."""
+def _read_path(path: Path, options: FileOptions, expected: Expected) -> Examples:
     encoding = options.encoding
-    if suffix not in (".csv", ".tsv"):
-        if corpora.is_bag_of_words(path, encoding):
-            require(expected.documents, "This is a bag of words. Use text/topics.")
+    match kind := format_of(path, options, expected):
+        case "parquet":
+            folder = path if path.is_dir() else None
+            table = arrow.read_parquet(parquet_files(path), expected.named_classes, folder)
+            return read_source(table, options, expected)
+        case "texts":
+            return folders.read_text_folder(path, encoding)
+        case "images":
+            return folders.read_images(path, expected.image_shape)
+        case "npy" | "npz":
+            return arrays.read_numpy(path, expected.label)
+    cure = STREAM if kind in ("jsonl", "lines", "delimited") else AS_A_STREAM
+    require_room(MEMORY_A_BYTE * unpacked_size(path), "Reading it needs about", cure)
+    match kind:
+        case "xlsx":
+            return Examples(frames.read_workbook(path, options, expected))
+        case "arff":
+            return read_source(frames.read_arff(path, encoding), options, expected)
+        case "jsonl":
+            return Examples(frames.read_json_lines(path, encoding, expected.ignore))
+        case "bag of words":
             return Examples(corpora.read_bag_of_words(path, encoding))
-        if not expected.documents and _is_libsvm(path, encoding):
+        case "libsvm":
             return arrays.read_libsvm(path, encoding, expected)
-        is_prose = suffix in (".txt", ".text") or not expected.names
-        if expected.documents and is_prose and not options.separator:
+        case "lines":
             return Examples(corpora.read_lines(path, encoding))
     return Examples(read_delimited(path, options, expected))
 

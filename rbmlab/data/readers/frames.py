@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from rbmlab.data.names import find_columns, matching
-from rbmlab.data.readers.layout import table_in
+from rbmlab.data.readers.layout import refuse_totals, table_in
 from rbmlab.data.readers.options import Expected, FileOptions, open_text
 from rbmlab.errors import RbmlabError, require, some
 from rbmlab.notices import ignoring
@@ -71,16 +71,21 @@ def _spread(cells: pd.Series) -> pd.DataFrame:
 
 
 def read_json_lines(path: Path, encoding: str | None, ignore: Sequence[Any]) -> pd.DataFrame:
-    rows = {}
     with open_text(path, encoding) as file:
-        for number, line in enumerate(file, 1):
-            if line.strip():
-                try:
-                    rows[number] = json.loads(line)
-                except json.JSONDecodeError as error:
-                    message = f"Line {number} is not JSON ({error.msg}). Give one object a line."
-                    raise RbmlabError(message) from error
-                require(isinstance(rows[number], dict), f"Line {number} is not one JSON object.")
+        return json_rows(enumerate(file, 1), ignore)
+
+
+def json_rows(lines: Iterable[tuple[int, str]], ignore: Sequence[Any]) -> pd.DataFrame:
+    """A row for each of the numbered lines that is not blank."""
+    rows = {}
+    for number, line in lines:
+        if line.strip():
+            try:
+                rows[number] = json.loads(line)
+            except json.JSONDecodeError as error:
+                message = f"Line {number} is not JSON ({error.msg}). Give one object a line."
+                raise RbmlabError(message) from error
+            require(isinstance(rows[number], dict), f"Line {number} is not one JSON object.")
     frame = pd.json_normalize([*rows.values()])
     floats = frame.select_dtypes("float")
     if rounded := floats.columns[floats.isna().any()].tolist():
@@ -89,9 +94,12 @@ def read_json_lines(path: Path, encoding: str | None, ignore: Sequence[Any]) -> 
         for name, cells in exact.where(exact.notna(), None).items():
             if pd.api.types.infer_dtype(cells) == "integer":
                 frame[name] = pd.array(cells.tolist())
-    frame = tidy(frame, ignore)
+    return with_optional_fields(tidy(frame, ignore).set_axis(pd.Index(list(rows), name="line")))
+
+
+def with_optional_fields(frame: pd.DataFrame) -> pd.DataFrame:
     frame.attrs["optional"] = frame.columns[frame.isna().any()].tolist()
-    return frame.set_axis(pd.Index(list(rows), name="line"))
+    return frame
 
 
 def read_workbook(path: Path, options: FileOptions, expected: Expected) -> pd.DataFrame:
@@ -116,7 +124,9 @@ def read_workbook(path: Path, options: FileOptions, expected: Expected) -> pd.Da
         tables = find_columns(grids, options.sheet, "--data.sheet", "sheet")
     grid = grids[tables[0]]
     require(grid.size, "The sheet has no rows.")
-    return table_in(grid, np.full(len(grid), grid.shape[1]), options, expected, path.name)
+    table = table_in(grid, np.full(len(grid), grid.shape[1]), options, expected, path.name)
+    refuse_totals(table, expected)
+    return table
 
 
 def read_arff(path: Path, encoding: str | None) -> pd.DataFrame:

@@ -9,8 +9,9 @@ from typing import Any
 import pandas as pd
 
 from rbmlab.data.names import find_columns, listed
-from rbmlab.data.readers.arrow import from_arrow
+from rbmlab.data.readers.arrow import from_arrow, require_table
 from rbmlab.errors import RbmlabError, require, some
+from rbmlab.memory import STREAM
 
 HUB_PREFIX = "hf:"
 
@@ -50,10 +51,11 @@ def has_test_split(source: Any, label: Any) -> bool:
     )
     if not {*names} <= {*splits["test"].column_names}:
         return False
-    return bool(_frame(splits["test"].select_columns(names)).notna().any(axis=None))
+    parts = splits["test"].select_columns(names).with_format("arrow").iter(2**16)
+    return any(from_arrow(own, classes_of(splits["test"])).notna().any(axis=None) for own in parts)
 
 
-def read_dataset(source: Any, split: str) -> pd.DataFrame:
+def split_of(source: Any, split: str) -> Any:
     dataset = open_dataset(source)
     if isinstance(dataset, dict):
         require(
@@ -64,13 +66,19 @@ def read_dataset(source: Any, split: str) -> pd.DataFrame:
         if len(dataset) > 1:
             logging.getLogger("rbmlab").info("Reading the data set's split %r.", split)
         dataset = dataset[split]
-    require(hasattr(dataset, "num_rows"), "A streamed data set cannot be read. Load it whole.")
-    return _frame(dataset)
+    return dataset
 
 
-def _frame(dataset: Any) -> pd.DataFrame:
+def read_dataset(source: Any, split: str) -> pd.DataFrame:
+    dataset = split_of(source, split)
+    require(hasattr(dataset, "num_rows"), f"A streamed data set cannot be read whole. {STREAM}")
+    size = dataset.data.nbytes * len(dataset) // max(1, len(dataset.data))
+    require_table(len(dataset), dataset.num_columns, size)
+    return from_arrow(dataset.with_format("arrow")[:], classes_of(dataset))
+
+
+def classes_of(dataset: Any) -> dict[str, list[str]]:
     import datasets
 
-    kinds = dataset.features.items()
-    classes = {name: kind.names for name, kind in kinds if isinstance(kind, datasets.ClassLabel)}
-    return from_arrow(dataset.with_format("arrow")[:], classes)
+    kinds = (dataset.features or {}).items()
+    return {name: kind.names for name, kind in kinds if isinstance(kind, datasets.ClassLabel)}

@@ -36,9 +36,7 @@ def table_in(
     grid: pd.DataFrame, lengths: Array, options: FileOptions, expected: Expected, name: str
 ) -> pd.DataFrame:
     """The data rows of a grid that is indexed by line. `lengths` are its rows' own widths."""
-    empty = _rows_like(grid, [""] * grid.shape[1])
-    if grid.shape[1] == 1:  # there, a quoted "" is a row with a missing cell
-        empty &= grid.iloc[:, 0].fillna(" ").to_numpy() != ""
+    empty = empty_rows(grid)
     lines, lengths, grid = grid.index[empty], lengths[~empty], grid[~empty]
     require(len(grid), "The file has no rows.")
     head = _rows(grid[: max(20, min(ROWS_TO_LOOK_AT, 50_000 // grid.shape[1]))])
@@ -52,19 +50,30 @@ def table_in(
     require(len(grid) > start, "The file has a header and no rows.")
     if header or options.units_row:
         start += _skips_units(head[start:], options.units_row, expected, grid.index[start])
-    grid, lengths, width = grid[start:], lengths[start:], len(names)
-    require(len(grid), "The file has a header and no rows.")
+    require(len(grid) > start, "The file has a header and no rows.")
+    table = named(grid[start:], lengths[start:], names, head[top] if header else None)
+    if len(lines := lines[lines > table.index[0]]):
+        log.info("Passed over empty rows at line %s.", some(lines))
+    table.attrs |= {"header": header, "units_row": options.units_row}
+    return table
+
+
+def empty_rows(grid: pd.DataFrame) -> Array:
+    empty = _rows_like(grid, [""] * grid.shape[1])
+    if grid.shape[1] == 1:  # there, a quoted "" is a row with a missing cell
+        empty &= grid.iloc[:, 0].fillna(" ").to_numpy() != ""
+    return empty
+
+
+def named(grid: pd.DataFrame, lengths: Array, names: Row, header: Row | None) -> pd.DataFrame:
+    """Rows of data under their names. Each must have a cell for each name, and no more."""
+    width = len(names)
     if (odd := (lengths < width) | ~_rows_like(grid.iloc[:, width:], [""] * grid.shape[1])).any():
         at = odd.argmax()
         raise ragged(grid.index[at], lengths[at], width, grid.attrs.get("separator"))
-    if header and (again := _rows_like(grid, head[top])).any():
+    if header and (again := _rows_like(grid, header)).any():
         raise RbmlabError(f"Line {grid.index[again.argmax()]} repeats the header. Delete it.")
-    if len(lines := lines[lines > grid.index[0]]):
-        log.info("Passed over empty rows at line %s.", some(lines))
-    table = grid.iloc[:, :width].set_axis(names, axis=1)
-    _refuse_totals(table, expected)
-    table.attrs |= {"header": header, "units_row": options.units_row}
-    return table
+    return grid.iloc[:, :width].set_axis(names, axis=1)
 
 
 def _rows(grid: pd.DataFrame) -> list[Row]:
@@ -73,10 +82,10 @@ def _rows(grid: pd.DataFrame) -> list[Row]:
 
 def _rows_like(grid: pd.DataFrame, row: Row) -> Array:
     """Which rows have these cells. Few pass the first columns, so few are read to the end."""
-    alike = np.ones(len(grid), bool)
+    alike, cells = np.ones(len(grid), bool), (row + [""] * grid.shape[1])[: grid.shape[1]]
     for columns in (slice(0, 1), slice(1, grid.shape[1])):
         part = grid.iloc[np.flatnonzero(alike), columns]
-        wanted = np.array([cell or None for cell in row[columns]][: part.shape[1]], object)
+        wanted = np.array([cell or None for cell in cells[columns]], object)
         alike[alike] = (wanted == as_text(part).T).all(1)
     return alike
 
@@ -110,8 +119,8 @@ def _top(
     top = next((at for at in rows if not is_title(at)), len(rows))
     keys, header = {*map(name_key, head[top])}, options.header
     if header is None:
-        named = bool(words & keys) or (len(wanted) > 2 and wanted <= keys)
-        header = named or _has_header(head[top:], expected, lines[top])
+        is_named = bool(words & keys) or (len(wanted) > 2 and wanted <= keys)
+        header = is_named or _has_header(head[top:], expected, lines[top])
     if header:
         return top, True
     # With no header to end a title, a sparse row may be data. A line of a few words cannot be.
@@ -209,7 +218,7 @@ def _names(header: Row) -> list[str]:
     return names
 
 
-def _refuse_totals(table: pd.DataFrame, expected: Expected) -> None:
+def refuse_totals(table: pd.DataFrame, expected: Expected) -> None:
     for at, cell in enumerate(_rows(table.iloc[-1:, :2])[0]):
         if len(table) > 1 and _TOTAL.fullmatch(cell) and cell not in expected.values:
             require(

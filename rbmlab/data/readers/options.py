@@ -5,7 +5,7 @@ import gzip
 import lzma
 import zlib
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TextIO
@@ -13,6 +13,7 @@ from typing import Any, Literal, TextIO
 from rbmlab.errors import RbmlabError, require, require_choice, require_non_negative
 
 OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_DAMAGE = EOFError, OSError, lzma.LZMAError, zlib.error
 
 
 @dataclass(eq=False, kw_only=True)
@@ -84,6 +85,23 @@ def suffix_of(path: Path) -> str:
     return (Path(path.stem) if path.suffix.lower() in OPENERS else path).suffix.lower()
 
 
+def unpacked_size(path: Path) -> int:
+    """A file's bytes. Those of a compressed one are estimated from its start."""
+    size = path.stat().st_size
+    if path.suffix.lower() in OPENERS and path.is_file():
+        with suppress(*_DAMAGE), path.open("rb") as packed:  # its reader says what is wrong
+            start = len(OPENERS[path.suffix.lower()](packed).read(2**22))
+            return size * start // max(1, packed.tell())
+    return size
+
+
+def not_text(subject: object, encoding: str | None) -> RbmlabError:
+    return RbmlabError(
+        f"{subject} is not {(encoding or 'utf-8').removesuffix('-sig')} text. Save it as UTF-8, "
+        "or set --data.encoding, such as to cp1252 or utf-16."
+    )
+
+
 @contextmanager
 def open_text(path: Path, encoding: str | None) -> Iterator[TextIO]:
     try:
@@ -91,11 +109,8 @@ def open_text(path: Path, encoding: str | None) -> Iterator[TextIO]:
         with opener(path, "rt", encoding=encoding or "utf-8-sig") as file:
             yield file
     except UnicodeError as error:
-        raise RbmlabError(
-            f"{path} is not {(encoding or 'utf-8').removesuffix('-sig')} text. Save it as UTF-8, "
-            "or set --data.encoding, such as to cp1252 or utf-16."
-        ) from error
-    except (EOFError, OSError, lzma.LZMAError, zlib.error) as error:
+        raise not_text(path, encoding) from error
+    except _DAMAGE as error:
         cause = getattr(error, "strerror", None) or f"it is damaged ({error})"
         raise RbmlabError(f"{path} cannot be read: {cause}.") from error
     except LookupError as error:

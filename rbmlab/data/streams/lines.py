@@ -1,0 +1,168 @@
+"""Streams of text files, cut where a row begins: delimited text, JSON Lines, and documents."""
+
+import re
+from abc import abstractmethod
+from collections.abc import Iterator
+from functools import cached_property, partial
+from pathlib import Path
+
+import pandas as pd
+
+from rbmlab.core.ranks import Ranks
+from rbmlab.data.readers import delimited, frames
+from rbmlab.data.readers.options import (
+    OPENERS,
+    Expected,
+    FileOptions,
+    not_text,
+    open_text,
+    unpacked_size,
+)
+from rbmlab.data.rows import Examples
+from rbmlab.data.streams.pieces import BYTES_A_PIECE, FEW_PIECES, Piece, Stream, done_with, share_of
+from rbmlab.errors import require
+
+SMALLEST, LARGEST, BLOCKS = 2**18, 2**22, 128
+"""The bytes of a block, and how many blocks a file has where that leaves a choice."""
+LONGEST_ROW = 2**27
+
+_LINE_END = rb"(?:\n|\r(?=[^\n]))"
+_PLAIN = rb"[\w\x80-\xff.!?)\]}>]"  # what no program parts cells with
+_ANY_LINE_END = re.compile(_LINE_END)
+_CLOSING = re.compile(rb'"(?<=%b")(?:"")*+(?!")' % _PLAIN)
+_REST_OF_A_ROW = re.compile(
+    rb'(?:[^"\r\n]++|(?<=%b)"++|"[^"]*+"|\r(?=\n))*+%b' % (_PLAIN, _LINE_END)
+)
+
+
+class Lines(Stream):
+    """A piece runs from the first row that is seen to begin in one block, to that of the next.
+
+    A file that is compressed, or not UTF-8, cannot be entered in the middle. Every rank goes
+    through it, and parses its share.
+    """
+
+    def __init__(self, path: Path, options: FileOptions, expected: Expected) -> None:
+        self.path, self.options, self.expected = path, options, expected
+        is_utf8 = (options.encoding or "utf-8").lower() in ("utf-8", "utf8", "utf-8-sig")
+        size, is_packed = path.stat().st_size, path.suffix.lower() in OPENERS
+        self.can_seek = is_utf8 and not is_packed
+        self.block = LARGEST if is_packed else min(LARGEST, max(SMALLEST, size // BLOCKS))
+        self.count = -(-size // self.block)
+        self.is_small = unpacked_size(path) <= FEW_PIECES * BYTES_A_PIECE
+        self._lines_before: dict[Ranks, int] = {}
+
+    @abstractmethod
+    def parse(self, text: str, before: int, is_last: bool) -> pd.DataFrame:
+        """The rows of a text that follows that many lines."""
+
+    def row_start(self, block: bytes) -> int | None:
+        found = _ANY_LINE_END.search(block)
+        return found and found.end()
+
+    def pieces(self, ranks: Ranks) -> Iterator[Piece]:
+        share = share_of(self.count, ranks) if self.can_seek else range(2**62)
+        before = self._before(share, ranks)
+        for number, content, is_last in self._contents(share):
+            if self.can_seek or number % ranks.size == ranks.rank:
+                frame = self.parse(self._decoded(content, before), before, is_last)
+                done = done_with(number, share) if self.can_seek else None
+                if len(frame):
+                    yield Piece(number, frame, self.path, done, content)
+            before += content.count(b"\n")
+
+    def _before(self, share: range, ranks: Ranks) -> int:
+        """The lines of the ranks before this one, each of which counts its own."""
+        if ranks.size > 1 and self.can_seek and ranks not in self._lines_before:
+            own = sum(content.count(b"\n") for _, content, _ in self._contents(share))
+            self._lines_before[ranks] = sum(ranks.gather(own)[: ranks.rank])
+        return self._lines_before.get(ranks, 0)
+
+    def _blocks(self, first: int) -> Iterator[bytes]:
+        if self.can_seek:
+            with self.path.open("rb") as file:
+                file.seek(first * self.block)
+                yield from iter(partial(file.read, self.block), b"")
+        else:
+            with open_text(self.path, self.options.encoding) as text:
+                yield from map(str.encode, iter(partial(text.read, self.block), ""))
+
+    def _contents(self, share: range) -> Iterator[tuple[int, bytes, bool]]:
+        """Each piece's number, its bytes, and whether the file ends with it."""
+        held, begun = list[bytes](), None
+        for number, block in enumerate(self._blocks(share.start) if share else (), share.start):
+            cut = self.row_start(block) if number else 0
+            if cut is None or cut == len(block):
+                held.append(block)
+                require(
+                    len(held) * self.block <= LONGEST_ROW,
+                    f"A row goes on for over {LONGEST_ROW // 2**20} MB. Check the file's format.",
+                )
+                continue
+            if begun is not None:
+                yield begun, _with_plain_ends([*held, block[:cut]]), False
+            if number >= share.stop:
+                return
+            held, begun = [block[cut:]], number
+        if begun is not None:
+            yield begun, _with_plain_ends(held), True
+
+    def _decoded(self, content: bytes, before: int) -> str:
+        try:
+            return content.decode("utf-8" if before else "utf-8-sig")
+        except UnicodeDecodeError as error:
+            line = before + content.count(b"\n", 0, error.start) + 1
+            raise not_text(f"Line {line} of {self.path}", None) from error
+
+
+def _with_plain_ends(parts: list[bytes]) -> bytes:
+    content = b"".join(parts)
+    return content.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in content else content
+
+
+class Delimited(Lines):
+    """The first piece shows how the table is laid out."""
+
+    @cached_property
+    def _head(self) -> tuple[pd.DataFrame, int]:
+        _, content, is_last = next(self._contents(range(1)), (0, b"", True))
+        told = self.options, self.expected, self.path.name
+        return delimited.first_rows(self._decoded(content, 0), *told, is_all=is_last)
+
+    def parse(self, text: str, before: int, is_last: bool) -> pd.DataFrame:
+        if not before:
+            return self._head[0].copy(deep=False)
+        return delimited.further_rows(text, before, *self._head, self.expected, is_last=is_last)
+
+    def row_start(self, block: bytes) -> int | None:
+        """A line may end within a quoted cell, but none is open after a quote that ends a word."""
+        quoted = self.expected.quoted if self.options.quoted is None else self.options.quoted
+        if not (quoted and (closing := _CLOSING.search(block))):
+            return super().row_start(block)
+        found = _REST_OF_A_ROW.match(block, closing.end())
+        return found and found.end()
+
+
+class JsonLines(Lines):
+    def parse(self, text: str, before: int, is_last: bool) -> pd.DataFrame:
+        if not text.strip():
+            return pd.DataFrame()
+        return frames.json_rows(enumerate(text.split("\n"), before + 1), self.expected.ignore)
+
+    def examples(self, frame: pd.DataFrame) -> Examples:
+        return Examples(frames.with_optional_fields(frame))
+
+
+class Prose(Lines):
+    """One document a line."""
+
+    keeps_blank_lines = True
+
+    def parse(self, text: str, before: int, is_last: bool) -> pd.DataFrame:
+        lines = text.removesuffix("\n").split("\n")
+        index = pd.RangeIndex(before + 1, before + 1 + len(lines), name="line")
+        frame = pd.DataFrame({"text": lines}, index)
+        return frame if self.keeps_blank_lines else frame[[bool(own.strip()) for own in lines]]
+
+    def examples(self, frame: pd.DataFrame) -> Examples:
+        return Examples(frame["text"].tolist())

@@ -1,0 +1,44 @@
+"""Working through a new source of any length."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import pandas as pd
+
+from rbmlab.data.readers.formats import naming
+from rbmlab.data.readers.options import FileOptions
+from rbmlab.data.rows import Examples
+from rbmlab.data.schema import Schema
+from rbmlab.data.sites import Sites
+from rbmlab.data.sources import expected_by, named_like, open_like
+from rbmlab.data.streams.opening import open_stream, parts_of, watched
+
+T = TypeVar("T")
+
+
+def in_parts(
+    schema: Schema,
+    source: Any,
+    options: FileOptions,
+    use: Callable[[Examples, int | None], T],
+    title: str,
+    width: int = 0,
+) -> Iterator[T]:
+    """What `use` makes of each part, given its number; or of a small source, given None.
+
+    `width` is how many values it makes of a row, if more than the model takes.
+    """
+    with naming(source, "--"):
+        is_rows = not isinstance(schema.encoder, Sites)
+        stream = open_stream(source, options, expected_by(schema, "train")) if is_rows else None
+        if stream is None or stream.is_small:
+            yield use(open_like(schema, getattr(stream, "dataset", source), options), None)
+            return
+        number, columns = 0, pd.Index([])
+        for piece in watched(stream, title):
+            columns = columns.union(piece.frame.columns, sort=False)  # JSON may leave fields out
+            for part in parts_of(piece.frame.reindex(columns=columns), max(width, schema.width)):
+                with naming(piece.file, "--"), stream.numbering(part):
+                    result = use(named_like(schema, stream.examples(part), options), number)
+                number += 1
+                yield result

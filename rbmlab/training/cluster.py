@@ -1,0 +1,150 @@
+"""Ranks that begin together and fail together, and SLURM's queue.
+
+A rank that waits for a dead one may do so for half an hour, with its GPU held. So the first to fail
+leaves its message in the store where the ranks met, and a thread of each other rank looks for it.
+"""
+
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+import torch.distributed as dist
+from lightning_fabric.plugins.environments.slurm import SLURMEnvironment
+from pytorch_lightning import Trainer
+from torch.distributed.rendezvous import rendezvous
+
+from rbmlab.core.ranks import Ranks
+from rbmlab.errors import RbmlabError, counted, require
+
+SECONDS_BETWEEN_LOOKS, SECONDS_OF_GRACE = 0.5, 5
+"""The grace lets a rank that is about to end do so in its own way."""
+SECONDS_TO_TELL = 60
+"""For which a rank that fails before the ranks have met waits for them."""
+
+
+@dataclass
+class _Meeting:
+    store: Any = None
+    rank: int = 0
+    turn: int = 0
+    """Counts the pieces of work, so that a failure that was handled ends no later one."""
+    told: BaseException | None = None
+
+    def open(self, host: str, port: object, ranks: Ranks, **timeout: timedelta) -> None:
+        if self.store is None:
+            os.environ.update(MASTER_ADDR=host, MASTER_PORT=str(port))
+            self.store = next(rendezvous("env://", ranks.rank, ranks.size, **timeout))[0]
+            self.rank = ranks.rank
+
+    def next_key(self) -> str:
+        self.turn += 1
+        return f"rbmlab/{os.environ.get('TORCHELASTIC_RESTART_COUNT')}/{self.turn}"
+
+    def failure(self, key: str) -> str | None:
+        try:
+            return self.store.get(key).decode() if self.store.check([key]) else None
+        except dist.DistError:
+            return "Rank 0 has ended, so this one does too."
+
+    def tell(self, key: str, error: BaseException) -> None:
+        self.told = error
+        with suppress(dist.DistError):
+            self.store.compare_set(key, "", f"Rank {self.rank} failed, so all end: {error}")
+
+
+_meeting = _Meeting()
+
+
+def is_launched(trainer: Trainer) -> bool:
+    """Whether the other ranks are there already, and not for this one to start."""
+    environment = getattr(trainer.strategy, "cluster_environment", None)
+    return environment is not None and bool(environment.creates_processes_externally)
+
+
+@contextmanager
+def together(trainer: Trainer) -> Iterator[Ranks]:
+    """Start or join the Trainer's ranks. If one fails within this, the others end."""
+    strategy: Any = trainer.strategy
+    if getattr(strategy, "cluster_environment", None) is None:
+        yield Ranks()
+        return
+    _launch(trainer)
+    place, ranks = strategy.cluster_environment, Ranks(trainer.global_rank, trainer.world_size)
+    _meeting.open(place.main_address, place.main_port, ranks)
+    key, ended = _meeting.next_key(), threading.Event()
+    watcher = threading.Thread(target=_watch, args=(key, ended), daemon=True)
+    watcher.start()
+    try:
+        strategy.setup_environment()
+        yield ranks
+    except Exception as error:
+        if isinstance(error, RuntimeError) and (cause := _meeting.failure(key)):
+            _meeting.told = RbmlabError(cause)  # the lost connection is only its effect
+            raise _meeting.told from error
+        _meeting.tell(key, error)
+        raise
+    finally:
+        ended.set()
+        watcher.join()
+
+
+def _launch(trainer: Trainer) -> None:
+    wanted, launcher = trainer.num_devices * trainer.num_nodes, trainer.strategy.launcher
+    require(
+        trainer.world_size == wanted,
+        f"trainer.devices and trainer.num_nodes ask for {counted(wanted, 'process', 'processes')}, "
+        f"but the launcher started {trainer.world_size}. Under SLURM, set --ntasks-per-node to "
+        "the devices and --nodes to the nodes.",
+    )
+    try:
+        assert launcher is not None
+        launcher.launch(lambda: None)
+    except ValueError as error:
+        raise RbmlabError(f"The trainer's settings do not fit the job: {error}") from error
+
+
+def _watch(key: str, ended: threading.Event) -> None:
+    while not ended.wait(SECONDS_BETWEEN_LOOKS):
+        if (cause := _meeting.failure(key)) and not ended.wait(SECONDS_OF_GRACE):
+            print(f"error: {cause}", file=sys.stderr, flush=True)
+            os._exit(1)  # the main thread may be in an exchange that nothing interrupts
+
+
+def tell_the_others(error: BaseException) -> None:
+    """Of a failure outside `together`, where the other ranks will wait for this one."""
+    if error is _meeting.told:
+        return
+    with suppress(dist.DistError, KeyError, ValueError):  # there is nobody to tell
+        if "RANK" in (found := os.environ):
+            address = found["MASTER_ADDR"], found["MASTER_PORT"]
+            ranks = Ranks(int(found["RANK"]), int(found["WORLD_SIZE"]))
+        elif "SLURM_PROCID" in found and "SLURM_STEP_ID" in found:  # and so not the script itself
+            job = SLURMEnvironment()
+            address = job.main_address, str(job.main_port)
+            ranks = Ranks(job.global_rank(), job.world_size())
+        else:
+            return
+        _meeting.open(*address, ranks, timeout=timedelta(seconds=SECONDS_TO_TELL))
+        _meeting.tell(_meeting.next_key(), error)
+
+
+def slurm_job() -> str | None:
+    """The job that this process is part of. A task of an array goes by its own name."""
+    array = [os.environ.get(f"SLURM_ARRAY_{name}_ID") for name in ("JOB", "TASK")]
+    return "_".join(filter(None, array)) if all(array) else os.environ.get("SLURM_JOB_ID")
+
+
+def requeue(job: str) -> str:
+    """Put the job back in the queue, and say how that went."""
+    try:
+        subprocess.run(["scontrol", "requeue", job], capture_output=True, text=True, check=True)
+    except (OSError, subprocess.CalledProcessError) as error:
+        cause = (getattr(error, "stderr", None) or str(error)).strip()
+        return f"Job {job} could not be requeued ({cause}). Submit its script again."
+    return f"Job {job} is requeued, and will go on from here."
