@@ -1,3 +1,7 @@
+from pathlib import Path
+
+import pytest
+
 from rbmlab.files import replacing, write_bytes
 
 

@@ -74,7 +74,7 @@ def test_a_ulimit():
 @pytest.mark.parametrize("name", ["t.csv", "t.csv.gz", "t.parquet", "t.npy"])
 def test_rows_that_do_not_fit_are_refused_with_advice_that_works(name, monkeypatch, cli, refused):
     frame = many_rows(300).drop(columns="city").assign(group=np.arange(300) % 2)
-    frame = frame.iloc[np.arange(200_000) % 300].fillna(0)
+    frame = frame.iloc[np.arange(250_000) % 300].fillna(0)
     text = frame.to_csv(index=False).encode()
     Path("t.csv").write_bytes(text), Path("t.csv.gz").write_bytes(gzip.compress(text, 1))
     frame.to_parquet("t.parquet", index=False), np.save("t.npy", frame)

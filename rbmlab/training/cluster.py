@@ -8,9 +8,10 @@ import os
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any
 
@@ -22,8 +23,9 @@ from torch.distributed.rendezvous import rendezvous
 from rbmlab.core.ranks import Ranks
 from rbmlab.errors import RbmlabError, counted, require
 
-SECONDS_BETWEEN_LOOKS, SECONDS_OF_GRACE = 0.5, 5
-"""The grace lets a rank that is about to end do so in its own way."""
+SECONDS_BETWEEN_LOOKS = 0.5
+SECONDS_OF_GRACE = 3
+"""In which a rank that is about to end can do so in its own way."""
 SECONDS_TO_TELL = 60
 """For which a rank that fails before the ranks have met waits for them."""
 
@@ -31,7 +33,7 @@ SECONDS_TO_TELL = 60
 @dataclass
 class _Meeting:
     store: Any = None
-    rank: int = 0
+    ranks: Ranks = field(default_factory=Ranks)
     turn: int = 0
     """Counts the pieces of work, so that a failure that was handled ends no later one."""
     told: BaseException | None = None
@@ -40,7 +42,7 @@ class _Meeting:
         if self.store is None:
             os.environ.update(MASTER_ADDR=host, MASTER_PORT=str(port))
             self.store = next(rendezvous("env://", ranks.rank, ranks.size, **timeout))[0]
-            self.rank = ranks.rank
+            self.ranks = ranks
 
     def next_key(self) -> str:
         self.turn += 1
@@ -52,10 +54,24 @@ class _Meeting:
         except dist.DistError:
             return "Rank 0 has ended, so this one does too."
 
+    def leave(self, key: str, count: int = 1) -> int:
+        """Count this rank out, and return how many are left."""
+        try:
+            return int(self.ranks.size - self.store.add(f"{key}/gone", count))
+        except dist.DistError:
+            return 0
+
     def tell(self, key: str, error: BaseException) -> None:
-        self.told = error
+        self.told, rank = error, self.ranks.rank
         with suppress(dist.DistError):
-            self.store.compare_set(key, "", f"Rank {self.rank} failed, so all end: {error}")
+            self.store.compare_set(key, "", f"Rank {rank} failed, so all end: {error}")
+        self.leave(key)
+        # The store may go with rank 0. A traceback must not wait, for a launcher may kill it then.
+        until = time.monotonic() + 2 * SECONDS_OF_GRACE * (
+            not rank and isinstance(error, RbmlabError)
+        )
+        while time.monotonic() < until and self.leave(key, 0) > 0:
+            time.sleep(0.05)
 
 
 _meeting = _Meeting()
@@ -84,6 +100,7 @@ def together(trainer: Trainer) -> Iterator[Ranks]:
         strategy.setup_environment()
         yield ranks
     except Exception as error:
+        ended.set()
         if isinstance(error, RuntimeError) and (cause := _meeting.failure(key)):
             _meeting.told = RbmlabError(cause)  # the lost connection is only its effect
             raise _meeting.told from error
@@ -113,6 +130,7 @@ def _watch(key: str, ended: threading.Event) -> None:
     while not ended.wait(SECONDS_BETWEEN_LOOKS):
         if (cause := _meeting.failure(key)) and not ended.wait(SECONDS_OF_GRACE):
             print(f"error: {cause}", file=sys.stderr, flush=True)
+            _meeting.leave(key)
             os._exit(1)  # the main thread may be in an exchange that nothing interrupts
 
 
@@ -120,7 +138,7 @@ def tell_the_others(error: BaseException) -> None:
     """Of a failure outside `together`, where the other ranks will wait for this one."""
     if error is _meeting.told:
         return
-    with suppress(dist.DistError, KeyError, ValueError):  # there is nobody to tell
+    with suppress(RuntimeError, KeyError, ValueError):  # there is nobody to tell
         if "RANK" in (found := os.environ):
             address = found["MASTER_ADDR"], found["MASTER_PORT"]
             ranks = Ranks(int(found["RANK"]), int(found["WORLD_SIZE"]))

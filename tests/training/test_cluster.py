@@ -1,10 +1,8 @@
 """A job that is requeued or submitted again, and ranks that fail alone."""
 
-import json
 import os
 import random
 import re
-import shlex
 import signal
 import time
 from pathlib import Path
@@ -97,7 +95,14 @@ class Warned(Callback):
 
 
 def srun(line, tasks, **more):
-    job = {"JOB_ID": 7, "NTASKS": tasks, "NODELIST": "localhost", "NODEID": 0, "STEP_ID": 0} | more
+    job = {
+        "JOB_ID": 7,
+        "NTASKS": tasks,
+        "NTASKS_PER_NODE": tasks,
+        "NODELIST": "localhost",
+        "NODEID": 0,
+        "STEP_ID": 0,
+    } | more
     shared = {"MASTER_PORT": str(free_port()), "PATH": f"{Path.cwd()}:{os.environ['PATH']}"}
     places = [job | {"PROCID": rank, "LOCALID": rank} for rank in range(tasks)]
     places = [shared | {f"SLURM_{k}": str(v) for k, v in own.items()} for own in places]
@@ -113,7 +118,7 @@ def test_sigusr1_saves_and_requeues(tasks, array, name):
     Path("scontrol").chmod(0o755)
     line = f"{FIT} --data.stream true --trainer.devices {tasks}"
     assert srun(f"{line} {INTO} whole", tasks) == [0] * tasks, output()
-    line += f" {INTO} run --trainer.callbacks {shlex.quote(json.dumps(f'{__name__}.Warned'))}"
+    line += f" {INTO} run --trainer.callbacks [{__name__}.Warned]"
     assert srun(line, tasks, **array) == [128 + signal.SIGUSR1] * tasks, output()
     assert Path("asked").read_text() == f"requeue {name}\n" and "is requeued" in output()
     assert srun(line, tasks, **array) == [0] * tasks and "Resuming layer2" in output()
@@ -158,7 +163,7 @@ class Deaf(Callback):
 
 @pytest.mark.slow
 def test_a_rank_that_cannot_be_interrupted_ends_too():
-    line = f"{FIT} --trainer.devices 2 --trainer.callbacks {__name__}.Deaf"
+    line = f"{FIT} --trainer.devices 2 --trainer.callbacks [{__name__}.Deaf]"
     assert finish(start(command, line, ranks=2), 60) == [1, 1]
     assert "error: Rank 1 failed, so all end: of rank 1" in output()
 
@@ -209,7 +214,6 @@ def test_four_ranks_each_read_about_a_quarter(name):
     line = f"{FIT} --data.path {name} --data.stream true --data.batch_size 20000 --finetune null"
     for ranks in (1, 4):
         flags = f"{line} --model.hidden_sizes [2] --trainer.devices {ranks}"
-        flags = flags.replace("fit ", "fit --trainer.logger false ", 1)
         assert finish(start(_counting_bytes, flags, ranks=ranks)) == [0] * ranks, output()
         Path("first").rename(f"first{ranks}")
     alone, *shares = map(int, re.findall(r"read (\d+) bytes", output()))

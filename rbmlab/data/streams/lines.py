@@ -4,6 +4,7 @@ import re
 from abc import abstractmethod
 from collections.abc import Iterator
 from functools import cached_property, partial
+from itertools import accumulate, islice
 from pathlib import Path
 
 import pandas as pd
@@ -20,7 +21,7 @@ from rbmlab.data.readers.options import (
 )
 from rbmlab.data.rows import Examples
 from rbmlab.data.streams.pieces import BYTES_A_PIECE, FEW_PIECES, Piece, Stream, done_with, share_of
-from rbmlab.errors import require
+from rbmlab.errors import RbmlabError, require
 
 SMALLEST, LARGEST, BLOCKS = 2**18, 2**22, 128
 """The bytes of a block, and how many blocks a file has where that leaves a choice."""
@@ -30,6 +31,7 @@ _LINE_END = rb"(?:\n|\r(?=[^\n]))"
 _PLAIN = rb"[\w\x80-\xff.!?)\]}>]"  # what no program parts cells with
 _ANY_LINE_END = re.compile(_LINE_END)
 _CLOSING = re.compile(rb'"(?<=%b")(?:"")*+(?!")' % _PLAIN)
+_OPENING = re.compile(rb'"(?<=[\t;|,\r\n]")(?:"")*+ *+[^"\t;|, \r\n]')
 _REST_OF_A_ROW = re.compile(
     rb'(?:[^"\r\n]++|(?<=%b)"++|"[^"]*+"|\r(?=\n))*+%b' % (_PLAIN, _LINE_END)
 )
@@ -50,33 +52,42 @@ class Lines(Stream):
         self.block = LARGEST if is_packed else min(LARGEST, max(SMALLEST, size // BLOCKS))
         self.count = -(-size // self.block)
         self.is_small = unpacked_size(path) <= FEW_PIECES * BYTES_A_PIECE
+        self._lines_read = 0
         self._lines_before: dict[Ranks, int] = {}
 
     @abstractmethod
     def parse(self, text: str, before: int, is_last: bool) -> pd.DataFrame:
         """The rows of a text that follows that many lines."""
 
-    def row_start(self, block: bytes) -> int | None:
+    def parse_first(self, text: str, is_last: bool) -> pd.DataFrame:
+        return self.parse(text, 0, is_last)
+
+    def row_start(self, block: bytes, number: int) -> int | None:
         found = _ANY_LINE_END.search(block)
         return found and found.end()
 
     def pieces(self, ranks: Ranks) -> Iterator[Piece]:
         share = share_of(self.count, ranks) if self.can_seek else range(2**62)
-        before = self._before(share, ranks)
+        # Until the ranks before have counted their lines, this one counts from its own start.
+        before = self._lines_before.get(ranks, 0)
         for number, content, is_last in self._contents(share):
             if self.can_seek or number % ranks.size == ranks.rank:
-                frame = self.parse(self._decoded(content, before), before, is_last)
+                try:
+                    frame = self._rows(number, content, before, is_last)
+                except RbmlabError:  # again, with the true line
+                    lines = sum(own.count(b"\n") for _, own, _ in self._contents(range(number)))
+                    frame = self._rows(number, content, lines, is_last)
                 done = done_with(number, share) if self.can_seek else None
                 if len(frame):
                     yield Piece(number, frame, self.path, done, content)
             before += content.count(b"\n")
+        self._lines_read = before
 
-    def _before(self, share: range, ranks: Ranks) -> int:
-        """The lines of the ranks before this one, each of which counts its own."""
-        if ranks.size > 1 and self.can_seek and ranks not in self._lines_before:
-            own = sum(content.count(b"\n") for _, content, _ in self._contents(share))
-            self._lines_before[ranks] = sum(ranks.gather(own)[: ranks.rank])
-        return self._lines_before.get(ranks, 0)
+    def offset(self, ranks: Ranks) -> int:
+        if not self.can_seek or ranks in self._lines_before:
+            return 0
+        self._lines_before[ranks] = sum(ranks.gather(self._lines_read)[: ranks.rank])
+        return self._lines_before[ranks]
 
     def _blocks(self, first: int) -> Iterator[bytes]:
         if self.can_seek:
@@ -91,7 +102,7 @@ class Lines(Stream):
         """Each piece's number, its bytes, and whether the file ends with it."""
         held, begun = list[bytes](), None
         for number, block in enumerate(self._blocks(share.start) if share else (), share.start):
-            cut = self.row_start(block) if number else 0
+            cut = self.row_start(block, number) if number else 0
             if cut is None or cut == len(block):
                 held.append(block)
                 require(
@@ -107,12 +118,13 @@ class Lines(Stream):
         if begun is not None:
             yield begun, _with_plain_ends(held), True
 
-    def _decoded(self, content: bytes, before: int) -> str:
+    def _rows(self, number: int, content: bytes, before: int, is_last: bool) -> pd.DataFrame:
         try:
-            return content.decode("utf-8" if before else "utf-8-sig")
+            text = content.decode("utf-8" if number else "utf-8-sig")
         except UnicodeDecodeError as error:
             line = before + content.count(b"\n", 0, error.start) + 1
             raise not_text(f"Line {line} of {self.path}", None) from error
+        return self.parse(text, before, is_last) if number else self.parse_first(text, is_last)
 
 
 def _with_plain_ends(parts: list[bytes]) -> bytes:
@@ -123,24 +135,42 @@ def _with_plain_ends(parts: list[bytes]) -> bytes:
 class Delimited(Lines):
     """The first piece shows how the table is laid out."""
 
-    @cached_property
-    def _head(self) -> tuple[pd.DataFrame, int]:
-        _, content, is_last = next(self._contents(range(1)), (0, b"", True))
-        told = self.options, self.expected, self.path.name
-        return delimited.first_rows(self._decoded(content, 0), *told, is_all=is_last)
+    _first: tuple[pd.DataFrame, int] | None = None
+
+    def parse_first(self, text: str, is_last: bool) -> pd.DataFrame:
+        if self._first is None:
+            told = self.options, self.expected, self.path.name
+            self._first = delimited.first_rows(text, *told, is_all=is_last)
+        return self._first[0].copy(deep=False)
 
     def parse(self, text: str, before: int, is_last: bool) -> pd.DataFrame:
-        if not before:
-            return self._head[0].copy(deep=False)
-        return delimited.further_rows(text, before, *self._head, self.expected, is_last=is_last)
+        if self._first is None:
+            self._rows(0, next(self._contents(range(1)))[1], 0, False)
+        assert self._first is not None
+        return delimited.further_rows(text, before, *self._first, self.expected, is_last=is_last)
 
-    def row_start(self, block: bytes) -> int | None:
-        """A line may end within a quoted cell, but none is open after a quote that ends a word."""
+    def row_start(self, block: bytes, number: int) -> int | None:
+        """A line may end within a quoted cell, so this goes on from where none can be open."""
         quoted = self.expected.quoted if self.options.quoted is None else self.options.quoted
-        if not (quoted and (closing := _CLOSING.search(block))):
-            return super().row_start(block)
-        found = _REST_OF_A_ROW.match(block, closing.end())
+        if quoted and (quote := _CLOSING.search(block)):
+            found = _REST_OF_A_ROW.match(block, quote.end())
+        elif quoted and (quote := _OPENING.search(block)):
+            found = _REST_OF_A_ROW.match(block, quote.start())
+        elif quoted and b'"' in block.replace(b'""', b""):  # each could open a cell or close one
+            is_open = self._quotes_before(number) % 2
+            found = _REST_OF_A_ROW.match(block, block.index(b'"') + 1 if is_open else 0)
+        else:
+            return super().row_start(block, number)
         return found and found.end()
+
+    def _quotes_before(self, number: int) -> int:
+        counted, rest = self._quotes
+        counted += islice(rest, max(0, number + 1 - len(counted)))
+        return counted[number]
+
+    @cached_property
+    def _quotes(self) -> tuple[list[int], Iterator[int]]:
+        return [], accumulate((block.count(b'"') for block in self._blocks(0)), initial=0)
 
 
 class JsonLines(Lines):

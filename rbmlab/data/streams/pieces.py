@@ -54,7 +54,11 @@ class Stream(ABC):
 
     @abstractmethod
     def pieces(self, ranks: Ranks) -> Iterator[Piece]:
-        """This rank's share. Every rank must ask."""
+        """This rank's share."""
+
+    def offset(self, ranks: Ranks) -> int:
+        """What the index of the pieces just read was too low by. Every rank must ask, or none."""
+        return 0
 
     def examples(self, frame: pd.DataFrame) -> Examples:
         """Some of its rows, as the reader of the whole source would give them."""

@@ -83,6 +83,8 @@ class Survey:
             if is_full or len(self.parts) > MOST_PARTS:
                 rows = length = 0
                 self._thin()
+        if offset := stream.offset(ranks):
+            self.parts = [(own.set_axis(own.index + offset), marks) for own, marks in self.parts]
         frame, marks = self._of_all(ranks)
         each, checksums = zip(*ranks.gather((pd.Series(counts, dtype=int), checksum)), strict=True)
         sizes, ids = pd.concat(each).sort_index(), marks.id.to_numpy()

@@ -1,5 +1,7 @@
 """An epoch of a stream has the rows, and the batch sizes, of one in memory."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -152,7 +154,7 @@ def test_arrays_and_documents(small_pieces):
 
 
 def test_a_full_disk_names_the_cure(monkeypatch):
-    monkeypatch.setattr("tempfile.TemporaryFile", lambda dir: open("/dev/full", "r+b"))  # noqa: SIM115
+    monkeypatch.setattr("tempfile.TemporaryFile", lambda dir: Path("/dev/full").open("r+b"))  # noqa: SIM115
     many_rows().to_csv("t.csv", index=False)
-    with pytest.raises(RbmlabError, match="No space left.*Set TMPDIR"):
+    with pytest.raises(RbmlabError, match=r"No space left.*Set TMPDIR"):
         Table(path="t.csv", stream=True).preload()

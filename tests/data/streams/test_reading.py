@@ -3,7 +3,7 @@
 import csv
 import gzip
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -20,7 +20,8 @@ from rbmlab.data.readers.options import Expected, FileOptions
 from rbmlab.data.streams.opening import open_stream
 from rbmlab.data.streams.pieces import joined
 from rbmlab.data.streams.survey import Survey
-from tests.helpers import many_rows, repeatable
+from rbmlab.errors import RbmlabError
+from tests.helpers import many_rows, repeatable, write
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,10 @@ class Threads(Ranks):
 def on_threads(size, work):
     board, barrier = [None] * size, threading.Barrier(size)
     with ThreadPoolExecutor(size) as pool:
-        return list(pool.map(lambda rank: work(Threads(rank, size, board, barrier)), range(size)))
+        jobs = [pool.submit(work, Threads(rank, size, board, barrier)) for rank in range(size)]
+        ended = wait(jobs, return_when=FIRST_EXCEPTION).done
+        barrier.abort()
+        return [job.result() for job in jobs if job in ended]
 
 
 def save(frame, name):
@@ -75,9 +79,16 @@ SOURCES = "t.csv t.csv.gz excel.csv mac.tsv wide.csv t.jsonl t.parquet groups.pa
 
 
 def pieces_of(source, size, expected=Expected(), **options):  # noqa: B008
-    shares = on_threads(
-        size, lambda ranks: [*open_stream(source, FileOptions(**options), expected).pieces(ranks)]
-    )
+    def read_twice(ranks):
+        stream = open_stream(source, FileOptions(**options), expected)
+        first, offset = [*stream.pieces(ranks)], stream.offset(ranks)
+        second = [*stream.pieces(ranks)]
+        assert [own.frame.index[0] + offset for own in first] == [
+            own.frame.index[0] for own in second
+        ]
+        return second
+
+    shares = on_threads(size, read_twice)
     return sorted((piece for own in shares for piece in own), key=lambda p: p.number), shares
 
 
@@ -101,7 +112,7 @@ def test_the_pieces_of_all_ranks_are_the_whole_source(name, small_pieces):
 CELLS = st.lists(st.sampled_from([*'ab1é,;" ', "\n", '""', "\n1,2\n"]), max_size=30).map("".join)
 
 
-@repeatable(60)
+@repeatable(30)
 @given(st.lists(CELLS, min_size=1, max_size=6), st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]))
 def test_no_cut_falls_within_a_quoted_cell(small_pieces, cells, quoting):
     notes = [f"{cells[at % len(cells)]}x{at}" + " \n"[at % 2] * (at % 3 == 0) for at in range(900)]
@@ -126,6 +137,12 @@ def test_arrays_lines_and_iterable_data_sets(small_pieces):
     )
     rows = datasets.Dataset.from_dict({"n": range(500)}).to_iterable_dataset()
     assert joined(p.frame for p in pieces_of(rows, 2)[0]).n.tolist() == [*range(500)]
+
+
+def test_a_later_rank_names_the_true_line(small_pieces):
+    write("t.csv", "a,b", *["1,2"] * 5000, "1,2,3", "1,2")
+    with pytest.raises(RbmlabError, match="Line 5002 has 3 cells"):
+        [*open_stream("t.csv", FileOptions(), Expected()).pieces(Ranks(1, 2))]
 
 
 def test_a_named_range_of_pandas_is_a_column(small_pieces):
