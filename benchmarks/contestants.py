@@ -12,14 +12,21 @@ import numpy as np
 BATCH, RATE = 100, 0.05
 SHAPES = {"mnist": (500, 5), "pendigits": (10, 150)}  # hidden units, epochs
 LAPLACE = {"class_path": "laplace", "init_args": {"strength": 0.1, "target": 0.05, "scale": 0.5}}
-QUIET = {"enable_progress_bar": False, "accelerator": "cpu"}
+ACCELERATOR = os.environ.get("BENCHMARK_ACCELERATOR", "cpu")
+QUIET = {"enable_progress_bar": False, "accelerator": ACCELERATOR}
 
 
-def export(folder):
+def use(accelerator):
+    """In this process, and in those that it starts."""
+    global ACCELERATOR
+    ACCELERATOR = QUIET["accelerator"] = os.environ["BENCHMARK_ACCELERATOR"] = accelerator
+
+
+def export(folder, names=SHAPES):
     """Save the rows that rbmlab trains on, for the peers."""
     import rbmlab
 
-    for name in SHAPES:
+    for name in names:
         rows = rbmlab.create("datamodules", name).train
         np.savez(f"{folder}/{name}.npz", inputs=rows.blocks["inputs"], labels=rows.labels)
 
@@ -138,7 +145,8 @@ def learnergy(folder, name):
     dataset, epochs = torch.utils.data.TensorDataset(rows, rows[:, 0]), max(1, epochs // 10)
 
     def work():
-        RBM(rows.shape[1], hidden, learning_rate=RATE).fit(dataset, BATCH, epochs)
+        rbm = RBM(rows.shape[1], hidden, learning_rate=RATE, use_gpu=ACCELERATOR == "cuda")
+        rbm.fit(dataset, BATCH, epochs)
         return _updates(rows, epochs)
 
     return work

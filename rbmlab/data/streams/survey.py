@@ -31,6 +31,8 @@ LABELLED_PART = 4
 """Where few rows have a label, the sample has more of those, up to its size over this."""
 MOST_CLASSES, MOST_CODES = 10_000, 20
 """The values of a label, and the numbers of another column, up to which each is kept."""
+RARE = 20
+"""A value that the sample has more often than this is among its training rows anyway."""
 MOST_PARTS, MOST_SURVEYED_COLUMNS = 200, 256
 
 _LAST = np.iinfo(np.uint64).max
@@ -89,7 +91,9 @@ class Survey:
         each, checksums = zip(*ranks.gather((pd.Series(counts, dtype=int), checksum)), strict=True)
         sizes, ids = pd.concat(each).sort_index(), marks.id.to_numpy()
         places = (sizes.cumsum() - sizes)[ids >> 32].to_numpy() + ids % 2**32
-        rare = self._first_of_each_value(frame, marks.key.to_numpy()) & (len(ids) < sizes.sum())
+        rare = self._first_of_each_value(frame, marks.key.to_numpy(), RARE) & (
+            len(ids) < sizes.sum()
+        )
         return Sample(frame, ids, places, rare, int(sizes.sum()), sum(checksums))
 
     def _add(self, piece: Piece, names_the_file: bool) -> pd.DataFrame:
@@ -116,7 +120,10 @@ class Survey:
         chosen: Array = low | self._first_of_each_value(frame, keys)
         return chosen
 
-    def _first_of_each_value(self, frame: pd.DataFrame, keys: Array) -> Array:
+    def _first_of_each_value(
+        self, frame: pd.DataFrame, keys: Array, times: float = np.inf
+    ) -> Array:
+        """Which rows have the lowest key of a value that occurs at most that many times."""
         firsts = np.zeros(len(frame), bool)
         label = _found(frame, self.label) * self.has_classes
         named = [*label, *_found(frame, self.categorical)]
@@ -129,7 +136,7 @@ class Survey:
                 continue
             lowest = np.full(len(values) + 1, _LAST)
             np.minimum.at(lowest, codes, keys)
-            firsts |= keys == lowest[codes]
+            firsts |= (keys == lowest[codes]) & (np.bincount(codes + 1)[codes + 1] <= times)
         return firsts
 
     def _lower_ends(self, marks: pd.DataFrame, width: int) -> None:
