@@ -107,6 +107,7 @@ def main():
     parser.add_argument("--train", nargs=2, help=argparse.SUPPRESS)
     given = parser.parse_args()
     c.use(given.accelerator)
+    os.environ.pop("SLURM_NTASKS", None)  # within a job, too, Lightning is to start the ranks
     if given.train:
         return train(*given.train)
     import torch

@@ -67,6 +67,8 @@ def sandbox(tmp_path, tiny_data, monkeypatch):
     """
     forget_data()
     monkeypatch.setattr(registry, "_registered", {})
+    for name in [own for own in os.environ if own.startswith("SLURM_")]:
+        monkeypatch.delenv(name)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("RBMLAB_DATA", str(tiny_data))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))

@@ -11,6 +11,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from rbmlab import registry
 from rbmlab.core.labels import UNLABELLED
 from rbmlab.core.ranks import Ranks
 from rbmlab.data.names import numbered
@@ -123,6 +124,7 @@ class Streamable(FromFiles):
         stream, sample, split, checksum = self._stream, self._sample, self.split, 0
         held_out, weights = sample.ids[np.r_[split.val, split.test]], self.examples.weights
         usual = 1.0 if weights is None else weights[split.train].mean()
+        fractions = self._scaled_by_their_range()
         with naming(self.path):
             for piece in watched(stream, "preparing", self._ranks):
                 checksum += piece.checksum
@@ -130,11 +132,22 @@ class Streamable(FromFiles):
                 for part in parts_of(frame.reindex(columns=self._columns), self.schema.width):
                     with naming(piece.file), stream.numbering(part):
                         rows = self._encoded(stream.examples(part), usual)
+                    for name in fractions:
+                        rows.blocks[name].clamp_(0, 1)
                     yield rows
             require(
                 sum(self._ranks.gather(checksum)) == sample.checksum,
                 "It changed while it was being read, or does not give the same rows each time.",
             )
+
+    def _scaled_by_their_range(self) -> list[str]:
+        """The blocks that the sample's lowest and highest values brought within 0..1."""
+        return [
+            name
+            for name, plan in self.schema.encoder.blocks().items()
+            if registry.create("units", plan.units).scaling == "fraction"
+            and 0 <= self.train.blocks[name].min() <= self.train.blocks[name].max() <= 1
+        ]
 
     def _encoded(self, opened: Examples, usual_weight: float) -> Rows:
         schema, frame = self.schema, opened.inputs

@@ -9,11 +9,10 @@ from rbmlab.core.contracts import (
 )
 from rbmlab.core.machine import Machine
 from rbmlab.data.prepared import Data
-from rbmlab.data.rows import Rows
-from rbmlab.errors import RbmlabError, counted, require
+from rbmlab.errors import counted, require
 from rbmlab.learning.progress import Progress
 from rbmlab.learning.rehearsal import rehearse
-from rbmlab.learning.stage import CPU
+from rbmlab.learning.stage import CPU, require_suited
 from rbmlab.memory import STREAM, require_memory, require_room
 from rbmlab.models.model import Model
 from rbmlab.models.plans import build_machine, plan_of
@@ -60,16 +59,6 @@ def require_rows_fit(machine: Machine, data: Data, device: torch.device) -> None
 def _files_of(data: Data) -> dict[str, list[str]]:
     """Recorded, so that a command can spare them without importing the data module."""
     return {"files": [*map(str, data.source_files())]}
-
-
-def require_suited(machine: Machine, rows: Rows) -> None:
-    """Refuse values that the first layer's units cannot take."""
-    for _, chunk in rows.chunks() if len(rows) else ():
-        for name, values in machine.from_data(chunk.to(machine.device).dense()).items():
-            try:
-                machine.first.blocks[name].units.check(values)
-            except ValueError as error:
-                raise RbmlabError(f"The data's block {name!r} does not suit: {error}") from error
 
 
 def take_up(model: Model, data: Data, seed: int) -> None:

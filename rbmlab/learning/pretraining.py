@@ -38,7 +38,7 @@ from rbmlab.evaluation.measuring import head_metrics, layer_metrics
 from rbmlab.kernels import choice
 from rbmlab.learning import gaps
 from rbmlab.learning.first_weights import initialise, totals
-from rbmlab.learning.stage import MONITORED_ROWS, Place, Stage
+from rbmlab.learning.stage import MONITORED_ROWS, Place, Stage, require_suited
 from rbmlab.learning.updates import Update
 from rbmlab.models import families, topics
 from rbmlab.settings.layers import Layer
@@ -116,6 +116,8 @@ class LayerStage(Stage):
         generator = self._seeded("gaps", epoch, position, rank)
         if self.layer:
             return self._from_below(rows, generator)
+        if not epoch and rows.is_dense:
+            require_suited(self.model.machine, rows)
         if position < self.progress.position and self._fill:  # as the model then drew them
             return gaps.with_own_fill(rows, self._fill)
         self.draw_gaps(rows, generator, gaps.steps_at(0, self._done(epoch, position)))

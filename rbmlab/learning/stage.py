@@ -10,6 +10,7 @@ from torch import Generator, Tensor, nn
 from torch.optim import Optimizer
 
 from rbmlab.core.draws import seeded
+from rbmlab.core.machine import Machine
 from rbmlab.core.objective import Batch, BoundObjective
 from rbmlab.core.ranks import Ranks
 from rbmlab.core.rbm import Chains
@@ -61,6 +62,16 @@ class Task:
     @property
     def seed(self) -> int:
         return int(self.model.config["seed_everything"])
+
+
+def require_suited(machine: Machine, rows: Rows) -> None:
+    """Refuse values that the first layer's units cannot take."""
+    for _, chunk in rows.chunks() if len(rows) else ():
+        for name, values in machine.from_data(chunk.to(machine.device).dense()).items():
+            try:
+                machine.first.blocks[name].units.check(values)
+            except ValueError as error:
+                raise RbmlabError(f"The data's block {name!r} does not suit: {error}") from error
 
 
 class Stage(ABC):

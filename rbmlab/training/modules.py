@@ -8,7 +8,8 @@ from torch import Tensor
 
 from rbmlab.datamodules.base import DataModule
 from rbmlab.errors import require
-from rbmlab.learning.preparation import new_model, require_suited, take_up
+from rbmlab.learning.preparation import new_model, take_up
+from rbmlab.learning.stage import require_suited
 from rbmlab.learning.supervision import require_tunable
 from rbmlab.models.model import Model
 from rbmlab.models.plans import plan_of

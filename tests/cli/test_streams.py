@@ -185,3 +185,14 @@ def test_the_cuts_of_steps_change_no_weight(small_pieces, monkeypatch, cli):
     monkeypatch.setattr("rbmlab.training.steps.MOST_UPDATES_A_STEP", 3)
     cli(f"{FIT}2 --data.path t.csv")
     assert_same_weights("run", "run2")
+
+
+def test_values_outside_the_sample_are_held_to_their_units(small_pieces, cli, refused):
+    frame = many_rows().assign(count=np.arange(1500) % 50)
+    save(frame, "t.parquet")
+    unseen = np.setdiff1d(range(1500), Table(path="t.parquet", label="group", stream=True).places)
+    frame.loc[unseen[900], ["x", "count"]] = 200, -1
+    save(frame, "t.parquet")
+    line = f"{FIT} --data.path t.parquet --finetune null --data.units"
+    assert "Counts cannot be negative" in refused(line, "{count: counts}")
+    cli(line, "{x: binary}", INTO, "binary")

@@ -15,7 +15,7 @@ from sklearn.utils.class_weight import compute_sample_weight
 import rbmlab
 from rbmlab.datamodules.table import Table
 from rbmlab.estimators import DBNClassifier, DBNRegressor, RBMTransformer
-from rbmlab.learning.supervision import weighted
+from rbmlab.learning.supervision import Weighting
 from tests.helpers import INTO, metrics, weights
 
 pytestmark = pytest.mark.filterwarnings("ignore::rbmlab.RbmlabWarning")
@@ -53,13 +53,13 @@ def test_balanced_weights_find_a_rare_class_that_is_otherwise_missed(cli, rare):
 def test_class_weights_are_scikit_learns(given, rare):
     data = Table(path="rare.csv", label="y", validation=0, test_fraction=0)
     wanted = compute_sample_weight(given, rare["y"])
-    found = weighted(data.train, data.schema, given).weights
+    found = Weighting(data.train.by_class(2), data.schema, given)(data.train).weights
     np.testing.assert_allclose(found, wanted / wanted.mean(), rtol=1e-6)
 
 
 def test_balanced_classes_count_alike_whatever_their_rows_weigh(rare):
     data = Table(path=rare.assign(w=rare["a"].abs()), label="y", weight="w")
-    rows = weighted(data.train, data.schema, "balanced")
+    rows = Weighting(data.train.by_class(2), data.schema, "balanced")(data.train)
     assert rows.labels.bincount(rows.weights).tolist() == pytest.approx([len(rows) / 2] * 2, 1e-4)
 
 

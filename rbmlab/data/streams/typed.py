@@ -156,9 +156,9 @@ class Numpy(Stream):
 
     def numbering(self, frame: pd.DataFrame) -> AbstractContextManager[None]:
         def place(found: re.Match[str]) -> str:
-            return f"at row {frame.index[int(found[1].replace(',', '')) - 1]:,}"
+            return f"{found[1]} {frame.index[int(found[2].replace(',', '')) - 1]:,}"
 
-        return reworded(partial(re.sub, r"at row (\d+(?:,\d{3})*)", place))
+        return reworded(partial(re.sub, r"(at row|but document) (\d+(?:,\d{3})*)", place))
 
 
 class Hub(Stream):
