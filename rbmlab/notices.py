@@ -13,6 +13,7 @@ from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from traceback import walk_stack
+from typing import Any
 
 from rbmlab.errors import RbmlabError, RbmlabWarning, counted, some
 
@@ -103,6 +104,16 @@ def reworded(change: Callable[[str], str]) -> Iterator[None]:
     for notice in held.values():
         own = [Verbatim(change(e)) if isinstance(e, Verbatim) else e for e in notice.examples]
         _give(replace(notice, examples=own))
+
+
+@contextmanager
+def pooled(gather: Callable[[Any], list[Any]]) -> Iterator[None]:
+    """Give the warnings of all the processes that `gather` joins, with their counts added up."""
+    with withheld() as held:
+        yield
+    with gathered():
+        for notice in (own for each in gather(held) for own in each.values()):
+            _give(replace(notice))
 
 
 _lock, _changes, _inside = threading.Lock(), ExitStack(), 0

@@ -10,7 +10,7 @@ from rbmlab.data.names import find_columns, listed, matching
 from rbmlab.data.readers.alignments import read_alignment
 from rbmlab.data.readers.folders import is_image, stack_images
 from rbmlab.data.readers.formats import read_source
-from rbmlab.data.readers.frames import first_cells
+from rbmlab.data.readers.frames import first_cells, require_spread
 from rbmlab.data.readers.options import Expected, FileOptions
 from rbmlab.data.rows import Examples
 from rbmlab.data.schema import Schema
@@ -84,6 +84,7 @@ def named_like(schema: Schema, opened: Examples, options: FileOptions) -> Exampl
     frame, source, inputs = opened.inputs, schema.source, schema.input_names
     if not isinstance(frame, pd.DataFrame):
         return opened
+    require_spread(frame, schema.encoder.used)
     frame.attrs["decimal"] = options.decimal
     named = source.get("header", True)
     if "separator" not in frame.attrs and (optional := source.get("optional")):

@@ -110,11 +110,15 @@ def _common(schemas: list[pa.Schema], filled: list[pa.Schema]) -> pa.Schema:
     """Each column's type, by the parts in which it is `filled` if there are any."""
     if all(map(schemas[0].equals, schemas)):
         return schemas[0]
-    try:
-        shown = pa.unify_schemas(filled, promote_options="permissive")
-    except pa.ArrowException as error:
-        raise RbmlabError(f"A column changes its type ({error}). Write .jsonl.") from error
-    return pa.schema({own.name: own for schema in (*schemas, shown) for own in schema}.values())
+    types = {own.name: own.type for schema in schemas for own in schema}
+    for name in types:
+        shown = [pa.schema([own]) for own in {s.field(name) for s in filled if name in s.names}]
+        try:
+            if shown:
+                [types[name]] = pa.unify_schemas(shown, promote_options="permissive").types
+        except pa.ArrowException:  # as in `_of_one_type`
+            types[name] = pa.large_string()
+    return pa.schema(types)
 
 
 def _write_numpy(frames: Iterable[pd.DataFrame], file: BinaryIO, name: str) -> None:

@@ -1,7 +1,7 @@
 """`data.stream`: a sample of the source serves as its examples, and batches come from the disk."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -16,6 +16,7 @@ from rbmlab.core.labels import UNLABELLED
 from rbmlab.core.ranks import Ranks
 from rbmlab.data.names import numbered
 from rbmlab.data.readers.formats import naming
+from rbmlab.data.readers.frames import require_spread
 from rbmlab.data.readers.options import Expected, FileOptions
 from rbmlab.data.rows import Array, Examples, Rows
 from rbmlab.data.schema import LATENT, Schema
@@ -29,7 +30,7 @@ from rbmlab.data.streams.survey import Sample, Survey, ids_of
 from rbmlab.data.streams.windows import Windows
 from rbmlab.datamodules.files import FromFiles
 from rbmlab.errors import RbmlabError, require
-from rbmlab.notices import withheld
+from rbmlab.notices import pooled, withheld
 
 
 @dataclass(eq=False, kw_only=True)
@@ -80,8 +81,9 @@ class Streamable(FromFiles):
         sample = self.survey().of(stream, self._ranks)
         # The rows live on as the examples. Their names and places are all that is needed again.
         self._stream, self._sample = stream, replace(sample, frame=sample.frame.iloc[:, :0].copy())
-        self._columns = sample.frame.columns
-        return stream.examples(sample.frame)
+        opened = stream.examples(sample.frame)
+        self._columns = getattr(opened.inputs, "columns", [])
+        return opened
 
     @cached_property
     def examples(self) -> Examples:
@@ -112,13 +114,18 @@ class Streamable(FromFiles):
         return split._replace(train=np.union1d(split.train, rare), val=val, test=test)
 
     @cached_property
+    def pretrain(self) -> Rows:
+        _ = self.schema
+        with withheld() if self.stream else nullcontext():  # these rows are met again
+            return super().pretrain
+
+    @cached_property
     def spill(self) -> Spill | None:
         if not self.stream:
             return None
-        with withheld():  # these rows are met again
-            like = self.train
-        about = self._sample.total // self._ranks.size
-        return Spill(self._training_rows(), self.schema, like, about, self._ranks)
+        like, about = self.train, self._sample.total // self._ranks.size
+        with pooled(self._ranks.gather):
+            return Spill(self._training_rows(), self.schema, like, about, self._ranks)
 
     def _training_rows(self) -> Iterator[Rows]:
         stream, sample, split, checksum = self._stream, self._sample, self.split, 0
@@ -129,7 +136,7 @@ class Streamable(FromFiles):
             for piece in watched(stream, "preparing", self._ranks):
                 checksum += piece.checksum
                 frame = piece.frame[~np.isin(ids_of(piece), held_out)]
-                for part in parts_of(frame.reindex(columns=self._columns), self.schema.width):
+                for part in parts_of(frame, self.schema.width):
                     with naming(piece.file), stream.numbering(part):
                         rows = self._encoded(stream.examples(part), usual)
                     for name in fractions:
@@ -152,6 +159,8 @@ class Streamable(FromFiles):
     def _encoded(self, opened: Examples, usual_weight: float) -> Rows:
         schema, frame = self.schema, opened.inputs
         if is_frame := isinstance(frame, pd.DataFrame):
+            require_spread(frame, schema.encoder.used)
+            opened.inputs = frame = frame.reindex(columns=self._columns)
             frame.attrs["decimal"] = self.decimal
         examples = part_like(schema, opened)
         rows = schema.encode(examples, of_gaps=LATENT)
@@ -168,7 +177,7 @@ class Streamable(FromFiles):
         expected = expected_by(schema, "test")
         if not (stream := self.stream and open_stream(self._test_file, options, expected)):
             return super()._open_test(schema, options)
-        sample = replace(self.survey(), keeps_rare_rows=False).of(stream, Ranks())
+        sample = Survey().of(stream, Ranks())
         self._tested = sample.total * (len(sample.frame) < sample.total)
         return named_like(schema, stream.examples(sample.frame), options)
 

@@ -95,8 +95,8 @@ class Table(Streamable):
 
     def survey(self) -> Survey:
         named = [name for name, kind in (self.units or {}).items() if kind == CATEGORICAL]
-        told = {"units_a_number": self.bins or 1, "has_classes": not self.regression}
-        return replace(super().survey(), categorical=named, **told)  # type: ignore[arg-type]
+        told = self.label, self.markers or (), not self.regression, True, self.ignore
+        return Survey(*told, named, self.bins or 1)
 
     @property
     def _goes_by_column(self) -> bool:

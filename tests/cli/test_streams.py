@@ -167,16 +167,40 @@ def test_a_long_file_gets_the_results_of_a_short_one(name, monkeypatch, cli):
     assert filled[1].z.notna().all()
 
 
-def test_a_field_that_only_later_rows_have(small_pieces, cli, refused):
+def test_fields_that_only_later_rows_have(small_pieces, cli):
     save(frame := many_rows(600), "t.csv")
     cli(f"{FIT} --data.path t.csv --trainer.max_steps 2")
     rows = json.loads(frame.to_json(orient="records"))
-    rows[500]["note"] = "late"
+    rows[300]["note"], rows[500]["note"] = 7, "late"
+    rows[:200] = [{key: own[key] for key in own.keys() - {"y"}} for own in rows[:200]]
     write("t.jsonl", *map(json.dumps, rows))
-    line = "impute --ckpt_path run --input t.jsonl --steps 2 --output"
-    assert "Only later rows have 'note'" in refused(f"{line} out.csv")
-    cli(f"{line} out.parquet")
-    assert pd.read_parquet("out.parquet").note.dropna().to_dict() == {500: "late"}
+    cli("impute --ckpt_path run --input t.jsonl --steps 2 --output out.csv")
+    cli("predict --ckpt_path run --input t.jsonl --keep note --output out.parquet")
+    assert pd.read_csv("out.csv").y.notna().all() and pd.read_csv("out.csv").note[500] == "late"
+    assert pd.read_parquet("out.parquet").note.dropna().to_dict() == {300: "7", 500: "late"}
+
+
+@pytest.mark.parametrize(("name", "place"), [("t.jsonl", "line"), ("t.parquet", "row")])
+def test_lists_are_spread_alike_in_every_piece(name, place, small_pieces, cli, refused):
+    frame = many_rows().drop(columns="z")
+    frame["v"] = [None if at < 400 else [own, 1 - own] for at, own in frame.y.items()]
+    frame["tags"] = [["a"] * (1 + at // 500) for at in frame.index]
+    save(frame, name)
+    said = cli(f"{FIT} --data.path {name} --trainer.max_steps 2")
+    assert "'x', 'y', 'v_0', 'v_1'" in said and "The column 'tags' is left out" in said
+    assert (
+        said.count("left out") == 1
+        and 700 < int(said.split(" missing cells")[0].split()[-1]) <= 800
+    )
+    line = f"predict --ckpt_path run --input {name} --output out.csv"
+    assert "800 missing cells" in cli(line)
+    unseen = np.setdiff1d(range(1500), Table(path=name, label="group", stream=True).places)[900]
+    frame.at[unseen, "v"] = [1, 2, 3]
+    save(frame, name)
+    message = (
+        f"The list at {place} {unseen + 1}, column 'v', has 3 values, where the model takes 2."
+    )
+    assert message in refused(line) and message in refused(f"{FIT}2 --data.path {name}")
 
 
 def test_the_cuts_of_steps_change_no_weight(small_pieces, monkeypatch, cli):
@@ -187,12 +211,13 @@ def test_the_cuts_of_steps_change_no_weight(small_pieces, monkeypatch, cli):
     assert_same_weights("run", "run2")
 
 
-def test_values_outside_the_sample_are_held_to_their_units(small_pieces, cli, refused):
-    frame = many_rows().assign(count=np.arange(1500) % 50)
-    save(frame, "t.parquet")
-    unseen = np.setdiff1d(range(1500), Table(path="t.parquet", label="group", stream=True).places)
-    frame.loc[unseen[900], ["x", "count"]] = 200, -1
-    save(frame, "t.parquet")
-    line = f"{FIT} --data.path t.parquet --finetune null --data.units"
-    assert "Counts cannot be negative" in refused(line, "{count: counts}")
-    cli(line, "{x: binary}", INTO, "binary")
+def test_a_wide_arrays_values_outside_the_sample_are_held_to_their_units(
+    small_pieces, cli, refused
+):
+    np.save("t.npy", values := np.random.default_rng(0).integers(9, size=(1000, 300)))
+    unseen = np.setdiff1d(range(1000), Table(path="t.npy", stream=True).places)
+    values[unseen[700], :2] = 20, -1
+    np.save("t.npy", values)
+    line = f"{FIT} --data.path t.npy --data.label null --finetune null --data.units"
+    assert "Counts cannot be negative" in refused(line, "{'*': counts}")
+    cli(line, "{'*': binary}", INTO, "binary")

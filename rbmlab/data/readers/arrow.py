@@ -50,7 +50,8 @@ def open_parquet(files: list[Path], folder: Path | None) -> Any:
     schemas = [part.physical_schema for part in parts.get_fragments()]
     for file, schema in zip(files, schemas, strict=True):
         if other := set(schema.names) ^ set(schemas[0].names):
-            raise RbmlabError(f"{files[0].name} and {file.name} differ in {some(other)}.")
+            first, second = (own.relative_to(folder or own.parent) for own in (files[0], file))
+            raise RbmlabError(f"{first} and {second} differ in {some(other)}.")
     schema = pa.unify_schemas([parts.schema, *schemas], promote_options="permissive")
     return parts.replace_schema(schema)
 

@@ -4,6 +4,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ import pandas as pd
 from rbmlab.data.names import find_columns, matching
 from rbmlab.data.readers.layout import refuse_totals, table_in
 from rbmlab.data.readers.options import Expected, FileOptions, open_text
-from rbmlab.errors import RbmlabError, require, some
+from rbmlab.errors import RbmlabError, counted, require, some
 from rbmlab.notices import ignoring
 
 
@@ -29,6 +30,10 @@ def first_cells(frame: pd.DataFrame) -> dict[str, Any]:
 
 def tidy(frame: pd.DataFrame, ignore: Sequence[Any] = ()) -> pd.DataFrame:
     """Rows numbered from 1, names as text, and a column of equal lists as one for each place."""
+    return spread(numbered_rows(frame), ignore)
+
+
+def numbered_rows(frame: pd.DataFrame) -> pd.DataFrame:
     names = [
         "_".join(filter(None, map(str, name))) if isinstance(name, tuple) else str(name)
         for name in frame.columns
@@ -37,9 +42,13 @@ def tidy(frame: pd.DataFrame, ignore: Sequence[Any] = ()) -> pd.DataFrame:
     if levels := [own for own in frame.index.names if own is not None and str(own) not in names]:
         frame = frame.reset_index(levels).rename(columns=str)
     require(frame.shape[1], "The table has no columns.")
-    twice = [name for name, count in Counter(frame.columns.tolist()).items() if count > 1]
+    twice = [name for name, times in Counter(frame.columns.tolist()).items() if times > 1]
     require(not twice, f"The table has the column {some(twice)} more than once. Rename one.")
     frame.index = pd.RangeIndex(1, len(frame) + 1, name="row")
+    return frame
+
+
+def spread(frame: pd.DataFrame, ignore: Sequence[Any] = ()) -> pd.DataFrame:
     ignored = matching(frame.columns.tolist(), [*map(str, ignore)]).values()
     optional: list[str] = []
     for name, cell in first_cells(frame).items():
@@ -52,9 +61,20 @@ def tidy(frame: pd.DataFrame, ignore: Sequence[Any] = ()) -> pd.DataFrame:
     return frame
 
 
-def _spread(cells: pd.Series) -> pd.DataFrame:
-    """Lists or arrays as columns, or as they are if their lengths differ."""
+def require_spread(frame: pd.DataFrame, names: Sequence[Any]) -> None:
+    """Refuse lists of unequal length, where `names` has a column for each of their places."""
+    for name, cell in first_cells(frame).items():
+        if isinstance(cell, list | np.ndarray) and f"{name}_0" in names and name not in names:
+            wanted = next(at for at in count() if f"{name}_{at}" not in names)
+            for row, own in _flattened(frame[name]).items():
+                require(
+                    len(own) == wanted,
+                    f"The list at {frame.index.name} {row}, column {name!r}, has "
+                    f"{counted(len(own), 'value')}, where the model takes {wanted:,}.",
+                )
 
+
+def _flattened(cells: pd.Series) -> dict[Any, Any]:
     def flat(cell: Any) -> list[Any]:
         if isinstance(cell, np.ndarray) and cell.dtype != object:
             return [cell.ravel()]
@@ -63,19 +83,24 @@ def _spread(cells: pd.Series) -> pd.DataFrame:
             [part for own in cell for part in flat(own)] if is_list else [np.array([cell], object)]
         )
 
-    rows = {n: np.concatenate(flat(c) or [[]]) for n, c in cells.items() if np.iterable(c)}
+    return {n: np.concatenate(flat(c) or [[]]) for n, c in cells.items() if np.iterable(c)}
+
+
+def _spread(cells: pd.Series) -> pd.DataFrame:
+    """Lists or arrays as columns, or as they are if their lengths differ."""
+    rows = _flattened(cells)
     if len({len(row) for row in rows.values()}) > 1:
         return cells.to_frame()
-    spread = pd.DataFrame(np.stack([*rows.values()]), list(rows)).infer_objects()
-    return spread.reindex(cells.index).add_prefix(f"{cells.name}_")
+    columns = pd.DataFrame(np.stack([*rows.values()]), list(rows)).infer_objects()
+    return columns.reindex(cells.index).add_prefix(f"{cells.name}_")
 
 
 def read_json_lines(path: Path, encoding: str | None, ignore: Sequence[Any]) -> pd.DataFrame:
     with open_text(path, encoding) as file:
-        return json_rows(enumerate(file, 1), ignore)
+        return from_json(json_rows(enumerate(file, 1)), ignore)
 
 
-def json_rows(lines: Iterable[tuple[int, str]], ignore: Sequence[Any]) -> pd.DataFrame:
+def json_rows(lines: Iterable[tuple[int, str]]) -> pd.DataFrame:
     """A row for each of the numbered lines that is not blank."""
     rows = {}
     for number, line in lines:
@@ -94,10 +119,11 @@ def json_rows(lines: Iterable[tuple[int, str]], ignore: Sequence[Any]) -> pd.Dat
         for name, cells in exact.where(exact.notna(), None).items():
             if pd.api.types.infer_dtype(cells) == "integer":
                 frame[name] = pd.array(cells.tolist())
-    return with_optional_fields(tidy(frame, ignore).set_axis(pd.Index(list(rows), name="line")))
+    return numbered_rows(frame).set_axis(pd.Index(list(rows), name="line"))
 
 
-def with_optional_fields(frame: pd.DataFrame) -> pd.DataFrame:
+def from_json(frame: pd.DataFrame, ignore: Sequence[Any]) -> pd.DataFrame:
+    frame = spread(frame, ignore)
     frame.attrs["optional"] = frame.columns[frame.isna().any()].tolist()
     return frame
 

@@ -149,6 +149,9 @@ class Delimited(Lines):
         assert self._first is not None
         return delimited.further_rows(text, before, *self._first, self.expected, is_last=is_last)
 
+    def examples(self, frame: pd.DataFrame) -> Examples:
+        return Examples(frame)
+
     def row_start(self, block: bytes, number: int) -> int | None:
         """A line may end within a quoted cell, so this goes on from where none can be open."""
         quoted = self.expected.quoted if self.options.quoted is None else self.options.quoted
@@ -174,13 +177,15 @@ class Delimited(Lines):
 
 
 class JsonLines(Lines):
+    has_fixed_columns = False
+
     def parse(self, text: str, before: int, is_last: bool) -> pd.DataFrame:
         if not text.strip():
             return pd.DataFrame()
-        return frames.json_rows(enumerate(text.split("\n"), before + 1), self.expected.ignore)
+        return frames.json_rows(enumerate(text.split("\n"), before + 1))
 
     def examples(self, frame: pd.DataFrame) -> Examples:
-        return Examples(frames.with_optional_fields(frame))
+        return Examples(frames.from_json(frame, self.expected.ignore))
 
 
 class Prose(Lines):

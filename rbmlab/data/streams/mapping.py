@@ -35,10 +35,20 @@ def in_parts(
             yield use(open_like(schema, getattr(stream, "dataset", source), options), None)
             return
         number, columns = 0, pd.Index([])
+        for piece in () if stream.has_fixed_columns else watched(stream, "finding the fields"):
+            columns = _with_columns(stream.examples(piece.frame), columns)
         for piece in watched(stream, title):
-            columns = columns.union(piece.frame.columns, sort=False)  # JSON may leave fields out
-            for part in parts_of(piece.frame.reindex(columns=columns), max(width, schema.width)):
+            for part in parts_of(piece.frame, max(width, schema.width)):
                 with naming(piece.file, "--"), stream.numbering(part):
-                    result = use(named_like(schema, stream.examples(part), options), number)
+                    columns = _with_columns(opened := stream.examples(part), columns)
+                    result = use(named_like(schema, opened, options), number)
                 number += 1
                 yield result
+
+
+def _with_columns(opened: Examples, columns: pd.Index) -> pd.Index:
+    """Give a part the columns that others had, since it may lack any that is null in it."""
+    if isinstance(frame := opened.inputs, pd.DataFrame):
+        columns = columns.union(frame.columns, sort=False)
+        opened.inputs = frame.reindex(columns=columns)
+    return columns

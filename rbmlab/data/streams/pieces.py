@@ -6,7 +6,7 @@ those cuts, and a stored run finds its test rows by that sample, so they must no
 
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +16,7 @@ import pandas as pd
 
 from rbmlab.core.ranks import Ranks
 from rbmlab.data.choosing import MOST_CATEGORIES
+from rbmlab.data.readers.frames import spread
 from rbmlab.data.rows import Examples
 
 CELLS_A_PIECE, BYTES_A_PIECE, MOST_ROWS = 2**20, 2**23, 2**16
@@ -25,7 +26,7 @@ FEW_PIECES = 4
 
 @dataclass
 class Piece:
-    """Consecutive rows, indexed by their line or their row in `file`."""
+    """Consecutive rows, indexed by their line or row in `file`. A list is still one cell."""
 
     number: int
     """Rises through the source."""
@@ -41,7 +42,8 @@ class Piece:
         if self.content is not None:
             return zlib.crc32(self.content, self.number)
         total = self.number
-        for _, cells in self.frame.items():
+        for _, cells in spread(self.frame.copy(deep=False)).items():
+            cells = cells.map(str) if cells.dtype == object else cells
             if not (isinstance(cells.dtype, np.dtype) and cells.dtype.kind in "biuf"):
                 cells = pd.util.hash_pandas_object(cells, index=False, categorize=False)
             total = zlib.crc32(np.ascontiguousarray(cells).data, total)
@@ -51,6 +53,8 @@ class Piece:
 class Stream(ABC):
     is_small: bool
     has_several_files = False
+    has_fixed_columns = True
+    ignore: Sequence[Any] = ()
 
     @abstractmethod
     def pieces(self, ranks: Ranks) -> Iterator[Piece]:
@@ -62,7 +66,7 @@ class Stream(ABC):
 
     def examples(self, frame: pd.DataFrame) -> Examples:
         """Some of its rows, as the reader of the whole source would give them."""
-        return Examples(frame)
+        return Examples(spread(frame, self.ignore))
 
     def numbering(self, frame: pd.DataFrame) -> AbstractContextManager[None]:
         """Within it, messages about those `examples` name their rows as the source does."""

@@ -4,9 +4,9 @@ Each row has a key, a hash of its place, and the sample is the rows with the low
 the same for every seed and on any number of ranks, and spread over the file however that is sorted.
 """
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,12 +14,12 @@ import pandas as pd
 
 from rbmlab.core.ranks import Ranks
 from rbmlab.data.cells import MISSING, Coded
-from rbmlab.data.choosing import MOST_CATEGORIES
 from rbmlab.data.names import listed, matching
-from rbmlab.data.numbers import looks_like_number
 from rbmlab.data.rows import Array
 from rbmlab.data.streams.opening import watched
 from rbmlab.data.streams.pieces import Piece, Stream, joined
+from rbmlab.data.streams.witnesses import Column
+from rbmlab.data.times import look_like_dates
 from rbmlab.errors import require
 
 MOST_ROWS, FEWEST_ROWS = 100_000, 2000
@@ -29,11 +29,9 @@ MOST_CHARACTERS, SHORT = 2**25, 32
 """Of all that its cells have beyond the length of a short one."""
 LABELLED_PART = 4
 """Where few rows have a label, the sample has more of those, up to its size over this."""
-MOST_CLASSES, MOST_CODES = 10_000, 20
-"""The values of a label, and the numbers of another column, up to which each is kept."""
 RARE = 20
 """A value that the sample has more often than this is among its training rows anyway."""
-MOST_PARTS, MOST_SURVEYED_COLUMNS = 200, 256
+MOST_CLASSES, MOST_WATCHED_COLUMNS, MOST_PARTS = 10_000, 256, 200
 
 _LAST = np.iinfo(np.uint64).max
 
@@ -51,7 +49,7 @@ class Sample:
     places: Array
     """Their numbers among all rows, from 0."""
     stand_for_a_value: Array
-    """Which of them must be training rows, so that preprocessing meets every class and category."""
+    """Which of them must be training rows, so that preprocessing meets all that a column holds."""
     total: int
     checksum: int
 
@@ -62,17 +60,18 @@ class Survey:
 
     label: Any = None
     markers: Sequence[str] = ()
+    has_classes: bool = True
+    is_table: bool = False
+    """Whether its other columns are the model's inputs, less those to `ignore`."""
+    ignore: Any = None
     categorical: Sequence[Any] = ()
     units_a_number: int = 1
-    keeps_rare_rows: bool = True
-    has_classes: bool = True
 
     parts: list[tuple[pd.DataFrame, pd.DataFrame]] = field(default_factory=list, init=False)
     """The rows so far that may be in the sample, and their marks: id, key, labelled and length."""
     ends: list[int] = field(default_factory=lambda: [_LAST, _LAST], init=False)
     """The lowest key that is known to be out, among all rows and among those with a label."""
-    varied: set[Any] = field(default_factory=set, init=False)
-    """The columns that have too many values for each to be kept."""
+    columns: dict[Any, Column] = field(default_factory=dict, init=False)
 
     def of(self, stream: Stream, ranks: Ranks) -> Sample:
         """Every rank must call this, and each gets the whole sample."""
@@ -90,54 +89,42 @@ class Survey:
         frame, marks = self._of_all(ranks)
         each, checksums = zip(*ranks.gather((pd.Series(counts, dtype=int), checksum)), strict=True)
         sizes, ids = pd.concat(each).sort_index(), marks.id.to_numpy()
-        places = (sizes.cumsum() - sizes)[ids >> 32].to_numpy() + ids % 2**32
-        rare = self._first_of_each_value(frame, marks.key.to_numpy(), RARE) & (
-            len(ids) < sizes.sum()
-        )
-        return Sample(frame, ids, places, rare, int(sizes.sum()), sum(checksums))
+        places, total = (sizes.cumsum() - sizes)[ids >> 32].to_numpy() + ids % 2**32, sizes.sum()
+        few = RARE * total / len(ids) * (len(ids) < total)
+        rare = [own.id for column in self.columns.values() for own in column if own.rows <= few]
+        return Sample(frame, ids, places, np.isin(ids, rare), int(total), sum(checksums))
 
     def _add(self, piece: Piece, names_the_file: bool) -> pd.DataFrame:
         frame, ids = piece.frame, ids_of(piece)
-        marks = pd.DataFrame({"id": ids, "key": pd.util.hash_array(ids), "labelled": False})
-        if self.keeps_rare_rows and (label := _found(frame, self.label)):
+        keys, label = pd.util.hash_array(ids), _found(frame, self.label)
+        marks = pd.DataFrame({"id": ids, "key": keys, "labelled": False})
+        if label:
             cells = Coded.of(frame[label[0]]).without(self.markers)
-            known = np.array(
-                [own is not None and own.lower() not in MISSING for own in cells.values]
-            )
-            marks["labelled"] = known[cells.codes]
-        chosen = self._chosen(frame, marks)
+            known = [own is not None and own.lower() not in MISSING for own in cells.values]
+            marks["labelled"] = np.array(known)[cells.codes]
+        codes = [*label * self.has_classes, *_found(frame, self.categorical)]
+        is_narrow = self.is_table and frame.shape[1] <= MOST_WATCHED_COLUMNS
+        others = frame.columns.drop(_found(frame, self.ignore)) if is_narrow else []
+        for name in dict.fromkeys([*label, *codes, *others]):
+            column = self.columns.setdefault(name, Column(name in codes))
+            if name in label:
+                column.words.most = MOST_CLASSES
+            column.add(frame[name], keys, ids)
+        chosen = self._chosen(marks)
         frame = frame.take(np.flatnonzero(chosen))
         if names_the_file:
-            rows = [f"{row} of {Path(piece.file)}" for row in frame.index]
+            rows = [f"{row} of {piece.file}" for row in frame.index]
             frame.index = pd.Index(rows, object, name=frame.index.name)
         marks = marks[chosen].assign(length=_lengths(frame))
         self.parts.append((frame, marks))
         return marks
 
-    def _chosen(self, frame: pd.DataFrame, marks: pd.DataFrame) -> Array:
+    def _chosen(self, marks: pd.DataFrame, *, is_final: bool = False) -> Array:
         keys, (end, labelled_end) = marks.key.to_numpy(), self.ends
         low = (keys < end) | (marks.labelled.to_numpy() & (keys < labelled_end))
-        chosen: Array = low | self._first_of_each_value(frame, keys)
+        each = ([own.id for own in c] if is_final else c.wanted for c in self.columns.values())
+        chosen: Array = low | marks.id.isin([own for ids in each for own in ids]).to_numpy()
         return chosen
-
-    def _first_of_each_value(
-        self, frame: pd.DataFrame, keys: Array, times: float = np.inf
-    ) -> Array:
-        """Which rows have the lowest key of a value that occurs at most that many times."""
-        firsts = np.zeros(len(frame), bool)
-        label = _found(frame, self.label) * self.has_classes
-        named = [*label, *_found(frame, self.categorical)]
-        names = named if frame.shape[1] > MOST_SURVEYED_COLUMNS else frame.columns
-        for name in [own for own in names if own not in self.varied] * self.keeps_rare_rows:
-            most = MOST_CLASSES if name in label else MOST_CATEGORIES
-            codes, values = _coded(frame[name])
-            if len(values) > most or (name not in named and _numbers_among(values) > MOST_CODES):
-                self.varied.add(name)
-                continue
-            lowest = np.full(len(values) + 1, _LAST)
-            np.minimum.at(lowest, codes, keys)
-            firsts |= (keys == lowest[codes]) & (np.bincount(codes + 1)[codes + 1] <= times)
-        return firsts
 
     def _lower_ends(self, marks: pd.DataFrame, width: int) -> None:
         marks = marks.sort_values("key")
@@ -146,41 +133,43 @@ class Survey:
             over |= own.length.cumsum().to_numpy() > MOST_CHARACTERS // part
             self.ends[at] = min([self.ends[at], *own.key[over][:1].tolist()])
 
-    def _thin(self, width: int | None = None) -> None:
+    def _thin(self, *, is_final: bool = False) -> None:
         if self.parts:
             frames, marks = zip(*self.parts, strict=True)
             frame, whole = joined(frames), pd.concat(marks)
             del frames, self.parts[:]
-            self._lower_ends(whole, width or frame.shape[1])
-            chosen = np.flatnonzero(self._chosen(frame, whole))
+            self._lower_ends(whole, self._width(frame) if is_final else frame.shape[1])
+            chosen = np.flatnonzero(self._chosen(whole, is_final=is_final))
             chosen = chosen[whole.id.to_numpy()[chosen].argsort()]
             self.parts.append((frame.take(chosen), whole.take(chosen)))
 
     def _of_all(self, ranks: Ranks) -> tuple[pd.DataFrame, pd.DataFrame]:
-        """The ranks agree on the ends first, so that no more rows travel than are wanted."""
+        """The ranks agree on what is wanted first, so that no more rows travel than that."""
         self._thin()
-        each = ranks.gather((self.ends, self.varied, [(f.shape[1], m) for f, m in self.parts]))
-        ends, varied, parts = zip(*each, strict=True)
+        mine = self.ends, self.columns, [(frame.shape[1], marks) for frame, marks in self.parts]
+        ends, columns, parts = zip(*ranks.gather(mine), strict=True)
         require(found := [own for some in parts for own in some], "The data has no rows.")
-        self.ends, self.varied = [*map(min, zip(*ends, strict=True))], set().union(*varied)
+        self.ends, self.columns = [*map(min, zip(*ends, strict=True))], {}
+        for name, column in (own for some in columns for own in some.items()):
+            if name in self.columns:
+                self.columns[name].merge(column)
+            else:
+                self.columns[name] = copy.deepcopy(column)
         widths, marks = zip(*found, strict=True)
         self._lower_ends(pd.concat(marks), max(widths))
         self._thin()
         self.parts = [own for some in ranks.gather(self.parts) for own in some]
-        self._thin()
-        self._thin(self._width(self.parts[0][0]))
+        self._thin(is_final=True)
         return self.parts.pop()
 
     def _width(self, frame: pd.DataFrame) -> int:
         """About how many values a row has, once its categories and bins are one-hot."""
-        label, named, total = _found(frame, self.label), _found(frame, self.categorical), 0
-        for name, cells in frame.drop(columns=label).items():
-            is_plain = name not in named and cells.dtype.kind in "iuf"
-            values = () if is_plain else _coded(cells)[1]
-            few = len(values) <= MOST_CATEGORIES
-            words = few and len(values) - (name not in named) * _numbers_among(values)
-            total += max(words, self.units_a_number)
-        return max(total, frame.shape[1])
+        label, more = _found(frame, self.label), 0
+        for name, column in self.columns.items():
+            words = [*map(str, column.words.seen or ())]
+            if name not in label:
+                more += max(0 if look_like_dates(words) else len(words), self.units_a_number) - 1
+        return int(frame.shape[1]) + more
 
 
 def _size(width: int) -> int:
@@ -194,23 +183,20 @@ def _found(frame: pd.DataFrame, choice: Any) -> list[Any]:
     return [found[name] for name in names if name in found]
 
 
-def _coded(cells: pd.Series) -> tuple[Array, Any]:
-    try:
-        return pd.factorize(cells)  # type: ignore[no-any-return]
-    except (TypeError, NotImplementedError):  # lists have no hash, and are no categories
-        return np.zeros(len(cells), int), range(MOST_CLASSES + 1)
-
-
-def _numbers_among(values: Any) -> int:
-    is_declared = isinstance(getattr(values, "dtype", None), pd.CategoricalDtype)
-    return 0 if is_declared else sum(looks_like_number(str(own)) for own in values)
-
-
 def _lengths(frame: pd.DataFrame) -> Array:
     """What each row's long cells add to it. No one row can fill the sample."""
     total = np.zeros(len(frame))
     for _, cells in frame.loc[:, [own.kind == "O" for own in frame.dtypes]].items():
-        text = cells if isinstance(cells.dtype, pd.StringDtype) else cells.astype(object).map(str)
-        if len(text):
-            total += (text.str.len().to_numpy(float, na_value=0) - SHORT).clip(min=0)
+        is_text = isinstance(cells.dtype, pd.StringDtype)
+        lengths = cells.str.len() if is_text else cells.astype(object).map(_length)
+        total += (lengths.to_numpy(float, na_value=0) - SHORT).clip(min=0)
     return total.clip(max=MOST_CHARACTERS / 500)
+
+
+def _length(cell: Any) -> int:
+    """A value in a list counts for its share of `MOST_VALUES`."""
+    if isinstance(cell, list | np.ndarray):
+        return len(cell) and len(cell) * _length(cell[0])
+    if isinstance(cell, dict):
+        return sum(map(_length, cell.values()))
+    return len(cell) if isinstance(cell, str | bytes) else MOST_CHARACTERS // MOST_VALUES

@@ -1,7 +1,7 @@
 """Streams whose rows can be found by their numbers: Parquet, .npy and Hugging Face data sets."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from functools import partial
 from itertools import groupby
@@ -16,7 +16,7 @@ from rbmlab.core.ranks import Ranks
 from rbmlab.data.numbers import LARGEST
 from rbmlab.data.readers import arrow, hub
 from rbmlab.data.readers.arrays import read_numpy
-from rbmlab.data.readers.frames import tidy
+from rbmlab.data.readers.frames import numbered_rows
 from rbmlab.data.readers.options import Expected
 from rbmlab.data.rows import Examples
 from rbmlab.data.streams.pieces import (
@@ -39,10 +39,15 @@ def _are_few(cells: int, size: int) -> bool:
     return cells <= FEW_PIECES * CELLS_A_PIECE and size <= FEW_PIECES * BYTES_A_PIECE
 
 
-def _from_row(frame: pd.DataFrame, before: int, ignore: Sequence[Any] = ()) -> pd.DataFrame:
-    frame = tidy(frame, ignore)
+def _from_row(frame: pd.DataFrame, before: int) -> pd.DataFrame:
+    frame = numbered_rows(frame)
     frame.index += before
     return frame
+
+
+def _values_a_row(group: Any) -> int:
+    values = sum(group.column(at).num_values for at in range(group.num_columns))
+    return int(values // max(1, group.num_rows))
 
 
 class Run(NamedTuple):
@@ -72,9 +77,10 @@ class Parquet(Stream):
                 about = part.metadata
                 groups = [about.row_group(at) for at in range(about.num_row_groups)]
                 own = sum(group.total_byte_size for group in groups)
-                step = rows_a_piece(about.num_columns, own / max(1, about.num_rows))
+                width = _values_a_row(groups[0]) if groups else 1
+                step = rows_a_piece(width, own / max(1, about.num_rows))
                 self._cut(file, [group.num_rows for group in groups], step)
-                cells, size = cells + about.num_rows * about.num_columns, size + own
+                cells, size = cells + about.num_rows * width, size + own
         self.is_small = _are_few(cells, size)
 
     def _cut(self, file: int, sizes: list[int], step: int) -> None:
@@ -122,7 +128,7 @@ class Parquet(Stream):
                 whole = pd.RangeIndex(*(index[k] for k in ("start", "stop", "step")))
                 if len(own := whole[before : before + len(frame)]) == len(frame):
                     frame.index = own.rename(index["name"])
-        return _from_row(frame, before, self.ignore)
+        return _from_row(frame, before)
 
 
 class Numpy(Stream):
@@ -184,4 +190,4 @@ class Hub(Stream):
             tables = ((n, own, None) for n, own in every if n % ranks.size == ranks.rank)
         for number, table, done in tables:
             frame = arrow.from_arrow(table, hub.classes_of(rows))
-            yield Piece(number, _from_row(frame, number * step, self.ignore), self.source, done)
+            yield Piece(number, _from_row(frame, number * step), self.source, done)

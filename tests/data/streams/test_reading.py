@@ -152,7 +152,9 @@ def test_a_named_range_of_pandas_is_a_column(small_pieces):
 
 def sample_of(source, size=1, **settings):
     stream = lambda: open_stream(source, FileOptions(), Expected())  # noqa: E731
-    return on_threads(size, lambda ranks: Survey(**settings).of(stream(), ranks))
+    return on_threads(
+        size, lambda ranks: Survey(**{"is_table": True} | settings).of(stream(), ranks)
+    )
 
 
 @pytest.mark.parametrize("name", ["t.csv", "t.csv.gz", "t.jsonl", "t.parquet", "folder"])
@@ -161,13 +163,22 @@ def test_the_sample_is_spread_over_the_source_and_the_same_on_any_ranks(name, sm
     frame.loc[700, "city"], frame.loc[1499, "group"] = "Bern", "d"
     save(frame, name)
     [alone] = sample_of(name, label="group")
-    assert alone.total == 1500 and 200 <= len(alone.frame) <= 202
+    assert alone.total == 1500 and 200 <= len(alone.frame) <= 208
     assert alone.frame.x.astype(float).tolist() == frame.x[alone.places].tolist()
     assert {700, 1499} <= {*alone.places[alone.stand_for_a_value]}
     assert all(45 < count < 90 for count in np.bincount(alone.places // 500))
     for shared in sample_of(name, 3, label="group") + sample_of(name, 40, label="group")[-1:]:
         pd.testing.assert_frame_equal(shared.frame, alone.frame, check_categorical=False)
         assert (shared.checksum, shared.places.tolist()) == (alone.checksum, alone.places.tolist())
+
+
+def test_a_sample_has_each_columns_ends_markers_and_words(small_pieces):
+    frame = many_rows().astype({"y": str}).assign(seat=np.arange(1500) % 40).astype({"seat": str})
+    frame.loc[[11, 1400], "y"], frame.loc[800, "seat"] = ["-99,5", "NA"], "R2"
+    save(frame, "t.csv")
+    for sample in sample_of("t.csv", 2):
+        wanted = {11, 1400, 800, frame.x.argmin(), frame.x.argmax()}
+        assert wanted <= {*sample.places[sample.stand_for_a_value]}
 
 
 def test_a_sample_keeps_more_of_the_few_rows_that_have_a_label(small_pieces):
@@ -185,6 +196,10 @@ def test_a_sample_of_long_texts_or_of_many_categories_has_fewer_rows(monkeypatch
     pd.DataFrame(dict.fromkeys("abc", codes)).to_parquet("t.parquet")
     frame = sample_of("t.parquet")[0].frame
     assert 2**23 // 3000 <= len(frame) < 3000 and frame.a.nunique() == 1000
+    assert len(sample_of("t.parquet", ignore=[*"abc"])[0].frame) == 20_000
+    days = pd.date_range("2020-01-01", periods=900).astype(str).repeat(20)
+    pd.DataFrame({"day": days}).to_parquet("t.parquet")
+    assert len(sample_of("t.parquet")[0].frame) == 18_000
 
 
 @pytest.mark.parametrize(
