@@ -13,7 +13,7 @@ from rbmlab.errors import counted, require
 from rbmlab.learning.progress import Progress
 from rbmlab.learning.rehearsal import rehearse
 from rbmlab.learning.stage import CPU, require_suited
-from rbmlab.memory import STREAM, require_memory, require_room
+from rbmlab.memory import FEWER, STREAM, require_memory, require_room
 from rbmlab.models.model import Model
 from rbmlab.models.plans import build_machine, plan_of
 from rbmlab.settings.stages import refuse_changes
@@ -53,7 +53,8 @@ def require_rows_fit(machine: Machine, data: Data, device: torch.device) -> None
         needed = 4 * len(rows) * max([0, *(rbm.output_size for rbm in machine.layers[:-1])])
         copies = (device.type != "cpu") + bool(rows.observed)
         needed += rows.bytes * copies * rows.is_dense
-        require_room(needed, f"Training on {counted(len(rows), 'row')} needs", STREAM, device)
+        cure = STREAM if hasattr(data, "stream") else FEWER
+        require_room(needed, f"Training on {counted(len(rows), 'row')} needs", cure, device)
 
 
 def _files_of(data: Data) -> dict[str, list[str]]:

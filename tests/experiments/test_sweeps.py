@@ -10,6 +10,7 @@ from pathlib import Path
 
 import optuna
 import pandas as pd
+import psutil
 import pytest
 
 import rbmlab
@@ -90,6 +91,20 @@ def test_a_plugins_arguments_are_searched_and_failures_are_listed(cli, monkeypat
     errors = table()["error"]
     assert errors[:2].isna().all() and errors.str.contains("division by zero").sum() == 1
     assert errors.str.contains("lr must be above 0").sum() == 3
+
+
+def test_a_false_start_is_closed_before_it_is_deleted_as_windows_needs(cli, refused, monkeypatch):
+    refused(f"{SWEEP} --sweep.space.model.lr [-1,-2]")
+    unlink, held = Path.unlink, []
+
+    def noting(path, **options):
+        if path.name == "optuna.db":
+            held.append([own.path for own in psutil.Process().open_files()])
+        unlink(path, **options)
+
+    monkeypatch.setattr(Path, "unlink", noting)
+    cli(f"{SWEEP} --sweep.space.model.lr [0.1,0.2]")
+    assert held and str(Path("s/optuna.db").resolve()) not in held[0]
 
 
 def test_a_killed_sweep_resumes_to_the_same_table(cli):

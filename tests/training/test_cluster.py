@@ -7,6 +7,7 @@ import signal
 import time
 from pathlib import Path
 
+import pandas as pd
 import psutil
 import pytest
 import torch
@@ -15,13 +16,17 @@ from pytorch_lightning import Callback
 from rbmlab.cli.main import leads
 from rbmlab.kernels import entry
 from rbmlab.training import steps
+from rbmlab.training.trainers import end_with_parent
 from tests.helpers import (
     INTO,
     assert_same_weights,
+    documents,
     finish,
     free_port,
     in_small_pieces,
     many_rows,
+    metrics,
+    on_ranks,
     output,
     run_cli,
     start,
@@ -196,6 +201,52 @@ def test_a_stream_resumes_bit_for_bit_after_random_kills(ranks):
         assert len(points) < 60, output()
     assert_same_weights("run", "whole")
     assert {stage for stage, _ in points} == {"layer1", "layer2", "finetune"} and len(points) > 4
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "line",
+    [
+        f"{FIT} --data.weight x --finetune.adversarial 0.1",
+        "fit --config text/topics --data.path t.jsonl --data.label kind --model.hidden_sizes [6] "
+        "--model.epochs 30 --model.sampler persistent",
+    ],
+)
+def test_a_rank_without_rows_waits_for_nothing(line, cli):
+    """These files are one piece each."""
+    frame = many_rows()
+    frame.assign(group=frame.group.where(frame.index % 2 == 0)).to_csv("t.csv", index=False)
+    texts, kinds = documents(300)
+    pd.DataFrame({"body": texts, "kind": kinds}).to_json("t.jsonl", orient="records", lines=True)
+    on_ranks(3, f"{line} --data.stream true {INTO} run")
+    cli("test --ckpt_path run")
+    assert metrics("run")["test/accuracy"] > 0.85
+
+
+def _outlived(path):
+    os.getppid = lambda parent=os.getppid(): parent  # as on Windows  # noqa: B008
+    end_with_parent()
+    path.write_text(str(os.getpid()))
+    time.sleep(100)
+
+
+def _leaves_a_child(path):
+    if not os.fork():
+        _outlived(path)
+    wait_for(lambda: path.exists() and path.read_text())
+
+
+@pytest.mark.slow
+def test_a_rank_ends_with_its_parent_where_the_parents_number_stays():
+    assert finish(start(_leaves_a_child, path := Path("child"))) == [0]
+
+    def has_ended():
+        try:
+            return psutil.Process(int(path.read_text())).status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    wait_for(has_ended, 20)
 
 
 def _counting_bytes(line):

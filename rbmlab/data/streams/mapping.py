@@ -12,6 +12,7 @@ from rbmlab.data.schema import Schema
 from rbmlab.data.sites import Sites
 from rbmlab.data.sources import expected_by, named_like, open_like
 from rbmlab.data.streams.opening import open_stream, parts_of, watched
+from rbmlab.errors import require
 
 T = TypeVar("T")
 
@@ -44,6 +45,7 @@ def in_parts(
                     result = use(named_like(schema, opened, options), number)
                 number += 1
                 yield result
+        require(number, "It has no rows.")
 
 
 def _with_columns(opened: Examples, columns: pd.Index) -> pd.Index:
