@@ -4,7 +4,7 @@
 
 The contests are recipe, small, seeds and ranks. FOLDER keeps the generated tables, about 7 GB, and
 each finished run's figures, so a second call goes on where the first stopped. Ten million rows in
-memory need 20 GB. To cap the streamed runs, name a cgroup's cgroup.procs in CAPPED.
+memory need 21 GB. To cap the streamed runs, name a cgroup's cgroup.procs in CAPPED.
 """
 
 import json
@@ -24,7 +24,9 @@ MILLION = 10**6
 SHUFFLED_AND_SORTED = [("", False), ("", True), ("-sorted", True)]
 CONTESTS = {
     "recipe": [
-        (f"{m}{order}.parquet", own, "") for m in (1, 10) for order, own in SHUFFLED_AND_SORTED
+        *((f"1{order}.parquet", own, "") for order, own in SHUFFLED_AND_SORTED),
+        ("10.parquet", False, ""),
+        ("10-sorted.parquet", True, ""),
     ],
     "small": [(name, own, SMALL) for name in ("10.parquet", "1.csv") for own in (False, True)],
     "seeds": [

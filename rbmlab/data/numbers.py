@@ -1,7 +1,7 @@
 """Numbers as people write them, and what each cell shows of the decimal mark."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
@@ -46,12 +46,10 @@ class Numbers:
         """`missing` holds markers beside the usual ones, which may be numbers such as -999."""
         values, kinds = np.empty(frame.shape[::-1]), np.zeros(frame.shape[::-1], np.int8)
         typed = np.array([dtype.kind in "biuf" for dtype in frame.dtypes], bool)
-        if typed.any():
-            values[typed] = frame.loc[:, typed].to_numpy(np.float64, na_value=np.nan).T
-            kinds[typed] = np.isnan(values[typed]) * np.int8(EMPTY)
-        others, step = np.flatnonzero(~typed), max(1, CELLS_AT_ONCE // max(1, len(frame)))
-        for start in range(0, len(others), step):
-            part = others[start : start + step]
+        for part in _in_steps(np.flatnonzero(typed), len(frame)):
+            values[part] = own = frame.iloc[:, part].to_numpy(np.float64, na_value=np.nan).T
+            kinds[part] = np.isnan(own) * np.int8(EMPTY)
+        for part in _in_steps(np.flatnonzero(~typed), len(frame)):
             found = _read(frame.iloc[:, part], missing)
             values[part], kinds[part] = (own.reshape(len(part), len(frame)) for own in found)
         kinds[(values > LARGEST) | (values < -LARGEST)] = WRONG
@@ -72,6 +70,11 @@ class Numbers:
         values = self.values.copy() if thousands.any() else self.values
         values[thousands] = np.round(1000 * values[thousands])
         return values
+
+
+def _in_steps(columns: Array, rows: int) -> Iterator[Array]:
+    step = max(1, CELLS_AT_ONCE // max(1, rows))
+    return (columns[start : start + step] for start in range(0, len(columns), step))
 
 
 def numbers_among(markers: Sequence[str]) -> list[float]:

@@ -91,7 +91,9 @@ class Table(Streamable):
                 if not isinstance(source, Examples) or self._goes_by_column:
                     examples = self._from_array(examples)
             check_labels(examples)
-            return examples
+        del opened
+        pa.default_memory_pool().release_unused()  # Arrow would hold on to the file's cells
+        return examples
 
     def survey(self) -> Survey:
         named = [name for name, kind in (self.units or {}).items() if kind == CATEGORICAL]
@@ -191,7 +193,6 @@ class Table(Streamable):
         return decide(frame, categorical, dates, self.markers, self.decimal)
 
     def fit_encoder(self, examples: Examples) -> Encoder:
-        pa.default_memory_pool().release_unused()  # Arrow would hold on to the file's text
         if isinstance(examples.inputs, pd.DataFrame):
             told = self._chosen, self._reading, self.merge_lookalikes, self.bins
             return Columns.fit(examples.inputs, *told, examples.weights)

@@ -238,7 +238,8 @@ def _leaves_a_child(path):
 
 @pytest.mark.slow
 def test_a_rank_ends_with_its_parent_where_the_parents_number_stays():
-    assert finish(start(_leaves_a_child, path := Path("child"))) == [0]
+    path = Path("child")
+    assert finish(start(_leaves_a_child, path)) == [0]
 
     def has_ended():
         try:

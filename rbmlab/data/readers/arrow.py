@@ -13,6 +13,9 @@ import pyarrow as pa
 from rbmlab.errors import RbmlabError, require, some
 from rbmlab.memory import STREAM, require_memory
 
+BYTES_A_CELL = 40
+"""At the peak of preprocessing, which holds several copies of a number as float64."""
+
 _SPLITS = {"train", "test", "validation", "valid", "val", "dev"}
 
 
@@ -66,7 +69,7 @@ def read_parquet(files: list[Path], named_classes: bool, folder: Path | None) ->
 
 def require_table(rows: int, columns: int, size: int) -> None:
     """Refuse a table of `size` bytes whose copies, on its way to the model, would not fit."""
-    require_memory(rows, columns, max(32, 4 * size // max(1, rows * columns)), STREAM)
+    require_memory(rows, columns, max(BYTES_A_CELL, 4 * size // max(1, rows * columns)), STREAM)
 
 
 def classes_in(schema: pa.Schema, named: bool) -> dict[str, Sequence[object]]:
