@@ -2,7 +2,7 @@
 
     python benchmarks/streaming.py FOLDER [CONTEST ...]
 
-The contests are recipe, small, seeds and ranks. FOLDER keeps the generated tables, about 7 GB, and
+The contests are recipe, small and ranks. FOLDER keeps the generated tables, about 7 GB, and
 each finished run's figures, so a second call goes on where the first stopped. Ten million rows in
 memory need 21 GB. To cap the streamed runs, name a cgroup's cgroup.procs in CAPPED.
 """
@@ -28,11 +28,13 @@ CONTESTS = {
         ("10.parquet", False, ""),
         ("10-sorted.parquet", True, ""),
     ],
-    "small": [(name, own, SMALL) for name in ("10.parquet", "1.csv") for own in (False, True)],
-    "seeds": [
-        (f"1{order}.parquet", own, f"{SMALL} --seed_everything {seed}")
-        for order, own in SHUFFLED_AND_SORTED
-        for seed in range(3)
+    "small": [
+        *(
+            (f"1{order}.parquet", own, f"{SMALL} --seed_everything {seed}")
+            for seed in range(3)
+            for order, own in SHUFFLED_AND_SORTED
+        ),
+        *(("1.csv", own, SMALL) for own in (False, True)),
     ],
 }
 
