@@ -23,7 +23,8 @@ import contestants as c
 import numpy as np
 import speed
 
-ROWS, HIDDEN, BATCH, EPOCHS = 49_152, 4096, 4096, {"cuda": 20, "cpu": 1}
+ROWS, BATCH = 49_152, 4096
+HIDDEN_AND_EPOCHS = {"cuda": (4096, 20), "cpu": (64, 2)}
 TOLERANCE = 0.1
 """Of the reconstruction error on several devices, or of a stream, relative to one device's."""
 
@@ -87,11 +88,11 @@ def train(devices, source):
     data = rbmlab.create(
         "datamodules", "table", path="rows.npy", stream=source == "streamed", **told
     )
-    epochs = EPOCHS[c.ACCELERATOR]
+    hidden, epochs = HIDDEN_AND_EPOCHS[c.ACCELERATOR]
     trainer = c.QUIET | {"devices": int(devices), "check_val_every_n_epoch": epochs}
     for own in (1, epochs):
         began = time.perf_counter()
-        settings = rbmlab.Pretraining([HIDDEN], own, lr=0.01, bias_from_data=True)
+        settings = rbmlab.Pretraining([hidden], own, lr=0.01, bias_from_data=True)
         model = rbmlab.fit(settings, data, trainer=trainer)
     seconds = (time.perf_counter() - began) / model.history[-1]["step"]
     if os.environ.get("LOCAL_RANK", "0") == "0":
