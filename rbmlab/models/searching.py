@@ -82,12 +82,14 @@ def examples(model: Model, index: Index) -> dict[int, Match]:
         return {}
     words, directions = words_of(model), _directions(model, index.documents)
     present, found = (words.counts(index.documents) > 0).tocsc(), dict[int, Match]()
+    shown: list[int] = []
     for unit, numbers in enumerate(top_words(model).tolist()):
         scores = present[:, numbers].sum(axis=1) * directions[:, unit].clip(min=0) ** 2
-        scores[[match.number - 1 for match in found.values()]] /= 10  # better not to show one twice
+        scores[shown] /= 10  # better not to show one twice
         best = np.argsort(-scores, kind="stable")[:CANDIDATES]
         if len(best := best[scores[best] > 0]):
             starts = words.counts([index.snippet(place) for place in best])
             place = best[(starts[:, numbers] > 0).sum(axis=1).argmax()]
             found[unit] = _match(index, place, directions[place, unit])
+            shown.append(place)
     return found

@@ -60,6 +60,9 @@ def test_topics_of_a_stream_number_documents_as_the_source_does(small_pieces, cl
     assert metrics("run")["test/accuracy"] > 0.9
     title, snippet = cli("retrieve moon --ckpt_path run --count 1").splitlines()
     assert texts[int(title.split()[2]) - 1] == snippet.strip() and title.endswith("space")
+    cli("topics --ckpt_path run --output topics.csv"), cli("report run")
+    topics = pd.read_csv("topics.csv").dropna()
+    assert len(topics) > 2 and topics.example.tolist() == texts[topics.document - 1].tolist()
 
 
 @pytest.mark.parametrize(
