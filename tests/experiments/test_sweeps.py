@@ -94,7 +94,7 @@ def test_a_plugins_arguments_are_searched_and_failures_are_listed(cli, monkeypat
 
 
 def test_a_false_start_is_closed_before_it_is_deleted_as_windows_needs(cli, refused, monkeypatch):
-    refused(f"{SWEEP} --sweep.space.model.lr [-1,-2]")
+    refused(f"{SWEEP} --sweep.space.model.lr [1e12,1e13]")
     unlink, held = Path.unlink, []
 
     def noting(path, **options):
