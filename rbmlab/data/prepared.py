@@ -343,11 +343,8 @@ class Data(Component, ABC):
 
     def summary(self) -> str:
         """The number of rows in each part, for the console."""
-        classes, targets, count = (
-            self.schema.classes,
-            self.schema.targets,
-            len(self.spill or self.train),
-        )
+        classes, targets = self.schema.classes, self.schema.targets
+        count = len(self.spill or self.train)
         sums = self.spill.by_class if self.spill else self.train.by_class(len(classes))
         parts = [counted(count, "streamed training row" if self.spill else "training row")]
         if (classes or targets) and (unknown := count - int(sums[0].sum())):

@@ -54,7 +54,7 @@ class TuningStage(Stage):
 
     @cached_property
     def source(self) -> Source:
-        return self.source_of(self.rows, self.progress.stage, labelled=not self._guesses)
+        return self.new_source(labelled=not self._guesses)
 
     def ready(self, rows: Rows, epoch: int, position: int) -> Rows:
         rows = super().ready(rows, epoch, position)

@@ -163,7 +163,7 @@ class LayerStage(Stage):
 
     @cached_property
     def source(self) -> Source:
-        return self.source_of(self.rows, self.progress.stage, repeats=True)
+        return self.new_source(repeats=True)
 
     @property
     def repeats_itself(self) -> bool:

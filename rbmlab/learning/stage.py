@@ -114,13 +114,11 @@ class Stage(ABC):
 
     @cached_property
     def source(self) -> Source:
-        return self.source_of(self.rows, self.progress.stage)
+        return self.new_source()
 
-    def source_of(
-        self, rows: Rows, name: str, *, repeats: bool = False, labelled: bool = False
-    ) -> Source:
+    def new_source(self, *, repeats: bool = False, labelled: bool = False) -> Source:
         """Batches of `rows` or, in a stream, of all the rows that those are a sample of."""
-        task = self.task
+        task, rows, name = self.task, self.rows, self.progress.stage
         told = rows, task.batch_size, task.seed, name, self.place.ranks, self.batch, self.noise
         if task.spill is None:
             return Source(*told, repeats)

@@ -21,10 +21,10 @@ def asks_for_the_last(ckpt_path: PathLike | None) -> bool:
 def earlier_attempt(folder: Path | None, config: Config, *, asked: bool) -> Path | None:
     """Unless it is `asked` for, only a SLURM job resumes, and only under the very same settings."""
     require(folder or not asked, f"ckpt_path {LAST} needs trainer.default_root_dir.")
-    if folder is None or not (path := folder / files.LAST).is_file():
+    if folder is None or not (asked or slurm_job()) or not (path := folder / files.LAST).is_file():
         return None
-    if asked or not slurm_job():
-        return path if asked else None
+    if asked:
+        return path
     stored = read_checkpoint(path)["config"]
     stored["data"] = registry.full_spec("datamodules", stored["data"])
     sections = ["seed_everything", "data", FINETUNE]

@@ -47,7 +47,7 @@ class Spill:
         self.window = int(min(MOST_ROWS_A_WINDOW, max(1, BYTES_A_WINDOW // self.bytes_a_row)))
         # So that a window can have a block of every load.
         block = min(self.window**2 // max(1, about), self.window // FEWEST_BLOCKS_A_WINDOW)
-        self._by_class = torch.zeros_like(like.by_class(len(schema.classes)))
+        self._by_class = torch.zeros_like(self._like.by_class(len(schema.classes)))
         self._heaviest, self._has_gaps = 0.0, False
         with _on_scratch():
             self._file = tempfile.TemporaryFile(dir=scratch_folder())  # noqa: SIM115
@@ -89,14 +89,15 @@ class Spill:
                 order, measures = generator.permutation(len(load)), []
                 for numbers in np.array_split(order, -(-len(load) // block)):
                     writer.write_batch(own := load.take(numbers))
-                    labelled = own["labels"].to_numpy() != UNLABELLED
-                    weight = own["weights"].to_numpy().sum(dtype=float) if self.has_weights else 0
-                    measures.append(
-                        [len(own), labelled.sum(), weight if self.has_weights else len(own)]
-                    )
+                    measures.append(self._measures(own))
                 loads.append(np.array(measures, float))
         self._file.flush()
         return loads
+
+    def _measures(self, block: pa.RecordBatch) -> tuple[float, float, float]:
+        labelled = (block["labels"].to_numpy() != UNLABELLED).sum()
+        weight = block["weights"].to_numpy().sum(dtype=float) if self.has_weights else len(block)
+        return len(block), labelled, weight
 
     def block(self, number: int) -> pa.RecordBatch:
         return self._reader.get_batch(number)

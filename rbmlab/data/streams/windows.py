@@ -157,8 +157,8 @@ class Streamed(Source):
         if self._ready is None or self._ready[0] != (epoch, first):
             self._ready, last = None, min(first + self.stretch, len(self))
             self._ready = (epoch, first), self.ready(windows.rows(epoch, first, last), epoch, first)
-        rows = self._ready[1]
-        edges = [windows.edge(at) - windows.edge(first) for at in range(start, stop + 1)]
+        rows, before = self._ready[1], windows.edge(first)
+        edges = [windows.edge(at) - before for at in range(start, stop + 1)]
         assert edges[-1] <= len(rows)
         sizes = [*map(windows.size, range(start, stop))]
         return Dealt(rows, edges, sizes, self.to_batch, self.noise)
