@@ -228,7 +228,7 @@ def in_small_pieces(patch=setattr):
         lines: {"FEW_PIECES": 0, "SMALLEST": 4000, "LARGEST": 4000},
         survey: {"MOST_ROWS": 200, "MOST_PARTS": 3},
         spill: {"MOST_ROWS_A_WINDOW": 300, "FEWEST_ROWS_A_BLOCK": 4},
-        windows: {"MOST_BATCHES_A_STRETCH": 7, "MOST_BATCHES_WITH_GAPS": 4},
+        windows: {"MOST_BATCHES_A_STRETCH": 7, "BATCHES_WITH_GAPS": 4},
     }.items():
         for name, size in sizes.items():
             assert hasattr(module, name)

@@ -100,11 +100,12 @@ def _model_and_options(given: Namespace) -> tuple[Model, FileOptions]:
     return model, options
 
 
-def _fitted(table: pd.DataFrame, given: Namespace) -> pd.DataFrame:
+def _write(tables: Iterator[pd.DataFrame], given: Namespace) -> int:
     """An array has no room for the columns of text that nobody asked for."""
-    unasked = {"name", "strange_columns"} - {*_kept(given)}
-    is_array = given.output.suffix.lower() == ".npy"
-    return table.drop(columns=[*unasked], errors="ignore") if is_array else table
+    if given.output.suffix.lower() == ".npy":
+        unasked = [*{"name", "strange_columns"} - {*_kept(given)}]
+        tables = (table.drop(columns=unasked, errors="ignore") for table in tables)
+    return write_parts(tables, given.output)
 
 
 def printable(text: object) -> str:
@@ -142,7 +143,7 @@ def predict(arguments: list[str]) -> None:
         tables = predictions(model, given.input, options, _kept(given), partial(_results, trainer))
         if not leads():
             return deque(tables, 0).clear()  # it does its share all the same
-        count = write_parts((_fitted(table, given) for table in tables), given.output)
+        count = _write(tables, given)
     log.info(f"Wrote {counted(count, 'row')} to {given.output}")
 
 
@@ -153,8 +154,7 @@ def score(arguments: list[str]) -> None:
     given = parser.parse_args(arguments)
     model, options = _model_and_options(given)
     with gathered():
-        tables = scores(model, given.input, options, _kept(given))
-        count = write_parts((_fitted(table, given) for table in tables), given.output)
+        count = _write(scores(model, given.input, options, _kept(given)), given)
     log.info(f"Wrote {counted(count, 'row')} to {given.output}")
 
 

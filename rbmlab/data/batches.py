@@ -14,6 +14,9 @@ from rbmlab.core.objective import Batch
 from rbmlab.core.ranks import Ranks
 from rbmlab.data.rows import Rows, by_weight
 
+BATCHES_WITH_GAPS = 100
+"""The gaps of this many batches are drawn together, so the model must not move far in them."""
+
 
 class Noise(NamedTuple):
     """What is done to rows each time that they are taken."""

@@ -25,8 +25,7 @@ from rbmlab.experiments.workers import Workers
 from rbmlab.learning.stage import DIVERGED, LARGEST_WEIGHT
 from rbmlab.models.model import Model
 from rbmlab.models.plans import plan_of
-from rbmlab.notices import withheld
-from rbmlab.training.display import SECONDS_BETWEEN_LINES
+from rbmlab.notices import SECONDS_BETWEEN_LINES, withheld
 from rbmlab.training.modules import Finetuning, Pretraining
 from rbmlab.training.run import fit
 

@@ -19,8 +19,6 @@ AFRESH = torch.cat([rising(30), ONWARD[1:]])
 FROM_BASE_RATES = torch.zeros(2)
 WARM_UP = 0.1
 FRESH_EVERY = 5
-STRETCH = 100
-"""The gaps of this many batches are drawn together."""
 
 
 def steps_at(epoch: int, done: float) -> Tensor:

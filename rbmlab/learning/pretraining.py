@@ -26,7 +26,7 @@ from rbmlab.core.rbm import RBM, Chains
 from rbmlab.core.samplers import Persistent, Tempering
 from rbmlab.core.trajectory import Trajectory
 from rbmlab.core.walks import Route, steady
-from rbmlab.data.batches import Noise, Source
+from rbmlab.data.batches import BATCHES_WITH_GAPS, Noise, Source
 from rbmlab.data.rows import Rows
 from rbmlab.data.sites import Sites
 from rbmlab.data.streams.survey import MOST_VALUES
@@ -153,13 +153,13 @@ class LayerStage(Stage):
         if self.task.spill or not self.rows.observed:
             return super().make_ready(count)
         epoch, position = self.progress.epoch, self.progress.position
-        if position % gaps.STRETCH == 0:
-            batches = self.source.batches(epoch, position, position + gaps.STRETCH)
+        if position % BATCHES_WITH_GAPS == 0:
+            batches = self.source.batches(epoch, position, position + BATCHES_WITH_GAPS)
             generator = self._seeded("gaps", epoch, position)
             numbers = torch.cat([*batches.numbers])
             betas = gaps.steps_at(epoch, self._done(epoch, position))
             gaps.redraw(self.model.machine, self.rows, numbers, generator, betas)
-        return min(count, gaps.STRETCH - position % gaps.STRETCH)
+        return min(count, BATCHES_WITH_GAPS - position % BATCHES_WITH_GAPS)
 
     @cached_property
     def source(self) -> Source:

@@ -11,6 +11,7 @@ from rich.table import Column
 
 from rbmlab.data.prepared import Data
 from rbmlab.models.model import Model
+from rbmlab.notices import SECONDS_BETWEEN_LINES
 from rbmlab.training.staged import StagedModule
 
 SHOWN = {
@@ -19,7 +20,6 @@ SHOWN = {
     "accuracy": "accuracy {:.2%}",
     "r2": "R² {:.3f}",
 }
-SECONDS_BETWEEN_LINES = 30
 
 
 def describe(model: Model, data: Data, precision: str) -> None:

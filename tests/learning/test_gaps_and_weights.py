@@ -8,7 +8,6 @@ import torch
 import rbmlab
 from rbmlab import RbmlabError
 from rbmlab.estimators import RBMTransformer
-from rbmlab.learning import gaps
 from tests.helpers import INTO, assert_same_weights, documents, load, on_ranks, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::rbmlab.RbmlabWarning")
@@ -124,7 +123,7 @@ def messy(people):
 
 @pytest.mark.parametrize("flags", ["", "--data.bins 4 --model.sampler persistent"])
 def test_a_run_with_gaps_weights_and_a_ladder_resumes_exactly(flags, cli, people, monkeypatch):
-    monkeypatch.setattr(gaps, "STRETCH", 4)
+    monkeypatch.setattr("rbmlab.learning.pretraining.BATCHES_WITH_GAPS", 4)
     messy(people)
     fit = f"{FIT} --data.weight w --model.epochs 4 --model.lr 0.1 {flags}"
     cli(f"{fit} {INTO} whole")

@@ -18,8 +18,8 @@ from rbmlab.data.streams.lines import Delimited, JsonLines, Prose
 from rbmlab.data.streams.pieces import CELLS_A_PIECE, Piece, Stream
 from rbmlab.data.streams.typed import Hub, Numpy, Parquet
 from rbmlab.errors import counted
+from rbmlab.notices import SECONDS_BETWEEN_LINES
 
-SECONDS_BETWEEN_LINES = 30
 _OF_LINES: dict[str, Callable[..., Stream]] = {
     "delimited": Delimited,
     "jsonl": JsonLines,

@@ -17,13 +17,11 @@ from rbmlab.core.draws import picks, seeded
 from rbmlab.core.labels import UNLABELLED
 from rbmlab.core.objective import Batch
 from rbmlab.core.ranks import Ranks
-from rbmlab.data.batches import Noise, Numbered, Source
+from rbmlab.data.batches import BATCHES_WITH_GAPS, Noise, Numbered, Source
 from rbmlab.data.rows import Array, Rows
 from rbmlab.data.streams.spill import LABELLED, ROWS, WEIGHT, Spill
 
 BYTES_A_STRETCH, MOST_BATCHES_A_STRETCH = 2**23, 500
-MOST_BATCHES_WITH_GAPS = 100
-"""A stretch's gaps are drawn together, so the model must not move far within one."""
 
 
 class Windows:
@@ -142,7 +140,7 @@ class Streamed(Source):
         self.windows = Windows(self.spill, measure, self.batch_size, self.seed, self.stage)
         a_row = max(self.spill.bytes_a_row, self.rows.bytes / len(self.rows))
         fitting = BYTES_A_STRETCH // (a_row * self.windows.largest_share)
-        most = MOST_BATCHES_WITH_GAPS if self.spill.has_gaps else MOST_BATCHES_A_STRETCH
+        most = BATCHES_WITH_GAPS if self.spill.has_gaps else MOST_BATCHES_A_STRETCH
         self.stretch = int(max(1, min(most, fitting)))
         self._ready: tuple[tuple[int, int], Rows] | None = None
 
