@@ -2,7 +2,7 @@
 
     python benchmarks/streaming.py FOLDER [CONTEST ...]
 
-The contests are recipe, small and ranks. FOLDER keeps the generated tables, about 7 GB, and
+The contests are recipe, small, wide and ranks. FOLDER keeps the generated tables, about 7 GB, and
 each finished run's figures, so a second call goes on where the first stopped. Ten million rows in
 memory need 21 GB. To cap the streamed runs, name a cgroup's cgroup.procs in CAPPED.
 """
@@ -36,20 +36,21 @@ CONTESTS = {
         ),
         *(("1.csv", own, SMALL) for own in (False, True)),
     ],
+    "wide": [(f"wide.{kind}", own, SMALL) for kind in ("parquet", "csv") for own in (False, True)],
 }
 
 
-def table(rows, seed):
-    """Twelve overlapping clusters of four classes, seen through 50 noisy columns."""
+def table(rows, seed, columns=50):
+    """Twelve overlapping clusters of four classes, seen through noisy columns."""
     import numpy as np
     import pyarrow as pa
 
     fixed, own = np.random.default_rng(0), np.random.default_rng(seed)
-    centres, mixing = fixed.normal(size=(12, 10)), fixed.normal(size=(10, 50))
+    centres, mixing = fixed.normal(size=(12, 10)), fixed.normal(size=(10, columns))
     clusters = own.integers(12, size=rows)
     values = (centres[clusters] + own.normal(size=(rows, 10))) @ mixing
-    values = (values + 2 * own.normal(size=(rows, 50))).astype(np.float32).round(3)
-    return pa.table({f"x{at}": values[:, at] for at in range(50)} | {"label": clusters % 4})
+    values = (values + 2 * own.normal(size=(rows, columns))).astype(np.float32).round(3)
+    return pa.table({f"x{at}": values[:, at] for at in range(columns)} | {"label": clusters % 4})
 
 
 def write_tables():
@@ -63,6 +64,9 @@ def write_tables():
         write_table(rows.sort_by("label"), f"{millions}-sorted.parquet")
     write_csv(rows[:MILLION], "1.csv")
     write_table(table(100_000, 100), "test.parquet")
+    write_table(rows := table(50_000, 1, 1000), "wide.parquet")
+    write_csv(rows, "wide.csv")
+    write_table(table(5000, 100, 1000), "wide-test.parquet")
 
 
 def rbmlab(line, capped=False):
@@ -78,14 +82,13 @@ def rbmlab(line, capped=False):
 
 
 def measured(name, streamed, flags):
-    line = (
-        f"{FIT} --data.path {name} --data.test_path test.parquet --data.stream {streamed} {flags}"
-    )
+    test = f"--data.test_path {'wide-' * name.startswith('wide')}test.parquet"
+    line = f"{FIT} --data.path {name} {test} --data.stream {streamed} {flags}"
     done = json.loads(Path("done.json").read_text()) if Path("done.json").exists() else {}
     if line not in done:
         shutil.rmtree("run", ignore_errors=True)
         seconds, peak = rbmlab(f"{line} --trainer.default_root_dir run", capped=streamed)
-        rbmlab("test --ckpt_path run --data.test_path test.parquet")
+        rbmlab(f"test --ckpt_path run {test}")
         done[line] = (
             seconds,
             peak,
@@ -127,7 +130,7 @@ def main(folder, *contests):
     script = Path(__file__).absolute()
     Path(folder).mkdir(parents=True, exist_ok=True)
     os.chdir(folder)
-    if not Path("test.parquet").exists():
+    if not Path("wide-test.parquet").exists():
         with ProcessPoolExecutor(1) as pool:  # a child's peak memory starts from its parent's
             pool.submit(write_tables).result()
     for title in contests or [*CONTESTS, "ranks"]:

@@ -5,8 +5,9 @@ import json
 import operator
 import re
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, compress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -15,6 +16,7 @@ import pandas as pd
 import pyarrow as pa
 
 from rbmlab.data.readers.alignments import FASTA_SUFFIXES
+from rbmlab.data.readers.arrow import conformed
 from rbmlab.errors import RbmlabError, require, some
 from rbmlab.files import replacing, scratch_folder
 from rbmlab.notices import warn_of
@@ -94,16 +96,14 @@ def _write_parquet(frames: Iterable[pd.DataFrame], file: BinaryIO) -> None:
         for frame in frames:
             table = pa.Table.from_pandas(_of_one_type(frame), preserve_index=False)
             schemas.append(table.schema)
-            filled.append(pa.schema(own for own in table.schema if frame[own.name].notna().any()))
+            filled.append(pa.schema(compress(table.schema, frame.notna().any())))
             with pa.ipc.new_stream(waiting, table.schema) as stream:
                 stream.write_table(table)
         waiting.seek(0)
         with ParquetWriter(file, schema := _common(schemas, filled)) as writer:
             for own in filled:
-                table = pa.ipc.open_stream(waiting).read_all()
-                gaps = pa.nulls(len(table))
-                columns = [table[name] if name in own.names else gaps for name in schema.names]
-                writer.write_table(pa.table(columns, schema.names).cast(schema))
+                table = pa.ipc.open_stream(waiting).read_all().select(own.names)
+                writer.write_table(conformed(table, schema, {}))
 
 
 def _common(schemas: list[pa.Schema], filled: list[pa.Schema]) -> pa.Schema:
@@ -111,11 +111,12 @@ def _common(schemas: list[pa.Schema], filled: list[pa.Schema]) -> pa.Schema:
     if all(map(schemas[0].equals, schemas)):
         return schemas[0]
     types = {own.name: own.type for schema in schemas for own in schema}
-    for name in types:
-        shown = [pa.schema([own]) for own in {s.field(name) for s in filled if name in s.names}]
+    shown = defaultdict(list)
+    for own in dict.fromkeys(chain.from_iterable(filled)):
+        shown[own.name].append(pa.schema([own]))
+    for name, each in shown.items():
         try:
-            if shown:
-                [types[name]] = pa.unify_schemas(shown, promote_options="permissive").types
+            [types[name]] = pa.unify_schemas(each, promote_options="permissive").types
         except pa.ArrowException:  # as in `_of_one_type`
             types[name] = pa.large_string()
     return pa.schema(types)

@@ -30,6 +30,15 @@ def from_arrow(table: pa.Table, classes: Mapping[str, Sequence[object]]) -> pd.D
     return frame
 
 
+def conformed(table: pa.Table, schema: pa.Schema, fills: Mapping[str, object]) -> pa.Table:
+    """The table with the schema's columns and types. Any that it lacks has its fill, or nulls."""
+    if table.schema.equals(schema, check_metadata=True):
+        return table
+    own = dict(zip(table.column_names, table.columns, strict=True))
+    columns = [own[n] if n in own else pa.repeat(fills.get(n), len(table)) for n in schema.names]
+    return pa.table(columns, schema.names).cast(schema)
+
+
 @contextmanager
 def as_parquet(subject: str = "It") -> Iterator[None]:
     try:

@@ -84,9 +84,10 @@ def _rows_like(grid: pd.DataFrame, row: Row) -> Array:
     """Which rows have these cells. Few pass the first columns, so few are read to the end."""
     alike, cells = np.ones(len(grid), bool), (row + [""] * grid.shape[1])[: grid.shape[1]]
     for columns in (slice(0, 1), slice(1, grid.shape[1])):
-        part = grid.iloc[np.flatnonzero(alike), columns]
-        wanted = np.array([cell or None for cell in cells[columns]], object)
-        alike[alike] = (wanted == as_text(part).T).all(1)
+        if alike.any():
+            part = grid.iloc[:, columns].iloc[np.flatnonzero(alike)]
+            wanted = np.array([cell or None for cell in cells[columns]], object)
+            alike[alike] = (wanted == as_text(part).T).all(1)
     return alike
 
 

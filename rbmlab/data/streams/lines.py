@@ -25,6 +25,8 @@ from rbmlab.errors import RbmlabError, require
 
 SMALLEST, LARGEST, BLOCKS = 2**18, 2**22, 128
 """The bytes of a block, and how many blocks a file has where that leaves a choice."""
+FEWEST_LINES = 2000
+"""Of a block, within `LARGEST`. Each piece has a fixed cost for each of its columns."""
 LONGEST_ROW = 2**27
 
 _LINE_END = rb"(?:\n|\r(?=[^\n]))"
@@ -49,7 +51,7 @@ class Lines(Stream):
         is_utf8 = (options.encoding or "utf-8").lower() in ("utf-8", "utf8", "utf-8-sig")
         size, is_packed = path.stat().st_size, path.suffix.lower() in OPENERS
         self.can_seek = is_utf8 and not is_packed
-        self.block = LARGEST if is_packed else min(LARGEST, max(SMALLEST, size // BLOCKS))
+        self.block = LARGEST if is_packed else _block_size(path)
         self.count = -(-size // self.block)
         self.is_small = unpacked_size(path) <= FEW_PIECES * BYTES_A_PIECE
         self._lines_read = 0
@@ -125,6 +127,13 @@ class Lines(Stream):
             line = before + content.count(b"\n", 0, error.start) + 1
             raise not_text(f"Line {line} of {self.path}", None) from error
         return self.parse(text, before, is_last) if number else self.parse_first(text, is_last)
+
+
+def _block_size(path: Path) -> int:
+    with path.open("rb") as file:
+        start = file.read(SMALLEST)
+    a_line = len(start) // max(1, len(start.splitlines()))
+    return min(LARGEST, max(SMALLEST, path.stat().st_size // BLOCKS, FEWEST_LINES * a_line))
 
 
 def _with_plain_ends(parts: list[bytes]) -> bytes:

@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -42,12 +43,23 @@ class Piece:
         if self.content is not None:
             return zlib.crc32(self.content, self.number)
         total = self.number
-        for _, cells in spread(self.frame.copy(deep=False)).items():
-            cells = cells.map(str) if cells.dtype == object else cells
-            if not (isinstance(cells.dtype, np.dtype) and cells.dtype.kind in "biuf"):
-                cells = pd.util.hash_pandas_object(cells, index=False, categorize=False)
-            total = zlib.crc32(np.ascontiguousarray(cells).data, total)
+        for values in _as_numbers(spread(self.frame.copy(deep=False))):
+            total = zlib.crc32(np.ascontiguousarray(values).data, total)
         return total
+
+
+def _as_numbers(frame: pd.DataFrame) -> Iterator[Any]:
+    """The columns in order, with hashes for what is no number. Like ones come together."""
+    stop = 0
+    for dtype, run in groupby(frame.dtypes):
+        start, stop = stop, stop + len([*run])
+        part = frame.iloc[:, start:stop]
+        if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
+            yield part.to_numpy().T
+            continue
+        for _, cells in part.items():
+            cells = cells.map(str) if cells.dtype == object else cells
+            yield pd.util.hash_pandas_object(cells, index=False, categorize=False)
 
 
 class Stream(ABC):

@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from rbmlab.core.ranks import Ranks
 from rbmlab.data.cells import MISSING, Coded
@@ -187,9 +189,11 @@ def _lengths(frame: pd.DataFrame) -> Array:
     """What each row's long cells add to it. No one row can fill the sample."""
     total = np.zeros(len(frame))
     for _, cells in frame.loc[:, [own.kind == "O" for own in frame.dtypes]].items():
-        is_text = isinstance(cells.dtype, pd.StringDtype)
-        lengths = cells.str.len() if is_text else cells.astype(object).map(_length)
-        total += (lengths.to_numpy(float, na_value=0) - SHORT).clip(min=0)
+        if isinstance(cells.dtype, pd.StringDtype):
+            lengths = pc.utf8_length(pa.array(cells.array)).to_numpy(zero_copy_only=False)
+        else:
+            lengths = np.fromiter(map(_length, cells), float)
+        total += np.fmax(lengths - SHORT, 0)
     return total.clip(max=MOST_CHARACTERS / 500)
 
 

@@ -117,12 +117,8 @@ class Parquet(Stream):
             yield start, held
 
     def _frame(self, table: pa.Table, file: int, before: int) -> pd.DataFrame:
-        schema, keys = self.parts.schema, self.keys[file]
-        columns = [
-            table[name] if name in table.column_names else pa.repeat(keys.get(name), len(table))
-            for name in schema.names
-        ]
-        frame = arrow.from_arrow(pa.table(columns, schema.names).cast(schema), self.classes)
+        schema = self.parts.schema
+        frame = arrow.from_arrow(arrow.conformed(table, schema, self.keys[file]), self.classes)
         for index in (schema.pandas_metadata or {}).get("index_columns", ()):
             if isinstance(index, dict) and len(self.files) == 1:  # pandas stores a range as such
                 whole = pd.RangeIndex(*(index[k] for k in ("start", "stop", "step")))

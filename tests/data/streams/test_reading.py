@@ -18,7 +18,7 @@ from rbmlab.core.ranks import Ranks
 from rbmlab.data.readers.formats import read_source
 from rbmlab.data.readers.options import Expected, FileOptions
 from rbmlab.data.streams.opening import open_stream
-from rbmlab.data.streams.pieces import joined
+from rbmlab.data.streams.pieces import Piece, joined
 from rbmlab.data.streams.survey import Survey
 from rbmlab.errors import RbmlabError
 from tests.helpers import many_rows, repeatable, write
@@ -216,3 +216,19 @@ def test_stored_runs_will_find_the_sample_that_they_had(name, checksum, places):
     frame.to_csv("t.csv", index=False), frame.to_parquet("t.parquet"), np.save("t.npy", frame)
     [sample] = sample_of(name)
     assert (sample.checksum, sample.places[::20_000].tolist()) == (checksum, places)
+
+
+def test_a_wide_file_is_not_cut_into_slivers():
+    pd.DataFrame(np.ones((5000, 500), int)).add_prefix("x").to_csv("wide.csv", index=False)
+    pieces = open_stream("wide.csv", FileOptions(), Expected()).pieces(Ranks())
+    sizes = [len(piece.frame) for piece in pieces]
+    assert sum(sizes) == 5000
+    assert len(sizes) == 3
+
+
+@repeatable(30)
+@given(st.lists(st.sampled_from(["int64", "float32", "Int64", "string"]), min_size=1, max_size=6))
+def test_a_checksum_notices_a_change_in_any_column(types):
+    frame = pd.DataFrame({f"x{at}": pd.Series([1, 2]).astype(own) for at, own in enumerate(types)})
+    frames = [frame, *(frame.assign(**{name: frame[name].array[::-1]}) for name in frame)]
+    assert len({Piece(0, own, "t").checksum for own in frames}) == len(frames)
