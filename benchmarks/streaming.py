@@ -36,7 +36,11 @@ CONTESTS = {
         ),
         *(("1.csv", own, SMALL) for own in (False, True)),
     ],
-    "wide": [(f"wide.{kind}", own, SMALL) for kind in ("parquet", "csv") for own in (False, True)],
+    "wide": [
+        (f"wide.{kind}", own, f"{SMALL} --data.validation 1000")
+        for kind in ("parquet", "csv")
+        for own in (False, True)
+    ],
 }
 
 

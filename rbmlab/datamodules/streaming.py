@@ -29,8 +29,8 @@ from rbmlab.data.streams.spill import ROWS, Spill
 from rbmlab.data.streams.survey import Sample, Survey, ids_of
 from rbmlab.data.streams.windows import Windows
 from rbmlab.datamodules.files import FromFiles
-from rbmlab.errors import RbmlabError, require
-from rbmlab.notices import pooled, withheld
+from rbmlab.errors import RbmlabError, counted, require
+from rbmlab.notices import pooled, reworded, withheld
 
 
 @dataclass(eq=False, kw_only=True)
@@ -106,9 +106,11 @@ class Streamable(FromFiles):
 
     @cached_property
     def split(self) -> Split:
-        split = super().split
         if not self.stream:
-            return split
+            return super().split
+        size = counted(len(self._numbers), "row")
+        with reworded(lambda cause: f"{cause} A stream takes them from its sample of {size}."):
+            split = super().split
         rare = np.flatnonzero(self._sample.stand_for_a_value)
         val, test = (np.setdiff1d(own, rare) for own in (split.val, split.test))
         return split._replace(train=np.union1d(split.train, rare), val=val, test=test)

@@ -50,6 +50,12 @@ def test_a_sorted_file_is_learnt_tested_and_reported(flags, small_pieces, cli):
         assert "could not be read" not in Path("run/report.html").read_text()
 
 
+def test_too_many_validation_rows_are_put_down_to_the_sample(small_pieces, refused):
+    save(many_rows(), "t.csv")
+    message = refused(f"{FIT} --data.path t.csv --data.validation 1000")
+    assert "asks for 1,000 rows" in message and "takes them from its sample of 20" in message
+
+
 def test_topics_of_a_stream_number_documents_as_the_source_does(small_pieces, cli):
     texts, kinds = documents(900)
     save(pd.DataFrame({"body": texts, "kind": kinds}).sort_values("kind"), "t.jsonl")
