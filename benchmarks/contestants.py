@@ -49,12 +49,15 @@ def eagerly(contestant, folder):
     return contestant(folder)
 
 
+PLAIN = {"schedule": "constant", "centred": False, "init_std": 0.01}
+
+
 def _pretraining(data, sizes, epochs, precision=None, **settings):
     """By default as mnist/ls_dbn trains a layer: CD-1, momentum and the Laplace penalty."""
     import rbmlab
 
     data.preload()
-    settings = {"lr": RATE, "momentum": 0.9, "penalty": LAPLACE, "bias_from_data": True} | settings
+    settings = {"lr": RATE, "momentum": 0.9, "penalty": LAPLACE} | PLAIN | settings
 
     def work():
         model = rbmlab.Pretraining(sizes, epochs, **settings)
@@ -181,7 +184,7 @@ def finetuning(folder, precision=None):
     data.preload()
 
     def work():
-        stages = rbmlab.Pretraining([500, 500], 0), rbmlab.Finetuning(5)
+        stages = rbmlab.Pretraining([500, 500], 0), rbmlab.Finetuning(5, lr=0.001)
         _fit(data, *stages, precision=precision)
         return _updates(data.train, 5)
 
@@ -223,7 +226,7 @@ def corpus(folder, documents, vocabulary):
 
     def work():
         data = Table(path=rbmlab.Examples(counts), units={"*": "counts"})
-        _fit(data, rbmlab.Pretraining([120], 3, optimizer="Adam", lr=0.001))
+        _fit(data, rbmlab.Pretraining([120], 3, optimizer="Adam", lr=0.001, **PLAIN))
         return 1
 
     return work

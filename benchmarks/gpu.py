@@ -92,7 +92,7 @@ def train(devices, source):
     trainer = c.QUIET | {"devices": int(devices), "check_val_every_n_epoch": epochs}
     for own in (1, epochs):
         began = time.perf_counter()
-        settings = rbmlab.Pretraining([hidden], own, lr=0.01, bias_from_data=True)
+        settings = rbmlab.Pretraining([hidden], own, lr=0.01, centred=False)
         model = rbmlab.fit(settings, data, trainer=trainer)
     seconds = (time.perf_counter() - began) / model.history[-1]["step"]
     if os.environ.get("LOCAL_RANK", "0") == "0":

@@ -33,6 +33,7 @@ VERBATIM = (
     "weight",
     "text",
     "ignore",
+    "identifiers",
     "units",
     "dates",
     "missing",

@@ -6,6 +6,7 @@ each other's filters behind. Only `ignoring` may call it.
 
 import inspect
 import logging
+import re
 import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator
@@ -36,6 +37,9 @@ class Notice:
     nouns: tuple[str, ...] = ()
     count: int = 0
     examples: list[object] = field(default_factory=list)
+
+    def without_examples(self) -> "Notice":
+        return replace(self, text=re.sub(r"(:|, such as) \{examples\}", "", self.text))
 
     def __str__(self) -> str:
         if not self.nouns:

@@ -70,6 +70,11 @@ def leave_signals_alone(trainer: Any) -> None:
     trainer._signal_connector.register_signal_handlers = lambda: None
 
 
+def ignore_cluster_checkpoints(trainer: Any) -> None:
+    """Under SLURM, Lightning would load any `hpc_ckpt_N.ckpt` of the working folder unasked."""
+    trainer._checkpoint_connector._select_ckpt_path = lambda *_, **__: None
+
+
 def is_fitting(module: Any) -> bool:
     return module._trainer is not None and module._trainer.state.fn == "fit"
 

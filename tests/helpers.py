@@ -30,6 +30,8 @@ CLASSIFY = (
 )
 QUICK = "--model.hidden_sizes [8] --model.epochs 1 --trainer.check_val_every_n_epoch 100"
 CLASSIFIER = f"fit --config table/classifier {QUICK} --finetune.epochs 20 --finetune.lr 0.1"
+SOUND = "--model.init_std 0.01"
+"""With it, the hardly trained RBM of a classifier is no worse than independent columns."""
 GENERATIVE = f"fit --config table/rbm {QUICK}"
 
 

@@ -13,9 +13,20 @@ import torch
 from pytorch_lightning import LightningModule
 from pytorch_lightning.callbacks import ModelCheckpoint, Timer
 from pytorch_lightning.strategies import DDPStrategy
+from pytorch_lightning.trainer.states import TrainerFn
 
 from rbmlab import private
 from tests.training.helpers import trainer
+
+
+def test_a_trainer_passes_over_a_clusters_checkpoints(monkeypatch):
+    monkeypatch.setenv("SLURM_NTASKS", "1")
+    torch.save({}, "hpc_ckpt_1.ckpt")
+    own = trainer()
+    select = own._checkpoint_connector._select_ckpt_path
+    assert select(TrainerFn.FITTING, None, True, True).endswith("hpc_ckpt_1.ckpt")
+    private.ignore_cluster_checkpoints(own)
+    assert own._checkpoint_connector._select_ckpt_path(TrainerFn.FITTING, None, True, True) is None
 
 
 def test_torch():

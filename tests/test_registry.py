@@ -152,7 +152,7 @@ def test_a_class_from_a_notebook_is_registered_with_one_call():
     ]
     states = [
         rbmlab.fit(
-            Pretraining([5], 1, **own), rbmlab.create("datamodules", "digits")
+            Pretraining([5], 1, centred=False, **own), rbmlab.create("datamodules", "digits")
         ).machine.state_dict()
         for own in settings
     ]

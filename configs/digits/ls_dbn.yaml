@@ -7,11 +7,9 @@ model:
   epochs: 500
   penalty: {class_path: laplace, init_args: {strength: 0.02, target: 0.1, scale: 0.5}}
   sampler: {class_path: persistent, init_args: {steps: 3, chains: 100}}
-  centred: true
   lr: 0.15
   momentum: 0.9
-  schedule: linear
-  bias_from_data: true
+  init_std: 0.01
 finetune:
   epochs: 50
   lr: 0.01

@@ -8,8 +8,8 @@ model:
   lr: 0.05
   momentum: 0.9
   weight_decay: 0.0002
-  schedule: linear
-  bias_from_data: true
+  centred: false
+  init_std: 0.01
 finetune:
   epochs: 36
   lr: 0.003

@@ -7,10 +7,7 @@ model:
   hidden_sizes: [500, 1000]
   epochs: 350
   sampler: {class_path: persistent, init_args: {steps: 3}}
-  centred: true
-  lr: 0.1
-  schedule: linear
-  bias_from_data: true
+  init_std: 0.01
   layers:
     2: {epochs: 8, offset: -3, penalty: {class_path: laplace, init_args: {strength: 0.02}}}
     joint: {epochs: 40, optimizer: SGD, lr: 0.01, sampler: {init_args: {steps: 5}}}

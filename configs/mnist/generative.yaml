@@ -6,10 +6,7 @@ model:
   hidden_sizes: [500]
   epochs: 700
   sampler: {class_path: persistent, init_args: {steps: 3}}
-  centred: true
-  lr: 0.1
-  schedule: linear
-  bias_from_data: true
+  init_std: 0.01
   likelihood: true
   ais_chains: 50
   ais_steps: 30000

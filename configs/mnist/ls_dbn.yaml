@@ -6,8 +6,8 @@ model:
   penalty: {class_path: laplace, init_args: {strength: 0.1, target: 0.05, scale: 0.5}}
   lr: 0.05
   momentum: 0.9
-  schedule: linear
-  bias_from_data: true
+  centred: false
+  init_std: 0.01
 finetune:
   epochs: 20
   lr: 0.002

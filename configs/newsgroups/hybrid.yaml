@@ -9,7 +9,7 @@ model:
   word_dropout: 0.5
   optimizer: Adam
   lr: 0.001
-  schedule: linear
-  bias_from_data: true
+  centred: false
+  init_std: 0.01
 trainer:
   check_val_every_n_epoch: 5

@@ -7,8 +7,7 @@ model:
   epochs: 10
   optimizer: Adam
   lr: 0.01
-  schedule: linear
   centred: true
-  bias_from_data: true
+  init_std: 0.01
 trainer:
   check_val_every_n_epoch: 5

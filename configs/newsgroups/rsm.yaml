@@ -13,7 +13,7 @@ model:
   optimizer: AdamW
   lr: 0.005
   weight_decay: 0.05
-  schedule: linear
-  bias_from_data: true
+  centred: false
+  init_std: 0.01
 trainer:
   check_val_every_n_epoch: 5

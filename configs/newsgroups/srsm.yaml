@@ -8,6 +8,8 @@ model:
   label: {code: binary, bits: 5, weight: 3}
   optimizer: Adam
   lr: 0.001
-  bias_from_data: true
+  schedule: constant
+  centred: false
+  init_std: 0.01
 trainer:
   check_val_every_n_epoch: 5

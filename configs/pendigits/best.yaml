@@ -8,12 +8,10 @@ model:
   epochs: 30
   lr: 0.05
   momentum: 0.9
-  schedule: linear
-  bias_from_data: true
+  centred: false
   init_std: auto
 finetune:
   epochs: 200
-  lr: 0.02
   dropout: 0.05
   label_smoothing: 0.6
   keep: last

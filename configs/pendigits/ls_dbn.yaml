@@ -4,8 +4,9 @@ model:
   hidden_sizes: [10, 10]
   epochs: 150
   penalty: {class_path: laplace, init_args: {strength: 0.03, target: 0.02, scale: 0.5}}
-  lr: 0.1
-  schedule: linear
+  bias_from_data: false
+  centred: false
+  init_std: 0.01
 finetune:
   epochs: 150
   lr: 0.03

@@ -5,15 +5,12 @@ data:
 model:
   hidden_sizes: [200]
   hidden_units: drelu
-  epochs: auto
   auto_epochs: 1200
   sampler: {class_path: persistent, init_args: {steps: 2, chains: 300}}
   penalty: {class_path: l1_squared, init_args: {strength: auto}}
   lr: 0.07
   max_grad_norm: 10 # long sequences in a few tight clades would diverge without it
-  centred: true
-  schedule: linear
-  bias_from_data: true
+  init_std: 0.01
   likelihood: true
 trainer:
   check_val_every_n_epoch: 20

@@ -7,6 +7,10 @@ model:
   epochs: 1000
   lr: 1.0
   penalty: laplace
+  schedule: constant
+  bias_from_data: false
+  centred: false
+  init_std: 0.01
 finetune:
   epochs: 1000
   optimizer: SGD

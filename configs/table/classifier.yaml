@@ -1,17 +1,12 @@
 # A classifier for your own table or images. Give --data.path and --data.label.
 data: table
 model:
-  hidden_sizes: [500]
-  epochs: auto
   auto_epochs: 100
   optimizer: Adam
   lr: 0.003
-  schedule: linear
-  centred: true
-  bias_from_data: true
   init_std: auto
 finetune:
-  epochs: auto
+  auto_epochs: 300
   lr: 0.03
   dropout: 0.1
   pieces: 128

@@ -3,13 +3,11 @@ data:
   class_path: table
 model:
   hidden_sizes: [100]
-  epochs: auto
   auto_epochs: 1200
   sampler: {class_path: trajectory, init_args: {steps: 2, chains: 50}}
   lr: 1.2
   max_grad_norm: 0.35 # so that the model does not leap away from its ladder
-  centred: true
   schedule: cosine # the modes' shares settle in its long tail
-  bias_from_data: true
+  init_std: 0.01
 trainer:
   check_val_every_n_epoch: 5

@@ -4,16 +4,12 @@ data:
   init_args: {regression: true}
 model:
   hidden_sizes: [300]
-  epochs: auto
   auto_epochs: 100
   optimizer: Adam
   lr: 0.003
-  schedule: linear
-  centred: true
-  bias_from_data: true
   init_std: auto
 finetune:
-  epochs: auto
+  auto_epochs: 300
   lr: 0.03
   prior: 1.0
   pieces: 128

@@ -7,11 +7,13 @@ model:
   # The built-in, which has a kernel, also where the example plugin has taken the name spin.
   visible_units: rbmlab_spin
   hidden_units: rbmlab_spin
-  epochs: auto
   auto_epochs: 9000
   sampler: {class_path: persistent, init_args: {steps: 10}}
   penalty: {class_path: l1, init_args: {strength: 0.0005}}
   lr: 0.02
   schedule: cosine
+  bias_from_data: false
+  centred: false
+  init_std: 0.01
 trainer:
   check_val_every_n_epoch: 100

@@ -4,13 +4,10 @@ data:
   init_args: {bins: 16, batch_size: 200, test_fraction: 0.1}
 model:
   hidden_sizes: [200]
-  epochs: auto
   auto_epochs: 1200
   sampler: {class_path: tempering, init_args: {temperatures: 8}}
   label: {optional: true}
   lr: 0.6
-  centred: true
-  schedule: linear
-  bias_from_data: true
+  init_std: 0.01
 trainer:
   check_val_every_n_epoch: 50

@@ -2,8 +2,7 @@
 data:
   class_path: text
 model:
-  hidden_sizes: [50]
-  epochs: auto
+  hidden_sizes: [auto] # 50, unless the documents are few
   auto_epochs: 200
   label: {weight: 3, discriminative: 3, optional: true}
   penalty: {class_path: laplace, strength: 0.2, target: 0.05}
@@ -13,5 +12,4 @@ model:
   optimizer: AdamW
   lr: 0.025
   weight_decay: 0.05
-  schedule: linear
-  bias_from_data: true
+  centred: false

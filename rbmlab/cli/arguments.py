@@ -68,8 +68,3 @@ def opened(given: Namespace, *inputs: str) -> tuple[Path, Model]:
         guard(output, path, model, *inputs)
         check_suffix(output)
     return path, model
-
-
-def printable(text: object) -> str:
-    """Users' text without the control characters that would steer a terminal."""
-    return "".join(character if character.isprintable() else " " for character in str(text))

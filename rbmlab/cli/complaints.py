@@ -57,7 +57,11 @@ def _in_words(types: str) -> list[str]:
         if name.endswith("Literal"):
             words += inner.split(", ")
         elif name == "list":
-            words.append("a list such as [500,500]" if inner == "int" else "a list in brackets")
+            words.append(
+                "a list such as [500,500]"
+                if inner == "int" or "'auto'" in inner
+                else "a list in brackets"
+            )
         else:
             words.append(_KINDS.get(name, "settings in braces, as in '{key: value}'"))
     return [*dict.fromkeys(words)]

@@ -3,8 +3,9 @@
 import logging
 from pathlib import Path
 
-from rbmlab.cli.arguments import ToolParser, printable
+from rbmlab.cli.arguments import ToolParser
 from rbmlab.cli.layering import take_apart
+from rbmlab.cli.main import printable
 from rbmlab.cli.training import parse, refuse_if_pretrained, run_of
 from rbmlab.config import Config, dump_config
 from rbmlab.errors import counted, require
@@ -24,7 +25,7 @@ usage: rbmlab sweep --config RECIPE_OR_FILE --sweep.space.KEY VALUES [any flag o
   --sweep.trials      trials of a random or TPE search (20); give more to extend a sweep
   --sweep.seeds       runs of each trial, whose mean is its score (1)
   --sweep.at_once     trials that TPE proposes together (8)
-  --sweep.metric      a metric on validation rows; by default val/accuracy or val/r2
+  --sweep.metric      a metric on validation rows; by default accuracy, r2 or log_likelihood
   --sweep.direction   maximize or minimize; by default as suits the metric
   --trainer.devices   devices that share the trials (1)
   --trainer.default_root_dir   the sweep's folder; given alone, it resumes the sweep there

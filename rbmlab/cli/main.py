@@ -6,6 +6,7 @@ import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pkgutil import resolve_name
 
 from rbmlab import __version__
@@ -31,6 +32,9 @@ COMMANDS = {
 }
 
 
+NEWLINE = "\n"
+
+
 def usage() -> str:
     lines = "".join(f"  {name:<10}{summary}\n" for name, (_, summary) in COMMANDS.items())
     return (
@@ -41,8 +45,14 @@ def usage() -> str:
     )
 
 
+has_ranks = ContextVar("has_ranks", default=False)
+"""Whether the command has asked for several processes."""
+
+
 def leads() -> bool:
-    """Whether this is the process that speaks, as far as its launcher's variables tell."""
+    """Whether this is the process that speaks and writes. A command on one device always is."""
+    if not has_ranks.get():
+        return True
     # Under `srun torchrun`, SLURM numbers the machines, and rank 0 may be on any of them.
     names = ["RANK"] if "RANK" in os.environ else ["LOCAL_RANK", "NODE_RANK", "SLURM_PROCID"]
     return all(os.environ.get(name, "0") == "0" for name in names)
@@ -54,6 +64,16 @@ def _tell_other_ranks(command: str, error: Exception) -> None:
         resolve_name("rbmlab.training.cluster:tell_the_others")(error)
 
 
+def printable(text: object, keep: str = "") -> str:
+    """Users' text without the control characters that would steer a terminal."""
+    return "".join(own if own.isprintable() or own in keep else " " for own in str(text))
+
+
+class _Printable(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(super().format(record), keep=NEWLINE)
+
+
 @contextmanager
 def _console() -> Iterator[None]:
     """Show rbmlab's notices, and each warning once, without its source line."""
@@ -63,10 +83,11 @@ def _console() -> Iterator[None]:
     def show(message: object, *_: object, **__: object) -> None:
         if leads() and str(message) not in shown:
             shown.add(str(message))
-            print(f"warning: {message}", file=sys.stderr)
+            print(f"warning: {printable(message, keep=NEWLINE)}", file=sys.stderr)
 
     logger, handler = logging.getLogger("rbmlab"), logging.StreamHandler(sys.stderr)
-    level = logger.level
+    level, token = logger.level, has_ranks.set(False)
+    handler.setFormatter(_Printable())
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     try:
@@ -74,6 +95,7 @@ def _console() -> Iterator[None]:
             warnings.showwarning = show
             yield
     finally:
+        has_ranks.reset(token)
         logger.removeHandler(handler)
         logger.setLevel(level)
 
@@ -91,7 +113,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except BrokenPipeError:  # the reader, such as `head`, has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (RbmlabError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr, flush=True)
+        print(f"error: {printable(error, keep=NEWLINE)}", file=sys.stderr, flush=True)
         _tell_other_ranks(command, error)
         raise SystemExit(1) from error
     except KeyboardInterrupt:

@@ -4,7 +4,8 @@ import shutil
 
 import pandas as pd
 
-from rbmlab.cli.arguments import ToolParser, opened, output_path, printable
+from rbmlab.cli.arguments import ToolParser, opened, output_path
+from rbmlab.cli.main import printable
 from rbmlab.data.writers import write_table
 from rbmlab.models import folder as files
 from rbmlab.models import searching

@@ -14,7 +14,7 @@ import pandas as pd
 from torch import Tensor
 
 from rbmlab.cli.arguments import ToolParser, boolean, guard, opened, output_path
-from rbmlab.cli.main import leads
+from rbmlab.cli.main import has_ranks, leads
 from rbmlab.cli.verbatim import flag_value
 from rbmlab.config import Config
 from rbmlab.data.names import listed
@@ -22,14 +22,14 @@ from rbmlab.data.readers.alignments import FASTA_SUFFIXES
 from rbmlab.data.readers.options import FileOptions
 from rbmlab.data.rows import Rows
 from rbmlab.data.sites import Sites
-from rbmlab.data.writers import check_suffix, write_fasta, write_parts, write_table
+from rbmlab.data.writers import check_suffix, has_types, write_fasta, write_parts, write_table
 from rbmlab.errors import counted, require
 from rbmlab.files import write_bytes
 from rbmlab.kernels.choice import fastest_walk
 from rbmlab.models import folder as files
 from rbmlab.models import imputing, pictures, sampling
 from rbmlab.models.checkpoint import checkpoint_path
-from rbmlab.models.devices import one_device
+from rbmlab.models.devices import is_one_process, one_device
 from rbmlab.models.model import Model
 from rbmlab.models.predicting import predictions, scores
 from rbmlab.notices import gathered
@@ -82,6 +82,7 @@ def predict(arguments: list[str]) -> None:
     given = parser.parse_args(arguments)
     flags = {key: value for key, value in vars(given).items() if value is not None}
     trainer = {k.removeprefix("trainer."): v for k, v in flags.items() if k.startswith("trainer.")}
+    has_ranks.set(not is_one_process(trainer))
     model, options = _model_and_options(given)
     with gathered():
         tables = predictions(model, given.input, options, _kept(given), partial(_results, trainer))
@@ -127,7 +128,7 @@ def sample(arguments: list[str]) -> None:
     parser.add_argument("--label", help="the class to draw")
     parser.add_argument("--labelled", type=boolean, help="true to write each row's class too")
     parser.add_argument(
-        "--steps", type=int, help="Gibbs steps for each row (2000, or 100 from a ladder)"
+        "--steps", type=int, help="Gibbs steps for each row (100 to 2000, by the sampler)"
     )
     parser.add_argument(
         "--length", type=int, help="draws in a bag of words; by default as in training"
@@ -159,7 +160,8 @@ def sample(arguments: list[str]) -> None:
     elif as_fasta:
         write_fasta(rows, output)
     else:
-        write_table(sampling.as_table(model, rows, labels), output)
+        table = sampling.as_table(model, rows, labels)
+        write_table(model.schema.encoder.typed(table) if has_types(output) else table, output)
     log.info(f"Wrote {counted(given.count, 'sample')} to {output}")
 
 
@@ -174,6 +176,7 @@ def impute(arguments: list[str]) -> None:
     given = parser.parse_args(arguments)
     model, options = _model_and_options(given)
     settings, counts = {"steps": given.steps, "mean": not given.draw, "seed": given.seed}, []
+    settings["keeps_index"] = given.output.suffix.lower() in (".parquet", ".pq")
 
     def tables() -> Iterator[pd.DataFrame]:
         for table, count in imputing.impute_source(model, given.input, options, **settings):
@@ -196,6 +199,9 @@ def report(arguments: list[str]) -> None:
     parser = ToolParser("report", takes_model=False)
     parser.add_argument("runs", nargs="+", metavar="RUN", help="run folders, or checkpoints")
     parser.add_argument("--output", type=output_path, help="by default in the first run's folder")
+    parser.add_argument(
+        "--show_rows", action="store_true", help="show real rows, and quote documents"
+    )
     given = parser.parse_args(arguments)
     paths = [checkpoint_path(run) for run in given.runs]
     name = files.REPORT if len(paths) == 1 else "comparison.html"
@@ -206,5 +212,5 @@ def report(arguments: list[str]) -> None:
         output.suffix.lower() in (".html", ".htm") or not output.is_file() or _is_page(output),
         f"{output} would overwrite a file that is no report. Give the page a name ending in .html.",
     )
-    write_report(paths, output)
+    write_report(paths, output, show_rows=given.show_rows)
     print(output)

@@ -2,19 +2,22 @@
 
 import logging
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from rbmlab import registry
 from rbmlab.cli.layering import Arguments, take_apart
-from rbmlab.cli.main import COMMANDS, leads
+from rbmlab.cli.main import COMMANDS, has_ranks, leads, printable
 from rbmlab.cli.parser import Parser
 from rbmlab.config import Config, differences, dump_config, read_config
-from rbmlab.errors import require
+from rbmlab.errors import RbmlabError, require
 from rbmlab.evaluation.metrics_file import describe_test_rows, write_metrics
 from rbmlab.models import folder as files
 from rbmlab.models.checkpoint import checkpoint_path, read_checkpoint
+from rbmlab.models.devices import is_one_process
 from rbmlab.models.model import Model
 from rbmlab.settings.pretraining import EVALUATION_KEYS
+from rbmlab.settings.stages import as_begun
 from rbmlab.training.attempts import asks_for_the_last
 from rbmlab.training.evaluation import evaluate
 from rbmlab.training.run import Run
@@ -24,8 +27,8 @@ log = logging.getLogger("rbmlab")
 
 # What an earlier run has fixed: its layers, and the preprocessing that they were trained on.
 _PREPROCESSING = (
-    "binarize bins dates extra_stop_words ignore image_size log_counts max_df min_df ngrams select "
-    "stop_words units vocabulary"
+    "binarize bins dates extra_stop_words identifiers ignore image_size log_counts max_df min_df "
+    "ngrams select stop_words units vocabulary"
 )
 _PRETRAINED = ("model", *(f"data.{key}" for key in _PREPROCESSING.split()))
 _EVALUATION = [f"model.{key}" for key in EVALUATION_KEYS]
@@ -43,7 +46,9 @@ def parse(command: str, given: Arguments, *bases: Config) -> Parser:
         "For your own data, begin with --config table/classifier, table/regressor, table/rbm, "
         "table/synthetic, text/topics or sequences/protein.",
     )
-    return Parser(command, COMMANDS[command][1], config, given.flags)
+    cli = Parser(command, COMMANDS[command][1], config, given.flags)
+    has_ranks.set(not is_one_process(cli.trainer_settings))
+    return cli
 
 
 def refuse_if_pretrained(cli: Parser, keys: Iterable[str]) -> None:
@@ -84,6 +89,8 @@ def fit(arguments: list[str]) -> None:
             for base in bases:  # it was chosen for another machine, perhaps
                 base.get("trainer", {}).pop("precision", None)
     cli = parse("fit", given, *bases)
+    if not bases and (begun := _as_begun_earlier(cli)):
+        cli = parse("fit", given, begun)
     if resumed is None:
         refuse_if_pretrained(cli, given.keys)
     run = run_of(cli)
@@ -91,6 +98,18 @@ def fit(arguments: list[str]) -> None:
         print(dump_config(run.written_config()), end="")
         return
     run.run(resumed, needs_folder=True)
+
+
+def _as_begun_earlier(cli: Parser) -> Config:
+    """The former defaults of a run in the folder, if an earlier release began it."""
+    path = Path(cli.trainer_settings.get("default_root_dir") or "", files.LAST).expanduser()
+    if "default_root_dir" not in cli.trainer_settings or not path.is_file():
+        return {}
+    with suppress(RbmlabError):  # whoever needs the file says what is wrong with it
+        if (checkpoint := read_checkpoint(path))["schema"].get("legacy", True):
+            begun = as_begun(checkpoint["config"])
+            return begun if cli.finetune else {"model": begun["model"]}
+    return {}
 
 
 def _hardware_beside(checkpoint: Path) -> Config:
@@ -154,9 +173,9 @@ def _measure(command: str, arguments: list[str]) -> None:
     if not leads():
         return
     for name, value in metrics.items():
-        print(f"{name:<{max(31, *map(len, metrics))}} {value:>10.4f}")
+        print(f"{printable(name):<{max(31, *map(len, metrics))}} {value:>10.4f}")
     if command == "test":
-        print(f"These figures are of {describe_test_rows(data)}.")
+        print(printable(f"These figures are of {describe_test_rows(data)}."))
         write_metrics(output, metrics, data, stored)
     if data.binarize is not None:
         how = "sampling" if data.binarize == "sample" else "a threshold"

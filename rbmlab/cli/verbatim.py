@@ -43,6 +43,7 @@ def take_verbatim(config: Config, flags: list[str]) -> tuple[Config, Config, lis
 def flag_value(text: str, flag: str, key: str = "ignore") -> Any:
     """A name as it is, or a list. Without quotes, an item is anything between commas."""
     is_list = text.startswith("[") and text.endswith("]")
-    if text == "null" or key in ("units", "dates") or (is_list and _QUOTED_ITEM.search(text)):
+    is_mapping = key in ("units", "dates") or (key == "identifiers" and text.startswith("{"))
+    if text == "null" or is_mapping or (is_list and _QUOTED_ITEM.search(text)):
         return parse_yaml(text, flag, f"data.{key}")
     return [item.strip() for item in text[1:-1].split(",") if item.strip()] if is_list else text

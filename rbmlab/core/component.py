@@ -20,6 +20,17 @@ class Component:
         super().__init__()
 
 
+class Named:
+    """Remembers which arguments its constructor was given, even if they equal their defaults."""
+
+    _named: frozenset[str] = frozenset()
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        made, names = super().__new__(cls), list(inspect.signature(cls.__init__).parameters)
+        vars(made)["_named"] = frozenset([*names[1 : 1 + len(args)], *kwargs])
+        return made
+
+
 def arguments_of(component: Component) -> dict[str, Any]:
     """The arguments that `component` was made with, defaults included."""
     args, kwargs = component._given

@@ -1,6 +1,9 @@
 """A convolutional RBM. Images, and maps of pools, are flattened from [height, width, channels]."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -34,7 +37,8 @@ class Filters(Block):
 
     def _product(self, values: Tensor, weight: Tensor, bias: Tensor | None, down: bool) -> Tensor:
         rows = values.reshape(-1, values.shape[-1])
-        result = (self._down if down else self._up)(rows, weight.view(*self.patch_shape, -1))
+        with _without_tf32():
+            result = (self._down if down else self._up)(rows, weight.view(*self.patch_shape, -1))
         result = result.reshape(*values.shape[:-1], math.prod(result.shape[1:]))
         return result if bias is None else result + bias
 
@@ -62,6 +66,17 @@ class Filters(Block):
         for shift, column in enumerate(columns):
             images[:, :, shift : shift + width] += column
         return images[:, : self.shape[0], : self.shape[1]]
+
+
+@contextmanager
+def _without_tf32() -> Iterator[None]:
+    """cuDNN would round the factors of float32 products to 10 bits, which no other product does."""
+    flags: Any = torch.backends.cudnn.conv  # type: ignore[attr-defined]
+    before, flags.fp32_precision = flags.fp32_precision, "ieee"
+    try:
+        yield
+    finally:
+        flags.fp32_precision = before
 
 
 def _as_kernels(weight: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """The processes that share a batch."""
 
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Self, TypeVar
 
@@ -8,6 +9,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 T = TypeVar("T")
+has_several_ranks = ContextVar("has_several_ranks", default=False)
 
 
 @dataclass(frozen=True)
@@ -19,7 +21,8 @@ class Ranks:
 
     @classmethod
     def current(cls) -> Self:
-        active = dist.is_available() and dist.is_initialized()
+        """Those of the Trainer at work. A group that the user's own code has made is not ours."""
+        active = has_several_ranks.get() and dist.is_available() and dist.is_initialized()
         return cls(dist.get_rank(), dist.get_world_size()) if active else cls()
 
     def share(self, rows: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Generator, Tensor
 
+from rbmlab.data.anonymity import FEWEST, blurred, holders
 from rbmlab.data.rows import Array
 
 SPIKE = 0.05
@@ -32,27 +33,45 @@ class Bins:
     """Unless this is None, values are the origin plus a multiple of the step."""
 
     @classmethod
-    def fit(cls, values: Array, weights: Array, most: int) -> Self:
-        """At most `most` spikes, and at most as many other bins. Few rows get fewer."""
+    def fit(
+        cls,
+        values: Array,
+        weights: Array,
+        most: int,
+        groups: Array | None = None,
+        *,
+        private: bool = False,
+    ) -> Self:
+        """At most `most` spikes, and at most as many other bins. Few rows get fewer.
+
+        If `private`, each bin has five people or more, and no quantile is a single row's value.
+        """
         known = ~np.isnan(values)
-        found, places, counts = np.unique(values[known], return_inverse=True, return_counts=True)
+        found, firsts, places = np.unique(values[known], return_index=True, return_inverse=True)
+        counts = holders(places, None if groups is None else groups[known], len(found))
         masses = np.bincount(places, weights[known] / weights[known].mean())
-        size = min(most, max(2, round(known.sum() ** 0.5 / 2)))
-        spikes = np.full(len(found), True) if len(found) <= most else _spikes(masses, size)
-        rest = np.flatnonzero(~spikes)
+        size = min(most, max(2, round(counts.sum() ** 0.5 / 2)))
+        shared = counts >= (FEWEST if private else 1)
+        is_discrete = len(found) <= most and 2 * counts[shared].sum() > counts.sum()
+        spikes = shared if is_discrete else shared & _spikes(masses, size)
+        grid, rest = _grid(found, masses, spikes), np.flatnonzero(~spikes)
+        if private and spikes.any() and (is_discrete or counts[rest].sum() < FEWEST):
+            rest = rest[:0]  # these rows go with the nearest spike
+        elif private:
+            own = np.where(np.isin(values, found[rest]), values, np.nan)
+            found[rest] = _on_grid(blurred(own, groups)[known][firsts[rest]], *grid)
         middles = (masses[rest].cumsum() - masses[rest] / 2) / masses[rest].sum()
         size = min(size, max(1, counts[rest].sum() // (2 * APART)))
         owners = (middles * size).astype(int)
-        groups = [*np.flatnonzero(spikes)[:, None], *(rest[owners == n] for n in np.unique(owners))]
-        groups.sort(key=lambda own: own[0])
+        bins = [*np.flatnonzero(spikes)[:, None], *(rest[owners == n] for n in np.unique(owners))]
+        bins.sort(key=lambda own: own[0])
         count = np.clip(counts[rest].sum() // (size * APART) + 1, 2, MOST_QUANTILES)
         levels = np.linspace(0, 1, count)
         quantiles = [
             np.quantile(found[own], levels, weights=masses[own], method="inverted_cdf")
-            for own in groups
+            for own in bins
         ]
-        means = [np.average(found[own], weights=masses[own]) for own in groups]
-        grid = _grid(found, masses, spikes)
+        means = [np.average(found[own], weights=masses[own]) for own in bins]
         return cls(torch.tensor(np.array(quantiles)), torch.tensor(np.array(means)), *grid)
 
     @property
@@ -82,10 +101,14 @@ class Bins:
         return np.where(self.places(drawn) == shares.argmax(1).numpy(), drawn, low.numpy())
 
     def _rounded(self, values: Array) -> Array:
-        if self.decimals is not None:
-            steps = np.round((values - self.origin) / self.step)
-            values = (self.origin + steps * self.step).round(self.decimals)
+        values = _on_grid(values, self.origin, self.step, self.decimals)
         return np.asarray(values.clip(*self.ends) + 0.0)  # which turns -0.0 into 0.0
+
+
+def _on_grid(values: Array, origin: float, step: float, decimals: int | None) -> Array:
+    if decimals is None:
+        return values
+    return np.asarray((origin + np.round((values - origin) / step) * step).round(decimals))
 
 
 def _spikes(counts: Array, size: int) -> Array:
@@ -100,7 +123,7 @@ def _spikes(counts: Array, size: int) -> Array:
 
 
 def _grid(found: Array, counts: Array, spikes: Array) -> tuple[float, float, int | None]:
-    """A value, the largest step from it, and its decimals, that the spikes and most others keep."""
+    """The origin, largest step and decimals of a grid that holds the spikes and most others."""
     single = np.abs(found).max() < 2**24 and (found == found.astype(np.float32)).all()
     for decimals in range(MOST_DECIMALS + 1):
         whole = np.round(found * 10.0**decimals)
@@ -108,6 +131,10 @@ def _grid(found: Array, counts: Array, spikes: Array) -> tuple[float, float, int
         same = back.astype(np.float32) == found if single else np.isclose(back, found, 1e-14, 0)
         usual = same[spikes].all() and counts[~same].sum() <= ODD * counts[~spikes].sum()
         if usual and np.abs(whole).max() < 2**53:
-            multiple = np.gcd.reduce((whole[same] - whole[same][0]).astype(np.int64))
-            return float(back[same][0]), max(int(multiple), 1) / 10**decimals, decimals
+            multiple = max(1, int(np.gcd.reduce((whole[same] - whole[same][0]).astype(np.int64))))
+            return (
+                float(whole[same][0] % multiple / 10**decimals),
+                multiple / 10**decimals,
+                decimals,
+            )
     return 0.0, 0.0, None

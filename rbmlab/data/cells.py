@@ -31,7 +31,6 @@ MISSING = frozenset(
 FEW_ROWS = 50
 """Up to this many rows, a call to pandas for a column costs more than the column's cells."""
 
-_MARKERS = MISSING - {"", "none"}
 _WHOLE = re.compile(r"\+?(-?(?:0|[1-9]\d*))(?:\.0+)?")
 
 
@@ -177,21 +176,14 @@ def flag(key: str, value: object) -> str:
     return f"--data.{key} {shlex.quote(dialect.dump(value, inline=True))}"
 
 
-def warn_of_lookalikes(columns: Mapping[str, Iterable[Any]], missing: Sequence[str] = ()) -> None:
-    """Values that a reader would take for one, or for missing, count as written: say so."""
-    marked: list[Found] = []
+def warn_of_lookalikes(columns: Mapping[str, Iterable[Any]]) -> None:
+    """Values that a reader might take for one are each learned as written: say so."""
     alike: list[Found] = []
     for name, values in columns.items():
         spellings: dict[str, list[Any]] = {}
         for value in values:
             spellings.setdefault(_lookalike_key(value), []).append(value)
-        marked += [Found(name, (spellings[key][0],)) for key in spellings if key in _MARKERS]
         alike += [Found(name, tuple(own)) for own in spellings.values() if len(own) > 1]
-    if marked:
-        cure = flag(
-            "missing", [*dict.fromkeys([*missing, *(str(own.values[0]) for own in marked)])]
-        )
-        warn(f"A marker counts as a value: {some(marked, 5)}. If it means missing, set {cure}.")
     if alike:
         warn(
             f"Some values look alike but count as different: {some(alike, 5)}. To merge them, "

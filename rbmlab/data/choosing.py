@@ -1,23 +1,23 @@
 """Which of a table's columns reach the model, and on which units."""
 
-import re
 from collections.abc import Mapping
+from itertools import compress
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from rbmlab.data.anonymity import FEWEST, RARE, holders, singles_out
 from rbmlab.data.cells import Coded, distinct, places, without
 from rbmlab.data.names import find_columns
 from rbmlab.data.reading import NUMBER, TEXT, Form, Reading
-from rbmlab.data.rows import Array
+from rbmlab.data.rows import Array, Examples
 from rbmlab.errors import some
 from rbmlab.notices import warn
 
 CATEGORICAL, SPIN = "categorical", "spin"
 KINDS = {"real": "gaussian", "binary": "bernoulli"}
-MOST_CATEGORIES = 1000
-
-_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|index|key|no|nr|number)$|^id[\W_]|^unnamed)|[a-z]I[dD]$")
+IDENTIFIER = "identifiers or prose"
 
 
 def chosen_units(columns: list[str], units: Mapping[str, str] | None) -> dict[str, str]:
@@ -29,36 +29,70 @@ def chosen_units(columns: list[str], units: Mapping[str, str] | None) -> dict[st
 
 
 def used_values(
-    columns: Mapping[str, Any], reading: Reading, chosen: Mapping[str, str], merge: bool
+    columns: Mapping[str, Any],
+    reading: Reading,
+    chosen: Mapping[str, str],
+    merge: bool,
+    groups: Array | None,
+    *,
+    private: bool,
+    source: Examples | None = None,
 ) -> dict[str, Any]:
-    """The distinct values of each column that reaches the model. It warns of the others."""
+    """The values of each column that reaches the model. It warns of the others.
+
+    `source` has the held-out rows too.
+    """
     found, left_out = {}, dict[str, list[str]]()
     for name, cells in columns.items():
-        values, reason = _survey(name, form := reading.forms[name], cells, merge)
-        if reason and name not in chosen:
-            left_out.setdefault(reason, []).append(name)
-        elif "levels" in form and chosen.get(name, CATEGORICAL) == CATEGORICAL:
+        form, kind = reading.forms[name], chosen.get(name)
+        if "unfit" in form and kind is None:
+            left_out.setdefault(form["unfit"], []).append(name)
+            continue
+        is_text = isinstance(cells, Coded)
+        values: Any = (
+            distinct(cells.counts, merge) if is_text else np.unique(cells[~np.isnan(cells)])
+        )
+        if not len(values) and kind is None:
+            left_out.setdefault("empty", []).append(name)
+        elif private and is_text:
+            whole = None if source is None else (source.inputs[name], source.groups)
+            found[name] = _pooled(values, cells, groups, whole) if values else values
+        elif private and kind is None and singles_out(cells, groups):
+            left_out.setdefault(f"alike in all but fewer than {FEWEST} rows", []).append(name)
+        elif "levels" in form and kind in (None, CATEGORICAL):
             found[name] = _with_levels(values, form, reading.missing, merge)
         else:
             found[name] = values
     _warn_of_left_out(left_out)
+    if blank := [name for name, own in found.items() if isinstance(own, list) and own == [RARE]]:
+        warn(
+            f"No value of {some(blank)} is in {FEWEST} rows or more, so the model learns none of "
+            "them. If the rows are no secret, set --data.public true."
+        )
     return found
 
 
-def _survey(name: str, form: Form, cells: Any, merge: bool) -> tuple[Any, str | None]:
-    """A column's distinct values, and the reason, if any, to leave it out."""
-    if isinstance(cells, Coded):
-        values = distinct(counts := cells.counts, merge)
-        many = len(values) > min(MOST_CATEGORIES, max(20, counts.total() / 2))
-        prose = "text with few repeats, like ids or prose" if many else None
-        return values, form.get("unfit", prose) if values else "empty"
-    known = cells[~np.isnan(cells)]
-    count = len(numbers := np.unique(known))
-    if form["kind"] == NUMBER and count == len(known) >= 20 and (known % 1 == 0).all():
-        in_order = abs(np.sign(np.diff(known)).sum()) == count - 1
-        if in_order or np.ptp(known) < 2 * count or _ID_NAME.search(name):
-            return numbers, "whole numbers that look like ids"
-    return numbers, None if count else "empty"
+def holders_of(known: list[str], cells: Coded, groups: Array | None) -> Array:
+    """How many people have each of the values, and then any other."""
+    own = places(cells.values, known, merge_lookalikes=True)[cells.codes]
+    return holders(own + 1, groups, len(known) + 2)[1:]
+
+
+def _pooled(
+    values: list[str],
+    cells: Coded,
+    groups: Array | None,
+    source: tuple[pd.Series, Array | None] | None,
+) -> list[str]:
+    """The values that enough people have, and one for the rest if those are enough together.
+
+    Held-out people count too, as long as training has more than one.
+    """
+    counts = holders_of(values, cells, groups)[:-1]
+    if source is not None and (counts < FEWEST).any():
+        counts = np.where(counts > 1, holders_of(values, Coded.of(source[0]), source[1])[:-1], 0)
+    kept = [own for own in compress(values, counts >= FEWEST) if own != RARE]
+    return [*kept, RARE] if holders_of(kept, cells, groups)[-1] >= FEWEST or not kept else kept
 
 
 def told_units(name: str, form: Form, chosen: Mapping[str, str]) -> str | None:
@@ -67,7 +101,7 @@ def told_units(name: str, form: Form, chosen: Mapping[str, str]) -> str | None:
 
 def _with_levels(values: list[str], form: Form, missing: list[str], merge: bool) -> list[str]:
     """The values that occur, and any others that the column declares."""
-    levels = without(np.array(form.get("levels", []), object), missing)
+    levels = without(np.array(form["levels"], object), [*missing, *form.get("missing", ())])
     new = levels[places(levels, values, merge) == len(values)]
     return distinct([*values, *new], merge)
 
@@ -85,8 +119,10 @@ def all_spins(values: Mapping[str, Any], reading: Reading) -> bool:
 
 
 def suited_units(form: Form, distinct_values: int) -> str:
-    many = CATEGORICAL if form["kind"] == TEXT else "gaussian"
-    return "bernoulli" if distinct_values == 2 else many
+    """A constant number is binary too, since its density under a Gaussian would have no bound."""
+    if form["kind"] == TEXT:
+        return "bernoulli" if distinct_values == 2 else CATEGORICAL
+    return "bernoulli" if distinct_values <= 2 else "gaussian"
 
 
 def _warn_of_left_out(names_by_reason: Mapping[str, list[str]]) -> None:

@@ -1,6 +1,6 @@
 """Preprocessing for tables: each column gets the units that suit it."""
 
-from collections.abc import Mapping, Sized
+from collections.abc import Collection, Mapping, Sized
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate, pairwise
@@ -12,10 +12,12 @@ import torch
 from torch import Generator, Tensor
 
 from rbmlab import registry
+from rbmlab.data.anonymity import RARE
 from rbmlab.data.bins import Bins
-from rbmlab.data.cells import Coded, Found, places, warn_of_lookalikes, written
+from rbmlab.data.cells import Coded, Found, places, value_key, warn_of_lookalikes, written
 from rbmlab.data.choosing import (
     CATEGORICAL,
+    IDENTIFIER,
     KINDS,
     SPIN,
     all_spins,
@@ -25,13 +27,15 @@ from rbmlab.data.choosing import (
     used_values,
 )
 from rbmlab.data.deciding import decide
-from rbmlab.data.encoder import BlockPlan, Encoder, Span, decimals_for
+from rbmlab.data.encoder import BlockPlan, Encoder, Span, decimals_for, lower_state_of
+from rbmlab.data.identifiers import found_identifiers, named_as_personal
+from rbmlab.data.labels import as_numbers_if_plain
 from rbmlab.data.matrix import EVENED, REAL_UNITS, check_reach, fit_scaling, scaled
 from rbmlab.data.names import require_columns
-from rbmlab.data.reading import NUMBER, TEXT, TIME, Reading
-from rbmlab.data.rows import Array
+from rbmlab.data.reading import NUMBER, TEXT, TIME, Form, Reading
+from rbmlab.data.rows import Array, Examples
 from rbmlab.data.tails import restored, spreads
-from rbmlab.data.times import as_dates
+from rbmlab.data.times import as_dates, typed_times
 from rbmlab.errors import require, some
 from rbmlab.memory import STREAM, require_memory
 from rbmlab.notices import warn_of
@@ -53,6 +57,7 @@ class Columns(Encoder):
     reading: dict[str, Any]
     """The fields of the table's `Reading`."""
     merge_lookalikes: bool = False
+    """Whether a value that it does not know stands for its one known lookalike."""
     bins: dict[str, dict[str, Any]] | None = None
     """The fields of the `Bins` of each column of numbers that is one-hot."""
 
@@ -65,15 +70,29 @@ class Columns(Encoder):
         merge_lookalikes: bool = False,
         bins: int | None = None,
         weights: Array | None = None,
+        groups: Array | None = None,
+        *,
+        private: bool = False,
+        source: Examples | None = None,
     ) -> Self:
-        """`chosen` holds the user's units. Without a `reading`, these rows decide it."""
+        """`chosen` holds the user's units. Without a `reading`, these rows decide it.
+
+        If `private`, it holds no category, end or quantile that fewer than five people have.
+        """
         frame, chosen = frame.rename(columns=str), chosen or {}
-        reading = reading or decide(frame)
+        names, decided = {name: name for name in frame.columns}, reading is not None
+        columns = (reading := reading or decide(frame)).cells(frame, names)
+        for name in (
+            [] if decided else named_as_personal(frame) + found_identifiers(columns, reading)
+        ):
+            reading.forms[name]["unfit"] = IDENTIFIER
         masses = np.ones(len(frame)) if weights is None else weights
-        encoder = cls(list(frame.columns), {}, {}, [], vars(reading), merge_lookalikes)
+        found = used_values(
+            columns, reading, chosen, merge_lookalikes, groups, private=private, source=source
+        )
+        stored = replace(reading, forms={n: _to_store(own) for n, own in reading.forms.items()})
+        encoder = cls(list(frame.columns), {}, {}, [], vars(stored), merge_lookalikes=True)
         members: dict[str, dict[str, Array]] = {"gaussian": {}}
-        columns = reading.cells(frame, {name: name for name in encoder.names})
-        found = used_values(columns, reading, chosen, merge_lookalikes)
         spins = all_spins(found, reading)
         for name, values in found.items():
             form, cells = reading.forms[name], columns[name]
@@ -88,12 +107,14 @@ class Columns(Encoder):
             ):
                 encoder.whole.append(name)
             if bins and not is_text and not told:
-                kind, own = CATEGORICAL, {name: vars(Bins.fit(cells, masses, bins))}
-                encoder.bins = (encoder.bins or {}) | own
+                kind, own = CATEGORICAL, Bins.fit(cells, masses, bins, groups, private=private)
+                encoder.bins = (encoder.bins or {}) | {name: vars(own)}
             members.setdefault(kind, {})[name] = encoder._placed(name, cells)
-        warn_of_lookalikes(encoder.categories, reading.missing)
+        warn_of_lookalikes(encoder.categories)
         encoder.groups = {
-            kind: encoder._fit_group(kind, own, weights) for kind, own in members.items() if own
+            kind: encoder._fit_group(kind, own, weights, groups, private)
+            for kind, own in members.items()
+            if own
         }
         require(
             encoder.groups, "Every column is empty, an id or prose. For prose, use text/topics."
@@ -109,7 +130,12 @@ class Columns(Encoder):
         self.categories[name] = values
 
     def _fit_group(
-        self, kind: str, columns: dict[str, Array], weights: Array | None
+        self,
+        kind: str,
+        columns: dict[str, Array],
+        weights: Array | None,
+        groups: Array | None,
+        private: bool,
     ) -> dict[str, Any]:
         if kind == CATEGORICAL:
             counts = [
@@ -121,24 +147,29 @@ class Columns(Encoder):
             return {"columns": list(columns), "units": units, "fill": fill}
         units = registry.full_spec("units", REAL_UNITS if kind == "gaussian" else kind)
         values = np.column_stack(list(columns.values()))
-        others = [self._other_value(name, kind, own) for name, own in columns.items()]
+        is_binary = kind == "bernoulli" and {*columns} == {*self.whole} and not self.categories
+        others = [self._other_value(n, kind, own, is_binary) for n, own in columns.items()]
         if not np.isnan(others).all():  # a row without weight widens the range, and not the mean
             weights = np.append(np.ones(len(values)) if weights is None else weights, 0)
-            values = np.vstack([values, others])
-        fitted, tails = fit_scaling(values, registry.create("units", units).scaling, weights)
-        shift, scale, mean = map(torch.tensor, fitted)
+            values, groups = (
+                np.vstack([values, others]),
+                groups if groups is None else np.r_[groups, 0],
+            )
+        scaling = registry.create("units", units).scaling
+        fitted = fit_scaling(values, scaling, weights, groups, private=private)
+        shift, scale, mean, ends = map(torch.tensor, fitted[:4])
+        own = {"shift": shift, "scale": scale, "range": ends, "tails": fitted.tails}
         fill = ((mean - shift) / scale).float()
-        ends = torch.tensor(np.stack([np.fmin.reduce(values), np.fmax.reduce(values)]))
-        scaling = {"shift": shift, "scale": scale, "range": ends.nan_to_num(), "tails": tails}
-        return {"columns": list(columns), "units": units, "fill": fill, **scaling}
+        return {"columns": list(columns), "units": units, "fill": fill, **own}
 
-    def _other_value(self, name: str, kind: str, numbers: Array) -> float:
+    def _other_value(self, name: str, kind: str, numbers: Array, among_binary: bool) -> float:
         """Of a column that has two values, any that no training row has; or else NaN."""
-        is_pair = len(self.categories.get(name, ())) == 2
-        if not (is_pair or (kind == SPIN and are_spins(numbers))):
-            return np.nan
         low, high = np.fmin.reduce(numbers), np.fmax.reduce(numbers)
-        return float(1 - low if is_pair else -low) if low == high else np.nan
+        if low != high:
+            return np.nan
+        if len(self.categories.get(name, ())) == 2 or (among_binary and low in (0, 1)):
+            return float(1 - low)
+        return float(-low) if kind == SPIN and are_spins(numbers) else np.nan
 
     def unscale(self) -> None:
         group = next(iter(self.groups.values()))
@@ -153,16 +184,27 @@ class Columns(Encoder):
         return bool(self.bins)
 
     @property
+    def lower_state(self) -> int | None:
+        own, *others = self.groups.values()
+        if others or "shift" not in own:
+            return None
+        return lower_state_of(own["units"], own["shift"], own["scale"])
+
+    @property
     def _binned(self) -> dict[str, Bins]:
         return {name: Bins(**fields) for name, fields in (self.bins or {}).items()}
 
     def _numbers(self, name: str, cells: Any) -> Array:
-        """A column's numbers, or its values' places among its categories: infinite if unseen."""
+        """A column's numbers, or its values' places among its categories.
+
+        A value that is not among them counts as rare or, if no rare ones were pooled, as infinite.
+        """
         if name not in self.categories:
             return np.asarray(cells)
         column, known = _coded(cells), self.categories[name]
         found = places(column.values, known, self.merge_lookalikes)
-        numbers = np.select([found < 0, found == len(known)], [np.nan, np.inf], found)
+        other = known.index(RARE) if RARE in known else np.inf
+        numbers = np.select([found < 0, found == len(known)], [np.nan, other], found)
         own: Array = numbers[column.codes]
         return own
 
@@ -175,7 +217,8 @@ class Columns(Encoder):
             warn_of(
                 unseen.sum(),
                 ("cell holds", "cells hold"),
-                "{count} a value that no training row has, which counts as missing: {examples}.",
+                "{count} a value that no training row has, or too few, which counts as missing: "
+                "{examples}.",
                 [Found(name, (own,)) for own in pd.unique(_coded(cells).cells[unseen])[:1000]],
             )
             numbers[unseen] = np.nan
@@ -252,6 +295,20 @@ class Columns(Encoder):
             found[name] = decimals_for(spread) if bins.decimals is None else bins.decimals
         return found
 
+    def typed(self, table: pd.DataFrame, times: Collection[str] | None = None) -> pd.DataFrame:
+        """Of the columns of times, only those in `times` if that is given."""
+        table = table.copy()
+        for name, values in self.categories.items():
+            keys = [*map(value_key, values)]
+            truths = {*keys} <= {"true", "false"}
+            own = [key == "true" for key in keys] if truths else as_numbers_if_plain(values)
+            table[name] = table[name].map(dict(zip(values, own, strict=True)))
+        for name in self.used:
+            form = self.reading["forms"][name]
+            if form["kind"] == TIME and (times is None or name in times):
+                table[name] = typed_times(table[name], form)
+        return table
+
     def merging_lookalikes(self) -> Self:
         return replace(self, merge_lookalikes=True)
 
@@ -273,7 +330,14 @@ class Columns(Encoder):
             "in bins": [*(self.bins or ())],
             "read as time": [name for name in forms if forms[name]["kind"] == TIME],
             "read with decimal commas": [n for n in forms if forms[n].get("decimal") == ","],
-            "read as a missing cell": self.reading["missing"],
+            "read as a missing cell": [
+                *self.reading["missing"],
+                *self.reading.get("among_numbers", ()),
+            ]
+            + [Found(name, (own,)) for name in forms for own in forms[name].get("marked", ())],
+            f"with rare values pooled as {RARE}": [
+                name for name, own in self.categories.items() if RARE in own
+            ],
         }
         return [f"{title}: {some(own, 12)}" for title, own in lists.items() if own]
 
@@ -285,11 +349,26 @@ class Columns(Encoder):
             values = np.column_stack([self._placed(name, cells[name]) for name in names])
             if kind == CATEGORICAL:
                 blocks[kind] = _one_hot(values, group["units"]["init_args"]["sizes"])
+                self._warn_of_new_values(cells, blocks[kind])
             else:
                 blocks[kind] = scaled(values, group["shift"], group["scale"], group.get("tails"))
                 cell = partial(_cell, values, inputs.index, names)
                 check_reach(blocks[kind], self.ends()[kind], cell)
         return blocks
+
+    def _warn_of_new_values(self, cells: dict[str, Any], block: Tensor) -> None:
+        """Far more rare values than in training are a sign of another way of writing them."""
+        for name, (kind, units) in self.spans([]).items():
+            if kind == CATEGORICAL and RARE in (known := self.categories.get(name, [])):
+                unit = units.start + known.index(RARE)
+                usual, rare = self.groups[kind]["fill"][unit] * len(block), block[:, unit] == 1
+                warn_of(
+                    int(rare.sum()) * bool(rare.sum() > 3 * usual + 0.05 * len(block) + 1),
+                    ("cell holds", "cells hold"),
+                    "{count} a value that no training row has, or too few, which counts as "
+                    f"{RARE}: {{examples}}.",
+                    [Found(name, (own,)) for own in _coded(cells[name]).cells[rare.numpy()][:9]],
+                )
 
     def decode(self, blocks: dict[str, Tensor], generator: Generator | None = None) -> pd.DataFrame:
         columns: dict[str, Array] = {}
@@ -303,6 +382,8 @@ class Columns(Encoder):
                 continue
             parts, binned = block.split(group["units"]["init_args"]["sizes"], 1), self._binned
             for name, part in zip(names, parts, strict=True):
+                if generator is None and RARE in self.categories.get(name, [])[1:]:
+                    part = part[:, :-1]  # the likeliest value that a cell can have
                 bins = binned.get(name)
                 columns[name] = bins.values(part, generator) if bins else part.argmax(1).numpy()
         return self.written(columns)
@@ -317,8 +398,13 @@ class Columns(Encoder):
             columns[name] = columns[name].round().astype(np.int64)
         for name, form in self.reading["forms"].items():
             if form["kind"] == TIME and name in columns:
-                columns[name] = as_dates(columns[name], form["pattern"], form["whole_days"])
+                columns[name] = as_dates(columns[name], form)
         return pd.DataFrame({name: columns[name] for name in self.used})
+
+
+def _to_store(form: Form) -> Form:
+    """How a column is read, without any of its values."""
+    return {key: own for key, own in form.items() if key not in ("levels", "unfit")}
 
 
 def _counts(found: Array, weights: Array | None, categories: Sized) -> Array:

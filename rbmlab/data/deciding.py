@@ -1,18 +1,31 @@
 """Deciding, from a training table, how each of its columns is to be read."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 import regex
 
-from rbmlab.data.cells import Coded, Found, coded, flag, place, written
-from rbmlab.data.choosing import MOST_CATEGORIES
+from rbmlab.data.cells import MISSING, Coded, Found, coded, flag, place, written
+from rbmlab.data.identifiers import MOST_CATEGORIES
+from rbmlab.data.legacy import first_date_form
+from rbmlab.data.markers import markers_of
+from rbmlab.data.names import words_in
 from rbmlab.data.numbers import DOUBTFUL, EMPTY, MARKED, MARKER, PLAIN, WRONG, Numbers
 from rbmlab.data.reading import NUMBER, TEXT, TIME, Form, Reading, assume_point, not_a_number
 from rbmlab.data.rows import Array
-from rbmlab.data.times import DAY, as_seconds, likely_patterns, look_like_dates
-from rbmlab.errors import RbmlabError, some
+from rbmlab.data.times import (
+    DAY,
+    DURATIONS,
+    as_seconds,
+    clock_or_duration,
+    compact_pattern,
+    how_written,
+    likely_patterns,
+    look_like_dates,
+)
+from rbmlab.errors import RbmlabError, require, some
 from rbmlab.notices import warn
 
 TEXT_SHARE = 0.1
@@ -23,14 +36,24 @@ _DECORATED = regex.compile(
 )
 
 
+_CODE_NAME = re.compile(r"(?:^| )(?:id|code|zip|zipcode|postcode|plz|fips|sku)$")
+
+
 def decide(
     frame: pd.DataFrame,
     categorical: Collection[str] = (),
     dates: Mapping[str, str] | None = None,
     missing: Sequence[str] | None = None,
     decimal: str | None = None,
+    *,
+    quantities: Collection[str] = (),
+    legacy: bool = False,
 ) -> Reading:
-    """The reading of a table, given what the user has said of it."""
+    """The reading of a table, given what the user has said of it.
+
+    Numbers in `quantities` are never taken for codes or dates. A sweep that began under
+    checkpoint format 9 goes on with that format's `legacy` reading.
+    """
     forms: dict[str, Form] = {name: {"kind": TEXT} for name in categorical}
     forms |= {name: {"kind": TIME, "pattern": own} for name, own in (dates or {}).items()}
     types = dict(frame.dtypes)
@@ -48,15 +71,51 @@ def decide(
         numbers.kinds[numbers.kinds == MARKED[","]] = WRONG
     wordy = numbers.shown(WRONG) | _hold_truths(rest)
     markers = _markers(rest, numbers, ~wordy) if missing is None else list(missing)
-    forms |= _word_forms(rest.loc[:, wordy], numbers.kinds[wordy], markers)
+    forms |= _word_forms(rest.loc[:, wordy], numbers.kinds[wordy], markers, legacy)
     if wordy.any():
         rest, numbers = rest.loc[:, ~wordy], Numbers(numbers.values[~wordy], numbers.kinds[~wordy])
     forms |= _number_forms(rest, numbers, decimal)
-    reading = Reading({name: forms[name] for name in types}, markers, decimal)
+    if not legacy:
+        columns = zip(rest.items(), numbers.values, strict=True)
+        forms |= {
+            name: form
+            for (name, cells), values in columns
+            if name not in quantities and (form := _code_or_date(name, cells, values))
+        }
+        for name, form in forms.items():
+            if form["kind"] == TIME and form["pattern"] not in DURATIONS:
+                form |= how_written(Coded.of(frame[name].dropna()[:10_000]), types[name])
+            elif form["kind"] == TEXT and missing is None and "unfit" not in form:
+                form |= text_markers(frame, name, markers)
+    everywhere = markers if legacy else list(missing or ())
+    reading = Reading({name: forms[name] for name in types}, everywhere, decimal)
+    reading.among_numbers = [own for own in markers if own not in everywhere]
     times = {name: name for name, form in forms.items() if form["kind"] == TIME}
     for name, seconds in reading.cells(frame, times).items():
-        forms[name]["whole_days"] = not (seconds % DAY > 0).any()
+        forms[name]["whole_days"] = not ((seconds % DAY > 0).any() or "zone" in forms[name])
     return reading
+
+
+def text_markers(frame: pd.DataFrame, name: str, of_numbers: Sequence[str]) -> Form:
+    """Which cells of a column of text are missing."""
+    counts = Coded.of(frame[name]).counts
+    own = markers_of(name, counts, of_numbers, frame.attrs.get("quoted_na", {}).get(name))
+    if all(value.isdecimal() or value.lower() in MISSING for value in counts):  # as among numbers
+        own += [value for value in counts if value.lower() in MISSING and value not in own]
+    return {"missing": own, "marked": [marker for marker in own if marker in counts]}
+
+
+def _code_or_date(name: str, cells: pd.Series, values: Array) -> Form | None:
+    """For a column of whole numbers that are not quantities."""
+    known = values[~np.isnan(values)]
+    if not len(known) or (known[:100] % 1).any() or (known % 1).any() or known.min() < 0:
+        return None
+    is_code = _CODE_NAME.search(words_in(name))
+    if not is_code and known.min() >= 190_000 and (pattern := compact_pattern(known)):
+        return {"kind": TIME, "pattern": pattern}
+    if not is_code and cells.dtype.kind == "O":
+        is_code = cells.astype("string").str.fullmatch(r"\s*0\d+\s*").any()
+    return {"kind": TEXT} if is_code and len(pd.unique(known)) > 2 else None
 
 
 def _levels(dtype: pd.CategoricalDtype) -> Form:
@@ -81,7 +140,9 @@ def _markers(frame: pd.DataFrame, numbers: Numbers, numeric: Array) -> list[str]
     return sorted({str(written(cell)) for cell in set(cells)})
 
 
-def _word_forms(frame: pd.DataFrame, kinds: Array, markers: Sequence[str]) -> dict[str, Form]:
+def _word_forms(
+    frame: pd.DataFrame, kinds: Array, markers: Sequence[str], legacy: bool
+) -> dict[str, Form]:
     """The forms of columns that are not all numbers."""
     forms: dict[str, Form] = {}
     mixed = []
@@ -92,7 +153,10 @@ def _word_forms(frame: pd.DataFrame, kinds: Array, markers: Sequence[str]) -> di
         if _is_no_value(frame.iat[known.argmax(), at]):
             forms[name]["unfit"] = "neither numbers nor text, or lists of unequal length"
         elif look_like_dates(column[known]):
-            forms[name] = _date_form(name, text.without(markers))
+            dated = text.without(markers)
+            forms[name] = first_date_form(dated) if legacy else _date_form(frame[[name]], dated)
+        elif not legacy and (pattern := clock_or_duration([*pd.unique(column[known])])):
+            forms[name] = {"kind": TIME, "pattern": pattern}
         elif wrong.any() and not _is_text(column[known], column[wrong]):
             cure = _cure(name, column[wrong], markers)
             raise not_a_number(frame.iloc[:, [at]], wrong[None], cure)
@@ -114,17 +178,28 @@ def _cure(name: str, cells: Array, markers: Sequence[str]) -> str:
     return f"{first} If the column holds categories, set {flag('units', {name: 'categorical'})}."
 
 
-def _date_form(name: str, text: Coded) -> Form:
-    """Time if all dates are as in ISO 8601. Others need their format, which may be in doubt."""
-    [wrong] = as_seconds([text], None)[1]
+def _date_form(frame: pd.DataFrame, text: Coded) -> Form:
+    """Time, in the one format that fits all of a column. Text, if none fits even half of it."""
+    [name], wrong = frame.columns, as_seconds([text], None)[1]
     if not wrong.any():
         return {"kind": TIME, "pattern": None}
-    cell = text.cells[wrong][0]
-    fitting = [own for own in likely_patterns(cell) if not as_seconds([text], own)[1].any()]
-    cures = " or ".join(flag("dates", {name: own}) for own in fitting)
-    cure = f"try {cures}" if cures else "correct it, or give the format in --data.dates"
-    unfit = f"dates that are not all as in 2024-01-31 (there is {cell!r}; {cure})"
-    return {"kind": TEXT, "unfit": unfit}
+    cell = text.cells[wrong[0]][0]
+    tried = {own: as_seconds([text], own) for own in (None, *likely_patterns(cell))}
+    fitting = {seconds.tobytes(): own for own, (seconds, bad) in tried.items() if not bad.any()}
+    if len(fitting) == 1:
+        return {"kind": TIME, "pattern": fitting.popitem()[1]}
+    cures = " or ".join(flag("dates", {name: own}) for own in fitting.values())
+    require(
+        not fitting,
+        f"The date {place(frame, wrong)} could begin with its day or its month. Set {cures}.",
+    )
+    wrong = min((bad for _, bad in tried.values()), key=np.count_nonzero)
+    require(
+        2 * wrong.sum() > text.counts.total(),
+        f"{place(frame, wrong)} is not a date like the column's others. Correct or empty the "
+        "cell, or name the column in --data.ignore.",
+    )
+    return {"kind": TEXT}
 
 
 def _is_no_value(cell: object) -> bool:

@@ -85,6 +85,21 @@ class Encoder(ABC):
         return False
 
     @property
+    def lower_state(self) -> int | None:
+        """-1 if it scales all its columns as spins, and 0 if it takes them as bits."""
+        return None
+
+    @property
+    def is_revealing(self) -> bool:
+        """Whether it had to keep what too few rows have, for want of anything else."""
+        return False
+
+    @property
+    def generative_recipe(self) -> str | None:
+        """The recipe that samples and scores its kind of rows well, if that is none for tables."""
+        return "table/rbm --data.binarize sample" if self.picture_shape else None
+
+    @property
     def picture_shape(self) -> list[int] | None:
         """The shape in which a decoded row is an image."""
         return None
@@ -110,6 +125,10 @@ class Encoder(ABC):
         """Decoded rows with named columns. `text` names a column that holds a whole row."""
         return rows if isinstance(rows, pd.DataFrame) else pd.DataFrame(rows, columns=names)
 
+    def typed(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Such a table with booleans, numbers and times in place of their text."""
+        return table
+
     def merging_lookalikes(self) -> Self:
         return self
 
@@ -117,3 +136,10 @@ class Encoder(ABC):
 def decimals_for(spread: float) -> int:
     """Five digits of a column's spread, however far the column lies from 0."""
     return max(0, 4 - math.floor(math.log10(spread)))
+
+
+def lower_state_of(units: Spec, shift: Tensor, scale: Tensor) -> int | None:
+    for low, kind in (-1, "spin"), (0, "bernoulli"):
+        if kind in units["class_path"] and (shift == low).all() and (scale == 1 - low).all():
+            return low
+    return None

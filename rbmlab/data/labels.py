@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from rbmlab.core.labels import UNLABELLED
+from rbmlab.data.anonymity import FEWEST, RARE, holders
 from rbmlab.data.cells import MISSING, Coded, as_text, distinct, place, places, without
 from rbmlab.data.names import find_columns, listed, numbered
 from rbmlab.data.numbers import WRONG, Numbers, looks_like_number
@@ -15,6 +17,8 @@ from rbmlab.data.readers.frames import as_frame
 from rbmlab.data.rows import Array, Examples
 from rbmlab.errors import RbmlabError, counted, require
 
+POOLED = "pooled_classes"
+"""The key in a source's layout that says that its rare classes count as one."""
 _REMEMBERED = ("separator", "quoted", "units_row", "optional")
 
 
@@ -110,6 +114,26 @@ def check_labels(examples: Examples) -> None:
         "does not hold classes. To predict a number, use table/regressor; else group the values, "
         "or choose another column.",
     )
+
+
+def common_classes(examples: Examples) -> list[Any]:
+    """Those that enough people have, and one for the rest if those are enough together."""
+    classes = find_classes(examples.labels)
+    groups = None if examples.groups is None else pd.factorize(examples.groups)[0]
+
+    def counts(known: list[Any]) -> Array:
+        return holders(places(examples.labels, known) + 1, groups, len(known) + 2)[1:]
+
+    kept = list(compress(classes, counts(classes) >= FEWEST))
+    return [*kept, RARE] if counts(kept)[-1] >= FEWEST else kept
+
+
+def among_classes(labels: Array | None, classes: Sequence[Any]) -> Array | None:
+    """With any other label as the rare class or, if there is none, as unknown."""
+    if labels is None:
+        return None
+    others = places(labels, classes, merge_lookalikes=True) == len(classes)
+    return np.where(others, np.array(RARE if RARE in classes else None, object), labels)
 
 
 def look_like_a_quantity(classes: Sequence[Any], counts: Array) -> bool:

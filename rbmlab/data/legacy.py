@@ -1,13 +1,19 @@
-"""Reading tables for models of checkpoint format 1, which stored no `Reading`."""
+"""Reading tables as earlier releases did, for the runs and the sweeps that they began."""
 
+import re
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from rbmlab.config import Config
+from rbmlab.data.cells import Coded
+from rbmlab.data.names import words_in
 from rbmlab.data.numbers import WRONG, Numbers
-from rbmlab.data.reading import PLAIN_NUMBER, TEXT, Reading
+from rbmlab.data.reading import NUMBER, PLAIN_NUMBER, TEXT, TIME, Form, Reading
+from rbmlab.data.times import as_seconds
 
 FIRST_HABITS = {"units_row": False, "named_classes": False}
 """A row of units was data, and the classes of a Parquet file were their numbers."""
@@ -19,7 +25,7 @@ def habits_in(source: dict[str, Any]) -> dict[str, Any]:
 
 
 def upgraded(schema: dict[str, Any], config: Config) -> dict[str, Any]:
-    """A stored schema with the reading that it had: no dates, and no markers among text."""
+    """A schema of format 1 with the reading that it had: no dates, and no markers among text."""
     schema = schema | {"source": schema["source"] | FIRST_HABITS}
     encoder, decimal = schema["encoder"], config["data"]["init_args"].get("decimal")
     if encoder["kind"] != "columns":
@@ -47,3 +53,25 @@ def with_unused(reading: Reading, frame: pd.DataFrame, names: list[str]) -> Read
     wordy = Numbers.of(frame[unused]).shown(WRONG)
     forms = {n: {"kind": TEXT} if own else number for n, own in zip(unused, wordy, strict=True)}
     return replace(reading, forms=reading.forms | forms)
+
+
+def first_date_form(text: Coded) -> Form:
+    """Up to format 9, dates were read only as in ISO 8601."""
+    if as_seconds([text], None)[1].any():
+        return {"kind": TEXT, "unfit": "dates that are not all as in 2024-01-31"}
+    return {"kind": TIME, "pattern": None}
+
+
+def first_identifiers(columns: Mapping[str, Any], reading: Reading) -> list[str]:
+    """Up to format 9: text with few repeats, and distinct whole numbers that might be serials."""
+    found = []
+    for name, cells in columns.items():
+        if isinstance(cells, Coded):
+            found += [name] * (len(cells.counts) > min(1000, max(20, cells.counts.total() / 2)))
+        elif reading.forms[name]["kind"] == NUMBER:
+            known = cells[~np.isnan(cells)]
+            if (count := len(np.unique(known))) == len(known) >= 20 and not (known % 1).any():
+                in_order = abs(np.sign(np.diff(known)).sum()) == count - 1
+                named = re.search(r"\b(id|index|key|no|nr|number)$|^(id|unnamed)\b", words_in(name))
+                found += [name] * bool(in_order or named or np.ptp(known) < 2 * count)
+    return found

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import scipy.sparse
@@ -14,10 +14,19 @@ from torch import Generator, Tensor
 from rbmlab import registry
 from rbmlab.config import Spec
 from rbmlab.data import numbers
+from rbmlab.data.anonymity import blurred, blurred_ends, ends_of, rounded_out
 from rbmlab.data.choosing import SPIN, are_spins
-from rbmlab.data.encoder import BlockPlan, Encoder, decimals_for
+from rbmlab.data.encoder import BlockPlan, Encoder, decimals_for, lower_state_of
 from rbmlab.data.rows import Array
-from rbmlab.data.tails import Tails, evened, fit_knots, restored, spreads, wild_columns
+from rbmlab.data.tails import (
+    Tails,
+    evened,
+    fit_knots,
+    restored,
+    spreads,
+    wild_columns,
+    with_outer_knots,
+)
 from rbmlab.errors import RbmlabError, counted, require, some
 from rbmlab.memory import STREAM, require_memory
 from rbmlab.notices import Verbatim, warn_of
@@ -32,23 +41,45 @@ LARGEST = 1e15
 """Scaled values beyond this would overflow float32 in the model's products and squares."""
 
 
+class Scaling(NamedTuple):
+    """For each column. A wild one has knots, and its line and its mean are of evened numbers."""
+
+    shift: Array
+    scale: Array
+    mean: Array
+    ends: Array
+    tails: Tails
+
+
 def fit_scaling(
-    values: Array, scaling: str, weights: Array | None = None, *, evens: bool = True
-) -> tuple[Array, Tails]:
-    """Each column's shift, scale and mean, for one of `Units.scaling`'s choices: [3, columns].
-
-    With `evens`, wild columns get knots, and those figures are of their evened numbers.
-    """
-    fitted, deviations = _fit_line(values, scaling, weights)
+    values: Array,
+    scaling: str,
+    weights: Array | None = None,
+    groups: Array | None = None,
+    *,
+    private: bool = False,
+    evens: bool = True,
+) -> Scaling:
+    """For one of `Units.scaling`'s choices. If `private`, no end or knot is a single row's."""
+    ends = blurred_ends(values, groups) if private else ends_of(values)
+    fitted, deviations = _fit_line(values, scaling, weights, ends)
     wild = wild_columns(values, deviations) if evens and scaling != "none" else []
-    tails = {at: fit_knots(values[:, at]) for at in wild}
-    for at, knots in tails.items():
-        fitted[:, [at]] = _fit_line(evened(values[:, [at]], knots), scaling, weights)[0]
-    return fitted, tails
+    tails = Tails()
+    for at in wild:
+        column = blurred(values[:, at], groups) if private else values[:, at]
+        if np.nanmin(column) < np.nanmax(column):
+            tails[at] = with_outer_knots(fit_knots(column)) if private else fit_knots(column)
+            ends[:, at] = ends_of(column)
+            own = evened(values[:, [at]], tails[at])
+            fitted[:, [at]] = _fit_line(own, scaling, weights, ends[:, [at]])[0]
+    shift, scale, mean = fitted
+    return Scaling(shift, scale, mean, np.nan_to_num(ends), tails)
 
 
-def _fit_line(values: Array, scaling: str, weights: Array | None) -> tuple[Array, Array]:
-    """Those figures, and the standard deviations, ignoring NaNs."""
+def _fit_line(
+    values: Array, scaling: str, weights: Array | None, ends: Array
+) -> tuple[Array, Array]:
+    """The shifts, scales and means; and the standard deviations. `ends` are those to be stored."""
     from sklearn.preprocessing import StandardScaler
 
     moments = StandardScaler()
@@ -63,7 +94,8 @@ def _fit_line(values: Array, scaling: str, weights: Array | None) -> tuple[Array
     elif scaling == "none":
         line = np.zeros_like(mean), np.ones_like(mean)
     else:
-        low, high = (np.nan_to_num(f.reduce(values).astype(np.float64)) for f in (np.fmin, np.fmax))
+        exact = np.nan_to_num(ends_of(values))
+        low, high = np.where(exact == ends, exact, rounded_out(exact))
         line = low, np.where(high == low, 1, high - low)
     return np.stack([*line, mean]), np.sqrt(moments.var_.clip(min=0))
 
@@ -132,7 +164,9 @@ class Matrix(Encoder):
         return cls(zeros, zeros + highest, zeros, registry.full_spec("units", units), image_shape)
 
     @classmethod
-    def fit(cls, inputs: Any, units: Any = None) -> Self:
+    def fit(
+        cls, inputs: Any, units: Any = None, groups: Array | None = None, *, private: bool = False
+    ) -> Self:
         """Bernoulli units for bytes and for values in 0..1, spins for -1 and +1, else Gaussian.
 
         Sparse values that are never negative get Bernoulli units, over each column's maximum.
@@ -155,23 +189,31 @@ class Matrix(Encoder):
             scaling = "none"
         if sparse:
             ends = np.stack([f(axis=0).toarray().ravel() for f in (values.nanmin, values.nanmax)])
+            ends = rounded_out(ends.astype(np.float64)) if private else ends
             peak = abs(ends.astype(np.float64)).max(0)
             scales = np.where((peak > 0) & (scaling != "none"), peak, 1)
-            fitted, tails = np.stack([0 * peak, scales, 0 * peak]), Tails()
+            fitted = Scaling(0 * peak, scales, 0 * peak, ends, Tails())
+        elif private and scaling == "none" and low >= 0 and high <= 1:
+            fitted = fit_scaling(values, scaling)
+            fitted.ends[:] = np.floor(fitted.ends[0]), np.ceil(fitted.ends[1])
         else:
-            ends = np.stack([np.fmin.reduce(values), np.fmax.reduce(values)])
-            fitted, tails = fit_scaling(values, scaling, evens=len(shape) == 1 and not spins)
+            evens = len(shape) == 1 and not spins
+            fitted = fit_scaling(values, scaling, None, groups, private=private, evens=evens)
             if spins and scaling == "fraction":  # also where a column never flips
-                ends[:], fitted[:2] = [[-1], [1]], [[-1], [2]]
-        shift, scale, fill, reach = (torch.tensor(x, dtype=torch.float64) for x in (*fitted, ends))
+                fitted.ends[:], fitted.shift[:], fitted.scale[:] = [[-1], [1]], -1, 2
+        shift, scale, fill, reach = (torch.tensor(own, dtype=torch.float64) for own in fitted[:4])
         image_shape = list(shape) if len(shape) > 1 else None
-        return cls(shift, scale, fill, spec, image_shape, reach.nan_to_num(), tails or None)
+        return cls(shift, scale, fill, spec, image_shape, reach.nan_to_num(), fitted.tails or None)
 
     def unscale(self) -> None:
         if self.reach is not None:
             self.shift, self.scale = torch.zeros_like(self.shift), torch.ones_like(self.scale)
             self.fill = torch.tensor(restored(self.fill[None].numpy(), self.tails)[0])
             self.tails = None
+
+    @property
+    def lower_state(self) -> int | None:
+        return lower_state_of(self.units, self.shift, self.scale)
 
     @property
     def picture_shape(self) -> list[int] | None:
@@ -228,7 +270,11 @@ class Matrix(Encoder):
         return {"inputs": block}
 
     def decode(self, blocks: dict[str, Tensor], generator: Generator | None = None) -> Array:
-        return restored((blocks["inputs"].cpu() * self.scale + self.shift).numpy(), self.tails)
+        values = blocks["inputs"].cpu() * self.scale + self.shift
+        if self.tails and self.reach is not None:
+            wild = list(self.tails)
+            values[:, wild] = values[:, wild].clamp(*self.reach[:, wild])
+        return restored(values.numpy(), self.tails)
 
 
 def _as_matrix(inputs: Any) -> Any:

@@ -64,3 +64,9 @@ def require_columns(columns: list[Any], wanted: Sequence[str]) -> dict[str, Any]
             f"have {some(columns)}."
         )
     return {name: found[name] for name in wanted}
+
+
+def words_in(name: object) -> str:
+    """A name in lower case, with a space between its words however they were joined."""
+    parted = re.sub(r"(?<=[a-z])(?=[A-Z\d])", " ", str(name))
+    return " ".join(re.findall(r"[^\W_]+", parted)).casefold()

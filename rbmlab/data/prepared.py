@@ -21,6 +21,7 @@ from rbmlab.core.ranks import Ranks
 from rbmlab.data.cells import value_key, warn_of_lookalikes
 from rbmlab.data.columns import Columns
 from rbmlab.data.encoder import Encoder
+from rbmlab.data.groups import copies_in, linked
 from rbmlab.data.labels import class_numbers, find_classes
 from rbmlab.data.legacy import habits_in
 from rbmlab.data.locations import paths_in, storable
@@ -28,7 +29,7 @@ from rbmlab.data.matrix import Matrix
 from rbmlab.data.readers.corpora import vocabulary_of
 from rbmlab.data.rows import Array, Examples, Rows
 from rbmlab.data.schema import LATENT, Schema
-from rbmlab.data.splits import Split, split_rows
+from rbmlab.data.splits import Split, split_by_group, split_rows
 from rbmlab.data.streams.spill import Spill
 from rbmlab.data.targets import Targets
 from rbmlab.data.words import Documents, Words
@@ -44,8 +45,8 @@ from rbmlab.errors import (
 from rbmlab.notices import gathered
 
 _STEPS = (
-    *("examples", "_classes", "_numbers", "fingerprint", "_held_out", "split", "schema"),
-    *("train", "pretrain", "val", "test", "spill"),
+    *("examples", "_classes", "_numbers", "fingerprint", "_held_out", "copies", "groups"),
+    *("split", "schema", "train", "pretrain", "val", "test", "spill"),
 )
 """What a data module works out and keeps. Each follows from those before it."""
 
@@ -65,6 +66,9 @@ class Data(Component, ABC):
     binarize: Literal["sample", "threshold"] | None = None
     """Make values in 0..1 binary: `sample` draws them afresh for each batch, and `threshold`
     rounds them."""
+    public: bool = False
+    """The rows are no secret, so the model may hold rare categories, rare words and exact ends,
+    its samples may repeat rows, and the report shows some."""
 
     locations: ClassVar[tuple[str, ...]] = ()
     """The arguments that hold paths. They may change later, and no output replaces them."""
@@ -83,6 +87,8 @@ class Data(Component, ABC):
         self.seed = 0
         self.stored: Schema | None = None
         self._unscaled = False
+        self.begun_before_format_10 = False
+        """Set by a sweep that did, so that its trials stay comparable."""
 
     @abstractmethod
     def read(self) -> Examples:
@@ -110,14 +116,24 @@ class Data(Component, ABC):
 
     def fit_encoder(self, examples: Examples) -> Encoder:
         """Fit the preprocessing on training rows. The default goes by the type of the inputs."""
-        inputs = examples.inputs
+        inputs, groups, private = examples.inputs, examples.groups, self.is_private
         if isinstance(inputs, pd.DataFrame):
-            return Columns.fit(inputs, weights=examples.weights)
+            return Columns.fit(inputs, weights=examples.weights, groups=groups, private=private)
         if isinstance(inputs, Documents) or (
             isinstance(inputs, list) and isinstance(inputs[0], str)
         ):
-            return Words.fit(examples)
-        return Matrix.fit(inputs)
+            return Words.fit(examples, private=private)
+        return Matrix.fit(inputs, None, groups, private=private)
+
+    @property
+    def is_legacy(self) -> bool:
+        """Whether the rows are read and split as they were before checkpoint format 10."""
+        return self.begun_before_format_10 if self.stored is None else self.stored.legacy
+
+    @property
+    def is_private(self) -> bool:
+        """Whether its model must not give a row away."""
+        return not (self.public or self.is_standard or self.is_legacy)
 
     @property
     def has_training_rows(self) -> bool:
@@ -266,19 +282,36 @@ class Data(Component, ABC):
         return class_numbers(self.examples.labels, self._classes, len(self.examples), True)
 
     @cached_property
+    def copies(self) -> Array | None:
+        return copies_in(self.examples, self.examples.source.get("identifiers", ()))
+
+    @cached_property
+    def groups(self) -> Array | None:
+        """A number that is the same for one person's rows, and for copies; None if all differ."""
+        if self.is_legacy or self.is_standard:
+            return None
+        return linked([self.examples.groups, self.copies])
+
+    @cached_property
     def split(self) -> Split:
         """Which of `read`'s rows are for training, validation and testing."""
-        return split_rows(
-            self._numbers,
-            self._classes,
-            self.seed,
-            validation=self.validation,
-            held_out=self._held_out,
-            per_class=self.per_class,
-            # Made-up columns are often the draws of the seed 0, whose lowest would be held out.
-            # Classes keep that seed, by which stored runs know their test rows.
-            test_seed=0 if self.examples.targets is None else 0x5EED_7E57,
-        )
+
+        def split(labels: Array, validation: float) -> Split:
+            return split_rows(
+                labels,
+                self._classes,
+                self.seed,
+                validation=validation,
+                held_out=self._held_out,
+                per_class=self.per_class,
+                # Made-up columns are often the draws of the seed 0, whose lowest would be held
+                # out. Classes keep that seed, by which stored runs know their test rows.
+                test_seed=0 if self.examples.targets is None else 0x5EED_7E57,
+            )
+
+        if self.groups is None:
+            return split(self._numbers, self.validation)
+        return split_by_group(self.groups, self._numbers, self.validation, split, self.per_class)
 
     @cached_property
     def schema(self) -> Schema:
@@ -291,13 +324,10 @@ class Data(Component, ABC):
         encoder = self.fit_encoder(examples)
         if self._unscaled:
             encoder.unscale()
-        layout, merge = self.examples.source, getattr(self, "merge_lookalikes", False)
-        labels = {str(layout.get("label", "the labels")): self._classes}
-        warn_of_lookalikes(labels, layout.get("missing", ()))
-        schema = Schema(
-            encoder, self._classes, self.binarize, self._held_out, self.fingerprint, layout, merge
-        )
-        schema.targets = self._fit_targets()
+        layout = self.examples.source
+        warn_of_lookalikes({str(layout.get("label", "the labels")): self._classes})
+        told = encoder, self._classes, self.binarize, self._held_out, self.fingerprint, layout
+        schema = Schema(*told, True, self._fit_targets(), len(examples), self.is_legacy)
         require(
             self.binarize is None or schema.can_binarize,
             "binarize needs data in 0..1 on Bernoulli units, and this data has none.",
@@ -311,15 +341,18 @@ class Data(Component, ABC):
 
     def _pretraining_examples(self) -> Examples:
         train, spare = self.split.train, self.split.spare
-        if not self.pretrain_on_all:
-            return self.examples.take(train)
-        examples = self.examples.take(np.concatenate([train, spare]))
-        examples.labels[len(train) :] = None
+        numbers = np.concatenate([train, spare]) if self.pretrain_on_all else train
+        examples = self.examples.take(numbers)
+        examples.groups = None if self.groups is None else self.groups[numbers]
+        if self.pretrain_on_all:
+            examples.labels[len(train) :] = None
         return examples
 
     @cached_property
     def pretrain(self) -> Rows:
-        return self.schema.encode(self._pretraining_examples(), of_gaps=LATENT)
+        rows = self.schema.encode(examples := self._pretraining_examples(), of_gaps=LATENT)
+        rows.groups = None if examples.groups is None else torch.from_numpy(examples.groups)
+        return rows
 
     @cached_property
     def train(self) -> Rows:
@@ -357,6 +390,8 @@ class Data(Component, ABC):
         parts.append(counted(len(self.val), "validation row"))
         if len(self.split.test):
             parts.append(f"{len(self.split.test):,} held out for testing")
+        if self.groups is not None and len(self.split.train) < len(self.groups):
+            parts.append("with one person's rows, and copies, on one side")
         if classes:
             parts.append(f"{counted(len(classes), 'class', 'classes')} ({some(classes, 6)})")
         if targets:

@@ -20,8 +20,9 @@ Form = dict[str, Any]
 """A column's `kind`, and what else it takes to read it.
 
 A number has its `decimal` mark, and in `settled` the marks whose doubtful cells (1.234, 1,234)
-training has explained. A time has its `pattern`, or None for ISO 8601, and `whole_days`. Text
-that no units suit has the reason in `unfit`, and a categorical has its declared `levels`.
+training has explained. A time has its `pattern`, or None for ISO 8601, `whole_days`, and any `zone`
+and `layout`. Text has its markers of a gap in `missing`, and in `marked` those that training met.
+Text that no units suit has the reason in `unfit`, and a categorical has its declared `levels`.
 """
 
 PLAIN_NUMBER: Form = {"kind": NUMBER, "decimal": ".", "settled": "."}
@@ -41,6 +42,8 @@ class Reading:
     """The mark that was given at training."""
     by_file: bool = False
     """For a model of the first format, which stored no mark: take the one that each file shows."""
+    among_numbers: list[str] = field(default_factory=list)
+    """The markers that stood among the numbers, and so are the file's way of writing a gap."""
 
     def cells(self, frame: pd.DataFrame, columns: dict[str, Any]) -> dict[str, Any]:
         """The cells of each of our names, from its column of `frame`: floats, or `Coded` text."""
@@ -54,19 +57,26 @@ class Reading:
                 if kind == NUMBER:
                     own = self._numbers(part, forms, given)
                 else:
-                    text = [column.without(self.missing) for column in coded(part)]
+                    text = [
+                        column.without([*self.missing, *form.get("missing", ())])
+                        for column, form in zip(coded(part), forms, strict=True)
+                    ]
                     own = _times(part, text, forms) if kind == TIME else text
                 cells.update(zip(names, own, strict=True))
         return {name: cells[name] for name in columns}
 
     def typed(self, frame: pd.DataFrame, columns: dict[str, Any]) -> pd.DataFrame:
         """The same as a frame, which reads as `frame` does and needs no more parsing."""
-        cells = self.cells(frame, columns)
+        return self.as_frame(self.cells(frame, columns)).set_axis(frame.index)
+
+    def as_frame(self, cells: dict[str, Any]) -> pd.DataFrame:
+        cells = dict(cells)
         for name, own in cells.items():
-            if self.forms[name]["kind"] != NUMBER:
-                is_text = isinstance(own, Coded)
-                cells[name] = own.categorical if is_text else as_times(own)
-        return pd.DataFrame(cells).set_axis(frame.index)
+            if isinstance(own, Coded):
+                cells[name] = own.categorical
+            elif (form := self.forms[name])["kind"] == TIME:
+                cells[name] = as_times(own).tz_localize("UTC" if "zone" in form else None)
+        return pd.DataFrame(cells)
 
     def _numbers(self, frame: pd.DataFrame, forms: Sequence[Form], given: str | None) -> Array:
         numbers = Numbers.of(frame, self.missing)
@@ -107,9 +117,10 @@ def not_a_number(frame: pd.DataFrame, wrong: Array, cure: str) -> RbmlabError:
 
 def _times(frame: pd.DataFrame, columns: Sequence[Coded], forms: Sequence[Form]) -> Array:
     times = np.empty(frame.shape[::-1])
-    for pattern in dict.fromkeys(form["pattern"] for form in forms):
-        alike = [at for at, form in enumerate(forms) if form["pattern"] == pattern]
-        times[alike], wrong = as_seconds([columns[at] for at in alike], pattern)
+    kinds = [(form["pattern"], form.get("zone")) for form in forms]
+    for pattern, zone in dict.fromkeys(kinds):
+        alike = [at for at, own in enumerate(kinds) if own == (pattern, zone)]
+        times[alike], wrong = as_seconds([columns[at] for at in alike], pattern, zone)
         if wrong.any():
             raise RbmlabError(
                 f"{place(frame.iloc[:, alike], wrong)} is not a date in the format "

@@ -53,6 +53,9 @@ class Examples:
     """How much each row counts in training, if they differ."""
     targets: Any = None
     """For regression, in place of labels: a column of numbers for each quantity, NaN if unknown."""
+    groups: Any = None
+    """A value that is the same for rows which must stay on one side of a split, such as one
+    person's."""
 
     def __post_init__(self) -> None:
         if self.targets is not None:
@@ -68,6 +71,9 @@ class Examples:
                 self.labels.shape == (len(self),),
                 f"The labels of {counted(len(self), 'row')} have shape {self.labels.shape}.",
             )
+        if self.groups is not None:
+            self.groups = np.asarray(self.groups)
+            require(self.groups.shape == (len(self),), "The groups must be one value for each row.")
         if self.weights is not None:
             self.weights = np.asarray(self.weights, np.float64)
             require(
@@ -85,11 +91,10 @@ class Examples:
             inputs = [self.inputs[number] for number in numbers]
         else:
             inputs = getattr(self.inputs, "iloc", self.inputs)[numbers]
-        labels, weights = (
-            None if own is None else own[numbers] for own in (self.labels, self.weights)
-        )
+        each = self.labels, self.weights, self.groups
+        labels, weights, groups = (None if own is None else own[numbers] for own in each)
         targets = None if self.targets is None else self.targets.iloc[numbers]
-        return type(self)(inputs, labels, weights=weights, targets=targets)
+        return type(self)(inputs, labels, weights=weights, targets=targets, groups=groups)
 
     @property
     def target_marks(self) -> Array:
@@ -112,6 +117,8 @@ class Rows:
     """For each block that has gaps, which of its values are known. The others hold a fill."""
     values: Tensor | None = None
     """In regression, the standardised targets, with NaN for gaps. `labels` marks who has any."""
+    groups: Tensor | None = None
+    """For training rows, a number that is the same for one person's, and for copies."""
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
@@ -183,6 +190,7 @@ class Rows:
             None if self.weights is None else dense(self.weights),
             self.observed and {name: dense(known) for name, known in self.observed.items()},
             None if self.values is None else dense(self.values),
+            None if self.groups is None else dense(self.groups),
         )
 
     @property

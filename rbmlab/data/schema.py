@@ -56,8 +56,13 @@ class Schema:
     source: dict[str, Any] = field(default_factory=dict)
     """How the training file was laid out, so that new files are read in the same way."""
     merge_lookalikes: bool = False
+    """Whether a label that it does not know stands for its one known lookalike."""
     targets: Targets | None = None
     """What a regressor predicts. It has no classes."""
+    rows: int = 0
+    """The number of training rows."""
+    legacy: bool = True
+    """Whether its run began before checkpoint format 10, and so is read and split as it was."""
 
     @property
     def head(self) -> Head:
@@ -153,6 +158,7 @@ class Schema:
     def encode(self, examples: Examples, *, of_gaps: str | None = FILLED) -> Rows:
         """Preprocessed rows. `of_gaps` is what a warning says becomes of any missing cells."""
         blocks, observed = self.filled(self.encoder.encode(self.arranged(examples.inputs)))
+        self._require_its_states(blocks, observed or {})
         if observed and of_gaps:
             counts = {name: (~known).sum(0).tolist() for name, known in observed.items()}
             cells = sum(counts[k][at.start] for k, at in self.spans.values() if k in counts)
@@ -175,6 +181,20 @@ class Schema:
                 weights / weights.mean() if weights.any() else weights
             ).float()
         return Rows(blocks, torch.from_numpy(numbers).long(), weights, observed, values)
+
+    def _require_its_states(self, blocks: dict[str, Any], observed: dict[str, Tensor]) -> None:
+        """Refuse 0 and 1 for a model of spins, and the other way round."""
+        if (low := self.encoder.lower_state) is None:
+            return
+        [(name, values)] = blocks.items()
+        known = values[observed[name]] if name in observed else values
+        known = known if isinstance(known, Tensor) else torch.from_numpy(known.data)
+        wrong = 0.5 if low else -1  # the other kind's lower state, once it is scaled
+        if known.numel() and known.min() == wrong and ((known == wrong) | (known == 1)).all():
+            raise RbmlabError(
+                f"The model was trained on {low} and 1, but these rows hold {-1 - low} and 1. "
+                "Convert them."
+            )
 
     def filled(self, blocks: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Tensor] | None]:
         """Blocks with a fill for each NaN, and rounded if they are to be; and what was known."""

@@ -1,6 +1,6 @@
 """Preprocessing for aligned sequences: each site is one-hot over the whole alphabet."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -8,8 +8,10 @@ import pandas as pd
 import scipy.sparse
 import torch
 from torch import Generator, Tensor
+from torch.nn.functional import normalize
 
 from rbmlab import registry
+from rbmlab.core.draws import seeded
 from rbmlab.data.encoder import BlockPlan, Encoder, Span
 from rbmlab.data.readers.alignments import as_bytes
 from rbmlab.data.rows import Array
@@ -50,10 +52,13 @@ def guessed(sequences: list[str]) -> str:
 
 @dataclass
 class Sites(Encoder):
-    """One block, which is sparse: a row has one value for each site."""
+    """One block, which is sparse unless letters are unknown: a row has one value for each site."""
 
     letters: str
     length: int
+    frequencies: Tensor | None = None
+    """Of each site's letters in training. Before checkpoint format 10 there were none, and an
+    unknown letter was a gap."""
 
     @classmethod
     def fit(cls, sequences: list[str], alphabet: str | None) -> Self:
@@ -61,7 +66,25 @@ class Sites(Encoder):
         letters = letters_of(alphabet or seen)
         if letters == ALPHABETS["protein"] and seen == "dna":
             warn("These look like DNA, but are read as protein. If so, set --data.alphabet dna.")
-        return cls(letters, len(sequences[0]))
+        length = len(sequences[0])
+        return cls(letters, length, torch.full((length, len(letters)), 1 / len(letters)))
+
+    def with_frequencies(self, codes: Array) -> Self:
+        size = len(self.letters)
+        counts = torch.tensor(np.stack([np.bincount(own, None, size)[:size] for own in codes.T]))
+        return replace(self, frequencies=normalize(counts + 1e-3, p=1))
+
+    def completed(self, sequences: list[str]) -> list[str]:
+        """With each unknown letter drawn from its site's frequencies, alike in every run."""
+        codes = self.codes(sequences)
+        if self.frequencies is None or not (unknown := codes == _UNKNOWN).any():
+            return self._spelled(codes)
+        chances = self.frequencies[unknown.nonzero()[1]]
+        codes[unknown] = torch.multinomial(chances, 1, generator=seeded("letters"))[:, 0]
+        return self._spelled(codes)
+
+    def fills(self) -> dict[str, Tensor]:
+        return {} if self.frequencies is None else {SITES: self.frequencies.flatten()}
 
     def blocks(self) -> dict[str, BlockPlan]:
         units = {"class_path": "categorical", "sizes": len(self.letters)}
@@ -76,7 +99,7 @@ class Sites(Encoder):
         return tables.get(self.letters, {})
 
     def codes(self, sequences: list[str]) -> Array:
-        """Each letter's place in the alphabet, [sequences, sites], with a gap for one unknown."""
+        """Each letter's place in the alphabet, [sequences, sites]; 255 for one that it lacks."""
         if not sequences:
             return np.empty((0, self.length), np.uint8)
         places, written = np.full(128, _UNKNOWN, np.uint8), as_bytes(sequences)
@@ -92,19 +115,24 @@ class Sites(Encoder):
             found = [*map(chr, pd.unique(written[unknown]))]
             many = unknown.sum() > max(3, MOST_UNKNOWN * (written != ord(GAP)).sum())
             require(
-                GAP in self.letters and not many,
+                (GAP in self.letters or self.frequencies is not None) and not many,
                 f"The alphabet {self.letters} lacks {some(found)}, which the sequences have "
                 f"{counted(unknown.sum(), 'time')}. Check them, or train with another "
                 f"--data.alphabet: {', '.join(ALPHABETS)} or your own letters.",
             )
-            text = "{count} outside the alphabet, and read as a gap: {examples}."
+            what = "a gap" if self.frequencies is None else "a missing cell"
+            text = f"{{count}} outside the alphabet, and read as {what}: {{examples}}."
             warn_of(unknown.sum(), ("letter is", "letters are"), text, found)
-            codes[unknown] = self.letters.index(GAP)
+            if self.frequencies is None:
+                codes[unknown] = self.letters.index(GAP)
         return codes
 
     def encode(self, inputs: Any) -> dict[str, Any]:
-        size = len(self.letters)
-        units = (self.codes(inputs) + size * np.arange(self.length, dtype=np.int32)).ravel()
+        size, codes = len(self.letters), self.codes(inputs)
+        if (codes == _UNKNOWN).any():  # only dense rows can have missing cells
+            table = torch.cat([torch.eye(size), torch.full((1, size), torch.nan)])
+            return {SITES: table[codes.clip(max=size).astype(int)].flatten(1)}
+        units = (codes + size * np.arange(self.length, dtype=np.int32)).ravel()
         starts = np.arange(len(inputs) + 1) * self.length
         parts = np.ones(len(units), np.float32), units, starts
         return {SITES: scipy.sparse.csr_array(parts, (len(inputs), size * self.length))}
@@ -114,7 +142,9 @@ class Sites(Encoder):
         return torch.unflatten(values, -1, (self.length, len(self.letters)))
 
     def decode(self, blocks: dict[str, Tensor], generator: Generator | None = None) -> list[str]:
-        codes = self.by_site(blocks[SITES]).argmax(-1).cpu().numpy()
+        return self._spelled(self.by_site(blocks[SITES]).argmax(-1).cpu().numpy())
+
+    def _spelled(self, codes: Array) -> list[str]:
         return [row.tobytes().decode() for row in as_bytes([self.letters])[0][codes]]
 
     def spans(self, names: list[str]) -> dict[str, Span]:
@@ -122,6 +152,10 @@ class Sites(Encoder):
         return {
             str(at + 1): Span(SITES, slice(at * size, (at + 1) * size)) for at in range(self.length)
         }
+
+    @property
+    def generative_recipe(self) -> str:
+        return "sequences/rna" if self.letters == ALPHABETS["rna"] else "sequences/protein"
 
     def describe(self) -> list[str]:
         return [f"{counted(self.length, 'site')} over the alphabet {self.letters}"]

@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 
 from rbmlab.data.cells import as_text
-from rbmlab.data.labels import label_cells, take_label
+from rbmlab.data.labels import POOLED, among_classes, label_cells, take_label
 from rbmlab.data.names import find_columns, listed, matching
 from rbmlab.data.readers.alignments import read_alignment
 from rbmlab.data.readers.folders import is_image, stack_images
@@ -62,6 +62,7 @@ def expected_by(schema: Schema, split: str) -> Expected:
         values=encoder.texts() | {*map(str, schema.classes)},
         unnamed=not named,
         named_classes=source.get("named_classes", True),
+        undoes_apostrophes=not schema.legacy,
         separator=source.get("separator"),
         quoted=source.get("quoted", True),
         units_row=source.get("units_row"),
@@ -70,13 +71,17 @@ def expected_by(schema: Schema, split: str) -> Expected:
     )
 
 
-def open_like(schema: Schema, path: Any, options: FileOptions, split: str = "train") -> Examples:
+def open_like(
+    schema: Schema, path: Any, options: FileOptions, expected: Expected | None = None
+) -> Examples:
     """A new source as it is, but with the training table's names on columns that lack their own."""
     if isinstance(schema.encoder, Sites):
         told = [f"--{key}" for key, own in vars(options).items() if own is not None]
         require({*told} <= {"--encoding"}, f"{' and '.join(told)} cannot apply to sequences.")
         return read_alignment(path, options.encoding, schema.encoder.length)
-    return named_like(schema, read_source(path, options, expected_by(schema, split)), options)
+    return named_like(
+        schema, read_source(path, options, expected or expected_by(schema, "train")), options
+    )
 
 
 def named_like(schema: Schema, opened: Examples, options: FileOptions) -> Examples:
@@ -136,6 +141,8 @@ def part_like(schema: Schema, opened: Examples, *, labelled: bool = True) -> Exa
         examples = take_targets(opened, label, None, decimal, source.get(READING))
     else:
         examples = take_label(opened, label, source.get("missing", ()), schema.classes)
+        if source.get(POOLED):
+            examples.labels = among_classes(examples.labels, schema.classes)
     frame = examples.inputs
     if not isinstance(frame, pd.DataFrame):
         return examples

@@ -1,6 +1,6 @@
 """Seeded, stratified choices of rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -100,3 +100,31 @@ def _apportion(total: int, sizes: Array, most: Array) -> Array:
         open_ = np.flatnonzero(counts < most)
         counts[open_[np.argsort((counts - ideal)[open_], kind="stable")[:short]]] += 1
     return counts
+
+
+def split_by_group(
+    groups: Array,
+    labels: Array,
+    validation: float,
+    split: Callable[[Array, float], Split],
+    per_class: int | None,
+) -> Split:
+    """What `split` makes of one row of each group, given their labels, with the others beside it.
+
+    That row is of the group's rarest class, so that every class keeps a training row. A group with
+    over a quarter of the rows is always for training. With `per_class`, a group gives training that
+    one row alone.
+    """
+    _, classes, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+    order = np.argsort(np.where(labels == UNLABELLED, len(labels), sizes[classes]), kind="stable")
+    found, firsts, members = np.unique(groups[order], return_index=True, return_counts=True)
+    free = (members <= len(labels) / 4) | (members == members.min()) | bool(per_class)
+    if validation >= 1:
+        validation = max(1, round(validation / members[free].mean()))
+    parts = np.zeros(len(found), int)
+    for part, own in enumerate(split(labels[order[firsts[free]]], validation)):
+        parts[np.flatnonzero(free)[own]] = part
+    parts = parts[found.searchsorted(groups)]
+    if per_class:
+        parts[np.setdiff1d(np.flatnonzero(parts == 0), order[firsts])] = 3
+    return Split(*(np.flatnonzero(parts == part) for part in range(4)))

@@ -1,7 +1,7 @@
 """Columns of numbers with outliers or heavy tails, which are evened out before they are scaled.
 
 Such a column's range is mapped onto itself by a rising line through some knots. Numbers beyond
-that range stay as they are, so all that asks how far out a new number lies needs no special case.
+the knots stay as they are, so all that asks how far out a new number lies needs no special case.
 """
 
 import numpy as np
@@ -21,6 +21,8 @@ GULF = 10
 """A gap between knots is a gulf if it is this many times as wide as all on its near side."""
 APART = 0.5
 """The weight of a number's logarithm beside its normal score. It keeps outliers apart."""
+BEYOND = ((0.1, 0.03), (1, 0.1), (10, 0.17), (100, 0.24), (1e4, 0.3), (1e6, 0.36), (1e9, 0.45))
+"""Distances from a range in its widths, and what they become."""
 
 
 def _usual_deviations(values: Array) -> Array:
@@ -67,6 +69,12 @@ def _bridged(numbers: Tensor, scores: Tensor, middle: Tensor, usual: float) -> T
     added = torch.stack([near[0] + step, near[1].lerp(far[1], 0.75)])
     knots = torch.cat([knots, added[:, numbers.diff() > GULF * step.abs()]], 1)
     return knots[:, knots[0].argsort()]
+
+
+def with_outer_knots(knots: Tensor) -> Tensor:
+    """For a range that leaves out the most extreme training rows, which must still come near it."""
+    steps = knots.new_tensor(BEYOND).mT * (knots[0, -1] - knots[0, 0])
+    return torch.cat([knots[:, :1] - steps.flip(1), knots, knots[:, -1:] + steps], 1)
 
 
 def evened(column: Array, knots: Tensor) -> Array:

@@ -37,7 +37,7 @@ def take_targets(
     cells.attrs["decimal"] = decimal
     if reading is None:
         cells = cells.astype({n: object for n, own in cells.dtypes.items() if own == "category"})
-        reading = vars(decide(cells, missing=missing, decimal=decimal))
+        reading = vars(decide(cells, missing=missing, decimal=decimal, quantities=[*cells]))
     others = [name for name, form in reading["forms"].items() if form["kind"] != NUMBER]
     require(
         not others,
@@ -56,6 +56,8 @@ class Targets:
     names: list[str]
     shift: Tensor
     scale: Tensor
+    trend: tuple[Tensor, Tensor] | None = None
+    """The inputs' ends, and the slopes with which a fine-tuned network goes on beyond them."""
 
     @classmethod
     def fit(cls, targets: pd.DataFrame) -> Self:

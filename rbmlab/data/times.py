@@ -1,7 +1,9 @@
-"""Dates and times, as seconds since 1970 in UTC."""
+"""Dates and times of day as seconds since 1970 in UTC, and durations as seconds."""
 
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -27,6 +29,18 @@ _ANY = re.compile(
     re.IGNORECASE,
 )
 _UNGUESSED = ("%d/%m/%y", "%m/%d/%y", "%d.%m.%y", "%d-%b-%y", "%b-%y", "%b %Y", "%B %Y")
+_OFFSET = re.compile(r":\d\d(?:\.\d+)? ?(Z|[+-]\d\d(?::?\d\d)?)$")
+CLOCKS = ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p", "%I:%M%p")
+COMPACT = {6: "%Y%m", 8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+"""Dates that are written in digits alone, by their length."""
+DURATIONS = {
+    "[h]:mm": r"-?\d+:[0-5]\d",
+    "[h]:mm:ss": r"-?\d+:[0-5]\d:[0-5]\d(?:\.\d+)?",
+    "days": r"(?:-?\d+ days?,? \+?)?\d\d?:\d\d:\d\d(?:\.\d+)?|-?\d+ days?",
+    "ISO duration": r"P(?=.*\d)(?:\d+[WD])*(?:T(?:\d+[HM])*(?:[\d.]+S)?)?",
+    "units": r"(?:\d+ ?(?:d|h|min|m|s) ?)+",
+}
+"""The patterns that are not `strptime`'s, with the form of their cells."""
 
 
 def look_like_dates(cells: Sequence[str]) -> bool:
@@ -43,18 +57,77 @@ def likely_patterns(cell: str) -> list[str]:
     return [*dict.fromkeys([*guesses, *_UNGUESSED])]
 
 
-def as_seconds(columns: Sequence[Coded], pattern: str | None) -> tuple[Array, Array]:
-    """Text in ISO 8601 or a strptime `pattern` as seconds, and which cells are not dates."""
+def clock_or_duration(values: Sequence[str]) -> str | None:
+    """The pattern that all of a column's distinct values have, if they are such times."""
+    if values and re.match(r"\d\d?:\d\d", values[0]):
+        for pattern in CLOCKS:
+            if not any(np.isnan(_seconds(own, pattern)).any() for own in (values[:1], values)):
+                return pattern
+    for pattern, form in DURATIONS.items():
+        if values and all(re.fullmatch(form, value) for value in values):
+            # Alone, 5m may be metres, and P1D a code.
+            is_plain = pattern not in ("units", "ISO duration") or any(
+                re.search(r"\dh|min|T\d|\dm ?\d+s", value) for value in values
+            )
+            return pattern if is_plain else None
+    return None
+
+
+def compact_pattern(numbers: Array) -> str | None:
+    """The pattern of whole numbers that are all dates of the last or the next century."""
+    found = np.unique(numbers[~np.isnan(numbers)])
+    pattern = COMPACT.get(len(f"{found[0]:.0f}")) if len(found) > 5 else None
+    if not (pattern and all("1900" <= f"{end:.0f}" < "2100" for end in found[[0, -1]])):
+        return None
+    cells = [f"{number:.0f}" for number in found]
+    fit = len(cells[0]) == len(cells[-1]) and not np.isnan(_seconds(cells, pattern)).any()
+    return pattern if fit else None
+
+
+def how_written(text: Coded, dtype: Any) -> dict[str, Any]:
+    """The time `zone` that a column has, or most of its cells, and the `layout` of ISO times."""
+    cells = [cell for cell in text.cells if cell and cell[0].isdigit()]
+    offsets = Counter(found[1] for found in map(_OFFSET.search, cells) if found)
+    layout = "%Y-%m-%dT%H:%M:%S" if cells and "T" in cells[0] else "%Y-%m-%d %H:%M:%S"
+    stamps = {"timestamps": True} if dtype.kind == "M" else {}
+    if not offsets:
+        return {"layout": "%Y-%m" if {*map(len, cells)} == {7} else layout, **stamps}
+    [(offset, _)], zone = offsets.most_common(1), getattr(dtype, "tz", None)
+    digits = offset[1:].replace(":", "").ljust(4, "0")
+    fixed = "UTC" if digits == "0000" else f"{offset[0]}{digits[:2]}:{digits[2:]}"
+    name = getattr(zone, "key", None) or getattr(zone, "zone", None) or fixed
+    return {"zone": name, "layout": layout + ("Z" if (offset, name) == ("Z", "UTC") else "%z")}
+
+
+def as_seconds(
+    columns: Sequence[Coded], pattern: str | None, zone: str | None = None
+) -> tuple[Array, Array]:
+    """Text in ISO 8601 or in the `pattern` as seconds, and which cells are not times.
+
+    A time without an offset is in the `zone`, or else in UTC.
+    """
     found = [value or "" for column in columns for value in column.values]
     spots = np.split(np.arange(len(found)), np.cumsum([len(own.values) for own in columns])[:-1])
     codes = np.stack([own[column.codes] for own, column in zip(spots, columns, strict=True)])
-    iso = [cell if _ISO.fullmatch(cell) else None for cell in found]
-    seconds = _seconds(iso, "ISO8601")
+    seconds = _seconds([cell if _ISO.fullmatch(cell) else None for cell in found], "ISO8601")
     if pattern:
-        own = _seconds(found, pattern)
+        own = _lengths(found) if pattern in DURATIONS else _seconds(found, pattern)
         seconds = np.where(np.isnan(own), seconds, own)
+    if zone:
+        local = np.array([not _OFFSET.search(cell) for cell in found]) & ~np.isnan(seconds)
+        times = as_times(seconds[local]).tz_localize(
+            zone, np.ones(local.sum(), bool), "shift_forward"
+        )
+        seconds[local] = times.as_unit("us").asi8 / 1e6
     wrong = np.isnan(seconds) & np.array([cell.lower() not in MISSING for cell in found], bool)
     return seconds[codes], wrong[codes]
+
+
+def _lengths(cells: Sequence[str]) -> Array:
+    form = re.compile("|".join(DURATIONS.values()))
+    own = [cell if form.fullmatch(cell) else None for cell in cells]
+    own = [f"{cell}:00" if cell and cell.count(":") == 1 else cell for cell in own]
+    return np.asarray(pd.to_timedelta(own, errors="coerce").total_seconds(), np.float64)
 
 
 def _seconds(cells: Sequence[str | None], pattern: str) -> Array:
@@ -70,8 +143,42 @@ def as_times(seconds: Array) -> pd.DatetimeIndex:
     return pd.DatetimeIndex((seconds * 1e6).round().astype("datetime64[us]"))
 
 
-def as_dates(seconds: Array, pattern: str | None, whole_days: bool) -> Array:
-    """The inverse of `as_seconds`, to the day or the second."""
-    step, iso = (DAY, "%Y-%m-%d") if whole_days else (1, "%Y-%m-%d %H:%M:%S")
-    times = as_times(np.round(seconds / step) * step)
-    return np.array((times.tz_localize("UTC")).strftime(pattern or iso), object)
+def as_dates(seconds: Array, form: Mapping[str, Any]) -> Array:
+    """The inverse of `as_seconds`, to the day or the second, written as the column was."""
+    step, pattern = DAY if form["whole_days"] else 1, form["pattern"]
+    seconds = np.round(seconds / step) * step
+    if pattern in DURATIONS:
+        return np.array([_duration(int(own), pattern) for own in seconds], object)
+    layout = pattern or form.get("layout", "%Y-%m-%d %H:%M:%S")
+    layout = layout[: len("%Y-%m-%d")] if step == DAY and not pattern else layout
+    cells = (
+        as_times(seconds).tz_localize("UTC").tz_convert(form.get("zone", "UTC")).strftime(layout)
+    )
+    if layout.endswith("%z") and not pattern:
+        cells = cells.str[:-2] + ":" + cells.str[-2:]
+    return np.array(cells, object)
+
+
+def _duration(seconds: int, pattern: str) -> str:
+    sign, (hours, rest) = "-" * (seconds < 0), divmod(abs(seconds), 3600)
+    minutes, last = divmod(rest, 60)
+    return {
+        "[h]:mm": f"{sign}{hours}:{minutes:02}",
+        "[h]:mm:ss": f"{sign}{hours}:{minutes:02}:{last:02}",
+        "ISO duration": f"PT{hours}H{minutes}M{last}S",
+        "units": f"{hours}h {minutes}m" + f" {last}s" * bool(last),
+    }.get(pattern) or str(pd.Timedelta(seconds=seconds))
+
+
+def typed_times(cells: pd.Series, form: Mapping[str, Any]) -> pd.Series:
+    """What `as_dates` wrote, as durations, times of day, dates or timestamps."""
+    pattern, zone = form["pattern"], form.get("zone")
+    [seconds] = as_seconds([Coded.of(cells)], pattern, zone)[0]
+    if pattern in DURATIONS:
+        return pd.Series(pd.to_timedelta(seconds, "s"), cells.index)
+    times = pd.Series(as_times(seconds), cells.index)
+    if zone:
+        return times.dt.tz_localize("UTC").dt.tz_convert(zone)
+    if pattern in CLOCKS:
+        return times.dt.time
+    return times.dt.date if form["whole_days"] and not form.get("timestamps") else times

@@ -17,7 +17,7 @@ def read_weights(frame: pd.DataFrame, choice: Any, decimal: str | None) -> Array
     """The numbers in a column, which are read like those of any other."""
     [name] = find_columns(frame.columns, choice, "data.weight")
     cells = frame[[name]]
-    reading = decide(cells, decimal=decimal)
+    reading = decide(cells, decimal=decimal, quantities=[name])
     require(reading.forms[name]["kind"] == NUMBER, f"The weights in {name!r} must be numbers.")
     weights: Array = reading.cells(cells, {name: name})[name]
     if np.isnan(weights).any():

@@ -14,6 +14,7 @@ from scipy.special import entr
 from torch import Generator, Tensor
 
 from rbmlab import registry
+from rbmlab.data.anonymity import FEWEST
 from rbmlab.data.encoder import BlockPlan, Encoder
 from rbmlab.data.rows import Array, Examples
 from rbmlab.data.tokens import Tokens
@@ -94,6 +95,7 @@ class Words(Encoder):
     """Percentiles of the training documents' lengths, from which samples take theirs."""
     ignored: Sequence[str] = ()
     """The training documents' words that were left out as stop words, or as too common."""
+    revealing: bool = False
 
     @classmethod
     def fit(
@@ -106,8 +108,13 @@ class Words(Encoder):
         stop_words: Sequence[str] = (),
         min_df: float | None = None,
         max_df: float | None = None,
+        *,
+        private: bool = False,
     ) -> Self:
-        """Keep the best `size` words of training documents, or with None all that are allowed."""
+        """Keep the best `size` words of training documents, or with None all that are allowed.
+
+        If `private`, and without a `min_df`, those are the words of five people or more.
+        """
         require_positive(vocabulary=size)
         require_choice("select", select, ["frequency", "information_gain"])
         documents = as_documents(examples.inputs, tokens)
@@ -116,7 +123,11 @@ class Words(Encoder):
         rare, common = _beyond_limits(documents.counts, min_df, max_df)
         stopped = tokens.stopped(documents.words, stop_words) if stop_words else set()
         ignored = common | np.array([word in stopped for word in documents.words])
-        allowed = ~(rare | ignored)
+        allowed, revealing = ~(rare | ignored), False
+        if private and min_df is None and not all(map(str.isdecimal, documents.words)):
+            shared = _writers(documents.counts, examples.groups) >= FEWEST
+            revealing, ignored = not (allowed & shared).any(), ignored & (shared | ~common)
+            allowed &= shared | revealing
         require(
             totals[allowed].any(),
             f"None of the {counted(int((totals > 0).sum()), 'word')} of the "
@@ -135,7 +146,7 @@ class Words(Encoder):
             best = np.sort(seen[np.argsort(-scores[seen], kind="stable")[:size]])
         words = cls([documents.words[number] for number in best], asdict(tokens), log_counts, [])
         words.ignored = [documents.words[number] for number in np.flatnonzero(ignored * totals)]
-        lengths = words.counts(documents).sum(axis=1)
+        words.revealing, lengths = revealing, words.counts(documents).sum(axis=1)
         words.lengths = np.percentile(lengths[lengths > 0], range(1, 100)).astype(int).tolist()
         return words
 
@@ -204,6 +215,10 @@ class Words(Encoder):
         return all(map(str.isdecimal, self.vocabulary))
 
     @property
+    def is_revealing(self) -> bool:
+        return self.revealing
+
+    @property
     def usual_draws(self) -> list[int]:
         return self.lengths
 
@@ -216,6 +231,16 @@ class Words(Encoder):
             for row, order in zip(rows, orders, strict=True)
         ]
         return pd.DataFrame({text: texts})
+
+
+def _writers(counts: Any, groups: Array | None) -> Array:
+    """How many people have each word in a document."""
+    if groups is not None:
+        counts = (
+            scipy.sparse.csr_array((np.ones(len(groups)), (groups, np.arange(len(groups)))))
+            @ counts
+        )
+    return np.asarray((counts > 0).sum(axis=0))
 
 
 def _beyond_limits(counts: Any, least: float | None, most: float | None) -> tuple[Array, Array]:

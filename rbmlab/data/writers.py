@@ -7,9 +7,10 @@ import re
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from datetime import date
 from itertools import chain, compress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 import pandas as pd
@@ -17,25 +18,35 @@ import pyarrow as pa
 
 from rbmlab.data.readers.alignments import FASTA_SUFFIXES
 from rbmlab.data.readers.arrow import conformed
+from rbmlab.data.readers.delimited import DEFUSED
+from rbmlab.data.readers.frames import UNNAMED_INDEX, with_lists
 from rbmlab.errors import RbmlabError, require, some
 from rbmlab.files import replacing, scratch_folder
 from rbmlab.notices import warn_of
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
-_NUMBER = re.compile(r"\s*[+-](?:[\d.,]+(?:[eE][+-]?\d+)?|-?)\s*")
-_MISLEADING = ".arff .bz2 .ckpt .gz .jpg .json .npz .ods .png .sto .xls .xlsx .xz .zip"
+_HARMLESS = re.compile(
+    r" *(?:[+-](?:[\d.,]+(?:[eE][+-]?\d+)?|-?)"  # a number, or a sign alone
+    r"|\+(?=(?:\D*\d){7})[\d ()./-]+"  # a phone number
+    r"|[+-](?![A-Za-z]{1,3}\d+\b)\w[\w .%]*) *"  # words, but for a cell's address
+)
+"""Text that begins like a formula, but can neither call anything nor read a cell."""
+_DEFUSED = re.compile(DEFUSED)
+_TYPED = (".parquet", ".pq", ".jsonl", ".ndjson")
+_SUFFIXES = (*_TYPED, ".npy", ".csv", ".tsv", ".txt", "")
+_KNOWN = "Use .csv, .tsv, .parquet, .jsonl or .npy."
 
 
 def check_suffix(path: Path) -> None:
-    """Refuse a name that promises a format other than the delimited text it would get."""
-    require(
-        path.suffix.lower() not in _MISLEADING.split(),
-        f"{path.suffix} files cannot be written. Use .csv, .tsv, .parquet, .jsonl or .npy.",
-    )
-    require(
-        path.suffix.lower() not in FASTA_SUFFIXES,
-        f"{path.suffix} is for samples of sequences. Use .csv, .tsv, .parquet, .jsonl or .npy.",
-    )
+    """Refuse a name that promises a format which the file would not have."""
+    suffix = path.suffix.lower()
+    require(suffix not in FASTA_SUFFIXES, f"{path.suffix} is for samples of sequences. {_KNOWN}")
+    require(suffix in _SUFFIXES, f"{path.suffix} files cannot be written. {_KNOWN}")
+
+
+def has_types(path: Path) -> bool:
+    """Whether the format tells booleans, numbers and dates from text."""
+    return path.suffix.lower() in _TYPED
 
 
 def write_fasta(sequences: list[str], path: Path) -> None:
@@ -50,7 +61,8 @@ def write_table(frame: pd.DataFrame, path: Path) -> None:
 def write_parts(parts: Iterable[pd.DataFrame], path: Path, *, as_read: bool = False) -> int:
     """Write Parquet, JSON Lines, .npy or else delimited text, as the suffix says; count the rows.
 
-    Delimited text `as_read` keeps the separator of its source, and any lack of a header.
+    Rows `as_read` keep their source's separator, any lack of a header, its index, its lists and
+    its nested objects, as far as the format has them.
     """
     suffix, count = path.suffix.lower(), 0
 
@@ -61,11 +73,13 @@ def write_parts(parts: Iterable[pd.DataFrame], path: Path, *, as_read: bool = Fa
             yield frame
 
     first = next(rest := counting())  # so that most mistakes show before anything is made
-    frames, form = chain([first], rest), first.attrs if as_read else {}
+    frames: Iterable[pd.DataFrame] = chain([first], rest)
+    form = first.attrs if as_read else {}
     with replacing(path) as file:
-        if suffix == ".parquet":
-            _write_parquet(frames, file)
-        elif suffix == ".jsonl":
+        frames = map(with_lists, frames) if as_read and has_types(path) else frames
+        if suffix in (".parquet", ".pq"):
+            _write_parquet(frames, file, form.get("index", []))
+        elif has_types(path):
             file.writelines(chain.from_iterable(map(_json_lines, frames)))
         elif suffix == ".npy":
             _write_numpy(_alike(frames, first), file, path.name)
@@ -87,16 +101,20 @@ def _alike(frames: Iterable[pd.DataFrame], first: pd.DataFrame) -> Iterator[pd.D
         yield frame if frame.columns.equals(first.columns) else frame[first.columns]
 
 
-def _write_parquet(frames: Iterable[pd.DataFrame], file: BinaryIO) -> None:
+def _write_parquet(frames: Iterable[pd.DataFrame], file: BinaryIO, index: list[str]) -> None:
     """The parts wait on the disk, since a column's type is known only once all have been seen."""
     from pyarrow.parquet import ParquetWriter
 
     with tempfile.TemporaryFile(dir=scratch_folder()) as waiting:
         schemas, filled = [], []
         for frame in frames:
-            table = pa.Table.from_pandas(_of_one_type(frame), preserve_index=False)
+            own = _of_one_type(frame)
+            if index:
+                names = [None if name.startswith(UNNAMED_INDEX) else name for name in index]
+                own = own.set_index(index).rename_axis(names)
+            table = pa.Table.from_pandas(own, preserve_index=bool(index))
             schemas.append(table.schema)
-            filled.append(pa.schema(compress(table.schema, frame.notna().any())))
+            filled.append(pa.schema(compress(table.schema, (c.null_count < len(c) for c in table))))
             with pa.ipc.new_stream(waiting, table.schema) as stream:
                 stream.write_table(table)
         waiting.seek(0)
@@ -119,7 +137,7 @@ def _common(schemas: list[pa.Schema], filled: list[pa.Schema]) -> pa.Schema:
             [types[name]] = pa.unify_schemas(each, promote_options="permissive").types
         except pa.ArrowException:  # as in `_of_one_type`
             types[name] = pa.large_string()
-    return pa.schema(types)
+    return pa.schema(types, schemas[0].metadata)
 
 
 def _write_numpy(frames: Iterable[pd.DataFrame], file: BinaryIO, name: str) -> None:
@@ -143,13 +161,39 @@ def _write_numpy(frames: Iterable[pd.DataFrame], file: BinaryIO, name: str) -> N
 
 def _json_lines(frame: pd.DataFrame) -> Iterator[bytes]:
     """Rows as pandas writes them, but with their floats whole, which it cuts at 15 decimals."""
+    nested = {*frame.attrs.get("paths", ())}
     lines = frame.to_json(orient="records", lines=True, date_format="iso", double_precision=15)
     for line, cells in zip(lines.splitlines(), frame.to_numpy(object), strict=False):
         row = {
-            key: cell if isinstance(cell, float) and own is not None else own
+            key: _exact(cell, own)
             for (key, own), cell in zip(json.loads(line).items(), cells, strict=True)
         }
+        row = _nested(row, nested) if nested else row
         yield f"{json.dumps(row, ensure_ascii=False, separators=(',', ':'))}\n".encode()
+
+
+def _exact(cell: Any, written: Any) -> Any:
+    """A cell as pandas has `written` it, but for its floats, its dates and its time zone."""
+    if written is None:
+        return None
+    if isinstance(cell, list):
+        return [*map(_exact, cell, written)]
+    return (
+        cell if isinstance(cell, float) else cell.isoformat() if isinstance(cell, date) else written
+    )
+
+
+def _nested(row: dict[str, Any], paths: set[str]) -> dict[str, Any]:
+    """With each key of those `paths`, such as `a.b`, as one within an object."""
+    whole: dict[str, Any] = {}
+    for key, cell in row.items():
+        *outer, last = key.split(".") if key in paths else [key]
+        inner = whole
+        for name in outer:
+            inner[name] = inner.get(name) or {}
+            inner = inner[name]
+        inner.setdefault(last, cell)
+    return whole
 
 
 def _of_one_type(frame: pd.DataFrame) -> pd.DataFrame:
@@ -160,12 +204,14 @@ def _of_one_type(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def _without_formulas(frame: pd.DataFrame, header: bool) -> pd.DataFrame:
-    """Put an apostrophe before any text that a spreadsheet would run. Signed numbers are safe."""
+    """Put an apostrophe before any text that a spreadsheet would run. Reading takes it off."""
     changed = 0
 
     def defused(cell: object) -> object:
         nonlocal changed
-        if isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell):
+        if isinstance(cell, str) and (
+            _DEFUSED.match(cell) or (_FORMULA.match(cell) and not _HARMLESS.fullmatch(cell))
+        ):
             changed += 1
             return f"'{cell}"
         return cell

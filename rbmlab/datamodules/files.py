@@ -1,7 +1,7 @@
 """What the data modules for tables and for text share."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,15 +9,18 @@ from typing import Any
 
 import pandas as pd
 
+from rbmlab.data.deciding import text_markers
+from rbmlab.data.groups import linked, people_in
+from rbmlab.data.identifiers import named_as_personal, told_identifiers
 from rbmlab.data.labels import as_numbers_if_plain, find_classes
 from rbmlab.data.legacy import habits_in
-from rbmlab.data.names import Choice, listed
+from rbmlab.data.names import Choice, find_columns, listed, matching
 from rbmlab.data.readers import hub
 from rbmlab.data.readers.formats import naming, read_source
 from rbmlab.data.readers.options import Expected, FileOptions
 from rbmlab.data.rows import Array, Examples, Rows
 from rbmlab.data.schema import Schema
-from rbmlab.data.sources import open_like, part_like
+from rbmlab.data.sources import expected_by, open_like, part_like
 from rbmlab.data.weights import read_weights
 from rbmlab.datamodules.paths import FromPaths
 from rbmlab.errors import RbmlabError, require, require_choice
@@ -37,7 +40,10 @@ class FromFiles(FileOptions, FromPaths):
     weight: str | int | None = None
     """A column of numbers from 0 up, which says how much each row counts in training."""
     missing: list[str] | str | None = None
-    """Markers of a missing cell in any column. By default, those that stand among numbers."""
+    """Markers of a missing cell in any column. By default each column's own values decide."""
+    identifiers: Choice | dict[str, bool] = None
+    """Columns that identify people, beside those that are found. They are no input, and rows that
+    share a value stay on one side of a split. `{branch: false}` clears a column, and `[]` all."""
     merge_lookalikes: bool = False
     """Take values for one if they differ only in letter case, spacing or a final full stop."""
     test_path: str | None = None
@@ -59,6 +65,7 @@ class FromFiles(FileOptions, FromPaths):
         own = {key: value for key, value in own.items() if value is not None}
         self._test_options = FileOptions(**{key: getattr(self, key) for key in _OPTIONS} | own)
         self._own_test_options = own
+        self._people: dict[str, Array] = {}
         self.check_options()
         self._test_options.check_options()
 
@@ -89,13 +96,44 @@ class FromFiles(FileOptions, FromPaths):
     def open_training(self, expected: Expected) -> Examples:
         """The training source, laid out as a stored model found it."""
         habits = habits_in(self.stored.source) if self.stored else {}
-        return self._open(replace(expected, **habits))
+        return self._open(replace(expected, **habits, undoes_apostrophes=not self.is_legacy))
+
+    def label_markers(self, opened: Examples, among_numbers: Sequence[str] = ()) -> list[str]:
+        """What stands for a missing label."""
+        frame = opened.inputs
+        if self.markers is not None or self.is_legacy or not isinstance(frame, pd.DataFrame):
+            return self.markers or []
+        is_column = opened.labels is None and opened.targets is None
+        names = find_columns(frame.columns, self.label if is_column else None, "the label")
+        return text_markers(frame, names[0], among_numbers)["marked"] if len(names) == 1 else []
+
+    def told_identifiers(self, frame: pd.DataFrame, used: Collection[str]) -> dict[str, bool]:
+        """Whether each column is one, as far as the user, its name or a bound model says.
+
+        The settings have another use for the columns `used`.
+        """
+        if self.stored is not None or self.is_legacy:
+            stored = self.stored.source.get("identifiers", []) if self.stored else []
+            return dict.fromkeys(matching(frame.columns, stored).values(), True)
+        given = told_identifiers(list(frame.columns), self.identifiers)
+        rest = frame.drop(columns=[*used, *given], errors="ignore")
+        index = [name for name in frame.attrs.get("index", ()) if name in rest]
+        return dict.fromkeys([*index, *named_as_personal(rest)], True) | given
+
+    def with_people(self, examples: Examples, frame: pd.DataFrame, names: list[str]) -> Examples:
+        """The rows, linked by the identifiers of those `names` in the frame that they came from."""
+        if self.is_legacy or not names:
+            return examples
+        keys = {name: people_in(frame[name]) for name in names}
+        self._people = keys if self.is_streamed else {}
+        source = examples.source | {"identifiers": names}
+        return replace(examples, source=source, groups=linked([*keys.values(), examples.groups]))
 
     def _open(self, expected: Expected) -> Examples:
         return read_source(self.path, self, expected)
 
     def _open_test(self, schema: Schema, options: FileOptions) -> Examples:
-        return open_like(schema, self._test_file, options, "test")
+        return open_like(schema, self._test_file, options, expected_by(schema, "test"))
 
     def weights_in(self, frame: pd.DataFrame) -> Array | None:
         return None if self.weight is None else read_weights(frame, self.weight, self.decimal)
@@ -120,9 +158,17 @@ class FromFiles(FileOptions, FromPaths):
         if options.decimal == told and "decimal" not in self._own_test_options:
             options = replace(options, decimal=None)  # so that another mark is noticed
         with self._naming_the_test_file():
-            examples = part_like(schema, self._open_test(schema, options))
+            examples = part_like(schema, opened := self._open_test(schema, options))
             schema.require_known_labels(examples)
-            return examples
+            return replace(examples, weights=self._test_weights(opened.inputs))
+
+    def _test_weights(self, frame: Any) -> Array | None:
+        """Those in the column that training had, if a test file has it too."""
+        columns = self.schema.source.get("columns")
+        if self.weight is None or not (columns and isinstance(frame, pd.DataFrame)):
+            return None
+        found = matching(frame.columns, find_columns(columns, self.weight, "data.weight"))
+        return read_weights(frame, [*found.values()], self._test_options.decimal) if found else None
 
     @cached_property
     def test(self) -> Rows:

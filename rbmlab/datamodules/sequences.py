@@ -1,13 +1,13 @@
 """The data module for families of aligned sequences."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from rbmlab.data.encoder import Encoder
 from rbmlab.data.kinship import kinship
 from rbmlab.data.readers.alignments import read_alignment
 from rbmlab.data.readers.formats import naming
-from rbmlab.data.rows import Examples
+from rbmlab.data.rows import Examples, Rows
 from rbmlab.data.sites import Sites, letters_of
 from rbmlab.data.splits import Split, split_groups
 from rbmlab.datamodules.paths import FromPaths
@@ -31,6 +31,9 @@ class Sequences(FromPaths):
     """The text encoding, such as cp1252 or utf-16. The default is UTF-8."""
     test_fraction: float | None = None
     """The share of the rows held out for testing; 0.1 by default, and none with `test_path`."""
+
+    public: bool = True
+    """Families are mostly published. With false, samples may not repeat sequences."""
 
     usual_test_share = 0.1
 
@@ -57,7 +60,27 @@ class Sequences(FromPaths):
         return Examples(sequences, weights=self._kin and 1 / self._kin.neighbours)
 
     def fit_encoder(self, examples: Examples) -> Encoder:
-        return self._sites
+        return self._sites.with_frequencies(self._codes[self.split.train])
+
+    @cached_property
+    def groups(self) -> None:
+        """Near-duplicates are kept together by `split`."""
+
+    @cached_property
+    def pretrain(self) -> Rows:
+        """An unknown letter is drawn from its site's frequencies, so that the rows stay sparse."""
+        sites, examples = self.schema.encoder, self.examples.take(self.split.train)
+        assert isinstance(sites, Sites)
+        return self.schema.encode(replace(examples, inputs=sites.completed(examples.inputs)))
+
+    @cached_property
+    def val(self) -> Rows:
+        return self.schema.encode(Examples(self.examples.take(self.split.val).inputs))
+
+    @cached_property
+    def test(self) -> Rows:
+        """The weights undo a bias in training. A held-out sequence counts once, as a file's do."""
+        return self.schema.encode(Examples(self.test_examples().inputs))
 
     @cached_property
     def split(self) -> Split:

@@ -14,6 +14,8 @@ from torch import Tensor
 from rbmlab import registry
 from rbmlab.core.labels import UNLABELLED
 from rbmlab.core.ranks import Ranks
+from rbmlab.data.cells import Coded
+from rbmlab.data.groups import digests
 from rbmlab.data.readers.formats import naming
 from rbmlab.data.readers.frames import as_frame, require_spread
 from rbmlab.data.readers.options import Expected, FileOptions
@@ -113,6 +115,8 @@ class Streamable(FromFiles):
         with reworded(lambda cause: f"{cause} A stream takes them from its sample of {size}."):
             split = super().split
         rare = np.flatnonzero(self._sample.stand_for_a_value)
+        if self.groups is not None:  # a person stays whole, on either side
+            rare = rare[np.bincount(self.groups)[self.groups[rare]] == 1]
         val, test = (np.setdiff1d(own, rare) for own in (split.val, split.test))
         return split._replace(train=np.union1d(split.train, rare), val=val, test=test)
 
@@ -134,21 +138,41 @@ class Streamable(FromFiles):
         stream, sample, split, checksum = self._stream, self._sample, self.split, 0
         held_out, weights = sample.ids[np.r_[split.val, split.test]], self.examples.weights
         usual = 1.0 if weights is None else weights[split.train].mean()
-        fractions = self._scaled_by_their_range()
+        fractions, (people, copies) = self._scaled_by_their_range(), self._kin_of_held_out_rows()
         with naming(self.path):
             for piece in watched(stream, "preparing", self._ranks):
                 checksum += piece.checksum
                 frame = piece.frame[~np.isin(ids_of(piece), held_out)]
+                for name, own in people.items():
+                    frame = frame[~pd.Index(Coded.of(frame[name]).cells).isin(own)]
                 for part in parts_of(frame, self.schema.width):
                     with naming(piece.file), stream.numbering(part):
                         rows = self._encoded(stream.examples(part), usual)
                     for name in fractions:
                         rows.blocks[name].clamp_(0, 1)
+                    if len(copies):
+                        rows = rows.take(
+                            torch.tensor(np.flatnonzero(~np.isin(digests(rows), copies)))
+                        )
                     yield rows
             require(
                 sum(self._ranks.gather(checksum)) == sample.checksum,
                 "It changed while it was being read, or does not give the same rows each time.",
             )
+
+    def _kin_of_held_out_rows(self) -> tuple[dict[str, Array], Array]:
+        """The identifiers' values, and the rows' digests, that only held-out rows may have."""
+        split = self.split
+        held_out = np.r_[split.val, split.test]
+        people = {
+            name: pd.Index(own[held_out]).dropna().difference(own[split.train], sort=False)
+            for name, own in self._people.items()
+        }
+        if self.groups is None or self.copies is None or not len(held_out):
+            return people, np.empty(0)
+        with withheld():
+            rows = self.schema.encode(self.examples.take(held_out))
+        return people, np.setdiff1d(digests(rows), digests(self.train))
 
     def _scaled_by_their_range(self) -> list[str]:
         """The blocks that the sample's lowest and highest values brought within 0..1."""

@@ -8,12 +8,13 @@ import pandas as pd
 import pyarrow as pa
 import scipy.sparse
 
-from rbmlab.data.choosing import CATEGORICAL, KINDS, chosen_units
+from rbmlab.data.choosing import CATEGORICAL, IDENTIFIER, KINDS, chosen_units
 from rbmlab.data.columns import Columns
 from rbmlab.data.deciding import decide
 from rbmlab.data.encoder import Encoder
-from rbmlab.data.labels import check_labels, take_label
-from rbmlab.data.legacy import with_unused
+from rbmlab.data.identifiers import found_identifiers
+from rbmlab.data.labels import POOLED, among_classes, check_labels, common_classes, take_label
+from rbmlab.data.legacy import first_identifiers, with_unused
 from rbmlab.data.matrix import Matrix
 from rbmlab.data.names import Choice, find_columns, listed, matching
 from rbmlab.data.readers.folders import stack_images
@@ -92,9 +93,22 @@ class Table(Streamable):
                 if not isinstance(source, Examples) or self._goes_by_column:
                     examples = self._from_array(examples)
             check_labels(examples)
+            examples = self._with_rare_classes_pooled(examples)
         del opened
         pa.default_memory_pool().release_unused()  # Arrow would hold on to the file's cells
         return examples
+
+    def _with_rare_classes_pooled(self, examples: Examples) -> Examples:
+        """With bins, samples hold the label like any other column."""
+        if self.stored is not None:
+            classes = self.stored.classes if self.stored.source.get(POOLED) else None
+        else:
+            pools = self.bins and self.is_private and examples.labels is not None
+            classes = common_classes(examples) if pools else None
+        if classes is None:
+            return examples
+        labels = among_classes(examples.labels, classes)
+        return replace(examples, labels=labels, source=examples.source | {POOLED: True})
 
     def survey(self) -> Survey:
         named = [name for name, kind in (self.units or {}).items() if kind == CATEGORICAL]
@@ -103,7 +117,8 @@ class Table(Streamable):
 
     @property
     def _goes_by_column(self) -> bool:
-        told = self.ignore or self.dates or self.missing or self.bins or self.weight is not None
+        told = self.ignore or self.identifiers or self.dates or self.missing or self.bins
+        told = told or self.weight is not None
         return bool(told or set(self.units or "*") != {"*"})
 
     def _from_array(self, examples: Examples) -> Examples:
@@ -115,19 +130,21 @@ class Table(Streamable):
             require(
                 not self._goes_by_column,
                 f"Images and arrays of over {MOST_COLUMNS_TYPED_SINGLY} columns are one block, so "
-                "ignore, dates, missing, weight and bins do not apply, and units takes only the "
-                "key '*'.",
+                "ignore, identifiers, dates, missing, weight and bins do not apply, and units "
+                "takes only the key '*'.",
             )
             if not scipy.sparse.issparse(inputs):
                 require_memory(len(inputs), inputs[:1].size, 4 + inputs.itemsize, STREAM)
             return examples
         require_memory(inputs.shape[0], inputs.shape[1], 32, STREAM)
         frame = as_frame(inputs)
-        typed = self._typed(self._kept(frame), list(frame.columns))
-        source = examples.source | {"width": frame.shape[1]}
-        return replace(
-            examples, inputs=typed, source=source, weights=self._weights(examples, frame)
+        typed, people = self._typed(self._kept(frame), frame, is_array=True)
+        source, weights = (
+            examples.source | {"width": frame.shape[1]},
+            self._weights(examples, frame),
         )
+        examples = replace(examples, inputs=typed, source=source, weights=weights)
+        return self.with_people(examples, frame, people)
 
     def _from_frame(self, opened: Examples, expected: Expected) -> Examples:
         frame = opened.inputs
@@ -141,15 +158,25 @@ class Table(Streamable):
                 )
             require(not self.bins, "Images cannot be put in bins. Set data.bins to null.")
             inputs = stack_images(kept[name].tolist(), expected.image_shape)
-            source: dict[str, Any] = {"images": name, "missing": self.markers or []}
+            source: dict[str, Any] = {"images": name, "missing": self._label_markers(opened)}
+            told = self.told_identifiers(frame, [name, *frame.columns.difference(kept.columns)])
+            people = [own for own in told if told[own]]
         else:
-            inputs = self._typed(kept, list(frame.columns))
-            source = {"missing": self._reading.missing}
-            if dated := [name for name, dtype in kept.dtypes.items() if dtype.kind == "M"]:
-                source["zones"] = {name: str(kept[name].dt.tz or "") for name in dated}
+            inputs, people = self._typed(kept, frame)
+            source = {"missing": self._label_markers(opened, self._reading)}
+            if dated := [name for name, dtype in kept.dtypes.items() if dtype.kind in "mM"]:
+                source["zones"] = {
+                    name: str(getattr(kept[name].dt, "tz", "") or "") for name in dated
+                }
         examples = self._with_label(opened, source["missing"])
         source, weights = examples.source | source, self._weights(opened, frame)
-        return replace(examples, inputs=inputs, source=source, weights=weights)
+        examples = replace(examples, inputs=inputs, source=source, weights=weights)
+        return self.with_people(examples, frame, people)
+
+    def _label_markers(self, opened: Examples, reading: Reading | None = None) -> list[str]:
+        if reading is None:
+            return self.label_markers(opened)
+        return reading.missing or self.label_markers(opened, reading.among_numbers)
 
     def _with_label(self, opened: Examples, markers: Sequence[str]) -> Examples:
         if self.regression:
@@ -167,34 +194,66 @@ class Table(Streamable):
         ignored = find_columns(frame.columns, self.ignore, "data.ignore")
         weight = find_columns(frame.columns, self.weight, "data.weight")
         require(not {*weight} & {*(label or ())}, "One column cannot be the label and the weight.")
-        return frame.drop(columns=[*ignored, *weight, *(label or [])])
+        named = [*chosen_units(list(frame.columns), self.units)] if self.stored is None else []
+        named += self.stored.encoder.known if self.stored else []
+        index = [name for name in frame.attrs.get("index", ()) if name not in named]
+        return frame.drop(
+            columns=[*ignored, *weight, *(label or []), *index * (not self.is_legacy)]
+        )
 
-    def _typed(self, frame: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
-        """The columns as a bound model reads them or, without one, as they decide."""
+    def _typed(
+        self, frame: pd.DataFrame, whole: pd.DataFrame, *, is_array: bool = False
+    ) -> tuple[pd.DataFrame, list[str]]:
+        """The columns as a bound model reads them or as they decide; and the identifiers."""
         if self.stored is not None and self.stored.encoder.known:
             names, frame.attrs["decimal"] = self.stored.encoder.known, self.decimal
             self._reading = with_unused(self.stored.reading, frame, names)
             found = matching(frame.columns, names) | self.stored.columns_in(frame)
             known = found.keys() & self._reading.forms.keys()
-            return self._reading.typed(frame, {n: found[n] for n in names if n in known})
+            typed = self._reading.typed(frame, {n: found[n] for n in names if n in known})
+            return typed, [*self.told_identifiers(whole, ())]
         require(
             frame.shape[1],
             "No column is left to learn from. If the cells ran together, set --data.separator.",
         )
+        columns = list(whole.columns)
         self._chosen = chosen_units(columns, self.units)
-        self._reading = self._decided(frame, columns)
-        return self._reading.typed(frame, {name: name for name in frame.columns})
+        ignored = [
+            *find_columns(columns, self.ignore, "data.ignore"),
+            *whole.attrs.get("index", ()),
+        ]
+        used = {*columns} - {*frame.columns, *ignored}
+        told = self.told_identifiers(whole, [*used, *self._chosen, *(self.dates or ())])
+        people = [name for name in told if told[name]]
+        both = [name for name in people if name in self._chosen]
+        require(not both, f"{some(both)} cannot be in both data.identifiers and data.units.")
+        self._reading = reading = self._decided(frame, columns, people, is_array)
+        cells = reading.cells(frame, {name: name for name in frame.columns})
+        if self.is_legacy or not is_array:
+            shown = (first_identifiers if self.is_legacy else found_identifiers)(cells, reading)
+            people += [name for name in shown if name not in told and name not in self._chosen]
+        for name in filter(reading.forms.__contains__, people):
+            reading.forms[name]["unfit"] = IDENTIFIER
+        return reading.as_frame(cells).set_axis(frame.index), people
 
-    def _decided(self, frame: pd.DataFrame, columns: list[str]) -> Reading:
-        patterns = self.dates or {}
+    def _decided(
+        self, frame: pd.DataFrame, columns: list[str], people: list[str], is_array: bool
+    ) -> Reading:
+        patterns, chosen = self.dates or {}, self._chosen
         dated = find_columns(columns, list(patterns), "data.dates")
         dates = {n: own for n, own in zip(dated, patterns.values(), strict=True) if n in frame}
-        categorical = [n for n, kind in self._chosen.items() if kind == CATEGORICAL and n in frame]
-        return decide(frame, categorical, dates, self.markers, self.decimal)
+        texts = [n for n in frame.columns if n in people or chosen.get(n) == CATEGORICAL]
+        quantities = {*columns} if is_array or "*" in chosen else chosen
+        told = frame, texts, dates, self.markers, self.decimal
+        return decide(*told, quantities=quantities, legacy=self.is_legacy)
 
     def fit_encoder(self, examples: Examples) -> Encoder:
-        if isinstance(examples.inputs, pd.DataFrame):
+        inputs, groups, private = examples.inputs, examples.groups, self.is_private
+        if isinstance(inputs, pd.DataFrame):
             told = self._chosen, self._reading, self.merge_lookalikes, self.bins
-            return Columns.fit(examples.inputs, *told, examples.weights)
+            source = Examples(self.examples.inputs, groups=self.groups)
+            return Columns.fit(
+                inputs, *told, examples.weights, groups, private=private, source=source
+            )
         units = (self.units or {}).get("*")
-        return Matrix.fit(examples.inputs, units and KINDS.get(units, units))
+        return Matrix.fit(inputs, units and KINDS.get(units, units), groups, private=private)

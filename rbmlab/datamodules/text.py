@@ -46,7 +46,8 @@ class Text(Streamable):
     extra_stop_words: str | list[str] | None = None
     """More words to drop, beside `stop_words`: a list or a file."""
     min_df: float | None = None
-    """Drop words that are in fewer documents than this: a number, or below 1 a share."""
+    """Drop words that are in fewer documents than this: a number, or below 1 a share. By default
+    it is five documents, by as many people, unless the data is `public`."""
     max_df: float | None = None
     """Drop words that are in more documents than this: a number, or up to 1 a share."""
     ngrams: int | None = None
@@ -86,7 +87,7 @@ class Text(Streamable):
         with naming(source):
             names = [*listed(self.label), *listed(self.text), *listed(self.weight)]
             opened = self.open_training(Expected(True, label=self.label, names=names))
-            markers = self.markers or []
+            markers, people = self.label_markers(opened), list[str]()
             examples = take_label(opened, self.label, markers)
             check_labels(examples)
             inputs, examples.source["missing"] = examples.inputs, markers
@@ -98,7 +99,9 @@ class Text(Streamable):
                 both = [name for name in names if name not in inputs]
                 require(not both, f"The column {some(both)} cannot be both the text and the label.")
                 examples.source["text"] = names[0] if len(names) == 1 else names
-                inputs = texts_in(inputs, names)
+                used = [*names, *opened.inputs.columns.difference(inputs.columns)]
+                told = self.told_identifiers(opened.inputs, used)
+                inputs, people = texts_in(inputs, names), [own for own in told if told[own]]
             else:
                 require(
                     self.text is None or isinstance(source, Examples),
@@ -116,7 +119,9 @@ class Text(Streamable):
                     inputs.snippets[at] = f"[{name}] {inputs.snippets[at]}"
             elif not isinstance(inputs, Documents):
                 inputs = Documents.from_counts(inputs)
-            return Examples(inputs, examples.labels, examples.source, weights)
+            weights = examples.weights if weights is None else weights
+            examples = Examples(inputs, examples.labels, examples.source, weights)
+            return self.with_people(examples, opened.inputs, people)
 
     def _stop_words(self) -> list[str]:
         """All but those that `Tokens` drops."""
@@ -142,6 +147,7 @@ class Text(Streamable):
             self._stop_words(),
             self.min_df,
             self.max_df,
+            private=self.is_private,
         )
         is_english = {"the", "and", "of"} <= {*words.vocabulary}
         if is_english and isinstance(self._stop_settings["stop_words"], str | list):

@@ -2,8 +2,9 @@
 
 import copy
 import functools
-from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, Self
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -13,27 +14,31 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 from torch import Tensor
 
 from rbmlab import registry
-from rbmlab.config import Config, merge, recipes
+from rbmlab.config import Config, as_spec, merge, recipes
 from rbmlab.core.labels import UNLABELLED
-from rbmlab.core.rbm import Chains
 from rbmlab.data.cells import without
 from rbmlab.data.prepared import Data
-from rbmlab.data.readers.frames import tidy
+from rbmlab.data.readers.frames import as_pandas, tidy
 from rbmlab.data.rows import Array, Examples, Rows
 from rbmlab.data.sources import part_like
-from rbmlab.errors import require_choice, some
+from rbmlab.errors import require, require_choice, some
 from rbmlab.estimators.export import classifier_module
-from rbmlab.estimators.generative import Generative
+from rbmlab.estimators.generative import Generative, is_polars
 from rbmlab.estimators.settings import (
+    Settings,
     Stored,
     checking_settings,
     named_config,
+    parts_of,
     seed_of,
     stored_config,
 )
 from rbmlab.models.checkpoint import PathLike
 from rbmlab.models.model import Model
 from rbmlab.notices import warn
+
+if TYPE_CHECKING:
+    from rbmlab.learning.progress import Progress
 
 FLOAT64_BELOW = 20_000_000
 """Rows times parameters up to which float64, three times slower, costs only milliseconds."""
@@ -42,7 +47,7 @@ FLOAT64_BELOW = 20_000_000
 class Estimator(Generative, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """Turns its arguments into a config, trains with it, and keeps the result in `model_`."""
 
-    config: Mapping[str, Any] | str | None
+    config: Settings
     random_state: Any
     verbose: int
     model_: Model
@@ -58,40 +63,49 @@ class Estimator(Generative, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         value = getattr(self, argument)
         return [value] if argument == "n_components" else value
 
+    def _is_given(self, argument: str, *, beside_a_recipe: bool) -> bool:
+        return getattr(self, argument) is not None
+
     def _settings(self, inputs: Any = None) -> Config:
-        """The recipe, the arguments, then `config`; or a stored or named one, then any changes."""
+        """Its own recipe or those that `config` names, the arguments, then `config`'s settings."""
         arguments = registry.plain({name: getattr(self, name) for name in self._keys})
         recipe = self._recipe()
         if isinstance(self.config, Stored):
             first, last = self.config.fitting(inputs), Config()
             names = [n for n in arguments if arguments[n] != self.config.arguments.get(n)]
-        elif isinstance(self.config, str):
-            first, last, defaults = named_config(self.config), {}, type(self)().get_params()
-            names = [name for name in arguments if arguments[name] != defaults[name]]
-            recipe = merge(
-                {"data": recipe["data"], "model": {}}, {"data.batch_size": Data.batch_size}
-            )
         else:
-            first, last = {}, dict(self.config or {})
-            names = [name for name in arguments if arguments[name] is not None]
+            named, overrides = parts_of(self.config)
+            first = functools.reduce(merge, map(named_config, named), Config())
+            last = functools.reduce(merge, overrides, Config())
+            names = [
+                name for name in arguments if self._is_given(name, beside_a_recipe=bool(named))
+            ]
+            if named:
+                data = as_spec(recipe["data"])
+                data["init_args"].pop("validation", None)
+                recipe = merge({"data": data, "model": {}}, {"data.batch_size": Data.batch_size})
         own = registry.plain({self._keys[name]: self._setting(name) for name in names})
         config = functools.reduce(merge, [recipe, first, own, last], Config())
         for section in config:
             require_choice("section of config:", section, ["data", "model", "finetune", "trainer"])
         return config
 
-    def _train(self, config: Config, examples: Examples, start: Model | None = None) -> Chains:
-        """Fit `model_`, and return the last chains of any pretraining."""
+    def _train(
+        self, config: Config, examples: Examples, start: Model | None = None
+    ) -> "Progress | None":
+        """Fit `model_`, and return where any pretraining ended."""
         # Lightning is imported only now, so that a loaded model does not wait for it.
         from rbmlab.training.modules import Finetuning, Pretraining
         from rbmlab.training.run import fit
 
         spec = config["data"]
         unused = [f"data.{key}" for key in ("path", "test_fraction") if spec["init_args"].get(key)]
-        if unused and str(self.config) not in recipes():
+        if unused and not any(name in recipes() for name in parts_of(self.config)[0]):
             warn(f"An estimator trains on all the rows given to fit, and ignores {some(unused)}.")
         with checking_settings():
             arguments = spec["init_args"] | {"path": examples, "test_fraction": 0}
+            if not _uses_validation(config):
+                arguments.setdefault("validation", 0)
             data = registry.get("datamodules", spec["class_path"])(**arguments)
             pretraining = Pretraining(**config["model"])
             finetuning = Finetuning(**config["finetune"]) if config.get("finetune") else None
@@ -100,11 +114,15 @@ class Estimator(Generative, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         self.model_ = fit(
             pretraining, data, finetuning, trainer=trainer, seed=seed, start_from=start
         )
-        ranks = pretraining.progress.ranks if hasattr(pretraining, "progress") else []
-        return ranks[0]["chains"] if ranks else {}
+        if self.__dict__.pop("_was_polars", False):
+            self.model_.schema.source["polars"] = True
+        return getattr(pretraining, "progress", None)
 
     def _checked(self, inputs: Any, *, reset: bool) -> Any:
         """A DataFrame as it is, for its columns are matched by name; all else as a matrix."""
+        if reset and is_polars(inputs):
+            self._was_polars = True
+        inputs = as_pandas(inputs)
         if isinstance(inputs, pd.DataFrame) and reset:
             return validate_data(self, inputs, skip_check_array=True)
         if not reset:
@@ -233,6 +251,31 @@ class Classifying(Estimator):
         `torch.export.export` accepts the module.
         """
         return classifier_module(self._model, raw, np.argsort(self.model_.schema.classes).tolist())
+
+
+def _uses_validation(config: Config) -> bool:
+    """Whether anything decides by validation rows: the epoch to keep, a callback or a schedule."""
+    tuning = config.get("finetune")
+    sections = [config["model"], tuning or {}]
+    trainers = [config.get("trainer") or {}, (tuning or {}).get("trainer") or {}]
+    return (
+        (
+            tuning.get("keep") != "last"
+            if tuning
+            else config["model"].get("epochs", "auto") == "auto"
+        )
+        or any(own.get("callbacks") for own in trainers)
+        or any("Plateau" in own.get("schedule", "") for own in sections)
+    )
+
+
+def with_weights(examples: Examples, sample_weight: Any) -> Examples:
+    examples = replace(examples, weights=sample_weight)
+    require(
+        examples.weights is None or examples.weights.any(),
+        "The sample weights are all zero. Some row must have a weight.",
+    )
+    return examples
 
 
 def training_rows(inputs: Any, labels: Array | None = None, y: Any = None) -> Examples:

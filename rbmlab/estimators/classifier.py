@@ -13,6 +13,7 @@ from rbmlab.config import Config, read_config
 from rbmlab.core.component import arguments_among
 from rbmlab.errors import require
 from rbmlab.estimators.base import Classifying, training_rows
+from rbmlab.estimators.settings import Settings
 from rbmlab.estimators.supervised import Supervised
 
 
@@ -29,8 +30,10 @@ class DBNClassifier(ClassifierMixin, Classifying, Supervised):  # type: ignore[m
         learning_rate: That of fine-tuning.
         dropout: The share of hidden units dropped in fine-tuning.
         batch_size: Rows in an update.
-        validation: The share of the rows that is kept for validation.
+        validation: The share of the rows that is kept for validation. By default that is none,
+            or a tenth if `finetune.keep`, a callback or a schedule decides by them.
         config: Any other settings, as in a config file or as {"model.lr": 0.1}. They come last.
+            A recipe's name, alone or in a list with such settings, takes the place of its own.
         random_state: A seed or a NumPy generator.
         verbose: Show the progress display.
         start_from: A fitted estimator, a checkpoint or a run folder, whose RBMs and preprocessing
@@ -54,7 +57,7 @@ class DBNClassifier(ClassifierMixin, Classifying, Supervised):  # type: ignore[m
         dropout: float | None = None,
         batch_size: int | None = None,
         validation: float | None = None,
-        config: Mapping[str, Any] | str | None = None,
+        config: Settings = None,
         random_state: Any = None,
         verbose: int = 0,
         start_from: Any = None,

@@ -1,12 +1,14 @@
 """A classifier or a regressor as a module that needs torch alone to run."""
 
 import copy
+from collections.abc import Sequence
 
 import pandas as pd
 import torch
 from torch import Tensor, nn
 
 from rbmlab.core.machine import Machine, side_by_side
+from rbmlab.core.trend import continued
 from rbmlab.data.columns import Columns
 from rbmlab.data.encoder import Encoder
 from rbmlab.data.matrix import Matrix
@@ -16,7 +18,6 @@ from rbmlab.data.schema import Schema
 from rbmlab.data.tails import Tails
 from rbmlab.errors import RbmlabError, require
 from rbmlab.models.model import Model
-from rbmlab.notices import warn
 
 
 class Scaling(nn.Module):
@@ -57,12 +58,14 @@ class Preprocessing(nn.Module):
     shift: Tensor
     scale: Tensor
     fill: Tensor
+    needs_float64 = False
 
     def __init__(
         self, columns: dict[int, list[int]], parts: list[Tensor], markers: list[float], tails: Tails
     ) -> None:
         super().__init__()
         self.widths, self.markers = list(columns), markers
+        self.needs_float64 = _needs_float64(*parts[:2])
         self.evenings = nn.ModuleList(Evening(*own) for own in tails.items())
         for width, own in columns.items():
             self.register_buffer(f"columns_of_{width}", torch.tensor(own))
@@ -71,6 +74,8 @@ class Preprocessing(nn.Module):
 
     def forward(self, rows: Tensor) -> Tensor:
         rows = rows.flatten(1)
+        if self.needs_float64 and rows.is_floating_point() and rows.dtype != torch.float64:
+            raise RbmlabError("A column's values differ too little for float32. Give float64 rows.")
         if (width := int(rows.shape[1])) not in self.widths:
             takes = " or ".join(map(str, self.widths))
             raise RbmlabError(f"The model takes {takes} columns, but these rows have {width}.")
@@ -88,8 +93,12 @@ class Preprocessing(nn.Module):
 class Logits(nn.Module):
     """Preprocessed blocks side by side to the head's outputs, in a given order."""
 
-    def __init__(self, machine: Machine, names: list[str], order: list[int]) -> None:
+    def __init__(
+        self, machine: Machine, names: list[str], order: list[int], trend: Sequence[Tensor] = ()
+    ) -> None:
         super().__init__()
+        for name, own in zip(("ends", "slopes"), trend, strict=False):
+            self.register_buffer(name, own.clone())
         blocks = machine.first.blocks
         self.sizes, self.order = {name: blocks[name].size for name in names}, order
         self.units = nn.ModuleDict({name: blocks[name].units for name in names})
@@ -101,7 +110,10 @@ class Logits(nn.Module):
         visible = {name: self.units[name].from_data(part) for name, part in parts}  # type: ignore[operator]
         if self.dbn is not None:
             return self.dbn.outputs(visible)[:, self.order]
-        logits: Tensor = self.network(side_by_side(visible))  # type: ignore[misc]
+        values, beyond = side_by_side(visible), rows.new_zeros(())
+        if hasattr(self, "slopes"):
+            values, beyond = continued(values, self.ends, self.slopes)  # type: ignore[arg-type]
+        logits: Tensor = self.network(values) + beyond  # type: ignore[misc]
         return logits[:, self.order]
 
 
@@ -110,14 +122,17 @@ class Unscaling(nn.Module):
 
     shift: Tensor
     scale: Tensor
+    needs_float64 = False
 
     def __init__(self, shift: Tensor, scale: Tensor) -> None:
         super().__init__()
+        self.needs_float64 = _needs_float64(shift, scale)
         self.register_buffer("shift", shift.clone())
         self.register_buffer("scale", scale.clone())
 
     def forward(self, outputs: Tensor) -> Tensor:
-        return (outputs * self.scale + self.shift).to(outputs.dtype).squeeze(1)
+        dtype = torch.float64 if self.needs_float64 else outputs.dtype
+        return (outputs.double() * self.scale + self.shift).to(dtype).squeeze(1)
 
 
 def regressor_module(model: Model, raw: bool) -> nn.Module:
@@ -135,8 +150,8 @@ def classifier_module(model: Model, raw: bool, order: list[int]) -> nn.Module:
 
 
 def _outputs(model: Model, raw: bool, order: list[int]) -> nn.Module:
-    encoder = model.schema.encoder
-    logits = Logits(copy.deepcopy(model.machine), list(encoder.blocks()), order)
+    encoder, trend = model.schema.encoder, model.schema.targets and model.schema.targets.trend
+    logits = Logits(copy.deepcopy(model.machine), list(encoder.blocks()), order, trend or ())
     if not raw:
         return logits.eval()
     require(
@@ -144,10 +159,12 @@ def _outputs(model: Model, raw: bool, order: list[int]) -> nn.Module:
         "This model's preprocessing is more than scaling. Use "
         "to_torch(raw=False) on preprocess(X).",
     )
-    scaling = _scaling(model.schema)
-    if (scaling.shift.abs() * torch.finfo(torch.float32).eps > scaling.scale / 100).any():
-        warn("A column's values differ too little for float32 to hold. Give the rows as float64.")
-    return nn.Sequential(scaling, logits).eval()
+    return nn.Sequential(_scaling(model.schema), logits).eval()
+
+
+def _needs_float64(shift: Tensor, scale: Tensor) -> bool:
+    """Whether float32 would round some numbers by over a thousandth of their spread."""
+    return bool((shift.abs() * torch.finfo(torch.float32).eps > scale / 1000).any())
 
 
 def _is_scaling(encoder: Encoder) -> bool:

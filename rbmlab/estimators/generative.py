@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Mapping
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,7 @@ from sklearn.utils.validation import check_array, check_is_fitted
 
 from rbmlab.core.machine import Machine
 from rbmlab.data.columns import Columns
-from rbmlab.data.labels import as_numbers_if_plain
-from rbmlab.data.readers.frames import tidy
+from rbmlab.data.readers.frames import as_pandas, tidy
 from rbmlab.data.rows import Array, Examples
 from rbmlab.data.words import Words
 from rbmlab.errors import require, require_positive
@@ -62,7 +62,8 @@ class Generative:
             label: Their class, for a model with a label block or fine-tuning.
             labelled: Give a DataFrame that has their classes too. That is the default for a model
                 with bins, or if `given` names the label's column.
-            steps: Gibbs steps for each row: 2,000, or 100 if training left a ladder of chains.
+            steps: Gibbs steps for each row: 2,000 from persistent chains, 100 from a ladder of
+                them, and 400 if training left none.
             length: The draws in a bag of words; by default as in training.
             random_state: A seed or a NumPy generator.
         """
@@ -77,11 +78,17 @@ class Generative:
             seed=seed_of(random_state),
         )
         if labels is not None:
-            return sampling.as_table(self.model_, self._as_trained(rows, labelled=True), labels)
+            rows = sampling.as_table(self.model_, self._as_trained(rows, labelled=True), labels)
+            return self._in_its_library(rows)
         encoder = self.model_.schema.encoder
         if isinstance(encoder, Words) and not encoder.is_numbered:
             return sampling.as_table(self.model_, rows).iloc[:, 0].tolist()
-        return self._as_trained(rows)
+        return self._in_its_library(self._as_trained(rows))
+
+    def _in_its_library(self, rows: Any) -> Any:
+        """A DataFrame as one of polars, if the training rows were one."""
+        wanted = isinstance(rows, pd.DataFrame) and self.model_.schema.source.get("polars")
+        return import_module("polars").from_pandas(rows) if wanted else rows
 
     def _as_trained(self, rows: Any, labelled: bool = False) -> Any:
         """Decoded rows in the container and the types that the training rows had in Python."""
@@ -89,15 +96,10 @@ class Generative:
         if not isinstance(schema.encoder, Columns):
             named = len(names) == rows.shape[1] and not labelled
             return pd.DataFrame(rows, columns=names) if named else rows
-        for name, values in schema.encoder.categories.items():
-            truths = {*values} <= {"True", "False"}
-            typed = [own == "True" for own in values] if truths else as_numbers_if_plain(values)
-            rows[name] = rows[name].map(dict(zip(values, typed, strict=True)))
-        for name, zone in schema.source.get("zones", {}).items():
-            if name in schema.encoder.used:
-                pattern = schema.reading.forms[name].get("pattern")
-                times = pd.to_datetime(rows[name], format=pattern, utc=True)
-                rows[name] = times.dt.tz_convert(zone or None)
+        zones = schema.source.get("zones", {})
+        rows = schema.encoder.typed(rows, zones)
+        for name in zones.keys() & {*rows} if schema.legacy else ():  # whose forms have no zone
+            rows[name] = pd.to_datetime(rows[name], utc=True).dt.tz_convert(zones[name] or None)
         return rows.to_numpy() if "width" in schema.source and not labelled else rows
 
     def inverse_transform(self, X: Any) -> Any:
@@ -107,7 +109,8 @@ class Generative:
             features.shape[1] == size,
             f"The model has {size:,} features, but these rows have {features.shape[1]:,}.",
         )
-        return _indexed(self._as_trained(sampling.decoded(self.model_, torch.tensor(features))), X)
+        rows = self._as_trained(sampling.decoded(self.model_, torch.tensor(features)))
+        return self._in_its_library(_indexed(rows, X))
 
     def free_energy(self, X: Any) -> Array:
         """The free energy of each row under the first RBM. Lower is likelier.
@@ -150,6 +153,10 @@ class Generative:
         self._raw(X)
         if self.machine_.first.has_draws or "images" in self.model_.schema.source:
             return copy.deepcopy(X)  # which have no cells to miss
+        if (frame := as_pandas(X)) is not X:
+            return _indexed(
+                self.impute(frame, draw=draw, steps=steps, random_state=random_state), X
+            )
         settings = None, steps, not draw, seed_of(random_state)
         if not isinstance(X, pd.DataFrame):
             values = X.toarray() if hasattr(X, "nnz") else np.asarray(X)
@@ -168,6 +175,12 @@ class Generative:
         return filled
 
 
+def is_polars(inputs: Any) -> bool:
+    return type(inputs).__module__.startswith("polars.")
+
+
 def _indexed(rows: Any, like: Any) -> Any:
+    if isinstance(rows, pd.DataFrame) and is_polars(like):
+        return import_module("polars").from_pandas(rows)
     both = isinstance(rows, pd.DataFrame) and isinstance(like, pd.DataFrame | pd.Series)
     return rows.set_axis(like.index) if both else rows

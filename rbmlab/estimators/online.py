@@ -11,6 +11,7 @@ from rbmlab.core.rbm import Chains
 from rbmlab.data.rows import Rows
 from rbmlab.errors import require
 from rbmlab.estimators.settings import checking_settings
+from rbmlab.evaluation.examination import Examination
 from rbmlab.learning.loop import Loop, stage_of
 from rbmlab.learning.pretraining import LayerStage
 from rbmlab.learning.progress import Progress
@@ -24,6 +25,9 @@ _FREE = ("data.batch_size", "trainer.check_val_every_n_epoch")
 _ARGUMENTS = dict.fromkeys(["data.units", "data.units.*"], "visible_units")
 
 
+RECENT_ROWS = 200
+
+
 @dataclass
 class Online:
     """The loop of `partial_fit`. After a change of settings or a pickling it resumes anew."""
@@ -33,10 +37,11 @@ class Online:
     progress: Progress = field(default_factory=lambda: Progress("layer1"))
     config: Config = field(default_factory=Config)
     loop: Loop | None = None
+    _recent: Rows | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         self._store()
-        return vars(self) | {"loop": None}
+        return vars(self) | {"loop": None, "_recent": None}
 
     def _store(self) -> None:
         if self.loop is not None:
@@ -89,6 +94,11 @@ class Online:
         stage.draw_gaps(rows, generator)
         loop.take([stage.batch(rows, len(rows), generator)], 1)
         self._keep_chains()
+        self._recent = Rows.joined([rows, self._recent]) if self._recent else rows
+        self._recent = self._recent.take(torch.arange(min(len(self._recent), RECENT_ROWS)))
+        none = rows.take(torch.arange(0))
+        # A few batches of a stream cannot show whether it copies, but they show what it can do.
+        self.model.examination = Examination.of(self._recent, none, private=False)
         return loop.chains
 
     def _keep_chains(self) -> None:

@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_array, check_consistent_length
 
 from rbmlab.config import Config, read_config
 from rbmlab.data.names import numbered
+from rbmlab.data.readers.frames import as_pandas
 from rbmlab.data.rows import Array, Examples
 from rbmlab.errors import RbmlabError, counted, require
 from rbmlab.estimators.export import regressor_module
@@ -31,7 +32,7 @@ class DBNRegressor(MultiOutputMixin, RegressorMixin, Supervised):  # type: ignor
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """`y` has a column for each target. Rows where it is NaN take part in pretraining only."""
         self._require_y(y)
-        inputs, values = self._checked(X, reset=True), _as_columns(y)
+        inputs, values = self._checked(X, reset=True), _as_columns(y := as_pandas(y))
         names, source = [*getattr(y, "columns", [getattr(y, "name", None)])], {}
         own = {name for name in names if isinstance(name, str)} - {*getattr(X, "columns", ())}
         if len(own) == values.shape[1]:  # by which `rbmlab test` finds them

@@ -1,7 +1,6 @@
 """A model of a sequence family as a scikit-learn transformer."""
 
 import os
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar, NoReturn, Self
 
@@ -15,6 +14,7 @@ from rbmlab.data.readers.options import suffix_of
 from rbmlab.data.rows import Array, Examples
 from rbmlab.errors import RbmlabError
 from rbmlab.estimators.base import Estimator
+from rbmlab.estimators.settings import Settings
 from rbmlab.models import families
 from rbmlab.models.imputing import OF_SEQUENCES
 
@@ -60,7 +60,7 @@ class SequenceModel(Estimator):
         reweight: float | None = 0.8,
         epochs: int | None = None,
         penalty: Any = None,
-        config: Mapping[str, Any] | str | None = None,
+        config: Settings = None,
         random_state: Any = None,
         verbose: int = 0,
     ) -> None:
@@ -73,8 +73,12 @@ class SequenceModel(Estimator):
         self.random_state = random_state
         self.verbose = verbose
 
+    def _is_given(self, argument: str, *, beside_a_recipe: bool) -> bool:
+        """None is a value of `reweight`."""
+        return argument == "reweight" or getattr(self, argument) is not None
+
     def _recipe(self) -> Config:
-        own = {"data.alphabet": None, "data.reweight": self.reweight, "data.validation": 0}
+        own = {"data.alphabet": None, "data.validation": 0}
         return merge(read_config("sequences/protein"), own)
 
     def fit(self, X: Any, y: Any = None) -> Self:

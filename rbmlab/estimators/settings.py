@@ -2,7 +2,8 @@
 
 import copy
 import numbers
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -11,14 +12,28 @@ import numpy as np
 from rbmlab.config import Config, as_spec, read_config
 from rbmlab.data.names import find_columns, listed, numbered
 from rbmlab.data.prepared import Data
-from rbmlab.errors import RbmlabError
+from rbmlab.errors import RbmlabError, require
 from rbmlab.models.model import Model
 
 _OF_THE_FILE = (
     "path label test_path test_options test_fraction separator header skip_rows units_row quoted "
     "encoding sheet image_size root strip"
 )
-_BY_COLUMN = ("text", "ignore", "units", "dates")
+_BY_COLUMN = ("text", "ignore", "identifiers", "units", "dates")
+
+
+Settings = Mapping[str, Any] | str | Sequence[Mapping[str, Any] | str] | None
+"""An estimator's `config`: settings, the name of a recipe or a file, or a list of both."""
+
+
+def parts_of(config: Settings) -> tuple[list[str], list[Mapping[str, Any]]]:
+    """The names of recipes and files, and the settings."""
+    parts = [str(own) if isinstance(own, os.PathLike) else own for own in listed(config)]
+    require(
+        all(isinstance(own, str | Mapping) for own in parts),
+        f"config takes settings, a recipe's name, or a list of both, not {config!r}.",
+    )
+    return [o for o in parts if isinstance(o, str)], [o for o in parts if not isinstance(o, str)]
 
 
 @contextmanager
@@ -50,9 +65,9 @@ class Stored(dict[str, Any]):
         data, present = dict(self["data"]), {"*", *map(str, names)}
         for key in _BY_COLUMN:
             if isinstance(own := data.get(key), dict):
-                data[key] = {name: value for name, value in own.items() if name in present}
+                data[key] = {name: value for name, value in own.items() if name in present} or None
             elif own:
-                data[key] = [name for name in own if name in present]
+                data[key] = [name for name in own if name in present] or None
         if data.get("weight") not in present:
             data.pop("weight", None)
         return {**self, "data": data}

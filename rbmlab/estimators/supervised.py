@@ -1,14 +1,13 @@
 """What the classifier and the regressor share: pretraining, and then fine-tuning."""
 
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 from rbmlab.data.rows import Examples
 from rbmlab.errors import require, some
-from rbmlab.estimators.base import Estimator
-from rbmlab.estimators.settings import Stored
+from rbmlab.estimators.base import Estimator, with_weights
+from rbmlab.estimators.settings import Settings, Stored
 from rbmlab.models.model import Model
 
 
@@ -40,7 +39,7 @@ class Supervised(Estimator):
         dropout: float | None = None,
         batch_size: int | None = None,
         validation: float | None = None,
-        config: Mapping[str, Any] | str | None = None,
+        config: Settings = None,
         random_state: Any = None,
         verbose: int = 0,
         start_from: Any = None,
@@ -69,11 +68,7 @@ class Supervised(Estimator):
         require(y is not None, f"{name} requires y to be passed, but the target y is None.")
 
     def _fit(self, examples: Examples, sample_weight: Any) -> Self:
-        examples = replace(examples, weights=sample_weight)
-        require(
-            examples.weights is None or examples.weights.any(),
-            "The sample weights are all zero. Some row must have a weight.",
-        )
+        examples = with_weights(examples, sample_weight)
         self._train(self._settings(examples.inputs), examples, self._pretrained())
         return self
 

@@ -1,6 +1,7 @@
 """The replicated softmax as a scikit-learn transformer."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
+from functools import reduce
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -11,11 +12,12 @@ from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_non_negative, validate_data
 
 from rbmlab.config import Config, as_spec, merge, read_config
-from rbmlab.data.readers.frames import tidy
+from rbmlab.data.readers.frames import as_pandas, tidy
 from rbmlab.data.rows import Array
 from rbmlab.data.sources import text_columns, texts_in
 from rbmlab.errors import require
-from rbmlab.estimators.base import Classifying, as_matrix, training_rows
+from rbmlab.estimators.base import Classifying, as_matrix, training_rows, with_weights
+from rbmlab.estimators.settings import Settings, parts_of
 from rbmlab.models import topics
 from rbmlab.models.model import Model
 
@@ -31,7 +33,8 @@ class TopicModel(Classifying):
     An argument that is None takes the setting of the recipe `text/topics`.
 
     Args:
-        n_components: The number of topics, which are hidden units.
+        n_components: The number of topics, which are hidden units: 50, or one for every five
+            documents if that is fewer.
         supervised: Learn from `y` too, through a label block, and offer `predict`.
         epochs: Passes over the documents.
         learning_rate: That of Adam.
@@ -76,7 +79,7 @@ class TopicModel(Classifying):
         stop_words: bool | str | Path | Collection[str] | None = None,
         min_df: float | None = None,
         max_df: float | None = None,
-        config: Mapping[str, Any] | str | None = None,
+        config: Settings = None,
         random_state: Any = None,
         verbose: int = 0,
     ) -> None:
@@ -103,7 +106,7 @@ class TopicModel(Classifying):
 
     def _checked(self, inputs: Any, *, reset: bool) -> Any:
         require(not isinstance(inputs, str), "Expected a list of documents, not one string.")
-        if isinstance(inputs, pd.DataFrame):
+        if isinstance(inputs := as_pandas(inputs), pd.DataFrame):
             source = {} if reset else self.model_.schema.source
             if "text" in source or len(inputs.select_dtypes(exclude="number").columns):
                 frame = tidy(inputs)
@@ -118,14 +121,14 @@ class TopicModel(Classifying):
         check_non_negative(counts, type(self).__name__)
         return counts
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """`y` is used only if `supervised`; a document whose label is None has none."""
-        inputs = self._checked(X, reset=True)
+        inputs = self._checked(X := as_pandas(X), reset=True)
         config, is_text = self._settings(inputs), isinstance(inputs, list | pd.DataFrame)
         if not is_text:  # of a matrix, only `config` can leave words out
-            own = merge(
-                {"data": as_spec("text")}, {} if isinstance(self.config, str) else self.config or {}
-            )["data"]["init_args"]
+            own = reduce(merge, parts_of(self.config)[1], {"data": as_spec("text")})["data"][
+                "init_args"
+            ]
             config = merge(config, {"data.vocabulary": own.get("vocabulary")})
         labels = None
         if self.supervised:
@@ -139,7 +142,7 @@ class TopicModel(Classifying):
         examples = training_rows(inputs, labels, y)
         if isinstance(X, pd.DataFrame) and not is_text:
             examples.source |= as_matrix(X[:0]).source
-        self._train(config, examples)
+        self._train(config, with_weights(examples, sample_weight))
         return self
 
     def topics(self, words: int = 10) -> list[list[str]]:

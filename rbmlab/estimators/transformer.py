@@ -1,7 +1,6 @@
 """An RBM with the interface of scikit-learn's BernoulliRBM."""
 
 import zlib
-from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -12,6 +11,7 @@ from torch import Tensor
 
 from rbmlab.config import Config, merge
 from rbmlab.core.blocks import Block
+from rbmlab.core.component import Named
 from rbmlab.core.draws import seeded
 from rbmlab.core.machine import side_by_side
 from rbmlab.core.partition import split_blocks
@@ -19,11 +19,21 @@ from rbmlab.core.rbm import RBM, Visible
 from rbmlab.data.matrix import Matrix
 from rbmlab.data.rows import Array, Examples
 from rbmlab.errors import require
-from rbmlab.estimators.base import Estimator, as_matrix
+from rbmlab.estimators.base import Estimator, as_matrix, with_weights
+from rbmlab.estimators.settings import Settings
 from rbmlab.models.model import Model
 
+PLAIN_PCD = {
+    "sampler": "persistent",
+    "schedule": "constant",
+    "centred": False,
+    "bias_from_data": False,
+    "init_std": 0.01,
+}
+"""How BernoulliRBM trains."""
 
-class RBMTransformer(Estimator):
+
+class RBMTransformer(Named, Estimator):
     """An RBM trained by persistent CD. It takes the place of BernoulliRBM, with the same defaults.
 
     Values outside 0..1 are scaled into that range for each column; the fitted attributes, which
@@ -39,7 +49,7 @@ class RBMTransformer(Estimator):
         visible_units: A registered name, or None for the units that suit the data.
         penalty: A registered name, a spec or a `Penalty`.
         config: Any other settings, as in a config file or as {"model.momentum": 0.9}; or
-            the name of a recipe, which takes the place of the defaults.
+            the name of a recipe, which takes the place of the defaults; or a list of both.
     """
 
     _keys: ClassVar[dict[str, str]] = {
@@ -62,7 +72,7 @@ class RBMTransformer(Estimator):
         random_state: Any = None,
         visible_units: str | None = "bernoulli",
         penalty: Any = None,
-        config: Mapping[str, Any] | str | None = None,
+        config: Settings = None,
     ) -> None:
         self.n_components = n_components
         self.learning_rate = learning_rate
@@ -74,11 +84,25 @@ class RBMTransformer(Estimator):
         self.penalty = penalty
         self.config = config
 
+    def set_params(self, **params: Any) -> Self:
+        self._named |= params.keys()
+        return super().set_params(**params)  # type: ignore[no-any-return]
+
+    def __sklearn_clone__(self) -> Self:
+        clone: Self = super().__sklearn_clone__()
+        clone._named = self._named
+        return clone
+
+    def _is_given(self, argument: str, *, beside_a_recipe: bool) -> bool:
+        value, default = getattr(self, argument), getattr(RBMTransformer(), argument)
+        is_meant = not beside_a_recipe or argument in self._named or value != default
+        return is_meant and value is not None
+
     def _recipe(self) -> Config:
         every = 1 if self.verbose or self.n_iter == "auto" else max(1, self.n_iter)  # type: ignore[comparison-overlap]
         return {
             "data": {"class_path": "table", "validation": 0},
-            "model": {"sampler": "persistent"},
+            "model": PLAIN_PCD,
             "trainer": {"check_val_every_n_epoch": every},
         }
 
@@ -89,13 +113,13 @@ class RBMTransformer(Estimator):
             config["data"]["units"] = {"*": "bernoulli"}
         return super()._arguments_in(config, model)
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Train for `n_iter` epochs. `y` is ignored."""
-        return self._fit(X, self.n_iter)
+        return self._fit(X, {}, sample_weight)
 
-    def _fit(self, inputs: Any, epochs: int) -> Self:
+    def _fit(self, inputs: Any, changes: Config, sample_weight: Any = None) -> Self:
         examples = Examples(inputs := self._checked(inputs, reset=True))
-        config = merge(self._settings(inputs), {} if epochs else {"model.epochs": 0})
+        config = merge(self._settings(inputs), changes)
         data = config["data"]["init_args"]
         if data.get("bins") and self.visible_units == "bernoulli":  # the default yields to them
             (data.get("units") or {}).pop("*", None)
@@ -106,8 +130,10 @@ class RBMTransformer(Estimator):
         if isinstance(inputs, pd.DataFrame) and all(map(is_numeric_dtype, inputs.dtypes)):
             one_block = list(data["units"] or ()) == ["*"] and not by_column
             examples = as_matrix(inputs) if one_block else examples
-        self._chains = self._train(config, examples)
-        self.n_iter_, self._fitted_with = epochs, self._settings()
+        progress = self._train(config, with_weights(examples, sample_weight))
+        assert progress is not None
+        self._chains = progress.ranks[0]["chains"] if progress.ranks else {}
+        self.n_iter_, self._fitted_with = progress.epoch, self._settings()
         for stale in ("_online", "_noise"):
             self.__dict__.pop(stale, None)
         return self
@@ -131,7 +157,7 @@ class RBMTransformer(Estimator):
         from rbmlab.estimators.online import Online  # a loaded model should not wait for the loop
 
         if not hasattr(self, "model_"):
-            self._fit(X, epochs=0)
+            self._fit(X, {"model.epochs": 0})
         if not isinstance(earlier := getattr(self, "_online", None), Online):
             self._online = Online(self.model_, getattr(self, "_fitted_with", self._settings()))
             if earlier:  # an old pickle holds the learner and the optimiser as a pair

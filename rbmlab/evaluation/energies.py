@@ -43,10 +43,10 @@ class EnergyMonitor:
         rbm = machine.layers[self.layer] if self.layer else machine.first
         names = ["free_energy", "pseudo_likelihood"][: 1 if self.states is None else 2]
         mean = RowMean(len(names)).to(rbm.bias.device)
-        for numbers, values, _ in shared(self.model, self.rows):
+        for numbers, values, chunk in shared(self.model, self.rows):
             visible = machine.input_of(self.layer, values)
             columns = [-log_score(rbm, visible)]
             if self.states is not None:
                 columns.append(pseudo_likelihood(rbm, visible, self.states, numbers))
-            mean.update(torch.stack(columns, -1))
+            mean.update(torch.stack(columns, -1), chunk.weights)
         return dict(zip(names, mean.compute().view(-1).tolist(), strict=True))

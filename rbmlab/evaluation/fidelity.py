@@ -13,15 +13,16 @@ from sklearn.model_selection import StratifiedKFold, cross_val_predict
 from rbmlab.data.rows import Array
 
 FOLDS = 5
-MOST_COLUMNS = 50
-"""Wider rows reach the classifier as this many principal components."""
+MOST_COLUMNS, COMPONENTS = 256, 50
+"""Wider rows, unless they have gaps, reach the classifier as principal components."""
 
 
 def separability(real: Array, samples: Array) -> float:
     """The cross-validated ROC AUC with which boosting tells samples from real rows."""
     rows, is_real = np.vstack([real, samples]), np.arange(len(real) + len(samples)) < len(real)
-    if rows.shape[1] > MOST_COLUMNS:
-        rows = np.vstack(components(real, samples, MOST_COLUMNS, on_both=True))
+    if rows.shape[1] > MOST_COLUMNS and not np.isnan(rows).any():
+        rows = np.vstack(components(real, samples, COMPONENTS, on_both=True))
+    rows = rows[:, ~np.isnan(rows).all(0)]
     folds = StratifiedKFold(FOLDS, shuffle=True, random_state=0)
     judge = HistGradientBoostingClassifier(max_iter=50, min_samples_leaf=10, random_state=0)
     found = cross_val_predict(judge, rows, is_real, cv=folds, method="decision_function")

@@ -115,15 +115,19 @@ _ESTIMATES = WeakKeyDictionary[RBM, tuple[object, Estimate]]()
 
 
 @torch.no_grad()
-def likelihood_metrics(model: Model, rows: Rows, chains: int, steps: int) -> Metrics:
+def likelihood_metrics(
+    model: Model, rows: Rows, chains: int, steps: int, draws_grey: bool = False
+) -> Metrics:
     """The mean log-likelihood of an RBM, or the variational lower bound of several layers."""
     rows, machine, top = binarized(model, rows), model.machine, model.machine.top
     generator = seeded("likelihood", device=top.bias.device)
-    mean_score = _log_scores(model, rows, generator, draw_blends=False).mean().item()
+    scores = _log_scores(model, rows, generator, draw_blends=draws_grey)
+    weights = torch.ones_like(scores) if rows.weights is None else rows.weights.to(scores)
+    mean_score = ((weights := weights / weights.sum()) @ scores).item()
     words, lengths, shares = _lengths(model, rows), None, top.bias.new_ones(1).double()
     if words is not None and top.has_draws:
-        lengths, counts = words.unique(return_counts=True)
-        shares = counts.double() / len(rows)
+        lengths, places = words.unique(return_inverse=True)
+        shares = weights.new_zeros(len(lengths)).index_add_(0, places, weights)
 
     walk = fastest_walk(top, None if can_enumerate(top) else "AIS")
     estimate = log_partition(top, chains, steps, generator, lengths, walk)
@@ -147,7 +151,7 @@ def likelihood_metrics(model: Model, rows: Rows, chains: int, steps: int) -> Met
             "effective_chains": (shares @ estimate.effective_chains).item(),
         }
         _warn_if_unsure(metrics, chains, estimate.method)
-    if words is not None and (length := words.mean().item()):
+    if words is not None and (length := (weights @ words.double()).item()):
         names = {"perplexity": "log_likelihood", "perplexity_reverse": "log_likelihood_reverse"}
         metrics |= {k: math.exp(-metrics[v] / length) for k, v in names.items() if v in metrics}
     if isinstance(sites := model.schema.encoder, Sites):

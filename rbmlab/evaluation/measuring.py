@@ -30,12 +30,12 @@ MOST_PAIRS = 10**8
 FEWEST_QUERIES = 1000
 
 
-def shared(model: Model, rows: Rows) -> Iterator[tuple[Tensor, Visible, Tensor]]:
-    """This rank's rows a chunk at a time, perhaps one empty chunk: numbers, values and targets."""
+def shared(model: Model, rows: Rows) -> Iterator[tuple[Tensor, Visible, Rows]]:
+    """This rank's rows a chunk at a time, perhaps one empty chunk: numbers, values and rows."""
     device, mine = model.machine.device, Ranks.current().share(torch.arange(len(rows)))
     for numbers, chunk in rows.chunks(mine, model.machine.growth):
         chunk = chunk.to(device)
-        yield numbers.to(device), model.machine.from_data(chunk.dense()), chunk.targets
+        yield numbers.to(device), model.machine.from_data(chunk.dense()), chunk
 
 
 def results(metric: Metric) -> Metrics:
@@ -48,10 +48,10 @@ def layer_metrics(model: Model, layer: int, rows: Rows) -> Metrics:
     size, device = rbm.hidden_size, model.machine.device
     activity = Activity(size, rbm.hidden.bounds(size), rbm.positions).to(device)
     error = RowMean().to(device)
-    for _, values, _ in shared(model, rows):
+    for _, values, chunk in shared(model, rows):
         visible, hidden, again = model.machine.reconstruct(layer, values)
-        activity.update(hidden)
-        error.update((side_by_side(visible) - side_by_side(again)).square().mean(-1))
+        activity.update(hidden, chunk.weights)
+        error.update((side_by_side(visible) - side_by_side(again)).square().mean(-1), chunk.weights)
     return {"reconstruction_error": error.compute().item(), **results(activity)}
 
 
@@ -64,8 +64,8 @@ def head_metrics(model: Model, rows: Rows) -> Metrics:
     if not (rows.labels >= 0).any():
         return {}
     metric = judge_for(model).to(model.machine.device)
-    for _, visible, targets in shared(model, rows):
-        metric.update(model.machine.outputs(visible), targets)
+    for _, visible, chunk in shared(model, rows):
+        metric.update(model.outputs(visible), chunk.targets, chunk.weights)
     return results(metric)
 
 
@@ -79,6 +79,7 @@ def rows_to_measure(model: Model, data: Data, split: str) -> Rows:
     role = "validation" if split == "val" else split
     cure = "Set data.validation when fitting." if split == "val" else "Give data.test_path."
     require(len(rows), f"There are no {role} rows. {cure}")
+    require(rows.weights is None or rows.weights.any(), f"Every {role} row has the weight 0.")
     if model.machine.predicts and not (rows.labels >= 0).any():
         label = model.schema.source.get("label")
         column = f" Check that they have the column {label!r}." if label is not None else ""
@@ -88,15 +89,20 @@ def rows_to_measure(model: Model, data: Data, split: str) -> Rows:
     return rows
 
 
-def measure(model: Model, data: Data, rows: Rows) -> Metrics:
-    """Every metric that applies to some of the data's rows, where the model now is."""
+def measure(model: Model, data: Data, rows: Rows, *, draws_grey: bool = False) -> Metrics:
+    """Every metric that applies to some of the data's rows, where the model now is.
+
+    With `draws_grey`, the likelihood of grey values is that of states drawn from them.
+    """
     metrics, names = layer_metrics(model, 0, rows), [*REPORTED]
     if model.machine.predicts:
         metrics, names = metrics | head_metrics(model, rows), judge_for(model).reported + names
     metrics = {name: metrics[name] for name in names if name in metrics}
     settings = model.config["model"]
     if settings["likelihood"]:
-        metrics |= likelihood_metrics(model, rows, settings["ais_chains"], settings["ais_steps"])
+        metrics |= likelihood_metrics(
+            model, rows, settings["ais_chains"], settings["ais_steps"], draws_grey
+        )
     if isinstance(model.schema.encoder, Words):
         metrics |= _of_topics(model, rows)
         if (rows.labels >= 0).any() and data.has_training_rows and len(data.train.labelled):
@@ -109,8 +115,8 @@ def _of_topics(model: Model, rows: Rows) -> Metrics:
     if topics.shape[1] < 2:
         return {}
     metric = Coherence(topics).to(topics.device)
-    for _, visible, _ in shared(model, rows):
-        metric.update(visible["words"])
+    for _, visible, chunk in shared(model, rows):
+        metric.update(visible["words"], chunk.weights)
     return {"coherence": metric.compute().item(), "topic_diversity": diversity(topics)}
 
 
@@ -119,6 +125,6 @@ def retrieval(model: Model, index: Rows, queries: Rows) -> Metrics:
     queries = queries.labelled.spread(max(FEWEST_QUERIES, MOST_PAIRS // len(index)))
     features = model.apply(model.machine.features, index)
     metric = Retrieval(features, index.labels.to(features.device)).to(features.device)
-    for _, visible, labels in shared(model, queries):
-        metric.update(model.machine.features(visible), labels)
+    for _, visible, chunk in shared(model, queries):
+        metric.update(model.machine.features(visible), chunk.labels, chunk.weights)
     return results(metric)

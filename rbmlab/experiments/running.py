@@ -23,9 +23,11 @@ from rbmlab.experiments.stack import train_stack
 from rbmlab.experiments.trials import data_of, is_stackable, stack_key
 from rbmlab.experiments.workers import Workers
 from rbmlab.learning.stage import DIVERGED, LARGEST_WEIGHT
+from rbmlab.learning.stopping import is_reviewed
 from rbmlab.models.model import Model
 from rbmlab.models.plans import plan_of, sizes_of
 from rbmlab.notices import SECONDS_BETWEEN_LINES, withheld
+from rbmlab.settings.layers import layers_of
 from rbmlab.training.modules import Finetuning, Pretraining
 from rbmlab.training.run import fit
 
@@ -108,6 +110,11 @@ def _shape(config: Config, key: str, device: str) -> tuple[str, int] | None:
             plan, rows = plan_of(config["model"], data.schema), data.pretrain
     except RbmlabError:
         return None  # the trial itself will report it
+    if any(
+        is_reviewed(config, own, rows, private=data.is_private)
+        for own in layers_of(config["model"])
+    ):
+        return None
     visible = plan[0]["visible"].values()
     if rows.extras or not rows.is_dense or not all(is_stackable(v["units"]) for v in visible):
         return None
@@ -154,7 +161,7 @@ def _outcome(model: Model, data: Data, splits: Sequence[str]) -> Outcome:
         {
             f"{split}/{name}": value
             for split in splits
-            for name, value in measure(model, data, getattr(data, split)).items()
+            for name, value in measure(model, data, getattr(data, split), draws_grey=True).items()
         },
         data=data.fingerprint,
     )

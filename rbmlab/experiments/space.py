@@ -45,7 +45,7 @@ class Search:
             other.
         metric: One of those of `rbmlab validate`. By default it is `val/accuracy`, or under class
             weights `val/balanced_accuracy`; `val/r2` for a regressor; and else
-            `val/reconstruction_error`.
+            `val/log_likelihood`.
         direction: Which way is better. By default losses, errors, perplexity, mean activity and
             dead units are minimised.
     """

@@ -25,7 +25,7 @@ from rbmlab.errors import RbmlabError, counted, require, some
 from rbmlab.evaluation.repeats import report_repeats
 from rbmlab.experiments.running import NO_VALIDATION, Outcome, run_trials, tracked
 from rbmlab.experiments.space import Point, Search, settings_of
-from rbmlab.experiments.trials import SECTIONS, complete, data_of
+from rbmlab.experiments.trials import LEGACY, SECTIONS, complete, data_of
 from rbmlab.experiments.workers import Workers
 from rbmlab.files import write_bytes
 from rbmlab.learning.supervision import usual_metric
@@ -33,8 +33,10 @@ from rbmlab.models import folder as files
 from rbmlab.models.folder import STORAGE, SWEEP
 from rbmlab.notices import warn, withheld
 
-FORMAT = 1
-
+FORMAT = 2
+"""A folder of format 1 stays one, and its trials read and split their rows as they did."""
+BRIEF_AIS = {"ais_chains": 30, "ais_steps": 1000}
+"""Enough to rank trials, where the user has not asked for the likelihood."""
 _PLACE = ("accelerator", "devices")
 
 log = logging.getLogger("rbmlab")
@@ -46,10 +48,10 @@ def stored_settings(folder: Path) -> Config:
         return {}
     config = read_config(folder / SWEEP)
     require(
-        config.pop("format", None) == FORMAT,
-        f"{folder / SWEEP} is not in format {FORMAT}, which this version reads. Upgrade rbmlab.",
+        config.get("format") in range(1, FORMAT + 1),
+        f"{folder / SWEEP} is not in format 1 to {FORMAT}, which this version reads. Upgrade.",
     )
-    return config
+    return {key: own for key, own in config.items() if key != "format"}
 
 
 class Sweep:
@@ -65,6 +67,9 @@ class Sweep:
         self.place = {key: trainer.pop(key) for key in _PLACE if key in trainer}
         self.base: Config = base | {"trainer": trainer}
         self.search = search
+        is_stored = folder is not None and (folder / SWEEP).exists()
+        self.format = read_config(folder / SWEEP)["format"] if folder and is_stored else FORMAT
+        self._overrides: Config = {LEGACY: True} if self.format == 1 else {}
         for key in search.space:
             require(
                 key.removeprefix("trainer.") not in _PLACE,
@@ -74,12 +79,32 @@ class Sweep:
         self._inputs = data.source_files()
         predicts = first["finetune"] or (first["model"]["label"] and data.schema.classes)
         usual = usual_metric(data.schema, (first["finetune"] or {}).get("class_weight"))
-        self.metric = search.metric or f"val/{usual if predicts else 'reconstruction_error'}"
+        self.metric = search.metric or f"val/{usual if predicts else self._of_generative()}"
+        is_likelihood = self.metric.startswith(("val/log_likelihood", "val/perplexity"))
+        if is_likelihood and not first["model"]["likelihood"] and self.format > 1:
+            effort = {key: min(most, first["model"][key]) for key, most in BRIEF_AIS.items()}
+            self._overrides["model"] = effort | {"likelihood": True}
         self.folder = folder or files.new_folder(f"{base['data']['class_path']}-sweep")
+
+    def _of_generative(self) -> str:
+        """The likelihood, which compares models only of the same preprocessed rows."""
+        if self.format == 1:
+            return "reconstruction_error"
+        keys = [key for key in self.search.space if key.startswith(("data", "model.visible_units"))]
+        require(
+            {*keys} <= {"data.batch_size"},
+            f"Trials with another {', '.join(keys)} see other values, so their likelihoods "
+            "cannot be compared. Name a sweep.metric that can.",
+        )
+        return "log_likelihood"
 
     def config_of(self, point: Point) -> Config:
         # Shorter keys first, so that a class is chosen before its arguments are set.
         return complete(merge(self.base, dict(sorted(settings_of(point).items()))))
+
+    def _trial_of(self, point: Point) -> Config:
+        """With what the sweep needs of a trial, and a run of its best one does not."""
+        return merge(self.config_of(point), self._overrides)
 
     def run(self) -> list[FrozenTrial]:
         """Run the trials that the folder, once claimed, lacks. Return all of them."""
@@ -101,7 +126,7 @@ class Sweep:
         study, errors = optuna.create_study(sampler=optuna.samplers.RandomSampler(0)), []
         for _ in range(50):
             try:
-                config = self.config_of(study.ask(self.search.distributions).params)
+                config = self._trial_of(study.ask(self.search.distributions).params)
                 data = data_of(config)
                 data.preload()  # any warning about the data is given once, here
                 require(len(data.val), NO_VALIDATION)
@@ -131,7 +156,7 @@ class Sweep:
         digests = {}
         for trial in finished:
             if trial.state == TrialState.COMPLETE:
-                config = self.config_of(trial.params)
+                config = self._trial_of(trial.params)
                 digests[json.dumps(config["data"]), trial.user_attrs.get("data")] = config
         for (_, digest), config in digests.items():
             if digest is None:
@@ -162,7 +187,7 @@ class Sweep:
             "Choose another trainer.default_root_dir.",
         )
         config = merge(config, {"trainer": self.place}) | {"sweep": config["sweep"]}
-        write_bytes(self.folder / SWEEP, dump_config({"format": FORMAT} | config).encode())
+        write_bytes(self.folder / SWEEP, dump_config({"format": self.format} | config).encode())
 
     def _storage(self) -> optuna.Study:
         from sqlalchemy.exc import DatabaseError
@@ -236,7 +261,7 @@ class Sweep:
         valid, configs = [], []
         for point in points:
             try:
-                config = self.config_of(point)
+                config = self._trial_of(point)
             except RbmlabError as error:
                 yield self._finished(point, [Outcome(error=str(error))])
                 continue

@@ -15,6 +15,8 @@ from rbmlab.settings.stages import checked_sections
 
 SECTIONS = ("seed_everything", "data", "model", "finetune", "trainer", "save_every")
 
+LEGACY = "legacy"
+"""A key of the trials of a sweep that began before checkpoint format 10."""
 PENALTY_NUMBERS = ("strength", "target", "scale")
 _NUMBERS = ("seed_everything", "lr", "init_std", *PENALTY_NUMBERS)
 
@@ -31,8 +33,8 @@ _CHOICES: dict[str, Collection[Any]] = {
 }
 _ANY_VALUE = (
     "hidden_sizes epochs auto_epochs lr momentum weight_decay autoencoder centred bias_from_data "
-    "init_std ais_chains ais_steps dropout input_dropout label_smoothing frozen_layers keep "
-    "accelerator devices check_val_every_n_epoch"
+    "init_std likelihood ais_chains ais_steps dropout input_dropout label_smoothing frozen_layers "
+    "keep accelerator devices check_val_every_n_epoch"
 )
 
 
@@ -54,17 +56,18 @@ def complete(config: Config) -> Config:
 
 def data_of(config: Config) -> DataModule:
     """The trial's data, split by its seed. Trials on the same data read it once."""
-    data = copy.copy(_read(json.dumps(config["data"])))
+    data = copy.copy(_read(json.dumps(config["data"]), LEGACY in config))
     data.bind(config["seed_everything"])
     data.serve(config["model"]["visible_units"])
     return data
 
 
 @lru_cache(maxsize=1)
-def _read(spec: str) -> DataModule:
+def _read(spec: str, legacy: bool) -> DataModule:
     data: DataModule = registry.create("datamodules", json.loads(spec))
+    data.begun_before_format_10 = legacy
     data.prepare_data()
-    _ = data.fingerprint, data.tests_on_held_out_rows  # cached here for every copy
+    _ = data.groups, data.fingerprint, data.tests_on_held_out_rows  # cached here for every copy
     return data
 
 

@@ -12,8 +12,10 @@ from rbmlab.core.labels import UNLABELLED
 from rbmlab.core.machine import side_by_side
 from rbmlab.core.network import add_pieces, is_plain, rectify, weights_of
 from rbmlab.core.objective import Batch
-from rbmlab.core.pieces import SURVEYED_ROWS, Pieces
+from rbmlab.core.pieces import MOST_IN_ALL, SURVEYED_ROWS, Pieces
 from rbmlab.core.rbm import Chains
+from rbmlab.core.trend import fit_trend
+from rbmlab.data.anonymity import blurred
 from rbmlab.data.batches import Source
 from rbmlab.data.rows import Rows
 from rbmlab.data.streams.spill import LABELLED
@@ -24,6 +26,8 @@ from rbmlab.evaluation.metrics.heads import ERRORS, OF
 from rbmlab.learning.stage import MONITORED_ROWS, Stage
 from rbmlab.learning.supervision import USUAL, Weighting, usual_metric
 from rbmlab.settings.finetuning import FINETUNE, Tuning
+
+TREND_ROWS = 50
 
 
 class TuningStage(Stage):
@@ -63,6 +67,8 @@ class TuningStage(Stage):
     def prepare(self) -> tuple[nn.Sequential, Rows]:
         machine, self._made = self.model.machine, self.progress.updates  # batches so far
         self._is_new = machine.network is None
+        if targets := self.model.schema.targets:
+            targets.trend = None
         if machine.network is None:
             machine.network = self._new_network()
             if self.settings.rectified:
@@ -80,7 +86,14 @@ class TuningStage(Stage):
             return None
         rows = rows.spread(SURVEYED_ROWS).to(self.place.device)
         values = side_by_side(self.model.machine.from_data(rows.dense()))
-        return Pieces.fit(values.cpu(), self.settings.pieces)
+        values, groups = (
+            values.cpu().clone(),
+            None if rows.groups is None else rows.groups.cpu().numpy(),
+        )
+        for column in values.mT if self.task.private else ():  # the knots are stored
+            if ((column != 0) & (column.abs() != 1)).any():
+                column.copy_(torch.from_numpy(blurred(column.numpy(), groups)))
+        return Pieces.fit(values, self.settings.pieces)
 
     @cached_property
     def objective(self) -> Backpropagation:
@@ -152,7 +165,8 @@ class TuningStage(Stage):
     @cached_property
     def _monitored(self) -> dict[str, Rows]:
         val = self.task.val.labelled.to(self.place.device)
-        return {"train": self._labelled.spread(MONITORED_ROWS), "val": val}
+        train = self.task.train.labelled.spread(MONITORED_ROWS)  # without the classes' weights
+        return {"train": train.to(self.place.device), "val": val}
 
     def measure(self, chains: Chains) -> Metrics:
         metrics = {
@@ -194,6 +208,23 @@ class TuningStage(Stage):
         self.part.load_state_dict(self.progress.own.get("weights", {}), strict=False)
         if self._is_new and not self.progress.updates:  # capped at nothing
             self.model.machine.network = None
+        elif (targets := self.model.schema.targets) and self.progress.updates:
+            targets.trend = self._trend()
+
+    @torch.no_grad()
+    def _trend(self) -> tuple[Tensor, Tensor] | None:
+        """For each column of numbers, unless they are very many."""
+        machine, encoder = self.model.machine, self.model.schema.encoder
+        rows = self._labelled.spread(TREND_ROWS).to(self.place.device).dense()
+        known, unbounded = encoder.ends(), torch.tensor([[-torch.inf], [torch.inf]])
+        ends = {k: known.get(k, unbounded.expand(2, v.shape[1])) for k, v in rows.items()}
+        limits = side_by_side(
+            machine.from_data({k: v.to(self.place.device) for k, v in ends.items()})
+        )
+        if encoder.picture_shape or limits[0].isfinite().sum() > MOST_IN_ALL:
+            return None
+        slopes = fit_trend(self.part, side_by_side(machine.from_data(rows)), limits)
+        return limits.cpu(), slopes.cpu()
 
 
 def _where(better: Tensor, new: Tensor, old: Tensor) -> Tensor:

@@ -1,5 +1,8 @@
 """A layer's first weights, and the means of its rows."""
 
+import math
+from typing import Literal
+
 import torch
 from torch import Generator, Tensor
 
@@ -7,12 +10,23 @@ from rbmlab.core.labels import LABEL, label_block
 from rbmlab.core.machine import Machine
 from rbmlab.core.network import weights_of
 from rbmlab.core.ranks import Ranks
+from rbmlab.core.rbm import RBM
 from rbmlab.data.rows import Rows
 from rbmlab.learning.clusters import start_from_clusters
 from rbmlab.settings.layers import Layer
 
 IMAGINED = 0.002
 """The share of neutral rows in the base rates, which keeps a binary unit's 0.001 from 0 and 1."""
+
+
+OF_THE_FIRST, OF_COUNTS = 0.05, 0.01
+"""The default deviations of the weights that face the data. A count's field grows with it."""
+
+
+def _deviation(rbm: RBM, layer: int, given: float | Literal["auto"] | None) -> float:
+    if given is None and not layer:
+        return OF_COUNTS if rbm.has_draws else OF_THE_FIRST
+    return 4 * math.sqrt(2 / sum(rbm.weight.shape)) if given in (None, "auto") else float(given)
 
 
 def totals(machine: Machine, layer: int, rows: Rows) -> dict[str, tuple[Tensor, float]]:
@@ -39,8 +53,7 @@ def initialise(
 ) -> None:
     """Give a layer its first weights, and the base rates of its `rows`."""
     rbm = machine.layers[layer]
-    units = sum(rbm.weight.shape)
-    deviation = 4 * (2 / units) ** 0.5 if settings.init_std == "auto" else settings.init_std
+    deviation = _deviation(rbm, layer, settings.init_std)
     for name, (sums, count) in totals(machine, layer, rows).items():
         block = rbm.blocks[name]
         # Imagined rows, or one draw of each word, keep the field of a constant unit finite.

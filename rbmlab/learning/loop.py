@@ -18,7 +18,9 @@ from rbmlab.learning.finetuning import TuningStage
 from rbmlab.learning.joint import JointStage
 from rbmlab.learning.pretraining import LayerStage
 from rbmlab.learning.progress import Progress
+from rbmlab.learning.restoring import require_fitting_state, require_like, restoring
 from rbmlab.learning.stage import Stage, Task
+from rbmlab.learning.stopping import SLOWER, SLOWEST
 from rbmlab.notices import warn
 from rbmlab.settings.finetuning import Tuning
 from rbmlab.settings.layers import Joint, Layer
@@ -51,10 +53,14 @@ class Loop:
         self.stage, self.progress, self.batches = stage, stage.progress, len(stage.source)
         self.planned = self.epochs = stage.settings.epochs_for(self.batches)
         self.most_updates = math.inf
-        self.optimizer, self.schedule = stage.settings.build(stage.objective.trained, self.planned)
+        with restoring(self.progress):
+            trained = stage.objective.trained
+        self.optimizer, self.schedule = stage.settings.build(trained, self.planned)
+        self._scale_rate(self.progress.rate)
         for loss in self.progress.losses:
             step_schedule(self.schedule, loss)
         state = self.optimizer.state_dict()
+        require_fitting_state(self.optimizer, self.progress.optimizer)
         state["state"] |= self.progress.optimizer  # some optimisers start with a state
         self.optimizer.load_state_dict(state)
         self.chains = self._take_up_chains()
@@ -69,8 +75,12 @@ class Loop:
         stage, saved = self.stage, self.progress.ranks
         device, ranks = stage.place.device, stage.place.ranks
         if [own["device"] for own in saved] == [device.type] * ranks.size:
-            stage.generator.set_state(saved[ranks.rank]["generator"])
-            return {name: value.to(device) for name, value in saved[ranks.rank]["chains"].items()}
+            fresh = stage.first_chains()
+            with restoring(self.progress):
+                stage.generator.set_state(saved[ranks.rank]["generator"])
+            chains = saved[ranks.rank]["chains"]
+            require_like(chains, fresh)
+            return {name: value.to(device) for name, value in chains.items()}
         if saved and ranks.rank == 0:
             logging.getLogger("rbmlab").info(
                 f"The checkpoint is from {len(saved)} {saved[0]['device']} process(es) and this "
@@ -78,6 +88,12 @@ class Loop:
                 "while the noise and any chains start afresh."
             )
         return stage.first_chains()
+
+    def _scale_rate(self, factor: float) -> None:
+        for group in self.optimizer.param_groups:
+            group |= {key: group[key] * factor for key in ("lr", "initial_lr") if key in group}
+        if hasattr(self.schedule, "base_lrs"):
+            self.schedule.base_lrs = [own * factor for own in self.schedule.base_lrs]
 
     def cap(self, epochs: int | None, updates: int) -> None:
         """End the stage sooner than planned, on the same schedule. A negative cap is none."""
@@ -144,6 +160,10 @@ class Loop:
         """Follow the last update of an epoch, whole or cut short. The last is always validated."""
         progress, name = self.progress, self.stage.loss_name
         whole = progress.position == self.batches
+        if whole and (earlier := self.stage.review(progress.epoch + 1, self.chains)) is not None:
+            self.chains, self._measured_at, progress.rate = earlier, -1, progress.rate * SLOWER
+            self._scale_rate(SLOWER)
+            progress.stopped |= progress.rate < SLOWEST
         last = stopping or self.done or (whole and progress.epoch + 1 >= self.epochs)
         if last and self._measured_at != progress.updates:
             self.validate()
@@ -187,4 +207,6 @@ class Loop:
         }
         progress.ranks, progress.own = stage.place.ranks.gather(mine), stage.own_state()
         stage.store()
+        if self.done:
+            stage.examine()
         progress.optimizer = self.optimizer.state_dict()["state"]

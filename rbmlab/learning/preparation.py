@@ -17,7 +17,7 @@ from rbmlab.learning.rehearsal import rehearse
 from rbmlab.learning.stage import CPU, require_suited
 from rbmlab.memory import FEWER, STREAM, require_memory, require_room
 from rbmlab.models.model import Model
-from rbmlab.models.plans import build_machine, plan_of, sizes_of
+from rbmlab.models.plans import build_machine, hidden_sizes, plan_of, sizes_of
 from rbmlab.settings.stages import refuse_changes
 
 # The weights, their gradient, two moments of the optimiser, and a checkpoint being written.
@@ -75,6 +75,8 @@ def take_up(model: Model, data: Data, seed: int) -> None:
 def take_up_again(model: Model, progress: Progress, config: Config, data: Data) -> None:
     """Make ready to resume under `config`. What has changed too late is refused."""
     old = model.config | {"data": registry.full_spec("datamodules", model.config["data"])}
+    if hidden_sizes(old["model"], model.schema) == hidden_sizes(config["model"], model.schema):
+        old["model"] = old["model"] | {"hidden_sizes": config["model"]["hidden_sizes"]}
     refuse_changes(old, config, progress.stage, progress.updates, data.free_keys())
     data.bind(config["seed_everything"], model.schema)
     data.prepare_data()

@@ -33,15 +33,17 @@ from rbmlab.data.streams.survey import MOST_VALUES
 from rbmlab.data.words import Words
 from rbmlab.evaluation import Metrics
 from rbmlab.evaluation.energies import EnergyMonitor
+from rbmlab.evaluation.examination import Examination
 from rbmlab.evaluation.health import LOST, diagnose_topics, mixing_problem
 from rbmlab.evaluation.measuring import head_metrics, layer_metrics
 from rbmlab.kernels import choice
 from rbmlab.learning import gaps
 from rbmlab.learning.first_weights import initialise, totals
 from rbmlab.learning.stage import MONITORED_ROWS, Place, Stage, require_suited
+from rbmlab.learning.stopping import Review, is_due, is_reviewed
 from rbmlab.learning.updates import Update
 from rbmlab.models import families, topics
-from rbmlab.settings.layers import Layer
+from rbmlab.settings.layers import Layer, layer_stages
 
 MIXING_STEPS = 100
 JUDGED_ROWS = 100
@@ -59,16 +61,19 @@ def objective_for(rbm: RBM, settings: Layer, place: Place) -> Learner:
         penalty.to(place.device)
     sampler = registry.create("samplers", settings.sampler)
     objective = registry.create("objectives", settings.chosen_objective)
+    centred = (
+        rbm.is_plain and type(objective) is Likelihood
+        if settings.centred is None
+        else settings.centred
+    )
     if isinstance(rbm, Folded):  # whose biases follow the step, which absent weights do not take
-        own = settings.centred, place.dtype, place.ranks, settings.non_negative
-        return JointLearner(rbm, sampler, penalty, *own, offsets_steps=settings.centred)
+        own = centred, place.dtype, place.ranks, settings.non_negative
+        return JointLearner(rbm, sampler, penalty, *own, offsets_steps=centred)
     # An optimiser that scales each gradient by itself leaves the biases behind the weights. Bounded
     # units on chains that start at the data recover from that, and others run away.
     unbounded = not rbm.hidden.is_bounded(rbm.hidden_size)
-    offsets = (
-        settings.centred and settings.is_adaptive and (unbounded or isinstance(sampler, Persistent))
-    )
-    told = settings.centred, place.dtype, place.ranks, settings.non_negative, offsets
+    offsets = centred and settings.is_adaptive and (unbounded or isinstance(sampler, Persistent))
+    told = centred, place.dtype, place.ranks, settings.non_negative, offsets
     if rbm.is_plain and (kind := CLOSED_FORMS.get(type(objective))):
         return kind(rbm, sampler, penalty, *told)
     return Differentiated(rbm, sampler, penalty, *told, objective)
@@ -150,6 +155,7 @@ class LayerStage(Stage):
             gaps.redraw(self.model.machine, rows, torch.arange(len(rows)), generator, betas)
 
     def make_ready(self, count: int) -> int:
+        self.model.verdict = self.model.examination = None  # they were of earlier weights
         if self.task.spill or not self.rows.observed:
             return super().make_ready(count)
         epoch, position = self.progress.epoch, self.progress.position
@@ -271,6 +277,41 @@ class LayerStage(Stage):
         machine = self.model.machine
         seen, _, again = machine.reconstruct(self.layer, machine.from_data(rows.dense()))
         return (side_by_side(seen) - side_by_side(again)).square().mean()
+
+    @cached_property
+    def _review(self) -> Review | None:
+        task, model, rbm = self.task, self.model, self.part
+        applies = rbm is model.machine.first and rbm.is_plain and not (rbm.has_draws or task.spill)
+        if applies and is_reviewed(
+            model.config, self.settings, task.pretrain, private=task.private
+        ):
+            return Review(model, task.pretrain, task.val)
+        return None
+
+    @torch.no_grad()
+    def review(self, epoch: int, chains: Chains) -> Chains | None:
+        if not is_due(epoch, self._planned) or self._review is None:
+            return None
+        progress, ranks = self.progress, self.place.ranks
+        each = ranks.gather({name: own.cpu().clone() for name, own in chains.items()})
+        self.keep(each)
+        # Ranks on unlike processors might not agree.
+        passes, progress.best = ranks.gather(
+            (self._review(progress.best, each, epoch), progress.best)
+        )[0]
+        goes_back = not passes and (progress.failed or epoch == self._planned)
+        progress.failed = not (passes or goes_back)
+        if not goes_back:
+            return None
+        self.part.load_state_dict(progress.best["weights"])
+        own = progress.best["chains"][ranks.rank % len(progress.best["chains"])]
+        return {name: value.to(self.place.device, copy=True) for name, value in own.items()}
+
+    def examine(self) -> None:
+        *_, last = layer_stages(self.model.config["model"])
+        if self.progress.stage == last and self.model.verdict is None and not self.task.legacy:
+            task = self.task
+            self.model.examination = Examination.of(task.pretrain, task.val, private=task.private)
 
     def problems(self, metrics: Metrics, chains: Chains) -> dict[str, str]:
         problems, objective, rbm = super().problems(metrics, chains), self.objective, self.part

@@ -16,7 +16,7 @@ class Progress:
     earlier_updates: int = 0
     """Those of the stages before, so that the log has one axis."""
     stopped: bool = False
-    """Whether EarlyStopping ended the stage early."""
+    """Whether EarlyStopping, or a review, ended the stage early."""
     losses: list[float | None] = field(default_factory=list)
     """Each finished epoch's monitored loss, from which the schedule is replayed."""
     optimizer: dict[int, Any] = field(default_factory=dict)
@@ -24,6 +24,12 @@ class Progress:
     """Each rank's generator and chains."""
     own: dict[str, Any] = field(default_factory=dict)
     """A penalty's state, or the best epoch so far."""
+    best: dict[str, Any] = field(default_factory=dict)
+    """In pretraining, the best review so far, with its weights and each rank's chains."""
+    failed: bool = False
+    """Whether the last review did."""
+    rate: float = 1.0
+    """What the reviews have multiplied the learning rate by."""
     centring: dict[str, Any] = field(default_factory=dict)
     gaps: dict[str, Any] = field(default_factory=dict)
     """By block, the values that the missing cells now have."""

@@ -54,10 +54,15 @@ class Task:
     val: Rows
     spill: Spill | None = None
     """In a stream, all of this rank's training rows. The others are then a sample."""
+    private: bool = False
+    """Whether the model must not give a row away."""
+    legacy: bool = True
+    """Whether it goes unexamined, as a run does that began before checkpoint format 10."""
 
     @classmethod
     def of(cls, model: Model, data: Data, place: Place) -> Self:
-        return cls(model, place, data.batch_size, data.pretrain, data.train, data.val, data.spill)
+        rows = data.pretrain, data.train, data.val, data.spill
+        return cls(model, place, data.batch_size, *rows, data.is_private, data.is_legacy)
 
     @property
     def seed(self) -> int:
@@ -178,6 +183,10 @@ class Stage(ABC):
                 f"or set {self.section}.max_grad_norm. Any last.ckpt is from before this."
             )
 
+    def review(self, epoch: int, chains: Chains) -> Chains | None:
+        """After that many epochs. If it goes back to earlier weights, it returns their chains."""
+        return None
+
     def problems(self, metrics: Metrics, chains: Chains) -> dict[str, str]:
         """What has gone wrong without an error, by kind."""
         return diagnose({name.removeprefix("train/"): value for name, value in metrics.items()})
@@ -192,6 +201,9 @@ class Stage(ABC):
 
     def store(self) -> None:  # noqa: B027
         """Put whatever else it needs into `progress`, which has all ranks' chains by now."""
+
+    def examine(self) -> None:  # noqa: B027
+        """Once it is done, have the model judged if it is now complete as a generative one."""
 
     def finish(self) -> None:  # noqa: B027
         """Leave the model as the next stage, or the user, is to get it."""

@@ -20,6 +20,7 @@ from rbmlab.data.sites import SITES, Sites
 from rbmlab.data.words import Words
 from rbmlab.models.energies import completed, free_energies
 from rbmlab.models.model import Model
+from rbmlab.models.verdict import SCORE
 from rbmlab.notices import withheld
 
 UNSEEN = 10.0
@@ -90,6 +91,7 @@ def free_energy(model: Model, inputs: Any) -> Tensor:
 @torch.no_grad()
 def anomalies(model: Model, inputs: Any) -> pd.DataFrame:
     """Each raw row's `free_energy`, `anomaly_score` and `strange_columns`; a sequence's `rank`."""
+    model.examined().require_fit_for(SCORE, model.schema.encoder.generative_recipe)
     if isinstance(encoder := model.schema.encoder, Sites):
         return _of_sequences(model, encoder, model.encode(inputs))
     with withheld():  # unseen and far values are what is being looked for
@@ -126,7 +128,7 @@ def _of_cells(model: Model, inputs: Any) -> tuple[Tensor, list[str]]:
     found, spans = surveyed(model, inputs, all_numbers=True), model.schema.spans
     machine, rbm, reasons = model.machine, model.machine.first, []
     rows = completed(model, found.rows, STEPS, seeded("anomalies"), mean=True)
-    candidates = _candidates(model)
+    candidates = candidates_of(model)
     for numbers, chunk in rows.chunks(copies=machine.growth):
         changes = changes_of(rbm, _phase(rbm, machine.from_data(chunk.dense())))
         costs = torch.zeros(len(chunk), len(spans), dtype=torch.float64)
@@ -141,7 +143,7 @@ def _of_cells(model: Model, inputs: Any) -> tuple[Tensor, list[str]]:
     return found.total - model.apply(lambda v, _: log_score(rbm, v), rows), reasons
 
 
-def _candidates(model: Model) -> dict[str, Tensor]:
+def candidates_of(model: Model) -> dict[str, Tensor]:
     """Each column's states or, if they have no end, a grid over its range in training."""
     found, ends = dict[str, Tensor](), model.schema.encoder.ends()
     for name, block in model.machine.first.blocks.items():
@@ -158,13 +160,15 @@ def _candidates(model: Model) -> dict[str, Tensor]:
 def _of_sequences(model: Model, sites: Sites, rows: Rows) -> pd.DataFrame:
     """F. A site costs what its best other letter would gain at least: that at the mean activity."""
     rbm, energies = model.machine.first, free_energies(model, rows)
+    whole = completed(model, rows, STEPS, seeded("anomalies"), mean=True)
+    scores = free_energies(model, whole) if rows.observed else energies
 
     def costs(visible: Visible, _: Tensor) -> Tensor:
         field = rbm.blocks[SITES].field(rbm.phase(visible).activity)
         return sites.by_site(field).amax(-1) - sites.by_site(field * visible[SITES]).sum(-1)
 
-    table = _table(energies, energies, _named(model.apply(costs, rows), [*model.schema.spans]))
-    return table.assign(rank=table.free_energy.rank(method="min").astype(int))
+    table = _table(energies, scores, _named(model.apply(costs, whole), [*model.schema.spans]))
+    return table.assign(rank=table.anomaly_score.rank(method="min").astype(int))
 
 
 def _of_documents(model: Model, inputs: Any) -> tuple[Tensor, list[str]]:

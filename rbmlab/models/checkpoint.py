@@ -12,9 +12,11 @@ from rbmlab import __version__, registry
 from rbmlab.config import Config, as_spec, stored_trainer
 from rbmlab.errors import RbmlabError, require
 from rbmlab.files import write_bytes
+from rbmlab.models.paths import restore_folders
 from rbmlab.settings.stages import checked_sections
 
-FORMAT_VERSION = 9
+FORMAT_VERSION = 10
+MODEL, LAST = "model.ckpt", "last.ckpt"
 
 Checkpoint = dict[str, Any]
 PathLike = str | os.PathLike[str]
@@ -47,14 +49,22 @@ def write_checkpoint(path: PathLike, checkpoint: Checkpoint) -> None:
     write_bytes(Path(path), buffer.getbuffer())
 
 
-def checkpoint_path(path: PathLike, names: tuple[str, ...] = ("model.ckpt", "last.ckpt")) -> Path:
+def checkpoint_path(path: PathLike, names: tuple[str, ...] = (MODEL,)) -> Path:
     """`path` itself or, for a run folder, the first of `names` in it."""
     path = Path(path).expanduser()
     found = next((file for file in (path, *(path / n for n in names)) if file.is_file()), None)
     if found is None:
+        last = path / LAST
+        require(
+            not last.is_file(),
+            f"The run in {path} has no finished model. Resume it with `rbmlab fit --ckpt_path "
+            f"{last}`, or name that file to open it as it was last saved.",
+        )
         raise RbmlabError(f"There is no checkpoint at {path}.")
     # A link to a run's checkpoint stands for that run, and not for the folder of the link.
-    return found.resolve() if found.is_symlink() and found.resolve().name in names else found
+    return (
+        found.resolve() if found.is_symlink() and found.resolve().name in (MODEL, LAST) else found
+    )
 
 
 def _verify(path: Path) -> None:
@@ -101,7 +111,8 @@ def read_checkpoint(path: PathLike) -> Checkpoint:
         checkpoint["config"] = _rebuilt(checkpoint, path)
     except (AttributeError, KeyError, TypeError) as error:
         raise RbmlabError(f"{path} is damaged: its settings are not valid ({error}).") from error
-    return {"origin": {}, **checkpoint}
+    restore_folders(checkpoint := {"origin": {}, **checkpoint}, path)
+    return checkpoint
 
 
 def _rebuilt(checkpoint: Checkpoint, path: Path) -> Config:

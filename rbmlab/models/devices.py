@@ -18,6 +18,17 @@ def accelerator_of(settings: Mapping[str, Any]) -> Any:
     return given if given != "auto" else "cuda" if torch.cuda.is_available() else "cpu"
 
 
+def is_one_process(settings: Mapping[str, Any]) -> bool:
+    """Whether a Trainer's settings ask for a single device, as they do by default."""
+    devices = settings.get("devices", 1)
+    is_single = devices in (1, "1") or (isinstance(devices, list) and len(devices) == 1)
+    return (
+        is_single
+        and settings.get("num_nodes", 1) == 1
+        and settings.get("strategy", "auto") == "auto"
+    )
+
+
 def one_device(settings: Mapping[str, Any]) -> torch.device | None:
     """The device of a Trainer's settings, unless they ask for more or for what may not be there."""
     kind = {"gpu": "cuda"}.get(accelerator_of(settings), accelerator_of(settings))

@@ -12,9 +12,12 @@ import filelock
 from rbmlab.config import Config, dump_config
 from rbmlab.errors import RbmlabError, require
 from rbmlab.files import write_bytes
+from rbmlab.models.checkpoint import LAST as LAST
+from rbmlab.models.checkpoint import MODEL as MODEL
 from rbmlab.models.checkpoint import Checkpoint, read_checkpoint
+from rbmlab.models.paths import PATHS as PATHS
 
-CONFIG, LAST, MODEL = "config.yaml", "last.ckpt", "model.ckpt"
+CONFIG = "config.yaml"
 LOG, METRICS, REPORT, DOCUMENTS = "metrics.csv", "metrics.json", "report.html", "documents.pt"
 SWEEP, STORAGE, TRIALS, PLOT, BEST = (
     "sweep.yaml",
@@ -24,7 +27,7 @@ SWEEP, STORAGE, TRIALS, PLOT, BEST = (
     "best.yaml",
 )
 
-RUN_FILES = (CONFIG, LAST, MODEL, LOG, METRICS, DOCUMENTS)
+RUN_FILES = (CONFIG, LAST, MODEL, LOG, METRICS, DOCUMENTS, PATHS)
 SWEEP_FILES = (SWEEP, STORAGE, TRIALS, PLOT, BEST)
 
 

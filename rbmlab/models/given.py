@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 
 from rbmlab.core.rbm import Visible
+from rbmlab.data.anonymity import FEWEST
+from rbmlab.data.cells import places, written
 from rbmlab.data.columns import Columns
 from rbmlab.data.names import find_columns, matching
 from rbmlab.data.readers.frames import tidy
@@ -103,11 +105,13 @@ def _encoded(model: Model, values: dict[str, Any]) -> tuple[Visible, dict[str, A
     blocks, ends, beyond = rows.with_gaps(), encoder.ends(), encoder.overshoots(frame)
     for name, value in chosen.items():
         block, units = schema.spans[name]
-        if (own := blocks[block][0, units]).isnan().any():
-            known = encoder.categories.get(name) if isinstance(encoder, Columns) else None
+        known = encoder.categories.get(name) if isinstance(encoder, Columns) else None
+        is_new = known and places(np.array([written(value)], object), known, True)[0] == len(known)
+        if (own := blocks[block][0, units]).isnan().any() or is_new:
             raise RbmlabError(
                 f"No training row has {value!r} in {name!r}."
                 + (f" Known: {some(known, 30)}." if known else "")
+                + f" A value that fewer than {FEWEST} rows have is not kept." * bool(known)
             )
         if beyond.get(name) or (block in ends and own != own.clamp(*ends[block][:, units])):
             warn(f"{value!r} lies outside the training rows' range of {name!r}.")

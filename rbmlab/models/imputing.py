@@ -1,6 +1,7 @@
 """Filling the empty cells of a table from the model's conditional distribution."""
 
 from collections.abc import Iterator
+from datetime import date, time
 from decimal import Decimal
 from typing import Any
 
@@ -12,16 +13,18 @@ from rbmlab.core.labels import LABEL
 from rbmlab.data.cells import places, written
 from rbmlab.data.readers.frames import as_frame
 from rbmlab.data.readers.options import FileOptions
-from rbmlab.data.reading import NUMBER, Form, file_mark
+from rbmlab.data.reading import NUMBER, TIME, Form, file_mark
 from rbmlab.data.rows import Array, Examples
 from rbmlab.data.schema import Schema
 from rbmlab.data.sites import Sites
 from rbmlab.data.sources import part_like
 from rbmlab.data.streams.mapping import in_parts
+from rbmlab.data.times import typed_times
 from rbmlab.errors import require, require_positive
 from rbmlab.kernels.choice import fastest_walk
 from rbmlab.models.energies import completed
 from rbmlab.models.model import Model
+from rbmlab.models.verdict import IMPUTE
 from rbmlab.notices import warn
 
 FEWEST_STEPS, MOST_STEPS, STEPS_IN_ALL = 500, 4000, 1_000_000
@@ -54,11 +57,19 @@ def _imputed(
 
 
 def impute_source(
-    model: Model, source: Any, options: FileOptions, *, steps: int | None, mean: bool, seed: int
+    model: Model,
+    source: Any,
+    options: FileOptions,
+    *,
+    steps: int | None,
+    mean: bool,
+    seed: int,
+    keeps_index: bool = False,
 ) -> Iterator[tuple[pd.DataFrame, int]]:
     """In parts, the source's table with only its empty cells changed, and how many those were."""
     require(not model.machine.first.has_draws, "Bags of words have no empty cells to fill.")
     require(not isinstance(model.schema.encoder, Sites), OF_SEQUENCES)
+    model.examined().require_fit_for(IMPUTE, model.schema.encoder.generative_recipe)  # at once
 
     def filled(opened: Examples, part: int | None) -> tuple[pd.DataFrame, int]:
         if len((images := opened.inputs).shape) > 2 and images.dtype.kind == "f":
@@ -69,7 +80,7 @@ def impute_source(
         table.columns = table.attrs.get("written_names", table.columns)
         return table, count
 
-    return in_parts(model.schema, source, options, filled, "imputing")
+    return in_parts(model.schema, source, options, filled, "imputing", keeps_index=keeps_index)
 
 
 def impute_table(
@@ -83,10 +94,11 @@ def impute_table(
 ) -> tuple[pd.DataFrame, int]:
     """The same for rows that have been read."""
     schema = model.schema
-    if model.machine.network is not None and not model.machine.first.chains:
+    model.examined().require_fit_for(IMPUTE, schema.encoder.generative_recipe)
+    if model.verdict is None and model.machine.network and not model.machine.first.chains:
         warn(
-            "This model was trained to predict, so it may fill cells worse than their column's "
-            "mean would. For imputation, train with --config table/rbm."
+            "This model was trained to predict, by a release that did not examine its fills. They "
+            "may be worse than the column's mean. For imputation, train with --config table/rbm."
         )
     if not isinstance(table := opened.inputs, pd.DataFrame):
         table = as_frame(table)
@@ -129,6 +141,8 @@ def _filled(cells: pd.Series, gaps: Array, guesses: Array, form: Form) -> pd.Ser
     elif dtype.kind == "M":
         zone = getattr(dtype, "tz", None)
         values = pd.to_datetime(values, format=form.get("pattern"), utc=True).tz_convert(zone)
+    elif form["kind"] == TIME and (dtype.kind == "m" or _holds(cells, date | time)):
+        values = typed_times(pd.Series(values), form).to_numpy(object)
     elif dtype.kind in "iuf":
         values = pd.to_numeric(values)
         dtype = dtype if dtype.kind == "f" or values.dtype.kind == "i" else np.dtype(float)
@@ -150,6 +164,10 @@ def _filled(cells: pd.Series, gaps: Array, guesses: Array, form: Form) -> pd.Ser
             pd.unique(pd.Series([*dtype.categories, *values])), dtype.ordered
         )
     return result.astype(dtype)
+
+
+def _holds(cells: pd.Series, kind: Any) -> bool:
+    return isinstance(next(iter(cells.dropna()), None), kind)
 
 
 def _written(values: Array, digits: int, mark: str) -> list[str]:

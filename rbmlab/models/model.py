@@ -11,15 +11,17 @@ from torch import Tensor
 
 from rbmlab import registry
 from rbmlab.config import Config, Spec, as_spec
-from rbmlab.core.machine import Machine
+from rbmlab.core.machine import Machine, side_by_side
 from rbmlab.core.network import shape_as_stored
+from rbmlab.core.partition import split_blocks
 from rbmlab.core.rbm import Visible
+from rbmlab.core.trend import continued
 from rbmlab.data.legacy import upgraded
 from rbmlab.data.locations import paths_in
 from rbmlab.data.readers.corpora import vocabulary_of
 from rbmlab.data.rows import Examples, Rows
 from rbmlab.data.schema import Schema
-from rbmlab.errors import RbmlabError
+from rbmlab.errors import RbmlabError, require
 from rbmlab.models.checkpoint import (
     Checkpoint,
     PathLike,
@@ -27,9 +29,11 @@ from rbmlab.models.checkpoint import (
     stamped,
     write_checkpoint,
 )
+from rbmlab.models.paths import without_folders
 from rbmlab.models.plans import Plan, build_machine
+from rbmlab.models.verdict import Verdict
 from rbmlab.notices import warn
-from rbmlab.settings.layers import layer_stages
+from rbmlab.settings.stages import stages_of
 
 
 @dataclass
@@ -48,6 +52,19 @@ class Model:
     """Beyond the config: any subclass of a section, `automatic_precision`, and the data's files."""
     usage: dict[str, Tensor] | None = None
     """How the training rows use the first layer's units. See `topics.py` and `families.py`."""
+    verdict: Verdict | None = None
+    """None until its pretraining has ended and been examined, and before checkpoint format 10."""
+    examination: Callable[["Model"], Verdict] | None = None
+    """Gives the verdict when it is first needed, so that a fit for features does not wait."""
+
+    def examined(self) -> Verdict:
+        if (examination := self.examination) is not None:
+            self.verdict, self.examination = examination(self), None
+        return self.verdict or Verdict()
+
+    def __getstate__(self) -> dict[str, Any]:
+        self.examined()  # which lets go of the training rows
+        return vars(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -65,6 +82,7 @@ class Model:
         return [*map(Path, own), *map(Path, self.origin.get("earlier_files", ()))]
 
     def checkpoint(self) -> Checkpoint:
+        self.examined()
         content = {
             "config": self.config,
             "plan": {"layers": self.plan},
@@ -75,6 +93,7 @@ class Model:
             "warnings": self.warnings,
             "origin": self.origin,
             "usage": self.usage,
+            "verdict": self.verdict and vars(self.verdict),
         }
         return stamped(content)
 
@@ -93,21 +112,26 @@ class Model:
             machine.load_state_dict(state)
             for rbm, chains in zip(machine.every_rbm, checkpoint.get("chains", ()), strict=False):
                 rbm.chains = chains
+            _require_sound(machine, schema)
+            verdict = checkpoint.get("verdict") and Verdict(**checkpoint["verdict"])
             record = checkpoint["history"], checkpoint["warnings"], checkpoint.get("origin", {})
         except (KeyError, TypeError, RuntimeError) as error:
             raise RbmlabError(
                 f"The checkpoint is damaged: {' '.join(str(error).split())}"
             ) from error
-        *earlier, last = layer_stages(settings)
+        *earlier, last = stages_of(checkpoint["config"])
         if (stage := checkpoint.get("progress", {}).get("stage")) in earlier and not resuming:
             warn(
-                f"This checkpoint was saved during {stage}, before {last} was trained, so its "
-                "features and samples mean little. Resume it to finish the model."
+                f"This checkpoint was saved during {stage}, before {last} was trained, so it is "
+                "not the finished model. Resume it to finish that."
             )
-        return cls(machine, plan, schema, checkpoint["config"], *record, checkpoint.get("usage"))
+        usage = checkpoint.get("usage")
+        return cls(machine, plan, schema, checkpoint["config"], *record, usage, verdict)
 
     def save(self, path: PathLike) -> None:
-        write_checkpoint(path, self.checkpoint())
+        """Write it as finished, and so fit to be shared. One that copies its rows is refused."""
+        self.examined().require_no_copies()
+        write_checkpoint(path, without_folders(self.checkpoint())[0])
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
@@ -137,7 +161,16 @@ class Model:
     def predictions_of(self, rows: Rows) -> Tensor:
         """What the head makes of the outputs, such as p(class | row), by `schema.output_names`."""
         head = self.schema.head
-        return self.apply(lambda visible, _: head.predictions(self.machine.outputs(visible)), rows)
+        return self.apply(lambda visible, _: head.predictions(self.outputs(visible)), rows)
+
+    def outputs(self, visible: Visible) -> Tensor:
+        """The machine's, with a regressor's trends carried on beyond the training range."""
+        if not (targets := self.schema.targets) or targets.trend is None:
+            return self.machine.outputs(visible)
+        inside, beyond = continued(side_by_side(visible), *targets.trend)
+        return (
+            self.machine.outputs(split_blocks(self.machine.first, list(visible), inside)) + beyond
+        )
 
     def results_of(self, rows: Rows) -> Tensor:
         """What `predict` gives: predictions or, from a machine that makes none, features."""
@@ -146,6 +179,22 @@ class Model:
     def encode(self, inputs: Any) -> Rows:
         """Raw rows, preprocessed as the training rows were."""
         return self.schema.encode(Examples(inputs))
+
+
+def _require_sound(machine: Machine, schema: Schema) -> None:
+    """Refuse what would predict from NaN, or make the kernels read beyond their arrays."""
+    numbers = [*machine.state_dict().values(), *schema.encoder.fills().values()]
+    numbers += [own for rbm in machine.every_rbm for own in (rbm.chains or {}).values()]
+    numbers += [schema.targets.shift, schema.targets.scale] if schema.targets else []
+    require(
+        all(own.isfinite().all() for own in numbers),
+        "The checkpoint is damaged: some of its numbers are NaN or infinite.",
+    )
+    for rbm in machine.every_rbm:
+        require(
+            not rbm.chains or rbm.chains["hidden"].shape[-1] == rbm.hidden_size,
+            "The checkpoint is damaged: its chains are not of its hidden units.",
+        )
 
 
 def _named_files(data: Spec) -> list[Path]:

@@ -11,12 +11,24 @@ from rbmlab.core.labels import LABEL, Label, LabelBlock
 from rbmlab.core.machine import Layout, Machine
 from rbmlab.core.rbm import RBM
 from rbmlab.core.units import Units
+from rbmlab.data.anonymity import FEWEST
 from rbmlab.data.schema import Schema
 from rbmlab.errors import RbmlabError, require
 from rbmlab.settings.layers import layers_of
 
 Plan = list[dict[str, Any]]
 """For each layer: `visible` {name: {size, units}}, `hidden` {size, units}, `offset`, `label`."""
+
+
+MOST_AUTOMATIC = 50
+
+
+def hidden_sizes(config: Config, schema: Schema) -> list[int]:
+    """With `auto`, no unit can be a single row's. A schema of format 9 did not count its rows."""
+    automatic = (
+        min(MOST_AUTOMATIC, max(1, schema.rows // FEWEST)) if schema.rows else MOST_AUTOMATIC
+    )
+    return [automatic if size == "auto" else size for size in config["hidden_sizes"]]
 
 
 def plan_of(config: Config, schema: Schema) -> Plan:
@@ -27,7 +39,7 @@ def plan_of(config: Config, schema: Schema) -> Plan:
     if config["visible_units"] is not None:
         next(iter(visible.values()))["units"] = config["visible_units"]
     plan = []
-    for size, layer in zip(config["hidden_sizes"], layers_of(config), strict=True):
+    for size, layer in zip(hidden_sizes(config, schema), layers_of(config), strict=True):
         hidden = {"size": size, "units": layer.hidden_units}
         plan.append({"visible": visible, "hidden": hidden, "offset": layer.offset, "label": None})
         visible = {BELOW: hidden}

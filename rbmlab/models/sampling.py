@@ -9,10 +9,9 @@ import torch
 from torch import Generator, Tensor
 
 from rbmlab.core.draws import choice, seeded
-from rbmlab.core.generation import LAST_STEPS, poorly_mixed
+from rbmlab.core.generation import LAST_STEPS, with_held
 from rbmlab.core.labels import LABEL, code_scores
-from rbmlab.core.rbm import Phase, Visible
-from rbmlab.core.walks import Route, steady
+from rbmlab.core.rbm import Visible
 from rbmlab.data.names import listed
 from rbmlab.data.rows import Array
 from rbmlab.errors import require, require_positive
@@ -20,12 +19,13 @@ from rbmlab.kernels.choice import fastest_walk
 from rbmlab.memory import require_memory
 from rbmlab.models.given import Given, label_column, read_given
 from rbmlab.models.model import Model
-from rbmlab.notices import warn
+from rbmlab.models.verdict import SAMPLE, calibrated
 
 STEPS, STEPS_FROM_A_LADDER = 2000, LAST_STEPS
 """A ladder gives thousands of starts in the right proportions, so few steps need follow."""
-FEWEST_CHAINS = 50  # to tell whether they mix
-MOST_JUDGED = 500
+STEPS_WITHOUT_CHAINS = 400
+"""Contrastive divergence trains short chains, and long ones drift away from the data."""
+FEWEST_CHAINS = 50  # so that they can be balanced
 TRIES = 8
 """How often more rows are drawn, when a classifier picks those of a class."""
 
@@ -58,8 +58,9 @@ def draw(
     length: int | None = None,
     mean: bool = False,
     seed: int = 0,
+    checked: bool = True,
 ) -> Samples:
-    """`count` rows, each from a chain of its own."""
+    """`count` rows, each from a chain of its own. If `checked`, poor samples are refused."""
     require(isinstance(count, int | np.integer), f"count must be a whole number, not {count!r}.")
     require_positive(count=count, steps=steps, length=length)
     machine, schema, generator = model.machine, model.schema, seeded("sample", seed)
@@ -67,8 +68,10 @@ def draw(
     require(machine.predicts or not labelled, "This model has no label block or fine-tuning.")
     require(not (labelled and schema.targets), "A regressor has no classes for its samples.")
     wanted = read_given(model, given, label)
-    has_ladder = machine.top.chains and machine.top.chains["hidden"].ndim == 3
-    steps = steps or (STEPS_FROM_A_LADDER if has_ladder and not machine.top.has_draws else STEPS)
+    (verdict := model.examined()).require_no_copies()
+    if checked:
+        verdict.require_fit_for(SAMPLE, schema.encoder.generative_recipe)
+    steps = steps or usual_steps(model)
     sampler = _by_classifier if wanted.label is not None and machine.label is None else _by_chains
     visible, classes = sampler(_Request(model, wanted, steps, length, mean, generator), count)
     rows = schema.encoder.decode(machine.to_data(visible), generator)
@@ -81,6 +84,14 @@ def draw(
         labelled = wanted.label_is_column or schema.encoder.is_binned
     names = np.array(schema.classes)[classes.numpy()] if labelled and classes is not None else None
     return Samples(rows, names)
+
+
+def usual_steps(model: Model) -> int:
+    if (top := model.machine.top).has_draws:
+        return STEPS
+    if not top.chains:
+        return STEPS_WITHOUT_CHAINS
+    return STEPS_FROM_A_LADDER if top.chains["hidden"].ndim == 3 else STEPS
 
 
 def _by_chains(request: _Request, count: int) -> tuple[Visible, Tensor | None]:
@@ -97,11 +108,10 @@ def _by_chains(request: _Request, count: int) -> tuple[Visible, Tensor | None]:
     visible, last = machine.sample(
         chains, steps, generator, code=code, given=held, draws=draws, mean=mean, walk=walk
     )
-    # A held value, like a document's length, keeps a chain near its start by design. Filters are
-    # not meant to give the data's proportions.
-    if code is None and not held and not machine.top.has_draws and machine.top.positions == 1:
-        _warn_unless_mixed(model, last, steps, generator)
     visible = {name: visible[name][:count] for name in model.schema.encoder.blocks()}
+    if calibration := model.examined().calibration:
+        moved = machine.from_data(calibrated(machine.to_data(visible), calibration))
+        visible = with_held(moved, held)
     if code is not None:
         return visible, torch.full((count,), given.label or 0)
     if machine.label is not None:
@@ -131,20 +141,6 @@ def _by_classifier(request: _Request, count: int) -> tuple[Visible, Tensor | Non
     )
     visible = {name: torch.cat([own[name] for own in parts])[:count] for name in parts[0]}
     return visible, torch.full((count,), given.label or 0)
-
-
-def _warn_unless_mixed(model: Model, last: Phase, steps: int, generator: Generator) -> None:
-    top = model.machine.top
-    last = top.phase({name: values[:MOST_JUDGED] for name, values in last.visible.items()})
-    later = None
-    if not top.chains:  # or they began in the right proportions, and need not leave their modes
-        route = Route(steady(steps // 2 + 1))
-        later = top.phase(fastest_walk(top)(top, last.visible, route, generator).visible)
-    if evidence := poorly_mixed(top, later and last, later or last):
-        warn(
-            f"The chains do not mix: {evidence}. The samples may not come in the data's "
-            "proportions. Raise steps, or train with the sampler trajectory."
-        )
 
 
 def as_table(model: Model, rows: Any, labels: Array | None = None) -> pd.DataFrame:

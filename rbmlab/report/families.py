@@ -126,8 +126,8 @@ def _logo(weights: Tensor, letters: str) -> str:
 def compared(model: Model, train: Examples, held_out: Examples, split: str) -> list[Panel]:
     """Samples' statistics against the weighted training rows', and how new the samples are."""
     sites = families.sites_of(model)
-    known, real = sites.codes(train.inputs), sites.codes(held_out.inputs)
-    drawn = sites.codes(sampling.draw(model, SAMPLES, steps=STEPS).rows)
+    known, real = sites.codes(sites.completed(train.inputs)), sites.codes(held_out.inputs)
+    drawn = sites.codes(sampling.draw(model, SAMPLES, steps=STEPS, checked=False).rows)
     wanted = site_statistics(known, len(sites.letters), train.weights)
     found = site_statistics(drawn, len(sites.letters))
     titles = "One-site frequencies", "Connected two-site statistics"

@@ -1,5 +1,7 @@
 """The panels that set samples beside held-out rows."""
 
+import copy
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,13 +10,17 @@ import torch
 
 from rbmlab.core.draws import seeded
 from rbmlab.core.machine import side_by_side
+from rbmlab.core.pool import MEAN
 from rbmlab.data.columns import Columns
 from rbmlab.data.reading import TIME
-from rbmlab.data.rows import Array, Examples
-from rbmlab.data.times import DAY
+from rbmlab.data.rows import Array, Examples, Rows
+from rbmlab.data.times import CLOCKS, DAY, DURATIONS
 from rbmlab.data.words import Words
 from rbmlab.errors import counted
 from rbmlab.evaluation import fidelity
+from rbmlab.evaluation.cells import BINS, Cells
+from rbmlab.evaluation.copying import Copying
+from rbmlab.evaluation.examination import Examination, as_sampled
 from rbmlab.models import sampling
 from rbmlab.models.model import Model
 from rbmlab.notices import withheld
@@ -43,34 +49,60 @@ def compared(
     if len(real) < FEWEST_ROWS:
         return [], []
     count = max(len(real), FEWEST_SAMPLES) if is_table else len(real)
-    drawn = sampling.draw(model, count, steps=None if is_table else 500).rows
+    settings: dict[str, Any] = {"steps": None if is_table else 500, "checked": False}
+    drawn = sampling.draw(model, count, **settings).rows
+    own_chains = _unbalanced(model)
+    unbalanced = [sampling.draw(own_chains, len(real), **settings).rows] if own_chains else []
     if train.weights is not None:
         train = train.take(np.flatnonzero(train.weights))
     most = MOST_TRAINING_VALUES // model.schema.width // (4 if is_table else 1)  # for its copies
     train = _some(Examples(train.inputs), most)
     with withheld():
-        raw = [model.schema.arranged(own) for own in (train.inputs, real.inputs, drawn)]
+        rows = train.inputs, real.inputs, drawn, *unbalanced
+        raw = [model.schema.arranged(own) for own in rows]
         if not isinstance(encoder, Columns):
             points = [_points(model, own, drawn=own is not raw[0]) for own in raw]
-            return _of_rows(points, points[1:], split), []
+            return _of_rows(points[:3], points[1:], split), []
         tables = [pd.DataFrame(encoder.numbers(own)) for own in raw]
     sizes = {name: len(values) for name, values in encoder.categories.items()}
-    points = fidelity.as_points(tables, sizes)
-    # Samples have no gaps, which alone would give the real rows away.
-    gaps = tables[1].isna().to_numpy()
-    judged = [
-        tables[1].replace(np.inf, -1).to_numpy(),
-        np.where(gaps, np.nan, tables[2][: len(gaps)]),
-    ]
-    panels = _of_rows(
-        points, judged if gaps.shape[1] <= fidelity.MOST_COLUMNS else points[1:], split
-    )
+    points = fidelity.as_points(tables[:3], sizes)
+    # The gaps stay, since anyone could tell real rows from samples by them.
+    judged = [own[: len(real)].replace(np.inf, -1).to_numpy() for own in tables[1:]]
+    panels = _of_rows(points, judged, split)
     owners = np.array(tables[0].columns).repeat([sizes.get(name, 1) for name in tables[0]])
     columns = [
         _column(encoder, name, tables[1][name], tables[2][name])
         for name in encoder.used[:MOST_SHOWN]
     ]
     return panels + _correlations(points, owners), columns
+
+
+def copies(model: Model, train: Rows) -> list[Panel]:
+    """For a table. It needs no held-out rows, and so is there however small the table is."""
+    if not isinstance(model.schema.encoder, Columns):
+        return []
+    train = Examination.of(train, train, private=True).train
+    with withheld():
+        drawn = model.encode(sampling.draw(model, FEWEST_SAMPLES, checked=False).rows)
+    blocks = as_sampled(model, train)
+    found = Copying(Cells(model.schema.spans, blocks), blocks, train.groups).shares(drawn.dense())
+    titles = ["in every cell", *(f"in all but {n}" for n in range(1, found.shape[1]))]
+    table = pd.DataFrame(found.mT.numpy(), titles, ["samples", "training rows"])
+    caption = (
+        "The shares that equal a training row or, for training rows, another person's. Numbers "
+        f"count as equal within one of {BINS} bins. Samples should be no nearer than real rows."
+    )
+    return [Panel("Copies", caption, table=table.iloc[[*{0, len(table) - 1}]].map("{:.1%}".format))]
+
+
+def _unbalanced(model: Model) -> Model | None:
+    """The model without the means to which sampling tilts its chains, if it has any."""
+    if not any(name.startswith(MEAN) for name in model.machine.top.chains or ()):
+        return None
+    machine = copy.deepcopy(model.machine)
+    chains = machine.top.chains or {}
+    machine.top.chains = {name: own for name, own in chains.items() if not name.startswith(MEAN)}
+    return replace(model, machine=machine, verdict=None)
 
 
 def _some(examples: Examples, most: int) -> Examples:
@@ -97,8 +129,11 @@ def _points(model: Model, inputs: Any, drawn: bool) -> Array:
 def _of_rows(points: list[Array], judged: list[Array], split: str) -> list[Panel]:
     train, real, samples = points
     near = fidelity.nearness(train, real, samples)
+    titles = "ROC AUC of a classifier that tells them apart", "The same for the unbalanced model"
     figures = {
-        "ROC AUC of a classifier that tells them apart": f"{fidelity.separability(*judged):.2f}",
+        title: f"{fidelity.separability(judged[0], own):.2f}"
+        for title, own in zip(titles, judged[1:], strict=False)
+    } | {
         "A sample is the nearer to a training row": f"{near.nearer:.0%}",
         "Samples that repeat a training row": f"{(near.samples == 0).mean():.1%}",
         f"{split.capitalize()} rows that do": f"{(near.real == 0).mean():.1%}",
@@ -108,6 +143,8 @@ def _of_rows(points: list[Array], judged: list[Array], split: str) -> list[Panel
         "samples have an AUC of 0.5, and are the nearer in 50% of pairs. Well above 50%, the model "
         "is copying its training rows. No figure here is a guarantee of privacy."
     )
+    if judged[2:]:
+        summary += " Sampling balances the model's chains to the data's means, which hides a bias."
     return [
         Panel("Likeness", summary, table=pd.DataFrame({"": figures})),
         Panel(
@@ -141,13 +178,18 @@ def _correlations(points: list[Array], owners: Array) -> list[Panel]:
 
 def _column(encoder: Columns, name: str, real: pd.Series, samples: pd.Series) -> Panel:
     if name not in encoder.categories:
-        if encoder.reading["forms"][name]["kind"] == TIME:
+        form = encoder.reading["forms"][name]
+        if form["kind"] == TIME and form["pattern"] in (*CLOCKS, *DURATIONS):
+            hours = (own % DAY if form["pattern"] in CLOCKS else own for own in (real, samples))
+            (real, samples), unit = (own / 3600 for own in hours), "hours"
+        elif form["kind"] == TIME:
             real, samples, unit = 1970 + real / YEAR, 1970 + samples / YEAR, "year"
         else:
             unit = ""
-        return Panel(
-            name, image=plots.histograms(real.dropna().to_numpy(), samples.to_numpy(), unit)
-        )
+        shown = real.dropna().clip(
+            samples.min(), samples.max()
+        )  # so that no outlier can be read off
+        return Panel(name, image=plots.histograms(shown.to_numpy(), samples.to_numpy(), unit))
     both = {"held out": real, "samples": samples}
     shares = pd.DataFrame({k: own.value_counts(normalize=True) for k, own in both.items()})
     shares = shares.loc[shares.max(axis=1).sort_values(ascending=False).index].fillna(0)

@@ -10,6 +10,7 @@ from rbmlab import __version__
 from rbmlab.config import Config, as_flags
 from rbmlab.evaluation.metrics.heads import OF
 from rbmlab.files import write_bytes
+from rbmlab.models.paths import without_folders
 from rbmlab.models.plans import sizes_of
 from rbmlab.report import plots
 from rbmlab.report.panel import Panel
@@ -29,11 +30,11 @@ CURVES = {
 PERCENTAGES = ("accuracy", "dead_units", "topic_diversity")
 
 
-def write_report(checkpoints: list[Path], output: Path) -> None:
-    views = [view_of(path, number) for number, path in enumerate(checkpoints)]
+def write_report(checkpoints: list[Path], output: Path, *, show_rows: bool = False) -> None:
+    views = [view_of(path, number, show_rows) for number, path in enumerate(checkpoints)]
     if len({view.name for view in views}) < len(views):
         for view, path in zip(views, checkpoints, strict=True):
-            view.name = str(path)
+            view.name = f"{view.number + 1}: {path.absolute().parent.name}/{path.name}"
     environment = Environment(
         loader=PackageLoader("rbmlab.report", "."), autoescape=True, undefined=StrictUndefined
     )
@@ -81,6 +82,7 @@ def _shown_metrics(metrics: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _shown_settings(config: Config) -> dict[str, str]:
+    config = without_folders({"config": config, "origin": {}})[0]["config"]
     return {key: "null" if value is None else str(value) for key, value in as_flags(config)}
 
 

@@ -26,11 +26,11 @@ class Card:
     notes: list[str]
 
 
-def cards_of(model: Model, index: Index | None) -> list[Card]:
+def cards_of(model: Model, index: Index | None, *, quotes: bool) -> list[Card]:
     """Most used first. Without the index of documents, they have no examples and no classes."""
     ranked, tops = by_use(model), top_words(model)
     scores = word_scores(model).gather(1, tops).clamp(min=1e-30)
-    examples = {} if index is None else searching.examples(model, index)
+    examples = {} if index is None or not quotes else searching.examples(model, index)
     classes = {} if index is None else _classes(model, index)
     twins, cards = repeats(tops[[topic.unit for topic in ranked]], model.schema.width), []
     for place, (unit, words, share) in enumerate(ranked):

@@ -1,5 +1,6 @@
 """What the report shows of one run. Each part appears only if it applies to the data."""
 
+import logging
 import math
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -26,6 +27,7 @@ from rbmlab.models import folder as files
 from rbmlab.models import pictures, sampling
 from rbmlab.models.documents import Index
 from rbmlab.models.model import Model
+from rbmlab.models.verdict import SAMPLE
 from rbmlab.notices import warn, withheld
 from rbmlab.report import families, fidelity, plots
 from rbmlab.report.panel import Panel
@@ -35,6 +37,7 @@ from rbmlab.settings.layers import layers_of
 
 MOST_ROWS = 5000
 ACROSS = 8
+MOST_ERRORS = 12
 
 
 @dataclass
@@ -42,6 +45,7 @@ class View:
     name: str
     number: int
     model: Model
+    shows_rows: bool
     metrics: dict[str, Any] = field(default_factory=dict)
     rows: str = ""
     """Which rows the metrics and the panels are of."""
@@ -54,34 +58,40 @@ class View:
 
 
 @torch.no_grad()
-def view_of(path: Path, number: int) -> View:
+def view_of(path: Path, number: int, show_rows: bool = False) -> View:
+    """It holds no real row, cell or quotation, unless `show_rows` or the data is public."""
     model = Model.load(path)
-    view = View(path.absolute().parent.name, number, model)
+    view = View(path.absolute().parent.name, number, model, show_rows)
     view.notes = [
         f"In {stage}, {text}" for stage, texts in model.warnings.items() for text in texts
     ]
     with withheld() as notices:
         rows, split = _held_out_rows(view, *read_metrics(path.with_name(files.METRICS)))
         if isinstance(model.schema.encoder, Words):
-            view.topics = cards_of(model, Index.beside(path, model))
+            view.topics = cards_of(model, Index.beside(path, model), quotes=view.shows_rows)
         elif isinstance(model.schema.encoder, Sites):
             view.panels += families.of_the_model(model)
         else:
             view.panels += _filters(model)
         if rows is not None:
+            view.panels += _errors(model, rows.spread(MOST_ROWS), split)
+        if rows is not None and view.shows_rows:
             view.panels += _reconstructions(model, rows.spread(3 * ACROSS), split)
-        view.panels += _samples(model) if _can_sample(model) else []
+        view.panels += _samples(model) if _can_sample(model, well=True) else []
         if rows is not None:
             view.panels += _activities(view, rows.spread(MOST_ROWS), split)
             view.panels[:0] = judged(model, rows, split)
-    # Each panel of samples finds the same fault, with a figure of its own after the colon.
-    view.notes += {text.partition(":")[0]: text for text in map(str, notices.values())}.values()
+    for notice in notices.values():  # whose examples are cells
+        view.notes.append(str(notice if view.shows_rows else notice.without_examples()))
     return view
 
 
-def _can_sample(model: Model) -> bool:
+def _can_sample(model: Model, *, well: bool = False) -> bool:
     try:
         require_partition_function(model.machine.top)
+        model.examined().require_no_copies()
+        if well:
+            model.examined().require_fit_for(SAMPLE, model.schema.encoder.generative_recipe)
     except RbmlabError as error:
         warn(str(error))
         return False
@@ -94,11 +104,14 @@ def _held_out_rows(view: View, tested: Metrics, given: Config) -> tuple[Rows | N
     try:
         data: DataModule = registry.create("datamodules", model.config["data"], **given)
         model.schema.binarize = data.binarize
+        view.shows_rows |= data.public or data.is_standard
         data.bind(model.config["seed_everything"], model.schema)
         if not tested or data.tests_on_held_out_rows:
             data.require_unchanged()
         if tested and len(data.test):
             rows, split, view.rows = data.test, "test", describe_test_rows(data)
+            for file in data.source_files():
+                view.rows = view.rows.replace(str(file), file.name)
         else:
             rows, split = (data.val, "validation") if len(data.val) else (data.train, "training")
             view.rows = counted(len(rows), f"{split} row")
@@ -108,9 +121,9 @@ def _held_out_rows(view: View, tested: Metrics, given: Config) -> tuple[Rows | N
         if _can_sample(model) and model.machine.first.positions == 1:
             view.likeness, view.columns = _likeness(model, data, split)
     except (RbmlabError, OSError) as error:
-        view.notes.append(
-            f"The data could not be read, so the parts that need it are left out. {error}"
-        )
+        note = "The data could not be read, so the parts that need it are left out."
+        view.notes.append(note)
+        logging.getLogger("rbmlab").warning("%s %s", note, error)  # which may quote a cell
         return None, ""
     return rows, split
 
@@ -129,7 +142,8 @@ def _likeness(model: Model, data: DataModule, split: str) -> tuple[list[Panel], 
         held_out, split = data.examples.take(data.split.val), "validation"
     if isinstance(model.schema.encoder, Sites):
         return families.compared(model, train, held_out, split), []
-    return fidelity.compared(model, train, held_out, split)
+    whole, columns = fidelity.compared(model, train, held_out, split)
+    return whole[:1] + fidelity.copies(model, data.train) + whole[1:], columns
 
 
 def _metrics(view: View, data: DataModule, rows: Rows, split: str) -> Metrics:
@@ -177,6 +191,28 @@ def _as_text(table: pd.DataFrame) -> pd.DataFrame:
     )
 
 
+def _errors(model: Model, rows: Rows, split: str) -> list[Panel]:
+    """How well each column of a table comes back from the first layer."""
+    if not model.schema.encoder.used:
+        return []
+    machine, data, real = model.machine, rows.dense(), rows.with_gaps()
+    again = machine.to_data(machine.reconstruct(0, machine.from_data(data))[2])
+    shares = {}
+    for name, (block, units) in model.schema.spans.items():
+        own = real[block][:, units]
+        errors = [
+            (own - guess).square().nansum() for guess in (again[block][:, units], own.nanmean(0))
+        ]
+        shares[name] = (errors[0] / errors[1]).item()
+    worst = pd.Series(shares).replace(np.inf, np.nan).dropna().nlargest(MOST_ERRORS)
+    caption = (
+        f"The squared error with which the first layer reconstructs {split} rows, beside that of "
+        "the column's mean. The worst columns come first."
+    )
+    table = worst.map("{:.0%}".format).to_frame("error")
+    return [Panel("Reconstruction errors", caption, table=table)] if len(table) else []
+
+
 def _reconstructions(model: Model, rows: Rows, split: str) -> list[Panel]:
     encoder, machine, data = model.schema.encoder, model.machine, rows.dense()
     if isinstance(encoder, Words | Sites):
@@ -205,12 +241,8 @@ def _samples(model: Model) -> list[Panel]:
     caption = "Rows drawn from the pretrained model, each by a chain of its own."
     if model.machine.first.positions > 1:
         caption += " A filter sees only a patch, so they show textures and not whole images."
-    elif model.machine.network is not None and not model.machine.top.chains:
-        caption += " It was trained to predict, and not to give faithful samples."
     if model.schema.encoder.picture_shape:
-        image = pictures.picture(
-            model, sampling.draw(model, 6 * ACROSS, steps=1000, mean=True).rows, ACROSS
-        )
+        image = pictures.picture(model, sampling.draw(model, 6 * ACROSS, mean=True).rows, ACROSS)
         return [Panel("Samples", caption, plots.uri(image))]
     rows, labels = sampling.draw(model, 8, steps=500)
     if isinstance(model.schema.encoder, Words):

@@ -30,9 +30,9 @@ class Layer(Optimisation):
     sampler: Spec
     objective: Spec
     autoencoder: bool
-    centred: bool
+    centred: bool | None
     bias_from_data: bool
-    init_std: float | Literal["auto"]
+    init_std: float | Literal["auto"] | None
     # With defaults, since a pickle of an earlier version lacks them.
     init_from_clusters: bool = False
     non_negative: bool = False
@@ -75,7 +75,7 @@ def layers_of(config: Config) -> list[Layer]:
     require(
         isinstance(sizes, list)
         and sizes
-        and all(isinstance(size, int) and size > 0 for size in sizes),
+        and all(size == "auto" or (isinstance(size, int) and size > 0) for size in sizes),
         f"hidden_sizes must list one or more sizes above 0, such as [500, 500], not {sizes}.",
     )
     overrides = _overrides(config)

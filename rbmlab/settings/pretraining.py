@@ -41,7 +41,9 @@ class PretrainingSettings:
 
     Args:
         hidden_sizes: The number of hidden units, or of filters, in each layer; [500] by default.
-        epochs: Passes over the data for each layer, or auto. 0 keeps the first weights.
+            A size of auto is one unit for every five training rows, and at most 50.
+        epochs: Passes over the data for each layer. 0 keeps the first weights. With auto, a small
+            table's training stops before the model learns its rows by heart.
         visible_units: The units of the data's first block; by default those that suit it.
         hidden_units: The hidden units of every layer; bernoulli by default.
         penalty: A penalty on the hidden activity or the weights, or null for none.
@@ -58,10 +60,12 @@ class PretrainingSettings:
         schedule_args: The arguments of such a class.
         max_grad_norm: Clip the gradient to this norm.
         autoencoder: The same as the objective autoencoder, a baseline that uses no sampler.
-        centred: Use the centred gradient, which tends to give a better likelihood.
+        centred: Use the centred gradient, which tends to give a better likelihood. By default it
+            is used wherever the likelihood trains a plain matrix of weights.
         bias_from_data: Start the visible biases at the data's base rates, not at 0.
         init_std: The standard deviation of the first weights. With auto it follows Glorot's rule
-            for sigmoids, which keeps rows apart through a deep stack that is trained briefly.
+            for sigmoids, which keeps rows apart through a deep stack that is trained briefly. By
+            default it is 0.05 in the first layer, or 0.01 for counts, and auto above.
         word_dropout: For counts, the share of a document's distinct words left out of each update.
         auto_epochs: With `epochs: auto`, this number is divided by the square root of the number
             of batches in an epoch.
@@ -83,25 +87,25 @@ class PretrainingSettings:
 
     def __init__(
         self,
-        hidden_sizes: list[int] | None = None,
-        epochs: Epochs = 20,
+        hidden_sizes: list[int | Literal["auto"]] | None = None,
+        epochs: Epochs = "auto",
         visible_units: AnyUnits | None = None,
         hidden_units: AnyUnits | None = None,
         penalty: AnyPenalty | None = None,
         sampler: AnySampler | None = None,
         label: AnyLabel | None = None,
         optimizer: str = "SGD",
-        lr: float = 0.05,
+        lr: float = 0.1,
         momentum: float | None = None,
         weight_decay: float = 0.0,
         optimizer_args: Arguments | None = None,
-        schedule: str = "constant",
+        schedule: str = "linear",
         schedule_args: Arguments | None = None,
         max_grad_norm: float | None = None,
         autoencoder: bool = False,
-        centred: bool = False,
-        bias_from_data: bool = False,
-        init_std: float | Literal["auto"] = 0.01,
+        centred: bool | None = None,
+        bias_from_data: bool = True,
+        init_std: float | Literal["auto"] | None = None,
         word_dropout: float = 0.0,
         auto_epochs: int = 300,
         layers: dict[Any, Any] | None = None,

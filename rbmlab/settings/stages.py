@@ -16,6 +16,19 @@ _FREE_WITHIN_A_STAGE = (
 )
 
 
+FORMER_DEFAULTS = {
+    "model": ("epochs", "lr", "schedule", "centred", "bias_from_data", "init_std"),
+    FINETUNE: ("epochs", "auto_epochs", "lr"),
+}
+"""The settings whose defaults were others before checkpoint format 10."""
+
+
+def as_begun(config: Config) -> Config:
+    """What such a run stored of them, which holds on resuming for any that is not given."""
+    sections = filter(config.get, FORMER_DEFAULTS)
+    return {name: {key: config[name][key] for key in FORMER_DEFAULTS[name]} for name in sections}
+
+
 def checked_sections(config: Config) -> Config:
     """The sections `model` and `finetune`, with every setting written out."""
     tuning = config.get(FINETUNE)

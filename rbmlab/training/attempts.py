@@ -3,11 +3,12 @@
 from pathlib import Path
 
 from rbmlab import registry
-from rbmlab.config import Config, differences
+from rbmlab.config import Config, differences, merge
 from rbmlab.errors import require
 from rbmlab.models import folder as files
 from rbmlab.models.checkpoint import PathLike, read_checkpoint
 from rbmlab.settings.finetuning import FINETUNE
+from rbmlab.settings.stages import as_begun
 from rbmlab.training.cluster import slurm_job
 
 LAST = "last"
@@ -25,7 +26,10 @@ def earlier_attempt(folder: Path | None, config: Config, *, asked: bool) -> Path
         return None
     if asked:
         return path
-    stored = read_checkpoint(path)["config"]
+    stored = (checkpoint := read_checkpoint(path))["config"]
+    if checkpoint["schema"].get("legacy", True):  # these are compared once they are settled
+        config = merge(config, {k: v for k, v in as_begun(stored).items() if config[k]})
+        stored["model"]["hidden_sizes"] = config["model"]["hidden_sizes"]
     stored["data"] = registry.full_spec("datamodules", stored["data"])
     sections = ["seed_everything", "data", FINETUNE]
     sections += [] if (config[FINETUNE] or {}).get("start_from") else ["model"]

@@ -15,6 +15,7 @@ from pytorch_lightning.utilities.model_helpers import is_overridden
 from torch import Tensor
 
 from rbmlab import private
+from rbmlab.core.ranks import has_several_ranks
 from rbmlab.core.rbm import Visible
 from rbmlab.data.rows import Rows
 from rbmlab.datamodules.base import DataModule
@@ -141,6 +142,7 @@ class Module(LightningModule):
     def _hook_setup(self, stage: str) -> None:
         trainer = self.trainer
         refuse_unsuited(trainer, stage)
+        has_several_ranks.set(trainer.world_size > 1)
         if type(trainer.strategy.checkpoint_io) is TorchCheckpointIO:
             trainer.strategy.checkpoint_io = Verified()
         if stage in ("validate", "test"):

@@ -18,9 +18,10 @@ from typing import Any
 import torch.distributed as dist
 from lightning_fabric.plugins.environments.slurm import SLURMEnvironment
 from pytorch_lightning import Trainer
+from pytorch_lightning.utilities import rank_zero_only
 from torch.distributed.rendezvous import rendezvous
 
-from rbmlab.core.ranks import Ranks
+from rbmlab.core.ranks import Ranks, has_several_ranks
 from rbmlab.errors import RbmlabError, counted, require
 
 SECONDS_BETWEEN_LOOKS = 0.5
@@ -87,9 +88,28 @@ def is_launched(trainer: Trainer) -> bool:
 def together(trainer: Trainer) -> Iterator[Ranks]:
     """Start or join the Trainer's ranks. If one fails within this, the others end."""
     strategy: Any = trainer.strategy
-    if getattr(strategy, "cluster_environment", None) is None:
+    token = has_several_ranks.set(getattr(strategy, "cluster_environment", None) is not None)
+    try:
+        with _joined(trainer) if has_several_ranks.get() else _alone() as ranks:
+            yield ranks
+    finally:
+        has_several_ranks.reset(token)
+
+
+@contextmanager
+def _alone() -> Iterator[Ranks]:
+    """Lightning takes its rank from a launcher's variables, and logs only on the first."""
+    lightning: Any = rank_zero_only
+    before, lightning.rank = lightning.rank, 0
+    try:
         yield Ranks()
-        return
+    finally:
+        lightning.rank = before
+
+
+@contextmanager
+def _joined(trainer: Trainer) -> Iterator[Ranks]:
+    strategy: Any = trainer.strategy
     _launch(trainer)
     place, ranks = strategy.cluster_environment, Ranks(trainer.global_rank, trainer.world_size)
     _meeting.open(place.main_address, place.main_port, ranks)

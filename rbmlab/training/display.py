@@ -66,6 +66,8 @@ class Display(Callback):
         seconds, done = time.monotonic() - self.started, progress.updates - self.first
         if ended and "epoch" in progress.own and "score" in progress.own:
             parts.append(f"kept epoch {progress.own['epoch']}")
+        if ended and progress.rate < 1:
+            parts.append("held back from learning rows by heart")
         if ended:
             parts.append(f"took {_clock(seconds)}")
         elif done:

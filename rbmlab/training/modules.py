@@ -58,7 +58,7 @@ class Finetuning(FinetuningSettings, StagedModule):
     def forward(self, inputs: Tensor) -> Tensor:
         """The logits of the classes or, in regression, the standardised targets."""
         visible = self.visible(inputs)
-        return self.machine.outputs(visible)
+        return self.model.outputs(visible)
 
     def start(self, data: DataModule) -> None:
         if not hasattr(self, "model"):

@@ -1,6 +1,7 @@
 """A run: pretraining and then fine-tuning, with one folder and one log."""
 
 import copy
+import json
 import logging
 import signal
 from collections.abc import Mapping
@@ -15,8 +16,8 @@ from pytorch_lightning.loggers import CSVLogger
 from rbmlab.config import Config, stored_trainer
 from rbmlab.core.ranks import Ranks
 from rbmlab.datamodules.base import DataModule
-from rbmlab.errors import counted, require, require_non_negative
-from rbmlab.evaluation.repeats import report_held_out_repeats
+from rbmlab.errors import counted, require, require_non_negative, some
+from rbmlab.files import write_bytes
 from rbmlab.learning.preparation import new_model, require_rows_fit, take_up, take_up_again
 from rbmlab.learning.progress import Progress
 from rbmlab.learning.supervision import require_tunable
@@ -31,6 +32,7 @@ from rbmlab.models.checkpoint import (
 from rbmlab.models.devices import choose_precision, emulates_bfloat16
 from rbmlab.models.documents import write_documents
 from rbmlab.models.model import Model
+from rbmlab.models.paths import without_folders
 from rbmlab.notices import gathered, warn
 from rbmlab.settings.finetuning import FINETUNE, Tuning
 from rbmlab.settings.pretraining import EVALUATION_KEYS
@@ -235,8 +237,6 @@ class Run:
             self.model = new_model(self.pretraining.config, self.data)
             self.progress = Progress(next(iter(self.pretraining.stages)))
         self.data.preload()
-        if self.leads:
-            report_held_out_repeats(self.data)
         for module in self.modules:
             module.sign(self.model)
 
@@ -275,6 +275,7 @@ class Run:
         for module in self.modules:
             module.sign(self.model)
             module.restore_own_state(checkpoint)
+            module.keep_stored_defaults(self.model)
         take_up_again(self.model, self.progress, self._config(), self.data)
         self.data.preload()
         if self.leads:
@@ -359,6 +360,13 @@ class Run:
                 (folder / name).unlink(missing_ok=True)
         else:
             log.info("Nothing is left to train. To go on, give the last stage more epochs.")
+        self.model.examined().require_no_copies()
         write_documents(folder / files.DOCUMENTS, self.model, self.data)
+        paths = without_folders({"config": self.model.config, "origin": self.model.origin})[1]
+        write_bytes(folder / files.PATHS, json.dumps(paths, indent=2).encode() + b"\n")
         self.model.save(folder / files.MODEL)
         log.info("Saved %s", folder / files.MODEL)
+        if (unfit := self.model.examined().faults) and not self.model.machine.predicts:
+            log.info(
+                "It does worse than independent columns at %s, and will refuse to.", some(unfit)
+            )

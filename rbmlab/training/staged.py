@@ -13,6 +13,7 @@ from torch.optim import Optimizer
 
 from rbmlab import private
 from rbmlab.config import Config
+from rbmlab.core.component import Named
 from rbmlab.core.ranks import Ranks
 from rbmlab.data.rows import Rows
 from rbmlab.datamodules.base import DataModule
@@ -27,7 +28,7 @@ from rbmlab.models.devices import products_dtype
 from rbmlab.models.model import Model
 from rbmlab.notices import ignoring, warn
 from rbmlab.settings.optimisation import Optimisation
-from rbmlab.settings.stages import stages_of
+from rbmlab.settings.stages import as_begun, stages_of
 from rbmlab.training.base import Module
 from rbmlab.training.guards import callbacks_of, refuse_monitors
 from rbmlab.training.logs import log_metrics, log_settings
@@ -40,7 +41,7 @@ class Halt(Exception):
     """Ends a fit from a callback, with no further hook of the epoch, so that it resumes exactly."""
 
 
-class StagedModule(Module, ABC):
+class StagedModule(Named, Module, ABC):
     """Optimisation is manual: a step asks the `loop` of the current stage for some updates."""
 
     config: Config
@@ -77,6 +78,13 @@ class StagedModule(Module, ABC):
         )
         model.origin[self.section] = self.subclass
 
+    def keep_stored_defaults(self, model: Model) -> None:
+        """Before resuming a run that an earlier release began under other defaults."""
+        stored = as_begun(model.config).get(self.section, {}) if model.schema.legacy else {}
+        self.config = self.config | {k: v for k, v in stored.items() if k not in self._named}
+        stages = stages_of(model.config | {self.section: self.config})
+        self.stages = {name: stages[name] for name in self.stages}
+
     def attach(self, model: Model, data: DataModule, progress: Progress) -> None:
         self.hold(model)
         self.sign(model)
@@ -107,6 +115,7 @@ class StagedModule(Module, ABC):
             self.attach(self.model, data, first)
 
     def _resume(self, progress: Progress) -> None:
+        self.keep_stored_defaults(self.model)
         config = self.model.config | {self.section: self.config, "data": self.data.spec()}
         take_up_again(self.model, progress, config, self.data)
         self.attach(self.model, self.data, progress)
@@ -229,6 +238,9 @@ class StagedModule(Module, ABC):
         for _epoch in range(self._steps.earlier_epochs(count)):
             loop.advance(count)
             loop.end_epoch()
+            if loop.progress.stopped:
+                self.trainer.should_stop, count = True, 0
+                break
         if loop.progress.epoch != self.current_epoch:
             private.set_position(self.trainer, loop.progress.epoch, loop.progress.step)
         loop.advance(count)
@@ -267,6 +279,7 @@ class StagedModule(Module, ABC):
             "that it returns is not trained on: to add a term, write a penalty.",
         )
         self.loop.end_epoch(self.trainer.should_stop)
+        self.trainer.should_stop |= self.progress.stopped
         private.set_epoch_length(self.trainer, len(self._steps.counts()))
 
     def _hook_teardown(self, stage: str) -> None:

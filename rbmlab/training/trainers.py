@@ -11,13 +11,15 @@ from typing import Any
 
 import psutil
 import torch
+from lightning_fabric.plugins.environments.cluster_environment import ClusterEnvironment
+from lightning_fabric.plugins.environments.lightning import LightningEnvironment
 from lightning_fabric.utilities.exceptions import MisconfigurationException
 from pytorch_lightning import Trainer
 from pytorch_lightning.callbacks import ProgressBar
 
 from rbmlab import private, registry
 from rbmlab.errors import RbmlabError
-from rbmlab.models.devices import accelerator_of
+from rbmlab.models.devices import accelerator_of, is_one_process
 from rbmlab.notices import ignoring
 from rbmlab.training.guards import refuse_keys, refuse_unsuited
 
@@ -116,6 +118,11 @@ def make_trainer(settings: Mapping[str, Any]) -> Trainer:
         "enable_progress_bar": any(isinstance(own, ProgressBar) for own in callbacks),
         "use_distributed_sampler": False,
     }
+    if is_one_process(arguments):  # whatever job or launcher this process belongs to
+        plugins = arguments.get("plugins") or []
+        plugins = plugins if isinstance(plugins, list) else [plugins]
+        if not any(isinstance(own, ClusterEnvironment) for own in plugins):
+            arguments["plugins"] = [*plugins, LightningEnvironment()]
     try:
         trainer = Trainer(**arguments)
     except (MisconfigurationException, TypeError, ValueError, RuntimeError) as error:
@@ -123,6 +130,7 @@ def make_trainer(settings: Mapping[str, Any]) -> Trainer:
     refuse_unsuited(trainer)
     # Lightning's SIGTERM handler broadcasts from one rank alone, which corrupts the next exchange.
     private.leave_signals_alone(trainer)
+    private.ignore_cluster_checkpoints(trainer)
     if trainer.local_rank > 0:
         end_with_parent()
     return trainer

@@ -1,7 +1,6 @@
 """What a message tells the user to set does what it says, and good rows are not refused."""
 
 import re
-import shlex
 
 import numpy as np
 import pandas as pd
@@ -9,7 +8,6 @@ import pytest
 import torch
 
 import rbmlab
-from rbmlab import RbmlabWarning
 from rbmlab.estimators import DBNClassifier, RBMTransformer
 from tests.helpers import CLASSIFIER, GENERATIVE, INTO, load, metrics, write
 
@@ -37,18 +35,22 @@ def test_the_markers_that_an_error_names(markers, cli, refused):
 @pytest.mark.parametrize(
     "pattern", ["%Y/%m/%d", "%d/%m/%Y %H:%M", "%m/%d/%Y", "%d.%m.%y", "%b %Y", "%b-%y"]
 )
-def test_the_date_format_that_a_warning_names(pattern, cli):
+def test_dates_that_one_format_fits_are_read(pattern, cli):
     table("t.csv", pd.date_range("2023-01-04", periods=40, freq="11D").strftime(pattern))
-    flag = cure("dates", cli(f"{GENERATIVE} --data.path t.csv {INTO} first"))
-    assert pattern in shlex.split(flag)[1]
+    assert "read as time: 'a'" in cli(f"{GENERATIVE} --data.path t.csv {INTO} run")
+
+
+def test_the_date_format_that_an_error_names(cli, refused):
+    table("t.csv", [f"{n % 12 + 1:02}/{n % 11 + 1:02}/2023" for n in range(40)])
+    flag = cure("dates", refused(f"{GENERATIVE} --data.path t.csv"))
     assert "read as time: 'a'" in cli(f"{GENERATIVE} --data.path t.csv {flag} {INTO} run")
 
 
-def test_months_are_times_and_a_bad_date_is_named(cli):
+def test_months_are_times_and_a_bad_date_is_named(cli, refused):
     table("t.csv", [f"2024-{n % 12 + 1:02}" for n in range(30)])
     assert "read as time: 'a'" in cli(f"{GENERATIVE} --data.path t.csv {INTO} run")
     table("t.csv", [f"2024-02-{n + 1:02}" for n in range(30)])
-    assert "there is '2024-02-30'" in cli(f"{GENERATIVE} --data.path t.csv {INTO} other")
+    assert "'2024-02-30' at line 31" in refused(f"{GENERATIVE} --data.path t.csv {INTO} other")
 
 
 def test_the_decimal_mark_of_training_settles_a_doubt_when_it_is_given_again(cli, refused):
@@ -83,13 +85,13 @@ def test_a_class_that_looks_like_a_marker_counts_in_any_file(cli):
     assert metrics("run")["test/accuracy"] == pytest.approx(right.mean())
 
 
-def test_a_classifier_says_what_it_cannot_do(cli):
+def test_a_classifier_says_what_it_cannot_do(cli, refused):
     table("t.csv", ["Good", "Average", "Poor"] * 10)
     cli(f"{CLASSIFIER} --data.path t.csv --data.label group {INTO} run")
     write("new.csv", "a,b,target", "Good,,x", "Average,2,y")  # a category, and no row of totals
     output = cli("test --ckpt_path run --data.test_path new.csv")
     assert "no accuracy. Check that they have the column 'group'" in output
-    assert "table/rbm" in cli("impute --ckpt_path run --input new.csv --output out.csv")
+    assert "table/rbm" in refused("impute --ckpt_path run --input new.csv --output out.csv")
 
 
 def test_space_takes_tabs_too():
@@ -109,6 +111,7 @@ def test_columns_named_by_numbers_go_by_name_and_others_by_position():
 def test_to_torch_asks_for_float64_where_float32_loses_a_column():
     rows, labels = 1700000000.5 + np.arange(60.0)[:, None], np.arange(60) // 30
     model = DBNClassifier([4], pretrain_epochs=1, finetune_epochs=2).fit(rows, labels)
-    with pytest.warns(RbmlabWarning, match="float64"):
-        found = model.to_torch()(torch.tensor(rows)).softmax(1).detach()
+    with pytest.raises(rbmlab.RbmlabError, match="float64"):
+        model.to_torch()(torch.tensor(rows).float())
+    found = model.to_torch()(torch.tensor(rows)).softmax(1).detach()
     np.testing.assert_allclose(found, model.predict_proba(rows), atol=1e-5)

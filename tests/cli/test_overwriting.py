@@ -12,11 +12,11 @@ import rbmlab
 from rbmlab import RbmlabError
 from rbmlab.models.folder import locked
 from rbmlab.training import run as running
-from tests.helpers import CLASSIFIER, INTO, QUICK, finish, output, run_cli, start, write
+from tests.helpers import CLASSIFIER, INTO, QUICK, SOUND, finish, output, run_cli, start, write
 
 pytestmark = pytest.mark.slow
 
-FIT = f"{CLASSIFIER} --data.path people.csv --data.label group --finetune.epochs 1"
+FIT = f"{CLASSIFIER} {SOUND} --data.path people.csv --data.label group --finetune.epochs 1"
 
 
 def contents():

@@ -268,7 +268,7 @@ def test_partial_fit_goes_on_alike_after_pickling():
 def test_a_pickle_from_before_readings_were_stored_still_works():
     frame = pd.DataFrame({"a": np.arange(40) / 3, "b": list("xyzx") * 10})
     model = RBMTransformer(4, visible_units=None, random_state=0).partial_fit(frame)
-    wanted = model.transform(frame)
+    wanted, model.model_.examination = model.transform(frame), None
     model._online = model._online.loop.stage.objective, model._online.loop.optimizer
     del model._fitted_with, model.model_.origin, model.model_.schema.encoder.reading
     model.model_.dbn = vars(model.model_).pop("machine")
@@ -334,10 +334,10 @@ def test_an_estimator_does_not_warn_of_what_a_recipe_sets(recwarn):
     assert not [own for own in recwarn if "ignores" in str(own.message)]
 
 
-def test_topics_without_labels_are_ranked_by_reconstruction(cli):
+def test_topics_without_labels_are_ranked_by_likelihood(cli):
     write("t.txt", *documents(40)[0])
     flags = "--data.path t.txt --model.epochs 1 --sweep.space.model.lr [0.01]"
-    assert "ranked by val/reconstruction_error" in cli(f"sweep --config text/topics {flags}")
+    assert "ranked by val/log_likelihood" in cli(f"sweep --config text/topics {flags}")
 
 
 @dataclass(eq=False, kw_only=True)

@@ -13,6 +13,7 @@ from rbmlab.datamodules.table import Table
 from tests.data.streams.test_reading import save
 from tests.helpers import (
     INTO,
+    SOUND,
     assert_same_weights,
     documents,
     in_small_pieces,
@@ -158,7 +159,7 @@ def test_a_sweep_and_ones_own_trainer_use_all_rows(small_pieces, cli):
 def test_a_long_file_gets_the_results_of_a_short_one(name, monkeypatch, cli):
     frame = many_rows(600)
     save(frame, "t.csv"), save(frame, name)
-    cli(f"{FIT} --data.path t.csv --data.stream false --trainer.max_steps 20")
+    cli(f"{FIT} {SOUND} --data.path t.csv --data.stream false --trainer.max_steps 20")
     files = f"--ckpt_path run --input {name} --output"
     for folder in ("whole", "parts"):
         said = cli(f"predict {files} {folder}/p.csv --keep [x,city]")
@@ -178,7 +179,7 @@ def test_a_long_file_gets_the_results_of_a_short_one(name, monkeypatch, cli):
 
 def test_fields_that_only_later_rows_have(small_pieces, cli):
     save(frame := many_rows(600), "t.csv")
-    cli(f"{FIT} --data.path t.csv --trainer.max_steps 2")
+    cli(f"{FIT} {SOUND} --data.path t.csv --trainer.max_steps 2")
     rows = json.loads(frame.to_json(orient="records"))
     rows[300]["note"], rows[500]["note"] = 7, "late"
     rows[:200] = [{key: own[key] for key in own.keys() - {"y"}} for own in rows[:200]]

@@ -11,7 +11,16 @@ import pytest
 from PIL import Image
 
 import rbmlab
-from tests.helpers import CLASSIFIER, CLASSIFY, GENERATIVE, INTO, as_written, documents, metrics
+from tests.helpers import (
+    CLASSIFIER,
+    CLASSIFY,
+    GENERATIVE,
+    INTO,
+    SOUND,
+    as_written,
+    documents,
+    metrics,
+)
 
 MODEL = "fit --config table/rbm --model.hidden_sizes [8] --model.epochs 150"
 MODEL += " --trainer.check_val_every_n_epoch 50"
@@ -233,7 +242,7 @@ def test_numeric_labels_match_however_they_are_spelled(cli, people):
 def test_using_a_model_never_imports_lightning(cli, people):
     Path("news.txt").write_text("\n".join(documents(30)[0]))
     people.assign(height=None).to_csv("gaps.csv", index=False)
-    cli(f"{CLASSIFIER} --data.path people.csv --data.label group {INTO} table")
+    cli(f"{CLASSIFIER} {SOUND} --data.path people.csv --data.label group {INTO} table")
     cli(f"fit --config text/topics --data.path news.txt --model.epochs 1 {INTO} text")
     code = """
 import sys, pandas, rbmlab
@@ -242,7 +251,7 @@ for line in sys.argv[1:]:
     main(line.split())
 assert "sklearn" not in sys.modules
 assert len(rbmlab.load("table").predict(pandas.read_csv("people.csv"))) == 240
-assert rbmlab.load("text").transform(["moon"]).shape == (1, 50)
+assert rbmlab.load("text").transform(["moon"]).shape == (1, 4)
 assert not [name for name in sys.modules if "lightning" in name]
 """
     lines = [

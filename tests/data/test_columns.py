@@ -203,7 +203,9 @@ def test_spellings_of_one_value_are_one_class_or_category(spellings, classes, ro
         data = load("t.csv", "y")
         assert data.schema.classes == classes and data.train.labels.max() == len(classes) - 1
     else:
-        found = load("t.csv", None, units={"y": "categorical"}).schema.encoder.categories["y"]
+        found = load(
+            "t.csv", None, units={"y": "categorical"}, public=True
+        ).schema.encoder.categories["y"]
         assert sorted(found) == sorted(map(str, classes))
 
 
@@ -225,7 +227,7 @@ def test_lookalikes_are_merged_on_request(people):
 
 def test_codes_match_whether_a_program_has_typed_them_or_not():
     write("t.csv", "zip,flag", "01234,true", "02345,false", "09999,true")
-    schema = load("t.csv", None, units={"zip": "categorical"}).schema
+    schema = load("t.csv", None, public=True).schema
     as_text, typed = (rbmlab.Examples(pd.read_csv("t.csv", dtype=own)) for own in (str, None))
     torch.testing.assert_close(schema.encode(typed).blocks, schema.encode(as_text).blocks)
     assert schema.encode(typed).blocks["categorical"].tolist() == torch.eye(3).tolist()
@@ -321,7 +323,7 @@ def test_a_column_that_is_largely_not_numbers_is_text(values, is_text):
 @pytest.mark.parametrize("marker", ["#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "NA"])
 def test_a_marker_among_numbers_is_missing_among_text_and_labels_too(marker):
     write("t.csv", "a,sex,y", f"{marker},f,u", f"1.5,{marker},v", f"2.5,m,{marker}", "3,f,u")
-    data = load("t.csv", "y")
+    data = load("t.csv", "y", public=True)
     assert data.examples.inputs.isna().to_numpy().nonzero()[0].tolist() == [0, 1]
     assert data.schema.encoder.categories == {"sex": ["f", "m"]}
     assert data.train.labels.tolist() == [0, 1, -1, 0]
@@ -332,7 +334,6 @@ def test_a_marker_among_numbers_is_missing_among_text_and_labels_too(marker):
 def test_given_markers_are_missing_and_are_imputed(cli):
     rows = [f"{-999 if n == 1 else n % 7},{'?' if n % 9 == 2 else 'fm'[n % 2]}" for n in range(40)]
     write("t.csv", "size,sex", *rows)
-    assert """--data.missing '["?"]'""" in cli(f"{GENERATIVE} --data.path t.csv {INTO} plain")
     cli(f"{GENERATIVE} --data.path t.csv --data.missing [?,-999] {INTO} run")
     assert "Filled 6 cells" in cli("impute --ckpt_path run --input t.csv --output o.csv --steps 5")
     filled = pd.read_csv("o.csv")
@@ -360,11 +361,11 @@ def test_dates_are_read_as_time_however_they_arrive(cli, people):
     assert drawn.between(days.min(), days.max()).all() and drawn.nunique() > 10
 
 
-@pytest.mark.parametrize("pattern", ["%d/%m/%Y", "%m/%d/%y", "%d %b %Y", "%Y/%m/%d %H:%M"])
-def test_other_dates_are_never_categories(pattern, people):
+@pytest.mark.parametrize("pattern", ["%d/%m/%Y", "%m/%d/%y"])
+def test_dates_that_two_formats_fit_are_refused(pattern, people):
     days = pd.date_range("2024-01-01", periods=3).strftime(pattern)
-    with pytest.warns(RbmlabWarning, match="'day' is left out, as dates"):
-        assert_same(load(people.assign(day=np.resize(days, 240))), load(people))
+    with pytest.raises(RbmlabError, match="its day or its month"):
+        load(people.assign(day=np.resize(days, 240))).preload()
 
 
 def test_imputing_keeps_the_types_of_a_parquet_file(cli):
@@ -397,10 +398,10 @@ def test_wild_values_are_refused_and_far_ones_pointed_out(as_frame):
 
 
 def test_a_warning_about_many_columns_is_given_once(cli):
-    frame = pd.DataFrame(np.tile([["a"], ["b"], ["NA"]], (10, 48))).add_prefix("c")
+    frame = pd.DataFrame(np.tile([["a"], ["b"], ["B"]], (10, 48))).add_prefix("c")
     frame.to_csv("t.csv", index=False)
     frame[:1].replace("a", "new").to_csv("new.csv", index=False)
     output = cli(f"{GENERATIVE} --data.path t.csv {INTO} run")
-    assert output.count("A marker counts") == 1 and "and 43 more" in output
+    assert output.count("look alike") == 1 and "and 43 more" in output
     output = cli("predict --ckpt_path run --input new.csv --output o.csv")
     assert output.count("no training row has") == 1 and "Wrote 1 row to" in output

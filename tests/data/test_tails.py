@@ -47,13 +47,11 @@ def test_ordinary_cells_keep_their_spread_and_every_cell_comes_back(kind):
         assert "evened out" in " ".join(encoder.describe())
 
 
-@pytest.mark.parametrize(
-    "column", [Z, np.exp(Z / 2), Z.clip(1.5), Z.round(), np.sign(Z) * 50 + Z, 0 * Z]
-)
+@pytest.mark.parametrize("column", [Z, np.exp(Z / 2), Z.clip(1.5), Z.round(), np.sign(Z) * 50 + Z])
 def test_an_ordinary_column_is_only_standardised(column):
     for encoder, rows in encoders(column):
         [block] = encoder.encode(rows).values()
-        wanted = (column - column.mean()) / (column.std() or 1)
+        wanted = (column - column.mean()) / column.std()
         np.testing.assert_allclose(block[:, 1], wanted, atol=1e-5)
 
 

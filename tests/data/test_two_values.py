@@ -41,7 +41,8 @@ def test_a_table_with_other_columns_keeps_binary_units():
 def test_a_declared_level_that_no_row_has_is_unlikely_and_not_missing(levels):
     rng, kind = np.random.default_rng(0), pd.CategoricalDtype([*levels])
     frame = pd.DataFrame({"kept": ["C"] * 300, "free": rng.choice([*levels], 300)}, dtype=kind)
-    model = RBMTransformer(4, n_iter=5, visible_units=None, random_state=0).fit(frame)
+    model = RBMTransformer(4, n_iter=5, visible_units=None, random_state=0)
+    model.set_params(config={"data.public": True}).fit(frame)
     new = pd.DataFrame({"kept": ["C", levels.replace("C", "")[-1]], "free": "C"})
     usual, unseen = model.free_energy(new)
     assert 3 < unseen - usual < 10
@@ -50,7 +51,7 @@ def test_a_declared_level_that_no_row_has_is_unlikely_and_not_missing(levels):
 
 def test_plain_text_declares_nothing_of_the_test_rows():
     pd.DataFrame({"a": [*"xy" * 20, *"pqrstuvw"], "b": [*"mn" * 24]}).to_csv("t.csv", index=False)
-    data = rbmlab.create("datamodules", "table", path="t.csv", test_fraction=0.5)
+    data = rbmlab.create("datamodules", "table", path="t.csv", test_fraction=0.5, public=True)
     assert {*data.schema.encoder.categories["a"]} == {
         *data.examples.inputs.a.iloc[data.split.train]
     }

@@ -104,9 +104,9 @@ def test_shuffled_test_labels_change_no_feature_and_no_prediction(label, monkeyp
     seen = []
     for metric in (Retrieval, Classification):
 
-        def spy(self, outputs, labels, update=metric.update):
+        def spy(self, outputs, *rest, update=metric.update):
             seen.append(outputs)
-            update(self, outputs, labels)
+            update(self, outputs, *rest)
 
         monkeypatch.setattr(metric, "update", spy)
     test, outputs, accuracies = news(30, seed=1), [], []

@@ -204,8 +204,8 @@ def test_the_mean_likelihood_is_that_of_test_with_gaps_too(cli):
 def test_a_classifier_draws_a_class_with_or_without_a_label_block():
     rows = clusters()
     for config in (
-        {},
-        {"finetune": None, "model.label": {}, "model.epochs": 150, "model.lr": 0.03},
+        ["table/rbm", {"finetune.keep": "last", "model.epochs": 150}],
+        ["table/rbm", {"model.label": {}, "model.epochs": 150}],
     ):
         model = DBNClassifier([16], config=config, random_state=0).fit(rows[["a", "b"]], rows.kind)
         drawn = model.sample(50, label="z", steps=30, random_state=0)

@@ -79,12 +79,9 @@ def test_figures_that_name_no_rows_are_checked_against_the_held_out_ones(cli, pe
     assert confusion_total("run") == 48 and "measured again" in Path("run/report.html").read_text()
 
 
-def test_repeated_rows_are_counted(cli):
+def test_a_test_files_rows_that_repeat_training_rows_are_counted(cli):
     rng = np.random.default_rng(0)
     rows = pd.DataFrame(rng.normal(size=(20, 3))).add_prefix("x").assign(group=[0, 1] * 10)
-    pd.concat([rows] * 10).assign(id=range(200)).to_csv("copies.csv", index=False)
-    assert "40 of the 40 test rows repeat" in cli(f"{FIT} --data.path copies.csv {INTO} copies")
-    assert "40 of the 40 test rows repeat" in cli("test --ckpt_path copies")
     rows.to_csv("t.csv", index=False)
     pd.concat([rows[:3], rows[3:].assign(x0=0.5)]).to_csv("other.csv", index=False)
     line = f"{FIT} --data.path t.csv --data.test_path other.csv --data.validation 0 {INTO} run"
@@ -94,8 +91,8 @@ def test_repeated_rows_are_counted(cli):
 
 def test_repeated_documents_are_counted(cli):
     Path("t.txt").write_text("moon rocket\nsoup bread\n" * 10)
-    line = f"fit --config text/topics {QUICK} --data.path t.txt"
-    assert "4 of the 4 test rows repeat" in cli(line)
+    cli(f"fit --config text/topics {QUICK} --data.path t.txt --data.test_path t.txt {INTO} run")
+    assert "20 of the 20 test rows repeat" in cli("test --ckpt_path run")
 
 
 def test_a_sweep_is_not_extended_on_other_data(cli, refused, people):

@@ -57,7 +57,7 @@ def rows_for(rbm, count, share=0.2, grey=False):
 
 
 def update_on(rbm, sampler, penalty=None, kind=Compiled, ranks=None, **settings):
-    [layer] = layers_of(PretrainingSettings(**settings).config)
+    [layer] = layers_of(PretrainingSettings(**{"centred": False, "lr": 0.05} | settings).config)
     if penalty is not None:
         penalty.setup(rbm.hidden_size)
     learner = replace(

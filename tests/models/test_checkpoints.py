@@ -195,13 +195,14 @@ def test_opening_imports_nothing_that_a_checkpoint_names(change, monkeypatch, tm
 
 if __name__ == "__main__":
     version = STORED / f"v{FORMAT_VERSION}"
+    shutil.rmtree(version, ignore_errors=True)  # a format may change until it is released
     version.mkdir(parents=True)
     os.chdir(version)
     table().to_csv("table.csv", index=False)
     family(40, path="family.fasta")
     for kind, flags in KINDS.items():
         assert not run_cli(f"fit {flags} --trainer.max_epochs 2 --trainer.default_root_dir {kind}")
-        for extra in ("config.yaml", "metrics.csv", ".lock"):
+        for extra in ("config.yaml", "metrics.csv", "paths.json", ".lock"):
             Path(kind, extra).unlink()
         for path in Path(kind).glob("*.ckpt"):  # the path of this checkout is of no use to others
             checkpoint = torch.load(path, weights_only=True)

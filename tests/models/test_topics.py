@@ -83,7 +83,7 @@ def test_diversity_and_repeats():
 
 
 def test_topics_that_draw_on_few_words_repeat_even_if_no_two_are_alike(monkeypatch):
-    model = TopicModel(20, epochs=0).fit(planted(200, 5, 16)).model_
+    model = TopicModel(20, epochs=0, min_df=1).fit(planted(200, 5, 16)).model_
     [settings] = layers_of(model.config["model"])
     for words, warns in ((60, True), (300, False)):
         lists = torch.rand(20, words, generator=seeded()).topk(10).indices
@@ -130,7 +130,7 @@ def test_topics_come_by_use_with_a_share_and_an_example(run, cli):
 
 
 def test_the_report_shows_examples_as_text_and_does_without_them(run, cli):
-    cli("report run")
+    cli("report run --show_rows")
     page = Path("run/report.html").read_text()
     assert page.count("<blockquote") == 3 and "<mark>moon</mark>" in page
     assert "&lt;b&gt;id" in page and "<b>id" not in page
@@ -142,7 +142,7 @@ def test_the_report_shows_examples_as_text_and_does_without_them(run, cli):
 
 def test_search_names_the_files_of_a_folder(cli):
     Path("notes").mkdir()
-    for at, words in enumerate(["moon orbit", "onion soup", "goal team"] * 4):
+    for at, words in enumerate(["moon orbit", "onion soup", "goal team"] * 8):
         write(f"notes/{at}.txt", f"{words} word{at}")
     write("notes/00-empty.txt", "")
     cli(f"fit --config text/topics --data.path notes --model.hidden_sizes [3] {INTO} run")

@@ -16,6 +16,7 @@ from pytorch_lightning import LightningDataModule, LightningModule, Trainer
 import rbmlab
 from rbmlab import registry
 from rbmlab.estimators import DBNClassifier, RBMTransformer, TopicModel
+from rbmlab.settings.stages import FORMER_DEFAULTS
 from rbmlab.testing import check_penalty, check_sampler, check_units
 from tests.helpers import INTO, documents, metrics
 
@@ -33,14 +34,15 @@ pytestmark = pytest.mark.filterwarnings("ignore::rbmlab.RbmlabWarning")
 
 
 def assert_takes(function, released):
-    """Every call that was valid means the same."""
+    """Every call that was valid means the same, but for defaults that now learn."""
     own = inspect.signature(function.__init__ if inspect.isclass(function) else function)
     now = own.parameters
     for place, (name, kind, default) in enumerate(released):
         assert name in now
         if kind != "KEYWORD_ONLY":
             assert list(now)[place] == name and now[name].kind.name != "KEYWORD_ONLY"
-        if default is not None and name not in SAME_MEANING:
+        is_better = name in FORMER_DEFAULTS.get(getattr(function, "section", None), ())
+        if default is not None and name not in SAME_MEANING and not is_better:
             assert repr(now[name].default) == default
     needed = {n for n, p in now.items() if p.default is p.empty and "VAR" not in p.kind.name}
     assert needed <= {name for name, _, default in released if default is None}
@@ -108,7 +110,8 @@ def test_the_flags_for_tables(cli, people):
 
 def test_the_flags_for_text(cli):
     Path("news.txt").write_text("\n".join(documents(30)[0]))
-    cli(f"fit --config text/topics --data.path news.txt --model.epochs 2 {INTO} run")
+    flags = "--data.path news.txt --model.epochs 2 --model.hidden_sizes [50]"
+    cli(f"fit --config text/topics {flags} {INTO} run")
     cli("test --ckpt_path run --model.likelihood true --model.ais_chains 2 --model.ais_steps 2")
     likelihood = [f"log_likelihood{end}" for end in ("", "_low", "_high", "_reverse")]
     names = [*likelihood, "effective_chains", "perplexity", "perplexity_reverse", "coherence"]

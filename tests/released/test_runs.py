@@ -64,7 +64,7 @@ def test_a_sweep_is_extended_under_the_rules_that_it_began_with(name, cli):
         assert f"1 trial to run, {trials - 1} finished" in output
     after = pd.read_csv(f"{name}/trials.csv", index_col="trial").drop(columns="rank")
     pd.testing.assert_frame_equal(after.loc[before.index], before)
-    cli(f"fit --config {name}/best.yaml {INTO} best")
+    cli(f"fit --config {name}/best.yaml --data.missing [NA] {INTO} best")
 
 
 def test_pickled_estimators_give_what_they_gave_and_can_be_fitted_again():

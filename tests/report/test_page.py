@@ -47,7 +47,7 @@ def test_the_report_shows_what_applies_and_needs_no_network(cli, people):
     shown = {
         "images": {"Filters", "Reconstructions", "Confusion matrix"},
         "text": {"Topics"},
-        "table news": parts,
+        "table news": parts - {"Reconstructions"},
     }
     for runs, wanted in shown.items():
         [path] = [line for line in cli(f"report {runs}").splitlines() if line.endswith(".html")]

@@ -14,7 +14,7 @@ BEGUN = {
 
 def test_the_layers_come_in_order_with_their_own_settings_and_then_fine_tuning():
     rates = [(name, own.lr) for name, own in stages_of(checked_sections(BEGUN)).items()]
-    assert rates == [("layer1", 0.1), ("layer2", 0.2), ("layer3", 0.1), ("finetune", 0.001)]
+    assert rates == [("layer1", 0.1), ("layer2", 0.2), ("layer3", 0.1), ("finetune", 0.02)]
 
 
 @pytest.mark.parametrize(

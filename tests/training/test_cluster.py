@@ -13,7 +13,7 @@ import pytest
 import torch
 from pytorch_lightning import Callback
 
-from rbmlab.cli.main import leads
+from rbmlab.cli.main import has_ranks, leads
 from rbmlab.kernels import entry
 from rbmlab.training import steps
 from rbmlab.training.trainers import end_with_parent
@@ -86,7 +86,10 @@ def test_last_starts_or_resumes(cli, refused):
 def test_who_leads(place, wanted, monkeypatch):
     for name, value in place.items():
         monkeypatch.setenv(name, value)
+    assert leads()
+    token = has_ranks.set(True)
     assert leads() is wanted
+    has_ranks.reset(token)
 
 
 class Warned(Callback):

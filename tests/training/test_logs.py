@@ -39,9 +39,9 @@ def test_tensorboard():
     assert [own.step for own in events.Scalars("layer2/val/sparseness")] == [28, 35, 42]
     wanted = model.history[-1]["finetune/val/loss"]
     assert events.Scalars("finetune/val/loss")[-1].value == pytest.approx(wanted)
-    assert "model.lr: 0.05" in (folder / "hparams.yaml").read_text()
+    assert "model.lr: 0.1" in (folder / "hparams.yaml").read_text()
     fitted(pretraining(), logger=TensorBoardLogger("own"))
-    assert "model.lr: 0.05" in next(Path("own").rglob("hparams.yaml")).read_text()
+    assert "model.lr: 0.1" in next(Path("own").rglob("hparams.yaml")).read_text()
 
 
 @pytest.mark.slow

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,8 @@ from rbmlab.data.rows import Array
 from rbmlab.errors import RbmlabError, require
 
 SEPARATORS = "\t;|,"  # in order of trust: commas also stand inside numbers and prose
+DEFUSED = r"'('*(?:\s*[=+\-@]|[\t\r]))"
+"""The start of text that has an apostrophe before it, so that a spreadsheet does not run it."""
 
 
 def read_delimited(path: Path, options: FileOptions, expected: Expected) -> pd.DataFrame:
@@ -50,10 +53,25 @@ def first_rows(
     separator = options.delimiter or (hint[2] if hint else _separator(head, quoted, expected))
     require(separator.isascii(), f"{separator!r} cannot part cells. Use an ASCII character.")
     width = _usual_width(head, separator, quoted)[0]
-    table = table_in(*_grid(text, separator, quoted, width), options, expected, name)
+    grid, lengths = _grid(text, separator, quoted, width, undoes=expected.undoes_apostrophes)
+    table = table_in(grid, lengths, options, expected, name)
     if is_all:
         refuse_totals(table, expected)
+    if quoted and "NA" in text and '"' in text:
+        table.attrs["quoted_na"] = _quoted_na(text, table, width)
     return table, width
+
+
+def _quoted_na(text: str, table: pd.DataFrame, width: int) -> dict[str, bool]:
+    """Whether each column's NA has quotes, if the file tells text from gaps by them, as R does."""
+    separator = table.attrs["separator"]
+    bare = _grid(text, separator, True, width, gaps=("", "NA"))[0].loc[table.index]
+    found, quotes_text = {}, re.search(r'"[A-Za-z]+"', text.partition("\n")[2])
+    for at, (name, cells) in enumerate(table.items()):
+        if total := (cells == "NA").sum():
+            found[name] = (bare.iloc[:, at] == "NA").sum(), total
+    tells = quotes_text and any(own < total for own, total in found.values())
+    return {name: bool(own) for name, (own, _) in found.items()} if tells else {}
 
 
 def further_rows(
@@ -62,7 +80,8 @@ def further_rows(
     """The rows of a text that follows that many lines, in a file that began with `first`."""
     form, names = first.attrs, list(first.columns)
     _refuse_nul(text := text.rstrip("\n"), before)
-    grid, lengths = _grid(text, form["separator"], form["quoted"], width, before)
+    told = form["separator"], form["quoted"], width, before
+    grid, lengths = _grid(text, *told, undoes=expected.undoes_apostrophes)
     filled = ~empty_rows(grid)
     table = named(grid[filled], lengths[filled], names, names if form["header"] else None)
     if is_last and len(table):
@@ -71,7 +90,9 @@ def further_rows(
     return table
 
 
-def _parse(text: str, separator: str, quoted: bool, width: int) -> tuple[pa.Table, list[Any]]:
+def _parse(
+    text: str, separator: str, quoted: bool, width: int, gaps: Sequence[str] = ("",)
+) -> tuple[pa.Table, list[Any]]:
     """The rows that have `width` cells, and Arrow's account of the others."""
     odd: list[Any] = []
     names, data = numbered(width), (text + "\n").encode()
@@ -91,20 +112,30 @@ def _parse(text: str, separator: str, quoted: bool, width: int) -> tuple[pa.Tabl
             column_types=dict.fromkeys(names, pa.large_string()),
             strings_can_be_null=True,
             quoted_strings_can_be_null=False,
-            null_values=[""],
+            null_values=gaps,
         ),
     )
     return table, odd
 
 
 def _grid(
-    text: str, separator: str, quoted: bool, width: int, before: int = 0
+    text: str,
+    separator: str,
+    quoted: bool,
+    width: int,
+    before: int = 0,
+    *,
+    gaps: Sequence[str] = ("",),
+    undoes: bool = False,
 ) -> tuple[pd.DataFrame, Array]:
-    """Every row, filled up or trimmed to `width`, and the number of cells that it had."""
+    """Every row, filled up or trimmed to `width`, and the number of cells that it had.
+
+    It `undoes` the apostrophes that keep a spreadsheet from running text, if asked.
+    """
     text = _unpadded(text, separator, quoted)
     if quoted and '"' in text:
         _refuse_stray_quote(text, separator, before)
-    table, odd = _parse(text, separator, quoted, width)
+    table, odd = _parse(text, separator, quoted, width, gaps)
     lengths = np.full(len(table) + len(odd), width)
     if odd:
         places = np.array([row.number - 1 for row in odd])
@@ -123,6 +154,9 @@ def _grid(
     spans = np.ones(len(table), np.int64)
     if text.count("\n") >= len(table):  # some cells hold line breaks
         spans += sum(pc.count_substring(own, "\n").fill_null(0).to_numpy() for own in table.columns)
+    if undoes and "'" in text and re.search(DEFUSED, text):
+        undone = (pc.replace_substring_regex(own, f"^{DEFUSED}", r"\1") for own in table.columns)
+        table = pa.table([*undone], table.column_names)
     grid = table.to_pandas(types_mapper={pa.large_string(): pd.StringDtype("pyarrow")}.get)
     grid.attrs = {"separator": separator, "quoted": quoted}
     return grid.set_axis(pd.Index(before + spans.cumsum() - spans + 1, name="line")), lengths

@@ -56,7 +56,7 @@ def read_source(source: Any, options: FileOptions, expected: Expected) -> Exampl
         source = hub.read_dataset(source, expected.split)
     elif isinstance(source, str | os.PathLike):
         return _read_path(Path(source).expanduser(), options, expected)
-    examples = source if isinstance(source, Examples) else Examples(source)
+    examples = source if isinstance(source, Examples) else Examples(frames.as_pandas(source))
     if isinstance(examples.inputs, pd.DataFrame):
         return dataclasses.replace(examples, inputs=frames.tidy(examples.inputs, expected.ignore))
     return examples
@@ -104,6 +104,7 @@ def _read_path(path: Path, options: FileOptions, expected: Expected) -> Examples
         case "parquet":
             folder = path if path.is_dir() else None
             table = arrow.read_parquet(parquet_files(path), expected.named_classes, folder)
+            table = frames.with_named_index(table) if expected.keeps_index else table
             return read_source(table, options, expected)
         case "texts":
             return folders.read_text_folder(path, encoding)

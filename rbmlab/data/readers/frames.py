@@ -1,6 +1,7 @@
 """Tables whose cells have types: DataFrames, JSON Lines, xlsx and ARFF."""
 
 import json
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -10,12 +11,24 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from rbmlab.data.names import find_columns, matching, numbered
+from rbmlab.data.readers.arrow import from_arrow
 from rbmlab.data.readers.layout import refuse_totals, table_in
 from rbmlab.data.readers.options import Expected, FileOptions, open_text
 from rbmlab.errors import RbmlabError, counted, require, some
 from rbmlab.notices import ignoring
+
+UNNAMED_INDEX = "__index_level_"
+
+
+def with_named_index(frame: pd.DataFrame) -> pd.DataFrame:
+    """With Arrow's names for an index that has none, so that it is kept like any other."""
+    if isinstance(frame.index, pd.RangeIndex) and frame.index.start == 0 and frame.index.step == 1:
+        return frame
+    names = [own or f"{UNNAMED_INDEX}{at}__" for at, own in enumerate(frame.index.names)]
+    return frame.rename_axis(names)
 
 
 def as_frame(matrix: Any) -> pd.DataFrame:
@@ -46,8 +59,10 @@ def numbered_rows(frame: pd.DataFrame) -> pd.DataFrame:
         for name in frame.columns
     ]
     frame = frame.set_axis(names, axis=1)
+    frame.attrs = {}
     if levels := [own for own in frame.index.names if own is not None and str(own) not in names]:
         frame = frame.reset_index(levels).rename(columns=str)
+        frame.attrs["index"] = [*map(str, levels)]
     require(frame.shape[1], "The table has no columns.")
     twice = [name for name, times in Counter(frame.columns.tolist()).items() if times > 1]
     require(not twice, f"The table has the column {some(twice)} more than once. Rename one.")
@@ -58,14 +73,43 @@ def numbered_rows(frame: pd.DataFrame) -> pd.DataFrame:
 def spread(frame: pd.DataFrame, ignore: Sequence[Any] = ()) -> pd.DataFrame:
     ignored = matching(frame.columns.tolist(), [*map(str, ignore)]).values()
     optional: list[str] = []
+    kept = {key: frame.attrs[key] for key in ("index", "paths") if key in frame.attrs}
     for name, cell in first_cells(frame).items():
         if isinstance(cell, list | np.ndarray) and name not in ignored:
             at = frame.columns.get_loc(name)
             parts = frame.iloc[:, :at], _spread(frame[name]), frame.iloc[:, at + 1 :]
             optional += [*parts[1].columns] if frame[name].hasnans else []
             frame = pd.concat(parts, axis=1)
-    frame.attrs = {"optional": optional} if optional else {}
+            if name not in frame:
+                kept["lists"] = kept.get("lists", {}) | {name: _shape_of(cell)}
+    frame.attrs = kept | ({"optional": optional} if optional else {})
     return frame
+
+
+def _shape_of(cell: Any) -> list[int]:
+    return [len(cell), *_shape_of(cell[0])] if np.ndim(cell) and len(cell) else []
+
+
+def with_lists(frame: pd.DataFrame) -> pd.DataFrame:
+    """The inverse of `spread`. A list whose cells are all empty is itself missing."""
+    attrs = frame.attrs
+    for name, shape in attrs.get("lists", {}).items():
+        names = [f"{name}_{at}" for at in range(math.prod(shape))]
+        if names and {*names} <= {*frame.columns}:
+            cells, at = frame[names].astype(object), frame.columns.get_loc(names[0])
+            rows = cells.where(cells.notna(), None).to_numpy().reshape(-1, *shape).tolist()
+            frame = frame.drop(columns=names)
+            frame.insert(at, name, pd.Series(rows, frame.index).where(cells.notna().any(axis=1)))
+    frame.attrs = attrs
+    return frame
+
+
+def as_pandas(inputs: Any) -> Any:
+    """A table of polars, Arrow or the like as a DataFrame. Anything else is left as it is."""
+    is_table = hasattr(inputs, "__arrow_c_stream__") and hasattr(inputs, "columns")
+    if not is_table or isinstance(inputs, pd.DataFrame):
+        return inputs
+    return from_arrow(pa.table(inputs), {})
 
 
 def require_spread(frame: pd.DataFrame, names: Sequence[Any]) -> None:
@@ -126,7 +170,11 @@ def json_rows(lines: Iterable[tuple[int, str]]) -> pd.DataFrame:
         for name, cells in exact.where(exact.notna(), None).items():
             if pd.api.types.infer_dtype(cells) == "integer":
                 frame[name] = pd.array(cells.tolist())
-    return numbered_rows(frame).set_axis(pd.Index(list(rows), name="line"))
+    frame = numbered_rows(frame).set_axis(pd.Index(list(rows), name="line"))
+    if dotted := [name for name in frame.columns if "." in name]:
+        flat = {key for row in rows.values() for key in row}
+        frame.attrs["paths"] = [name for name in dotted if name not in flat]
+    return frame
 
 
 def from_json(frame: pd.DataFrame, ignore: Sequence[Any]) -> pd.DataFrame:

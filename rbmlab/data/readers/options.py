@@ -71,6 +71,10 @@ class Expected:
     """Whether the training rows had no header."""
     named_classes: bool = True
     """Whether Hugging Face's classes in Parquet go by their names, and not by their numbers."""
+    keeps_index: bool = False
+    """Whether an index without a name becomes a column too, to be written again."""
+    undoes_apostrophes: bool = True
+    """Whether `'=1` is the text `=1`, as it is written for spreadsheets."""
     separator: str | None = None
     quoted: bool = True
     units_row: bool | None = None

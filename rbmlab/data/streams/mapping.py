@@ -1,6 +1,7 @@
 """Working through a new source of any length."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import pandas as pd
@@ -24,6 +25,8 @@ def in_parts(
     use: Callable[[Examples, int | None], T],
     title: str,
     width: int = 0,
+    *,
+    keeps_index: bool = False,
 ) -> Iterator[T]:
     """What `use` makes of each part, given its number; or of a small source, given None.
 
@@ -31,9 +34,12 @@ def in_parts(
     """
     with naming(source, "--"):
         is_rows = not isinstance(schema.encoder, Sites)
-        stream = open_stream(source, options, expected_by(schema, "train")) if is_rows else None
+        expected = replace(expected_by(schema, "train"), keeps_index=keeps_index)
+        stream = open_stream(source, options, expected) if is_rows else None
         if stream is None or stream.is_small:
-            yield use(open_like(schema, getattr(stream, "dataset", source), options), None)
+            yield use(
+                open_like(schema, getattr(stream, "dataset", source), options, expected), None
+            )
             return
         number, columns = 0, pd.Index([])
         for piece in () if stream.has_fixed_columns else watched(stream, "finding the fields"):

@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 from rbmlab.core.ranks import Ranks
-from rbmlab.data.choosing import MOST_CATEGORIES
+from rbmlab.data.identifiers import MOST_CATEGORIES
 from rbmlab.data.readers.frames import spread
 from rbmlab.data.rows import Examples
 

@@ -16,7 +16,7 @@ from rbmlab.core.ranks import Ranks
 from rbmlab.data.numbers import LARGEST
 from rbmlab.data.readers import arrow, hub
 from rbmlab.data.readers.arrays import read_numpy
-from rbmlab.data.readers.frames import numbered_rows
+from rbmlab.data.readers.frames import numbered_rows, with_named_index
 from rbmlab.data.readers.options import Expected
 from rbmlab.data.rows import Examples
 from rbmlab.data.streams.pieces import (
@@ -66,6 +66,7 @@ class Parquet(Stream):
         from pyarrow.dataset import get_partition_keys
 
         self.files, self.ignore, self.has_several_files = files, expected.ignore, len(files) > 1
+        self.keeps_index = expected.keeps_index
         self.keys: list[dict[str, Any]] = []
         self.cuts: list[tuple[Run, int]] = []
         cells = size = 0
@@ -123,8 +124,9 @@ class Parquet(Stream):
             if isinstance(index, dict) and len(self.files) == 1:  # pandas stores a range as such
                 whole = pd.RangeIndex(*(index[k] for k in ("start", "stop", "step")))
                 if len(own := whole[before : before + len(frame)]) == len(frame):
-                    frame.index = own.rename(index["name"])
-        return _from_row(frame, before)
+                    is_plain = (whole.start, whole.step, index["name"]) == (0, 1, None)
+                    frame.index = frame.index if is_plain else own.rename(index["name"])
+        return _from_row(with_named_index(frame) if self.keeps_index else frame, before)
 
 
 class Numpy(Stream):

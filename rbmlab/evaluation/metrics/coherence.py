@@ -2,7 +2,8 @@
 
 import torch
 from torch import Tensor
-from torchmetrics import Metric
+
+from rbmlab.evaluation.metrics.base import Metric, weights_for
 
 
 def diversity(topics: Tensor) -> float:
@@ -38,17 +39,18 @@ class Coherence(Metric):
         self.topics = topics
         pairs = torch.zeros(*topics.shape, topics.shape[1], dtype=torch.float64)
         self.add_state("together", pairs, dist_reduce_fx="sum")
-        self.add_state("documents", torch.tensor(0), dist_reduce_fx="sum")
+        self.add_state("documents", torch.zeros((), dtype=torch.float64), dist_reduce_fx="sum")
 
-    def update(self, counts: Tensor) -> None:
-        present = (counts[:, self.topics] > 0).float().transpose(0, 1)
-        self.together += present.mT @ present
-        self.documents += len(counts)
+    def update(self, counts: Tensor, weights: Tensor | None = None) -> None:
+        present = (counts[:, self.topics] > 0).double().transpose(0, 1)
+        weights = weights_for(counts.shape[:1], weights, counts)
+        self.together += (present.mT * weights) @ present
+        self.documents += weights.sum()
 
     def compute(self) -> Tensor:
         joint = self.together / self.documents
         alone = joint.diagonal(dim1=1, dim2=2)
         npmi = (joint / (alone[:, :, None] * alone[:, None, :])).log() / -joint.log()
-        npmi = npmi.masked_fill(joint == 0, -1).masked_fill(joint == 1, 1)
+        npmi = npmi.masked_fill(joint == 0, -1).masked_fill(joint > 1 - 1e-12, 1)
         first, second = torch.triu_indices(npmi.shape[1], npmi.shape[2], offset=1)
         return npmi[:, first, second].mean()

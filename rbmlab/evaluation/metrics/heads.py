@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
 
 from rbmlab.core.heads import Head, Quantities
+from rbmlab.evaluation.metrics.base import Metric, weights_for
 
 OF = "_of_"
 """Joins a metric's name to that of one class or quantity, as in `recall_of_fraud`."""
@@ -55,25 +55,28 @@ class Classification(Judge):
     loss: Tensor
     scores: list[Tensor]
     labels: list[Tensor]
+    weights: list[Tensor]
 
     def __init__(self, head: Head, names: Sequence[str], *lead: int, ranked: bool = True) -> None:
         super().__init__(head, names)
         self.ranked = ranked
         self._add_sums("counts", 3, *lead, head.size + 1)  # true, predicted, and both
         self._add_sums("loss", *lead, 2)
-        for name in ("scores", "labels") if ranked else ():
+        for name in ("scores", "labels", "weights") if ranked else ():
             self.add_state(name, [], dist_reduce_fx="cat")
 
-    def update(self, outputs: Tensor, labels: Tensor) -> None:
+    def update(self, outputs: Tensor, labels: Tensor, weights: Tensor | None = None) -> None:
         best, known = outputs.argmax(-1), labels >= 0
+        weights = weights_for(labels.shape, weights, outputs)
         seen = known & (labels < self.head.size)
         losses = self.head.losses(outputs, labels * seen).where(seen, 0)
-        self.loss += torch.stack([losses.sum(-1), seen.sum(-1)], -1)
+        self.loss += torch.stack([(weights * losses).sum(-1), (weights * seen).sum(-1)], -1)
         classes = torch.stack([(labels * known).clamp(max=self.head.size), best, best])
-        self.counts.scatter_add_(-1, classes, torch.stack([known, known, best == labels]).double())
+        self.counts.scatter_add_(-1, classes, torch.stack([known, known, best == labels]) * weights)
         if self.ranked:  # with the rows first, along which ranks are joined
             self.scores.append(outputs.mT.double().log_softmax(-2).movedim(-1, 0))
             self.labels.append(labels.movedim(-1, 0))
+            self.weights.append(weights.movedim(-1, 0))
 
     def compute(self) -> dict[str, Tensor]:
         true, predicted, both = self.counts
@@ -85,18 +88,23 @@ class Classification(Judge):
             "balanced_accuracy": recall.nanmean(-1),
             "f1_macro": (2 * both / (true + predicted)).nanmean(-1),
             **({"roc_auc": self._areas().nanmean(-1)} if self.ranked else {}),
-            **self._each(precision=both / predicted.clamp(min=1), recall=recall),
+            **self._each(precision=both / predicted.clamp(min=1e-300), recall=recall),
         }
 
     def _areas(self) -> Tensor:
         """For each class, how often one of its rows outscores another row. A tie counts half."""
-        scores, labels = (dim_zero_cat(own).movedim(0, -1) for own in (self.scores, self.labels))
-        labels, scores = labels.unsqueeze(-2), scores.contiguous()
-        own = labels == torch.arange(self.head.size, device=labels.device)[:, None]
-        others = ~own & (labels >= 0)
-        order = scores.where(others, torch.inf).sort().values
-        beaten = torch.searchsorted(order, scores) + torch.searchsorted(order, scores, right=True)
-        return (beaten * own).sum(-1).double() / (2 * own.sum(-1) * others.sum(-1))
+        each = self.scores, self.labels, self.weights
+        scores, labels, weights = (dim_zero_cat(own).movedim(0, -1) for own in each)
+        labels, weights, scores = labels.unsqueeze(-2), weights.unsqueeze(-2), scores.contiguous()
+        is_own = labels == torch.arange(self.head.size, device=labels.device)[:, None]
+        own, others = is_own * weights, (~is_own & (labels >= 0)) * weights
+        ranked, order = scores.sort()
+        below = torch.nn.functional.pad(others.gather(-1, order).cumsum(-1), (1, 0))
+        beaten = (
+            below.gather(-1, torch.searchsorted(ranked, scores, right=r)) for r in (False, True)
+        )
+        areas: Tensor = (sum(beaten) * own).sum(-1) / (2 * own.sum(-1) * others.sum(-1))
+        return areas
 
 
 class Regression(Judge):
@@ -117,12 +125,15 @@ class Regression(Judge):
         self._add_sums("sums", 5, head.size)
         self._add_sums("loss", 2)
 
-    def update(self, outputs: Tensor, targets: Tensor) -> None:
+    def update(self, outputs: Tensor, targets: Tensor, weights: Tensor | None = None) -> None:
         known, targets = ~targets.isnan(), targets.double()
         errors, rows = outputs - targets, known.any(-1)
+        weights = weights_for(rows.shape, weights, outputs)
         parts = known.double(), targets, targets.square(), errors.square(), errors.abs()
-        self.sums += torch.stack(parts).where(known, 0).sum(1)
-        self.loss += torch.stack([self.head.losses(outputs, targets).where(rows, 0), rows]).sum(1)
+        self.sums += weights @ torch.stack(parts).where(known, 0)
+        self.loss += (
+            torch.stack([self.head.losses(outputs, targets).where(rows, 0), rows]) @ weights
+        )
 
     def compute(self) -> dict[str, Tensor]:
         mean, square, squared_error, error = self.sums[1:] / self.sums[0]

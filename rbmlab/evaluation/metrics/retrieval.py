@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
-from torchmetrics import Metric
+
+from rbmlab.evaluation.metrics.base import Metric, weights_for
 
 SIMILARITIES_AT_ONCE = 2**22
 
@@ -25,18 +26,20 @@ class Retrieval(Metric):
         self.depths = [2**power for power in range(len(self.labels).bit_length())]
         zeros = torch.zeros(2, len(self.depths), dtype=torch.float64)
         self.add_state("sums", zeros, dist_reduce_fx="sum")
-        self.add_state("queries", torch.tensor(0), dist_reduce_fx="sum")
+        self.add_state("queries", torch.zeros((), dtype=torch.float64), dist_reduce_fx="sum")
 
-    def update(self, features: Tensor, labels: Tensor) -> None:
+    def update(self, features: Tensor, labels: Tensor, weights: Tensor | None = None) -> None:
+        weights = weights_for(labels.shape, weights, features)[labels >= 0]
         features, labels = normalize(features[labels >= 0], dim=-1), labels[labels >= 0]
         depths = torch.tensor(self.depths, device=labels.device)
         rows = max(1, SIMILARITIES_AT_ONCE // len(self.labels))
-        for queries, classes in zip(features.split(rows), labels.split(rows), strict=True):
+        parts = (own.split(rows) for own in (features, labels, weights))
+        for queries, classes, own in zip(*parts, strict=True):
             ranking = (queries @ self.index.T).argsort(dim=-1, descending=True, stable=True)
             found = (self.labels[ranking] == classes[:, None]).cumsum(-1)
             hits = found[:, depths - 1].double()
-            self.sums += torch.stack([hits / depths, hits / found[:, -1:].clamp(min=1)]).sum(1)
-        self.queries += len(labels)
+            self.sums += own @ torch.stack([hits / depths, hits / found[:, -1:].clamp(min=1)])
+        self.queries += weights.sum()
 
     def compute(self) -> dict[str, Tensor]:
         return {

@@ -4,7 +4,8 @@ import math
 
 import torch
 from torch import Tensor
-from torchmetrics import Metric
+
+from rbmlab.evaluation.metrics.base import Metric, weights_for
 
 DEAD_BELOW = 0.001
 
@@ -19,11 +20,12 @@ class RowMean(Metric):
     def __init__(self, *shape: int) -> None:
         super().__init__()
         self.add_state("total", torch.zeros(shape, dtype=torch.float64), dist_reduce_fx="sum")
-        self.add_state("rows", torch.tensor(0), dist_reduce_fx="sum")
+        self.add_state("rows", torch.zeros((), dtype=torch.float64), dist_reduce_fx="sum")
 
-    def update(self, values: Tensor) -> None:
-        self.total += values.sum(0, dtype=torch.float64)
-        self.rows += len(values)
+    def update(self, values: Tensor, weights: Tensor | None = None) -> None:
+        weights = weights_for(values.shape[:1], weights, values)
+        self.total += torch.tensordot(weights, values.double(), 1)
+        self.rows += weights.sum()
 
     def compute(self) -> Tensor:
         return self.total / self.rows
@@ -57,13 +59,13 @@ class Activity(Metric):
         self.bounds, self.positions = bounds, positions
         self.add_state("sums", torch.zeros(2, units, dtype=torch.float64), dist_reduce_fx="sum")
         self.add_state("sparseness", torch.zeros((), dtype=torch.float64), dist_reduce_fx="sum")
-        self.add_state("rows", torch.tensor(0), dist_reduce_fx="sum")
+        self.add_state("rows", torch.zeros((), dtype=torch.float64), dist_reduce_fx="sum")
 
-    def update(self, activity: Tensor) -> None:
-        precise = activity.double()
-        self.sums += torch.stack([precise.sum(0), precise.square().sum(0)])
-        self.sparseness += hoyer(activity).sum(dtype=torch.float64)
-        self.rows += len(activity)
+    def update(self, activity: Tensor, weights: Tensor | None = None) -> None:
+        precise, weights = activity.double(), weights_for(activity.shape[:1], weights, activity)
+        self.sums += torch.stack([weights @ precise, weights @ precise.square()])
+        self.sparseness += weights @ hoyer(activity).double()
+        self.rows += weights.sum()
 
     def compute(self) -> dict[str, Tensor]:
         mean, square = self.sums.view(2, self.positions, -1).mean(1) / self.rows

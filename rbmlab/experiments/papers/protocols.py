@@ -110,12 +110,16 @@ _COSTLY = (1000, None)
 
 def _paper(data: str, epochs: int, sizes: Sequence[Size]) -> Protocol:
     descent = {"epochs": epochs, "optimizer": "SGD", "lr": 1.0, "schedule": "constant"}
+    plain = {"centred": False, "bias_from_data": False, "init_std": 0.01}
     count = len(_PENALTIES[data]["LS-RBM"])
     # The paper fixes the rate, and leaves only the spread of the first weights open.
     spreads = _grid("model", init_std=np.geomspace(0.01, 0.3, count))
     return Protocol(
         f"{_NAMES[data]}, the paper's protocol",
-        merge(merge({}, _SHAPES[data]), {"model": descent, "finetune": descent | {"keep": "last"}}),
+        merge(
+            merge({}, _SHAPES[data]),
+            {"model": descent | plain, "finetune": descent | {"keep": "last"}},
+        ),
         dict.fromkeys(["ANN", "AE", "RBM"], spreads) | _PENALTIES[data],
         sizes,
         "settings are chosen on validation rows, from a coarser grid",
@@ -132,7 +136,7 @@ def _tuned(
     # An ANN has no pretraining to tune, and small first weights would hold it back.
     alone = [s | {"model.init_std": "auto"} for s in _grid("finetune", lr=finetune["lr"] * factors)]
     stages = {
-        "model": model | epochs | {"schedule": "linear", "bias_from_data": True},
+        "model": model | epochs | {"centred": False, "init_std": 0.01},
         "finetune": finetune | epochs | {"trainer": {"check_val_every_n_epoch": effort // 30}},
     }
     return Protocol(

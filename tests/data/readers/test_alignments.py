@@ -85,12 +85,12 @@ def test_what_is_no_alignment_is_refused(text, message):
         read_alignment("bad.fasta")
 
 
-def test_unknown_letters_become_gaps_unless_there_are_none_or_they_are_many():
+def test_unknown_letters_are_missing_cells_unless_they_are_many():
     sites = Sites.fit(["ACDEFGHIKX"], "protein")
     with pytest.warns(RbmlabWarning, match="2 letters are outside the alphabet.*'X', 'B'"):
-        rows = sites.codes(["ACDEFGHIKX", "BCDEFGHIKL"])
-    assert (rows == sites.codes(["ACDEFGHIK-", "-CDEFGHIKL"])).all()
-    for alphabet, sequence in ("HP", "HPPH-"), ("rna", "MKVLWEF"):
+        rows = sites.by_site(sites.encode(["ACDEFGHIKX", "BCDEFGHIKL"])["sites"])
+    assert rows.isnan().all(-1).nonzero().tolist() == [[0, 9], [1, 0]] and rows.nansum() == 18
+    for alphabet, sequence in ("HP", "HPPH----"), ("rna", "MKVLWEF"):
         with pytest.raises(RbmlabError, match="lacks"):
             Sites.fit([sequence], alphabet).codes([sequence])
 

@@ -194,7 +194,7 @@ def test_an_id_is_left_out_with_a_word(ids, people):
 def test_missing_cells_get_the_training_mean_and_empty_labels_stay_unknown():
     Path("t.csv").write_text("a,b,group\n1,u,x\n2,v,y\n6,w,x\nNA,w,\n3,,y\n")
     with pytest.warns(RbmlabWarning, match="2 missing cells"):
-        blocks, labels = content(load("t.csv"))
+        blocks, labels = content(load("t.csv", public=True))
     assert blocks["gaussian"][3].item() == 0
     assert blocks["categorical"][4].tolist() == [0.25, 0.25, 0.5]
     assert labels.tolist() == [0, 1, 0, -1, 1]
@@ -218,7 +218,7 @@ def test_arrays(width):
     scipy.sparse.save_npz("s.npz", scipy.sparse.csr_array(np.c_[labels, inputs]))
     dump_svmlight_file(inputs, labels, "t.svm", zero_based=False)
     for path, label in [("t.npy", "-1"), ("t.npz", "y"), ("s.npz", "0"), ("t.svm", None)]:
-        data = load(path, label)
+        data = load(path, label, public=True)
         assert np.asarray(data.schema.encoder.decode(data.train.dense())) == pytest.approx(
             inputs, abs=1e-6
         )
@@ -316,13 +316,6 @@ def test_a_row_is_encoded_alike_alone_and_in_a_batch(rows, units):
 @pytest.mark.parametrize("spelling", ["oslo", "Oslo."])
 @pytest.mark.parametrize("label", ["city", "group"])
 def test_values_that_look_alike_are_pointed_out(spelling, label, people):
-    people.loc[0, "city"] = spelling
+    people.loc[:5, "city"] = spelling
     with pytest.warns(RbmlabWarning, match="look alike"):
         content(load(people, label))
-
-
-def test_dates_are_left_out_with_a_word(people):
-    days = pd.date_range("2024-01-01", periods=240).strftime("%d.%m.%Y")
-    people.assign(day=days).to_csv("t.csv", index=False)
-    with pytest.warns(RbmlabWarning, match="'day' is left out, as dates.*--data.dates"):
-        assert_same(load("t.csv"), load("people.csv"))

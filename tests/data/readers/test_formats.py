@@ -5,7 +5,6 @@ import dataclasses
 import io
 import lzma
 import os
-import re
 from pathlib import Path
 
 import datasets
@@ -94,9 +93,9 @@ def test_lists_arrays_and_blobs_in_typed_tables(people):
         assert_same(load(source, ignore="grid"), load(people))
 
 
-def test_every_level_of_an_index_and_of_the_names_is_kept(people):
+def test_every_level_of_the_names_is_kept_and_of_an_index_if_asked(people):
     people.set_index(["smoker", "city"]).to_parquet("t.parquet")
-    assert_same(load("t.parquet"), load(people))
+    assert_same(load("t.parquet", units={"smoker": "binary", "city": "categorical"}), load(people))
     two = people.set_axis(pd.MultiIndex.from_product([["all"], people.columns]), axis=1)
     assert_same(load(two, "all_group"), load(people))
 
@@ -139,15 +138,12 @@ def test_a_data_sets_name_is_parted_outside_its_slice_and_its_errors_are_message
         _ = load("hf:broken").train
 
 
-def test_a_test_file_with_a_note_and_stops_needs_one_flag_that_the_error_names(
-    cli, refused, people
-):
+def test_a_test_file_with_a_note_and_stops_needs_no_flag(cli, refused, people):
     people[:160].to_csv("t.data", index=False, header=False)
     rows = people[160:].assign(group=people.group + ".").to_csv(index=False, header=False)
     write("t.test", "|1x3 Cross validator", rows.replace(",", ", "))
     cli(f"{CLASSIFIER} --data.path t.data --data.label -1 --data.test_path t.test {INTO} run")
-    [flag] = re.findall(r"--data\.\w+ true", refused("test --ckpt_path run"))
-    assert "80 rows" in cli(f"test --ckpt_path run {flag}")
+    assert "80 rows" in cli("test --ckpt_path run")
     assert metrics("run")["test/accuracy"] > 0.8
     cli("report run")
     assert "Confusion matrix" in (page := Path("run/report.html").read_text())

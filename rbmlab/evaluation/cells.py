@@ -1,0 +1,62 @@
+"""Rows as cells that are equal or not, so that any kind of column is compared in one way."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import one_hot
+
+from rbmlab.data.encoder import Span
+
+BINS = 8
+MOST_COLUMNS = 256
+
+
+class Cells:
+    """Each column one-hot: by its category, or by its number's bin among some training rows.
+
+    Of a wide table, it takes the columns that vary most. Blocks have NaN for a gap.
+    """
+
+    def __init__(self, spans: dict[str, Span], blocks: dict[str, Tensor]) -> None:
+        spreads = {name: own.nan_to_num().var(0, correction=0) for name, own in blocks.items()}
+        ranked = sorted(spans.values(), key=lambda own: -spreads[own.block][own.units].sum().item())
+        self.spans = ranked[:MOST_COLUMNS]
+        self.edges = [_edges(blocks[name][:, units]) for name, units in self.spans]
+
+    def __len__(self) -> int:
+        return len(self.spans)
+
+    def by_column(self, blocks: dict[str, Tensor]) -> list[Tensor]:
+        """A gap has no unit on."""
+        columns = []
+        for (name, units), edges in zip(self.spans, self.edges, strict=True):
+            values = blocks[name][:, units]
+            if edges is not None:
+                bins = torch.bucketize(values[:, 0].contiguous(), edges)
+                values = one_hot(bins, len(edges) + 1) * values.isfinite()
+            columns.append(values.nan_to_num().float())
+        return columns
+
+    def __call__(self, blocks: dict[str, Tensor]) -> Tensor:
+        return torch.cat(self.by_column(blocks), 1)
+
+
+def _edges(column: Tensor) -> Tensor | None:
+    """Halfway between the values at each quantile and the next. None for a one-hot column."""
+    if column.shape[1] > 1:
+        return None
+    values = column[column.isfinite()].sort().values
+    distinct: Tensor = values.unique_consecutive()
+    if len(distinct) <= BINS:
+        return distinct[:-1].lerp(distinct[1:], 0.5)
+    lower = torch.searchsorted(distinct, values[torch.arange(1, BINS) * len(values) // BINS])
+    lower = lower.clamp(max=len(distinct) - 2).unique()
+    return distinct[lower].lerp(distinct[lower + 1], 0.5)
+
+
+def independent(columns: list[Tensor], count: int, generator: torch.Generator) -> list[Tensor]:
+    """The trivial model's rows: each cell is that of another random row which has one."""
+    chances = (own.sum(1) + 1e-9 for own in columns)
+    return [
+        own[torch.multinomial(chance, count, replacement=True, generator=generator)]
+        for own, chance in zip(columns, chances, strict=True)
+    ]

@@ -1,0 +1,64 @@
+"""Whether samples lie nearer to training rows than new rows would."""
+
+import torch
+from torch import Tensor
+
+from rbmlab.core.draws import seeded
+from rbmlab.data.anonymity import FEWEST
+from rbmlab.evaluation.cells import Cells, independent
+
+NEAR = 6
+"""A row is near another if it differs in at most one of this many cells."""
+MOST_QUERIES = 1000
+MOST_OF_ONE_ROW = 0.01
+"""The share of samples that counts for one training row. Chains that collapse copy nothing."""
+
+
+class Copying:
+    """A training row is as near to the other people's rows as a new row would be.
+
+    So it needs no held-out rows. Independent columns, which know no row, set a second yardstick.
+    """
+
+    def __init__(self, cells: Cells, blocks: dict[str, Tensor], groups: Tensor | None) -> None:
+        columns = cells.by_column(blocks)
+        self.cells, self.train = cells, torch.cat(columns, 1)
+        groups = torch.arange(len(self.train)) if groups is None else groups
+        some = torch.arange(0, len(groups), 1 + len(groups) // MOST_QUERIES)
+        self.usual = self._rates(self.train[some], groups[some, None] == groups)
+        self.people = len(groups[some].unique())
+        self.trivial = self._rates(
+            torch.cat(independent(columns, MOST_QUERIES, seeded("copies")), 1)
+        )
+
+    def _rates(self, rows: Tensor, same_person: Tensor | None = None) -> Tensor:
+        """By distance, the share of rows that near a training row; and near only a few: [2, -1]."""
+        distances = self.train.sum(1) - rows @ self.train.mT
+        distances[:, self.train.sum(1) < len(self.cells) / 2] = torch.inf  # these are mostly gaps
+        if same_person is not None:
+            distances.masked_fill_(same_person, torch.inf)
+        nearest, places = distances.topk(min(FEWEST, len(self.train)), largest=False)
+        radii = torch.arange(len(self.cells) // NEAR + 1)[:, None]
+        near = nearest[:, 0] <= radii
+        alone = (near & (nearest[:, -1] > radii)).float()
+        by_row = alone.new_zeros(len(radii), len(self.train)).index_add_(1, places[:, 0], alone)
+        most = len(rows) * max(MOST_OF_ONE_ROW, 1 / len(self.train))
+        return torch.stack([near.sum(1), by_row.clamp(max=most).sum(1)]) / len(rows)
+
+    def shares(self, samples: dict[str, Tensor]) -> Tensor:
+        """By distance, the share of samples near a training row, above that of training rows."""
+        return torch.stack([self._rates(self.cells(samples))[0], self.usual[0]])
+
+    def excess(self, samples: dict[str, Tensor], *, strict: bool) -> float:
+        """The share of samples that are near a few rows, beyond chance and its noise.
+
+        If `strict`, chance at the largest distance is rather taken too low than too high.
+        """
+        rows, pairs = self.cells(samples), self.people / 2
+        noise = (self.usual * (1 - self.usual) / pairs).sqrt()
+        chance = self.usual + (1 if strict else 3) * noise + 1 / pairs
+        if strict:
+            chance[:, -1] = self.usual[:, -1] - noise[:, -1] / 2
+        chance = chance.maximum(self.trivial).clamp(max=1)
+        chance += (1 if strict else 3) * (chance * (1 - chance) / len(rows)).sqrt()
+        return (self._rates(rows) - chance).amin(0).max().item()

@@ -1,0 +1,139 @@
+"""Finding out, from its rows, which jobs a pretrained model can do and whether it copies them."""
+
+import copy
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Generator, Tensor
+
+from rbmlab.core.draws import seeded
+from rbmlab.core.pool import MEAN, pool_of
+from rbmlab.data.anonymity import FEWEST, blurred
+from rbmlab.data.rows import Rows, by_weight
+from rbmlab.errors import RbmlabError
+from rbmlab.evaluation import baselines
+from rbmlab.evaluation.cells import Cells
+from rbmlab.evaluation.copying import Copying
+from rbmlab.kernels.choice import fastest_walk
+from rbmlab.models import sampling
+from rbmlab.models.model import Model
+from rbmlab.models.verdict import COPIES, IMPUTE, SAMPLE, SCORE, Verdict, calibrated
+from rbmlab.notices import withheld
+
+MOST_ROWS, MOST_VALUES = 5000, 5_000_000
+FEWEST_CHAINS, MOST_CHAINS = 50, 500
+MULTIPLICATIONS_A_STEP = 5e7
+"""Of all chains together, so that a large model gets fewer."""
+ROUNDS = 10
+MOST_COPIES = 0.01
+MOST_KNOTS = 33
+MISPLACED = 0.1
+"""The share of a column's samples that may lie in the wrong bins before it is calibrated."""
+CPU = torch.device("cpu")
+
+
+@dataclass
+class Examination:
+    """Holds a few of a model's rows, until someone asks for the verdict."""
+
+    train: Rows
+    val: Rows
+    private: bool
+
+    @classmethod
+    def of(cls, train: Rows, val: Rows, *, private: bool) -> "Examination":
+        most = min(MOST_ROWS, max(MOST_CHAINS, MOST_VALUES // train.width))
+        return cls(train.spread(most).to(CPU), val.spread(MOST_CHAINS).to(CPU), private)
+
+    @torch.no_grad()
+    def __call__(self, model: Model) -> Verdict:
+        if model.schema.encoder.is_revealing:
+            return Verdict({COPIES: f"no word is in {FEWEST} documents or more"})
+        if model.machine.first.has_draws:
+            return Verdict()
+        machine = copy.deepcopy(model.machine).to(CPU)
+        model = replace(model, machine=machine, examination=None, verdict=Verdict())
+        with withheld(), torch.autocast("cpu", enabled=False):
+            try:
+                return self._verdict(model)
+            except RbmlabError as error:  # such as for a model that has no distribution
+                return Verdict(dict.fromkeys([SAMPLE, IMPUTE], str(error).rstrip(".")))
+
+    def _verdict(self, model: Model) -> Verdict:
+        generator, rbms = seeded("examination"), model.machine.stack
+        work = sum(rbm.weight.numel() * rbm.positions for rbm in rbms)
+        count = int(min(MOST_CHAINS, max(FEWEST_CHAINS, MULTIPLICATIONS_A_STEP // work)))
+        train, val = (_as_often_as_weighted(own) for own in (self.train, self.val))
+        real = as_sampled(model, train)
+        cells, samples = Cells(model.schema.spans, real), _samples(model, count, generator)
+        parts = [own.spread(count // 2) for own in (train, val) if len(own)]
+        faults = {
+            IMPUTE: baselines.of_fills(model, train, parts, generator),
+            SCORE: baselines.of_scores(model, train, Rows.joined(parts), generator),
+        }
+        # Calibration would make even a broken model pass for independent columns.
+        is_broken = any(faults.values())
+        calibration = (
+            {} if is_broken else self._calibration(model, cells, real, samples, train.groups)
+        )
+        samples = calibrated(samples, calibration)
+        faults[SAMPLE] = baselines.of_samples(cells, real, samples, generator)
+        if self.private:
+            copying = Copying(cells, as_sampled(model, self.train), self.train.groups)
+            if copying.excess(samples, strict=False) > MOST_COPIES:
+                faults[COPIES] = "far more of its samples lie near one than new rows would"
+        return Verdict({job: own for job, own in faults.items() if own}, calibration)
+
+    def _calibration(
+        self,
+        model: Model,
+        cells: Cells,
+        real: dict[str, Tensor],
+        samples: dict[str, Tensor],
+        groups: Tensor | None,
+    ) -> dict[str, dict[int, Tensor]]:
+        """Knots for the columns of numbers whose shape the units miss, as they do any spike."""
+        found: dict[str, dict[int, Tensor]] = {}
+        pairs = zip(cells.spans, cells.by_column(real), cells.by_column(samples), strict=True)
+        for (name, units), wanted, drawn in () if model.schema.encoder.picture_shape else pairs:
+            block, column = model.machine.first.blocks[name], real[name][:, units.start]
+            misplaced = (wanted.sum(0) / wanted.sum() - drawn.mean(0)).abs().sum() / 2
+            if block.units.states(block.size) is None and misplaced > MISPLACED:
+                people = None if groups is None else groups.numpy()
+                known = torch.tensor(blurred(column.numpy(), people)).float()
+                levels = torch.linspace(0, 1, min(MOST_KNOTS, 2 + len(column) // FEWEST))
+                knots = samples[name][:, units.start].quantile(levels), known.nanquantile(levels)
+                found.setdefault(name, {})[units.start] = torch.stack(knots)
+        return found
+
+
+def _samples(model: Model, count: int, generator: Generator) -> dict[str, Tensor]:
+    """From no very long chains. A ladder is climbed once, and gives way to its top rung."""
+    machine = model.machine
+    steps = min(sampling.usual_steps(model), sampling.STEPS_WITHOUT_CHAINS)
+    for rbm in machine.stack:
+        if rbm.chains and (pool := pool_of(rbm, ROUNDS, generator)):
+            means = {name: own for name, own in rbm.chains.items() if name.startswith(MEAN)}
+            rbm.chains = means | {"hidden": pool.hidden}
+    return machine.to_data(
+        machine.sample(count, steps, generator, walk=fastest_walk(machine.top))[0]
+    )
+
+
+def as_sampled(model: Model, rows: Rows) -> dict[str, Tensor]:
+    """Rows with their gaps, and with the grey of images drawn as black or white."""
+    blocks, schema = rows.with_gaps(), model.schema
+    if schema.binarize or (schema.encoder.picture_shape and schema.can_binarize):
+        filled = replace(schema, binarize="sample").drawn(rows.dense(), seeded("grey"))
+        return {name: own.where(blocks[name].isfinite(), torch.nan) for name, own in filled.items()}
+    return blocks
+
+
+def _as_often_as_weighted(rows: Rows) -> Rows:
+    rows = replace(rows, blocks=rows.dense())
+    if rows.weights is None or not rows.weights.any():
+        return replace(rows, weights=None)
+    groups = torch.arange(len(rows)) if rows.groups is None else rows.groups
+    return replace(rows, weights=None, groups=groups).take(
+        by_weight(rows.weights, seeded("weights"))
+    )

@@ -1,0 +1,23 @@
+"""What the metrics share."""
+
+import torch
+import torchmetrics
+from torch import Tensor
+
+from rbmlab.core.ranks import Ranks
+
+
+class Metric(torchmetrics.Metric):
+    """Adds up over the ranks of rbmlab's own run, and never over another group of processes."""
+
+    def __init__(self) -> None:
+        super().__init__(distributed_available_fn=_has_ranks)
+
+
+def _has_ranks() -> bool:
+    return Ranks.current().size > 1
+
+
+def weights_for(shape: torch.Size, weights: Tensor | None, beside: Tensor) -> Tensor:
+    """The rows' weights in float64, or ones."""
+    return beside.new_ones(shape, dtype=torch.float64) if weights is None else weights.double()
