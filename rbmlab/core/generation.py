@@ -4,6 +4,7 @@ import torch
 from torch import Generator, Tensor
 
 from rbmlab.core.annealing import base_sample
+from rbmlab.core.blocks import Block
 from rbmlab.core.pool import Pool, balanced, pool_of
 from rbmlab.core.rbm import RBM, Phase, Visible
 from rbmlab.core.runaway import require_partition_function
@@ -11,6 +12,9 @@ from rbmlab.core.walks import Route, Walk, rising, steady, walk
 
 LAST_STEPS = 100
 """Enough for chains with the same start to part, and too few to change the proportions."""
+
+
+FITTING_ROUNDS = 20
 
 
 def with_held(visible: Visible, held: Visible) -> Visible:
@@ -100,3 +104,17 @@ def poorly_mixed(rbm: RBM, before: Phase | None, after: Phase) -> str | None:
         if miss > 0.1 + 3 * values.std(0).mean() / len(values) ** 0.5:
             return f"their mean is {miss:.2f} away from the data's, averaged over the units"
     return None
+
+
+def at_base_rates(block: Block, means: Tensor, generator: Generator) -> Tensor:
+    """Counts drawn from those means, [rows, words], once each word has its base rate over all rows.
+
+    Chains of documents favour some topics, and so their words. One bias a word undoes that, and is
+    found by iterative proportional fitting.
+    """
+    draws, wanted = means.sum(-1, keepdim=True).round(), block.base_field.softmax(-1)
+    field = means.clamp(min=1e-30).log()
+    for _ in range(FITTING_ROUNDS):
+        found = (draws * field.softmax(-1)).sum(0) / draws.sum()
+        field = field + (wanted / found.clamp(min=1e-30)).log()
+    return block.units.sample_sum(field, draws, generator)

@@ -265,9 +265,9 @@ def _check_doubts(
             doubtful = numbers.kinds[at] == kind
             doubt = place(frame.iloc[:, [at]], doubtful[None])
             if guided and (separator, usual, sign) == (",", ",", "."):
-                assume_point(frame, doubt, refuse=True)
+                assume_point(frame, doubt, sign, refuse=True)
             elif not guided and (sign == "," or (numbers.kinds[at] == PLAIN).any()):
-                return assume_point(frame, doubt)
+                return assume_point(frame, doubt, sign)
             notes.append(f"{doubt} is read as {values[at][doubtful][0]:g}")
     if notes:
         others = ", and so on" * (len(notes) > 1)

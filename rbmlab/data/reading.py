@@ -11,8 +11,7 @@ from rbmlab.data.cells import Coded, coded, place
 from rbmlab.data.numbers import DOUBTFUL, EMPTY, MARKED, MARKER, WRONG, Numbers
 from rbmlab.data.rows import Array
 from rbmlab.data.times import as_seconds, as_times
-from rbmlab.errors import RbmlabError, counted
-from rbmlab.notices import warn
+from rbmlab.errors import RbmlabError, counted, require
 
 NUMBER, TIME, TEXT = "number", "time", "text"
 
@@ -96,17 +95,17 @@ class Reading:
                     [marks[at]] = possible
                 else:
                     doubt = place(frame.iloc[:, [at]], numbers.kinds[[at]] == kind)
-                    assume_point(frame, doubt, refuse=bool(possible) or stored[at] == ",")
+                    assume_point(frame, doubt, sign, refuse=bool(possible) or stored[at] == ",")
         return numbers.under(marks)
 
 
-def assume_point(frame: pd.DataFrame, doubt: str, *, refuse: bool = False) -> None:
-    """With nothing to go by, a text file is refused; typed sources come from programs."""
-    message = f"The mark in {doubt} could stand for decimals or thousands."
-    cure = "Set --data.decimal , for decimal commas, or --data.decimal . for points."
-    if refuse or "separator" in frame.attrs:
-        raise RbmlabError(f"{message} {cure}")
-    warn(f"{message} The point is taken for the decimal mark. {cure}")
+def assume_point(frame: pd.DataFrame, doubt: str, sign: str, *, refuse: bool = False) -> None:
+    """Refuse the doubt, unless it is of a point in a typed source, which a program wrote."""
+    require(
+        not (refuse or sign == "," or "separator" in frame.attrs),
+        f"The mark in {doubt} could stand for decimals or thousands. Set --data.decimal , for "
+        "decimal commas, or --data.decimal . for points.",
+    )
 
 
 def not_a_number(frame: pd.DataFrame, wrong: Array, cure: str) -> RbmlabError:

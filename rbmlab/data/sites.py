@@ -16,7 +16,7 @@ from rbmlab.data.encoder import BlockPlan, Encoder, Span
 from rbmlab.data.readers.alignments import as_bytes
 from rbmlab.data.rows import Array
 from rbmlab.errors import counted, require, some
-from rbmlab.notices import warn, warn_of
+from rbmlab.notices import warn_of
 
 SITES, GAP = "sites", "-"
 ALPHABETS = {"protein": "ACDEFGHIKLMNPQRSTVWY-", "rna": "ACGU-", "dna": "ACGT-"}
@@ -64,8 +64,10 @@ class Sites(Encoder):
     def fit(cls, sequences: list[str], alphabet: str | None) -> Self:
         seen = guessed(sequences)
         letters = letters_of(alphabet or seen)
-        if letters == ALPHABETS["protein"] and seen == "dna":
-            warn("These look like DNA, but are read as protein. If so, set --data.alphabet dna.")
+        require(
+            letters != ALPHABETS["protein"] or seen != "dna",
+            "These look like DNA, and not like proteins. Set --data.alphabet dna.",
+        )
         length = len(sequences[0])
         return cls(letters, length, torch.full((length, len(letters)), 1 / len(letters)))
 

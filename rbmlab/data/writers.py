@@ -27,6 +27,7 @@ from rbmlab.notices import warn_of
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _HARMLESS = re.compile(
     r" *(?:[+-](?:[\d.,]+(?:[eE][+-]?\d+)?|-?)"  # a number, or a sign alone
+    r"|[+-](?:[^\W\d]|[ ,./+-])+"  # signs and letters, as in +/- or -ve
     r"|\+(?=(?:\D*\d){7})[\d ()./-]+"  # a phone number
     r"|[+-](?![A-Za-z]{1,3}\d+\b)\w[\w .%]*) *"  # words, but for a cell's address
 )

@@ -63,7 +63,7 @@ class Generative:
             labelled: Give a DataFrame that has their classes too. That is the default for a model
                 with bins, or if `given` names the label's column.
             steps: Gibbs steps for each row: 2,000 from persistent chains, 100 from a ladder of
-                them, and 400 if training left none.
+                them, and 400 for text or if training left none.
             length: The draws in a bag of words; by default as in training.
             random_state: A seed or a NumPy generator.
         """

@@ -18,10 +18,9 @@ from rbmlab.data.rows import Examples, Rows
 from rbmlab.data.sites import Sites
 from rbmlab.data.sources import part_like
 from rbmlab.data.streams.mapping import in_parts
-from rbmlab.errors import require, some
+from rbmlab.errors import RbmlabError, require, some
 from rbmlab.models.anomalies import anomalies
 from rbmlab.models.model import Model
-from rbmlab.notices import warn
 
 
 def predictions(
@@ -93,11 +92,10 @@ def _through_the_data_module(model: Model, source: Any) -> Examples | None:
     try:
         examples = registry.create("datamodules", spec).read_new_rows(source)
     except Exception as error:  # such as for a label that the new file lacks
-        warn(
-            f"The data module {spec['class_path']} could not read {source} "
-            f"({type(error).__name__}: {error}), so it is read as it stands."
-        )
-        return None
+        raise RbmlabError(
+            f"The data module {spec['class_path']} could not read it ({type(error).__name__}: "
+            f"{error}). Lay it out like the training file, or give the module a `read_new_rows`."
+        ) from error
     return examples and read_source(examples, FileOptions(), Expected())
 
 

@@ -9,7 +9,7 @@ import torch
 from torch import Generator, Tensor
 
 from rbmlab.core.draws import choice, seeded
-from rbmlab.core.generation import LAST_STEPS, with_held
+from rbmlab.core.generation import LAST_STEPS, at_base_rates, with_held
 from rbmlab.core.labels import LABEL, code_scores
 from rbmlab.core.rbm import Visible
 from rbmlab.data.names import listed
@@ -87,9 +87,7 @@ def draw(
 
 
 def usual_steps(model: Model) -> int:
-    if (top := model.machine.top).has_draws:
-        return STEPS
-    if not top.chains:
+    if not (top := model.machine.top).chains or top.has_draws:
         return STEPS_WITHOUT_CHAINS
     return STEPS_FROM_A_LADDER if top.chains["hidden"].ndim == 3 else STEPS
 
@@ -105,9 +103,13 @@ def _by_chains(request: _Request, count: int) -> tuple[Visible, Tensor | None]:
     if machine.label is not None and given.label is not None:
         code = machine.label.codes[given.label]
     held, walk = given.visible, fastest_walk(machine.top)
+    tilts = draws is not None and code is None and not mean
     visible, last = machine.sample(
-        chains, steps, generator, code=code, given=held, draws=draws, mean=mean, walk=walk
+        chains, steps, generator, code=code, given=held, draws=draws, mean=mean or tilts, walk=walk
     )
+    if tilts:
+        [(name, block)] = [own for own in machine.first.blocks.items() if own[1].has_draws]
+        visible[name] = at_base_rates(block, visible[name], generator)
     visible = {name: visible[name][:count] for name in model.schema.encoder.blocks()}
     if calibration := model.examined().calibration:
         moved = machine.from_data(calibrated(machine.to_data(visible), calibration))

@@ -164,7 +164,7 @@ def test_a_constant_column_adds_nothing_to_the_likelihood(constant, cli):
 
 
 def test_only_text_that_could_run_gets_an_apostrophe_and_reading_takes_it_off(cli):
-    harmless = ["+ve", "-ve", "A-", "+44 20 7946 0000", "+1 (555) 010-0000"]
+    harmless = ["+ve", "-ve", "+/-", "+44 20 7946 0000", "+1 (555) 010-0000"]
     formulas = ["=1+1", "+A1", "-2+3", "@SUM(1)", "+cmd|' /C calc'!A0"]
     saved({"a": np.resize(harmless, 100), "b": np.resize(formulas, 100), "x": STEPS[:100] % 7})
     cli(f"{RBM} t.csv")

@@ -9,9 +9,9 @@ from sklearn.metrics import roc_auc_score
 
 import rbmlab
 from rbmlab import RbmlabError
-from rbmlab.estimators import DBNClassifier, DBNRegressor, RBMTransformer, SequenceModel
+from rbmlab.estimators import DBNClassifier, DBNRegressor, RBMTransformer, SequenceModel, TopicModel
 from tests.defaults.tables import CLASSIFIER, RBM, saved
-from tests.helpers import family
+from tests.helpers import documents, family
 
 pytestmark = pytest.mark.filterwarnings("ignore::rbmlab.RbmlabWarning")
 QUIET = {"enable_progress_bar": False}
@@ -91,6 +91,18 @@ def test_by_default_impossible_rows_are_stranger_than_every_real_group(settings)
     assert (
         model.anomalies(real).anomaly_score.max() < model.anomalies(impossible).anomaly_score.min()
     )
+
+
+def test_samples_and_scores_of_text_beat_independent_words():
+    texts = documents(300)[0]
+    model = TopicModel(3, random_state=0, config={"data.log_counts": False}).fit(texts)
+    real, drawn = (model.preprocess(own) for own in (texts, model.sample(600, random_state=0)))
+    assert drawn.sum(0) / drawn.sum() == pytest.approx(real.sum(0) / real.sum(), abs=0.01)
+    wanted, found = (np.corrcoef(own.T) for own in (real, drawn))
+    assert abs(found - wanted).sum() < 0.7 * abs(np.eye(len(found)) - wanted).sum()
+    words = np.random.default_rng(0).permutation(" ".join(texts).split())
+    mixed = [" ".join(own) for own in np.array_split(words, 300)]
+    assert roc_auc_score([0] * 300 + [1] * 300, model.anomalies(texts + mixed).anomaly_score) > 0.9
 
 
 def spoil(path, change):
