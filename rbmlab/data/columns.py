@@ -12,7 +12,7 @@ import torch
 from torch import Generator, Tensor
 
 from rbmlab import registry
-from rbmlab.data.anonymity import RARE
+from rbmlab.data.anonymity import FEWEST, RARE, holders
 from rbmlab.data.bins import Bins
 from rbmlab.data.cells import Coded, Found, places, value_key, warn_of_lookalikes, written
 from rbmlab.data.choosing import (
@@ -60,6 +60,8 @@ class Columns(Encoder):
     """Whether a value that it does not know stands for its one known lookalike."""
     bins: dict[str, dict[str, Any]] | None = None
     """The fields of the `Bins` of each column of numbers that is one-hot."""
+    markers: dict[str, str] | None = None
+    """With bins, any marker of a column's own, such as `?`. It is a category, for samples."""
 
     @classmethod
     def fit(
@@ -98,6 +100,14 @@ class Columns(Encoder):
             form, cells = reading.forms[name], columns[name]
             is_text, told = form["kind"] == TEXT, told_units(name, form, chosen)
             kind = told or (SPIN if spins else suited_units(form, len(values)))
+            if (
+                bins
+                and is_text
+                and not told
+                and (marker := _own_marker(form, cells, reading, groups))
+            ):
+                kind, values = CATEGORICAL, [*values, marker]
+                encoder.markers = (encoder.markers or {}) | {name: marker}
             if is_text or kind == CATEGORICAL:
                 encoder._note_categories(name, [str(written(value)) for value in values], kind)
             elif (
@@ -204,7 +214,8 @@ class Columns(Encoder):
         column, known = _coded(cells), self.categories[name]
         found = places(column.values, known, self.merge_lookalikes)
         other = known.index(RARE) if RARE in known else np.inf
-        numbers = np.select([found < 0, found == len(known)], [np.nan, other], found)
+        gap = known.index(self.markers[name]) if self.markers and name in self.markers else np.nan
+        numbers = np.select([found < 0, found == len(known)], [gap, other], found)
         own: Array = numbers[column.codes]
         return own
 
@@ -295,6 +306,16 @@ class Columns(Encoder):
             found[name] = decimals_for(spread) if bins.decimals is None else bins.decimals
         return found
 
+    def for_filling(self) -> tuple[Self, list[Span]]:
+        spans, markers = self.spans([]), self.markers or {}
+        barred = [
+            Span(spans[name].block, slice(at, at + 1))
+            for name, values in self.categories.items()
+            for at, value in enumerate(values, spans[name].units.start)
+            if spans[name].block == CATEGORICAL and value in (RARE, markers.get(name))
+        ]
+        return replace(self, markers=None), barred
+
     def typed(self, table: pd.DataFrame, times: Collection[str] | None = None) -> pd.DataFrame:
         """Of the columns of times, only those in `times` if that is given."""
         table = table.copy()
@@ -382,8 +403,6 @@ class Columns(Encoder):
                 continue
             parts, binned = block.split(group["units"]["init_args"]["sizes"], 1), self._binned
             for name, part in zip(names, parts, strict=True):
-                if generator is None and RARE in self.categories.get(name, [])[1:]:
-                    part = part[:, :-1]  # the likeliest value that a cell can have
                 bins = binned.get(name)
                 columns[name] = bins.values(part, generator) if bins else part.argmax(1).numpy()
         return self.written(columns)
@@ -400,6 +419,13 @@ class Columns(Encoder):
             if form["kind"] == TIME and name in columns:
                 columns[name] = as_dates(columns[name], form)
         return pd.DataFrame({name: columns[name] for name in self.used})
+
+
+def _own_marker(form: Form, cells: Coded, reading: Reading, groups: Array | None) -> str | None:
+    """One that enough people have in a column of text, and that the table's numbers do not use."""
+    own = [marker for marker in form.get("marked", ()) if marker not in reading.among_numbers]
+    gaps = holders(pd.isna(cells.values)[cells.codes].astype(int), groups, 2)[1]
+    return own[0] if own and gaps >= FEWEST else None
 
 
 def _to_store(form: Form) -> Form:

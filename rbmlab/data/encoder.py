@@ -125,6 +125,10 @@ class Encoder(ABC):
         """Decoded rows with named columns. `text` names a column that holds a whole row."""
         return rows if isinstance(rows, pd.DataFrame) else pd.DataFrame(rows, columns=names)
 
+    def for_filling(self) -> tuple[Self, list[Span]]:
+        """One that takes every marker for a gap, and the units that no gap is filled with."""
+        return self, []
+
     def typed(self, table: pd.DataFrame) -> pd.DataFrame:
         """Such a table with booleans, numbers and times in place of their text."""
         return table

@@ -1,6 +1,8 @@
 """Filling the empty cells of a table from the model's conditional distribution."""
 
+import copy
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import date, time
 from decimal import Decimal
 from typing import Any
@@ -29,6 +31,7 @@ from rbmlab.notices import warn
 
 FEWEST_STEPS, MOST_STEPS, STEPS_IN_ALL = 500, 4000, 1_000_000
 """By default a few rows get more steps each, which makes their means less noisy."""
+BARRED = 50.0
 OF_SEQUENCES = "A gap is a letter like any other. To draw some sites, sample with the rest given."
 
 
@@ -45,6 +48,7 @@ def _imputed(
     `part` numbers these rows among those of a long source.
     """
     require_positive(steps=steps)
+    model = _for_filling(model)
     rbm, generator = model.machine.first, seeded("impute", seed, *filter(None, [part]))
     seen = examples if LABEL in rbm.blocks else Examples(examples.inputs)
     rows = model.schema.encode(seen, of_gaps=None)
@@ -54,6 +58,19 @@ def _imputed(
     steps = steps or min(MOST_STEPS, max(FEWEST_STEPS, share))
     blocks = completed(model, rows, steps, generator, mean=mean).dense()
     return model.schema.encoder.decode(blocks, None if mean else generator)
+
+
+def _for_filling(model: Model) -> Model:
+    """A copy whose chains stay off the categories that stand for rare values or for a gap."""
+    encoder, barred = model.schema.encoder.for_filling()
+    if not barred:
+        return model
+    machine = copy.deepcopy(model.machine)
+    for name, units in barred:
+        block = machine.first.blocks[name]
+        for field in block.bias.data, block.base_field:
+            field[units] -= BARRED
+    return replace(model, machine=machine, schema=replace(model.schema, encoder=encoder))
 
 
 def impute_source(

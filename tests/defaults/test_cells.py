@@ -38,6 +38,14 @@ def test_a_quoted_na_is_a_region_and_a_question_mark_is_filled(cli):
     assert [*filled.region] == names and {*filled.job} == {"x", "y"} and filled.age[0] != "NA"
 
 
+@pytest.mark.parametrize("draw", ["", "--draw"])
+def test_synthetic_rows_have_a_columns_own_marker_and_fills_never_do(draw, cli):
+    cli(f"{SYNTHETIC} {saved({'job': np.resize([*'x??y?'], 200), 'age': STEPS % 40})}")
+    assert (samples(cli).job == "?").mean() == pytest.approx(0.6, abs=0.08)
+    cli(f"impute --ckpt_path run --input t.csv --output o.csv {draw}")
+    assert {*as_written("o.csv").job} == {"x", "y"}
+
+
 def test_a_bare_na_among_quoted_codes_is_missing(cli):
     states = ["NA", '"NY"', '"CA"']
     write("t.csv", '"state","age"', *(f"{states[n % 3]},{n % 11}" for n in range(90)))
