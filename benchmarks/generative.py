@@ -4,7 +4,7 @@ python benchmarks/generative.py shares FILE COLUMN [FLAGS OF FIT]
 python benchmarks/generative.py adult ADULT.DATA ADULT.TEST [FLAGS OF FIT]
 python benchmarks/generative.py anomalies TRAINING_FILE TEST_FILE [FLAGS OF FIT]
 python benchmarks/generative.py gaps FILE [FLAGS OF FIT]
-
+python benchmarks/generative.py copies ROWS COLUMNS ANSWERS [FLAGS OF FIT]
 The flags must name a recipe, as in --config table/rbm. SEEDS=0,1 chooses other seeds.
 """
 
@@ -137,9 +137,23 @@ def gaps(seed, path, *flags):
     return {name: np.sqrt(np.nanmean(own[missing] ** 2)) for name, own in errors.items()}
 
 
+def copies(seed, rows, columns, answers, *flags):
+    """Of a made-up survey: the % of samples, and of new rows, within two cells of a given row."""
+    rng, count = np.random.default_rng(seed), int(rows)
+    scores = rng.normal(size=(count + 2000, 2)) @ rng.normal(0, 0.7, (2, int(columns)))
+    scores += rng.normal(size=scores.shape)
+    ranks = scores.argsort(0).argsort(0) * int(answers) // len(scores)
+    everyone = pd.DataFrame(np.array([*"ABCDEFGHIJ"])[ranks]).add_prefix("q")
+    real = everyone[:count]
+    found = {"samples": fitted(real, seed, flags).sample(2000, random_state=seed)}
+    found["new rows"] = everyone[count:]
+    apart = {k: (own.to_numpy()[:, None] != real.to_numpy()).sum(-1) for k, own in found.items()}
+    return {name: 100 * (own.min(1) <= 2).mean() for name, own in apart.items()}
+
+
 if __name__ == "__main__":
     warnings.filterwarnings("ignore", module="sklearn")
-    task = {own.__name__: own for own in (shares, adult, anomalies, gaps)}[sys.argv[1]]
+    task = {own.__name__: own for own in (shares, adult, anomalies, gaps, copies)}[sys.argv[1]]
     seeds = [*map(int, os.environ.get("SEEDS", "0,1,2").split(","))]
     results = pd.DataFrame({f"seed {seed}": task(seed, *sys.argv[2:]) for seed in seeds})
     print(results.assign(mean=results.mean(axis=1)).round(3).to_string())

@@ -13,6 +13,7 @@ model:
 finetune:
   epochs: 50
   lr: 0.01
+  schedule: cosine
   dropout: 0.1
   trainer: {check_val_every_n_epoch: 1}
 trainer:

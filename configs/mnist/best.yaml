@@ -13,6 +13,7 @@ model:
 finetune:
   epochs: 36
   lr: 0.003
+  schedule: cosine
   adversarial: 1.2
   dropout: 0.05
   input_dropout: 0.15

@@ -18,6 +18,7 @@ model:
 finetune:
   auto_epochs: 500
   lr: 0.01
+  schedule: cosine
   dropout: 0.2
   label_smoothing: 0.05
   keep: last

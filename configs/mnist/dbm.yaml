@@ -17,6 +17,7 @@ model:
 finetune:
   epochs: 50
   lr: 0.002
+  schedule: cosine
   rectified: true
   adversarial: 1.3
   input_dropout: 0.2

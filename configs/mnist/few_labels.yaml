@@ -13,6 +13,7 @@ model:
 finetune:
   epochs: 10
   lr: 0.001
+  schedule: cosine
   adversarial: 2.0
   dropout: 0.1
   input_dropout: 0.2

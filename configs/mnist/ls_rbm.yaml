@@ -11,6 +11,7 @@ model:
 finetune:
   epochs: 30
   lr: 0.005
+  schedule: cosine
   dropout: 0.2
   input_dropout: 0.2
   label_smoothing: 0.05

@@ -12,6 +12,7 @@ model:
   init_std: auto
 finetune:
   epochs: 200
+  schedule: cosine
   dropout: 0.05
   label_smoothing: 0.6
   keep: last

@@ -10,6 +10,7 @@ model:
 finetune:
   epochs: 150
   lr: 0.03
+  schedule: cosine
   label_smoothing: 0.02
   trainer: {check_val_every_n_epoch: 2}
 trainer:

@@ -8,6 +8,7 @@ model:
 finetune:
   auto_epochs: 300
   lr: 0.03
+  schedule: cosine
   dropout: 0.1
   pieces: 128
   prior: 1.5

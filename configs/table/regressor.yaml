@@ -11,6 +11,7 @@ model:
 finetune:
   auto_epochs: 300
   lr: 0.03
+  schedule: cosine
   prior: 1.0
   pieces: 128
   keep: last

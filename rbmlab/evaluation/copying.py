@@ -18,23 +18,32 @@ class Copying:
     """A training row is as near to the other people's rows as a new row would be.
 
     So it needs no held-out rows. Independent columns, which know no row, set a second yardstick.
+    Rows are compared in the cells that both have, and samples are given the training rows' gaps.
     """
 
     def __init__(self, cells: Cells, blocks: dict[str, Tensor], groups: Tensor | None) -> None:
         columns = cells.by_column(blocks)
         self.cells, self.train = cells, torch.cat(columns, 1)
+        self.known = torch.stack([own.sum(1) for own in columns], 1)
+        self.widths = torch.tensor([own.shape[1] for own in columns])
         groups = torch.arange(len(self.train)) if groups is None else groups
         some = torch.arange(0, len(groups), 1 + len(groups) // MOST_QUERIES)
-        self.usual = self._rates(self.train[some], groups[some, None] == groups)
+        self.usual = self._rates(self.train[some], some, groups[some, None] == groups)
         self.people = len(groups[some].unique())
         self.trivial = self._rates(
             torch.cat(independent(columns, MOST_QUERIES, seeded("copies")), 1)
         )
 
-    def _rates(self, rows: Tensor, same_person: Tensor | None = None) -> Tensor:
+    def _rates(
+        self, rows: Tensor, gaps_of: Tensor | None = None, same_person: Tensor | None = None
+    ) -> Tensor:
         """By distance, the share of rows that near a training row; and near only a few: [2, -1]."""
-        distances = self.train.sum(1) - rows @ self.train.mT
-        distances[:, self.train.sum(1) < len(self.cells) / 2] = torch.inf  # these are mostly gaps
+        if gaps_of is None:
+            gaps_of = torch.randint(len(self.known), [len(rows)], generator=seeded("gaps"))
+        known = self.known[gaps_of]
+        shared = known @ self.known.mT
+        distances = shared - (rows * known.repeat_interleave(self.widths, 1)) @ self.train.mT
+        distances[shared < len(self.cells) / 2] = torch.inf
         if same_person is not None:
             distances.masked_fill_(same_person, torch.inf)
         nearest, places = distances.topk(min(FEWEST, len(self.train)), largest=False)

@@ -85,11 +85,10 @@ class TuningStage(Stage):
         if not self.settings.pieces or not rows.is_dense or encoder.picture_shape:
             return None
         rows = rows.spread(SURVEYED_ROWS).to(self.place.device)
-        values = side_by_side(self.model.machine.from_data(rows.dense()))
-        values, groups = (
-            values.cpu().clone(),
-            None if rows.groups is None else rows.groups.cpu().numpy(),
-        )
+        values = side_by_side(self.model.machine.from_data(rows.with_gaps())).cpu()
+        # A gap's usual filling would be a third value, and make a category look like a number.
+        values = values.where(values.isfinite(), values.nanmedian(0).values.nan_to_num())
+        groups = None if rows.groups is None else rows.groups.cpu().numpy()
         for column in values.mT if self.task.private else ():  # the knots are stored
             if ((column != 0) & (column.abs() != 1)).any():
                 column.copy_(torch.from_numpy(blurred(column.numpy(), groups)))

@@ -55,9 +55,9 @@ class FinetuningSettings:
         momentum: The optimiser's momentum (the first beta of Adam); by default its own.
         weight_decay: The optimiser's weight decay, on weights and not on biases.
         optimizer_args: Further arguments of the optimiser.
-        schedule: constant, linear or cosine (both down to 0), or the name of a class in
-            torch.optim.lr_scheduler. It takes one step an epoch; linear and cosine
-            also one every 1,000 updates of a longer epoch.
+        schedule: constant, linear or cosine (both down to 0), warm_cosine (which first rises for
+            a fifth of the stage), or the name of a class in torch.optim.lr_scheduler. It takes one
+            step an epoch; all but a class also one every 1,000 updates of a longer epoch.
         schedule_args: The arguments of such a class.
         max_grad_norm: Clip the gradient to this norm.
         auto_epochs: With `epochs: auto`, this number is divided by the square root of the number
@@ -92,7 +92,7 @@ class FinetuningSettings:
         momentum: float | None = None,
         weight_decay: float = 0.0,
         optimizer_args: Arguments | None = None,
-        schedule: str = "cosine",
+        schedule: str = "warm_cosine",
         schedule_args: Arguments | None = None,
         max_grad_norm: float | None = None,
         auto_epochs: int = 600,

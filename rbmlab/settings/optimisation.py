@@ -29,6 +29,8 @@ SHAPES: dict[str, Callable[[float], float]] = {
     "constant": lambda done: 1.0,
     "linear": lambda done: 1 - done,
     "cosine": lambda done: (1 + math.cos(math.pi * done)) / 2,
+    # Adam's first steps are all of full size, which would saturate the units behind a wide layer.
+    "warm_cosine": lambda done: min(1, 0.05 + 5 * done) * SHAPES["cosine"](done),
 }
 
 

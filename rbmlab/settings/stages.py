@@ -18,7 +18,7 @@ _FREE_WITHIN_A_STAGE = (
 
 FORMER_DEFAULTS = {
     "model": ("epochs", "lr", "schedule", "centred", "bias_from_data", "init_std"),
-    FINETUNE: ("epochs", "auto_epochs", "lr"),
+    FINETUNE: ("epochs", "auto_epochs", "lr", "schedule"),
 }
 """The settings whose defaults were others before checkpoint format 10."""
 

@@ -256,3 +256,11 @@ def test_no_escape_code_of_a_name_reaches_the_terminal(cli, people):
     said = cli(f"{CLASSIFIER} t.csv --data.label group --finetune.keep 'recall_of_\x1b[2Jnorth'")
     said += cli("test --ckpt_path run") + cli("sample --ckpt_path run --given a=1", status=1)
     assert "north" in said and "\x1b" not in said
+
+
+def test_gaps_in_categories_take_no_pieces_from_the_numbers():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": rng.normal(size=400), "kind": rng.choice([*"abc"], 400)})
+    frame.loc[:40, "kind"] = None
+    model = DBNClassifier([4], config={"finetune.epochs": 1}).fit(frame, frame.x > 0).model_
+    assert len(model.machine.network[0][0].columns.unique()) == 1

@@ -68,13 +68,13 @@ def test_gaussian_units_give_samples_a_columns_spike():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("sizes", [[100], [200, 100]])
+@pytest.mark.parametrize("sizes", [[100], [200, 100], [500, 500]])
 @pytest.mark.parametrize(("name", "least"), [("digits", 0.96), ("pendigits", 0.94)])
 def test_the_constructors_defaults_learn(name, least, sizes, request):
     if name == "pendigits":
         request.getfixturevalue("real_data")
     data = rbmlab.create("datamodules", name)
-    model = rbmlab.fit(rbmlab.Pretraining(sizes), data, rbmlab.Finetuning(), trainer=QUIET)
+    model = rbmlab.fit(rbmlab.Pretraining(sizes), data, rbmlab.Finetuning(), seed=1, trainer=QUIET)
     assert rbmlab.evaluate(model, data)["test/accuracy"] >= least
 
 

@@ -264,3 +264,18 @@ def test_a_model_of_two_documents_shows_its_owner_topics_and_is_not_saved():
     assert "moon" in model.vocabulary_
     with pytest.raises(rbmlab.RbmlabError, match="rows away"):
         model.save("m.ckpt")
+
+
+@pytest.mark.slow
+def test_a_table_with_many_gaps_is_held_to_the_same_line(cli, refused):
+    def holed(rows):
+        return rows.mask(np.random.default_rng(0).random(rows.shape) < 0.2)
+
+    rng = np.random.default_rng(0)
+    kind = rng.integers(3, size=300)
+    alike = pd.DataFrame(kind[:, None] + 0.4 * rng.normal(size=(300, 4))).add_prefix("x")
+    alike = alike.assign(**{name: np.array([*"abc"])[kind] for name in "pqrs"})
+    cli(f"{RBM} {saved(holed(alike))} {INTO} run")
+    assert len(samples(cli, count=10)) == 10
+    line = f"fit --config table/synthetic --data.path {saved(holed(survey(60, 12)))} {LONG}"
+    assert "would give its training rows away" in refused(f"{line} {INTO} secret")

@@ -137,7 +137,9 @@ def _tuned(
     alone = [s | {"model.init_std": "auto"} for s in _grid("finetune", lr=finetune["lr"] * factors)]
     stages = {
         "model": model | epochs | {"centred": False, "init_std": 0.01},
-        "finetune": finetune | epochs | {"trainer": {"check_val_every_n_epoch": effort // 30}},
+        "finetune": finetune
+        | epochs
+        | {"schedule": "cosine", "trainer": {"check_val_every_n_epoch": effort // 30}},
     }
     return Protocol(
         f"{_NAMES[data]}, tuned training",
