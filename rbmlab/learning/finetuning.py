@@ -85,7 +85,8 @@ class TuningStage(Stage):
         if not self.settings.pieces or not rows.is_dense or encoder.picture_shape:
             return None
         rows = rows.spread(SURVEYED_ROWS).to(self.place.device)
-        values = side_by_side(self.model.machine.from_data(rows.with_gaps())).cpu()
+        blocks = rows.dense() if self.task.legacy else rows.with_gaps()
+        values = side_by_side(self.model.machine.from_data(blocks)).cpu()
         # A gap's usual filling would be a third value, and make a category look like a number.
         values = values.where(values.isfinite(), values.nanmedian(0).values.nan_to_num())
         groups = None if rows.groups is None else rows.groups.cpu().numpy()

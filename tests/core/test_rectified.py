@@ -109,7 +109,8 @@ def test_persistent_chains_keep_two_unbounded_layers_in_hand(visible):
         20, learning_rate=0.01, visible_units=visible, config=settings, random_state=0
     ).fit(X)
     assert np.isfinite(model.log_likelihood(X, steps=100)).all()
-    assert np.isfinite(model.sample(50, steps=200)).all()
+    chains, _ = model.model_.machine.sample(50, 200, torch.Generator())
+    assert all(own.isfinite().all() for own in chains.values())
 
 
 def test_a_stack_of_relus_classifies_and_says_that_it_cannot_sample(cli, refused):

@@ -40,7 +40,8 @@ def test_a_quoted_na_is_a_region_and_a_question_mark_is_filled(cli):
 
 @pytest.mark.parametrize("draw", ["", "--draw"])
 def test_synthetic_rows_have_a_columns_own_marker_and_fills_never_do(draw, cli):
-    cli(f"{SYNTHETIC} {saved({'job': np.resize([*'x??y?'], 200), 'age': STEPS % 40})}")
+    path = saved({"job": np.resize([*"x??y?"], 200), "age": STEPS % 40})
+    cli(f"{SYNTHETIC} {path} --model.epochs 100 --model.sampler.chains 100")
     assert (samples(cli).job == "?").mean() == pytest.approx(0.6, abs=0.08)
     cli(f"impute --ckpt_path run --input t.csv --output o.csv {draw}")
     assert {*as_written("o.csv").job} == {"x", "y"}

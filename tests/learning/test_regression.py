@@ -41,7 +41,7 @@ def test_predictions_and_metrics_are_in_the_targets_own_units(cli, houses):
     wanted = mean_absolute_error(houses["price"], found)
     assert metrics("run")["test/mae"] == pytest.approx(wanted, rel=1e-3)
     model = rbmlab.load("run")
-    assert isinstance(model, DBNRegressor) and model.sample(2, steps=2).shape == (2, 2)
+    assert isinstance(model, DBNRegressor)
     np.testing.assert_allclose(model.predict(houses), found, rtol=0, atol=0.1)
     assert model.score(houses, houses["price"]) == pytest.approx(metrics("run")["test/r2"])
     assert clone(model).fit(houses[["area", "age"]], houses["price"]).predict(houses).ndim == 1

@@ -100,7 +100,7 @@ def test_alphabets():
     assert found == ["ACGU-", "ACGT-", "ACDEFGHIKLMNPQRSTVWY-"]
     rna = Sites.fit(["ACGT"], "RNA")
     assert (rna.codes(["ACGT"]) == rna.codes(["ACGU"])).all()
-    with pytest.warns(RbmlabWarning, match="look like DNA"):
+    with pytest.raises(RbmlabError, match="look like DNA"):
         Sites.fit(["ACGT"], "protein")
     for wrong in ("proteins", "AAB", "A", "A B", "ÄB"):
         with pytest.raises(RbmlabError, match="alphabet must be"):
