@@ -30,7 +30,7 @@ from rbmlab.data.deciding import decide
 from rbmlab.data.encoder import BlockPlan, Encoder, Span, decimals_for, lower_state_of
 from rbmlab.data.identifiers import found_identifiers, named_as_personal
 from rbmlab.data.labels import as_numbers_if_plain
-from rbmlab.data.matrix import EVENED, REAL_UNITS, check_reach, fit_scaling, scaled
+from rbmlab.data.matrix import EVENED, REAL_UNITS, check_reach, fit_scaling, scaled, unscaled
 from rbmlab.data.names import require_columns
 from rbmlab.data.reading import NUMBER, TEXT, TIME, Form, Reading
 from rbmlab.data.rows import Array, Examples
@@ -396,7 +396,7 @@ class Columns(Encoder):
         for kind, group in self.groups.items():
             block, names = blocks[kind].cpu(), group["columns"]
             if kind != CATEGORICAL:
-                values = (block * group["scale"] + group["shift"]).clamp(*group["range"])
+                values = unscaled(block, group["shift"], group["scale"]).clamp(*group["range"])
                 columns |= dict(
                     zip(names, restored(values.numpy(), group.get("tails")).T, strict=True)
                 )

@@ -113,6 +113,12 @@ def scaled(values: Array, shift: Tensor, scale: Tensor, tails: Tails | None = No
     return result
 
 
+def unscaled(block: Tensor, shift: Tensor, scale: Tensor) -> Tensor:
+    """The inverse, with 0 for what only float32's rounding keeps from it."""
+    values = block * scale + shift
+    return values.masked_fill(values.abs() < torch.finfo(torch.float32).eps * shift.abs(), 0)
+
+
 def check_reach(block: Any, ends: Tensor | None, describe: Callable[[int, int], str]) -> None:
     """Refuse scaled values that no model can take, and warn of those far beyond `ends`.
 
@@ -270,7 +276,7 @@ class Matrix(Encoder):
         return {"inputs": block}
 
     def decode(self, blocks: dict[str, Tensor], generator: Generator | None = None) -> Array:
-        values = blocks["inputs"].cpu() * self.scale + self.shift
+        values = unscaled(blocks["inputs"].cpu(), self.shift, self.scale)
         if self.tails and self.reach is not None:
             wild = list(self.tails)
             values[:, wild] = values[:, wild].clamp(*self.reach[:, wild])

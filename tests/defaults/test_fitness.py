@@ -64,7 +64,7 @@ def test_gaussian_units_give_samples_a_columns_spike():
     frame = pd.DataFrame({"paid": rng.gamma(9, 10, 600) * (rng.random(600) < 0.3)})
     model = RBMTransformer(4, n_iter=5, config="table/rbm", random_state=0).fit(frame)
     paid = model.sample(2000, random_state=0).paid
-    assert (paid < 1e-3).mean() == pytest.approx((frame.paid == 0).mean(), abs=0.08)
+    assert (paid == 0).mean() == pytest.approx((frame.paid == 0).mean(), abs=0.08)
 
 
 @pytest.mark.slow
