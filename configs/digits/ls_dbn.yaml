@@ -3,6 +3,7 @@ data:
   class_path: digits
   init_args: {batch_size: 32, binarize: sample} # grey values would give smudged samples
 model:
+  centred: true
   hidden_sizes: [200, 100]
   epochs: 500
   penalty: {class_path: laplace, init_args: {strength: 0.02, target: 0.1, scale: 0.5}}

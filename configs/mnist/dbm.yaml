@@ -3,6 +3,7 @@ data:
   class_path: mnist
   init_args: {validation: 0, binarize: sample}
 model:
+  centred: true
   machine: {class_path: dbm, init_args: {steps: 5}}
   hidden_sizes: [500, 1000]
   epochs: 350

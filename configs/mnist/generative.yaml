@@ -3,6 +3,7 @@ data:
   class_path: mnist
   init_args: {validation: 2000, binarize: sample}
 model:
+  centred: true
   hidden_sizes: [500]
   epochs: 700
   sampler: {class_path: persistent, init_args: {steps: 3}}

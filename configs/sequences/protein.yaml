@@ -3,6 +3,7 @@ data:
   class_path: sequences
   init_args: {alphabet: protein, batch_size: 200, validation: 0.05}
 model:
+  centred: true
   hidden_sizes: [200]
   hidden_units: drelu
   auto_epochs: 1200

@@ -1,6 +1,7 @@
 # A classifier for your own table or images. Give --data.path and --data.label.
 data: table
 model:
+  centred: true
   auto_epochs: 100
   optimizer: Adam
   lr: 0.003

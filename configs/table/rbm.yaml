@@ -2,6 +2,7 @@
 data:
   class_path: table
 model:
+  centred: true
   hidden_sizes: [100]
   auto_epochs: 1200
   sampler: {class_path: trajectory, init_args: {steps: 2, chains: 50}}

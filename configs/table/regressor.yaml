@@ -3,6 +3,7 @@ data:
   class_path: table
   init_args: {regression: true}
 model:
+  centred: true
   hidden_sizes: [300]
   auto_epochs: 100
   optimizer: Adam

@@ -3,6 +3,7 @@ data:
   class_path: table
   init_args: {bins: 16, batch_size: 200, test_fraction: 0.1}
 model:
+  centred: true
   hidden_sizes: [200]
   auto_epochs: 1200
   sampler: {class_path: tempering, init_args: {temperatures: 8}}

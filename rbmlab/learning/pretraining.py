@@ -62,7 +62,7 @@ def objective_for(rbm: RBM, settings: Layer, place: Place) -> Learner:
     sampler = registry.create("samplers", settings.sampler)
     objective = registry.create("objectives", settings.chosen_objective)
     centred = (
-        rbm.is_plain and type(objective) is Likelihood
+        rbm.is_plain and type(objective) is Likelihood and penalty is None
         if settings.centred is None
         else settings.centred
     )

@@ -61,7 +61,8 @@ class PretrainingSettings:
         max_grad_norm: Clip the gradient to this norm.
         autoencoder: The same as the objective autoencoder, a baseline that uses no sampler.
         centred: Use the centred gradient, which tends to give a better likelihood. By default it
-            is used wherever the likelihood trains a plain matrix of weights.
+            is used wherever the likelihood trains a plain matrix of weights, but not with a
+            penalty, which it would make slow to act.
         bias_from_data: Start the visible biases at the data's base rates, not at 0.
         init_std: The standard deviation of the first weights. With auto it follows Glorot's rule
             for sigmoids, which keeps rows apart through a deep stack that is trained briefly. By

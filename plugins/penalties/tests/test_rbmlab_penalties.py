@@ -33,7 +33,6 @@ def test_group_lasso_adds_the_norms_of_the_groups():
 def test_both_lower_the_activity_through_the_command_line(tmp_path):
     both = "[{class_path: normal, strength: 0.3}, {class_path: group_lasso, strength: 0.1}]"
     fit = ["fit", "--model.hidden_sizes=[20]", "--model.epochs=10", "--model.penalty=combined"]
-    fit += ["--model.bias_from_data=true"]
     fit += [f"--model.penalty.penalties={both}", f"--trainer.default_root_dir={tmp_path}"]
     for command in (fit, ["test", f"--ckpt_path={tmp_path}"]):
         subprocess.run([sys.executable, "-m", "rbmlab", *command], check=True)
