@@ -59,6 +59,12 @@ def test_the_recipe_that_is_named_beats_independent_columns():
     assert errors[0].abs().sum(axis=None) < 0.6 * errors[1].abs().sum(axis=None)
 
 
+def test_a_penalty_acts_without_a_recipe():
+    data = rbmlab.create("datamodules", "digits")
+    model = rbmlab.fit(rbmlab.Pretraining([20], penalty="laplace"), data, trainer=QUIET)
+    assert rbmlab.evaluate(model, data, "val")["val/mean_activity"] < 0.25
+
+
 def test_gaussian_units_give_samples_a_columns_spike():
     rng = np.random.default_rng(0)
     frame = pd.DataFrame({"paid": rng.gamma(9, 10, 600) * (rng.random(600) < 0.3)})
