@@ -94,7 +94,7 @@ def test_weight_decay_shrinks_weights_and_spares_biases():
 
 def test_activity_nears_the_target_as_strength_grows_and_zero_is_no_penalty():
     def activity(penalty):
-        settings = {"penalty": penalty, "schedule": "constant", "centred": False}
+        settings = {"penalty": penalty, "schedule": "constant", "centred": True}
         model = fit(digits(), hidden_sizes=[16], epochs=5, **settings)
         return model.history[-1]["layer1/train/mean_activity"]
 
