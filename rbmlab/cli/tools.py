@@ -19,6 +19,7 @@ from rbmlab.cli.verbatim import flag_value
 from rbmlab.config import Config
 from rbmlab.data.names import listed
 from rbmlab.data.readers.alignments import FASTA_SUFFIXES
+from rbmlab.data.readers.formats import PARQUET
 from rbmlab.data.readers.options import FileOptions
 from rbmlab.data.rows import Rows
 from rbmlab.data.sites import Sites
@@ -176,7 +177,7 @@ def impute(arguments: list[str]) -> None:
     given = parser.parse_args(arguments)
     model, options = _model_and_options(given)
     settings, counts = {"steps": given.steps, "mean": not given.draw, "seed": given.seed}, []
-    settings["keeps_index"] = given.output.suffix.lower() in (".parquet", ".pq")
+    settings["keeps_index"] = given.output.suffix.lower() in PARQUET
 
     def tables() -> Iterator[pd.DataFrame]:
         for table, count in imputing.impute_source(model, given.input, options, **settings):

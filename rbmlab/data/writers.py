@@ -19,6 +19,7 @@ import pyarrow as pa
 from rbmlab.data.readers.alignments import FASTA_SUFFIXES
 from rbmlab.data.readers.arrow import conformed
 from rbmlab.data.readers.delimited import DEFUSED
+from rbmlab.data.readers.formats import PARQUET
 from rbmlab.data.readers.frames import UNNAMED_INDEX, with_lists
 from rbmlab.errors import RbmlabError, require, some
 from rbmlab.files import replacing, scratch_folder
@@ -33,7 +34,7 @@ _HARMLESS = re.compile(
 )
 """Text that begins like a formula, but can neither call anything nor read a cell."""
 _DEFUSED = re.compile(DEFUSED)
-_TYPED = (".parquet", ".pq", ".jsonl", ".ndjson")
+_TYPED = (*PARQUET, ".jsonl", ".ndjson")
 _SUFFIXES = (*_TYPED, ".npy", ".csv", ".tsv", ".txt", "")
 _KNOWN = "Use .csv, .tsv, .parquet, .jsonl or .npy."
 
@@ -78,7 +79,7 @@ def write_parts(parts: Iterable[pd.DataFrame], path: Path, *, as_read: bool = Fa
     form = first.attrs if as_read else {}
     with replacing(path) as file:
         frames = map(with_lists, frames) if as_read and has_types(path) else frames
-        if suffix in (".parquet", ".pq"):
+        if suffix in PARQUET:
             _write_parquet(frames, file, form.get("index", []))
         elif has_types(path):
             file.writelines(chain.from_iterable(map(_json_lines, frames)))

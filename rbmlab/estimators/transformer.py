@@ -94,9 +94,11 @@ class RBMTransformer(Named, Estimator):
         return clone
 
     def _is_given(self, argument: str, *, beside_a_recipe: bool) -> bool:
-        value, default = getattr(self, argument), getattr(RBMTransformer(), argument)
-        is_meant = not beside_a_recipe or argument in self._named or value != default
-        return is_meant and value is not None
+        if (value := getattr(self, argument)) is None:
+            return False
+        if not beside_a_recipe or argument in self._named:
+            return True
+        return bool(value != getattr(RBMTransformer(), argument))
 
     def _recipe(self) -> Config:
         every = 1 if self.verbose or self.n_iter == "auto" else max(1, self.n_iter)  # type: ignore[comparison-overlap]

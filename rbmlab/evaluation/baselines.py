@@ -34,8 +34,9 @@ def of_samples(
         counts = (rows := torch.cat(parts, 1)).mT @ rows
         return counts / (owners @ (owners.mT @ counts @ owners) @ owners.mT).clamp(min=1)
 
+    wanted = tables(columns)
     found, trivial = (
-        (tables(own) - tables(columns)).abs().sum().item() / (2 * len(columns) ** 2)
+        (tables(own) - wanted).abs().sum().item() / (2 * len(columns) ** 2)
         for own in (drawn, independent(columns, len(drawn[0]), generator))
     )
     if found <= (1 + 3 * MARGIN) * trivial + 1.5 / min(len(drawn[0]), len(columns[0])) ** 0.5:

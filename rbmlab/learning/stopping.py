@@ -65,9 +65,10 @@ class Review:
     def __init__(self, model: Model, train: Rows, val: Rows) -> None:
         self.model, self.rows = model, train.to(model.machine.device)
         self.judged = [own.spread(JUDGED_ROWS).to(model.machine.device) for own in (train, val)]
-        blocks = as_sampled(model, train.to(CPU))
+        train = train.to(CPU)
+        blocks = as_sampled(model, train)
         self.cells = Cells(model.schema.spans, blocks)
-        self.copying = Copying(self.cells, blocks, train.to(CPU).groups)
+        self.copying = Copying(self.cells, blocks, train.groups)
         candidates = candidates_of(model)
         self.candidates = [
             (span, candidates[name].to(model.machine.device))

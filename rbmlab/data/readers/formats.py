@@ -20,7 +20,7 @@ from rbmlab.memory import STREAM, require_room
 # A text file's cells, their numbers and the preprocessed copy take about this many times its size.
 MEMORY_A_BYTE = 8
 
-_PARQUET = (".parquet", ".pq")
+PARQUET = (".parquet", ".pq")
 _BY_SUFFIX = {
     **{f".{name}": name for name in ("arff", "jsonl", "npy", "npz", "xlsx")},
     **{".json": "jsonl", ".ndjson": "jsonl", ".xlsm": "xlsx"},
@@ -47,7 +47,7 @@ def naming(source: object, flags: str = "--data.") -> Iterator[None]:
 
 def is_usual(path: Path) -> bool:
     """Whether a name says that the file is in one of the formats that are read here."""
-    return suffix_of(path) in (*_BY_SUFFIX, ".txt", *_PARQUET, *folders.IMAGE_SUFFIXES)
+    return suffix_of(path) in (*_BY_SUFFIX, ".txt", *PARQUET, *folders.IMAGE_SUFFIXES)
 
 
 def read_source(source: Any, options: FileOptions, expected: Expected) -> Examples:
@@ -64,7 +64,7 @@ def read_source(source: Any, options: FileOptions, expected: Expected) -> Exampl
 
 def parquet_files(path: Path) -> list[Path]:
     files = folders.files_in(path) if path.is_dir() else [path]
-    return [own for own in files if suffix_of(own) in _PARQUET]
+    return [own for own in files if suffix_of(own) in PARQUET]
 
 
 def format_of(path: Path, options: FileOptions, expected: Expected) -> str:
