@@ -7,6 +7,7 @@ from typing import Any
 
 from rbmlab import dialect
 from rbmlab.errors import RbmlabError, require
+from rbmlab.migrations.config import upgraded_config
 
 Config = dict[str, Any]
 
@@ -86,7 +87,7 @@ def read_config(name: str | Path) -> Config:
     data = config.get("data")
     if isinstance(data, Mapping) and data.get("class_path") not in (None, "table", "text"):
         config = dialect.parse(text, str(path))  # a plugin's `units` need not be columns' names
-    return dict(config)
+    return dict(upgraded_config(config))
 
 
 def _settings_in(value: Any, key: str = "") -> Iterator[str]:

@@ -21,15 +21,6 @@ BASES = {
     "datamodules": "DataModule",
 }
 
-YIELDING = dict.fromkeys(BASES, tuple[str, ...]()) | {
-    "penalties": ("l1", "l1_squared"),
-    "units": ("spin", "relu", "drelu"),
-    "samplers": ("trajectory",),
-    "datamodules": ("sequences",),
-}
-"""Built-ins that are newer than the first release. A plugin that has such a name keeps it."""
-OURS = "rbmlab_"
-"""With this before it, such a name always gives the built-in."""
 
 C = TypeVar("C", bound=type)
 
@@ -47,9 +38,6 @@ def _points(group: str) -> dict[str, list[EntryPoint]]:
     points: dict[str, list[EntryPoint]] = {}
     for point in entry_points(group=f"rbmlab.{group}"):
         points.setdefault(point.name, []).append(point)
-    for name in points.keys() & YIELDING[group]:
-        points[OURS + name] = [own for own in points[name] if _package(own) == "rbmlab"]
-        points[name] = [own for own in points[name] if _package(own) != "rbmlab"] or points[name]
     return points
 
 
@@ -61,24 +49,15 @@ def _package(point: EntryPoint) -> str:
 def names(group: str) -> list[str]:
     """Every name in a group. Nothing is imported."""
     require_choice("group", group, BASES)
-    needless = {OURS + name for name in YIELDING[group] if is_built_in(group, name)}
-    return sorted({*_points(group), *(own for of, own in _registered if of == group)} - needless)
-
-
-def built_in_name(group: str, name: str) -> str:
-    """The name that gives the built-in today, for either of its names."""
-    name = name.removeprefix(OURS)
-    return OURS + name if OURS + name in names(group) else name
+    return sorted({*_points(group), *(name for of, name in _registered if of == group)})
 
 
 def register(name: str, cls: C) -> C:
     """Give a class a name in this process, as an entry point would. Doing it again replaces it."""
     group = _group_of(cls)
     require(name.isidentifier(), f"The name {name!r} must be a Python identifier.")
-    free = name not in _points(group) or (
-        name in YIELDING[group] and _package(_points(group)[name][0]) == "rbmlab"
-    )
-    require(free, f"The name {name!r} is taken by an installed package.")
+    if points := _points(group).get(name):
+        raise RbmlabError(f"The name {name!r} is taken by the package {_package(points[0])}.")
     _registered[group, name] = _checked(group, name, cls)
     return cls
 
@@ -87,7 +66,7 @@ def get(group: str, name: str) -> type:
     """The class of that name. Only its own package is imported."""
     known = names(group)
     require(
-        name in (*known, *_points(group)),
+        name in known,
         f"No {name!r} among the {group}. Known: {', '.join(known)}.",
     )
     if (group, name) in _registered:
@@ -96,7 +75,7 @@ def get(group: str, name: str) -> type:
     require(
         len(points) == 1,
         f"{' and '.join(map(_package, points))} both claim the name {name!r} among the {group}. "
-        "Uninstall one of them.",
+        "Rename it in one of them, or uninstall that one.",
     )
     return _load(group, points[0])
 
@@ -235,6 +214,12 @@ def package_of(group: str, name: str) -> str | None:
     """The installed package that provides a name; None for a class from `register`."""
     installed = name in _points(group) and (group, name) not in _registered
     return _package(_points(group)[name][0]) if installed else None
+
+
+def provided_by(package: str, group: str) -> dict[str, str]:
+    """The names that an installed package gives in a group, with their classes' own names."""
+    points = (point for claims in _points(group).values() for point in claims)
+    return {point.name: point.attr for point in points if _package(point) == package}
 
 
 def is_built_in(group: str, name: str) -> bool:

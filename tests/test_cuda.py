@@ -216,7 +216,7 @@ class Tilted(rbmlab.Units):
 
 def plugin_units():
     rbmlab.register("tilted", Tilted)
-    units = "--model.hidden_units tilted --model.visible_units spin --model.penalty normal"
+    units = "--model.hidden_units tilted --model.visible_units ising --model.penalty normal"
     commands(f"{FIT} {units} {INTO} run", "test --ckpt_path run")
 
 

@@ -10,7 +10,7 @@ import yaml
 
 import rbmlab
 from rbmlab import Penalty, Pretraining, RbmlabError, registry
-from rbmlab.core.units import Gaussian, ReLU
+from rbmlab.core.units import Gaussian
 
 ROOT = Path(__file__).parent.parent
 FIT = "fit --model.hidden_sizes [6] --model.epochs 1 --trainer.default_root_dir run"
@@ -56,7 +56,7 @@ def test_a_broken_plugin_harms_only_runs_that_ask_for_it(install, cli, refused):
     assert "No module named 'no_such_module'" in refused("fit --model.penalty shaky")
     listed = cli("plugins")
     assert re.search(r"shaky +shaky 1\.2 +BROKEN.*no_such_module", listed)
-    assert re.search(r"spin +rbmlab-units 0\.1\.0 +Units that take the values -1 and \+1", listed)
+    assert re.search(r"ising +rbmlab-units 0\.1\.0 +Units that take the values -1 and \+1", listed)
 
 
 def test_a_name_claimed_twice_names_both_packages(install, refused):
@@ -105,36 +105,12 @@ def test_a_checkpoint_names_the_package_that_it_needs(install, cli, refused):
     assert "from the package squares, which is not installed" in refused("test --ckpt_path run")
 
 
-OWN_TRAJECTORY = """
-class Own(rbmlab.Sampler):
-    def draw(self, rbm, data, chains, generator):
-        return rbm.gibbs(data, generator), chains
-"""
-
-
-def test_a_plugin_keeps_a_name_that_has_since_become_built_in(install, cli, refused):
-    about = install("paths", OWN_TRAJECTORY, "samplers", trajectory="Own")
-    assert "sampler Own" in cli(f"{FIT} --model.sampler trajectory")
-    assert len(rbmlab.load("run").sample(2, steps=2)) == 2
-    own = registry.get("samplers", "trajectory")
-    (about / "entry_points.txt").unlink()
-    registry._points.cache_clear()
-    assert "from the package paths, which is not installed" in refused("test --ckpt_path run")
-    rbmlab.register("trajectory", own)
-    cli("test --ckpt_path run")
-    with pytest.raises(RbmlabError, match="taken"):
-        rbmlab.register("tempering", own)
-
-
-def test_a_checkpoint_keeps_its_built_in_when_a_plugin_takes_the_name(install, cli):
-    cli(f"{FIT} --model.penalty l1 --model.hidden_units relu")
+def test_a_plugin_cannot_take_the_name_of_a_built_in(install, refused):
     install("squares", SQUARE, "penalties", l1="Square")
-    rbmlab.register("relu", type("Own", (Gaussian,), {}))
-    assert type(rbmlab.load("run").machine_.first.hidden) is ReLU
-    assert "compiled" in cli("fit --ckpt_path run/last.ckpt --model.epochs 2")
-    assert re.search(r"l1 +squares.*rbmlab_l1 +rbmlab ", cli("plugins"), re.S)
-    registry._registered.clear()
-    assert rbmlab.load("run").model_.plan[0]["hidden"]["units"]["class_path"] == "relu"
+    message = refused("fit --model.penalty l1")
+    assert "squares" in message and "rbmlab " in message and "both claim" in message
+    with pytest.raises(RbmlabError, match="taken by the package rbmlab"):
+        rbmlab.register("relu", type("Own", (Gaussian,), {}))
 
 
 def test_a_class_from_a_notebook_is_registered_with_one_call():

@@ -5,8 +5,8 @@ data:
 model:
   hidden_sizes: [128]
   # The built-in, which has a kernel, also where the example plugin has taken the name spin.
-  visible_units: rbmlab_spin
-  hidden_units: rbmlab_spin
+  visible_units: spin
+  hidden_units: spin
   auto_epochs: 9000
   sampler: {class_path: persistent, init_args: {steps: 10}}
   penalty: {class_path: l1, init_args: {strength: 0.0005}}

@@ -158,7 +158,7 @@ def keys(title: str, text: str, rows: list[list[str]]) -> Iterator[str]:
 
 def built_in(group: str) -> dict[str, type]:
     names = [name for name in registry.names(group) if registry.is_built_in(group, name)]
-    found = {name.removeprefix(registry.OURS): registry.get(group, name) for name in names}
+    found = {name: registry.get(group, name) for name in names}
     return dict(sorted(found.items()))
 
 

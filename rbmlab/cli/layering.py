@@ -116,7 +116,7 @@ def _asks_for_no_sampler(taken: Arguments) -> bool:
     chosen = model.get("objective") if isinstance(model, Mapping) else None
     if isinstance(chosen, Mapping) and chosen["class_path"]:
         return not uses_sampler(registry.get("objectives", chosen["class_path"]))
-    return "--model.autoencoder=true" in map(str.lower, taken.flags)
+    return False
 
 
 def _import_path(group: str, name: str) -> str:

@@ -13,6 +13,7 @@ from rbmlab.config import Config, as_spec, read_config
 from rbmlab.data.names import find_columns, listed, numbered
 from rbmlab.data.prepared import Data
 from rbmlab.errors import RbmlabError, require
+from rbmlab.migrations.config import upgraded_config
 from rbmlab.models.model import Model
 
 _OF_THE_FILE = (
@@ -70,7 +71,7 @@ class Stored(dict[str, Any]):
                 data[key] = [name for name in own if name in present] or None
         if data.get("weight") not in present:
             data.pop("weight", None)
-        return {**self, "data": data}
+        return dict(upgraded_config({**self, "data": data}))
 
 
 def named_config(name: str) -> Config:

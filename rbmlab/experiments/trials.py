@@ -23,7 +23,7 @@ _NUMBERS = ("seed_everything", "lr", "init_std", *PENALTY_NUMBERS)
 # What is known to keep the members of a leading axis apart. A setting that is not here must be at
 # its default, so that a new one runs singly until it is added.
 _CLASSES = (
-    *("bernoulli", "gaussian", "categorical", "cd", "persistent"),
+    *("bernoulli", "gaussian", "categorical", "cd", "persistent", "autoencoder"),
     *("laplace", "quadratic", "l1_activity"),
 )
 _CHOICES: dict[str, Collection[Any]] = {
@@ -32,7 +32,7 @@ _CHOICES: dict[str, Collection[Any]] = {
     "precision": ("32-true", "bf16-mixed"),
 }
 _ANY_VALUE = (
-    "hidden_sizes epochs auto_epochs lr momentum weight_decay autoencoder centred bias_from_data "
+    "hidden_sizes epochs auto_epochs lr momentum weight_decay centred bias_from_data "
     "init_std likelihood ais_chains ais_steps dropout input_dropout label_smoothing frozen_layers "
     "keep accelerator devices check_val_every_n_epoch"
 )

@@ -60,7 +60,7 @@ def objective_for(rbm: RBM, settings: Layer, place: Place) -> Learner:
         set_up(penalty, rbm.hidden_size // rbm.positions)
         penalty.to(place.device)
     sampler = registry.create("samplers", settings.sampler)
-    objective = registry.create("objectives", settings.chosen_objective)
+    objective = registry.create("objectives", settings.objective)
     centred = (
         rbm.is_plain and type(objective) is Likelihood and penalty is None
         if settings.centred is None

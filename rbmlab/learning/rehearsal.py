@@ -49,12 +49,12 @@ def _rehearse_stage(rbm: RBM, settings: Layer, rows: Visible) -> None:
     if learner.penalty is not None:
         verify_penalty(learner.penalty, rbm.hidden_size // rbm.positions, rbm.hidden)
     _require_plain_where_needed(learner, settings)
-    objective = registry.create("objectives", settings.chosen_objective)
+    objective = registry.create("objectives", settings.objective)
     verify_objective(objective, rbm, rows)
     verify_sampler(learner.sampler, rbm, rbm.phase(rows))
     require(
         uses_sampler(type(objective)) or settings.sampler == registry.full_spec("samplers", "cd"),
-        f"The objective {settings.chosen_objective['class_path']} draws nothing, so model.sampler "
+        f"The objective {settings.objective['class_path']} draws nothing, so model.sampler "
         "cannot take effect. Set it to cd.",
     )
     settings.build(rbm.parameters())

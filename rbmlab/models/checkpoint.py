@@ -12,6 +12,7 @@ from rbmlab import __version__, registry
 from rbmlab.config import Config, as_spec, stored_trainer
 from rbmlab.errors import RbmlabError, require
 from rbmlab.files import write_bytes
+from rbmlab.migrations.config import upgraded_config
 from rbmlab.models.paths import restore_folders
 from rbmlab.settings.stages import checked_sections
 
@@ -121,12 +122,9 @@ def _rebuilt(checkpoint: Checkpoint, path: Path) -> Config:
     This also gives a setting that is newer than the file its default. The data's arguments are
     left to `registry.full_spec` in whoever reads the data, since data modules import Lightning.
     """
-    config = checkpoint["config"]
+    config = checkpoint["config"] = upgraded_config(checkpoint["config"])
     for section in filter(None, (config, config["finetune"])):
         section["trainer"] = stored_trainer(section["trainer"])
-    for group, spec in _specs(checkpoint):  # a plugin may have taken a built-in's name since
-        if group and checkpoint["packages"].get(f"{group}/{spec['class_path']}") == "rbmlab":
-            spec["class_path"] = registry.built_in_name(group, spec["class_path"])
     for group, name in _named(checkpoint):
         if group is None or name not in registry.names(group) or _replaced(checkpoint, group, name):
             raise RbmlabError(f"{path} needs {name!r}, {_cure(checkpoint, f'{group}/{name}')}")

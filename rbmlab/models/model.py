@@ -22,6 +22,7 @@ from rbmlab.data.readers.corpora import vocabulary_of
 from rbmlab.data.rows import Examples, Rows
 from rbmlab.data.schema import Schema
 from rbmlab.errors import RbmlabError, require
+from rbmlab.migrations.config import upgraded_config
 from rbmlab.models.checkpoint import (
     Checkpoint,
     PathLike,
@@ -72,6 +73,7 @@ class Model:
             self.machine = vars(self).pop("dbn")
         for key, name in (("machine", "dbn"), ("objective", "likelihood")):  # before they had names
             self.config["model"].setdefault(key, as_spec(name))
+        self.config = upgraded_config(self.config)
         if "origin" not in state:  # in the days of the first checkpoint format
             self.origin = {}
             self.schema = Schema.from_state(upgraded(self.schema.state(), self.config))

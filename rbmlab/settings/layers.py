@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 from rbmlab import registry
-from rbmlab.config import GROUP_OF_KEY, Config, Spec, as_spec, merge
+from rbmlab.config import GROUP_OF_KEY, Config, Spec, merge
 from rbmlab.core.dbm import DBM
 from rbmlab.errors import RbmlabError, require, require_choice, require_non_negative
 from rbmlab.settings.optimisation import Optimisation
 
-_BOOLEANS = "autoencoder centred bias_from_data init_from_clusters non_negative"
+_BOOLEANS = "centred bias_from_data init_from_clusters non_negative"
 
 JOINT = "joint"
 _OF_JOINT: Config = {
@@ -29,7 +29,6 @@ class Layer(Optimisation):
     penalty: Spec | None
     sampler: Spec
     objective: Spec
-    autoencoder: bool
     centred: bool | None
     bias_from_data: bool
     init_std: float | Literal["auto"] | None
@@ -44,15 +43,6 @@ class Layer(Optimisation):
             require(not isinstance(getattr(self, key), str), f"{key} must be a boolean, not text.")
         require_non_negative(init_std=None if self.init_std == "auto" else self.init_std)
         require(abs(self.offset) <= 100, f"offset must lie in -100..100, not {self.offset}.")
-        name = self.objective["class_path"]
-        require(
-            not self.autoencoder or name in ("likelihood", "autoencoder"),
-            f"autoencoder is true, so the objective {name} cannot take effect.",
-        )
-
-    @property
-    def chosen_objective(self) -> Spec:
-        return as_spec("autoencoder") if self.autoencoder else self.objective
 
 
 class Joint(Layer):
@@ -117,7 +107,7 @@ def _checked(kind: type[Layer], name: str, common: Config, own: Config, keys: li
 def _joint_of(config: Config) -> Layer:
     """It takes the section's epochs, its limits on the weights, and any chains that persist."""
     common = {key: config[key] for key in [*_JOINT_KEYS, "hidden_units"]} | _OF_JOINT
-    common |= {"penalty": None, "autoencoder": False, "bias_from_data": False, "init_std": 0.0}
+    common |= {"penalty": None, "bias_from_data": False, "init_std": 0.0}
     common["objective"] = "likelihood"
     if config["sampler"]["class_path"] == "cd":
         common["sampler"] = {"class_path": "persistent", "init_args": {"steps": 5}}

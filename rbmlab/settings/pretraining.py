@@ -59,7 +59,6 @@ class PretrainingSettings:
             step an epoch; all but a class also one every 1,000 updates of a longer epoch.
         schedule_args: The arguments of such a class.
         max_grad_norm: Clip the gradient to this norm.
-        autoencoder: The same as the objective autoencoder, a baseline that uses no sampler.
         centred: Use the centred gradient, which tends to give a better likelihood. By default it
             is used wherever the likelihood trains a plain matrix of weights, but not with a
             penalty, which it would make slow to act.
@@ -103,7 +102,7 @@ class PretrainingSettings:
         schedule: str = "linear",
         schedule_args: Arguments | None = None,
         max_grad_norm: float | None = None,
-        autoencoder: bool = False,
+        *,
         centred: bool | None = None,
         bias_from_data: bool = True,
         init_std: float | Literal["auto"] | None = None,

@@ -18,12 +18,12 @@ def spins(*shape):
 
 
 @pytest.mark.parametrize("shape", [(9,), (300,), (4, 4)], ids=str)
-@pytest.mark.parametrize("flags", ["", "--model.visible_units rbmlab_spin --data.binarize sample"])
+@pytest.mark.parametrize("flags", ["", "--model.visible_units spin --data.binarize sample"])
 def test_spins_reach_the_model_as_they_are(shape, flags, cli):
     np.save("spins.npy", values := spins(*shape))
     output = cli(f"{GENERATIVE} --data.path spins.npy --model.sampler cd {flags} {INTO} run")
     model = rbmlab.load("run")
-    assert "spin - 8" in output and ("compiled" in output) == bool(flags)
+    assert "spin - 8" in output and "compiled" in output
     machine, flat = model.machine_, values.reshape(80, -1)
     [seen] = machine.from_data(model.model_.encode(values).dense()).values()
     assert (seen.numpy() == flat).all() and (model.score_samples(values) < 0).all()

@@ -52,7 +52,7 @@ PENALTIES = [
         {"model.sampler": "persistent", "model.centred": True, "model.momentum": 0.5},
         {"model.optimizer": "AdamW", "model.weight_decay": 0.1, "finetune.frozen_layers": 1},
         {"model.centred": True, "model.sampler": "persistent", "model.optimizer": "Adam"},
-        {"model.autoencoder": True, "finetune.optimizer": "SGD", "finetune.keep": "last"},
+        {"model.objective": "autoencoder", "finetune.optimizer": "SGD", "finetune.keep": "last"},
         {"model.layers": {2: {"epochs": 0}}, "model.hidden_sizes": [120, 5]},
         {"data.per_class": 5, "data.pretrain_on_all": True, "finetune.optimizer": "RMSprop"},
     ],

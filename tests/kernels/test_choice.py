@@ -34,7 +34,7 @@ def calls(monkeypatch):
         ("", None),
         ("--model.penalty normal --model.optimizer RMSprop --model.lr 0.001", None),
         ("--model.sampler tempering --model.label {}", None),
-        ("--model.hidden_units spin --model.penalty null", "there is no kernel for Spin units"),
+        ("--model.hidden_units ising --model.penalty null", "there is no kernel for Spin units"),
         ("--model.hidden_units drelu --model.penalty l1 --model.lr 0.01", None),
         (
             "--model.hidden_units drelu --model.lr 0.01",
@@ -44,7 +44,7 @@ def calls(monkeypatch):
             "--model.visible_units gaussian --model.lr 0.001",
             "there is no kernel for Gaussian units",
         ),
-        ("--model.autoencoder true", "there is no kernel for the objective Autoencoder"),
+        ("--model.objective autoencoder", "there is no kernel for the objective Autoencoder"),
     ],
 )
 def test_a_run_takes_the_path_that_it_names(flags, reason, cli, calls):

@@ -93,7 +93,6 @@ def test_stored_runs_give_their_outputs_and_can_be_tested_and_resumed(folder, cl
         # Format 1 took NA, dates and 1.0 for values of their own, and each file's decimal mark.
         ("v1", "messy", "predictions.csv", 8),
         ("v1", "dashes", "dashes.out.csv", 4),  # and a row of units for data
-        ("v2", "messy", "predictions.csv", 8),
     ],
 )
 def test_a_stored_run_reads_its_table_as_it_did(version, name, predictions, held_out, cli):

@@ -250,8 +250,13 @@ def test_the_machine_cannot_change_on_resuming(cli, refused):
     assert "model.machine" in refused("fit --ckpt_path run/last.ckpt --model.machine dbm")
 
 
-def test_the_objective_autoencoder_is_the_setting_of_that_name(cli):
-    line = "fit --config digits/ls_dbn --model.hidden_sizes [4] --model.epochs 1 --finetune null"
-    cli(f"{line} --model.objective autoencoder {INTO} named")
-    cli(f"{line} --model.autoencoder true {INTO} set")
-    assert_same_weights("named", "set")
+def test_a_stored_config_with_the_deleted_key_autoencoder_still_runs(cli, refused):
+    line = "fit --model.hidden_sizes [4,3] --model.epochs 1"
+    cli(f"{line} --model.objective autoencoder --model.layers.2.objective likelihood {INTO} named")
+    Path("config.yaml").write_text(
+        "model: {objective: {class_path: likelihood, init_args: {}}, autoencoder: true, "
+        "hidden_units: bernoulli, layers: {2: {autoencoder: false}}}"
+    )
+    cli(f"{line} --config config.yaml {INTO} stored")
+    assert_same_weights("named", "stored")
+    assert "no setting model.autoencoder" in refused(f"{line} --model.autoencoder true")

@@ -167,7 +167,7 @@ def test_figures_and_predictions_equal_those_of_one_process(cli):
 
 def test_lightning_starts_four_ranks_with_plugins_and_they_end_when_one_dies():
     flags = (
-        f"{SMALL} --model.visible_units spin --model.penalty normal --model.epochs "
+        f"{SMALL} --model.visible_units ising --model.penalty normal --model.epochs "
         "2 --finetune.epochs 99999"
     )
     flags += " --trainer.devices 4 --trainer.strategy ddp --save_every 0"

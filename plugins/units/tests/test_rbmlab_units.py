@@ -22,7 +22,7 @@ def test_poisson_probabilities_are_torchs():
     assert found.item() == pytest.approx(wanted.item(), abs=1e-5)
 
 
-@pytest.mark.parametrize("units", ["spin", "{class_path: poisson, scale: 4}"])
+@pytest.mark.parametrize("units", ["ising", "{class_path: poisson, scale: 4}"])
 @pytest.mark.slow
 def test_learns_digits_through_the_command_line(units, tmp_path):
     flags = [f"--model.visible_units={units}", "--model.hidden_sizes=[40]", "--model.lr=0.005"]

@@ -19,7 +19,7 @@ Setting = dict[str, float | str]
 
 METHODS: dict[str, Config] = {
     "ANN": {"model.epochs": 0},
-    "AE": {"model.autoencoder": True},
+    "AE": {"model.objective": "autoencoder"},
     "RBM": {},
     "SRBM": {"model.penalty": "quadratic"},
     "SR-RBM": {"model.penalty": "l1_activity"},
