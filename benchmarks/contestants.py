@@ -77,8 +77,8 @@ def ours(folder, name, **settings):
 def dense(folder, upper, batch=BATCH):
     """30,000 rows: binary MNIST with half of its pixels inverted, or a first layer's activity."""
     import rbmlab
-    from rbmlab.datamodules.table import Table
     from rbmlab.estimators import RBMTransformer
+    from rbmlab.modalities.table.module import Table
 
     rows = np.load(f"{folder}/mnist.npz")["inputs"][:30_000]
     if upper:
@@ -92,7 +92,7 @@ def dense(folder, upper, batch=BATCH):
 def recipe(folder, name, epochs):
     """The first epochs of a shipped recipe."""
     import rbmlab
-    from rbmlab.config import read_config
+    from rbmlab.config.recipes import read_config
 
     config = read_config(name)
     data = rbmlab.create("datamodules", config["data"])
@@ -108,7 +108,7 @@ def recipe(folder, name, epochs):
 def annealing(folder):
     """`test` of mnist/generative after five epochs, with 50 chains of 2,000 steps each way."""
     import rbmlab
-    from rbmlab.config import read_config
+    from rbmlab.config.recipes import read_config
 
     config = read_config("mnist/generative")
     data, model = (
@@ -157,9 +157,9 @@ def learnergy(folder, name):
 
 def stack(folder):
     """50 strengths by 5 seeds on Pendigits, as a sweep runs them, with each model's figures."""
-    from rbmlab.experiments.running import run_trials
-    from rbmlab.experiments.trials import complete
-    from rbmlab.experiments.workers import Workers
+    from rbmlab.sweeps.running import run_trials
+    from rbmlab.sweeps.trials import complete
+    from rbmlab.sweeps.workers import Workers
 
     rows, (hidden, epochs) = np.load(f"{folder}/pendigits.npz")["inputs"], SHAPES["pendigits"]
     model = {"hidden_sizes": [hidden], "epochs": epochs, "momentum": 0.9, "lr": RATE}
@@ -218,7 +218,7 @@ def corpus(folder, documents, vocabulary):
     from scipy.sparse import csr_array
 
     import rbmlab
-    from rbmlab.datamodules.table import Table
+    from rbmlab.modalities.table.module import Table
 
     words = np.random.default_rng(0).integers(vocabulary, size=100 * documents)
     places = np.arange(documents).repeat(100), words

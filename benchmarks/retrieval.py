@@ -16,7 +16,7 @@ SWEEPS = [100, 200, 400, 800]
 def _precision(data, index, queries):
     import torch
 
-    from rbmlab.evaluation.metrics.retrieval import Retrieval
+    from rbmlab.modalities.text.retrieval import Retrieval
 
     metric = Retrieval(torch.as_tensor(index), data.train.labels)
     metric.update(torch.as_tensor(queries), data.test.labels[::3])
@@ -45,7 +45,7 @@ def _lda(data):
 
 def _rsm(data):
     import rbmlab
-    from rbmlab.config import read_config
+    from rbmlab.config.recipes import read_config
 
     for epochs in range(1, 31):
         settings = read_config("newsgroups/plain")["model"] | {"epochs": epochs}

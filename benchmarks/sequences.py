@@ -19,11 +19,11 @@ from scipy.stats import pearsonr, spearmanr
 
 import rbmlab
 from rbmlab.cli.main import main
-from rbmlab.data.kinship import kinship
-from rbmlab.data.readers.alignments import read_alignment
-from rbmlab.data.sites import Sites
-from rbmlab.data.writers import write_fasta
-from rbmlab.evaluation.site_statistics import pearson, site_statistics
+from rbmlab.io.alignments import read_alignment
+from rbmlab.io.writers import write_fasta
+from rbmlab.modalities.sequences.encoder import AlignmentEncoder
+from rbmlab.modalities.sequences.identity import sequence_identity
+from rbmlab.modalities.sequences.statistics import pearson, site_statistics
 
 TEST_ROWS, SAMPLES, WILD_TYPES = 10_000, 10_000, 100
 
@@ -56,7 +56,7 @@ def kunitz(folder, run, flags):
     print(f"contacts: {len(hits) / sites.length:.3f} of the top {sites.length}")
 
     codes, size = sites.codes(sequences), len(sites.letters)
-    wanted = site_statistics(codes, size, 1 / kinship(codes, 0.8).neighbours)
+    wanted = site_statistics(codes, size, 1 / sequence_identity(codes, 0.8).neighbours)
     drawn = sites.codes(model.sample(SAMPLES, random_state=0))
     for count in (2000, 5000, SAMPLES):
         found = map(pearson, wanted, site_statistics(drawn[:count], size))
@@ -81,13 +81,13 @@ def kunitz(folder, run, flags):
 def reweighting(folder, *_):
     """100,000 Kunitz sequences with a tenth of their sites changed, alone and six end to end."""
     sequences, rng = read_alignment(folder / "kunitz.fasta").inputs, np.random.default_rng(0)
-    known = Sites.fit(sequences, "protein").codes(sequences)
+    known = AlignmentEncoder.fit(sequences, "protein").codes(sequences)
     for copies in (1, 6):
         codes = np.tile(known[rng.integers(len(known), size=100_000)], copies)
         for site in codes.T:
             site[rng.integers(len(site), size=10_000)] = rng.integers(20, size=10_000)
         start = time.perf_counter()
-        effective = (1 / kinship(codes, 0.8).neighbours).sum()
+        effective = (1 / sequence_identity(codes, 0.8).neighbours).sum()
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
         took = time.perf_counter() - start
         print(

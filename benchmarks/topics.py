@@ -22,14 +22,14 @@ from sklearn.decomposition import NMF
 from sklearn.feature_extraction.text import TfidfTransformer
 
 import rbmlab
-from rbmlab.config import read_config
-from rbmlab.data.tokens import without_trimmings
-from rbmlab.datamodules.newsgroups import ARCHIVE, Newsgroups, posts_in
-from rbmlab.datamodules.text import Text
+from rbmlab.config.recipes import read_config
 from rbmlab.evaluation.measuring import MOST_PAIRS
-from rbmlab.evaluation.metrics.coherence import Coherence, diversity
-from rbmlab.evaluation.metrics.retrieval import Retrieval
-from rbmlab.models.topics import WORDS, top_words
+from rbmlab.modalities.text.coherence import Coherence, diversity
+from rbmlab.modalities.text.module import Text
+from rbmlab.modalities.text.newsgroups import ARCHIVE, Newsgroups, posts_in
+from rbmlab.modalities.text.retrieval import Retrieval
+from rbmlab.modalities.text.tokens import without_trimmings
+from rbmlab.modalities.text.topics import WORDS, top_words
 
 PARTS = {
     "stripped": without_trimmings,

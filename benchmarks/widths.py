@@ -66,7 +66,7 @@ def gain():
     import numpy as np
     import scipy.sparse
 
-    from rbmlab.data.words import information_gain
+    from rbmlab.modalities.text.encoder import information_gain
 
     counts = scipy.sparse.random_array((5000, 50_000), density=0.002, rng=0, format="csr")
     return partial(information_gain, counts, np.arange(5000) % 1000)

@@ -7,56 +7,58 @@ __version__ = "0.1.0"
 
 # Names load on first use, so that `rbmlab --help` does not wait for torch.
 _MODULES = {
-    "DBN": "core.dbn",
+    "DBN": "core.machines.dbn",
     "RBM": "core.rbm",
     "Block": "core.blocks",
-    "DataModule": "datamodules.base",
+    "DataModule": "data.module",
     "Examples": "data.rows",
-    "Finetuning": "training.modules",
+    "Finetuning": "lightning.modules",
     "Label": "core.labels",
-    "Layout": "core.machine",
-    "Machine": "core.machine",
-    "Objective": "core.losses",
+    "Layout": "core.machines.base",
+    "Machine": "core.machines.base",
+    "Objective": "core.objectives.losses",
     "Penalty": "core.penalties",
     "Phase": "core.rbm",
-    "Pretraining": "training.modules",
+    "Pretraining": "lightning.modules",
     "RbmlabError": "errors",
     "RbmlabWarning": "errors",
-    "Sampler": "core.samplers",
+    "Sampler": "core.samplers.base",
     "Units": "core.units",
-    "bernoulli": "core.draws",
+    "bernoulli": "core.random",
     "create": "registry",
-    "evaluate": "training.evaluation",
-    "fit": "training.run",
+    "evaluate": "run.evaluation",
+    "fit": "run.fit",
     "load": "estimators",
+    "old_pickles": "migrations.pickles",
     "register": "registry",
 }
 __all__ = list(_MODULES)
 
 if TYPE_CHECKING:
     from rbmlab.core.blocks import Block as Block
-    from rbmlab.core.dbn import DBN as DBN
-    from rbmlab.core.draws import bernoulli as bernoulli
     from rbmlab.core.labels import Label as Label
-    from rbmlab.core.losses import Objective as Objective
-    from rbmlab.core.machine import Layout as Layout
-    from rbmlab.core.machine import Machine as Machine
+    from rbmlab.core.machines.base import Layout as Layout
+    from rbmlab.core.machines.base import Machine as Machine
+    from rbmlab.core.machines.dbn import DBN as DBN
+    from rbmlab.core.objectives.losses import Objective as Objective
     from rbmlab.core.penalties import Penalty as Penalty
+    from rbmlab.core.random import bernoulli as bernoulli
     from rbmlab.core.rbm import RBM as RBM
     from rbmlab.core.rbm import Phase as Phase
-    from rbmlab.core.samplers import Sampler as Sampler
+    from rbmlab.core.samplers.base import Sampler as Sampler
     from rbmlab.core.units import Units as Units
+    from rbmlab.data.module import DataModule as DataModule
     from rbmlab.data.rows import Examples as Examples
-    from rbmlab.datamodules.base import DataModule as DataModule
     from rbmlab.errors import RbmlabError as RbmlabError
     from rbmlab.errors import RbmlabWarning as RbmlabWarning
     from rbmlab.estimators import load as load
+    from rbmlab.lightning.modules import Finetuning as Finetuning
+    from rbmlab.lightning.modules import Pretraining as Pretraining
+    from rbmlab.migrations.pickles import old_pickles as old_pickles
     from rbmlab.registry import create as create
     from rbmlab.registry import register as register
-    from rbmlab.training.evaluation import evaluate as evaluate
-    from rbmlab.training.modules import Finetuning as Finetuning
-    from rbmlab.training.modules import Pretraining as Pretraining
-    from rbmlab.training.run import fit as fit
+    from rbmlab.run.evaluation import evaluate as evaluate
+    from rbmlab.run.fit import fit as fit
 
 
 def __getattr__(name: str) -> Any:

@@ -8,7 +8,7 @@ from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any, TypeVar
 
-from rbmlab.config import GROUP_OF_KEY, Spec, as_spec, is_spec
+from rbmlab.config.merging import GROUP_OF_KEY, Spec, as_spec, is_spec
 from rbmlab.core.component import Component, arguments_of
 from rbmlab.errors import RbmlabError, require, require_choice
 

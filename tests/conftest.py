@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from rbmlab import registry
-from rbmlab.experiments.trials import forget_data
+from rbmlab.sweeps.trials import forget_data
 from tests.helpers import documents, in_small_pieces, run_cli
 
 REAL_DATA = os.environ.get("RBMLAB_DATA")

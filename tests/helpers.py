@@ -4,6 +4,7 @@ import itertools
 import json
 import multiprocessing
 import os
+import pickle
 import shlex
 import socket
 import sys
@@ -15,13 +16,14 @@ import pandas as pd
 import torch
 from hypothesis import HealthCheck, settings
 
+import rbmlab
 from rbmlab.cli.main import main
 from rbmlab.core.blocks import Block
-from rbmlab.core.draws import seeded
 from rbmlab.core.labels import LABEL, LabelBlock
+from rbmlab.core.random import seeded
 from rbmlab.core.rbm import RBM
 from rbmlab.core.units import Bernoulli
-from rbmlab.datamodules.table import Table
+from rbmlab.modalities.table.module import Table
 
 INTO = "--trainer.default_root_dir"
 CLASSIFY = (
@@ -222,13 +224,13 @@ def family(count, letters="ADEKLRSV", path=None):
 
 def in_small_pieces(patch=setattr):
     """Streams that cut a table of a few thousand rows as they would one of many millions."""
-    from rbmlab.data.streams import lines, pieces, spill, survey, typed, windows
+    from rbmlab.data.streams import chunks, lines, reservoir, spill, typed, windows
 
     for module, sizes in {
-        pieces: {"MOST_ROWS": 90},
+        chunks: {"MOST_ROWS": 90},
         typed: {"FEW_PIECES": 0, "ROWS_OF_UNKNOWN_SIZE": 90},
         lines: {"FEW_PIECES": 0, "SMALLEST": 4000, "LARGEST": 4000},
-        survey: {"MOST_ROWS": 200, "MOST_PARTS": 3},
+        reservoir: {"MOST_ROWS": 200, "MOST_PARTS": 3},
         spill: {"MOST_ROWS_A_WINDOW": 300, "FEWEST_ROWS_A_BLOCK": 4},
         windows: {"MOST_BATCHES_A_STRETCH": 7, "BATCHES_WITH_GAPS": 4},
     }.items():
@@ -248,3 +250,10 @@ def many_rows(count=1500):
         "city": rng.choice(["Oslo", "Lima", "São Paulo"], count),
     }
     return pd.DataFrame(columns | {"group": np.array(["a", "b", "c"])[group]})
+
+
+def unpickled(name):
+    """What an earlier release pickled, once it has also been through today's pickling."""
+    with rbmlab.old_pickles(), Path(name).open("rb") as file:
+        found = torch.load(file, weights_only=False) if name.endswith(".pt") else pickle.load(file)
+    return pickle.loads(pickle.dumps(found))

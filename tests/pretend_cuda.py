@@ -202,7 +202,7 @@ def run(name, *arguments):
     _pretend_nccl()
     for module in [own for own in sys.modules if own.startswith(("rbmlab", "tests.helpers"))]:
         del sys.modules[module]  # they hold the real Generator
-    pkgutil.resolve_name("rbmlab.learning.updates").capture = _capture
+    pkgutil.resolve_name("rbmlab.backends.eager").capture = _capture
     with Placement():
         pkgutil.resolve_name(name)(*arguments)
     assert now.operations, "nothing ran on a pretend GPU"

@@ -27,7 +27,7 @@ from tests.helpers import (
     run_cli,
     start,
 )
-from tests.models.test_machines import MACHINES
+from tests.model.test_machines import MACHINES
 
 pytestmark = pytest.mark.slow
 

@@ -12,8 +12,9 @@ import yaml
 
 import rbmlab
 from rbmlab import estimators, registry, testing
-from rbmlab.config import as_flags, read_config, recipes
-from rbmlab.experiments.trials import SECTIONS, complete
+from rbmlab.config.merging import as_flags
+from rbmlab.config.recipes import read_config, recipes
+from rbmlab.sweeps.trials import SECTIONS, complete
 from rbmlab.testing import check_machine, check_objective, check_sampler
 from tests.helpers import family
 

@@ -16,7 +16,7 @@ from pytorch_lightning.strategies import DDPStrategy
 from pytorch_lightning.trainer.states import TrainerFn
 
 from rbmlab import private
-from tests.training.helpers import trainer
+from tests.lightning.helpers import trainer
 
 
 def test_a_trainer_passes_over_a_clusters_checkpoints(monkeypatch):

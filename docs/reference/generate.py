@@ -11,10 +11,12 @@ from docstring_parser import Style, parse
 from docstring_parser.attrdoc import AttributeDocstrings
 
 import rbmlab
-from rbmlab import config, dialect, estimators, registry, testing
-from rbmlab.datamodules.streaming import Streamable
+from rbmlab import estimators, registry, testing
+from rbmlab.config import recipes
+from rbmlab.config.yaml import dump_yaml
+from rbmlab.data.streaming import Streamable
 from rbmlab.estimators.base import Estimator
-from rbmlab.experiments.space import Search
+from rbmlab.sweeps.space import Search
 
 NOTICE = "<!-- `make docs` writes this page from the source's docstrings. Edit those. -->"
 
@@ -80,7 +82,8 @@ MEMBERS = {
 """The members that are promised. Those of an estimator are all that `estimator_members` finds."""
 
 CHAPTERS = {
-    "Training and loading": "load fit evaluate Pretraining Finetuning Label create register",
+    "Training and loading": "load fit evaluate Pretraining Finetuning Label create register"
+    " old_pickles",
     "Models": "Machine DBN RBM Block Phase Layout",
     "Classes for plugins": "Units Penalty Sampler Objective DataModule Examples bernoulli",
     "Errors": "RbmlabError RbmlabWarning",
@@ -147,7 +150,7 @@ def keys_of(cls: type, prefix: str = "") -> list[list[str]]:
 
 
 def written(value: Any) -> str:
-    return dialect.dump([value], inline=True)[1:-1]
+    return dump_yaml([value], inline=True)[1:-1]
 
 
 def keys(title: str, text: str, rows: list[list[str]]) -> Iterator[str]:
@@ -185,7 +188,7 @@ def keys_page() -> Iterator[str]:
         for name, cls in built_in(group).items():
             yield from keys(f"### {name}", about(cls), keys_of(cls))
     yield "## Recipes"
-    rows = [[f"`{name}`", config.summary_of(path)] for name, path in config.recipes().items()]
+    rows = [[f"`{name}`", recipes.summary_of(path)] for name, path in recipes.recipes().items()]
     yield table(["Recipe", "What it trains"], rows)
 
 

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import NoReturn
 
 from rbmlab.cli.main import COMMANDS
-from rbmlab.data.writers import check_suffix
 from rbmlab.errors import RbmlabError
 from rbmlab.evaluation.metrics_file import read_metrics
-from rbmlab.models import folder as files
-from rbmlab.models.checkpoint import checkpoint_path
-from rbmlab.models.model import Model
+from rbmlab.io.writers import check_suffix
+from rbmlab.model import folder as files
+from rbmlab.model.checkpoint import checkpoint_path
+from rbmlab.model.model import Model
 
 
 class ToolParser(ArgumentParser):

@@ -7,14 +7,15 @@ from rbmlab.cli.arguments import ToolParser
 from rbmlab.cli.layering import take_apart
 from rbmlab.cli.main import printable
 from rbmlab.cli.training import parse, refuse_if_pretrained, run_of
-from rbmlab.config import Config, dump_config
+from rbmlab.config.merging import PlainConfig
+from rbmlab.config.recipes import dump_config
 from rbmlab.errors import counted, require
-from rbmlab.experiments import ranking
-from rbmlab.experiments.papers import reproduction
-from rbmlab.experiments.space import Search
-from rbmlab.experiments.sweep import Sweep, stored_settings
-from rbmlab.models import folder as files
-from rbmlab.training.trainers import quiet_lightning
+from rbmlab.model import folder as files
+from rbmlab.papers import reproduction
+from rbmlab.run.trainers import quiet_lightning
+from rbmlab.sweeps import ranking
+from rbmlab.sweeps.space import Search
+from rbmlab.sweeps.sweep import Sweep, stored_settings
 
 SWEEP_HELP = """\
 usage: rbmlab sweep --config RECIPE_OR_FILE --sweep.space.KEY VALUES [any flag of fit]
@@ -51,7 +52,7 @@ def sweep(arguments: list[str]) -> None:
     cli = parse("sweep", given, stored)
     search, run = Search.of(section), run_of(cli)
     refuse_if_pretrained(cli, [*given.keys, *search.space])
-    base: Config = run.written_config()
+    base: PlainConfig = run.written_config()
     if cli.config.print_config:
         print(dump_config(base | {"sweep": section}), end="")
         return

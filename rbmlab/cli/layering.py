@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from rbmlab import registry
-from rbmlab.config import GROUP_OF_KEY, VERBATIM, Config, merge, nested, parse_yaml, read_config
-from rbmlab.core.losses import uses_sampler
+from rbmlab.config.merging import GROUP_OF_KEY, VERBATIM, PlainConfig, merge, nested
+from rbmlab.config.recipes import parse_setting, read_config
+from rbmlab.core.objectives.losses import uses_sampler
 from rbmlab.errors import require, require_choice
 
 _TOP_LEVEL = ("data", "model", "finetune", "trainer", "seed_everything", "save_every")
@@ -26,23 +27,23 @@ class Arguments:
     """A command line taken apart."""
 
     ckpt_path: str | None = None
-    configs: list[Config] = field(default_factory=list)
-    choices: list[Config] = field(default_factory=list)
+    configs: list[PlainConfig] = field(default_factory=list)
+    choices: list[PlainConfig] = field(default_factory=list)
     """The flags that are merged here, each as a config."""
     flags: list[str] = field(default_factory=list)
     keys: list[str] = field(default_factory=list)
     """The names of all flags."""
 
-    def over(self, *bases: Config) -> Config:
+    def over(self, *bases: PlainConfig) -> PlainConfig:
         """The configs and the choices of classes, laid on `bases`."""
-        merged: Config = {}
+        merged: PlainConfig = {}
         for layer in (*bases, *self.configs, *self.choices):
             merged = merge(merged, layer)
         return merged
 
-    def take_section(self, name: str) -> Config:
+    def take_section(self, name: str) -> PlainConfig:
         """Remove a section that the parser does not know from the configs and flags, merged."""
-        section: Config = {}
+        section: PlainConfig = {}
         for layer in (*self.configs, *self.choices):
             for key in [key for key in layer if str(key).partition(".")[0] == name]:
                 for dotted, value in _leaves(key, layer.pop(key)):
@@ -87,12 +88,12 @@ def take_apart(arguments: list[str]) -> Arguments:
         elif key == "config":
             taken.configs.append(read_config(value))
         elif key.partition(".")[0] == "sweep":
-            taken.choices.append(nested(key, parse_yaml(value, flag)))
+            taken.choices.append(nested(key, parse_setting(value, flag)))
         elif key.removeprefix("data.").removeprefix("init_args.").partition(".")[0] in VERBATIM:
             taken.flags.append(f"{flag}={value}")
         elif _chooses_a_class(key) or key in _SECTIONS or key.startswith(_FREE_FORM):
             is_file = value.endswith((".yaml", ".yml")) and Path(value).is_file()
-            chosen = read_config(value) if is_file else parse_yaml(value, flag, key)
+            chosen = read_config(value) if is_file else parse_setting(value, flag, key)
             taken.choices.append(nested(key, chosen))
             if chosen is None:  # as always, the later flag wins
                 taken.flags = [f for f in taken.flags if not f.startswith(f"{flag}.")]
@@ -128,13 +129,13 @@ def _import_path(group: str, name: str) -> str:
     return f"{cls.__module__}.{cls.__qualname__}"
 
 
-def with_import_paths(config: Config) -> Config:
+def with_import_paths(config: PlainConfig) -> PlainConfig:
     """The config with each registered name turned into the module path that the parser needs."""
 
-    def spell_out(group: str, name: str, arguments: dict[str, Any]) -> Config:
+    def spell_out(group: str, name: str, arguments: dict[str, Any]) -> PlainConfig:
         return {"class_path": _import_path(group, name), "init_args": arguments}
 
-    def section(values: Mapping[str, Any]) -> Config:
+    def section(values: Mapping[str, Any]) -> PlainConfig:
         return {
             key: registry.map_spec(GROUP_OF_KEY[key], value, spell_out)
             if key in GROUP_OF_KEY and value is not None

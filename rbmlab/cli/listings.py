@@ -2,14 +2,16 @@
 
 from argparse import ArgumentParser
 
-from rbmlab import config
+from numba import config
+
+from rbmlab.config import recipes as shipped
 from rbmlab.errors import require_choice
 
 
 def recipes(arguments: list[str]) -> None:
     parser = ArgumentParser("rbmlab recipes", description="List the shipped configs, or print one.")
     parser.add_argument("name", nargs="?", help="the recipe to print")
-    name, paths = parser.parse_args(arguments).name, config.recipes()
+    name, paths = parser.parse_args(arguments).name, shipped.recipes()
     if name is not None:
         require_choice("recipe", name, paths)
         print(paths[name].read_text(encoding="utf-8"), end="")

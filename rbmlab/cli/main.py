@@ -23,8 +23,8 @@ COMMANDS = {
     "impute": ("tools:impute", "Fill the empty cells of a file."),
     "topics": ("texts:topics", "Print the topics by use, with words, share and an example."),
     "retrieve": ("texts:retrieve", "Print the documents nearest to a text."),
-    "contacts": ("families:contacts", "Rank the pairs of a family's sites that may touch."),
-    "mutations": ("families:mutations", "Score every substitution in a wild-type sequence."),
+    "contacts": ("sequences:contacts", "Rank the pairs of a family's sites that may touch."),
+    "mutations": ("sequences:mutations", "Score every substitution in a wild-type sequence."),
     "sweep": ("experiments:sweep", "Search settings on validation rows."),
     "reproduce": ("experiments:reproduce", "Write the tables and figures of both papers."),
     "recipes": ("listings:recipes", "List the shipped configs, or print one."),
@@ -61,7 +61,7 @@ def leads() -> bool:
 def _tell_other_ranks(command: str, error: Exception) -> None:
     sizes = (os.environ.get(name, "1") for name in ("WORLD_SIZE", "SLURM_NTASKS"))
     if command in ("fit", "validate", "test", "predict") and {*sizes} != {"1"}:
-        resolve_name("rbmlab.training.cluster:tell_the_others")(error)
+        resolve_name("rbmlab.run.cluster:tell_the_others")(error)
 
 
 def printable(text: object, keep: str = "") -> str:

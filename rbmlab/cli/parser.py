@@ -7,15 +7,15 @@ import yaml
 from jsonargparse import ArgumentError, set_loader, set_parsing_settings
 from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
 
-from rbmlab import dialect
-from rbmlab.cli.complaints import in_plain_words
+from rbmlab.cli.errors import in_plain_words
 from rbmlab.cli.layering import with_import_paths
 from rbmlab.cli.verbatim import take_verbatim
-from rbmlab.config import Config, merge
+from rbmlab.config.merging import PlainConfig, merge
+from rbmlab.config.yaml import load_yaml
 from rbmlab.core.component import arguments_of
-from rbmlab.datamodules.base import DataModule
+from rbmlab.data.module import DataModule
 from rbmlab.errors import RbmlabError, require
-from rbmlab.training.modules import Finetuning, Pretraining
+from rbmlab.lightning.modules import Finetuning, Pretraining
 
 _CLASSES = {
     "hidden_units": "bernoulli",
@@ -29,7 +29,7 @@ DEFAULTS = {"data": "digits", "model": _CLASSES}
 def _load(text: str) -> Any:
     """A value as configs have it. What YAML would take for a comment or a bare key stays text."""
     is_text = text.lstrip().startswith("#") or text.endswith(":")
-    return text if is_text else dialect.load(text)
+    return text if is_text else load_yaml(text)
 
 
 set_loader("rbmlab", _load, exceptions=(yaml.YAMLError,))
@@ -45,7 +45,9 @@ class Parser(LightningCLI):
     model: Pretraining
     datamodule: DataModule
 
-    def __init__(self, command: str, description: str, config: Config, flags: list[str]) -> None:
+    def __init__(
+        self, command: str, description: str, config: PlainConfig, flags: list[str]
+    ) -> None:
         require(config.get("data", True), "`data` is empty. Name a data module, such as table.")
         self.verbatim, config, flags = take_verbatim(merge(merge({}, DEFAULTS), config), flags)
         config = with_import_paths(config)

@@ -6,11 +6,11 @@ import pandas as pd
 
 from rbmlab.cli.arguments import ToolParser, opened, output_path
 from rbmlab.cli.main import printable
-from rbmlab.data.writers import write_table
-from rbmlab.models import folder as files
-from rbmlab.models import searching
-from rbmlab.models.documents import Index
-from rbmlab.models.topics import by_use
+from rbmlab.io.writers import write_table
+from rbmlab.modalities.text import search
+from rbmlab.modalities.text.index import Index
+from rbmlab.modalities.text.topics import by_use
+from rbmlab.model import folder as files
 
 
 def topics(arguments: list[str]) -> None:
@@ -20,7 +20,7 @@ def topics(arguments: list[str]) -> None:
     given = parser.parse_args(arguments)
     path, model = opened(given)
     ranked, index = by_use(model, given.words), Index.beside(path, model)
-    examples = {} if index is None else searching.examples(model, index)
+    examples = {} if index is None else search.examples(model, index)
     if given.output:
         table = pd.DataFrame(ranked).assign(words=[" ".join(topic.words) for topic in ranked])
         numbers = table.unit.map({k: v.number for k, v in examples.items()})
@@ -44,7 +44,7 @@ def retrieve(arguments: list[str]) -> None:
     given = parser.parse_args(arguments)
     path, model = opened(given)
     index = Index.read(path.with_name(files.DOCUMENTS), model)
-    for match in searching.nearest(model, index, given.text, given.count):
+    for match in search.nearest(model, index, given.text, given.count):
         label = "" if match.label is None else f"  {printable(match.label)}"
         print(f"{match.score:.3f}  document {match.number}{label}")
         if match.snippet:

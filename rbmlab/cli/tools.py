@@ -13,27 +13,28 @@ from typing import Any
 import pandas as pd
 from torch import Tensor
 
+from rbmlab.backends.cpu.backend import fastest_walk
 from rbmlab.cli.arguments import ToolParser, boolean, guard, opened, output_path
 from rbmlab.cli.main import has_ranks, leads
 from rbmlab.cli.verbatim import flag_value
-from rbmlab.config import Config
-from rbmlab.data.names import listed
-from rbmlab.data.readers.alignments import FASTA_SUFFIXES
-from rbmlab.data.readers.formats import PARQUET
-from rbmlab.data.readers.options import FileOptions
+from rbmlab.config.merging import PlainConfig
 from rbmlab.data.rows import Rows
-from rbmlab.data.sites import Sites
-from rbmlab.data.writers import check_suffix, has_types, write_fasta, write_parts, write_table
 from rbmlab.errors import counted, require
 from rbmlab.files import write_bytes
-from rbmlab.kernels.choice import fastest_walk
-from rbmlab.models import folder as files
-from rbmlab.models import imputing, pictures, sampling
-from rbmlab.models.checkpoint import checkpoint_path
-from rbmlab.models.devices import is_one_process, one_device
-from rbmlab.models.model import Model
-from rbmlab.models.predicting import predictions, scores
-from rbmlab.notices import gathered
+from rbmlab.io.alignments import FASTA_SUFFIXES
+from rbmlab.io.formats import PARQUET
+from rbmlab.io.names import listed
+from rbmlab.io.options import FileOptions
+from rbmlab.io.writers import check_suffix, has_types, write_fasta, write_parts, write_table
+from rbmlab.modalities.array import pictures
+from rbmlab.modalities.sequences.encoder import AlignmentEncoder
+from rbmlab.model import folder as files
+from rbmlab.model import imputing, sampling
+from rbmlab.model.checkpoint import checkpoint_path
+from rbmlab.model.devices import is_one_process, one_device
+from rbmlab.model.model import Model
+from rbmlab.model.predicting import predictions, scores
+from rbmlab.warnings import gathered
 
 log = logging.getLogger("rbmlab")
 
@@ -58,11 +59,11 @@ def _write(tables: Iterator[pd.DataFrame], given: Namespace) -> int:
     return write_parts(tables, given.output)
 
 
-def _results(trainer: Config, model: Model, rows: Rows) -> Tensor:
+def _results(trainer: PlainConfig, model: Model, rows: Rows) -> Tensor:
     """On one device directly. Lightning, which is slow to import, is there to start several."""
     device = one_device(trainer)
     if device is None:
-        from rbmlab.training.evaluation import predict_rows
+        from rbmlab.run.evaluation import predict_rows
 
         return predict_rows(model, rows, trainer)
     model.machine.to(device)
@@ -139,7 +140,7 @@ def sample(arguments: list[str]) -> None:
     path = checkpoint_path(given.ckpt_path)
     model = Model.load(path)
     shape = model.schema.encoder.picture_shape
-    of_sequences = isinstance(model.schema.encoder, Sites)
+    of_sequences = isinstance(model.schema.encoder, AlignmentEncoder)
     suffix = ".png" if shape else ".fasta" if of_sequences else ".csv"
     output = given.output or path.with_name(f"samples{suffix}")
     as_fasta = of_sequences and output.suffix.lower() in FASTA_SUFFIXES

@@ -9,19 +9,20 @@ from rbmlab import registry
 from rbmlab.cli.layering import Arguments, take_apart
 from rbmlab.cli.main import COMMANDS, has_ranks, leads, printable
 from rbmlab.cli.parser import Parser
-from rbmlab.config import Config, differences, dump_config, read_config
+from rbmlab.config.merging import PlainConfig, differences
+from rbmlab.config.pretraining import EVALUATION_KEYS
+from rbmlab.config.recipes import dump_config, read_config
+from rbmlab.config.stages import as_begun
 from rbmlab.errors import RbmlabError, require
 from rbmlab.evaluation.metrics_file import describe_test_rows, write_metrics
-from rbmlab.models import folder as files
-from rbmlab.models.checkpoint import checkpoint_path, read_checkpoint
-from rbmlab.models.devices import is_one_process
-from rbmlab.models.model import Model
-from rbmlab.settings.pretraining import EVALUATION_KEYS
-from rbmlab.settings.stages import as_begun
-from rbmlab.training.attempts import asks_for_the_last
-from rbmlab.training.evaluation import evaluate
-from rbmlab.training.run import Run
-from rbmlab.training.trainers import quiet_lightning
+from rbmlab.model import folder as files
+from rbmlab.model.checkpoint import checkpoint_path, read_checkpoint
+from rbmlab.model.devices import is_one_process
+from rbmlab.model.model import Model
+from rbmlab.run.auto_resume import asks_for_the_last
+from rbmlab.run.evaluation import evaluate
+from rbmlab.run.fit import Run
+from rbmlab.run.trainers import quiet_lightning
 
 log = logging.getLogger("rbmlab")
 
@@ -34,12 +35,12 @@ _PRETRAINED = ("model", *(f"data.{key}" for key in _PREPROCESSING.split()))
 _EVALUATION = [f"model.{key}" for key in EVALUATION_KEYS]
 
 
-def _completed(config: Config) -> Config:
+def _completed(config: PlainConfig) -> PlainConfig:
     """A checkpoint's config with its data's arguments checked, before the parser meets them."""
     return config | {"data": registry.full_spec("datamodules", config["data"])}
 
 
-def parse(command: str, given: Arguments, *bases: Config) -> Parser:
+def parse(command: str, given: Arguments, *bases: PlainConfig) -> Parser:
     config = given.over(*bases)
     require(
         "data" in config or "data.path" not in given.keys,
@@ -100,7 +101,7 @@ def fit(arguments: list[str]) -> None:
     run.run(resumed, needs_folder=True)
 
 
-def _as_begun_earlier(cli: Parser) -> Config:
+def _as_begun_earlier(cli: Parser) -> PlainConfig:
     """The former defaults of a run in the folder, if an earlier release began it."""
     path = Path(cli.trainer_settings.get("default_root_dir") or "", files.LAST).expanduser()
     if "default_root_dir" not in cli.trainer_settings or not path.is_file():
@@ -112,13 +113,15 @@ def _as_begun_earlier(cli: Parser) -> Config:
     return {}
 
 
-def _hardware_beside(checkpoint: Path) -> Config:
+def _hardware_beside(checkpoint: Path) -> PlainConfig:
     """The trainer's settings in the run's config.yaml, since checkpoints hold no devices."""
     path = checkpoint.with_name(files.CONFIG)
     config = read_config(path) if path.is_file() else {}
     for key in ("trainer", "finetune"):
         require(isinstance(config.get(key) or {}, dict), f"`{key}` in {path} must hold settings.")
-    kept: Config = {k: config[k] for k in ("trainer", "save_every") if config.get(k) is not None}
+    kept: PlainConfig = {
+        k: config[k] for k in ("trainer", "save_every") if config.get(k) is not None
+    }
     if own := (config.get("finetune") or {}).get("trainer"):
         kept["finetune"] = {"trainer": own}
     return kept

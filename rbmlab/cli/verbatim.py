@@ -9,14 +9,17 @@ from collections.abc import Mapping
 from typing import Any
 
 from rbmlab import registry
-from rbmlab.config import VERBATIM, Config, as_spec, parse_yaml
-from rbmlab.data.names import listed
-from rbmlab.data.readers.options import FileOptions
+from rbmlab.config.merging import VERBATIM, PlainConfig, as_spec
+from rbmlab.config.recipes import parse_setting
+from rbmlab.io.names import listed
+from rbmlab.io.options import FileOptions
 
 _QUOTED_ITEM = re.compile(r"""[\[,]\s*["']""")
 
 
-def take_verbatim(config: Config, flags: list[str]) -> tuple[Config, Config, list[str]]:
+def take_verbatim(
+    config: PlainConfig, flags: list[str]
+) -> tuple[PlainConfig, PlainConfig, list[str]]:
     """Those arguments of the data module, and the config and the flags without them."""
     spec = as_spec(config["data"] or {})
     cls = spec["class_path"] and registry.get("datamodules", spec["class_path"])
@@ -45,5 +48,5 @@ def flag_value(text: str, flag: str, key: str = "ignore") -> Any:
     is_list = text.startswith("[") and text.endswith("]")
     is_mapping = key in ("units", "dates") or (key == "identifiers" and text.startswith("{"))
     if text == "null" or is_mapping or (is_list and _QUOTED_ITEM.search(text)):
-        return parse_yaml(text, flag, f"data.{key}")
+        return parse_setting(text, flag, f"data.{key}")
     return [item.strip() for item in text[1:-1].split(",") if item.strip()] if is_list else text

@@ -16,7 +16,7 @@ import torch
 from torch import Generator, Tensor, nn
 
 from rbmlab.core.blocks import Beta, Block, add_zeros
-from rbmlab.core.draws import seeded
+from rbmlab.core.random import seeded
 from rbmlab.core.units import Bernoulli, Units
 from rbmlab.errors import require, require_positive
 
@@ -58,7 +58,6 @@ class RBM(nn.Module):
     """Where training left any persistent chains, from which sampling goes on."""
 
     bias: nn.Parameter
-    offset: float = 0.0
     positions = 1
     """At how many positions each hidden unit is repeated with the same weights and bias."""
 
@@ -303,7 +302,7 @@ class RBM(nn.Module):
 
         With counts it is that of documents of `length` words.
         """
-        from rbmlab.core.partition import log_partition  # which is built on this class
+        from rbmlab.core.likelihood.partition import log_partition  # which is built on this class
 
         require_positive(length=length, chains=chains, steps=steps)
         require(self.has_draws == bool(length), "Give a length for counts, and for counts alone.")

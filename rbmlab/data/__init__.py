@@ -1,1 +1,1 @@
-"""Reading rows, preprocessing them, and cutting them into batches, without Lightning."""
+"""From a data module to its splits and batches, for every kind of data."""

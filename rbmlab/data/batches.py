@@ -9,8 +9,8 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
-from rbmlab.core.draws import seeded
-from rbmlab.core.objective import Batch
+from rbmlab.core.objectives.gradient import Batch
+from rbmlab.core.random import seeded
 from rbmlab.core.ranks import Ranks
 from rbmlab.data.rows import Rows, by_weight
 
@@ -65,7 +65,7 @@ class Numbered:
 
 
 @dataclass
-class Source:
+class BatchSource:
     """This rank's share of each batch of a stage. Its length is the batches in an epoch.
 
     The rows are shuffled for each epoch, and cut into equal batches of at most `batch_size`.

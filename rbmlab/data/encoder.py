@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import pandas as pd
 from torch import Generator, Tensor
 
-from rbmlab.config import Spec
+from rbmlab.config.merging import Spec
 from rbmlab.data.rows import Array
 
 

@@ -9,8 +9,8 @@ import pandas as pd
 import scipy.sparse
 from torch import Tensor
 
-from rbmlab.data.cells import MISSING, Coded
 from rbmlab.data.rows import Array, Examples, Rows
+from rbmlab.io.cells import MISSING, Coded
 
 MOST_COPIES, MOST_SHARE = 20, 0.05
 """A row that stands more often than either allows is a frequent one, and not a copy."""

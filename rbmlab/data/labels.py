@@ -10,12 +10,12 @@ import pandas as pd
 
 from rbmlab.core.labels import UNLABELLED
 from rbmlab.data.anonymity import FEWEST, RARE, holders
-from rbmlab.data.cells import MISSING, Coded, as_text, distinct, place, places, without
-from rbmlab.data.names import find_columns, listed, numbered
-from rbmlab.data.numbers import WRONG, Numbers, looks_like_number
-from rbmlab.data.readers.frames import as_frame
 from rbmlab.data.rows import Array, Examples
 from rbmlab.errors import RbmlabError, counted, require
+from rbmlab.io.cells import MISSING, Coded, as_text, distinct, place, places, without
+from rbmlab.io.frames import as_frame
+from rbmlab.io.names import find_columns, listed, numbered
+from rbmlab.io.numbers import WRONG, Numbers, looks_like_number
 
 POOLED = "pooled_classes"
 """The key in a source's layout that says that its rare classes count as one."""

@@ -4,8 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Collection
 
-from rbmlab.data.cells import MISSING, flag
 from rbmlab.errors import RbmlabError
+from rbmlab.io.cells import MISSING, flag
 
 ALWAYS = ("?", "NaN", "nan", "NULL", "\\N", *sorted(m.upper() for m in MISSING if m[:1] == "#"))
 NA = "NA"

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rbmlab.data.cells import Coded, coded, place
-from rbmlab.data.numbers import DOUBTFUL, EMPTY, MARKED, MARKER, WRONG, Numbers
 from rbmlab.data.rows import Array
 from rbmlab.data.times import as_seconds, as_times
 from rbmlab.errors import RbmlabError, counted, require
+from rbmlab.io.cells import Coded, coded, place
+from rbmlab.io.numbers import DOUBTFUL, EMPTY, MARKED, MARKER, WRONG, Numbers
 
 NUMBER, TIME, TEXT = "number", "time", "text"
 

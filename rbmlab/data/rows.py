@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from scipy.sparse import vstack
 from torch import Generator, Tensor
 
-from rbmlab.core.draws import picks
 from rbmlab.core.labels import UNLABELLED
-from rbmlab.core.machine import side_by_side
+from rbmlab.core.machines.base import side_by_side
+from rbmlab.core.random import picks
 from rbmlab.errors import counted, require
 
 Array = NDArray[Any]

@@ -9,29 +9,29 @@ import torch
 from torch import Generator, Tensor
 
 from rbmlab import registry
-from rbmlab.core.draws import bernoulli
-from rbmlab.core.heads import Classes, Head, Quantities
-from rbmlab.data.cells import places
-from rbmlab.data.choosing import SPIN
-from rbmlab.data.columns import Columns
+from rbmlab.core.random import bernoulli
+from rbmlab.core.supervised.heads import Classes, Head, Quantities
 from rbmlab.data.encoder import Encoder, Span
 from rbmlab.data.labels import class_numbers
-from rbmlab.data.matrix import Matrix
-from rbmlab.data.names import listed, numbered, require_columns
-from rbmlab.data.readers.frames import as_frame
 from rbmlab.data.reading import PLAIN_NUMBER, Reading
 from rbmlab.data.rows import Array, Examples, Rows
-from rbmlab.data.sites import Sites
 from rbmlab.data.targets import Targets
-from rbmlab.data.words import Words
 from rbmlab.errors import RbmlabError, counted, require, some
-from rbmlab.notices import gathered, warn_of
+from rbmlab.io.cells import places
+from rbmlab.io.frames import as_frame
+from rbmlab.io.names import listed, numbered, require_columns
+from rbmlab.modalities.array.encoder import ArrayEncoder
+from rbmlab.modalities.sequences.encoder import AlignmentEncoder
+from rbmlab.modalities.table.encoder import TableEncoder
+from rbmlab.modalities.table.select_columns import SPIN
+from rbmlab.modalities.text.encoder import BagOfWordsEncoder
+from rbmlab.warnings import gathered, warn_of
 
 ENCODERS: dict[str, type[Encoder]] = {
-    "matrix": Matrix,
-    "columns": Columns,
-    "words": Words,
-    "sites": Sites,
+    "matrix": ArrayEncoder,
+    "columns": TableEncoder,
+    "words": BagOfWordsEncoder,
+    "sites": AlignmentEncoder,
 }
 
 FILLED = (
@@ -125,7 +125,7 @@ class Schema:
 
     @property
     def reading(self) -> Reading:
-        if isinstance(self.encoder, Columns):
+        if isinstance(self.encoder, TableEncoder):
             return Reading(**self.encoder.reading)
         return Reading(dict.fromkeys(self.layout(self.width), PLAIN_NUMBER))
 

@@ -8,7 +8,7 @@ import numpy as np
 from rbmlab.core.labels import UNLABELLED
 from rbmlab.data.rows import Array
 from rbmlab.errors import counted, require
-from rbmlab.notices import warn
+from rbmlab.warnings import warn
 
 
 class Split(NamedTuple):

@@ -9,13 +9,13 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from rbmlab.data.deciding import decide
+from rbmlab.data.infer_types import infer_types
 from rbmlab.data.labels import label_cells
+from rbmlab.data.quantile_transform import heavy_tailed_columns
 from rbmlab.data.reading import NUMBER, Reading
 from rbmlab.data.rows import Examples
-from rbmlab.data.tails import wild_columns
 from rbmlab.errors import require, some
-from rbmlab.notices import warn
+from rbmlab.warnings import warn
 
 READING = "target_reading"
 """The key in a source's layout that says how its targets were written."""
@@ -37,7 +37,7 @@ def take_targets(
     cells.attrs["decimal"] = decimal
     if reading is None:
         cells = cells.astype({n: object for n, own in cells.dtypes.items() if own == "category"})
-        reading = vars(decide(cells, missing=missing, decimal=decimal, quantities=[*cells]))
+        reading = vars(infer_types(cells, missing=missing, decimal=decimal, quantities=[*cells]))
     others = [name for name, form in reading["forms"].items() if form["kind"] != NUMBER]
     require(
         not others,
@@ -65,7 +65,7 @@ class Targets:
         require(empty.empty, f"The label {some(empty)} is empty in every training row.")
         values = targets.to_numpy()
         mean, deviation = np.nanmean(values, 0), np.nanstd(values, 0)
-        if wild := wild_columns(values, deviation):
+        if wild := heavy_tailed_columns(values, deviation):
             warn(
                 f"A few values of the label {some(targets.columns[wild])} lie so far out that they "
                 "will rule the fit, R² and RMSE. Correct any mistakes, or predict the logarithm."

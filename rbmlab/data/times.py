@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
-from rbmlab.data.cells import MISSING, Coded
 from rbmlab.data.rows import Array
 from rbmlab.errors import RbmlabError
-from rbmlab.notices import ignoring
+from rbmlab.io.cells import MISSING, Coded
+from rbmlab.warnings import ignoring
 
 DAY = 86_400
 

@@ -5,19 +5,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rbmlab.data.cells import place
-from rbmlab.data.deciding import decide
-from rbmlab.data.names import find_columns
+from rbmlab.data.infer_types import infer_types
 from rbmlab.data.reading import NUMBER
 from rbmlab.data.rows import Array
 from rbmlab.errors import RbmlabError, require
+from rbmlab.io.cells import place
+from rbmlab.io.names import find_columns
 
 
 def read_weights(frame: pd.DataFrame, choice: Any, decimal: str | None) -> Array:
     """The numbers in a column, which are read like those of any other."""
     [name] = find_columns(frame.columns, choice, "data.weight")
     cells = frame[[name]]
-    reading = decide(cells, decimal=decimal, quantities=[name])
+    reading = infer_types(cells, decimal=decimal, quantities=[name])
     require(reading.forms[name]["kind"] == NUMBER, f"The weights in {name!r} must be numbers.")
     weights: Array = reading.cells(cells, {name: name})[name]
     if np.isnan(weights).any():

@@ -1,16 +1,20 @@
 """scikit-learn estimators, thin over the training path of the command line."""
 
-from rbmlab.data.sites import Sites
-from rbmlab.data.words import Words
 from rbmlab.estimators.classifier import DBNClassifier
 from rbmlab.estimators.regressor import DBNRegressor
 from rbmlab.estimators.sequences import SequenceModel
 from rbmlab.estimators.topics import TopicModel
 from rbmlab.estimators.transformer import RBMTransformer
-from rbmlab.models.checkpoint import PathLike
-from rbmlab.models.model import Model
+from rbmlab.migrations.pickles import explain_old_pickles
+from rbmlab.modalities.sequences.encoder import AlignmentEncoder
+from rbmlab.modalities.text.encoder import BagOfWordsEncoder
+from rbmlab.model.checkpoint import PathLike
+from rbmlab.model.model import Model
 
 __all__ = ["DBNClassifier", "DBNRegressor", "RBMTransformer", "SequenceModel", "TopicModel", "load"]
+
+
+explain_old_pickles()
 
 
 def load(
@@ -23,9 +27,9 @@ def load(
     are in its arguments, so a `clone` of it trains as it was trained.
     """
     model = Model.load(path)
-    if isinstance(model.schema.encoder, Words):
+    if isinstance(model.schema.encoder, BagOfWordsEncoder):
         return TopicModel.holding(model)
-    if isinstance(model.schema.encoder, Sites):
+    if isinstance(model.schema.encoder, AlignmentEncoder):
         return SequenceModel.holding(model)
     if not model.machine.predicts:
         return RBMTransformer.holding(model)

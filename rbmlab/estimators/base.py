@@ -14,13 +14,12 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 from torch import Tensor
 
 from rbmlab import registry
-from rbmlab.config import Config, as_spec, merge, recipes
+from rbmlab.config.merging import PlainConfig, as_spec, merge
+from rbmlab.config.recipes import recipes
 from rbmlab.core.labels import UNLABELLED
-from rbmlab.data.cells import without
-from rbmlab.data.prepared import Data
-from rbmlab.data.readers.frames import as_pandas, tidy
+from rbmlab.data.new_rows import part_like
+from rbmlab.data.prepare import Data
 from rbmlab.data.rows import Array, Examples, Rows
-from rbmlab.data.sources import part_like
 from rbmlab.errors import require, require_choice, some
 from rbmlab.estimators.export import classifier_module
 from rbmlab.estimators.generative import Generative, is_polars
@@ -33,12 +32,14 @@ from rbmlab.estimators.settings import (
     seed_of,
     stored_config,
 )
-from rbmlab.models.checkpoint import PathLike
-from rbmlab.models.model import Model
-from rbmlab.notices import warn
+from rbmlab.io.cells import without
+from rbmlab.io.frames import as_pandas, tidy
+from rbmlab.model.checkpoint import PathLike
+from rbmlab.model.model import Model
+from rbmlab.warnings import warn
 
 if TYPE_CHECKING:
-    from rbmlab.learning.progress import Progress
+    from rbmlab.training.progress import Progress
 
 FLOAT64_BELOW = 20_000_000
 """Rows times parameters up to which float64, three times slower, costs only milliseconds."""
@@ -55,7 +56,7 @@ class Estimator(Generative, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
     _keys: ClassVar[dict[str, str]]
     """The config key that each argument sets."""
 
-    def _recipe(self) -> Config:
+    def _recipe(self) -> PlainConfig:
         """The settings for which there is no argument, or whose argument is None."""
         raise NotImplementedError
 
@@ -66,17 +67,17 @@ class Estimator(Generative, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
     def _is_given(self, argument: str, *, beside_a_recipe: bool) -> bool:
         return getattr(self, argument) is not None
 
-    def _settings(self, inputs: Any = None) -> Config:
+    def _settings(self, inputs: Any = None) -> PlainConfig:
         """Its own recipe or those that `config` names, the arguments, then `config`'s settings."""
         arguments = registry.plain({name: getattr(self, name) for name in self._keys})
         recipe = self._recipe()
         if isinstance(self.config, Stored):
-            first, last = self.config.fitting(inputs), Config()
+            first, last = self.config.fitting(inputs), PlainConfig()
             names = [n for n in arguments if arguments[n] != self.config.arguments.get(n)]
         else:
             named, overrides = parts_of(self.config)
-            first = functools.reduce(merge, map(named_config, named), Config())
-            last = functools.reduce(merge, overrides, Config())
+            first = functools.reduce(merge, map(named_config, named), PlainConfig())
+            last = functools.reduce(merge, overrides, PlainConfig())
             names = [
                 name for name in arguments if self._is_given(name, beside_a_recipe=bool(named))
             ]
@@ -85,18 +86,18 @@ class Estimator(Generative, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
                 data["init_args"].pop("validation", None)
                 recipe = merge({"data": data, "model": {}}, {"data.batch_size": Data.batch_size})
         own = registry.plain({self._keys[name]: self._setting(name) for name in names})
-        config = functools.reduce(merge, [recipe, first, own, last], Config())
+        config = functools.reduce(merge, [recipe, first, own, last], PlainConfig())
         for section in config:
             require_choice("section of config:", section, ["data", "model", "finetune", "trainer"])
         return config
 
     def _train(
-        self, config: Config, examples: Examples, start: Model | None = None
+        self, config: PlainConfig, examples: Examples, start: Model | None = None
     ) -> "Progress | None":
         """Fit `model_`, and return where any pretraining ended."""
         # Lightning is imported only now, so that a loaded model does not wait for it.
-        from rbmlab.training.modules import Finetuning, Pretraining
-        from rbmlab.training.run import fit
+        from rbmlab.lightning.modules import Finetuning, Pretraining
+        from rbmlab.run.fit import fit
 
         spec = config["data"]
         unused = [f"data.{key}" for key in ("path", "test_fraction") if spec["init_args"].get(key)]
@@ -189,7 +190,7 @@ class Estimator(Generative, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         return estimator
 
     @classmethod
-    def _arguments_in(cls, config: Config, model: Model) -> dict[str, Any]:
+    def _arguments_in(cls, config: PlainConfig, model: Model) -> dict[str, Any]:
         """The inverse of `_setting`, for every argument."""
         arguments = {}
         for name, key in cls._keys.items():
@@ -253,7 +254,7 @@ class Classifying(Estimator):
         return classifier_module(self._model, raw, np.argsort(self.model_.schema.classes).tolist())
 
 
-def _uses_validation(config: Config) -> bool:
+def _uses_validation(config: PlainConfig) -> bool:
     """Whether anything decides by validation rows: the epoch to keep, a callback or a schedule."""
     tuning = config.get("finetune")
     sections = [config["model"], tuning or {}]

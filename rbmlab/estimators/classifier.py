@@ -9,7 +9,8 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets, type_of_target
 from sklearn.utils.validation import column_or_1d
 
-from rbmlab.config import Config, read_config
+from rbmlab.config.merging import PlainConfig
+from rbmlab.config.recipes import read_config
 from rbmlab.core.component import arguments_among
 from rbmlab.errors import require
 from rbmlab.estimators.base import Classifying, training_rows
@@ -43,9 +44,6 @@ class DBNClassifier(ClassifierMixin, Classifying, Supervised):  # type: ignore[m
 
     _keys: ClassVar[dict[str, str]] = Supervised._keys | {"class_weight": "finetune.class_weight"}
 
-    class_weight: str | Mapping[Any, float] | None = None
-    """For a pickle of an earlier version, which lacks it."""
-
     def __init__(
         self,
         hidden_sizes: Sequence[int] | None = None,
@@ -68,7 +66,7 @@ class DBNClassifier(ClassifierMixin, Classifying, Supervised):  # type: ignore[m
 
     score = Classifying.score
 
-    def _recipe(self) -> Config:
+    def _recipe(self) -> PlainConfig:
         return read_config("table/classifier")
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:

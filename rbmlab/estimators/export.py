@@ -1,38 +1,27 @@
 """A classifier or a regressor as a module that needs torch alone to run."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from rbmlab.core.machine import Machine, side_by_side
-from rbmlab.core.trend import continued
-from rbmlab.data.columns import Columns
+from rbmlab.core.machines.base import Machine, side_by_side
+from rbmlab.core.supervised.trend import continued
 from rbmlab.data.encoder import Encoder
-from rbmlab.data.matrix import Matrix
-from rbmlab.data.numbers import numbers_among
+from rbmlab.data.quantile_transform import QuantileKnots
 from rbmlab.data.reading import NUMBER
 from rbmlab.data.schema import Schema
-from rbmlab.data.tails import Tails
 from rbmlab.errors import RbmlabError, require
-from rbmlab.models.model import Model
+from rbmlab.io.numbers import numbers_among
+from rbmlab.modalities.array.encoder import ArrayEncoder
+from rbmlab.modalities.table.encoder import TableEncoder
+from rbmlab.model.model import Model
 
 
-class Scaling(nn.Module):
-    """What the first release's pickles hold in place of `Preprocessing`."""
-
-    columns: Tensor
-    shift: Tensor
-    scale: Tensor
-
-    def forward(self, rows: Tensor) -> Tensor:
-        return (rows.flatten(1).index_select(1, self.columns) - self.shift) / self.scale
-
-
-class Evening(nn.Module):
-    """What `tails.evened` does, to one column of the rows."""
+class QuantileTransform(nn.Module):
+    """The quantile transform of one column of the rows."""
 
     column: Tensor
     knots: Tensor
@@ -53,20 +42,25 @@ class Evening(nn.Module):
 
 
 class Preprocessing(nn.Module):
-    """(rows[:, columns] - shift) / scale, with gaps filled. `columns` go by the rows' width."""
+    """(rows[:, columns] - shift) / scale, with gaps filled. `columns` go by the rows' width,
+    and None stands for any.
+    """
 
     shift: Tensor
     scale: Tensor
     fill: Tensor
-    needs_float64 = False
 
     def __init__(
-        self, columns: dict[int, list[int]], parts: list[Tensor], markers: list[float], tails: Tails
+        self,
+        columns: Mapping[int | None, list[int]],
+        parts: list[Tensor],
+        markers: list[float],
+        tails: QuantileKnots,
     ) -> None:
         super().__init__()
         self.widths, self.markers = list(columns), markers
         self.needs_float64 = _needs_float64(*parts[:2])
-        self.evenings = nn.ModuleList(Evening(*own) for own in tails.items())
+        self.evenings = nn.ModuleList(QuantileTransform(*own) for own in tails.items())
         for width, own in columns.items():
             self.register_buffer(f"columns_of_{width}", torch.tensor(own))
         for name, part in zip(("shift", "scale", "fill"), parts, strict=True):
@@ -76,7 +70,8 @@ class Preprocessing(nn.Module):
         rows = rows.flatten(1)
         if self.needs_float64 and rows.is_floating_point() and rows.dtype != torch.float64:
             raise RbmlabError("A column's values differ too little for float32. Give float64 rows.")
-        if (width := int(rows.shape[1])) not in self.widths:
+        width = None if None in self.widths else int(rows.shape[1])
+        if width not in self.widths:
             takes = " or ".join(map(str, self.widths))
             raise RbmlabError(f"The model takes {takes} columns, but these rows have {width}.")
         values = rows.index_select(1, getattr(self, f"columns_of_{width}"))
@@ -103,13 +98,13 @@ class Logits(nn.Module):
         self.sizes, self.order = {name: blocks[name].size for name in names}, order
         self.units = nn.ModuleDict({name: blocks[name].units for name in names})
         self.network = machine.network
-        self.dbn = machine if machine.network is None else None  # saved modules hold this name
+        self.machine = machine if machine.network is None else None
 
     def forward(self, rows: Tensor) -> Tensor:
         parts = zip(self.sizes, rows.split(list(self.sizes.values()), 1), strict=True)
         visible = {name: self.units[name].from_data(part) for name, part in parts}  # type: ignore[operator]
-        if self.dbn is not None:
-            return self.dbn.outputs(visible)[:, self.order]
+        if self.machine is not None:
+            return self.machine.outputs(visible)[:, self.order]
         values, beyond = side_by_side(visible), rows.new_zeros(())
         if hasattr(self, "slopes"):
             values, beyond = continued(values, self.ends, self.slopes)  # type: ignore[arg-type]
@@ -122,7 +117,6 @@ class Unscaling(nn.Module):
 
     shift: Tensor
     scale: Tensor
-    needs_float64 = False
 
     def __init__(self, shift: Tensor, scale: Tensor) -> None:
         super().__init__()
@@ -168,19 +162,19 @@ def _needs_float64(shift: Tensor, scale: Tensor) -> bool:
 
 
 def _is_scaling(encoder: Encoder) -> bool:
-    if not isinstance(encoder, Columns):
-        return isinstance(encoder, Matrix)
+    if not isinstance(encoder, TableEncoder):
+        return isinstance(encoder, ArrayEncoder)
     kinds = {encoder.reading["forms"][name]["kind"] for name in encoder.used}
     return kinds == {NUMBER} and not encoder.categories and not encoder.bins
 
 
 def _scaling(schema: Schema) -> Preprocessing:
     encoder = schema.encoder
-    if isinstance(encoder, Matrix):
+    if isinstance(encoder, ArrayEncoder):
         [fill] = encoder.fills().values()
         parts, tails = [encoder.shift, encoder.scale, fill], encoder.tails or {}
         return Preprocessing({schema.width: [*range(schema.width)]}, parts, [], tails)
-    assert isinstance(encoder, Columns)
+    assert isinstance(encoder, TableEncoder)
     groups = encoder.groups.values()
     used = [name for group in groups for name in group["columns"]]
     columns = {width: pd.Index(own).get_indexer(used) for width, own in schema.layouts.items()}

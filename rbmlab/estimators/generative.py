@@ -11,17 +11,17 @@ import pandas as pd
 import torch
 from sklearn.utils.validation import check_array, check_is_fitted
 
-from rbmlab.core.machine import Machine
-from rbmlab.data.columns import Columns
-from rbmlab.data.readers.frames import as_pandas, tidy
+from rbmlab.core.machines.base import Machine
 from rbmlab.data.rows import Array, Examples
-from rbmlab.data.words import Words
 from rbmlab.errors import require, require_positive
 from rbmlab.estimators.settings import seed_of
 from rbmlab.evaluation.likelihood import row_likelihoods
-from rbmlab.models import anomalies, sampling
-from rbmlab.models.imputing import impute_table
-from rbmlab.models.model import Model
+from rbmlab.io.frames import as_pandas, tidy
+from rbmlab.modalities.table.encoder import TableEncoder
+from rbmlab.modalities.text.encoder import BagOfWordsEncoder
+from rbmlab.model import anomalies, sampling
+from rbmlab.model.imputing import impute_table
+from rbmlab.model.model import Model
 
 
 class Generative:
@@ -81,7 +81,7 @@ class Generative:
             rows = sampling.as_table(self.model_, self._as_trained(rows, labelled=True), labels)
             return self._in_its_library(rows)
         encoder = self.model_.schema.encoder
-        if isinstance(encoder, Words) and not encoder.is_numbered:
+        if isinstance(encoder, BagOfWordsEncoder) and not encoder.is_numbered:
             return sampling.as_table(self.model_, rows).iloc[:, 0].tolist()
         return self._in_its_library(self._as_trained(rows))
 
@@ -93,7 +93,7 @@ class Generative:
     def _as_trained(self, rows: Any, labelled: bool = False) -> Any:
         """Decoded rows in the container and the types that the training rows had in Python."""
         schema, names = self.model_.schema, getattr(self, "feature_names_in_", ())
-        if not isinstance(schema.encoder, Columns):
+        if not isinstance(schema.encoder, TableEncoder):
             named = len(names) == rows.shape[1] and not labelled
             return pd.DataFrame(rows, columns=names) if named else rows
         zones = schema.source.get("zones", {})

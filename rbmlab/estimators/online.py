@@ -6,19 +6,19 @@ from typing import Any
 import torch
 from torch import Generator
 
-from rbmlab.config import Config, differences
+from rbmlab.config.layers import layers_of
+from rbmlab.config.merging import PlainConfig, differences
+from rbmlab.config.pretraining import PretrainingSettings
 from rbmlab.core.rbm import Chains
 from rbmlab.data.rows import Rows
 from rbmlab.errors import require
 from rbmlab.estimators.settings import checking_settings
 from rbmlab.evaluation.examination import Examination
-from rbmlab.learning.loop import Loop, stage_of
-from rbmlab.learning.pretraining import LayerStage
-from rbmlab.learning.progress import Progress
-from rbmlab.learning.stage import Place, Task
-from rbmlab.models.model import Model
-from rbmlab.settings.layers import layers_of
-from rbmlab.settings.pretraining import PretrainingSettings
+from rbmlab.model.model import Model
+from rbmlab.training.loop import Loop, stage_of
+from rbmlab.training.pretraining import LayerStage
+from rbmlab.training.progress import Progress
+from rbmlab.training.stage import Place, Task
 
 _FIXED = ("machine", "hidden_sizes", "hidden_units", "visible_units", "label", "word_dropout")
 _FREE = ("data.batch_size", "trainer.check_val_every_n_epoch")
@@ -33,15 +33,16 @@ class Online:
     """The loop of `partial_fit`. After a change of settings or a pickling it resumes anew."""
 
     model: Model
-    fitted_with: Config
-    progress: Progress = field(default_factory=lambda: Progress("layer1"))
-    config: Config = field(default_factory=Config)
+    fitted_with: PlainConfig
+    progress: Progress
+    config: PlainConfig = field(default_factory=PlainConfig)
     loop: Loop | None = None
     _recent: Rows | None = None
 
-    def __getstate__(self) -> dict[str, Any]:
+    def state(self) -> dict[str, Any]:
+        """Its progress as plain values, from which a new one goes on."""
         self._store()
-        return vars(self) | {"loop": None, "_recent": None}
+        return vars(self.progress)
 
     def _store(self) -> None:
         if self.loop is not None:
@@ -50,7 +51,7 @@ class Online:
         self.progress.gaps = {}  # the next rows are others
         self.progress.ranks = []  # the estimator holds the chains and the generator
 
-    def follow(self, config: Config, chains: Chains) -> Chains:
+    def follow(self, config: PlainConfig, chains: Chains) -> Chains:
         """Take up an estimator's settings, and return its chains if they still serve."""
         if config == self.config:
             return chains

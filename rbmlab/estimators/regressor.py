@@ -8,14 +8,15 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_array, check_consistent_length
 
-from rbmlab.config import Config, read_config
-from rbmlab.data.names import numbered
-from rbmlab.data.readers.frames import as_pandas
+from rbmlab.config.merging import PlainConfig
+from rbmlab.config.recipes import read_config
 from rbmlab.data.rows import Array, Examples
 from rbmlab.errors import RbmlabError, counted, require
 from rbmlab.estimators.export import regressor_module
 from rbmlab.estimators.supervised import Supervised
-from rbmlab.models.model import Model
+from rbmlab.io.frames import as_pandas
+from rbmlab.io.names import numbered
+from rbmlab.model.model import Model
 
 
 class DBNRegressor(MultiOutputMixin, RegressorMixin, Supervised):  # type: ignore[misc]
@@ -26,7 +27,7 @@ class DBNRegressor(MultiOutputMixin, RegressorMixin, Supervised):  # type: ignor
     The arguments are those of `DBNClassifier`, less `class_weight`.
     """
 
-    def _recipe(self) -> Config:
+    def _recipe(self) -> PlainConfig:
         return read_config("table/regressor")
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:

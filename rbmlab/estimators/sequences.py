@@ -7,16 +7,17 @@ from typing import Any, ClassVar, NoReturn, Self
 import numpy as np
 import pandas as pd
 
-from rbmlab.config import Config, merge, read_config
-from rbmlab.data.readers.alignments import SUFFIXES, read_alignment
-from rbmlab.data.readers.formats import naming
-from rbmlab.data.readers.options import suffix_of
+from rbmlab.config.merging import PlainConfig, merge
+from rbmlab.config.recipes import read_config
 from rbmlab.data.rows import Array, Examples
 from rbmlab.errors import RbmlabError
 from rbmlab.estimators.base import Estimator
 from rbmlab.estimators.settings import Settings
-from rbmlab.models import families
-from rbmlab.models.imputing import OF_SEQUENCES
+from rbmlab.io.alignments import SUFFIXES, read_alignment
+from rbmlab.io.formats import naming
+from rbmlab.io.options import suffix_of
+from rbmlab.modalities.sequences import families
+from rbmlab.model.imputing import OF_SEQUENCES
 
 
 def _source(inputs: Any) -> Any:
@@ -77,7 +78,7 @@ class SequenceModel(Estimator):
         """None is a value of `reweight`."""
         return argument == "reweight" or getattr(self, argument) is not None
 
-    def _recipe(self) -> Config:
+    def _recipe(self) -> PlainConfig:
         own = {"data.alphabet": None, "data.validation": 0}
         return merge(read_config("sequences/protein"), own)
 

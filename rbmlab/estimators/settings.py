@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from rbmlab.config import Config, as_spec, read_config
-from rbmlab.data.names import find_columns, listed, numbered
-from rbmlab.data.prepared import Data
+from rbmlab.config.merging import PlainConfig, as_spec
+from rbmlab.config.recipes import read_config
+from rbmlab.data.prepare import Data
 from rbmlab.errors import RbmlabError, require
-from rbmlab.migrations.config import upgraded_config
-from rbmlab.models.model import Model
+from rbmlab.io.names import find_columns, listed, numbered
+from rbmlab.model.model import Model
 
 _OF_THE_FILE = (
     "path label test_path test_options test_fraction separator header skip_rows units_row quoted "
@@ -59,7 +59,7 @@ class Stored(dict[str, Any]):
     arguments: dict[str, Any]
     """The estimator's arguments as they were loaded."""
 
-    def fitting(self, inputs: Any) -> Config:
+    def fitting(self, inputs: Any) -> PlainConfig:
         """The config, less what it says of columns that `inputs` lacks."""
         shape: tuple[int, ...] = getattr(inputs, "shape", ())
         names = getattr(inputs, "columns", numbered(shape[1]) if len(shape) == 2 else ())
@@ -71,10 +71,10 @@ class Stored(dict[str, Any]):
                 data[key] = [name for name in own if name in present] or None
         if data.get("weight") not in present:
             data.pop("weight", None)
-        return dict(upgraded_config({**self, "data": data}))
+        return {**self, "data": data}
 
 
-def named_config(name: str) -> Config:
+def named_config(name: str) -> PlainConfig:
     """A recipe or a file. Of a standard data set, only the settings that suit any rows are kept."""
     config = read_config(name)
     spec = as_spec(config.get("data") or {})
@@ -82,7 +82,7 @@ def named_config(name: str) -> Config:
     return config | {"data": _for_any_rows(spec["init_args"])} if is_standard else config
 
 
-def _for_any_rows(data: Config) -> Config:
+def _for_any_rows(data: PlainConfig) -> PlainConfig:
     return {key: data[key] for key in Data.__dataclass_fields__ if key in data}
 
 

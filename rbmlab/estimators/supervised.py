@@ -8,7 +8,7 @@ from rbmlab.data.rows import Examples
 from rbmlab.errors import require, some
 from rbmlab.estimators.base import Estimator, with_weights
 from rbmlab.estimators.settings import Settings, Stored
-from rbmlab.models.model import Model
+from rbmlab.model.model import Model
 
 
 class Supervised(Estimator):
@@ -24,9 +24,6 @@ class Supervised(Estimator):
         "batch_size": "data.batch_size",
         "validation": "data.validation",
     }
-
-    start_from: Any = None
-    """For a pickle of an earlier version, which lacks it."""
 
     def __init__(
         self,

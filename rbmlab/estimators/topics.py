@@ -11,15 +11,16 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_non_negative, validate_data
 
-from rbmlab.config import Config, as_spec, merge, read_config
-from rbmlab.data.readers.frames import as_pandas, tidy
+from rbmlab.config.merging import PlainConfig, as_spec, merge
+from rbmlab.config.recipes import read_config
+from rbmlab.data.new_rows import text_columns, texts_in
 from rbmlab.data.rows import Array
-from rbmlab.data.sources import text_columns, texts_in
 from rbmlab.errors import require
 from rbmlab.estimators.base import Classifying, as_matrix, training_rows, with_weights
 from rbmlab.estimators.settings import Settings, parts_of
-from rbmlab.models import topics
-from rbmlab.models.model import Model
+from rbmlab.io.frames import as_pandas, tidy
+from rbmlab.modalities.text import topics
+from rbmlab.model.model import Model
 
 
 def _may_classify(estimator: "TopicModel") -> bool:
@@ -61,11 +62,6 @@ class TopicModel(Classifying):
         "max_df": "data.max_df",
     }
 
-    stop_words: Any = None
-    min_df: float | None = None
-    max_df: float | None = None
-    """For a pickle of an earlier version, which lacks these three."""
-
     def __init__(
         self,
         n_components: int | None = None,
@@ -97,11 +93,11 @@ class TopicModel(Classifying):
         self.random_state = random_state
         self.verbose = verbose
 
-    def _recipe(self) -> Config:
+    def _recipe(self) -> PlainConfig:
         return merge(read_config("text/topics"), {"data.validation": 0})
 
     @classmethod
-    def _arguments_in(cls, config: Config, model: Model) -> dict[str, Any]:
+    def _arguments_in(cls, config: PlainConfig, model: Model) -> dict[str, Any]:
         return super()._arguments_in(config, model) | {"supervised": bool(model.schema.classes)}
 
     def _checked(self, inputs: Any, *, reset: bool) -> Any:

@@ -9,19 +9,20 @@ import torch
 from pandas.api.types import is_numeric_dtype
 from torch import Tensor
 
-from rbmlab.config import Config, merge
+from rbmlab.config.merging import PlainConfig, merge
 from rbmlab.core.blocks import Block
 from rbmlab.core.component import Named
-from rbmlab.core.draws import seeded
-from rbmlab.core.machine import side_by_side
-from rbmlab.core.partition import split_blocks
+from rbmlab.core.likelihood.partition import split_blocks
+from rbmlab.core.machines.base import side_by_side
+from rbmlab.core.random import seeded
 from rbmlab.core.rbm import RBM, Visible
-from rbmlab.data.matrix import Matrix
 from rbmlab.data.rows import Array, Examples
 from rbmlab.errors import require
 from rbmlab.estimators.base import Estimator, as_matrix, with_weights
 from rbmlab.estimators.settings import Settings
-from rbmlab.models.model import Model
+from rbmlab.modalities.array.encoder import ArrayEncoder
+from rbmlab.model.model import Model
+from rbmlab.training.progress import Progress
 
 PLAIN_PCD = {
     "sampler": "persistent",
@@ -84,6 +85,11 @@ class RBMTransformer(Named, Estimator):
         self.penalty = penalty
         self.config = config
 
+    def __getstate__(self) -> dict[str, Any]:
+        state: dict[str, Any] = super().__getstate__()
+        online: Any = state.get("_online")
+        return state | {"_online": online.state()} if hasattr(online, "state") else state
+
     def set_params(self, **params: Any) -> Self:
         self._named |= params.keys()
         return super().set_params(**params)  # type: ignore[no-any-return]
@@ -100,7 +106,7 @@ class RBMTransformer(Named, Estimator):
             return True
         return bool(value != getattr(RBMTransformer(), argument))
 
-    def _recipe(self) -> Config:
+    def _recipe(self) -> PlainConfig:
         every = 1 if self.verbose or self.n_iter == "auto" else max(1, self.n_iter)  # type: ignore[comparison-overlap]
         return {
             "data": {"class_path": "table", "validation": 0},
@@ -109,9 +115,9 @@ class RBMTransformer(Named, Estimator):
         }
 
     @classmethod
-    def _arguments_in(cls, config: Config, model: Model) -> dict[str, Any]:
+    def _arguments_in(cls, config: PlainConfig, model: Model) -> dict[str, Any]:
         encoder = model.schema.encoder
-        if isinstance(encoder, Matrix) and encoder.units["class_path"] == "bernoulli":
+        if isinstance(encoder, ArrayEncoder) and encoder.units["class_path"] == "bernoulli":
             config["data"]["units"] = {"*": "bernoulli"}
         return super()._arguments_in(config, model)
 
@@ -119,7 +125,7 @@ class RBMTransformer(Named, Estimator):
         """Train for `n_iter` epochs. `y` is ignored."""
         return self._fit(X, {}, sample_weight)
 
-    def _fit(self, inputs: Any, changes: Config, sample_weight: Any = None) -> Self:
+    def _fit(self, inputs: Any, changes: PlainConfig, sample_weight: Any = None) -> Self:
         examples = Examples(inputs := self._checked(inputs, reset=True))
         config = merge(self._settings(inputs), changes)
         data = config["data"]["init_args"]
@@ -160,12 +166,9 @@ class RBMTransformer(Named, Estimator):
 
         if not hasattr(self, "model_"):
             self._fit(X, {"model.epochs": 0})
-        if not isinstance(earlier := getattr(self, "_online", None), Online):
-            self._online = Online(self.model_, getattr(self, "_fitted_with", self._settings()))
-            if earlier:  # an old pickle holds the learner and the optimiser as a pair
-                (learner, optimizer), progress = earlier, self._online.progress
-                progress.optimizer = optimizer.state_dict()["state"]
-                progress.own = learner.penalty.state_dict() if learner.penalty else {}
+        if not isinstance(stored := getattr(self, "_online", {"stage": "layer1"}), Online):
+            fitted_with = getattr(self, "_fitted_with", self._settings())
+            self._online = Online(self.model_, fitted_with, Progress(**stored))
         chains = self._online.follow(self._settings(), getattr(self, "_chains", {}))
         self._chains = self._online.update(self._rows(X), chains, self._generator)
         return self

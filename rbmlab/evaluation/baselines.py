@@ -8,11 +8,11 @@ from dataclasses import replace
 import torch
 from torch import Generator, Tensor
 
-from rbmlab.core.likelihood import log_score
+from rbmlab.core.likelihood.scores import log_score
 from rbmlab.data.rows import Rows
 from rbmlab.evaluation.cells import Cells, independent
-from rbmlab.models.energies import completed
-from rbmlab.models.model import Model
+from rbmlab.model.energies import completed
+from rbmlab.model.model import Model
 
 PAIRED_COLUMNS = 64
 SPOILED = 0.2

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from rbmlab.core.draws import seeded
+from rbmlab.core.random import seeded
 from rbmlab.data.anonymity import FEWEST
 from rbmlab.evaluation.cells import Cells, independent
 

@@ -4,15 +4,15 @@ import math
 
 import torch
 
-from rbmlab.core.likelihood import log_score, pseudo_likelihood
-from rbmlab.core.machine import side_by_side
-from rbmlab.core.partition import visible_states
+from rbmlab.core.likelihood.partition import visible_states
+from rbmlab.core.likelihood.scores import log_score, pseudo_likelihood
+from rbmlab.core.machines.base import side_by_side
 from rbmlab.data.rows import Rows
 from rbmlab.evaluation import Metrics
 from rbmlab.evaluation.likelihood import binarized
 from rbmlab.evaluation.measuring import shared
 from rbmlab.evaluation.metrics.rows import RowMean
-from rbmlab.models.model import Model
+from rbmlab.model.model import Model
 
 
 class EnergyMonitor:

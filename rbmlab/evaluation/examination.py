@@ -6,19 +6,19 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Generator, Tensor
 
-from rbmlab.core.draws import seeded
-from rbmlab.core.pool import MEAN, pool_of
+from rbmlab.backends.cpu.backend import fastest_walk
+from rbmlab.core.mcmc.chain_init import MEAN, start_states
+from rbmlab.core.random import seeded
 from rbmlab.data.anonymity import FEWEST, blurred
 from rbmlab.data.rows import Rows, by_weight
 from rbmlab.errors import RbmlabError
 from rbmlab.evaluation import baselines
 from rbmlab.evaluation.cells import Cells
 from rbmlab.evaluation.copying import Copying
-from rbmlab.kernels.choice import fastest_walk
-from rbmlab.models import sampling
-from rbmlab.models.model import Model
-from rbmlab.models.verdict import COPIES, IMPUTE, SAMPLE, SCORE, Verdict, calibrated
-from rbmlab.notices import withheld
+from rbmlab.model import sampling
+from rbmlab.model.model import Model
+from rbmlab.model.verdict import COPIES, IMPUTE, SAMPLE, SCORE, Verdict, calibrated
+from rbmlab.warnings import withheld
 
 MOST_ROWS, MOST_VALUES = 5000, 5_000_000
 FEWEST_CHAINS, MOST_CHAINS = 50, 500
@@ -112,7 +112,7 @@ def _samples(model: Model, count: int, generator: Generator) -> dict[str, Tensor
     machine = model.machine
     steps = min(sampling.usual_steps(model), sampling.STEPS_WITHOUT_CHAINS)
     for rbm in machine.stack:
-        if rbm.chains and (pool := pool_of(rbm, ROUNDS, generator)):
+        if rbm.chains and (pool := start_states(rbm, ROUNDS, generator)):
             means = {name: own for name, own in rbm.chains.items() if name.startswith(MEAN)}
             rbm.chains = means | {"hidden": pool.hidden}
     return machine.to_data(

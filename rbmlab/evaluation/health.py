@@ -2,11 +2,11 @@
 
 import math
 
+from rbmlab.config.layers import Layer
 from rbmlab.evaluation import Metrics
-from rbmlab.evaluation.metrics.coherence import diversity, repeats
-from rbmlab.models.model import Model
-from rbmlab.models.topics import top_words
-from rbmlab.settings.layers import Layer
+from rbmlab.modalities.text.coherence import diversity, repeats
+from rbmlab.modalities.text.topics import top_words
+from rbmlab.model.model import Model
 
 MANY_UNITS = 0.25
 MISSED = 0.35

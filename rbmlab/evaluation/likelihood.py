@@ -8,25 +8,25 @@ import numpy as np
 import torch
 from torch import Generator, Tensor
 
-from rbmlab.core.draws import seeded
+from rbmlab.backends.cpu.backend import fastest_walk
 from rbmlab.core.labels import UNLABELLED
-from rbmlab.core.likelihood import log_score, with_rest_drawn
-from rbmlab.core.partition import (
+from rbmlab.core.likelihood.partition import (
     Estimate,
     can_enumerate,
     log_partition,
     reverse_log_partition,
     visible_states,
 )
+from rbmlab.core.likelihood.scores import log_score, with_rest_drawn
+from rbmlab.core.random import seeded
 from rbmlab.core.rbm import RBM, Visible
 from rbmlab.data.rows import Rows
-from rbmlab.data.sites import Sites
 from rbmlab.errors import require, some
 from rbmlab.evaluation import Metrics
-from rbmlab.kernels.choice import fastest_walk
-from rbmlab.models.energies import completed, free_energies
-from rbmlab.models.model import Model
-from rbmlab.notices import warn
+from rbmlab.modalities.sequences.encoder import AlignmentEncoder
+from rbmlab.model.energies import completed, free_energies
+from rbmlab.model.model import Model
+from rbmlab.warnings import warn
 
 STANDARD_ERRORS = 3
 BOUND_DRAWS = 5
@@ -154,7 +154,7 @@ def likelihood_metrics(
     if words is not None and (length := (weights @ words.double()).item()):
         names = {"perplexity": "log_likelihood", "perplexity_reverse": "log_likelihood_reverse"}
         metrics |= {k: math.exp(-metrics[v] / length) for k, v in names.items() if v in metrics}
-    if isinstance(sites := model.schema.encoder, Sites):
+    if isinstance(sites := model.schema.encoder, AlignmentEncoder):
         both = [name for name in ("log_likelihood", "log_likelihood_reverse") if name in metrics]
         metrics |= {f"{name}_per_site": metrics[name] / sites.length for name in both}
     return metrics

@@ -7,23 +7,23 @@ import torch
 from torch import Tensor
 from torchmetrics import Metric
 
-from rbmlab.core.machine import side_by_side
+from rbmlab.core.machines.base import side_by_side
 from rbmlab.core.ranks import Ranks
 from rbmlab.core.rbm import Visible
-from rbmlab.data.prepared import Data
+from rbmlab.data.prepare import Data
 from rbmlab.data.rows import Rows
-from rbmlab.data.words import Words
 from rbmlab.errors import require
 from rbmlab.evaluation import Metrics
 from rbmlab.evaluation.likelihood import likelihood_metrics
-from rbmlab.evaluation.metrics.coherence import Coherence, diversity
-from rbmlab.evaluation.metrics.heads import Judge, judge_of
-from rbmlab.evaluation.metrics.retrieval import Retrieval
+from rbmlab.evaluation.metrics.heads import HeadMetrics, head_metrics_of
 from rbmlab.evaluation.metrics.rows import Activity, RowMean
 from rbmlab.evaluation.repeats import report_repeats
-from rbmlab.models.model import Model
-from rbmlab.models.topics import top_words
-from rbmlab.notices import warn
+from rbmlab.modalities.text.coherence import Coherence, diversity
+from rbmlab.modalities.text.encoder import BagOfWordsEncoder
+from rbmlab.modalities.text.retrieval import Retrieval
+from rbmlab.modalities.text.topics import top_words
+from rbmlab.model.model import Model
+from rbmlab.warnings import warn
 
 REPORTED = ("reconstruction_error", "sparseness", "mean_activity", "dead_units")
 MOST_PAIRS = 10**8
@@ -55,15 +55,15 @@ def layer_metrics(model: Model, layer: int, rows: Rows) -> Metrics:
     return {"reconstruction_error": error.compute().item(), **results(activity)}
 
 
-def judge_for(model: Model) -> Judge:
-    return judge_of(model.schema.head, model.schema.output_names)
+def head_metrics_for(model: Model) -> HeadMetrics:
+    return head_metrics_of(model.schema.head, model.schema.output_names)
 
 
 def head_metrics(model: Model, rows: Rows) -> Metrics:
     """How well the model predicts, such as its accuracy and loss; nothing if no row has a label."""
     if not (rows.labels >= 0).any():
         return {}
-    metric = judge_for(model).to(model.machine.device)
+    metric = head_metrics_for(model).to(model.machine.device)
     for _, visible, chunk in shared(model, rows):
         metric.update(model.outputs(visible), chunk.targets, chunk.weights)
     return results(metric)
@@ -83,7 +83,7 @@ def rows_to_measure(model: Model, data: Data, split: str) -> Rows:
     if model.machine.predicts and not (rows.labels >= 0).any():
         label = model.schema.source.get("label")
         column = f" Check that they have the column {label!r}." if label is not None else ""
-        metric = judge_for(model).OVERALL[0]
+        metric = head_metrics_for(model).OVERALL[0]
         warn(f"None of these rows has a label, so there is no {metric}.{column}")
     report_repeats(data, rows, role)
     return rows
@@ -96,14 +96,17 @@ def measure(model: Model, data: Data, rows: Rows, *, draws_grey: bool = False) -
     """
     metrics, names = layer_metrics(model, 0, rows), [*REPORTED]
     if model.machine.predicts:
-        metrics, names = metrics | head_metrics(model, rows), judge_for(model).reported + names
+        metrics, names = (
+            metrics | head_metrics(model, rows),
+            head_metrics_for(model).reported + names,
+        )
     metrics = {name: metrics[name] for name in names if name in metrics}
     settings = model.config["model"]
     if settings["likelihood"]:
         metrics |= likelihood_metrics(
             model, rows, settings["ais_chains"], settings["ais_steps"], draws_grey
         )
-    if isinstance(model.schema.encoder, Words):
+    if isinstance(model.schema.encoder, BagOfWordsEncoder):
         metrics |= _of_topics(model, rows)
         if (rows.labels >= 0).any() and data.has_training_rows and len(data.train.labelled):
             metrics |= retrieval(model, data.train, rows)

@@ -4,9 +4,9 @@ import json
 from pathlib import Path
 from typing import Any
 
-from rbmlab.config import Config
+from rbmlab.config.merging import PlainConfig
 from rbmlab.core.labels import UNLABELLED
-from rbmlab.data.prepared import Data
+from rbmlab.data.prepare import Data
 from rbmlab.errors import RbmlabError, counted
 from rbmlab.evaluation import Metrics
 from rbmlab.files import write_bytes
@@ -20,7 +20,7 @@ def describe_test_rows(data: Data) -> str:
     return f"{counted(len(data.test), 'row')} {data.test_origin()}{aside}"
 
 
-def write_metrics(path: Path, metrics: Metrics, data: Data, stored: Config) -> None:
+def write_metrics(path: Path, metrics: Metrics, data: Data, stored: PlainConfig) -> None:
     """`stored` holds the data's arguments at training. Those that now differ are written too."""
     now = data.spec()["init_args"]
     notes = {f"data/{key}": value for key, value in now.items() if value != stored.get(key)}
@@ -29,7 +29,7 @@ def write_metrics(path: Path, metrics: Metrics, data: Data, stored: Config) -> N
     write_bytes(path, json.dumps(content, indent=2).encode() + b"\n")
 
 
-def read_metrics(path: Path) -> tuple[Metrics, Config]:
+def read_metrics(path: Path) -> tuple[Metrics, PlainConfig]:
     """The metrics, and the data's arguments that `test` was given. Nothing if there is no file."""
     try:
         content: dict[str, Any] = dict(json.loads(path.read_bytes())) if path.is_file() else {}

@@ -6,10 +6,10 @@ from contextlib import suppress
 import numpy as np
 
 from rbmlab.data.groups import digests
-from rbmlab.data.prepared import Data
+from rbmlab.data.prepare import Data
 from rbmlab.data.rows import Rows
 from rbmlab.errors import RbmlabError, counted
-from rbmlab.notices import warn, withheld
+from rbmlab.warnings import warn, withheld
 
 MANY = 0.05
 """Repeats above this share of the rows, and one more, get a warning. Fewer are only counted."""

@@ -8,24 +8,24 @@ import numpy as np
 import pandas as pd
 import torch
 
-from rbmlab.core.draws import seeded
-from rbmlab.core.machine import side_by_side
-from rbmlab.core.pool import MEAN
-from rbmlab.data.columns import Columns
+from rbmlab.core.machines.base import side_by_side
+from rbmlab.core.mcmc.chain_init import MEAN
+from rbmlab.core.random import seeded
 from rbmlab.data.reading import TIME
 from rbmlab.data.rows import Array, Examples, Rows
 from rbmlab.data.times import CLOCKS, DAY, DURATIONS
-from rbmlab.data.words import Words
 from rbmlab.errors import counted
 from rbmlab.evaluation import fidelity
 from rbmlab.evaluation.cells import BINS, Cells
 from rbmlab.evaluation.copying import Copying
 from rbmlab.evaluation.examination import Examination, as_sampled
-from rbmlab.models import sampling
-from rbmlab.models.model import Model
-from rbmlab.notices import withheld
+from rbmlab.modalities.table.encoder import TableEncoder
+from rbmlab.modalities.text.encoder import BagOfWordsEncoder
+from rbmlab.model import sampling
+from rbmlab.model.model import Model
 from rbmlab.report import plots
 from rbmlab.report.panel import Panel
+from rbmlab.warnings import withheld
 
 FEWEST_ROWS = 20
 MOST_ROWS = 2000
@@ -44,7 +44,7 @@ def compared(
 ) -> tuple[list[Panel], list[Panel]]:
     """Panels on whole rows, and one for each column of a table."""
     encoder = model.schema.encoder
-    is_table = isinstance(encoder, Columns)
+    is_table = isinstance(encoder, TableEncoder)
     real = _some(held_out, MOST_ROWS if is_table else MOST_WIDE_ROWS)
     if len(real) < FEWEST_ROWS:
         return [], []
@@ -60,7 +60,7 @@ def compared(
     with withheld():
         rows = train.inputs, real.inputs, drawn, *unbalanced
         raw = [model.schema.arranged(own) for own in rows]
-        if not isinstance(encoder, Columns):
+        if not isinstance(encoder, TableEncoder):
             points = [_points(model, own, drawn=own is not raw[0]) for own in raw]
             return _of_rows(points[:3], points[1:], split), []
         tables = [pd.DataFrame(encoder.numbers(own)) for own in raw]
@@ -79,7 +79,7 @@ def compared(
 
 def copies(model: Model, train: Rows) -> list[Panel]:
     """For a table. It needs no held-out rows, and so is there however small the table is."""
-    if not isinstance(model.schema.encoder, Columns):
+    if not isinstance(model.schema.encoder, TableEncoder):
         return []
     train = Examination.of(train, train, private=True).train
     with withheld():
@@ -119,7 +119,7 @@ def _points(model: Model, inputs: Any, drawn: bool) -> Array:
     """Preprocessed rows, with grey values `drawn` as 0 or 1 to be like those of samples."""
     schema = model.schema
     values = side_by_side(model.encode(inputs).dense())
-    if isinstance(schema.encoder, Words):
+    if isinstance(schema.encoder, BagOfWordsEncoder):
         values = torch.nn.functional.normalize(values)
     elif drawn and schema.can_binarize:
         values = values.clamp(0, 1).bernoulli(generator=seeded("report", len(values)))
@@ -176,7 +176,7 @@ def _correlations(points: list[Array], owners: Array) -> list[Panel]:
     return [Panel("Pair correlations", caption, plots.agreement(wanted, found))]
 
 
-def _column(encoder: Columns, name: str, real: pd.Series, samples: pd.Series) -> Panel:
+def _column(encoder: TableEncoder, name: str, real: pd.Series, samples: pd.Series) -> Panel:
     if name not in encoder.categories:
         form = encoder.reading["forms"][name]
         if form["kind"] == TIME and form["pattern"] in (*CLOCKS, *DURATIONS):

@@ -7,11 +7,11 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from rbmlab import __version__
-from rbmlab.config import Config, as_flags
+from rbmlab.config.merging import PlainConfig, as_flags
 from rbmlab.evaluation.metrics.heads import OF
 from rbmlab.files import write_bytes
-from rbmlab.models.paths import without_folders
-from rbmlab.models.plans import sizes_of
+from rbmlab.model.architecture import sizes_of
+from rbmlab.model.paths import without_folders
 from rbmlab.report import plots
 from rbmlab.report.panel import Panel
 from rbmlab.report.views import View, view_of
@@ -81,7 +81,7 @@ def _shown_metrics(metrics: Mapping[str, Any]) -> dict[str, str]:
     return {name.replace("/", " ").replace("_", " "): text(name, metrics[name]) for name in kept}
 
 
-def _shown_settings(config: Config) -> dict[str, str]:
+def _shown_settings(config: PlainConfig) -> dict[str, str]:
     config = without_folders({"config": config, "origin": {}})[0]["config"]
     return {key: "null" if value is None else str(value) for key, value in as_flags(config)}
 

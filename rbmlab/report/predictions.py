@@ -4,9 +4,9 @@ import pandas as pd
 import torch
 
 from rbmlab.data.rows import Rows
-from rbmlab.evaluation.measuring import head_metrics, judge_for
+from rbmlab.evaluation.measuring import head_metrics, head_metrics_for
 from rbmlab.evaluation.metrics.heads import OF
-from rbmlab.models.model import Model
+from rbmlab.model.model import Model
 from rbmlab.report import plots
 from rbmlab.report.panel import Panel
 
@@ -26,7 +26,9 @@ def _each(
 ) -> pd.DataFrame:
     """The metrics of some outputs, after the number of rows that each has."""
     metrics, names = head_metrics(model, rows), [model.schema.output_names[at] for at in shown]
-    columns = {kind: [metrics[kind + OF + own] for own in names] for kind in judge_for(model).EACH}
+    columns = {
+        kind: [metrics[kind + OF + own] for own in names] for kind in head_metrics_for(model).EACH
+    }
     table = pd.DataFrame(columns, names).map(form.format, na_action="ignore").fillna("·")
     table.insert(0, "rows", [f"{count:,}" for count in counts[shown].tolist()])
     return table

@@ -11,29 +11,31 @@ import pandas as pd
 import torch
 
 from rbmlab import registry
-from rbmlab.config import Config, merge
+from rbmlab.config.layers import layers_of
+from rbmlab.config.merging import PlainConfig, merge
+from rbmlab.core.likelihood.unbounded import require_partition_function
 from rbmlab.core.rbm import Visible
-from rbmlab.core.runaway import require_partition_function
+from rbmlab.data.module import DataModule
 from rbmlab.data.rows import Rows
-from rbmlab.data.sites import Sites
-from rbmlab.data.words import Words
-from rbmlab.datamodules.base import DataModule
 from rbmlab.errors import RbmlabError, counted
 from rbmlab.evaluation import Metrics
 from rbmlab.evaluation.measuring import measure
 from rbmlab.evaluation.metrics_file import describe_test_rows, read_metrics
 from rbmlab.evaluation.repeats import report_repeats
-from rbmlab.models import folder as files
-from rbmlab.models import pictures, sampling
-from rbmlab.models.documents import Index
-from rbmlab.models.model import Model
-from rbmlab.models.verdict import SAMPLE
-from rbmlab.notices import warn, withheld
-from rbmlab.report import families, fidelity, plots
+from rbmlab.modalities.array import pictures
+from rbmlab.modalities.sequences import panels
+from rbmlab.modalities.sequences.encoder import AlignmentEncoder
+from rbmlab.modalities.text.encoder import BagOfWordsEncoder
+from rbmlab.modalities.text.index import Index
+from rbmlab.modalities.text.panels import Card, cards_of
+from rbmlab.model import folder as files
+from rbmlab.model import sampling
+from rbmlab.model.model import Model
+from rbmlab.model.verdict import SAMPLE
+from rbmlab.report import fidelity, plots
 from rbmlab.report.panel import Panel
 from rbmlab.report.predictions import judged
-from rbmlab.report.topics import Card, cards_of
-from rbmlab.settings.layers import layers_of
+from rbmlab.warnings import warn, withheld
 
 MOST_ROWS = 5000
 ACROSS = 8
@@ -67,10 +69,10 @@ def view_of(path: Path, number: int, show_rows: bool = False) -> View:
     ]
     with withheld() as notices:
         rows, split = _held_out_rows(view, *read_metrics(path.with_name(files.METRICS)))
-        if isinstance(model.schema.encoder, Words):
+        if isinstance(model.schema.encoder, BagOfWordsEncoder):
             view.topics = cards_of(model, Index.beside(path, model), quotes=view.shows_rows)
-        elif isinstance(model.schema.encoder, Sites):
-            view.panels += families.of_the_model(model)
+        elif isinstance(model.schema.encoder, AlignmentEncoder):
+            view.panels += panels.of_the_model(model)
         else:
             view.panels += _filters(model)
         if rows is not None:
@@ -98,7 +100,7 @@ def _can_sample(model: Model, *, well: bool = False) -> bool:
     return True
 
 
-def _held_out_rows(view: View, tested: Metrics, given: Config) -> tuple[Rows | None, str]:
+def _held_out_rows(view: View, tested: Metrics, given: PlainConfig) -> tuple[Rows | None, str]:
     """The rows of the last test, and until there is one, validation rows."""
     model, view.metrics = view.model, tested
     try:
@@ -140,8 +142,8 @@ def _likeness(model: Model, data: DataModule, split: str) -> tuple[list[Panel], 
         held_out = data.test_examples()
     else:
         held_out, split = data.examples.take(data.split.val), "validation"
-    if isinstance(model.schema.encoder, Sites):
-        return families.compared(model, train, held_out, split), []
+    if isinstance(model.schema.encoder, AlignmentEncoder):
+        return panels.compared(model, train, held_out, split), []
     whole, columns = fidelity.compared(model, train, held_out, split)
     return whole[:1] + fidelity.copies(model, data.train) + whole[1:], columns
 
@@ -215,7 +217,7 @@ def _errors(model: Model, rows: Rows, split: str) -> list[Panel]:
 
 def _reconstructions(model: Model, rows: Rows, split: str) -> list[Panel]:
     encoder, machine, data = model.schema.encoder, model.machine, rows.dense()
-    if isinstance(encoder, Words | Sites):
+    if isinstance(encoder, BagOfWordsEncoder | AlignmentEncoder):
         return []
     again = machine.to_data(machine.reconstruct(0, machine.from_data(data))[2])
     before, after = encoder.decode(data), encoder.decode(again)
@@ -245,7 +247,7 @@ def _samples(model: Model) -> list[Panel]:
         image = pictures.picture(model, sampling.draw(model, 6 * ACROSS, mean=True).rows, ACROSS)
         return [Panel("Samples", caption, plots.uri(image))]
     rows, labels = sampling.draw(model, 8, steps=500)
-    if isinstance(model.schema.encoder, Words):
+    if isinstance(model.schema.encoder, BagOfWordsEncoder):
         rows, caption = rows.clip(max=1), f"{caption} Each word is shown once."
     table = sampling.as_table(model, rows, labels)
     return [Panel("Samples", caption, table=_as_text(table.set_axis(range(1, 9))), wide=True)]

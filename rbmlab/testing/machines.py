@@ -8,14 +8,14 @@ from torch import Tensor
 
 from rbmlab.core.blocks import Block
 from rbmlab.core.contracts import built, verify_machine, verify_network
-from rbmlab.core.dbm import DBM
-from rbmlab.core.dbn import BELOW
-from rbmlab.core.draws import bernoulli, normal, seeded
-from rbmlab.core.likelihood import log_score
-from rbmlab.core.machine import Layout, Machine
-from rbmlab.core.network import weights_of
-from rbmlab.core.partition import exact_log_partition, visible_states
+from rbmlab.core.likelihood.partition import exact_log_partition, visible_states
+from rbmlab.core.likelihood.scores import log_score
+from rbmlab.core.machines.base import Layout, Machine
+from rbmlab.core.machines.dbm import DBM
+from rbmlab.core.machines.dbn import BELOW
+from rbmlab.core.random import bernoulli, normal, seeded
 from rbmlab.core.rbm import RBM
+from rbmlab.core.supervised.network import weights_of
 from rbmlab.core.units import Bernoulli
 from rbmlab.testing import tools
 from rbmlab.testing.tools import expect, expect_close

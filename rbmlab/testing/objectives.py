@@ -4,12 +4,12 @@ import torch
 from torch import Tensor
 
 from rbmlab.core.contracts import verify_objective
-from rbmlab.core.differentiated import Differentiated
-from rbmlab.core.draws import bernoulli, seeded
-from rbmlab.core.losses import Objective, losses_of
-from rbmlab.core.objective import Batch
+from rbmlab.core.objectives.autograd import AutogradGradient
+from rbmlab.core.objectives.gradient import Batch
+from rbmlab.core.objectives.losses import Objective, losses_of
+from rbmlab.core.random import bernoulli, seeded
 from rbmlab.core.rbm import RBM
-from rbmlab.core.samplers import ContrastiveDivergence
+from rbmlab.core.samplers.base import ContrastiveDivergence
 from rbmlab.core.units import Bernoulli
 from rbmlab.testing import tools
 from rbmlab.testing.tools import expect, expect_close
@@ -28,7 +28,7 @@ def check_objective(objective: Objective) -> None:
         _check_loss(own, method, rbm, rows)
     for deviation, count, case in [(200.0, ROWS, "weights of ±200"), (0.7, 0, "an empty share")]:
         rbm = tools.small_rbm(Bernoulli(), SIZE, Bernoulli(), 3, deviation)
-        learner = Differentiated(rbm, ContrastiveDivergence(), objective=own)
+        learner = AutogradGradient(rbm, ContrastiveDivergence(), objective=own)
         gradients, _ = learner.gradients(Batch({"rows": rows[:count].float()}, ROWS), {}, seeded())
         expect(
             all(gradient.isfinite().all() for gradient in gradients.values()),

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from rbmlab.core.contracts import COSTS, set_up, verify_penalty
-from rbmlab.core.draws import seeded
 from rbmlab.core.penalties.base import (
     Penalty,
     activity_slope,
@@ -14,6 +13,7 @@ from rbmlab.core.penalties.base import (
     defines,
     penalty_value,
 )
+from rbmlab.core.random import seeded
 from rbmlab.core.units import Bernoulli
 from rbmlab.testing import tools
 from rbmlab.testing.tools import expect, expect_close

@@ -3,9 +3,9 @@
 import torch
 
 from rbmlab.core.contracts import verify_sampler
-from rbmlab.core.draws import choice, seeded
+from rbmlab.core.random import choice, seeded
 from rbmlab.core.rbm import RBM, Chains, Phase
-from rbmlab.core.samplers import Sampler
+from rbmlab.core.samplers.base import Sampler
 from rbmlab.core.units import Bernoulli
 from rbmlab.testing import tools
 from rbmlab.testing.tools import expect, expect_close, expect_mean

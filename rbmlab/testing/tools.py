@@ -12,7 +12,7 @@ from torch import Generator, Tensor
 from rbmlab import registry
 from rbmlab.core.blocks import Block
 from rbmlab.core.component import Component, arguments_of
-from rbmlab.core.draws import seeded
+from rbmlab.core.random import seeded
 from rbmlab.core.rbm import RBM
 from rbmlab.core.units import Units
 from rbmlab.errors import RbmlabError

@@ -4,11 +4,11 @@ import torch
 from torch import Tensor
 
 from rbmlab.core.contracts import set_up, verify_units
-from rbmlab.core.draws import seeded
-from rbmlab.core.gradients import Learner
-from rbmlab.core.objective import Batch
-from rbmlab.core.samplers import ContrastiveDivergence
-from rbmlab.core.states import States
+from rbmlab.core.likelihood.states import States
+from rbmlab.core.objectives.contrastive import ContrastiveGradient
+from rbmlab.core.objectives.gradient import Batch
+from rbmlab.core.random import seeded
+from rbmlab.core.samplers.base import ContrastiveDivergence
 from rbmlab.core.units import Bernoulli, Units
 from rbmlab.testing import tools
 from rbmlab.testing.tools import expect, expect_close, expect_mean
@@ -161,7 +161,9 @@ def _check_gradients(units: Units, size: int, *, hidden: bool) -> None:
             f"{name}'s parameter {key.rpartition('.')[2]} is not in "
             f"{'log_partition' if hidden else 'log_base'}, so it is never learned.",
         )
-    gradients, _ = Learner(rbm, ContrastiveDivergence()).gradients(Batch(rows, 8), {}, seeded(5))
+    gradients, _ = ContrastiveGradient(rbm, ContrastiveDivergence()).gradients(
+        Batch(rows, 8), {}, seeded(5)
+    )
     for (key, parameter), wanted in zip(named.items(), automatic, strict=True):
         expect_close(
             gradients[parameter],

@@ -1,1 +1,1 @@
-"""The LightningModules, their guards, and the run with its folder and ranks."""
+"""The one training loop and its stages. None of it knows Lightning."""

@@ -10,8 +10,8 @@ import pytest
 
 import rbmlab
 from rbmlab import RbmlabError
-from rbmlab.models.folder import locked
-from rbmlab.training import run as running
+from rbmlab.model.folder import locked
+from rbmlab.run import fit as running
 from tests.helpers import CLASSIFIER, INTO, QUICK, SOUND, finish, output, run_cli, start, write
 
 pytestmark = pytest.mark.slow

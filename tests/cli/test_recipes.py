@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from rbmlab.config import recipes
+from rbmlab.config.recipes import recipes
 from tests.helpers import INTO, documents, family, metrics
 
 pytestmark = pytest.mark.slow

@@ -22,9 +22,9 @@ from sklearn.base import clone
 
 import rbmlab
 from rbmlab import RbmlabError
+from rbmlab.config.optimisation import OPTIMIZERS
 from rbmlab.estimators import DBNClassifier, RBMTransformer, TopicModel
-from rbmlab.models import devices
-from rbmlab.settings.optimisation import OPTIMIZERS
+from rbmlab.model import devices
 from tests.helpers import CLASSIFIER, GENERATIVE, INTO, QUICK, documents, metrics, weights, write
 
 BITS = np.random.default_rng(0).integers(0, 2, (40, 6)).astype(float)

@@ -9,7 +9,7 @@ import pytest
 from pytorch_lightning import Callback, Trainer
 
 import rbmlab
-from rbmlab.datamodules.table import Table
+from rbmlab.modalities.table.module import Table
 from tests.data.streams.test_reading import save
 from tests.helpers import (
     INTO,
@@ -216,7 +216,7 @@ def test_lists_are_spread_alike_in_every_piece(name, place, small_pieces, cli, r
 def test_the_cuts_of_steps_change_no_weight(small_pieces, monkeypatch, cli):
     save(many_rows(), "t.csv")
     cli(f"{FIT} --data.path t.csv")
-    monkeypatch.setattr("rbmlab.training.steps.MOST_UPDATES_A_STEP", 3)
+    monkeypatch.setattr("rbmlab.lightning.steps.MOST_UPDATES_A_STEP", 3)
     cli(f"{FIT}2 --data.path t.csv")
     assert_same_weights("run", "run2")
 

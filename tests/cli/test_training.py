@@ -14,8 +14,8 @@ from sklearn.metrics import pairwise_distances
 from sklearn.svm import SVC
 
 import rbmlab
-from rbmlab.models import devices
-from rbmlab.models.sampling import draw
+from rbmlab.model import devices
+from rbmlab.model.sampling import draw
 from tests.helpers import assert_same_weights, metrics, weights
 
 SMALL = (

@@ -6,17 +6,17 @@ import math
 import pytest
 import torch
 
-from rbmlab.core.blame import changes, changes_of
 from rbmlab.core.blocks import Block
-from rbmlab.core.convolution import ConvolutionalRBM, Filters
-from rbmlab.core.differentiated import Differentiated
-from rbmlab.core.draws import seeded
-from rbmlab.core.gradients import Learner
-from rbmlab.core.objective import Batch
-from rbmlab.core.partition import annealed_log_partition, exact_log_partition
+from rbmlab.core.likelihood.attribution import changes, changes_of
+from rbmlab.core.likelihood.partition import annealed_log_partition, exact_log_partition
+from rbmlab.core.machines.convolution import ConvolutionalRBM, Filters
+from rbmlab.core.objectives.autograd import AutogradGradient
+from rbmlab.core.objectives.contrastive import ContrastiveGradient
+from rbmlab.core.objectives.gradient import Batch
 from rbmlab.core.penalties import L1, Combined, Quadratic
+from rbmlab.core.random import seeded
 from rbmlab.core.rbm import RBM
-from rbmlab.core.samplers import ContrastiveDivergence, Tempering
+from rbmlab.core.samplers.base import ContrastiveDivergence, Tempering
 from rbmlab.core.units import Bernoulli, Gaussian
 from rbmlab.core.units.pooled import Pooled
 from tests.helpers import all_states, frequencies, some_rows
@@ -81,8 +81,8 @@ def test_its_gradient_is_the_mean_of_the_dense_ones_over_the_positions(case):
     rbm = convolutional(*case)
     twin, batch, block = dense(rbm), Batch(some_rows(rbm, 6), 6), rbm.blocks["v"]
     twin.hidden = rbm.hidden  # so that both draw alike
-    found = Differentiated(rbm, ContrastiveDivergence(2)).gradients(batch, {}, seeded())[0]
-    each = Learner(twin, ContrastiveDivergence(2)).gradients(batch, {}, seeded())[0]
+    found = AutogradGradient(rbm, ContrastiveDivergence(2)).gradients(batch, {}, seeded())[0]
+    each = ContrastiveGradient(twin, ContrastiveDivergence(2)).gradients(batch, {}, seeded())[0]
     (summed,) = torch.autograd.grad(tied(rbm), block.weight, each[twin.blocks["v"].weight])
     torch.testing.assert_close(found[block.weight], summed / rbm.positions)
     torch.testing.assert_close(found[rbm.filter_bias], each[twin.bias].view(-1, 2).mean(0))
@@ -94,7 +94,7 @@ def test_a_penalty_sees_each_filters_mean_activity_and_its_weights(case):
     rbm = convolutional(*case)
     batch, shared = Batch(some_rows(rbm, 6), 6), rbm.shared
     plain, pulled = (
-        Differentiated(rbm, ContrastiveDivergence(), own).gradients(batch, {}, seeded())[0]
+        AutogradGradient(rbm, ContrastiveDivergence(), own).gradients(batch, {}, seeded())[0]
         for own in (None, Combined([Quadratic(3, 0.1), L1(0.2)]))
     )
     means = rbm.phase(batch.visible).activity.reshape(-1, 2).mean(0)

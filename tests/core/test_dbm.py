@@ -5,19 +5,19 @@ from itertools import pairwise
 import pytest
 import torch
 
+from rbmlab.backends.cpu.backend import fastest_walk
 from rbmlab.core.blocks import Block
-from rbmlab.core.dbm import DBM
-from rbmlab.core.dbn import BELOW
-from rbmlab.core.draws import seeded
-from rbmlab.core.folded import JointLearner
-from rbmlab.core.generation import complete
-from rbmlab.core.network import linears_of
-from rbmlab.core.objective import Batch
-from rbmlab.core.partition import annealed_log_partition, exact_log_partition
+from rbmlab.core.likelihood.partition import annealed_log_partition, exact_log_partition
+from rbmlab.core.machines.dbm import DBM
+from rbmlab.core.machines.dbn import BELOW
+from rbmlab.core.machines.folded import MeanFieldGradient
+from rbmlab.core.mcmc.sampling import complete
+from rbmlab.core.objectives.gradient import Batch
+from rbmlab.core.random import seeded
 from rbmlab.core.rbm import RBM
-from rbmlab.core.samplers import Persistent
+from rbmlab.core.samplers.base import Persistent
+from rbmlab.core.supervised.network import linears_of
 from rbmlab.core.units import Bernoulli
-from rbmlab.kernels.choice import fastest_walk
 from tests.helpers import all_states, frequencies
 
 SIZES = [[3, 2, 2], [3, 2, 3, 2], [3, 2, 1, 2, 2], [2, 1, 2, 2, 1, 2]]
@@ -103,7 +103,7 @@ def test_the_gradient_is_that_of_the_bound(sizes):
     joint, generator = machine.joint, seeded()
     lower = bound(joint, rows, means_of(machine, rows)).mean()
     loss = log_scores(joint, sizes).logsumexp(0) - lower
-    learner = JointLearner(joint, Persistent(steps=40))
+    learner = MeanFieldGradient(joint, Persistent(steps=40))
     chains = learner.start(Batch({"v": rows.repeat(8000, 1)}, 8000 * len(rows)), generator)
     found, _ = learner.gradients(Batch({"v": rows}, len(rows)), chains, generator)
     for own, wanted in zip(
@@ -116,8 +116,8 @@ def test_the_gradient_is_that_of_the_bound(sizes):
 def test_the_centred_gradient_is_that_of_the_centred_model(sizes):
     """In (v - centre) and (h - centre), each weight's gradient loses the biases' part."""
     joint, batch = joined(sizes).joint, Batch({"v": ROWS[sizes[0]]}, 2 ** sizes[0])
-    plain = JointLearner(joint, Persistent())
-    centred = JointLearner(joint, Persistent(), centred=True, offsets_steps=True)
+    plain = MeanFieldGradient(joint, Persistent())
+    centred = MeanFieldGradient(joint, Persistent(), centred=True, offsets_steps=True)
     chains = plain.start(batch, seeded())
     before, after = (own.gradients(batch, chains, seeded())[0] for own in (plain, centred))
     for name, block in joint.blocks.items():

@@ -6,18 +6,18 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from rbmlab.core.autoencoder import Autoencoder
-from rbmlab.core.backpropagation import Backpropagation, ByAutograd, Prior
-from rbmlab.core.differentiated import Differentiated
-from rbmlab.core.draws import seeded
-from rbmlab.core.gradients import Learner
-from rbmlab.core.heads import Classes
 from rbmlab.core.labels import Label
-from rbmlab.core.losses import Reconstruction
-from rbmlab.core.network import weights_of
-from rbmlab.core.objective import Batch
+from rbmlab.core.objectives.autoencoder import AutoencoderGradient
+from rbmlab.core.objectives.autograd import AutogradGradient
+from rbmlab.core.objectives.contrastive import ContrastiveGradient
+from rbmlab.core.objectives.gradient import Batch
+from rbmlab.core.objectives.losses import Reconstruction
 from rbmlab.core.penalties import L1, Combined, Laplace
-from rbmlab.core.samplers import ContrastiveDivergence, Persistent
+from rbmlab.core.random import seeded
+from rbmlab.core.samplers.base import ContrastiveDivergence, Persistent
+from rbmlab.core.supervised.backpropagation import Backpropagation, ByAutograd, Prior
+from rbmlab.core.supervised.heads import Classes
+from rbmlab.core.supervised.network import weights_of
 from rbmlab.core.units import Bernoulli, Categorical, Counts, Gaussian
 from tests.core.test_gradients import RowsAndWeights
 from tests.core.test_tuning import LABELS, NUMBERS, VALUES, gradients, network
@@ -41,13 +41,18 @@ def assert_alike(rbm, *learners):
 def test_the_likelihood(units, label, sampler):
     rbm = random_rbm(copy.deepcopy(units), label=label)
     penalty = Combined([Laplace(0.3), RowsAndWeights(), L1(0.1)])
-    assert_alike(rbm, *(kind(rbm, sampler, penalty, True) for kind in (Learner, Differentiated)))
+    assert_alike(
+        rbm,
+        *(kind(rbm, sampler, penalty, True) for kind in (ContrastiveGradient, AutogradGradient)),
+    )
 
 
 @pytest.mark.parametrize("units", UNITS, ids=repr)
 def test_the_autoencoder(units):
     told = random_rbm(copy.deepcopy(units)), ContrastiveDivergence(), Laplace(0.3)
-    assert_alike(told[0], Autoencoder(*told), Differentiated(*told, objective=Reconstruction()))
+    assert_alike(
+        told[0], AutoencoderGradient(*told), AutogradGradient(*told, objective=Reconstruction())
+    )
 
 
 @pytest.mark.parametrize("frozen", [0, 1, 2])

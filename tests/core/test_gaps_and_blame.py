@@ -5,9 +5,9 @@ import torch
 from torch.testing import assert_close
 
 from rbmlab import Label
-from rbmlab.core.blame import changes
-from rbmlab.core.draws import seeded
-from rbmlab.core.likelihood import log_score, marginal_log_score
+from rbmlab.core.likelihood.attribution import changes
+from rbmlab.core.likelihood.scores import log_score, marginal_log_score
+from rbmlab.core.random import seeded
 from rbmlab.core.units import Bernoulli, Categorical, Gaussian, Units
 from tests.helpers import all_states, random_rbm, some_rows
 

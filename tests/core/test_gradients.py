@@ -8,15 +8,15 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from rbmlab import Label, Penalty, Sampler
-from rbmlab.core.centring import Centring
-from rbmlab.core.draws import seeded
-from rbmlab.core.gradients import Learner
 from rbmlab.core.labels import LABEL
-from rbmlab.core.likelihood import log_score
-from rbmlab.core.objective import Batch
+from rbmlab.core.likelihood.scores import log_score
+from rbmlab.core.objectives.centring import Centring
+from rbmlab.core.objectives.contrastive import ContrastiveGradient
+from rbmlab.core.objectives.gradient import Batch
 from rbmlab.core.penalties import Combined, CrossEntropy, L1Activity, Laplace, Quadratic
 from rbmlab.core.penalties.base import penalty_value
-from rbmlab.core.samplers import ContrastiveDivergence, Persistent, Tempering
+from rbmlab.core.random import seeded
+from rbmlab.core.samplers.base import ContrastiveDivergence, Persistent, Tempering
 from rbmlab.core.units import Bernoulli, Categorical, Counts, Gaussian
 from tests.helpers import random_rbm, some_rows
 
@@ -53,7 +53,9 @@ def make(pair, label=None):
 
 def closed_form(rbm, rows, chains, penalty=None, labels=None, **options):
     batch = Batch(rows, rows["v"].shape[-2], labels)
-    return Learner(rbm, Fixed(chains), penalty, **options).gradients(batch, {}, seeded())[0]
+    return ContrastiveGradient(rbm, Fixed(chains), penalty, **options).gradients(
+        batch, {}, seeded()
+    )[0]
 
 
 def assert_is_gradient(gradients, loss, rbm, **tolerance):
@@ -156,7 +158,7 @@ def test_weights_of_200_stay_finite_in_float32(penalty):
     for parameter in rbm.parameters():
         parameter.data = 200 * parameter.data.sign()
     rows = some_rows(rbm, 7)
-    gradients = Learner(rbm, ContrastiveDivergence(), penalty).gradients(
+    gradients = ContrastiveGradient(rbm, ContrastiveDivergence(), penalty).gradients(
         Batch(rows, 7), {}, seeded()
     )
     value = penalty_value(penalty, rbm.phase(rows).activity, [])
@@ -185,7 +187,7 @@ def test_an_update_takes_three_products_and_one_for_the_gradient(penalty):
     rbm = random_rbm()
     batch = Batch(some_rows(rbm, 7), 7)
     with Counting():
-        Learner(rbm, ContrastiveDivergence(), penalty).gradients(batch, {}, seeded())
+        ContrastiveGradient(rbm, ContrastiveDivergence(), penalty).gradients(batch, {}, seeded())
     assert len(products) == 4
 
 
@@ -207,7 +209,9 @@ def test_an_update_never_reads_a_value_on_the_host(pair, sampler, monkeypatch):
         Combined([Laplace(), CrossEntropy(decay=0.9), RowsAndWeights()]),
     )
     penalty.setup(3)
-    learner = Learner(rbm.to("meta"), sampler, penalty.double().to("meta"), centred=True)
+    learner = ContrastiveGradient(
+        rbm.to("meta"), sampler, penalty.double().to("meta"), centred=True
+    )
     batch = Batch({"v": rows["v"].to("meta")}, 7, torch.zeros(7, dtype=torch.long, device="meta"))
     gradients, _ = learner.gradients(batch, learner.start(batch, None), None)
     assert {gradient.device.type for gradient in gradients.values()} == {"meta"}

@@ -8,15 +8,15 @@ from pytest import approx
 from rbmlab_units import Poisson, Spin
 
 from rbmlab import Label
-from rbmlab.core.dbn import BELOW, DBN
-from rbmlab.core.draws import seeded
-from rbmlab.core.likelihood import log_score, pseudo_likelihood, with_rest_drawn
-from rbmlab.core.partition import (
+from rbmlab.core.likelihood.partition import (
     annealed_log_partition,
     exact_log_partition,
     reverse_log_partition,
     visible_states,
 )
+from rbmlab.core.likelihood.scores import log_score, pseudo_likelihood, with_rest_drawn
+from rbmlab.core.machines.dbn import BELOW, DBN
+from rbmlab.core.random import seeded
 from rbmlab.core.rbm import RBM
 from rbmlab.core.units import Bernoulli, Categorical, Counts, Gaussian
 from tests.helpers import all_states, random_rbm, some_rows

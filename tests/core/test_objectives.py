@@ -8,15 +8,15 @@ from torch.nn.functional import cross_entropy
 from torch.testing import assert_close
 
 from rbmlab.core import products
-from rbmlab.core.autoencoder import Autoencoder
-from rbmlab.core.backpropagation import Backpropagation
-from rbmlab.core.draws import kept, seeded
-from rbmlab.core.heads import Classes
-from rbmlab.core.network import unroll
-from rbmlab.core.objective import Batch
+from rbmlab.core.objectives.autoencoder import AutoencoderGradient
+from rbmlab.core.objectives.gradient import Batch
 from rbmlab.core.penalties import Laplace
 from rbmlab.core.penalties.base import penalty_value
-from rbmlab.core.samplers import ContrastiveDivergence
+from rbmlab.core.random import kept, seeded
+from rbmlab.core.samplers.base import ContrastiveDivergence
+from rbmlab.core.supervised.backpropagation import Backpropagation
+from rbmlab.core.supervised.heads import Classes
+from rbmlab.core.supervised.network import unroll
 from rbmlab.core.units import Bernoulli, Categorical, Counts, Gaussian
 from tests.helpers import random_rbm, some_rows
 
@@ -29,7 +29,7 @@ def test_the_autoencoder_against_autograd(units):
     field = block.field(activity)
     loss = (block.log_partition(field, rbm.draws(rows)) - (field * rows["v"]).sum(-1)).mean()
     (loss + penalty_value(penalty, activity, [])).backward()
-    learner = Autoencoder(rbm, ContrastiveDivergence(), penalty)
+    learner = AutoencoderGradient(rbm, ContrastiveDivergence(), penalty)
     found, _ = learner.gradients(Batch(rows, 7), {}, seeded())
     assert_close([found[p] for p in rbm.parameters()], [p.grad for p in rbm.parameters()])
 

@@ -11,8 +11,8 @@ from sklearn.datasets import load_wine
 from torch.testing import assert_close
 
 from rbmlab import RBM, RbmlabError
-from rbmlab.core.draws import seeded
-from rbmlab.core.runaway import LARGEST_FACTOR, confine, unbounded_pairs
+from rbmlab.core.likelihood.unbounded import LARGEST_FACTOR, confine, unbounded_pairs
+from rbmlab.core.random import seeded
 from rbmlab.core.units import DoubleReLU, Gaussian, ReLU, Spin
 from rbmlab.estimators import DBNClassifier, RBMTransformer
 from rbmlab.testing import check_units

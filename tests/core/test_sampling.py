@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from rbmlab import RBM, Label
-from rbmlab.core import draws
-from rbmlab.core.dbn import BELOW, DBN
-from rbmlab.core.draws import seeded
-from rbmlab.core.generation import complete
+from rbmlab.core import random
 from rbmlab.core.labels import LABEL
-from rbmlab.core.samplers import ContrastiveDivergence, Persistent, Tempering
+from rbmlab.core.machines.dbn import BELOW, DBN
+from rbmlab.core.mcmc.sampling import complete
+from rbmlab.core.random import seeded
+from rbmlab.core.samplers.base import ContrastiveDivergence, Persistent, Tempering
 from rbmlab.core.units import Bernoulli, Categorical, Counts, Gaussian
 from tests.helpers import all_states, frequencies, random_rbm, repeatable, some_rows, two_modes
 
@@ -35,18 +35,18 @@ def test_bernoulli(rows):
     probability = torch.tensor([0.0, 0.001, 0.3, 0.999, 1.0])
     generator, repeats = seeded(), 1 + 20_000 // rows
     drawn = torch.cat(
-        [draws.bernoulli(probability.expand(rows, -1), generator) for _ in range(repeats)]
+        [random.bernoulli(probability.expand(rows, -1), generator) for _ in range(repeats)]
     )
     error = (probability * (1 - probability) / len(drawn)).sqrt()
     assert ((drawn.mean(0) - probability).abs() <= 4 * error).all()
 
 
 def test_draws_from_one_random_word_are_independent():
-    drawn = draws.bernoulli(torch.full((CHAINS, 4), 0.5), seeded())
+    drawn = random.bernoulli(torch.full((CHAINS, 4), 0.5), seeded())
     near(frequencies(drawn, all_states(4)), torch.full((16,), 1 / 16), 0.008)
 
 
-@pytest.mark.parametrize("method", [draws.multinomial_by_search, draws.multinomial_by_halving])
+@pytest.mark.parametrize("method", [random.multinomial_by_search, random.multinomial_by_halving])
 def test_multinomial(method):
     probabilities = torch.tensor([0.5, 0.0, 0.2, 0.25, 0.05])
     lengths = torch.tensor([0.0, 3.0, 4000.0] + [3.0] * CHAINS)[:, None]
@@ -168,6 +168,6 @@ def test_samples_with_given_values_follow_their_conditional(layers):
 @given(st.lists(st.floats(0, 100), min_size=1, max_size=20).filter(any), st.integers(1, 50))
 def test_picks_are_within_one_of_their_share(weights, count):
     weights = torch.tensor(weights, dtype=torch.float64)
-    counts = draws.picks(weights.log(), count, seeded()).bincount(minlength=len(weights))
+    counts = random.picks(weights.log(), count, seeded()).bincount(minlength=len(weights))
     assert ((counts - count * (weights / weights.sum())).abs() <= 1).all()
     assert counts.sum() == count and not counts[weights == 0].any()

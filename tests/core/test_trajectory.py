@@ -5,13 +5,17 @@ import torch
 
 import rbmlab
 from rbmlab import RbmlabError
-from rbmlab.core.dbn import DBN
-from rbmlab.core.draws import seeded
-from rbmlab.core.generation import complete
-from rbmlab.core.partition import exact_log_partition, ladder_log_partition, log_partition
-from rbmlab.core.pool import MEAN, balancing, pool_of
-from rbmlab.core.samplers import Persistent, Tempering
-from rbmlab.core.trajectory import Trajectory
+from rbmlab.core.likelihood.partition import (
+    exact_log_partition,
+    ladder_log_partition,
+    log_partition,
+)
+from rbmlab.core.machines.dbn import DBN
+from rbmlab.core.mcmc.chain_init import MEAN, balancing, start_states
+from rbmlab.core.mcmc.sampling import complete
+from rbmlab.core.random import seeded
+from rbmlab.core.samplers.base import Persistent, Tempering
+from rbmlab.core.samplers.trajectory import Trajectory
 from rbmlab.core.units import Bernoulli, Gaussian
 from rbmlab.testing import check_sampler
 from tests.helpers import all_states, random_rbm, some_rows, two_modes
@@ -112,7 +116,7 @@ def test_a_fill_weighs_the_modes_by_what_is_known():
     rbm.bias.copy_(-rbm.weight.sum(0) / 2)
     wanted = (-rbm.free_energy(known := STATES[STATES[:, 0] == 1])).softmax(0) @ known
     rbm.chains = {"hidden": torch.arange(2).double()[:, None].expand(2, 4)}
-    given, pool = torch.tensor([[1.0] + [torch.nan] * 7]).double(), pool_of(rbm, 1, seeded())
+    given, pool = torch.tensor([[1.0] + [torch.nan] * 7]).double(), start_states(rbm, 1, seeded())
     found = complete(rbm, {"inputs": given}, 10, seeded(), chains=100, pool=pool)["inputs"]
     assert wanted[1] > 0.7 and found[0] == pytest.approx(wanted, abs=0.02)
 

@@ -6,12 +6,12 @@ import torch
 from torch.nn.functional import cross_entropy, normalize
 from torch.testing import assert_close
 
-from rbmlab.core.backpropagation import Backpropagation, Prior
-from rbmlab.core.draws import seeded
-from rbmlab.core.heads import Classes, Quantities
-from rbmlab.core.network import add_pieces, linears_of, rectify, unroll
-from rbmlab.core.objective import Batch
-from rbmlab.core.pieces import GAIN, MOST_IN_ALL, Pieces
+from rbmlab.core.objectives.gradient import Batch
+from rbmlab.core.random import seeded
+from rbmlab.core.supervised.backpropagation import Backpropagation, Prior
+from rbmlab.core.supervised.heads import Classes, Quantities
+from rbmlab.core.supervised.network import add_pieces, linears_of, rectify, unroll
+from rbmlab.core.supervised.piecewise import GAIN, MOST_IN_ALL, Pieces
 from tests.helpers import random_rbm
 
 ROWS = torch.randn(16, 4, generator=seeded("rows"), dtype=torch.float64)

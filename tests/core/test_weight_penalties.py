@@ -7,13 +7,13 @@ import torch
 from torch.testing import assert_close
 
 from rbmlab import Sampler
-from rbmlab.core.centring import base_rates
-from rbmlab.core.objective import Batch
+from rbmlab.backends.eager import Update
+from rbmlab.core.objectives.centring import base_rates
+from rbmlab.core.objectives.gradient import Batch
 from rbmlab.core.penalties import L1, L1Squared
-from rbmlab.core.samplers import Persistent
+from rbmlab.core.samplers.base import Persistent
 from rbmlab.core.units import DoubleReLU
-from rbmlab.learning.updates import Update
-from tests.kernels.helpers import model, rows_for, update_on
+from tests.backends.helpers import model, rows_for, update_on
 
 
 class Still(Sampler):

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rbmlab.core import labels
-from rbmlab.core.draws import seeded
+from rbmlab.core.random import seeded
 from rbmlab.core.units import Categorical
 from tests.helpers import random_rbm, repeatable, some_rows
 

@@ -7,15 +7,15 @@ import torch
 from pytest import approx
 
 from rbmlab.core.blocks import Block
-from rbmlab.core.draws import seeded
-from rbmlab.core.gradients import Learner
 from rbmlab.core.labels import LABEL, Label, LabelBlock, hidden_activity, posterior
-from rbmlab.core.objective import Batch
-from rbmlab.core.partition import exact_log_partition
+from rbmlab.core.likelihood.partition import exact_log_partition
+from rbmlab.core.objectives.contrastive import ContrastiveGradient
+from rbmlab.core.objectives.gradient import Batch
 from rbmlab.core.penalties import CrossEntropy, L1Activity, Laplace, Quadratic
 from rbmlab.core.penalties.base import penalty_value
+from rbmlab.core.random import seeded
 from rbmlab.core.rbm import RBM
-from rbmlab.core.samplers import ContrastiveDivergence
+from rbmlab.core.samplers.base import ContrastiveDivergence
 from rbmlab.core.units import Bernoulli, Counts
 from rbmlab.evaluation.metrics.rows import hoyer
 
@@ -63,7 +63,9 @@ def test_penalties(penalty, wanted):
     rbm = worked(Bernoulli())
     block = rbm.blocks["v"]
     plain, penalised = (
-        Learner(rbm, ContrastiveDivergence(), own).gradients(Batch(ROWS, 2), {}, seeded())[0]
+        ContrastiveGradient(rbm, ContrastiveDivergence(), own).gradients(
+            Batch(ROWS, 2), {}, seeded()
+        )[0]
         for own in (None, penalty)
     )
     added = {parameter: penalised[parameter] - plain[parameter] for parameter in plain}

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rbmlab import RbmlabError
-from rbmlab.core.draws import seeded
-from rbmlab.data.bins import Bins
+from rbmlab.core.random import seeded
+from rbmlab.modalities.table.bins import Bins
 from tests.helpers import load, repeatable
 
 

@@ -12,9 +12,9 @@ from rbmlab_units import Spin
 
 import rbmlab
 from rbmlab import RbmlabError, RbmlabWarning, registry
-from rbmlab.data.readers.options import FileOptions
-from rbmlab.data.sources import open_like, part_like
+from rbmlab.data.new_rows import open_like, part_like
 from rbmlab.estimators import DBNClassifier, RBMTransformer, TopicModel
+from rbmlab.io.options import FileOptions
 from tests.helpers import (
     CLASSIFIER,
     GENERATIVE,

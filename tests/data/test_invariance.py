@@ -12,10 +12,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rbmlab
-from rbmlab.config import dump_config, merge, parse_yaml, read_config
-from rbmlab.data.names import name_key
-from rbmlab.data.readers.options import FileOptions
-from rbmlab.data.sources import open_like, part_like
+from rbmlab.config.merging import merge
+from rbmlab.config.recipes import dump_config, parse_setting, read_config
+from rbmlab.data.new_rows import open_like, part_like
+from rbmlab.io.names import name_key
+from rbmlab.io.options import FileOptions
 from tests.helpers import CLASSIFIER, INTO, load, repeatable, run_cli
 
 pytestmark = pytest.mark.filterwarnings("ignore::rbmlab.RbmlabWarning")
@@ -117,7 +118,7 @@ def settings_for(label, ignored, *coded):
 @given(st.lists(names, min_size=4, max_size=4, unique=True))
 def test_any_names_survive_a_config(columns):
     config = {"data": {"class_path": "table", "init_args": settings_for(*columns)}}
-    assert merge({}, parse_yaml(dump_config(config), "the config")) == config
+    assert merge({}, parse_setting(dump_config(config), "the config")) == config
 
 
 @pytest.mark.slow

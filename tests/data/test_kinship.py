@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from scipy.sparse.csgraph import connected_components
 
 from rbmlab import RbmlabWarning
-from rbmlab.data import kinship as module
 from rbmlab.data.splits import split_groups
+from rbmlab.modalities.sequences import identity as module
 from tests.helpers import repeatable
 
 
@@ -26,7 +26,7 @@ def test_neighbours_and_groups(monkeypatch, count, length, identity, few):
     codes = rng.integers(21, size=(12, length), dtype=np.uint8)[rng.integers(12, size=count)]
     codes[rng.random(codes.shape) < rng.random((count, 1)) ** 2 / 2] = 3
     near = 10 * (codes[:, None] == codes).sum(-1) >= round(10 * identity) * length
-    found, wanted = module.kinship(codes, identity), connected_components(near)[1]
+    found, wanted = module.sequence_identity(codes, identity), connected_components(near)[1]
     assert (found.neighbours == near.sum(1)).all()
     assert (np.equal.outer(found.groups, found.groups) == np.equal.outer(wanted, wanted)).all()
 

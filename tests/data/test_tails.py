@@ -7,10 +7,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rbmlab.data.columns import Columns
-from rbmlab.data.matrix import Matrix
-from rbmlab.data.tails import evened, fit_knots, restored
+from rbmlab.data.quantile_transform import fit_knots, inverse_transformed, quantile_transformed
 from rbmlab.estimators import DBNClassifier, RBMTransformer
+from rbmlab.modalities.array.encoder import ArrayEncoder
+from rbmlab.modalities.table.encoder import TableEncoder
 from tests.helpers import repeatable
 
 pytestmark = pytest.mark.filterwarnings("ignore::rbmlab.RbmlabWarning")
@@ -33,7 +33,10 @@ WILD = {
 
 def encoders(column):
     frame = pd.DataFrame({"other": OTHER, "x": column})
-    return [(Columns.fit(frame), frame), (Matrix.fit(frame.to_numpy()), frame.to_numpy())]
+    return [
+        (TableEncoder.fit(frame), frame),
+        (ArrayEncoder.fit(frame.to_numpy()), frame.to_numpy()),
+    ]
 
 
 @pytest.mark.parametrize("kind", WILD)
@@ -59,15 +62,18 @@ def test_an_ordinary_column_is_only_standardised(column):
 @given(st.lists(st.floats(-(2.0**100), 2.0**100, width=32), min_size=2, max_size=200, unique=True))
 def test_evening_keeps_the_order_and_the_range(values):
     values = np.sort(values)
-    found = evened(np.array([-1e31, *values, 1e31]), fit_knots(values))
+    found = quantile_transformed(np.array([-1e31, *values, 1e31]), fit_knots(values))
     assert (np.diff(found) >= 0).all()
     assert found[[0, 1, -2, -1]].tolist() == [-1e31, values[0], values[-1], 1e31]
 
 
 def test_a_draw_just_beyond_the_ordinary_numbers_comes_back_near_them():
     knots = fit_knots(WILD["sentinels"])
-    beyond = evened(Z[3:].max(keepdims=True), knots) + evened(WILD["sentinels"], knots).std()
-    [high], [low] = restored(np.stack([beyond, -beyond]), {0: knots})
+    beyond = (
+        quantile_transformed(Z[3:].max(keepdims=True), knots)
+        + quantile_transformed(WILD["sentinels"], knots).std()
+    )
+    [high], [low] = inverse_transformed(np.stack([beyond, -beyond]), {0: knots})
     assert Z.max() < high < 2 * Z.max() and low == Z.min()
 
 

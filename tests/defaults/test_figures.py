@@ -11,7 +11,7 @@ from sklearn import metrics as reference
 from sklearn.base import clone
 
 import rbmlab
-from rbmlab.core import convolution
+from rbmlab.core.machines import convolution
 from rbmlab.estimators import DBNClassifier, DBNRegressor, RBMTransformer
 from tests.defaults.tables import CLASSIFIER, RBM, SYNTHETIC, page, saved
 from tests.helpers import INTO, finish, metrics, output, start

@@ -15,7 +15,7 @@ import rbmlab
 from rbmlab import RbmlabError, RbmlabWarning
 from rbmlab.estimators import DBNClassifier, RBMTransformer, TopicModel
 from tests.helpers import INTO, TOPICS, all_states, documents, frequencies, metrics
-from tests.models.test_checkpoints import STORED, table
+from tests.model.test_checkpoints import STORED, table
 
 pytestmark = pytest.mark.filterwarnings("ignore::rbmlab.RbmlabWarning")
 
@@ -265,7 +265,7 @@ def test_log_z_between_the_lengths_that_were_annealed_is_near_the_exact_one(monk
     counts = np.random.default_rng(0).poisson(np.linspace(0.2, 8, 60)[:, None] * [1, 2, 0.5])
     model = TopicModel(4, config={"data.log_counts": False}, epochs=5, random_state=0).fit(counts)
     exact = model.log_likelihood(counts)
-    monkeypatch.setattr("rbmlab.core.partition.MOST_STATES", 1)
+    monkeypatch.setattr("rbmlab.core.likelihood.partition.MOST_STATES", 1)
     found = model.log_likelihood(counts, steps=200)
     assert (found != exact).any() and found == pytest.approx(exact, abs=0.15)
     assert model.sample(2, steps=2).shape == (2, 3)

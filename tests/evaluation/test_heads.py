@@ -6,8 +6,8 @@ import torch
 from pytest import approx
 from sklearn import metrics as theirs
 
-from rbmlab.core.draws import seeded
-from rbmlab.core.heads import Classes, Quantities
+from rbmlab.core.random import seeded
+from rbmlab.core.supervised.heads import Classes, Quantities
 from rbmlab.evaluation.measuring import results
 from rbmlab.evaluation.metrics.heads import Classification, Regression
 

@@ -4,9 +4,9 @@ import pytest
 import torch
 from pytest import approx
 
-from rbmlab.evaluation.metrics import retrieval
-from rbmlab.evaluation.metrics.coherence import Coherence
 from rbmlab.evaluation.metrics.rows import Activity, RowMean, hoyer
+from rbmlab.modalities.text import retrieval
+from rbmlab.modalities.text.coherence import Coherence
 
 
 def test_hoyer_runs_from_flat_to_one_unit_even_when_activities_are_tiny():

@@ -1,7 +1,6 @@
 """Runs of the release ab3c6f5 open, predict as they did, test on their own rows and resume."""
 
 import json
-import pickle
 import shutil
 from pathlib import Path
 
@@ -11,7 +10,7 @@ import pytest
 import torch
 from sklearn.base import clone
 
-from tests.helpers import INTO, metrics, weights
+from tests.helpers import INTO, metrics, unpickled, weights
 from tests.released.record_runs import RUNS, SWEEPS, indexed, numbers
 
 STORED = Path(__file__).absolute().parent / "ab3c6f5"
@@ -71,12 +70,12 @@ def test_pickled_estimators_give_what_they_gave_and_can_be_fitted_again():
     values, labels = numbers()
     inputs = {"pipeline": values, "by_index": indexed().drop(columns="kind"), "recipe": values}
     for name, wanted in json.loads(Path("expected.json").read_text()).items():
-        model, rows = pickle.loads(Path(f"{name}.pickle").read_bytes()), inputs[name]
+        model, rows = unpickled(f"{name}.pickle"), inputs[name]
         found = getattr(model, "predict_proba", None) or model.transform
         assert found(rows[:3]) == pytest.approx(np.array(wanted), abs=1e-5)
         clone(model).fit(rows, labels)
 
 
 def test_a_saved_regressor_module_gives_its_predictions():
-    module, rows, predictions = torch.load("module.pt", weights_only=False)
+    module, rows, predictions = unpickled("module.pt")
     torch.testing.assert_close(module(rows), predictions)

@@ -1,7 +1,6 @@
 """What a release stored opens whole: run folders, a Trainer's checkpoint, and pickles."""
 
 import json
-import pickle
 import shutil
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from pytorch_lightning import Trainer
 from sklearn.base import clone
 
 import rbmlab
-from tests.helpers import INTO, metrics, weights
+from tests.helpers import INTO, metrics, unpickled, weights
 from tests.released.record import BITS, FRAME, PIXELS, PLAIN, SETTINGS, TEXTS
 
 STORED = Path(__file__).absolute().parent / "d87434d"
@@ -72,7 +71,7 @@ def test_a_trainers_own_checkpoint_opens_and_resumes():
     [("online", BITS), ("classifier", FRAME), ("topics", TEXTS), ("loaded", PIXELS)],
 )
 def test_a_pickled_estimator_gives_its_features_and_is_saved_and_cloned(name, rows):
-    estimator = pickle.loads(Path(f"{name}.pickle").read_bytes())
+    estimator = unpickled(f"{name}.pickle")
     estimator.save("saved.ckpt")
     for own in (estimator, rbmlab.load("saved.ckpt")):
         assert own.transform(rows[:2]) == pytest.approx(EXPECTED[name], abs=1e-5)
@@ -82,12 +81,12 @@ def test_a_pickled_estimator_gives_its_features_and_is_saved_and_cloned(name, ro
 
 
 def test_a_pickled_estimator_goes_on_with_its_momentum_chains_and_noise(eager):
-    estimator = pickle.loads(Path("online.pickle").read_bytes())
+    estimator = unpickled("online.pickle")
     found = estimator.partial_fit(BITS).components_
     assert found == pytest.approx(EXPECTED["online_again"], abs=1e-5)
 
 
 def test_a_saved_torch_module_gives_its_logits():
-    network, label_block = torch.load("modules.pt", weights_only=False)
+    network, label_block = unpickled("modules.pt")
     for module, rows, logits in network, label_block:
         torch.testing.assert_close(module(rows), logits)

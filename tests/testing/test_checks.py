@@ -7,7 +7,7 @@ from torch.nn import Dropout, Linear, Sequential
 import rbmlab
 from rbmlab import DBN, RBM, Block, Objective, Penalty, Phase, Sampler, Units, registry
 from rbmlab.core.penalties import Combined, CrossEntropy, Laplace
-from rbmlab.core.samplers import ContrastiveDivergence
+from rbmlab.core.samplers.base import ContrastiveDivergence
 from rbmlab.core.units import Bernoulli, Categorical, Gaussian
 from rbmlab.testing import check_machine, check_objective, check_penalty, check_sampler, check_units
 

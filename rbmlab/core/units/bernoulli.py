@@ -3,7 +3,7 @@
 import torch
 from torch import Generator, Tensor
 
-from rbmlab.core.draws import bernoulli
+from rbmlab.core.random import bernoulli
 from rbmlab.core.units.base import Units
 
 

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Generator, Tensor
 
-from rbmlab.core.draws import choice
+from rbmlab.core.random import choice
 from rbmlab.core.units.base import Units
 from rbmlab.errors import require
 

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Generator, Tensor
 
-from rbmlab.core.draws import multinomial
+from rbmlab.core.random import multinomial
 from rbmlab.core.units.base import Units
 from rbmlab.errors import require
 

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Generator, Tensor, nn
 
-from rbmlab.core.draws import normal
+from rbmlab.core.random import normal
 from rbmlab.core.units.base import Units
 from rbmlab.errors import require, require_positive
 

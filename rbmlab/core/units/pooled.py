@@ -4,7 +4,7 @@ import torch
 from torch import Generator, Tensor
 from torch.nn.functional import pad
 
-from rbmlab.core.draws import uniform
+from rbmlab.core.random import uniform
 from rbmlab.core.units.base import Units
 
 

@@ -9,7 +9,7 @@ import math
 import torch
 from torch import Generator, Tensor, nn
 
-from rbmlab.core.draws import uniform
+from rbmlab.core.random import uniform
 from rbmlab.core.units import truncated
 from rbmlab.core.units.base import Units
 from rbmlab.core.units.gaussian import Gaussian

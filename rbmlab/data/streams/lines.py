@@ -10,8 +10,11 @@ from pathlib import Path
 import pandas as pd
 
 from rbmlab.core.ranks import Ranks
-from rbmlab.data.readers import delimited, frames
-from rbmlab.data.readers.options import (
+from rbmlab.data.rows import Examples
+from rbmlab.data.streams.chunks import BYTES_A_PIECE, FEW_PIECES, Chunk, Stream, done_with, share_of
+from rbmlab.errors import RbmlabError, require
+from rbmlab.io import delimited, frames
+from rbmlab.io.options import (
     OPENERS,
     Expected,
     FileOptions,
@@ -19,9 +22,6 @@ from rbmlab.data.readers.options import (
     open_text,
     unpacked_size,
 )
-from rbmlab.data.rows import Examples
-from rbmlab.data.streams.pieces import BYTES_A_PIECE, FEW_PIECES, Piece, Stream, done_with, share_of
-from rbmlab.errors import RbmlabError, require
 
 SMALLEST, LARGEST, BLOCKS = 2**18, 2**22, 128
 """The bytes of a block, and how many blocks a file has where that leaves a choice."""
@@ -68,7 +68,7 @@ class Lines(Stream):
         found = _ANY_LINE_END.search(block)
         return found and found.end()
 
-    def pieces(self, ranks: Ranks) -> Iterator[Piece]:
+    def pieces(self, ranks: Ranks) -> Iterator[Chunk]:
         share = share_of(self.count, ranks) if self.can_seek else range(2**62)
         # Until the ranks before have counted their lines, this one counts from its own start.
         before = self._lines_before.get(ranks, 0)
@@ -81,7 +81,7 @@ class Lines(Stream):
                     frame = self._rows(number, content, lines, is_last)
                 done = done_with(number, share) if self.can_seek else None
                 if len(frame):
-                    yield Piece(number, frame, self.path, done, content)
+                    yield Chunk(number, frame, self.path, done, content)
             before += content.count(b"\n")
         self._lines_read = before
 

@@ -12,13 +12,13 @@ from rich import progress as rich
 from rich.console import Console
 
 from rbmlab.core.ranks import Ranks
-from rbmlab.data.readers import formats, hub
-from rbmlab.data.readers.options import Expected, FileOptions
+from rbmlab.data.streams.chunks import CELLS_A_PIECE, Chunk, Stream
 from rbmlab.data.streams.lines import Delimited, JsonLines, Prose
-from rbmlab.data.streams.pieces import CELLS_A_PIECE, Piece, Stream
 from rbmlab.data.streams.typed import Hub, Numpy, Parquet
 from rbmlab.errors import counted
-from rbmlab.notices import SECONDS_BETWEEN_LINES
+from rbmlab.io import formats, hub
+from rbmlab.io.options import Expected, FileOptions
+from rbmlab.warnings import SECONDS_BETWEEN_LINES
 
 _OF_LINES: dict[str, Callable[..., Stream]] = {
     "delimited": Delimited,
@@ -46,7 +46,7 @@ def open_stream(source: Any, options: FileOptions, expected: Expected) -> Stream
     return Numpy(path) if kind == "npy" else None
 
 
-def watched(stream: Stream, title: str, ranks: Ranks = Ranks()) -> Iterator[Piece]:  # noqa: B008
+def watched(stream: Stream, title: str, ranks: Ranks = Ranks()) -> Iterator[Chunk]:  # noqa: B008
     """This rank's pieces, with a bar on a terminal, and in a log a line now and then."""
     shown = log.isEnabledFor(logging.INFO) and ranks.rank == 0 and not stream.is_small
     console, rows, printed = Console(stderr=True), 0, time.monotonic()

@@ -13,24 +13,24 @@ import pandas as pd
 import pyarrow as pa
 
 from rbmlab.core.ranks import Ranks
-from rbmlab.data.numbers import LARGEST
-from rbmlab.data.readers import arrow, hub
-from rbmlab.data.readers.arrays import read_numpy
-from rbmlab.data.readers.frames import numbered_rows, with_named_index
-from rbmlab.data.readers.options import Expected
 from rbmlab.data.rows import Examples
-from rbmlab.data.streams.pieces import (
+from rbmlab.data.streams.chunks import (
     BYTES_A_PIECE,
     CELLS_A_PIECE,
     FEW_PIECES,
-    Piece,
+    Chunk,
     Stream,
     done_with,
     rows_a_piece,
     share_of,
 )
 from rbmlab.errors import RbmlabError, require
-from rbmlab.notices import reworded
+from rbmlab.io import arrow, hub
+from rbmlab.io.arrays import read_numpy
+from rbmlab.io.frames import numbered_rows, with_named_index
+from rbmlab.io.numbers import LARGEST
+from rbmlab.io.options import Expected
+from rbmlab.warnings import reworded
 
 ROWS_OF_UNKNOWN_SIZE = 2000
 
@@ -94,7 +94,7 @@ class Parquet(Stream):
                 self.cuts += [(run, start) for start in range(0, rows, step)]
                 first, before, rows = group + 1, before + rows, 0
 
-    def pieces(self, ranks: Ranks) -> Iterator[Piece]:
+    def pieces(self, ranks: Ranks) -> Iterator[Chunk]:
         share = share_of(len(self.cuts), ranks)
         for run, numbers in groupby(share, lambda number: self.cuts[number][0]):
             tables, file = self._tables(run), self.files[run.file]
@@ -103,7 +103,7 @@ class Parquet(Stream):
                 with arrow.as_parquet(f"From row {run.before + start + 1:,}, {file}"):
                     table = next(own for at, own in tables if at == start)
                     frame = self._frame(table, run.file, run.before + start)
-                yield Piece(number, frame, file, done_with(number, share))
+                yield Chunk(number, frame, file, done_with(number, share))
 
     def _tables(self, run: Run) -> Iterator[tuple[int, pa.Table]]:
         from pyarrow.parquet import ParquetFile
@@ -139,7 +139,7 @@ class Numpy(Stream):
         self.step = rows_a_piece(whole[:1].size, whole[:1].nbytes)
         self.is_small = _are_few(whole.size, whole.nbytes)
 
-    def pieces(self, ranks: Ranks) -> Iterator[Piece]:
+    def pieces(self, ranks: Ranks) -> Iterator[Chunk]:
         for number in (share := share_of(-(-self.count // self.step), ranks)):
             start = number * self.step
             # Each piece maps the file anew, since pages stay with a process while they are mapped.
@@ -153,7 +153,7 @@ class Numpy(Stream):
                     "infinite or far too large."
                 )
             frame = pd.DataFrame(values, rows, copy=False)
-            yield Piece(number, frame, self.path, done_with(number, share), values.data)
+            yield Chunk(number, frame, self.path, done_with(number, share), values.data)
 
     def examples(self, frame: pd.DataFrame) -> Examples:
         return Examples(frame.to_numpy().reshape(-1, *self.shape))
@@ -177,7 +177,7 @@ class Hub(Stream):
             self.step = rows_a_piece(stored.num_columns, stored.nbytes / max(1, len(stored)))
             self.is_small = _are_few(len(stored) * stored.num_columns, stored.nbytes)
 
-    def pieces(self, ranks: Ranks) -> Iterator[Piece]:
+    def pieces(self, ranks: Ranks) -> Iterator[Chunk]:
         rows, step = self.dataset, self.step
         tables: Iterator[tuple[int, pa.Table, float | None]]
         if hasattr(rows, "num_rows"):
@@ -188,4 +188,4 @@ class Hub(Stream):
             tables = ((n, own, None) for n, own in every if n % ranks.size == ranks.rank)
         for number, table, done in tables:
             frame = arrow.from_arrow(table, hub.classes_of(rows))
-            yield Piece(number, _from_row(frame, number * step), self.source, done)
+            yield Chunk(number, _from_row(frame, number * step), self.source, done)

@@ -13,11 +13,11 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from rbmlab.core.draws import picks, seeded
 from rbmlab.core.labels import UNLABELLED
-from rbmlab.core.objective import Batch
+from rbmlab.core.objectives.gradient import Batch
+from rbmlab.core.random import picks, seeded
 from rbmlab.core.ranks import Ranks
-from rbmlab.data.batches import BATCHES_WITH_GAPS, Noise, Numbered, Source
+from rbmlab.data.batches import BATCHES_WITH_GAPS, BatchSource, Noise, Numbered
 from rbmlab.data.rows import Array, Rows
 from rbmlab.data.streams.spill import LABELLED, ROWS, WEIGHT, Spill
 
@@ -125,7 +125,7 @@ class Dealt(Numbered):
 
 
 @dataclass(kw_only=True)
-class Streamed(Source):
+class Streamed(BatchSource):
     """Its `rows` are a sample, from which chains start. Its batches come from the `spill`."""
 
     spill: Spill

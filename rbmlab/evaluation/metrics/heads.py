@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torchmetrics.utilities import dim_zero_cat
 
-from rbmlab.core.heads import Head, Quantities
+from rbmlab.core.supervised.heads import Head, Quantities
 from rbmlab.evaluation.metrics.base import Metric, weights_for
 
 OF = "_of_"
@@ -15,7 +15,7 @@ ERRORS = ("loss", "rmse", "mae")
 """The metrics here of which less is better, and so also of their parts."""
 
 
-class Judge(Metric):
+class HeadMetrics(Metric):
     """`names` are those of the head's outputs. A metric that the rows leave undefined is NaN."""
 
     OVERALL: tuple[str, ...]
@@ -40,7 +40,7 @@ class Judge(Metric):
         return {kind + OF + name: values[kind][..., at] for at, name in pairs for kind in self.EACH}
 
 
-class Classification(Judge):
+class Classification(HeadMetrics):
     """Over the rows that have a label, with scikit-learn's definitions.
 
     A label past the last class is one that training never saw: an error, with no loss.
@@ -107,7 +107,7 @@ class Classification(Judge):
         return areas
 
 
-class Regression(Judge):
+class Regression(HeadMetrics):
     """Each target's R², RMSE and MAE in its own units, over the rows that have it, and their means.
 
     `loss` is the mean squared error of the standardised targets.
@@ -144,5 +144,5 @@ class Regression(Judge):
         return means | {"loss": self.loss[0] / self.loss[1]} | self._each(**each)
 
 
-def judge_of(head: Head, names: Sequence[str]) -> Judge:
+def head_metrics_of(head: Head, names: Sequence[str]) -> HeadMetrics:
     return Regression(head, names) if isinstance(head, Quantities) else Classification(head, names)

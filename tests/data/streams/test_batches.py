@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from rbmlab.data.rows import Examples, Rows
 from rbmlab.data.streams.spill import LABELLED, ROWS, WEIGHT, Spill
 from rbmlab.data.streams.windows import Windows
-from rbmlab.datamodules.table import Table
-from rbmlab.datamodules.text import Text
 from rbmlab.errors import RbmlabError
+from rbmlab.modalities.table.module import Table
+from rbmlab.modalities.text.module import Text
 from tests.data.streams.test_reading import SOURCES, on_threads, save
 from tests.helpers import documents, many_rows, repeatable, write
 

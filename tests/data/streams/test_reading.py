@@ -15,12 +15,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rbmlab.core.ranks import Ranks
-from rbmlab.data.readers.formats import read_source
-from rbmlab.data.readers.options import Expected, FileOptions
+from rbmlab.data.streams.chunks import Chunk, joined
 from rbmlab.data.streams.opening import open_stream
-from rbmlab.data.streams.pieces import Piece, joined
-from rbmlab.data.streams.survey import Survey
+from rbmlab.data.streams.reservoir import Reservoir
 from rbmlab.errors import RbmlabError
+from rbmlab.io.formats import read_source
+from rbmlab.io.options import Expected, FileOptions
 from tests.helpers import many_rows, repeatable, write
 
 
@@ -153,7 +153,7 @@ def test_a_named_range_of_pandas_is_a_column(small_pieces):
 def sample_of(source, size=1, **settings):
     stream = lambda: open_stream(source, FileOptions(), Expected())  # noqa: E731
     return on_threads(
-        size, lambda ranks: Survey(**{"is_table": True} | settings).of(stream(), ranks)
+        size, lambda ranks: Reservoir(**{"is_table": True} | settings).of(stream(), ranks)
     )
 
 
@@ -189,7 +189,7 @@ def test_a_sample_keeps_more_of_the_few_rows_that_have_a_label(small_pieces):
 
 
 def test_a_sample_of_long_texts_or_of_many_categories_has_fewer_rows(monkeypatch):
-    monkeypatch.setattr("rbmlab.data.streams.survey.MOST_CHARACTERS", 10**5)
+    monkeypatch.setattr("rbmlab.data.streams.reservoir.MOST_CHARACTERS", 10**5)
     pd.DataFrame({"text": ["x" * 132] * 3000}).to_parquet("t.parquet")
     assert len(sample_of("t.parquet")[0].frame) == 1000
     codes = [f"k{number % 1000}" for number in range(20_000)]
@@ -231,4 +231,4 @@ def test_a_wide_file_is_not_cut_into_slivers():
 def test_a_checksum_notices_a_change_in_any_column(types):
     frame = pd.DataFrame({f"x{at}": pd.Series([1, 2]).astype(own) for at, own in enumerate(types)})
     frames = [frame, *(frame.assign(**{name: frame[name].array[::-1]}) for name in frame)]
-    assert len({Piece(0, own, "t").checksum for own in frames}) == len(frames)
+    assert len({Chunk(0, own, "t").checksum for own in frames}) == len(frames)

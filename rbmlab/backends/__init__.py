@@ -1,0 +1,1 @@
+"""Who computes an update or a Gibbs step."""

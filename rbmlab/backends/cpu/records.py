@@ -1,0 +1,218 @@
+"""What Python tells the kernels. `workspace.py`, `training.py` and `walking.py` fill it in."""
+
+from rbmlab.backends.cpu.intrinsics import Doubles, Floats, Ints, Longs, Record
+
+ONE_HOT, COUNTS, BINARY, SPIN, RELU, DOUBLE_RELU = range(6)
+"""Kinds of units. From `BINARY` on, each unit stands alone."""
+SGD, ADAM = range(2)
+LAPLACE, QUADRATIC, L1_ACTIVITY, CROSS_ENTROPY = range(4)
+PACK, DATA, CHAINS, MEANS, SLOPES, GRADIENT, STEP, UNPACK = (1 << n for n in range(8))
+"""The phases of an update, in order."""
+
+
+class Group(Record):
+    """Units that share one softmax, or any run of those that stand alone."""
+
+    kind: int
+    start: int
+    size: int
+
+
+class Parameter(Record):
+    """A tensor of the model, with its optimiser's settings and state."""
+
+    values: Floats
+    first: Floats
+    second: Floats
+    """The moments."""
+    steps: int
+    rule: int
+    rate: float
+    momentum: float
+    second_momentum: float
+    epsilon: float
+    decay: float
+    shrink: float
+    """The factor of AdamW's decay."""
+    non_negative: int
+
+
+class Side(Record):
+    """One layer, with its blocks side by side. Its matrices have a row for each row or chain."""
+
+    size: int
+    offset: int
+    """Where it begins in the layer, if it is only a part of one."""
+    pitch: int
+    """The distance between rows."""
+    groups: Group
+    group_count: int
+    weights: Floats
+    """From the other side to this one, in strips."""
+    height: int
+    """The rows in each of those strips."""
+    bias: Floats
+    scaled: int
+    """Whether a row's length multiplies the bias."""
+    unscaled: float
+    """What is then added to it."""
+    base: Floats
+    """The field at β = 0."""
+    fields: Floats
+    means: Floats
+    states: Floats
+    spare: Floats
+    gap: Parameter
+    skew: Parameter
+    """Those of double ReLUs."""
+
+
+class Part(Record):
+    """Some hidden units, and a visible side whose fields are their share of the whole fields."""
+
+    hidden: Side
+    visible: Side
+
+
+class Block(Record):
+    start: int
+    size: int
+    gain: float
+    resident: int
+    weight: Parameter
+    bias: Parameter
+
+
+class Net(Record):
+    visible: Side
+    hidden: Side
+    parts: Part
+    part_count: int
+    blocks: Block
+    block_count: int
+    bias: Parameter
+    strips: Parameter
+    """Only its memory is used: the weights on their way up, and any moments laid out alike."""
+    lengths: Floats
+    """Each row's number of draws, or 1."""
+    chunk: int
+    """How many visible units' weights are worked on together."""
+
+
+class Source(Record):
+    """The training rows of a block: dense, or in compressed rows if `sparse`."""
+
+    block: Block
+    values: Floats
+    starts: Longs
+    columns: Ints
+    sparse: int
+    counts: int
+    drawn: int
+    """Whether its fractions are drawn as 0 or 1."""
+    dropout: float
+    signed: int
+    """Whether 0..1 is to become -1..1."""
+
+
+class Term(Record):
+    """A built-in penalty."""
+
+    kind: int
+    strength: float
+    target: float
+    scale: float
+    decay: float
+    average: Floats
+    margin: float
+
+
+class Updates(Record):
+    """Some updates of one model. The data's rows come first, and then the chains, hottest first."""
+
+    net: Net
+    sources: Source
+    source_count: int
+    order: Longs
+    edges: Longs
+    """Where each batch begins in `order`, and where the last ends."""
+    keys: Longs
+    batch_size: int
+    chain_total: int
+    """Both over all ranks, or 0 if these rows are all."""
+    generative: float
+
+    steps: int
+    persistent: int
+    chains: int
+    first_chain: int
+    rungs: int
+    swaps: Floats
+    """[rungs - 1, chains]"""
+
+    terms: Term
+    term_count: int
+    l1: float
+    l1_squared: float
+    """The strengths of the penalties on the weights, whose slopes are `signs` times `factors`."""
+    signs: Floats
+    factors: Floats
+    mean: Floats
+    """The hidden activity, averaged over the batch."""
+    has_extra: int
+    extra: Floats
+    """Slopes of the data's hidden field that Python adds."""
+    slopes: Floats
+    """Of the hidden field, in strips."""
+    height: int
+
+    centring: float
+    """The running average's rate, or 0 for no centring."""
+    haste: float
+    centre: Floats
+    seen: int
+    rates: Floats
+    shifts: Floats
+    """Each chunk's share of what centring takes from the hidden biases' gradient."""
+    along: Floats
+    """Each part's share of what it takes from the visible biases' gradient."""
+
+    on_weights: Floats
+    on_visible: Floats
+    on_hidden: Floats
+    on_gap: Floats
+    on_skew: Floats
+
+
+class Walk(Record):
+    """Gibbs steps at a series of temperatures."""
+
+    net: Net
+    rows: int
+    betas: Doubles
+    keys: Longs
+    holds: int
+    held: Floats
+    """The visible values that stay as they are, with NaN for the others."""
+    log_weights: Doubles
+    first_summed: int
+    sums: Floats
+    """Of the visible means, from step `first_summed` on."""
+
+
+class Call(Record):
+    """One call of the entry point, which every thread of the team gets."""
+
+    walk: Walk
+    updates: Updates
+    walks: int
+    """Which of those two the address holds."""
+    models: int
+    first: int
+    stop: int
+    """The numbers of the updates or steps to make."""
+    phases: int
+    thread_number: int
+    thread_count: int
+    barrier: int
+    """Addresses of OpenMP's functions, or 0 for a thread on its own."""

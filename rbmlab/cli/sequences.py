@@ -1,0 +1,50 @@
+"""The commands that read a model of a sequence family."""
+
+import logging
+from argparse import Namespace
+
+import pandas as pd
+
+from rbmlab.cli.arguments import ToolParser, opened, output_path
+from rbmlab.errors import counted
+from rbmlab.io.writers import write_table
+from rbmlab.modalities.sequences import families
+
+SHOWN = 20
+
+log = logging.getLogger("rbmlab")
+
+
+def _parser(command: str) -> ToolParser:
+    parser = ToolParser(command)
+    parser.add_argument(
+        "--output", type=output_path, help=f"a table; without it the top {SHOWN} are printed"
+    )
+    return parser
+
+
+def _give(table: pd.DataFrame, given: Namespace, noun: str) -> None:
+    """The last column ranks the rows."""
+    if given.output:
+        write_table(table, given.output)
+        log.info(f"Wrote {counted(len(table), noun)} to {given.output}")
+    else:
+        print(table.nlargest(SHOWN, table.columns[-1]).round(3).to_string(index=False))
+
+
+def contacts(arguments: list[str]) -> None:
+    parser = _parser("contacts")
+    parser.add_argument("--apart", type=int, default=1, help="the least distance of two sites (1)")
+    given = parser.parse_args(arguments)
+    _, model = opened(given)
+    _give(families.contacts(model, given.apart), given, "pair")
+
+
+def mutations(arguments: list[str]) -> None:
+    parser = _parser("mutations")
+    parser.add_argument("--input", required=True, help="the wild type, aligned to the family")
+    parser.add_argument("--encoding", help="UTF-8 by default")
+    given = parser.parse_args(arguments)
+    _, model = opened(given, given.input)
+    wild = families.read_sequences(model, given.input, given.encoding)
+    _give(families.mutations(model, wild), given, "mutation")

@@ -1,0 +1,1 @@
+"""Configs: their typed form, what may still change, the recipes, and merging plain settings."""

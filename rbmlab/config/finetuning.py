@@ -1,0 +1,134 @@
+"""The section `finetune` of a config."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, Literal
+
+from rbmlab import registry
+from rbmlab.config.merging import PlainConfig, stored_trainer
+from rbmlab.config.optimisation import Arguments, Epochs, Optimisation
+from rbmlab.core.component import arguments_among
+from rbmlab.errors import require, require_fraction, require_non_negative
+
+FINETUNE = "finetune"
+BALANCED = "balanced"
+
+
+@dataclass(frozen=True)
+class Tuning(Optimisation):
+    """The settings of the stage `finetune`. `FinetuningSettings` describes them."""
+
+    dropout: float
+    input_dropout: float
+    label_smoothing: float
+    self_training: float
+    frozen_layers: int
+    keep: str
+    start_from: str | None
+    trainer: PlainConfig
+    class_weight: str | dict[str, float] | None = None
+    adversarial: float = 0.0
+    pieces: int = 0
+    prior: float = 0.0
+    rectified: bool = False
+
+
+class FinetuningSettings:
+    """Add a layer of outputs to the pretrained stack and train it all by backpropagation.
+
+    Args:
+        epochs: Passes over the labelled training rows, or auto.
+        dropout: The share of hidden units dropped in each row.
+        input_dropout: The share of inputs dropped in each row.
+        label_smoothing: The share of each target that is spread over all classes.
+        self_training: Above 0, rows without a label are trained on too, with this weight, under
+            the class that the network is sure of without dropout. An epoch then covers all rows.
+        frozen_layers: How many layers, from the bottom, keep their pretrained weights.
+        keep: The epoch to keep: the `last`, or the best by a metric on validation rows, such as
+            `loss`, `f1_macro`, `recall_of_CLASS` or `mae`. Under class weights `accuracy` is the
+            balanced one, and in regression it stands for `r2`.
+        start_from: An earlier run's checkpoint, whose RBMs take the place of pretraining.
+        optimizer: The name of a class in torch.optim.
+        lr: The learning rate.
+        momentum: The optimiser's momentum (the first beta of Adam); by default its own.
+        weight_decay: The optimiser's weight decay, on weights and not on biases.
+        optimizer_args: Further arguments of the optimiser.
+        schedule: constant, linear or cosine (both down to 0), warm_cosine (which first rises for
+            a fifth of the stage), or the name of a class in torch.optim.lr_scheduler. It takes one
+            step an epoch; all but a class also one every 1,000 updates of a longer epoch.
+        schedule_args: The arguments of such a class.
+        max_grad_norm: Clip the gradient to this norm.
+        auto_epochs: With `epochs: auto`, this number is divided by the square root of the number
+            of batches in an epoch.
+        trainer: Settings of the trainer that apply to this stage alone.
+        class_weight: How much each class's rows count: `balanced`, which makes all classes count
+            alike, or by class, as in {fraud: 20}.
+        adversarial: Before each update, move each row this far in the direction that raises its
+            loss fastest. Rows without a label then take part, under the network's own prediction.
+        pieces: Give the network each column of numbers also in up to this many linear pieces,
+            between its quantiles.
+        prior: The precision of a normal prior around the pretrained weights. Unlike weight decay,
+            it holds them the more firmly, the fewer and the noisier the labels are.
+        rectified: Give the network, in place of each sigmoid, that sigmoid's tangent at 0 cut off
+            below. Like any ReLU it does not saturate, which helps adversarial training.
+    """
+
+    section = FINETUNE
+
+    def __init__(
+        self,
+        epochs: Epochs = "auto",
+        dropout: float = 0.0,
+        input_dropout: float = 0.0,
+        label_smoothing: float = 0.0,
+        self_training: float = 0.0,
+        frozen_layers: int = 0,
+        keep: str = "accuracy",
+        start_from: str | None = None,
+        optimizer: str = "Adam",
+        lr: float = 0.02,
+        momentum: float | None = None,
+        weight_decay: float = 0.0,
+        optimizer_args: Arguments | None = None,
+        schedule: str = "warm_cosine",
+        schedule_args: Arguments | None = None,
+        max_grad_norm: float | None = None,
+        auto_epochs: int = 600,
+        trainer: dict[Any, Any] | None = None,
+        class_weight: Literal["balanced"] | dict[Any, Any] | None = None,
+        adversarial: float = 0.0,
+        pieces: int = 0,
+        prior: float = 0.0,
+        rectified: bool = False,
+    ) -> None:
+        class_weight = _checked(class_weight)
+        given = arguments_among(locals(), FinetuningSettings)
+        require(
+            epochs != 0, "finetune.epochs must be above 0. To skip fine-tuning, set it to null."
+        )
+        require_fraction(
+            dropout=dropout, input_dropout=input_dropout, label_smoothing=label_smoothing
+        )
+        require_non_negative(frozen_layers=frozen_layers, self_training=self_training)
+        require_non_negative(adversarial=adversarial, pieces=pieces, prior=prior)
+        self.config: PlainConfig = registry.plain(given | {"trainer": stored_trainer(trainer)})
+        self.trainer_settings = dict(trainer or {})
+        self.stages: dict[str, Optimisation] = {FINETUNE: Tuning(**self.config)}
+        super().__init__()
+
+
+def _checked(class_weight: Any) -> Any:
+    """With the classes as text and their weights as floats."""
+    if not class_weight or class_weight == BALANCED:
+        return class_weight or None
+    require(
+        isinstance(class_weight, Mapping)
+        and all(
+            isinstance(own, Real) and 0 <= float(own) < math.inf for own in class_weight.values()
+        ),
+        "finetune.class_weight takes balanced, or a number of 0 or more by class, as in "
+        f"'{{fraud: 20}}', not {class_weight!r}.",
+    )
+    return {str(name): float(own) for name, own in class_weight.items()}

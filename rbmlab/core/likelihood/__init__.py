@@ -1,0 +1,1 @@
+"""The probability of rows: their scores, log Z, and which values make a row unlikely."""

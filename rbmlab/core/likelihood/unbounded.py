@@ -1,0 +1,60 @@
+"""Two layers without bounds, which have a partition function only while the weights are small.
+
+Far out, both are normal. A Gibbs step then multiplies a state by a factor, which must be below 1.
+"""
+
+import torch
+from torch import Tensor
+
+from rbmlab.core.blocks import Block
+from rbmlab.core.random import normal, seeded
+from rbmlab.core.rbm import RBM
+from rbmlab.core.units import Units
+from rbmlab.errors import require
+
+LARGEST_FACTOR = 0.99
+FAR, STARTS, STEPS = 1e6, 32, 100
+
+
+def unbounded_pairs(rbm: RBM) -> list[Block]:
+    """The blocks without bounds, if the hidden units have none either."""
+    if rbm.hidden.is_bounded(rbm.hidden_size):
+        return []
+    return [b for b in rbm.blocks.values() if not (b.has_draws or b.units.is_bounded(b.size))]
+
+
+def _deviations(units: Units, like: Tensor) -> Tensor:
+    """Those of the normals that each unit tends to, on its wider side."""
+    slopes = [units.mean(torch.full_like(like, far)) / far for far in (FAR, -FAR)]
+    return torch.maximum(*slopes).sqrt()
+
+
+def confine(rbm: RBM, blocks: list[Block]) -> None:
+    """Shorten the weights along any direction whose factor is too large, in place."""
+    across = _deviations(rbm.hidden, rbm.bias)
+    scaled = torch.cat([b.weight * _deviations(b.units, b.bias)[:, None] for b in blocks]) * across
+    if not scaled.isfinite().all():
+        return  # the stage will say that it has diverged
+    factors, directions = torch.linalg.eigh(scaled.mT @ scaled)
+    cuts = directions * (1 - (LARGEST_FACTOR / factors.clamp(min=LARGEST_FACTOR)).sqrt())
+    for block in blocks:
+        block.weight.sub_((block.weight * across) @ cuts @ directions.mT / across)
+
+
+@torch.no_grad()
+def require_partition_function(rbm: RBM) -> None:
+    """Refuse a model in which some state that lies far out moves further out."""
+    if not unbounded_pairs(rbm):
+        return
+    like = rbm.bias.expand(STARTS, -1)
+    hidden, growth = normal(like, seeded("runaway", device=like.device)), like.new_zeros(STARTS)
+    for _ in range(STEPS):
+        hidden = FAR * torch.nn.functional.normalize(hidden)
+        hidden = rbm.phase(rbm.mean_visible(hidden, like.new_ones(STARTS, 1))).activity
+        growth = hidden.norm(dim=-1) / FAR
+    require(
+        growth.max() < 1,
+        "This model has no partition function: neither of its layers has bounds, and its chains "
+        "would grow for ever. It gives features and predictions. For samples and likelihoods, "
+        "train with the sampler persistent or trajectory, which keep the weights small enough.",
+    )

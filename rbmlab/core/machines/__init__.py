@@ -1,0 +1,1 @@
+"""Whole models: the interface and the built-ins."""

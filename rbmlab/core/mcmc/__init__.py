@@ -1,0 +1,1 @@
+"""Markov chains: Gibbs steps, where chains start, and drawing rows."""

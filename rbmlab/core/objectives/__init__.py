@@ -1,0 +1,1 @@
+"""What a layer is trained for, and the gradient of each objective."""

@@ -1,0 +1,54 @@
+"""The centred gradient: the step of the same model written in (v - base rates) and (h - centre)."""
+
+import torch
+from torch import Tensor, nn
+
+from rbmlab.core.blocks import Block
+from rbmlab.core.objectives.gradient import Gradients
+from rbmlab.core.rbm import RBM
+
+RATE = 0.01
+HASTE = 30.0
+"""At update t the rate is at least this over (t - 1 + this), so it starts at 1."""
+
+
+def base_rates(block: Block) -> Tensor:
+    """What the hidden units see of a block at its base rates."""
+    return block.gain * block.units.mean(block.base_field)
+
+
+class Centring(nn.Module):
+    """The centre is a running average of the batches' mean activity.
+
+    A batch's own mean is correlated with its gradient, and so would bias the step. But the average
+    must keep up while activity changes quickly at the start, or units die.
+    """
+
+    centre: Tensor
+    seen: Tensor
+
+    def __init__(self, rbm: RBM) -> None:
+        super().__init__()
+        self.register_buffer("centre", torch.zeros_like(rbm.bias))
+        self.register_buffer("seen", rbm.bias.new_zeros((), dtype=torch.int64))
+
+    def observe(self, mean_activity: Tensor) -> None:
+        rate = HASTE / (self.seen.to(self.centre.dtype) + HASTE)
+        self.seen += 1
+        self.centre.lerp_(mean_activity, rate.clamp(min=RATE))
+
+    def shift(self, rbm: RBM, gradients: Gradients) -> None:
+        """Turn the plain gradients of the weights into the centred ones, in place."""
+        q, on_hidden = self.centre.unsqueeze(-2), gradients[rbm.bias].unsqueeze(-2)
+        for block in rbm.blocks.values():
+            on_weight, on_visible = gradients[block.weight], gradients[block.bias].unsqueeze(-1)
+            on_weight.addcmul_(base_rates(block).unsqueeze(-1), on_hidden, value=-1)
+            on_weight.addcmul_(on_visible, q, value=-block.gain)
+
+    def offset(self, rbm: RBM, changes: Gradients) -> None:
+        """Let the biases' changes make up for what the weights' do at the centre, in place."""
+        for block in rbm.blocks.values():
+            on_weight = changes[block.weight]
+            along = on_weight @ self.centre.unsqueeze(-1)
+            changes[block.bias].unsqueeze(-1).sub_(along, alpha=block.gain)
+            changes[rbm.bias].unsqueeze(-2).sub_(base_rates(block).unsqueeze(-2) @ on_weight)

@@ -1,0 +1,234 @@
+"""The gradient of one update, in closed form.
+
+The loss is  g [mean F(data) - mean F(chains)] - d mean log p(class | row) + penalty.
+Each of its terms reaches the weights through the hidden field alone. So the terms' slopes with
+respect to that field are added first, and one product of stacked rows gives the whole gradient.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import torch
+from torch import Generator, Tensor, nn
+
+from rbmlab.core.blocks import Block
+from rbmlab.core.labels import LABEL, UNLABELLED, LabelBlock, label_block, posterior
+from rbmlab.core.likelihood.unbounded import confine, unbounded_pairs
+from rbmlab.core.objectives.centring import Centring
+from rbmlab.core.objectives.gradient import Batch, Gradient, Gradients
+from rbmlab.core.penalties.base import Penalty, activity_slope, add_weight_slope
+from rbmlab.core.products import product, rounded
+from rbmlab.core.random import choice
+from rbmlab.core.ranks import Ranks
+from rbmlab.core.rbm import RBM, Chains, Phase, Visible
+from rbmlab.core.samplers.base import Persistent, Sampler
+
+
+@dataclass
+class ContrastiveGradient(Gradient):
+    """The objective of an RBM: the data's phase against a sampler's.
+
+    `dtype`, if given, is the precision of the matrix products alone. If `excitatory`, no weight but
+    a label's falls below 0.
+    """
+
+    rbm: RBM
+    sampler: Sampler
+    penalty: Penalty | None = None
+    centred: bool = False
+    dtype: torch.dtype | None = None
+    ranks: Ranks = field(default_factory=Ranks)
+    excitatory: bool = False
+    offsets_steps: bool = False
+    """Whether centring offsets the biases by the weights' step, and not by their gradient."""
+
+    def __post_init__(self) -> None:
+        self.label = label_block(self.rbm)
+        self.generative = 1.0 if self.label is None else self.label.settings.generative
+        self.draws = bool(self.generative)
+        """Whether the sampler has a part."""
+        units = [self.rbm.hidden, *(block.units for block in self.rbm.blocks.values())]
+        self.unit_parameters = [p for u in units for p in u.parameters() if p.requires_grad]
+        self.centring = Centring(self.rbm) if self.centred else None
+        self._signs: dict[tuple[int, int, int], Tensor] = {}
+
+    @property
+    def trained(self) -> list[nn.Parameter]:
+        return [parameter for parameter in self.rbm.parameters() if parameter.requires_grad]
+
+    @property
+    def non_negative(self) -> list[nn.Parameter]:
+        blocks = self.rbm.blocks if self.excitatory else {}
+        return [block.weight for name, block in blocks.items() if name != LABEL]
+
+    @torch.no_grad()
+    def start(self, batch: Batch, generator: Generator) -> Chains:
+        """The first chains, from some training rows."""
+        return self.sampler.start(self.rbm, self.positive(batch, generator)[0], generator)
+
+    @torch.no_grad()
+    def gradients(
+        self, batch: Batch, chains: Chains, generator: Generator
+    ) -> tuple[Gradients, Chains]:
+        with self.rbm.products_in(self.dtype):
+            data, errors = self.positive(batch, generator)
+            model = data
+            if self.generative:
+                model, chains = self.sampler.draw(self.rbm, data, chains, generator)
+        return self._contrast(data, model, errors, batch.size), chains
+
+    def positive(self, batch: Batch, generator: Generator) -> tuple[Phase, "Errors | None"]:
+        """The data phase, with any label block filled in, and any discriminative term."""
+        if self.label is None:
+            return self.rbm.phase(batch.visible), None
+        return self.labelled(self.rbm.hidden_field(batch.visible), batch, generator)
+
+    def labelled(
+        self, field: Tensor, batch: Batch, generator: Generator
+    ) -> tuple[Phase, "Errors | None"]:
+        """The same, from the hidden field that the other blocks give."""
+        assert self.label is not None and batch.targets is not None
+        fields, scores = posterior(self.rbm, field, self.label.codes)
+        probabilities = scores.softmax(-1)
+        known = batch.targets != UNLABELLED
+        # A class drawn from its posterior makes the gradient that of log p(row), without bias.
+        classes = torch.where(known, batch.targets, choice(probabilities, generator))[..., None]
+        own = fields.take_along_dim(classes[..., None], -2).squeeze(-2)
+        visible = batch.visible | {LABEL: self.label.codes[classes[..., 0]]}
+        data = Phase(visible, own, self.rbm.hidden.mean(own))
+        if not self.label.settings.discriminative:
+            return data, None
+        truth = torch.zeros_like(probabilities).scatter_(-1, classes, 1.0)
+        slopes = (probabilities - truth) * (self.label.settings.discriminative / batch.size)
+        slopes = slopes * known[..., None]
+        by_class = slopes.unsqueeze(-1) * self.rbm.hidden.mean(fields)
+        return data, Errors(self.label, fields, slopes, by_class)
+
+    def _contrast(self, data: Phase, model: Phase, errors: "Errors | None", n: int) -> Gradients:
+        rbm, rows = self.rbm, data.field.shape[-2]
+        mean_activity, signs = self._totals(data, model, n)
+        stacked = {k: torch.cat([v, model.visible[k]], -2) for k, v in data.visible.items()}
+        slopes = torch.cat([data.activity, model.activity], -2).mul_(signs.unsqueeze(-1))
+
+        pull = None
+        if mean_activity is not None:
+            pull = activity_slope(self.penalty, data.activity, mean_activity)
+        if pull is not None:
+            on_field = rbm.hidden.field_slope(data.field, data.activity, pull)
+            slopes[..., :rows, :].add_(on_field, alpha=1 / n)
+        if errors is not None:
+            slopes[..., :rows, :] += errors.by_class.sum(-2)
+
+        gradients = self._linear_gradients(stacked, signs, slopes)
+        if errors is not None:
+            errors.correct(gradients, data.visible[LABEL])
+        if self.unit_parameters:
+            gradients |= self._unit_gradients(data, model, stacked, signs, errors, pull, n)
+        return self.finished(gradients, mean_activity)
+
+    def finished(self, gradients: Gradients, mean_activity: Tensor | None) -> Gradients:
+        """The sum of all ranks' gradients, with any penalty on the weights and any centring."""
+        gradients = self.ranks.sum_values(gradients)
+        if self.penalty is not None:
+            self._add_weight_slopes(self.penalty, gradients)
+        if self.centring is not None and mean_activity is not None:
+            self.centring.observe(mean_activity)
+            self.centring.shift(self.rbm, gradients)
+            if not self.offsets_steps:
+                self.centring.offset(self.rbm, gradients)
+        return gradients
+
+    def _add_weight_slopes(self, penalty: Penalty, gradients: Gradients) -> None:
+        for name, block in self.rbm.blocks.items():
+            if name != LABEL:
+                on_weight = gradients[block.weight]
+                add_weight_slope(penalty, block.weight, on_weight, block.units.in_gauge)
+
+    @cached_property
+    def confined(self) -> list[Block]:
+        """Chains that persist would run away from a model without a partition function."""
+        return unbounded_pairs(self.rbm) if isinstance(self.sampler, Persistent) else []
+
+    @contextmanager
+    def stepping(self) -> Iterator[None]:
+        blocks = self.rbm.blocks.values() if self.offsets_steps else ()
+        before = {block.weight: block.weight.clone() for block in blocks}
+        yield
+        if before and self.centring is not None:
+            changes = {
+                own: own - before[own] if own in before else own for own in self.rbm.parameters()
+            }
+            self.centring.offset(self.rbm, changes)
+        if self.confined:
+            confine(self.rbm, self.confined)
+
+    def _totals(self, data: Phase, model: Phase, n: int) -> tuple[Tensor | None, Tensor]:
+        """The mean activity over all ranks, if it is needed, and each stacked row's sign.
+
+        The loss weighs a row's -F by its sign: -g/N for the N data rows, +g/M for the M chains.
+        """
+        needed = self.centred or self.penalty is not None
+        mean_activity = data.activity.sum(-2) / n if needed else None
+        shape = rows, chains, _ = data.field.shape[-2], model.field.shape[-2], n
+        if self.ranks.size == 1 and shape in self._signs:
+            return mean_activity, self._signs[shape]
+        mine = [data.field.new_full((), chains)]
+        total, *means = self.ranks.sum(mine if mean_activity is None else [*mine, mean_activity])
+        signs = self._signs[shape] = data.field.new_full((rows + chains,), -self.generative / n)
+        signs[rows:] = self.generative / total
+        return (means[0] if means else None), signs
+
+    def _linear_gradients(self, stacked: Visible, signs: Tensor, slopes: Tensor) -> Gradients:
+        draws = self.rbm.draws(stacked)
+        gradients = {self.rbm.bias: (slopes if draws is None else draws * slopes).sum(-2)}
+        low = rounded(slopes, self.dtype)
+        for name, values in stacked.items():
+            block = self.rbm.blocks[name]
+            on_weight = product(rounded(values, self.dtype).mT, low).to(slopes.dtype)
+            gradients[block.weight] = on_weight if block.gain == 1 else block.gain * on_weight
+            gradients[block.bias] = signs @ values
+        return gradients
+
+    def _unit_gradients(
+        self,
+        data: Phase,
+        model: Phase,
+        stacked: Visible,
+        signs: Tensor,
+        errors: "Errors | None",
+        pull: Tensor | None,
+        n: int,
+    ) -> Gradients:
+        """Autograd for the units' own parameters, such as a variance, with the fields fixed."""
+        hidden = self.rbm.hidden
+        with torch.enable_grad():
+            score = hidden.log_partition(torch.cat([data.field, model.field], -2))
+            for name, values in stacked.items():
+                score = score + self.rbm.blocks[name].units.log_base(values)
+            loss = (signs * score).sum()
+            if pull is not None:
+                loss = loss + (pull * hidden.mean(data.field)).sum() / n
+            if errors is not None:
+                loss = loss + (errors.slopes * hidden.log_partition(errors.fields)).sum()
+            gradients = torch.autograd.grad(loss, self.unit_parameters, materialize_grads=True)
+        return dict(zip(self.unit_parameters, gradients, strict=True))
+
+
+@dataclass
+class Errors:
+    """The discriminative term: its slope for each class's score, [..., rows, classes]."""
+
+    label: LabelBlock
+    fields: Tensor
+    slopes: Tensor
+    by_class: Tensor
+    """The slopes for each class's hidden field: [..., rows, classes, hidden]."""
+
+    def correct(self, gradients: Gradients, own_codes: Tensor) -> None:
+        """The stacked product credited each class's slope to the row's own code: move it."""
+        label, by_class = self.label, self.by_class
+        moved = label.codes.mT @ by_class.sum(-3) - own_codes.mT @ by_class.sum(-2)
+        gradients[label.weight] += label.gain * moved
+        gradients[label.bias] += self.slopes.sum(-2) @ label.codes

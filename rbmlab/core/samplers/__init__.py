@@ -1,0 +1,1 @@
+"""Samplers, which draw the negative phase of an update."""

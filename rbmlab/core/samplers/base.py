@@ -1,0 +1,166 @@
+"""Where the negative phase comes from. Samplers hold settings; the caller holds the chains."""
+
+from abc import ABC, abstractmethod
+
+import torch
+from torch import Generator, Tensor
+
+from rbmlab.core.component import Component
+from rbmlab.core.random import uniform
+from rbmlab.core.rbm import RBM, Chains, Phase
+from rbmlab.errors import require, require_positive
+
+
+class Sampler(Component, ABC):
+    """Draws the rows that stand for the model's distribution in an update."""
+
+    registry_group = "samplers"
+
+    chain_count: int | None = None
+    """How many rows `start` gets over all processes; None means the batch size."""
+
+    def start(self, rbm: RBM, data: Phase, generator: Generator) -> Chains:
+        """The first chains, from some training rows. Raise `ValueError` to refuse the model."""
+        return {}
+
+    @abstractmethod
+    def draw(
+        self, rbm: RBM, data: Phase, chains: Chains, generator: Generator
+    ) -> tuple[Phase, Chains]:
+        """The negative phase for the batch `data`, and the next chains."""
+
+    def statistics(self, chains: Chains) -> dict[str, float]:
+        """Metrics to log, by name."""
+        return {}
+
+
+class ContrastiveDivergence(Sampler):
+    """CD-k: a few Gibbs steps from each row of the batch.
+
+    Args:
+        steps: Gibbs steps an update (k).
+    """
+
+    def __init__(self, steps: int = 1) -> None:
+        require_positive(steps=steps)
+        self.steps = steps
+
+    def draw(
+        self, rbm: RBM, data: Phase, chains: Chains, generator: Generator
+    ) -> tuple[Phase, Chains]:
+        return rbm.gibbs(data, generator, self.steps), chains
+
+
+class Persistent(Sampler):
+    """Persistent CD: Gibbs chains that carry on from one update to the next.
+
+    Args:
+        steps: Gibbs steps an update.
+        chains: The number of chains over all processes; by default the batch size.
+    """
+
+    def __init__(self, steps: int = 1, chains: int | None = None) -> None:
+        require_positive(steps=steps, chains=chains)
+        self.steps, self.chain_count = steps, chains
+
+    def start(self, rbm: RBM, data: Phase, generator: Generator) -> Chains:
+        draws = rbm.draws(data.visible)
+        lengths = {} if draws is None else {"draws": draws}
+        return {"hidden": rbm.hidden.sample(data.field, generator), **lengths}
+
+    def draw(
+        self, rbm: RBM, data: Phase, chains: Chains, generator: Generator
+    ) -> tuple[Phase, Chains]:
+        chains = with_lengths(rbm.draws(data.visible), chains)
+        first = rbm.phase(rbm.sample_visible(chains["hidden"], generator, chains.get("draws")))
+        last = rbm.gibbs(first, generator, self.steps - 1)
+        return last, chains | {"hidden": rbm.hidden.sample(last.field, generator)}
+
+    def joined(self, each: list[Chains]) -> Chains:
+        """What the finished model keeps of all processes' chains."""
+        return {"hidden": torch.cat([chains["hidden"] for chains in each], -2)}
+
+
+class Tempering(Persistent):
+    """Parallel tempering: persistent chains that swap along a ladder of temperatures.
+
+    Args:
+        steps: Rounds of a Gibbs step and swaps an update.
+        chains: Chains at each temperature over all processes; by default the batch size.
+        temperatures: Rungs of the ladder, spaced evenly from the base rates to the model.
+    """
+
+    def __init__(self, steps: int = 1, chains: int | None = None, temperatures: int = 10) -> None:
+        super().__init__(steps, chains)
+        require(temperatures >= 2, f"temperatures must be 2 or more, not {temperatures}.")
+        self.temperatures = temperatures
+
+    def start(self, rbm: RBM, data: Phase, generator: Generator) -> Chains:
+        chains = super().start(rbm, data, generator)
+        hidden = chains["hidden"]
+        return chains | {
+            "hidden": hidden.repeat(self.temperatures, 1, 1),
+            "swaps": hidden.new_zeros(self.temperatures - 1),
+            "tries": hidden.new_zeros(()),
+        }
+
+    def draw(
+        self, rbm: RBM, data: Phase, chains: Chains, generator: Generator
+    ) -> tuple[Phase, Chains]:
+        chains = with_lengths(rbm.draws(data.visible), chains)
+        hidden, swaps = chains["hidden"], torch.zeros_like(chains["swaps"])
+        beta = torch.linspace(0, 1, len(hidden), dtype=hidden.dtype, device=hidden.device)
+        beta = beta[:, None, None]
+        for _ in range(self.steps):
+            visible = rbm.sample_visible(hidden, generator, chains.get("draws"), beta)
+            field = rbm.hidden_field(visible)
+            order, accepted = _swap(rbm, rbm.tilt(visible), field, beta, generator)
+            field = field.take_along_dim(order[..., None], 0)
+            hidden = rbm.hidden.sample(beta * field, generator)
+            swaps += accepted
+        coldest = {k: v.take_along_dim(order[-1:, :, None], 0)[0] for k, v in visible.items()}
+        negative = Phase(coldest, field[-1], rbm.hidden.mean(field[-1]))
+        return negative, self.counted(chains, swaps) | {"hidden": hidden}
+
+    def counted(self, chains: Chains, swaps: Tensor) -> Chains:
+        """The chains with one update's swaps added to their fading counts."""
+        tries = 0.99 * chains["tries"] + self.steps * chains["hidden"].shape[1]
+        return chains | {"swaps": 0.99 * chains["swaps"] + swaps, "tries": tries}
+
+    def statistics(self, chains: Chains) -> dict[str, float]:
+        rates = chains["swaps"] / chains["tries"].clamp(min=1e-9)
+        return {"swap_rate": rates.mean().item(), "min_swap_rate": rates.min().item()}
+
+
+def with_lengths(draws: Tensor | None, chains: Chains) -> Chains:
+    """Give chains of documents the batch's lengths, in order, so that each one's changes little."""
+    if draws is None or not len(draws):
+        return chains
+    places = torch.linspace(0, len(draws) - 1, len(chains["draws"]), device=draws.device)
+    return chains | {"draws": draws.sort(0).values[places.round().long()]}
+
+
+def _swap(
+    rbm: RBM, tilt: Tensor, field: Tensor, beta: Tensor, generator: Generator
+) -> tuple[Tensor, Tensor]:
+    """Metropolis swaps between the even pairs of rungs, then the odd ones.
+
+    Returns the rung that each state comes from, [rungs, chains], and each pair's count of swaps.
+    """
+
+    def score(states: Tensor, at: Tensor) -> Tensor:
+        partition = rbm.hidden.log_partition(at * field.take_along_dim(states[..., None], 0))
+        return at[..., 0] * tilt.take_along_dim(states, 0) + partition
+
+    rungs = len(tilt)
+    order = torch.arange(rungs, device=tilt.device)[:, None].repeat(1, tilt.shape[1])
+    accepted = tilt.new_zeros(rungs - 1)
+    for first in (0, 1):
+        low, high = slice(first, rungs - 1, 2), slice(first + 1, rungs, 2)
+        hot, cold = order[low], order[high]
+        gain = score(hot, beta[high]) + score(cold, beta[low])
+        gain = gain - score(hot, beta[low]) - score(cold, beta[high])
+        swap = uniform(gain, generator).log() < gain
+        order[low], order[high] = torch.where(swap, cold, hot), torch.where(swap, hot, cold)
+        accepted[low] = swap.sum(-1)
+    return order, accepted

@@ -1,0 +1,1 @@
+"""The fine-tuned network, its heads, and its gradient."""

@@ -1,0 +1,274 @@
+"""Deciding, from a training table, how each of its columns is to be read."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+import regex
+
+from rbmlab.data.identifiers import MOST_CATEGORIES
+from rbmlab.data.markers import markers_of
+from rbmlab.data.reading import NUMBER, TEXT, TIME, Form, Reading, assume_point, not_a_number
+from rbmlab.data.rows import Array
+from rbmlab.data.times import (
+    DAY,
+    DURATIONS,
+    as_seconds,
+    clock_or_duration,
+    compact_pattern,
+    how_written,
+    likely_patterns,
+    look_like_dates,
+)
+from rbmlab.errors import RbmlabError, require, some
+from rbmlab.io.cells import MISSING, Coded, Found, coded, flag, place, written
+from rbmlab.io.names import words_in
+from rbmlab.io.numbers import DOUBTFUL, EMPTY, MARKED, MARKER, PLAIN, WRONG, Numbers
+from rbmlab.migrations.tables import first_date_form
+from rbmlab.warnings import warn
+
+TEXT_SHARE = 0.1
+"""A column with this share of words may be text. With fewer, they are faults among numbers."""
+
+_DECORATED = regex.compile(
+    r"[(+\-−]?[$€£¥]? ?[+\-−]?\d+(?:[.,]\d{3})*(?:[.,]\d+)? ?[%$€£¥]?[)\-]?|(?i:[+-]?inf(inity)?)"
+)
+
+
+_CODE_NAME = re.compile(r"(?:^| )(?:id|code|zip|zipcode|postcode|plz|fips|sku)$")
+
+
+def infer_types(
+    frame: pd.DataFrame,
+    categorical: Collection[str] = (),
+    dates: Mapping[str, str] | None = None,
+    missing: Sequence[str] | None = None,
+    decimal: str | None = None,
+    *,
+    quantities: Collection[str] = (),
+    legacy: bool = False,
+) -> Reading:
+    """The reading of a table, given what the user has said of it.
+
+    Numbers in `quantities` are never taken for codes or dates. A sweep that began under
+    checkpoint format 9 goes on with that format's `legacy` reading.
+    """
+    forms: dict[str, Form] = {name: {"kind": TEXT} for name in categorical}
+    forms |= {name: {"kind": TIME, "pattern": own} for name, own in (dates or {}).items()}
+    types = dict(frame.dtypes)
+    forms |= {
+        name: {"kind": TEXT}
+        for name, dtype in types.items()
+        if name not in forms and (isinstance(dtype, pd.CategoricalDtype) or dtype.kind == "b")
+    }
+    for name, dtype in types.items():
+        if isinstance(dtype, pd.CategoricalDtype) and forms[name]["kind"] == TEXT:
+            forms[name] |= _levels(dtype)
+    rest = frame.drop(columns=list(forms))
+    numbers = Numbers.of(rest, missing or ())
+    if decimal == ".":
+        numbers.kinds[numbers.kinds == MARKED[","]] = WRONG
+    wordy = numbers.shown(WRONG) | _hold_truths(rest)
+    markers = _markers(rest, numbers, ~wordy) if missing is None else list(missing)
+    forms |= _word_forms(rest.loc[:, wordy], numbers.kinds[wordy], markers, legacy)
+    if wordy.any():
+        rest, numbers = rest.loc[:, ~wordy], Numbers(numbers.values[~wordy], numbers.kinds[~wordy])
+    forms |= _number_forms(rest, numbers, decimal)
+    if not legacy:
+        columns = zip(rest.items(), numbers.values, strict=True)
+        forms |= {
+            name: form
+            for (name, cells), values in columns
+            if name not in quantities and (form := _code_or_date(name, cells, values))
+        }
+        for name, form in forms.items():
+            if form["kind"] == TIME and form["pattern"] not in DURATIONS:
+                form |= how_written(Coded.of(frame[name].dropna()[:10_000]), types[name])
+            elif form["kind"] == TEXT and missing is None and "unfit" not in form:
+                form |= text_markers(frame, name, markers)
+    everywhere = markers if legacy else list(missing or ())
+    reading = Reading({name: forms[name] for name in types}, everywhere, decimal)
+    reading.among_numbers = [own for own in markers if own not in everywhere]
+    times = {name: name for name, form in forms.items() if form["kind"] == TIME}
+    for name, seconds in reading.cells(frame, times).items():
+        forms[name]["whole_days"] = not ((seconds % DAY > 0).any() or "zone" in forms[name])
+    return reading
+
+
+def text_markers(frame: pd.DataFrame, name: str, of_numbers: Sequence[str]) -> Form:
+    """Which cells of a column of text are missing."""
+    counts = Coded.of(frame[name]).counts
+    own = markers_of(name, counts, of_numbers, frame.attrs.get("quoted_na", {}).get(name))
+    if all(value.isdecimal() or value.lower() in MISSING for value in counts):  # as among numbers
+        own += [value for value in counts if value.lower() in MISSING and value not in own]
+    return {"missing": own, "marked": [marker for marker in own if marker in counts]}
+
+
+def _code_or_date(name: str, cells: pd.Series, values: Array) -> Form | None:
+    """For a column of whole numbers that are not quantities."""
+    known = values[~np.isnan(values)]
+    if not len(known) or (known[:100] % 1).any() or (known % 1).any() or known.min() < 0:
+        return None
+    is_code = _CODE_NAME.search(words_in(name))
+    if not is_code and known.min() >= 190_000 and (pattern := compact_pattern(known)):
+        return {"kind": TIME, "pattern": pattern}
+    if not is_code and cells.dtype.kind == "O":
+        is_code = cells.astype("string").str.fullmatch(r"\s*0\d+\s*").any()
+    return {"kind": TEXT} if is_code and len(pd.unique(known)) > 2 else None
+
+
+def _levels(dtype: pd.CategoricalDtype) -> Form:
+    """A filter can leave a column of ids with far more levels than any model should have."""
+    few = len(dtype.categories) <= MOST_CATEGORIES
+    return {"levels": [*filter(None, map(written, dtype.categories.tolist()))]} if few else {}
+
+
+def _hold_truths(frame: pd.DataFrame) -> Array:
+    """Which columns hold True and False among gaps, and so are text as they are in a file."""
+    mixed = np.array(frame.dtypes == "object", bool)
+    cells = frame.loc[:, mixed].to_numpy(object).T
+    mixed[mixed] = [pd.api.types.infer_dtype(column) == "boolean" for column in cells]
+    return mixed
+
+
+def _markers(frame: pd.DataFrame, numbers: Numbers, numeric: Array) -> list[str]:
+    """What the columns of numbers have in place of one."""
+    marked = numbers.kinds == MARKER
+    using = numeric & marked.any(1) & ~np.isnan(numbers.values).all(1)
+    cells = frame.loc[:, using].to_numpy(object).T[marked[using]]
+    return sorted({str(written(cell)) for cell in set(cells)})
+
+
+def _word_forms(
+    frame: pd.DataFrame, kinds: Array, markers: Sequence[str], legacy: bool
+) -> dict[str, Form]:
+    """The forms of columns that are not all numbers."""
+    forms: dict[str, Form] = {}
+    mixed = []
+    for at, (name, text) in enumerate(zip(frame.columns, coded(frame), strict=True)):
+        known, wrong = (kinds[at] != EMPTY) & (kinds[at] != MARKER), kinds[at] == WRONG
+        column = text.cells
+        forms[name] = {"kind": TEXT}
+        if _is_no_value(frame.iat[known.argmax(), at]):
+            forms[name]["unfit"] = "neither numbers nor text, or lists of unequal length"
+        elif look_like_dates(column[known]):
+            dated = text.without(markers)
+            forms[name] = first_date_form(dated) if legacy else _date_form(frame[[name]], dated)
+        elif not legacy and (pattern := clock_or_duration([*pd.unique(column[known])])):
+            forms[name] = {"kind": TIME, "pattern": pattern}
+        elif wrong.any() and not _is_text(column[known], column[wrong]):
+            cure = _cure(name, column[wrong], markers)
+            raise not_a_number(frame.iloc[:, [at]], wrong[None], cure)
+        elif 0 < 2 * wrong.sum() <= known.sum():
+            mixed.append(Found(name, (column[wrong][0],)))
+    if mixed:
+        warn(
+            f"Columns with many words among their numbers are read as text: {some(mixed, 5)}. If "
+            "such a word means missing, name it in --data.missing."
+        )
+    return forms
+
+
+def _cure(name: str, cells: Array, markers: Sequence[str]) -> str:
+    words = [cell[:60] for cell in dict.fromkeys(cells)][:3]
+    first = f"Correct the cell or, if it means missing, set {flag('missing', [*markers, *words])}."
+    if _DECORATED.fullmatch(cells[0]) and any(map(str.isdigit, cells[0])):
+        first = "Remove signs such as % and $, and write negative numbers as -5."
+    return f"{first} If the column holds categories, set {flag('units', {name: 'categorical'})}."
+
+
+def _date_form(frame: pd.DataFrame, text: Coded) -> Form:
+    """Time, in the one format that fits all of a column. Text, if none fits even half of it."""
+    [name], wrong = frame.columns, as_seconds([text], None)[1]
+    if not wrong.any():
+        return {"kind": TIME, "pattern": None}
+    cell = text.cells[wrong[0]][0]
+    tried = {own: as_seconds([text], own) for own in (None, *likely_patterns(cell))}
+    fitting = {seconds.tobytes(): own for own, (seconds, bad) in tried.items() if not bad.any()}
+    if len(fitting) == 1:
+        return {"kind": TIME, "pattern": fitting.popitem()[1]}
+    cures = " or ".join(flag("dates", {name: own}) for own in fitting.values())
+    require(
+        not fitting,
+        f"The date {place(frame, wrong)} could begin with its day or its month. Set {cures}.",
+    )
+    wrong = min((bad for _, bad in tried.values()), key=np.count_nonzero)
+    require(
+        2 * wrong.sum() > text.counts.total(),
+        f"{place(frame, wrong)} is not a date like the column's others. Correct or empty the "
+        "cell, or name the column in --data.ignore.",
+    )
+    return {"kind": TEXT}
+
+
+def _is_no_value(cell: object) -> bool:
+    if isinstance(cell, bytes):
+        return b"\0" in cell or "\ufffd" in cell.decode(errors="replace")
+    return isinstance(cell, list | np.ndarray | dict)
+
+
+def _is_text(cells: Array, others: Array) -> bool:
+    """Whether a column is text, given its cells and those of them that are not numbers."""
+    spellings = set(others)
+    decorated = {cell for cell in spellings if _DECORATED.fullmatch(cell)}
+    words = sum(cell not in decorated for cell in others) if decorated else len(others)
+    if 2 * len(others) > len(cells):
+        return words >= TEXT_SHARE * len(cells) or len(set(cells)) <= 2
+    # Codes come in many spellings, and categories repeat; a stray marker does neither.
+    codes, categories = len(spellings - decorated) > 3, len(set(cells)) <= min(20, len(cells) / 2)
+    return words >= max(2, TEXT_SHARE * len(cells)) and (codes or categories)
+
+
+def _number_forms(frame: pd.DataFrame, numbers: Numbers, given: str | None) -> dict[str, Form]:
+    """A column has the mark that it shows; failing that, the one given, or that of the others."""
+    points, commas = (numbers.shown(kind) for kind in MARKED.values())
+    if (both := points & commas).any() or (points.any() and commas.any() and not given):
+        _refuse_conflict(frame, numbers, both)
+    usual = given or ("," if commas.any() else ".")
+    marks = np.where(points, ".", np.where(commas, ",", usual))
+    values = numbers.under(marks)
+    if not given:
+        _check_doubts(frame, numbers, values, ~(points | commas), usual)
+    doubts = {sign: numbers.shown(kind) for sign, kind in DOUBTFUL.items()}
+    forms = {}
+    for at, (name, mark) in enumerate(zip(frame.columns, marks.tolist(), strict=True)):
+        # Among whole numbers in the thousands, a later 1.234 is no more a fraction than 1,234 is.
+        large = (abs(values[at]) >= 1000).any() and not (values[at] % 1 > 0).any()
+        settled = [s for s in ".," if given or doubts[s][at] or (s == mark and not large)]
+        forms[name] = {"kind": NUMBER, "decimal": mark, "settled": "".join(settled)}
+    return forms
+
+
+def _refuse_conflict(frame: pd.DataFrame, numbers: Numbers, both: Array) -> None:
+    at = [both.argmax()] if both.any() else np.arange(len(both))
+    point, comma = (numbers.kinds[at] == kind for kind in MARKED.values())
+    frame = frame.iloc[:, at]
+    codes = flag("units", {frame.columns[comma.any(1).argmax()]: "categorical"})
+    cure = "Correct one" if both.any() else "If both are numbers, set --data.decimal ,"
+    raise RbmlabError(
+        f"{place(frame, point)} has a decimal point, but {place(frame, comma)} has a decimal "
+        f"comma. If that column holds codes, set {codes}. {cure}"
+        + ("." if both.any() else " (each column then keeps the mark that it shows).")
+    )
+
+
+def _check_doubts(
+    frame: pd.DataFrame, numbers: Numbers, values: Array, unmarked: Array, usual: str
+) -> None:
+    """Refuse, or point out, columns whose only marks are as in 1.234 or 1,234."""
+    separator, guided, notes = frame.attrs.get("separator"), not unmarked.all(), []
+    for sign, kind in DOUBTFUL.items():
+        if sign == usual == "." and (guided or separator != ";"):
+            continue
+        for at in np.flatnonzero(unmarked & numbers.shown(kind)):
+            doubtful = numbers.kinds[at] == kind
+            doubt = place(frame.iloc[:, [at]], doubtful[None])
+            if guided and (separator, usual, sign) == (",", ",", "."):
+                assume_point(frame, doubt, sign, refuse=True)
+            elif not guided and (sign == "," or (numbers.kinds[at] == PLAIN).any()):
+                return assume_point(frame, doubt, sign)
+            notes.append(f"{doubt} is read as {values[at][doubtful][0]:g}")
+    if notes:
+        others = ", and so on" * (len(notes) > 1)
+        warn(f"{notes[0]}{others}. If that is wrong, set --data.decimal to the other mark.")

@@ -1,1 +1,0 @@
-"""Users' files as DataFrames, arrays or documents."""

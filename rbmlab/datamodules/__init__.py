@@ -1,1 +1,0 @@
-"""The LightningDataModules: the standard data sets, and users' tables and texts."""

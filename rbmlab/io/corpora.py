@@ -1,0 +1,69 @@
+"""Text with one document a line, lists of words, and the UCI bag-of-words format."""
+
+import itertools
+import re
+from pathlib import Path
+
+import numpy as np
+import scipy.sparse
+
+from rbmlab.errors import RbmlabError, counted, require, some
+from rbmlab.io.options import OPENERS, open_text
+from rbmlab.modalities.text.encoder import Documents
+from rbmlab.warnings import warn
+
+
+def read_lines(path: Path, encoding: str | None) -> list[str]:
+    with open_text(path, encoding) as file:
+        return [line.rstrip("\n") for line in file]
+
+
+def read_word_list(path: Path) -> list[str]:
+    """Words between spaces, commas or semicolons. `#` and Snowball's `|` begin a comment."""
+    text = path.read_text("utf-8-sig", errors="replace")
+    require(not {*text} & {"\ufffd", "\0"}, f"{path} is not UTF-8 text. Save it as UTF-8.")
+    lines = (re.split(r"[#|]", line)[0] for line in text.splitlines())
+    words = re.findall(r"""[^\s,;"\[\]，、]+""", " ".join(lines))
+    require(words, f"{path} lists no words.")
+    return words
+
+
+def is_bag_of_words(path: Path, encoding: str | None) -> bool:
+    with open_text(path, encoding) as file:
+        start = " | ".join(itertools.islice(filter(None, map(str.strip, file)), 4))
+    return bool(re.fullmatch(r"(\d+ \| ){3}\d+\s+\d+\s+\S+", start))
+
+
+def vocabulary_of(path: Path) -> Path:
+    """The file of words that goes with a docword file; for any other, `path` itself."""
+    name = path.stem if path.suffix in OPENERS else path.name
+    return path.with_name(name.replace("docword", "vocab")) if "docword" in name else path
+
+
+def read_bag_of_words(path: Path, encoding: str | None) -> Documents:
+    """docword.NAME.txt, with its words from vocab.NAME.txt if that is beside it."""
+    with open_text(path, encoding) as file:
+        lines = filter(None, map(str.strip, file))
+        documents, words, entries = map(int, itertools.islice(lines, 3))
+        try:
+            rows, columns, counts = np.loadtxt(lines, ndmin=2, unpack=True)
+            places = rows.astype(np.int64) - 1, columns.astype(np.int64) - 1
+            matrix = scipy.sparse.coo_array((counts, places), shape=(documents, words))
+        except ValueError as error:
+            raise RbmlabError(
+                f"After three lines of sizes, each must be `document word count`, from 1: {error}"
+            ) from error
+    require(
+        len(counts) == entries,
+        f"Its third line promises {counted(entries, 'entry', 'entries')}, "
+        f"but it has {len(counts):,}.",
+    )
+    names = vocabulary_of(path)
+    if names == path or not names.is_file():
+        return Documents.from_counts(matrix)
+    vocabulary = [word.strip() for word in read_lines(names, encoding) if word.strip()]
+    distinct = len(set(vocabulary[:words]))
+    require(distinct == words, f"{names} must list {words:,} distinct words, but has {distinct:,}.")
+    if extra := vocabulary[words:]:
+        warn(f"{names.name} goes on after word {words:,}; left out: {some(extra, 3)}.")
+    return Documents.from_counts(matrix, vocabulary[:words])

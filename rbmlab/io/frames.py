@@ -1,0 +1,227 @@
+"""Tables whose cells have types: DataFrames, JSON Lines, xlsx and ARFF."""
+
+import json
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from rbmlab.errors import RbmlabError, counted, require, some
+from rbmlab.io.arrow import from_arrow
+from rbmlab.io.layout import refuse_totals, table_in
+from rbmlab.io.names import find_columns, matching, numbered
+from rbmlab.io.options import Expected, FileOptions, open_text
+from rbmlab.warnings import ignoring
+
+UNNAMED_INDEX = "__index_level_"
+
+
+def with_named_index(frame: pd.DataFrame) -> pd.DataFrame:
+    """With Arrow's names for an index that has none, so that it is kept like any other."""
+    if isinstance(frame.index, pd.RangeIndex) and frame.index.start == 0 and frame.index.step == 1:
+        return frame
+    names = [own or f"{UNNAMED_INDEX}{at}__" for at, own in enumerate(frame.index.names)]
+    return frame.rename_axis(names)
+
+
+def as_frame(matrix: Any) -> pd.DataFrame:
+    """A dense or sparse matrix as a table, with its rows numbered from 1 and its columns from 0."""
+    frame = pd.DataFrame(matrix.toarray() if hasattr(matrix, "nnz") else matrix)
+    frame.index, frame.columns = frame.index + 1, numbered(frame.shape[1])
+    return frame
+
+
+def first_cells(frame: pd.DataFrame) -> dict[str, Any]:
+    """The first cell that is not empty, of each column that may hold more than text or numbers."""
+    plain = pd.StringDtype | pd.CategoricalDtype
+    mixed = [own.kind == "O" and not isinstance(own, plain) for own in frame.dtypes]
+    part = frame.loc[:, mixed]
+    cells = part.to_numpy(object)
+    firsts = cells[pd.notna(cells).argmax(0), np.arange(cells.shape[1])] if len(cells) else []
+    return dict(zip(part.columns, firsts, strict=False))
+
+
+def tidy(frame: pd.DataFrame, ignore: Sequence[Any] = ()) -> pd.DataFrame:
+    """Rows numbered from 1, names as text, and a column of equal lists as one for each place."""
+    return spread(numbered_rows(frame), ignore)
+
+
+def numbered_rows(frame: pd.DataFrame) -> pd.DataFrame:
+    names = [
+        "_".join(filter(None, map(str, name))) if isinstance(name, tuple) else str(name)
+        for name in frame.columns
+    ]
+    frame = frame.set_axis(names, axis=1)
+    frame.attrs = {}
+    if levels := [own for own in frame.index.names if own is not None and str(own) not in names]:
+        frame = frame.reset_index(levels).rename(columns=str)
+        frame.attrs["index"] = [*map(str, levels)]
+    require(frame.shape[1], "The table has no columns.")
+    twice = [name for name, times in Counter(frame.columns.tolist()).items() if times > 1]
+    require(not twice, f"The table has the column {some(twice)} more than once. Rename one.")
+    frame.index = pd.RangeIndex(1, len(frame) + 1, name="row")
+    return frame
+
+
+def spread(frame: pd.DataFrame, ignore: Sequence[Any] = ()) -> pd.DataFrame:
+    ignored = matching(frame.columns.tolist(), [*map(str, ignore)]).values()
+    optional: list[str] = []
+    kept = {key: frame.attrs[key] for key in ("index", "paths") if key in frame.attrs}
+    for name, cell in first_cells(frame).items():
+        if isinstance(cell, list | np.ndarray) and name not in ignored:
+            at = frame.columns.get_loc(name)
+            parts = frame.iloc[:, :at], _spread(frame[name]), frame.iloc[:, at + 1 :]
+            optional += [*parts[1].columns] if frame[name].hasnans else []
+            frame = pd.concat(parts, axis=1)
+            if name not in frame:
+                kept["lists"] = kept.get("lists", {}) | {name: _shape_of(cell)}
+    frame.attrs = kept | ({"optional": optional} if optional else {})
+    return frame
+
+
+def _shape_of(cell: Any) -> list[int]:
+    return [len(cell), *_shape_of(cell[0])] if np.ndim(cell) and len(cell) else []
+
+
+def with_lists(frame: pd.DataFrame) -> pd.DataFrame:
+    """The inverse of `spread`. A list whose cells are all empty is itself missing."""
+    attrs = frame.attrs
+    for name, shape in attrs.get("lists", {}).items():
+        names = [f"{name}_{at}" for at in range(math.prod(shape))]
+        if names and {*names} <= {*frame.columns}:
+            cells, at = frame[names].astype(object), frame.columns.get_loc(names[0])
+            rows = cells.where(cells.notna(), None).to_numpy().reshape(-1, *shape).tolist()
+            frame = frame.drop(columns=names)
+            frame.insert(at, name, pd.Series(rows, frame.index).where(cells.notna().any(axis=1)))
+    frame.attrs = attrs
+    return frame
+
+
+def as_pandas(inputs: Any) -> Any:
+    """A table of polars, Arrow or the like as a DataFrame. Anything else is left as it is."""
+    is_table = hasattr(inputs, "__arrow_c_stream__") and hasattr(inputs, "columns")
+    if not is_table or isinstance(inputs, pd.DataFrame):
+        return inputs
+    return from_arrow(pa.table(inputs), {})
+
+
+def require_spread(frame: pd.DataFrame, names: Sequence[Any]) -> None:
+    """Refuse lists of unequal length, where `names` has a column for each of their places."""
+    for name, cell in first_cells(frame).items():
+        if isinstance(cell, list | np.ndarray) and f"{name}_0" in names and name not in names:
+            wanted = next(at for at in count() if f"{name}_{at}" not in names)
+            for row, own in _flattened(frame[name]).items():
+                require(
+                    len(own) == wanted,
+                    f"The list at {frame.index.name} {row}, column {name!r}, has "
+                    f"{counted(len(own), 'value')}, where the model takes {wanted:,}.",
+                )
+
+
+def _flattened(cells: pd.Series) -> dict[Any, Any]:
+    def flat(cell: Any) -> list[Any]:
+        if isinstance(cell, np.ndarray) and cell.dtype != object:
+            return [cell.ravel()]
+        is_list = isinstance(cell, list | np.ndarray)
+        return (
+            [part for own in cell for part in flat(own)] if is_list else [np.array([cell], object)]
+        )
+
+    return {n: np.concatenate(flat(c) or [[]]) for n, c in cells.items() if np.iterable(c)}
+
+
+def _spread(cells: pd.Series) -> pd.DataFrame:
+    """Lists or arrays as columns, or as they are if their lengths differ."""
+    rows = _flattened(cells)
+    if len({len(row) for row in rows.values()}) > 1:
+        return cells.to_frame()
+    columns = pd.DataFrame(np.stack([*rows.values()]), list(rows)).infer_objects()
+    return columns.reindex(cells.index).add_prefix(f"{cells.name}_")
+
+
+def read_json_lines(path: Path, encoding: str | None, ignore: Sequence[Any]) -> pd.DataFrame:
+    with open_text(path, encoding) as file:
+        return from_json(json_rows(enumerate(file, 1)), ignore)
+
+
+def json_rows(lines: Iterable[tuple[int, str]]) -> pd.DataFrame:
+    """A row for each of the numbered lines that is not blank."""
+    rows = {}
+    for number, line in lines:
+        if line.strip():
+            try:
+                rows[number] = json.loads(line)
+            except json.JSONDecodeError as error:
+                message = f"Line {number} is not JSON ({error.msg}). Give one object a line."
+                raise RbmlabError(message) from error
+            require(isinstance(rows[number], dict), f"Line {number} is not one JSON object.")
+    frame = pd.json_normalize([*rows.values()])
+    floats = frame.select_dtypes("float")
+    if rounded := floats.columns[floats.isna().any()].tolist():
+        # Whole numbers among gaps became floats. Beside a text, each cell keeps its type.
+        exact = pd.json_normalize([*rows.values(), dict.fromkeys(rounded, "")])[rounded][:-1]
+        for name, cells in exact.where(exact.notna(), None).items():
+            if pd.api.types.infer_dtype(cells) == "integer":
+                frame[name] = pd.array(cells.tolist())
+    frame = numbered_rows(frame).set_axis(pd.Index(list(rows), name="line"))
+    if dotted := [name for name in frame.columns if "." in name]:
+        flat = {key for row in rows.values() for key in row}
+        frame.attrs["paths"] = [name for name in dotted if name not in flat]
+    return frame
+
+
+def from_json(frame: pd.DataFrame, ignore: Sequence[Any]) -> pd.DataFrame:
+    frame = spread(frame, ignore)
+    frame.attrs["optional"] = frame.columns[frame.isna().any()].tolist()
+    return frame
+
+
+def read_workbook(path: Path, options: FileOptions, expected: Expected) -> pd.DataFrame:
+    """The sheet that is named, or else the only one that holds a table."""
+    try:
+        with ignoring([".*(extension is not supported|no default style)"]):
+            sheets = pd.read_excel(
+                path, None, header=None, dtype=object, na_filter=False, engine="openpyxl"
+            )
+    except Exception as error:  # openpyxl lets the errors of zipfile and of XML through
+        raise RbmlabError(f"It is not a readable workbook: {error}") from error
+    grids = {}
+    for name, grid in sheets.items():
+        grid = grid.set_axis(pd.RangeIndex(1, len(grid) + 1, name="line"))[options.skip_rows :]
+        grids[name] = grid.mask(grid == "").loc[:, (grid != "").any().cummax()]
+    if options.sheet is None:
+        tables = [name for name, grid in grids.items() if min(grid.shape) > 1]
+        tables = tables or [name for name, grid in grids.items() if grid.size]
+        require(tables, "The file has no rows.")
+        require(len(tables) == 1, f"Name one of its sheets with --data.sheet: {some(tables)}.")
+    else:
+        tables = find_columns(grids, options.sheet, "--data.sheet", "sheet")
+    grid = grids[tables[0]]
+    require(grid.size, "The sheet has no rows.")
+    table = table_in(grid, np.full(len(grid), grid.shape[1]), options, expected, path.name)
+    refuse_totals(table, expected)
+    return table
+
+
+def read_arff(path: Path, encoding: str | None) -> pd.DataFrame:
+    import arff
+
+    with open_text(path, encoding) as file:
+        text = file.read()
+    # The library has no dates, and would cut the fractions off a column declared as integer.
+    attribute = r"""(?im)^(\s*@attribute\s+(?:'.*?'|".*?"|\S+)\s+)"""
+    text = re.sub(attribute + r"date\b.*", r"\1string", text)
+    try:
+        found = arff.loads(re.sub(attribute + r"(?:integer|real|numeric)\b.*", r"\1real", text))
+    except (arff.ArffException, ValueError) as error:
+        raise RbmlabError(f"It is not valid ARFF: {error}") from error
+    kinds = dict(found["attributes"])
+    nominal = {name: "category" for name, kind in kinds.items() if isinstance(kind, list)}
+    return pd.DataFrame(found["data"], columns=list(kinds)).astype(nominal)

@@ -1,0 +1,233 @@
+"""Writing tables, in which users' text stays text."""
+
+import io
+import json
+import operator
+import re
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from datetime import date
+from itertools import chain, compress
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from rbmlab.errors import RbmlabError, require, some
+from rbmlab.files import replacing, scratch_folder
+from rbmlab.io.alignments import FASTA_SUFFIXES
+from rbmlab.io.arrow import conformed
+from rbmlab.io.delimited import DEFUSED
+from rbmlab.io.formats import PARQUET
+from rbmlab.io.frames import UNNAMED_INDEX, with_lists
+from rbmlab.warnings import warn_of
+
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_HARMLESS = re.compile(
+    r" *(?:[+-](?:[\d.,]+(?:[eE][+-]?\d+)?|-?)"  # a number, or a sign alone
+    r"|[+-](?:[^\W\d]|[ ,./+-])+"  # signs and letters, as in +/- or -ve
+    r"|\+(?=(?:\D*\d){7})[\d ()./-]+"  # a phone number
+    r"|[+-](?![A-Za-z]{1,3}\d+\b)\w[\w .%]*) *"  # words, but for a cell's address
+)
+"""Text that begins like a formula, but can neither call anything nor read a cell."""
+_DEFUSED = re.compile(DEFUSED)
+_TYPED = (*PARQUET, ".jsonl", ".ndjson")
+_SUFFIXES = (*_TYPED, ".npy", ".csv", ".tsv", ".txt", "")
+_KNOWN = "Use .csv, .tsv, .parquet, .jsonl or .npy."
+
+
+def check_suffix(path: Path) -> None:
+    """Refuse a name that promises a format which the file would not have."""
+    suffix = path.suffix.lower()
+    require(suffix not in FASTA_SUFFIXES, f"{path.suffix} is for samples of sequences. {_KNOWN}")
+    require(suffix in _SUFFIXES, f"{path.suffix} files cannot be written. {_KNOWN}")
+
+
+def has_types(path: Path) -> bool:
+    """Whether the format tells booleans, numbers and dates from text."""
+    return path.suffix.lower() in _TYPED
+
+
+def write_fasta(sequences: list[str], path: Path) -> None:
+    with replacing(path) as file:
+        file.writelines(f">sample_{n}\n{own}\n".encode() for n, own in enumerate(sequences, 1))
+
+
+def write_table(frame: pd.DataFrame, path: Path) -> None:
+    write_parts([frame], path)
+
+
+def write_parts(parts: Iterable[pd.DataFrame], path: Path, *, as_read: bool = False) -> int:
+    """Write Parquet, JSON Lines, .npy or else delimited text, as the suffix says; count the rows.
+
+    Rows `as_read` keep their source's separator, any lack of a header, its index, its lists and
+    its nested objects, as far as the format has them.
+    """
+    suffix, count = path.suffix.lower(), 0
+
+    def counting() -> Iterator[pd.DataFrame]:
+        nonlocal count
+        for frame in parts:
+            count += len(frame)
+            yield frame
+
+    first = next(rest := counting())  # so that most mistakes show before anything is made
+    frames: Iterable[pd.DataFrame] = chain([first], rest)
+    form = first.attrs if as_read else {}
+    with replacing(path) as file:
+        frames = map(with_lists, frames) if as_read and has_types(path) else frames
+        if suffix in PARQUET:
+            _write_parquet(frames, file, form.get("index", []))
+        elif has_types(path):
+            file.writelines(chain.from_iterable(map(_json_lines, frames)))
+        elif suffix == ".npy":
+            _write_numpy(_alike(frames, first), file, path.name)
+        else:
+            separator = "\t" if suffix == ".tsv" else form.get("separator") or ","
+            for at, frame in enumerate(_alike(frames, first)):
+                header = form.get("header", True) and not at
+                text = _without_formulas(frame, header).to_csv(
+                    sep=separator, header=header, index=False
+                )
+                file.write(text.encode())
+    return count
+
+
+def _alike(frames: Iterable[pd.DataFrame], first: pd.DataFrame) -> Iterator[pd.DataFrame]:
+    for frame in frames:
+        late = frame.columns.difference(first.columns)
+        require(late.empty, f"Only later rows have {some(late)}. Write .jsonl or .parquet.")
+        yield frame if frame.columns.equals(first.columns) else frame[first.columns]
+
+
+def _write_parquet(frames: Iterable[pd.DataFrame], file: BinaryIO, index: list[str]) -> None:
+    """The parts wait on the disk, since a column's type is known only once all have been seen."""
+    from pyarrow.parquet import ParquetWriter
+
+    with tempfile.TemporaryFile(dir=scratch_folder()) as waiting:
+        schemas, filled = [], []
+        for frame in frames:
+            own = _of_one_type(frame)
+            if index:
+                names = [None if name.startswith(UNNAMED_INDEX) else name for name in index]
+                own = own.set_index(index).rename_axis(names)
+            table = pa.Table.from_pandas(own, preserve_index=bool(index))
+            schemas.append(table.schema)
+            filled.append(pa.schema(compress(table.schema, (c.null_count < len(c) for c in table))))
+            with pa.ipc.new_stream(waiting, table.schema) as stream:
+                stream.write_table(table)
+        waiting.seek(0)
+        with ParquetWriter(file, schema := _common(schemas, filled)) as writer:
+            for own in filled:
+                table = pa.ipc.open_stream(waiting).read_all().select(own.names)
+                writer.write_table(conformed(table, schema, {}))
+
+
+def _common(schemas: list[pa.Schema], filled: list[pa.Schema]) -> pa.Schema:
+    """Each column's type, by the parts in which it is `filled` if there are any."""
+    if all(map(schemas[0].equals, schemas)):
+        return schemas[0]
+    types = {own.name: own.type for schema in schemas for own in schema}
+    shown = defaultdict(list)
+    for own in dict.fromkeys(chain.from_iterable(filled)):
+        shown[own.name].append(pa.schema([own]))
+    for name, each in shown.items():
+        try:
+            [types[name]] = pa.unify_schemas(each, promote_options="permissive").types
+        except pa.ArrowException:  # as in `_of_one_type`
+            types[name] = pa.large_string()
+    return pa.schema(types, schemas[0].metadata)
+
+
+def _write_numpy(frames: Iterable[pd.DataFrame], file: BinaryIO, name: str) -> None:
+    """The header has room for any number of rows, and is written again when that is known."""
+    rows = 0
+    for frame in frames:
+        try:
+            values = np.ascontiguousarray(frame.to_numpy(np.float64))
+        except ValueError as error:
+            raise RbmlabError(f"{name} can hold numbers only. Write .csv or .parquet.") from error
+        if rows:
+            file.seek(0)
+        about = np.lib.format.header_data_from_array_1_0(values)
+        shape = rows + len(values), values.shape[1]
+        np.lib.format.write_array_header_1_0(file, about | {"shape": shape})
+        if rows:
+            file.seek(0, io.SEEK_END)
+        file.write(values.data)
+        rows += len(values)
+
+
+def _json_lines(frame: pd.DataFrame) -> Iterator[bytes]:
+    """Rows as pandas writes them, but with their floats whole, which it cuts at 15 decimals."""
+    nested = {*frame.attrs.get("paths", ())}
+    lines = frame.to_json(orient="records", lines=True, date_format="iso", double_precision=15)
+    for line, cells in zip(lines.splitlines(), frame.to_numpy(object), strict=False):
+        row = {
+            key: _exact(cell, own)
+            for (key, own), cell in zip(json.loads(line).items(), cells, strict=True)
+        }
+        row = _nested(row, nested) if nested else row
+        yield f"{json.dumps(row, ensure_ascii=False, separators=(',', ':'))}\n".encode()
+
+
+def _exact(cell: Any, written: Any) -> Any:
+    """A cell as pandas has `written` it, but for its floats, its dates and its time zone."""
+    if written is None:
+        return None
+    if isinstance(cell, list):
+        return [*map(_exact, cell, written)]
+    return (
+        cell if isinstance(cell, float) else cell.isoformat() if isinstance(cell, date) else written
+    )
+
+
+def _nested(row: dict[str, Any], paths: set[str]) -> dict[str, Any]:
+    """With each key of those `paths`, such as `a.b`, as one within an object."""
+    whole: dict[str, Any] = {}
+    for key, cell in row.items():
+        *outer, last = key.split(".") if key in paths else [key]
+        inner = whole
+        for name in outer:
+            inner[name] = inner.get(name) or {}
+            inner = inner[name]
+        inner.setdefault(last, cell)
+    return whole
+
+
+def _of_one_type(frame: pd.DataFrame) -> pd.DataFrame:
+    """A sheet's column can hold both numbers and words, which Parquet takes as text alone."""
+    objects = frame.loc[:, frame.dtypes == "object"]
+    mixed = [n for n, cells in objects.items() if {str} < {*map(type, cells.dropna())}]
+    return frame.astype(dict.fromkeys(mixed, "string"))
+
+
+def _without_formulas(frame: pd.DataFrame, header: bool) -> pd.DataFrame:
+    """Put an apostrophe before any text that a spreadsheet would run. Reading takes it off."""
+    changed = 0
+
+    def defused(cell: object) -> object:
+        nonlocal changed
+        if isinstance(cell, str) and (
+            _DEFUSED.match(cell) or (_FORMULA.match(cell) and not _HARMLESS.fullmatch(cell))
+        ):
+            changed += 1
+            return f"'{cell}"
+        return cell
+
+    safe = frame.set_axis([*map(defused if header else str, frame.columns)], axis=1)
+    texts = np.flatnonzero([dtype.kind == "O" for dtype in frame.dtypes])
+    cells = frame.iloc[:, texts].to_numpy(object)
+    new = np.frompyfunc(defused, 1, 1)(cells)
+    for at in np.flatnonzero(np.frompyfunc(operator.is_not, 2, 1)(new, cells).any(0)):
+        safe.isetitem(texts[at], new[:, at])
+    warn_of(
+        changed,
+        ("cell that begins", "cells that begin"),
+        "An apostrophe was put before {count} like a spreadsheet formula. Write .parquet or .jsonl "
+        "to keep the text as it is.",
+    )
+    return safe

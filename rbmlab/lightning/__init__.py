@@ -1,0 +1,1 @@
+"""The LightningModules, which drive the training loop from public hooks."""

@@ -1,0 +1,1 @@
+"""Arrays and images, whose values all have one type of units."""

@@ -1,0 +1,39 @@
+"""Decoded rows as pictures."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image
+
+from rbmlab.data.rows import Array
+from rbmlab.modalities.array.encoder import ArrayEncoder
+from rbmlab.model.model import Model
+
+GAP = 3
+
+
+def picture(model: Model, rows: Array, columns: int | None = None) -> Image.Image:
+    """Decoded images in a grid."""
+    encoder = model.schema.encoder
+    assert isinstance(encoder, ArrayEncoder) and encoder.image_shape is not None
+    low, high = encoder.shift.min().item(), (encoder.shift + encoder.scale).max().item()
+    return grid((rows - low) / (high - low), encoder.image_shape, columns)
+
+
+def grid(rows: Array, shape: Sequence[int], columns: int | None = None) -> Image.Image:
+    """Rows of values in 0..1 as tiles with white lines between them, enlarged if they are small."""
+    columns = columns or math.ceil(math.sqrt(len(rows)))
+    height, width = shape[:2]
+    zoom = max(1, 56 // max(height, width))
+    size = (
+        columns * (width * zoom + GAP) + GAP,
+        math.ceil(len(rows) / columns) * (height * zoom + GAP) + GAP,
+    )
+    sheet = Image.new("RGB", size, "white")
+    for number, row in enumerate((255 * rows.clip(0, 1)).round().astype(np.uint8)):
+        tile = Image.fromarray(row.reshape(shape[:2] if row.size == height * width else shape))
+        down, across = divmod(number, columns)
+        corner = GAP + across * (width * zoom + GAP), GAP + down * (height * zoom + GAP)
+        sheet.paste(tile.resize((width * zoom, height * zoom), Image.Resampling.NEAREST), corner)
+    return sheet

@@ -1,0 +1,1 @@
+"""Aligned sequences, with their contacts and mutations."""

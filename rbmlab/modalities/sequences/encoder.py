@@ -1,0 +1,166 @@
+"""Preprocessing for aligned sequences: each site is one-hot over the whole alphabet."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+import torch
+from torch import Generator, Tensor
+from torch.nn.functional import normalize
+
+from rbmlab import registry
+from rbmlab.core.random import seeded
+from rbmlab.data.encoder import BlockPlan, Encoder, Span
+from rbmlab.data.rows import Array
+from rbmlab.errors import counted, require, some
+from rbmlab.io.alignments import as_bytes
+from rbmlab.warnings import warn_of
+
+SITES, GAP = "sites", "-"
+ALPHABETS = {"protein": "ACDEFGHIKLMNPQRSTVWY-", "rna": "ACGU-", "dna": "ACGT-"}
+MOST_UNKNOWN = 0.1
+"""With a larger share of unknown letters, the alphabet is the wrong one."""
+
+_UNKNOWN = 255
+
+
+def letters_of(alphabet: str) -> str:
+    """The letters of a named alphabet, or of one that is spelled out."""
+    letters = ALPHABETS.get(alphabet.lower(), alphabet.upper())
+    require(
+        alphabet.lower() in ALPHABETS
+        or (
+            alphabet == letters
+            and len(letters) == len({*letters}) > 1
+            and all("!" <= own < "~" and own not in ".>*?" for own in letters)
+        ),
+        f"The alphabet must be {', '.join(ALPHABETS)}, or distinct capitals, digits and signs such "
+        f"as HP-, not {alphabet!r}.",
+    )
+    return letters
+
+
+def guessed(sequences: list[str]) -> str:
+    """The name of the alphabet that they seem to have."""
+    text = "".join(sequences[:: 1 + len(sequences) // 1000]).replace(GAP, "")
+    if sum(map(text.count, "ACGTUN")) < 0.9 * len(text):
+        return "protein"
+    return "rna" if text.count("U") > text.count("T") else "dna"
+
+
+@dataclass
+class AlignmentEncoder(Encoder):
+    """One block, which is sparse unless letters are unknown: a row has one value for each site."""
+
+    letters: str
+    length: int
+    frequencies: Tensor | None = None
+    """Of each site's letters in training. Before checkpoint format 10 there were none, and an
+    unknown letter was a gap."""
+
+    @classmethod
+    def fit(cls, sequences: list[str], alphabet: str | None) -> Self:
+        seen = guessed(sequences)
+        letters = letters_of(alphabet or seen)
+        require(
+            letters != ALPHABETS["protein"] or seen != "dna",
+            "These look like DNA, and not like proteins. Set --data.alphabet dna.",
+        )
+        length = len(sequences[0])
+        return cls(letters, length, torch.full((length, len(letters)), 1 / len(letters)))
+
+    def with_frequencies(self, codes: Array) -> Self:
+        size = len(self.letters)
+        counts = torch.tensor(np.stack([np.bincount(own, None, size)[:size] for own in codes.T]))
+        return replace(self, frequencies=normalize(counts + 1e-3, p=1))
+
+    def completed(self, sequences: list[str]) -> list[str]:
+        """With each unknown letter drawn from its site's frequencies, alike in every run."""
+        codes = self.codes(sequences)
+        if self.frequencies is None or not (unknown := codes == _UNKNOWN).any():
+            return self._spelled(codes)
+        chances = self.frequencies[unknown.nonzero()[1]]
+        codes[unknown] = torch.multinomial(chances, 1, generator=seeded("letters"))[:, 0]
+        return self._spelled(codes)
+
+    def fills(self) -> dict[str, Tensor]:
+        return {} if self.frequencies is None else {SITES: self.frequencies.flatten()}
+
+    def blocks(self) -> dict[str, BlockPlan]:
+        units = {"class_path": "categorical", "sizes": len(self.letters)}
+        return {
+            SITES: BlockPlan(self.length * len(self.letters), registry.full_spec("units", units))
+        }
+
+    @property
+    def synonyms(self) -> dict[int, int]:
+        """A table for `str.translate`, by which T and U are one nucleotide."""
+        tables = {ALPHABETS["rna"]: {ord("T"): ord("U")}, ALPHABETS["dna"]: {ord("U"): ord("T")}}
+        return tables.get(self.letters, {})
+
+    def codes(self, sequences: list[str]) -> Array:
+        """Each letter's place in the alphabet, [sequences, sites]; 255 for one that it lacks."""
+        if not sequences:
+            return np.empty((0, self.length), np.uint8)
+        places, written = np.full(128, _UNKNOWN, np.uint8), as_bytes(sequences)
+        require(
+            written.shape[1] == self.length,
+            f"The model has {counted(self.length, 'site')}, but these have {written.shape[1]:,}.",
+        )
+        places[as_bytes([self.letters])[0]] = range(len(self.letters))
+        for other, own in self.synonyms.items():
+            places[other] = places[own]
+        codes: Array = places[written]
+        if (unknown := codes == _UNKNOWN).any():
+            found = [*map(chr, pd.unique(written[unknown]))]
+            many = unknown.sum() > max(3, MOST_UNKNOWN * (written != ord(GAP)).sum())
+            require(
+                (GAP in self.letters or self.frequencies is not None) and not many,
+                f"The alphabet {self.letters} lacks {some(found)}, which the sequences have "
+                f"{counted(unknown.sum(), 'time')}. Check them, or train with another "
+                f"--data.alphabet: {', '.join(ALPHABETS)} or your own letters.",
+            )
+            what = "a gap" if self.frequencies is None else "a missing cell"
+            text = f"{{count}} outside the alphabet, and read as {what}: {{examples}}."
+            warn_of(unknown.sum(), ("letter is", "letters are"), text, found)
+            if self.frequencies is None:
+                codes[unknown] = self.letters.index(GAP)
+        return codes
+
+    def encode(self, inputs: Any) -> dict[str, Any]:
+        size, codes = len(self.letters), self.codes(inputs)
+        if (codes == _UNKNOWN).any():  # only dense rows can have missing cells
+            table = torch.cat([torch.eye(size), torch.full((1, size), torch.nan)])
+            return {SITES: table[codes.clip(max=size).astype(int)].flatten(1)}
+        units = (codes + size * np.arange(self.length, dtype=np.int32)).ravel()
+        starts = np.arange(len(inputs) + 1) * self.length
+        parts = np.ones(len(units), np.float32), units, starts
+        return {SITES: scipy.sparse.csr_array(parts, (len(inputs), size * self.length))}
+
+    def by_site(self, values: Tensor) -> Tensor:
+        """[..., units] -> [..., sites, letters]."""
+        return torch.unflatten(values, -1, (self.length, len(self.letters)))
+
+    def decode(self, blocks: dict[str, Tensor], generator: Generator | None = None) -> list[str]:
+        return self._spelled(self.by_site(blocks[SITES]).argmax(-1).cpu().numpy())
+
+    def _spelled(self, codes: Array) -> list[str]:
+        return [row.tobytes().decode() for row in as_bytes([self.letters])[0][codes]]
+
+    def spans(self, names: list[str]) -> dict[str, Span]:
+        size = len(self.letters)
+        return {
+            str(at + 1): Span(SITES, slice(at * size, (at + 1) * size)) for at in range(self.length)
+        }
+
+    @property
+    def generative_recipe(self) -> str:
+        return "sequences/rna" if self.letters == ALPHABETS["rna"] else "sequences/protein"
+
+    def describe(self) -> list[str]:
+        return [f"{counted(self.length, 'site')} over the alphabet {self.letters}"]
+
+    def as_table(self, rows: Any, names: list[str], text: str) -> pd.DataFrame:
+        return pd.DataFrame({"sequence": rows})

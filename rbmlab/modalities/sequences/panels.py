@@ -1,0 +1,160 @@
+"""The panels of a sequence family: its contacts, its units as logos, and its samples."""
+
+from functools import cache
+
+import numpy as np
+import torch
+from matplotlib.collections import PathCollection
+from matplotlib.font_manager import FontProperties
+from matplotlib.path import Path
+from matplotlib.textpath import TextPath
+from matplotlib.ticker import MaxNLocator
+from matplotlib.transforms import Affine2D
+from torch import Tensor
+
+from rbmlab.data.rows import Array, Examples
+from rbmlab.errors import RbmlabError, counted
+from rbmlab.modalities.sequences import families
+from rbmlab.modalities.sequences.encoder import ALPHABETS, GAP
+from rbmlab.modalities.sequences.statistics import pearson, site_statistics
+from rbmlab.model import sampling
+from rbmlab.model.model import Model
+from rbmlab.report import plots
+from rbmlab.report.panel import Panel
+
+LOGOS, LOGO_SITES = 8, 80
+APART = 5
+SAMPLES, STEPS = 5000, 300
+MOST_POINTS, COMPARED = 20_000, 300
+
+BLUE, ORANGE, GREEN, PURPLE, RED, _, BROWN, _ = plots.COLOURS
+_RESIDUES = {"KRH": BLUE, "DE": RED, "STNQ": PURPLE, "C": GREEN, "FWY": BROWN, "GP": ORANGE}
+_BASES = {"A": GREEN, "C": BLUE, "G": ORANGE, "TU": RED}
+
+
+def of_the_model(model: Model) -> list[Panel]:
+    return [*_contacts(model), *_logos(model)]
+
+
+def _contacts(model: Model) -> list[Panel]:
+    try:
+        scores = families.contact_scores(model).numpy()
+    except RbmlabError:  # it has none
+        return []
+    count, apart = len(scores), APART if len(scores) > 2 * APART else 1
+    best = families.ranked_pairs(scores, apart).head(count)
+    figure, axes = plots.blank("site", "site", (3.6, 3.5))
+    shown = np.where(np.tri(count, dtype=bool), np.nan, scores)
+    top, edges = max(best.score.quantile(0.9), 1e-12), (0.5, count + 0.5, count + 0.5, 0.5)
+    axes.imshow(shown, "Blues", vmin=0, vmax=top, extent=edges, interpolation="nearest")
+    axes.scatter(best.i, best.j, np.clip(600 / count, 2, 14), ORANGE, linewidths=0)
+    caption = (
+        "Above the diagonal, the darker a pair of sites, the more they are coupled. Below it are "
+        f"the best {counted(len(best), 'pair')} of those at least {apart} apart."
+    )
+    table = best.head(15).round(3).astype(str).set_axis(range(1, min(len(best), 15) + 1))
+    return [
+        Panel("Contact map", caption, plots.uri(figure)),
+        Panel("Likeliest contacts", table=table),
+    ]
+
+
+def _logos(model: Model) -> list[Panel]:
+    """The strongest units, but for those that mostly tell where the gaps are."""
+    weights, letters = families.site_weights(model), families.sites_of(model).letters
+    squares = weights.square().sum(1)
+    on_gaps = squares[:, [own == GAP for own in letters]].sum(1)
+    strengths = squares.sum(1) - 3 * on_gaps
+    units = strengths.argsort(descending=True)[:LOGOS].tolist()
+    caption = (
+        f"The {len(units)} strongest of {len(weights)} units, less those that stand for gaps. A "
+        "letter's height is its weight, in the zero-sum gauge. Letters on the same side of the "
+        "line tend to occur together."
+    )
+    caption += f" Each logo has its unit's {LOGO_SITES} strongest sites." * (
+        weights.shape[1] > LOGO_SITES
+    )
+    return [
+        Panel(f"Weight logo of unit {unit}", caption * (unit == units[-1]), image, wide=True)
+        for unit in units
+        for image in [_logo(weights[unit], letters)]
+    ]
+
+
+@cache
+def _glyph(letter: str) -> Path:
+    """Its outline, stretched to fill a square of 1."""
+    outline = TextPath((0, 0), letter, 10, FontProperties("DejaVu Sans Mono", weight="bold"))
+    box = outline.get_extents()
+    square = Affine2D().translate(-box.x0, -box.y0).scale(1 / box.width, 1 / box.height)
+    return square.transform_path(outline)
+
+
+def _colour(letter: str, letters: str) -> str:
+    if letter == GAP:
+        return "#d1d5db"
+    if letters in (ALPHABETS["rna"], ALPHABETS["dna"]) or len(letters) >= 20:
+        groups = _RESIDUES if len(letters) >= 20 else _BASES
+        return next((colour for own, colour in groups.items() if letter in own), "#1f2937")
+    return plots.COLOURS[letters.index(letter) % len(plots.COLOURS)]
+
+
+def _logo(weights: Tensor, letters: str) -> str:
+    """Each site's letters, piled up from the line with the largest outermost."""
+    sites = weights.norm(dim=1).topk(min(LOGO_SITES, len(weights))).indices.sort().values
+    figure, axes = plots.blank("", "weight", (11, 1.7))
+    shapes, colours, least = [], [], 0.01 * weights.abs().max()
+    for place, own in enumerate(weights[sites]):
+        ends = {True: 0.0, False: 0.0}
+        for at in own.abs().argsort().tolist():
+            if abs(height := own[at].item()) > least:
+                bottom = ends[height > 0] + min(height, 0)
+                ends[height > 0] += height
+                move = Affine2D().scale(0.9, abs(height)).translate(place - 0.45, bottom)
+                shapes.append(move.transform_path(_glyph(letters[at])))
+                colours.append(_colour(letters[at], letters))
+    axes.add_collection(PathCollection(shapes, facecolors=colours, linewidths=0))
+    axes.axhline(0, color="black", linewidth=0.5)
+    piles = weights.clamp(max=0).sum(1).min().item(), weights.clamp(min=0).sum(1).max().item()
+    axes.set_ylim(piles[0] - 1e-6, piles[1] + 1e-6)
+    axes.set_xticks(range(len(sites)), [*map(str, (sites + 1).tolist())], fontsize=6, rotation=90)
+    axes.set_xlim(-0.6, len(sites) - 0.4)
+    axes.yaxis.set_major_locator(MaxNLocator(4))
+    axes.grid(visible=False)
+    return plots.uri(figure)
+
+
+def compared(model: Model, train: Examples, held_out: Examples, split: str) -> list[Panel]:
+    """Samples' statistics against the weighted training rows', and how new the samples are."""
+    sites = families.sites_of(model)
+    known, real = sites.codes(sites.completed(train.inputs)), sites.codes(held_out.inputs)
+    drawn = sites.codes(sampling.draw(model, SAMPLES, steps=STEPS, checked=False).rows)
+    wanted = site_statistics(known, len(sites.letters), train.weights)
+    found = site_statistics(drawn, len(sites.letters))
+    titles = "One-site frequencies", "Connected two-site statistics"
+    panels = [
+        Panel(
+            title, f"Pearson's r is {pearson(*pair):.3f}, with {SAMPLES:,} samples.", _both(*pair)
+        )
+        for title, *pair in zip(titles, wanted, found, strict=True)
+        if len(pair[0])
+    ]
+    if not len(real):
+        return panels
+    caption = (
+        f"Of samples and of {split} rows. Samples near 1 are copies. Rows that were held out of "
+        "the same file have no near-duplicate in training."
+    )
+    image = plots.histograms(_identities(real, known), _identities(drawn, known), "identity")
+    return [*panels, Panel("Identity with the nearest training row", caption, image)]
+
+
+def _both(real: Tensor, samples: Tensor) -> str:
+    """The largest values, and an even share of the many near 0."""
+    largest = (real.abs() + samples.abs()).topk(min(MOST_POINTS, len(real))).indices
+    shown = torch.cat([largest, torch.arange(0, len(real), 1 + len(real) // MOST_POINTS)]).unique()
+    return plots.agreement(real[shown].numpy(), samples[shown].numpy(), "weighted training rows")
+
+
+def _identities(codes: Array, known: Array) -> Array:
+    return np.array([(known == own).mean(1).max() for own in codes[:COMPARED]])

@@ -1,0 +1,1 @@
+"""Tables, whose columns each get the units that suit them."""

@@ -1,0 +1,122 @@
+"""20 Newsgroups, split by date."""
+
+import hashlib
+import io
+import json
+import tarfile
+import zlib
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import scipy.sparse
+from filelock import FileLock
+
+from rbmlab.data.encoder import Encoder
+from rbmlab.data.rows import Array, Examples
+from rbmlab.files import write_bytes
+from rbmlab.io.downloads import Download, cache_folder, damaged
+from rbmlab.modalities.array.datasets import Downloaded
+from rbmlab.modalities.text.encoder import BagOfWordsEncoder, Documents, snippet_of
+from rbmlab.modalities.text.tokens import Tokens
+
+ARCHIVE = "20news-bydate.tar.gz"
+CACHE_VERSION = 1
+
+
+@dataclass(eq=False, kw_only=True)
+class Newsgroups(Downloaded):
+    """20 Newsgroups (Lang, Rennie) as bags of words, with later posts as the test."""
+
+    vocabulary: int = 5000
+    """The number of words to keep, chosen on training rows."""
+    select: Literal["frequency", "information_gain"] = "information_gain"
+    """Which words are kept: the commonest, or those that say most about the class."""
+    log_counts: bool = True
+    """Use round(log(1 + n)) in place of a word's count n."""
+    strip: bool = False
+    """Remove headers, signatures and quotations, by scikit-learn's rules."""
+
+    source = Download(
+        "20newsgroups",
+        {
+            ARCHIVE: (
+                "8f1b2514ca22a5ade8fbb9cfa5727df95fa587f4c87b786e15c759fa66d95610",
+                [
+                    "https://ndownloader.figshare.com/files/5975967",
+                    "http://qwone.com/~jason/20Newsgroups/20news-bydate.tar.gz",
+                ],
+            )
+        },
+    )
+
+    @cached_property
+    def _corpus(self) -> tuple[Examples, Array]:
+        """Every post with all its words, and whether it is a test post."""
+        archive = self.file(ARCHIVE)
+        digest = hashlib.sha256(archive.read_bytes()).hexdigest()[:16]
+        cache = cache_folder() / "bags" / f"{digest}-{self.strip:d}-{CACHE_VERSION}.npz"
+        cache.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(cache.with_suffix(".lock")):
+            if not cache.exists():
+                write_bytes(cache, _count_words(archive, Tokens(strip=self.strip)))
+        with np.load(cache) as stored:
+            about = json.loads(stored["about"].tobytes())
+            parts = stored["data"], stored["indices"], stored["indptr"]
+        counts = scipy.sparse.csr_array(parts, shape=(len(about["groups"]), len(about["words"])))
+        documents = Documents(counts, about["words"], np.array(about["snippets"], dtype=object))
+        return Examples(documents, about["groups"]), np.array(about["is_test"])
+
+    def read(self) -> Examples:
+        posts, is_test = self._corpus
+        return posts.take(np.flatnonzero(~is_test))
+
+    def read_test(self) -> Examples:
+        posts, is_test = self._corpus
+        return posts.take(np.flatnonzero(is_test))
+
+    def fit_encoder(self, examples: Examples) -> Encoder:
+        tokens = Tokens(strip=self.strip)
+        return BagOfWordsEncoder.fit(
+            examples, self.vocabulary, self.select, self.log_counts, tokens
+        )
+
+
+def posts_in(archive: Path) -> dict[tuple[str, ...], str]:
+    """Each post by its split's folder, its group and its file, in their order."""
+    posts = {}
+    try:
+        with tarfile.open(archive, "r:gz") as tar:
+            for member in tar:
+                if member.isfile() and (file := tar.extractfile(member)):
+                    posts[Path(member.name).parts[-3:]] = file.read().decode("latin-1")
+    except (OSError, EOFError, tarfile.TarError, zlib.error) as error:
+        raise damaged(archive, error) from error
+    names = sorted(name for name in posts if len(name) == 3)
+    if {name[0] for name in names} != {"20news-bydate-train", "20news-bydate-test"}:
+        raise damaged(archive, "it must hold the folders 20news-bydate-train and -test")
+    return {name: posts[name] for name in names}
+
+
+def _count_words(archive: Path, tokens: Tokens) -> bytes:
+    names = list(posts := posts_in(archive))
+    documents = Documents.from_texts([posts[name] for name in names], tokens)
+    about = {
+        "words": documents.words,
+        "snippets": [_snippet(posts[name]) for name in names],
+        "groups": [name[1] for name in names],
+        "is_test": [name[0].endswith("test") for name in names],
+    }
+    counts, buffer = documents.counts, io.BytesIO()
+    text = np.frombuffer(json.dumps(about).encode(), np.uint8)
+    np.savez(buffer, data=counts.data, indices=counts.indices, indptr=counts.indptr, about=text)
+    return buffer.getvalue()
+
+
+def _snippet(post: str) -> str:
+    """The subject and the start of the body, which say more than the first lines of a header."""
+    header, _, body = post.partition("\n\n")
+    subjects = [line[9:] for line in header.splitlines() if line.startswith("Subject: ")]
+    return snippet_of(" | ".join([*subjects[:1], body]))

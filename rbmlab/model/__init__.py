@@ -1,0 +1,1 @@
+"""The fitted model: its checkpoint, and predicting, sampling, imputing and scoring with it."""

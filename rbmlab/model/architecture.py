@@ -1,0 +1,84 @@
+"""A model's architecture as plain values, and the machine that they describe."""
+
+from typing import Any
+
+from rbmlab import registry
+from rbmlab.config.layers import layers_of
+from rbmlab.config.merging import PlainConfig
+from rbmlab.core.blocks import Block
+from rbmlab.core.contracts import built, set_up, verify_units
+from rbmlab.core.labels import LABEL, Label, LabelBlock
+from rbmlab.core.machines.base import Layout, Machine
+from rbmlab.core.machines.dbn import BELOW
+from rbmlab.core.rbm import RBM
+from rbmlab.core.units import Units
+from rbmlab.data.anonymity import FEWEST
+from rbmlab.data.schema import Schema
+from rbmlab.errors import RbmlabError, require
+
+Plan = list[dict[str, Any]]
+"""For each layer: `visible` {name: {size, units}}, `hidden` {size, units}, `offset`, `label`."""
+
+
+MOST_AUTOMATIC = 50
+
+
+def hidden_sizes(config: PlainConfig, schema: Schema) -> list[int]:
+    """With `auto`, no unit can be a single row's. A schema of format 9 did not count its rows."""
+    automatic = (
+        min(MOST_AUTOMATIC, max(1, schema.rows // FEWEST)) if schema.rows else MOST_AUTOMATIC
+    )
+    return [automatic if size == "auto" else size for size in config["hidden_sizes"]]
+
+
+def plan_of(config: PlainConfig, schema: Schema) -> Plan:
+    """The architecture that a `model` section gives on some data."""
+    visible: dict[str, Any] = {
+        name: plan._asdict() for name, plan in schema.encoder.blocks().items()
+    }
+    if config["visible_units"] is not None:
+        next(iter(visible.values()))["units"] = config["visible_units"]
+    plan = []
+    for size, layer in zip(hidden_sizes(config, schema), layers_of(config), strict=True):
+        hidden = {"size": size, "units": layer.hidden_units}
+        plan.append({"visible": visible, "hidden": hidden, "offset": layer.offset, "label": None})
+        visible = {BELOW: hidden}
+    if (label := config["label"]) and (schema.classes or not label["optional"]):
+        require(
+            len(schema.classes) > 1,
+            "model.label needs labels of two or more classes, not one class or none.",
+        )
+        plan[-1]["label"] = label
+    return plan
+
+
+def sizes_of(plan: Plan) -> list[int]:
+    """The number of visible units, and then that of each hidden layer."""
+    visible = sum(part["size"] for part in plan[0]["visible"].values())
+    return [visible, *(layer["hidden"]["size"] for layer in plan)]
+
+
+def _units(part: dict[str, Any]) -> Units:
+    trial: Units = registry.create("units", part["units"])
+    set_up(trial, part["size"])
+    verify_units(trial, part["size"])
+    units: Units = registry.create("units", part["units"])
+    return units
+
+
+def build_machine(config: PlainConfig, plan: Plan, schema: Schema) -> Machine:
+    """The machine of a `model` section, with layers of the planned shapes and weights at zero."""
+    rbms, classes = [], len(schema.classes)
+    for layer in plan:
+        size = layer["hidden"]["size"]
+        blocks = {
+            k: Block(_units(part), part["size"], size) for k, part in layer["visible"].items()
+        }
+        if layer["label"] is not None:
+            blocks[LABEL] = LabelBlock(Label(**layer["label"]), classes, size)
+        rbms.append(RBM(blocks, _units(layer["hidden"]), size, layer.get("offset", 0.0)))
+    machine, name = registry.create("machines", config["machine"]), config["machine"]["class_path"]
+    try:
+        return built(machine, rbms, Layout(schema.encoder.picture_shape, schema.spans))
+    except RbmlabError as error:
+        raise RbmlabError(f"The machine {name} cannot be built. {error}") from error

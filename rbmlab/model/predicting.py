@@ -1,0 +1,117 @@
+"""Predictions, or anomaly scores, for a new file."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from torch import Tensor
+
+from rbmlab import registry
+from rbmlab.data.encoder import decimals_for
+from rbmlab.data.new_rows import part_like
+from rbmlab.data.rows import Examples, Rows
+from rbmlab.data.streams.mapping import in_parts
+from rbmlab.errors import RbmlabError, require, some
+from rbmlab.io.formats import naming, read_source
+from rbmlab.io.frames import as_frame
+from rbmlab.io.names import find_columns
+from rbmlab.io.options import Expected, FileOptions
+from rbmlab.modalities.sequences.encoder import AlignmentEncoder
+from rbmlab.model.anomalies import anomalies
+from rbmlab.model.model import Model
+
+
+def predictions(
+    model: Model,
+    source: Any,
+    options: FileOptions,
+    keep: Sequence[Any] = (),
+    compute: Callable[[Model, Rows], Tensor] = Model.results_of,
+) -> Iterator[pd.DataFrame]:
+    """In parts, a row for each input row: any kept columns, then its predictions or features."""
+
+    def table_of(inputs: Any) -> pd.DataFrame:
+        return _as_table(model, compute(model, model.encode(inputs)).cpu())
+
+    return _tables(model, source, options, keep, table_of, "predicting")
+
+
+def _as_table(model: Model, results: Tensor) -> pd.DataFrame:
+    names = model.schema.output_names
+    if not model.machine.predicts:
+        return pd.DataFrame(results.float().numpy()).add_prefix("feature_")
+    if targets := model.schema.targets:
+        heads = [f"prediction_{name}" for name in names] if names[1:] else ["prediction"]
+        places = dict(zip(heads, map(decimals_for, (targets.scale / 100).tolist()), strict=True))
+        return pd.DataFrame(results.numpy(), columns=heads).round(places)
+    table = pd.DataFrame(results.float().numpy(), columns=[f"p_{name}" for name in names])
+    table.insert(0, "prediction", np.array(model.schema.classes)[results.argmax(1).numpy()])
+    return table
+
+
+def scores(
+    model: Model, source: Any, options: FileOptions, keep: Sequence[Any] = ()
+) -> Iterator[pd.DataFrame]:
+    """In parts, a row for each input row: any kept columns, and then how strange it is."""
+    return _tables(model, source, options, keep, partial(anomalies, model), "scoring")
+
+
+def _tables(
+    model: Model,
+    source: Any,
+    options: FileOptions,
+    keep: Sequence[Any],
+    table_of: Callable[[Any], pd.DataFrame],
+    title: str,
+) -> Iterator[pd.DataFrame]:
+    def with_the_sources_columns(opened: Examples, _: int | None = None) -> pd.DataFrame:
+        kept, files = _kept(opened, keep), opened.source.get("files")
+        table = table_of(_inputs(model, opened, kept))
+        if files is not None:
+            table["file"] = files
+        if isinstance(model.schema.encoder, AlignmentEncoder):
+            table.insert(0, "name", opened.source["names"])
+        twice = kept.columns.intersection(table.columns)
+        require(twice.empty, f"--keep cannot copy {some(twice)}: the output has that name already.")
+        return pd.concat([kept.reset_index(drop=True), table], axis=1) if keep else table
+
+    with naming(source, "--"):
+        if opened := _through_the_data_module(model, source):
+            return iter([with_the_sources_columns(opened)])
+    outputs = model.schema.head.size if model.machine.predicts else model.machine.feature_count
+    return in_parts(model.schema, source, options, with_the_sources_columns, title, outputs)
+
+
+def _through_the_data_module(model: Model, source: Any) -> Examples | None:
+    """The rows as a plugin's data module reads them, if it reads files."""
+    spec = model.config["data"]
+    if registry.is_built_in("datamodules", spec["class_path"]):
+        return None
+    try:
+        examples = registry.create("datamodules", spec).read_new_rows(source)
+    except Exception as error:  # such as for a label that the new file lacks
+        raise RbmlabError(
+            f"The data module {spec['class_path']} could not read it ({type(error).__name__}: "
+            f"{error}). Lay it out like the training file, or give the module a `read_new_rows`."
+        ) from error
+    return examples and read_source(examples, FileOptions(), Expected())
+
+
+def _kept(opened: Examples, keep: Sequence[Any]) -> pd.DataFrame:
+    frame = opened.inputs
+    if not keep:
+        return pd.DataFrame()
+    if isinstance(frame, np.ndarray) and frame.ndim == 2:
+        frame = as_frame(frame)
+    require(isinstance(frame, pd.DataFrame), "It has no columns for --keep.")
+    return frame[[*dict.fromkeys(find_columns(frame.columns, keep, "--keep"))]]
+
+
+def _inputs(model: Model, opened: Examples, kept: pd.DataFrame) -> Any:
+    frame, schema = opened.inputs, model.schema
+    by_position = schema.input_names is None or "width" in schema.source
+    if by_position and isinstance(frame, pd.DataFrame) and frame.shape[1] > max(schema.layouts):
+        opened = Examples(frame.drop(columns=kept.columns))
+    return part_like(schema, opened, labelled=False).inputs

@@ -1,0 +1,1 @@
+"""A run: a config trained to a model, with its folder, its Trainers and its ranks."""

@@ -1,0 +1,135 @@
+"""Writing `last.ckpt`: now and then, after each stage, on a signal, and when time is up."""
+
+import shlex
+import signal
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import compress
+from pathlib import Path
+from typing import Any
+
+import torch
+from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning.callbacks import Timer
+
+from rbmlab.files import InUse
+from rbmlab.lightning.guards import callbacks_of
+from rbmlab.lightning.staged import Halt, StagedModule
+from rbmlab.lightning.steps import time_limits
+from rbmlab.model.checkpoint import write_checkpoint
+from rbmlab.run.cluster import requeue
+from rbmlab.run.display import Display
+from rbmlab.warnings import warn
+
+REQUEUE = getattr(signal, "SIGUSR1", 0)
+"""Windows has none."""
+STOPS = signal.SIGTERM, signal.SIGINT, REQUEUE
+"""Of several, the first decides what happens."""
+
+
+class Signals(set[int]):
+    """Those that have come."""
+
+    @contextmanager
+    def catching(self, *numbers: int) -> Iterator[None]:
+        """Let them only be noted. A second Ctrl-C stops at once."""
+
+        def handle(number: int, _: object) -> None:
+            if number == signal.SIGINT and number in self:
+                raise KeyboardInterrupt
+            self.add(number)
+
+        main = threading.current_thread() is threading.main_thread()
+        before = {number: signal.signal(number, handle) for number in numbers if number and main}
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)
+
+
+class Saver(Callback):
+    """Saves between steps, where the ranks can agree to. Only rank 0's `path` is used.
+
+    `job` is the SLURM job to requeue, if running it again would resume this run.
+    """
+
+    def __init__(self, path: Path, every_seconds: float, signals: Signals, job: str | None) -> None:
+        self.path, self.every_seconds, self.signals, self.job = path, every_seconds, signals, job
+        self.saved_at = time.monotonic()
+        self.timers: list[Timer] = []
+        self.first_step = 0
+
+    @property
+    def how_to_resume(self) -> str:
+        return f"To resume:\n  {shlex.join(['rbmlab', 'fit', '--ckpt_path', str(self.path)])}"
+
+    def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
+        """Take over any time limit, which would cut every stage short."""
+        self.timers += time_limits(trainer)
+        vars(trainer)["callbacks"] = [c for c in callbacks_of(trainer) if c not in self.timers]
+
+    def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
+        assert isinstance(module, StagedModule)
+        for timer in self.timers:
+            if timer.start_time() is None:
+                timer.on_train_start(trainer, module)
+                self.first_step = module.progress.step
+        for callback in callbacks_of(trainer):
+            if callback.state_key in module.progress.callbacks:
+                callback.load_state_dict(module.progress.callbacks[callback.state_key])
+
+    def on_train_batch_end(self, trainer: Trainer, module: LightningModule, *_: Any) -> None:
+        assert isinstance(module, StagedModule)
+        ranks = module.loop.stage.place.ranks
+        due = ranks.rank == 0 and time.monotonic() - self.saved_at >= self.every_seconds
+        late = any((timer.time_remaining() or 0) <= 0 for timer in self.timers)
+        late &= module.progress.step > self.first_step  # so that every attempt gets further
+        votes = [due, late, *(number in self.signals for number in STOPS)]
+        if ranks.size > 1:
+            votes = ranks.sum([torch.tensor(votes, device=module.device).float()])[0].tolist()
+        if any(votes):
+            self._save(trainer, module, can_wait=not any(votes[1:]))
+        if not any(votes[1:]):
+            return
+        for callback in callbacks_of(trainer):
+            if isinstance(callback, Display):
+                callback.close()
+        number = next(compress(STOPS, votes[2:]), None)
+        if number and ranks.rank == 0:
+            then = requeue(self.job) if number == REQUEUE and self.job else self.how_to_resume
+            print(f"\nStopped and saved. {then}", file=sys.stderr, flush=True)
+        # Lightning kills every rank as soon as one exits, so none may leave before the save.
+        trainer.strategy.barrier()
+        if number:
+            raise SystemExit(128 + number)
+        raise Halt
+
+    def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
+        assert isinstance(module, StagedModule)
+        self._save(trainer, module, can_wait=True)
+
+    def _save(self, trainer: Trainer, module: StagedModule, *, can_wait: bool) -> None:
+        states = {own.state_key: own.state_dict() for own in callbacks_of(trainer)}
+        module.progress.callbacks = {k: own for k, own in states.items() if own and _is_plain(own)}
+        checkpoint = module.snapshot()
+        if trainer.is_global_zero:
+            try:
+                write_checkpoint(self.path, checkpoint)
+            except InUse as error:
+                if not can_wait:
+                    raise
+                warn(f"{error} Training goes on.")
+            for logger in trainer.loggers:
+                logger.save()
+        self.saved_at = time.monotonic()
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether a checkpoint that holds `value` still opens without running anything in it."""
+    if type(value) in (dict, list, tuple):
+        return all(map(_is_plain, value.items() if isinstance(value, dict) else value))
+    return type(value) in (bool, int, float, str, type(None), torch.Tensor)

@@ -1,1 +1,0 @@
-"""The sections `model` and `finetune` of a config, checked, and the stages that they give."""

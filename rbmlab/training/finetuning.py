@@ -1,0 +1,232 @@
+"""The stage that trains the unrolled layers and a head by backpropagation."""
+
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Generator, Tensor, nn
+
+from rbmlab.config.finetuning import FINETUNE, Tuning
+from rbmlab.core.labels import UNLABELLED
+from rbmlab.core.machines.base import side_by_side
+from rbmlab.core.objectives.gradient import Batch
+from rbmlab.core.random import seeded
+from rbmlab.core.rbm import Chains
+from rbmlab.core.supervised.backpropagation import Backpropagation, ByAutograd, Prior
+from rbmlab.core.supervised.network import add_pieces, is_plain, rectify, weights_of
+from rbmlab.core.supervised.piecewise import MOST_IN_ALL, SURVEYED_ROWS, Pieces
+from rbmlab.core.supervised.trend import fit_trend
+from rbmlab.data.anonymity import blurred
+from rbmlab.data.batches import BatchSource
+from rbmlab.data.rows import Rows
+from rbmlab.data.streams.spill import LABELLED
+from rbmlab.data.streams.windows import Windows
+from rbmlab.evaluation import Metrics
+from rbmlab.evaluation.measuring import head_metrics
+from rbmlab.evaluation.metrics.heads import ERRORS, OF
+from rbmlab.training.stage import MONITORED_ROWS, Stage
+from rbmlab.training.supervision import USUAL, Weighting, usual_metric
+
+TREND_ROWS = 50
+
+
+class TuningStage(Stage):
+    section, loss_name = FINETUNE, "loss"
+    settings: Tuning
+    part: nn.Sequential
+    _is_new = False
+
+    @cached_property
+    def data(self) -> Rows:
+        return self.task.pretrain if self._guesses else self._labelled
+
+    @cached_property
+    def _guesses(self) -> bool:
+        """Whether rows without a label take part."""
+        wanted = self.settings.self_training or self.settings.adversarial
+        return bool(wanted and (self.task.pretrain.labels == UNLABELLED).any())
+
+    @cached_property
+    def _labelled(self) -> Rows:
+        return self._weighted(self.task.train.labelled.to(self.place.device))
+
+    @cached_property
+    def _weighted(self) -> Weighting:
+        task, schema = self.task, self.model.schema
+        sums = task.spill.by_class if task.spill else task.train.by_class(len(schema.classes))
+        return Weighting(sums, schema, self.settings.class_weight)
+
+    @cached_property
+    def source(self) -> BatchSource:
+        return self.new_source(labelled=not self._guesses)
+
+    def ready(self, rows: Rows, epoch: int, position: int) -> Rows:
+        rows = super().ready(rows, epoch, position)
+        return rows if self._guesses else self._weighted(rows)
+
+    def prepare(self) -> tuple[nn.Sequential, Rows]:
+        machine, self._made = self.model.machine, self.progress.updates  # batches so far
+        self._is_new = machine.network is None
+        if targets := self.model.schema.targets:
+            targets.trend = None
+        if machine.network is None:
+            machine.network = self._new_network()
+            if self.settings.rectified:
+                rectify(machine.network)
+            if pieces := self._pieces():
+                add_pieces(machine.network, pieces)
+        return machine.network, self.data.to(self.place.device)
+
+    def _new_network(self) -> nn.Sequential:
+        return self.model.machine.new_network(self.model.schema.head.size, self.task.seed)
+
+    def _pieces(self) -> Pieces | None:
+        rows, encoder = self.task.train.labelled, self.model.schema.encoder
+        if not self.settings.pieces or not rows.is_dense or encoder.picture_shape:
+            return None
+        rows = rows.spread(SURVEYED_ROWS).to(self.place.device)
+        blocks = rows.dense() if self.task.legacy else rows.with_gaps()
+        values = side_by_side(self.model.machine.from_data(blocks)).cpu()
+        # A gap's usual filling would be a third value, and make a category look like a number.
+        values = values.where(values.isfinite(), values.nanmedian(0).values.nan_to_num())
+        groups = None if rows.groups is None else rows.groups.cpu().numpy()
+        for column in values.mT if self.task.private else ():  # the knots are stored
+            if ((column != 0) & (column.abs() != 1)).any():
+                column.copy_(torch.from_numpy(blurred(column.numpy(), groups)))
+        return Pieces.fit(values, self.settings.pieces)
+
+    @cached_property
+    def objective(self) -> Backpropagation:
+        own, place = self.settings, self.place
+        head = self.model.schema.head.for_training(self._labelled.targets, own.label_smoothing)
+        told = own.dropout, own.input_dropout, own.frozen_layers, place.dtype, place.ranks
+        kind = Backpropagation if is_plain(self.part) else ByAutograd
+        return kind(self.part, head, *told, own.adversarial, self._prior())
+
+    def _prior(self) -> Prior | None:
+        """Centred on the network that pretraining gave. Unequal weights make for fewer rows."""
+        if not self.settings.prior:
+            return None
+        first = self._new_network()
+        means = [
+            nn.functional.pad(old.detach(), (0, new.shape[-1] - old.shape[-1]))
+            for old, new in zip(weights_of(first), weights_of(self.part), strict=True)
+        ]
+        return Prior(means, self.settings.prior / self._weighted.count)
+
+    @property
+    def repeats_itself(self) -> bool:
+        return super().repeats_itself and not self._guesses and is_plain(self.part)
+
+    def batch(self, rows: Rows, size: int, generator: Generator | None = None) -> Batch:
+        batch = self._plain(rows, size)
+        return self._beside_labelled(batch, rows.labels == UNLABELLED) if self._guesses else batch
+
+    def _plain(self, rows: Rows, size: int) -> Batch:
+        return Batch(self.model.machine.from_data(rows.dense()), size, rows.targets, rows.weights)
+
+    def _beside_labelled(self, batch: Batch, guessed: Tensor) -> Batch:
+        """Rows that may lack a label, and labelled ones that count as much as a whole batch."""
+        own, (rows, count) = self.settings, self._some_labelled(batch.size)
+        weight = own.self_training or 1.0
+        if not own.adversarial:  # early guesses are poor, so they count little at first
+            weight *= min(1, 2 * self.progress.epoch / max(1, own.epochs_for(len(self.source))))
+        given = self._plain(rows, count)
+        assert batch.targets is not None and given.targets is not None
+        known = guessed.new_zeros(len(given.targets))
+        weights = [
+            weight * guessed * (1.0 if batch.weights is None else batch.weights),
+            batch.size / count * ~known * (1.0 if given.weights is None else given.weights),
+        ]
+        return Batch(
+            {name: torch.cat([own, given.visible[name]]) for name, own in batch.visible.items()},
+            batch.size,
+            torch.cat([batch.targets, given.targets]),
+            torch.cat(weights),
+            torch.cat([guessed, known]),
+        )
+
+    def _some_labelled(self, size: int) -> tuple[Rows, int]:
+        """This rank's part of the next labelled rows, and their number over all ranks."""
+        made, self._made = self._made, self._made + 1
+        if windows := self._labelled_windows:
+            epoch, number = divmod(made, windows.count)
+            rows = windows.rows(epoch, number, number + 1).to(self.place.device)
+            return self._weighted(rows), windows.size(number)
+        count, chooser = min(size, len(self._labelled)), seeded(self.task.seed, "labelled", made)
+        numbers = torch.randint(len(self._labelled), (count,), generator=chooser)
+        return self._labelled.take(self.place.ranks.share(numbers)), count
+
+    @cached_property
+    def _labelled_windows(self) -> Windows | None:
+        task = self.task
+        return Windows(task.spill, LABELLED, task.batch_size, task.seed) if task.spill else None
+
+    @cached_property
+    def _monitored(self) -> dict[str, Rows]:
+        val = self.task.val.labelled.to(self.place.device)
+        train = self.task.train.labelled.spread(MONITORED_ROWS)  # without the classes' weights
+        return {"train": train.to(self.place.device), "val": val}
+
+    def measure(self, chains: Chains) -> Metrics:
+        metrics = {
+            f"{split}/{name}": value
+            for split, rows in self._monitored.items()
+            for name, value in head_metrics(self.model, rows).items()
+        }
+        self.keep_if_best(metrics)
+        return {k: v for k, v in metrics.items() if OF not in k or k.endswith(f"/{self._keep}")}
+
+    @cached_property
+    def _keep(self) -> str:
+        own = self.settings
+        return usual_metric(self.model.schema, own.class_weight) if own.keep == USUAL else own.keep
+
+    def loss(self, rows: Rows) -> Tensor:
+        machine, rows = self.model.machine, rows.labelled
+        outputs = machine.outputs(machine.from_data(rows.dense()))
+        return self.objective.head.losses(outputs, rows.targets).mean()
+
+    def keep_if_best(self, metrics: dict[str, Any]) -> None:
+        """Keep the weights of the best epoch so far: for a stack of models, each one's own."""
+        if "val/loss" not in metrics or (keep := self._keep) == "last":
+            return
+        names = dict.fromkeys([keep, "loss"])  # the loss breaks ties
+        signed = [metrics[f"val/{name}"] * (-1 if name.startswith(ERRORS) else 1) for name in names]
+        score = torch.stack([torch.as_tensor(x, dtype=torch.float64) for x in signed], -1)
+        score = score.nan_to_num(-1e300)
+        now = {"score": score.cpu(), "epoch": torch.full(score.shape[:-1], self.progress.epoch + 1)}
+        weights = {name: own.detach().clone() for name, own in self.part.named_parameters()}
+        if best := self.progress.own:
+            gain = now["score"] - now["score"].new_tensor(best["score"])
+            better = (gain[..., 0] > 0) | ((gain[..., 0] == 0) & (gain[..., -1] > 0))
+            now = {k: _where(better, v, v.new_tensor(best[k])) for k, v in now.items()}
+            weights = {k: _where(better, v, best["weights"][k]) for k, v in weights.items()}
+        self.progress.own = {k: v.tolist() for k, v in now.items()} | {"weights": weights}
+
+    def finish(self) -> None:
+        self.part.load_state_dict(self.progress.own.get("weights", {}), strict=False)
+        if self._is_new and not self.progress.updates:  # capped at nothing
+            self.model.machine.network = None
+        elif (targets := self.model.schema.targets) and self.progress.updates:
+            targets.trend = self._trend()
+
+    @torch.no_grad()
+    def _trend(self) -> tuple[Tensor, Tensor] | None:
+        """For each column of numbers, unless they are very many."""
+        machine, encoder = self.model.machine, self.model.schema.encoder
+        rows = self._labelled.spread(TREND_ROWS).to(self.place.device).dense()
+        known, unbounded = encoder.ends(), torch.tensor([[-torch.inf], [torch.inf]])
+        ends = {k: known.get(k, unbounded.expand(2, v.shape[1])) for k, v in rows.items()}
+        limits = side_by_side(
+            machine.from_data({k: v.to(self.place.device) for k, v in ends.items()})
+        )
+        if encoder.picture_shape or limits[0].isfinite().sum() > MOST_IN_ALL:
+            return None
+        slopes = fit_trend(self.part, side_by_side(machine.from_data(rows)), limits)
+        return limits.cpu(), slopes.cpu()
+
+
+def _where(better: Tensor, new: Tensor, old: Tensor) -> Tensor:
+    better = better.view(better.shape + (1,) * (new.ndim - better.ndim))
+    return new.where(better.to(new.device), old.to(new.device))

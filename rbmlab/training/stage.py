@@ -1,0 +1,209 @@
+"""A stage: what is trained, on which rows, and how it is judged."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+import torch
+from torch import Generator, Tensor, nn
+from torch.optim import Optimizer
+
+from rbmlab.backends.eager import Update, fastest
+from rbmlab.config.optimisation import Optimisation
+from rbmlab.core.machines.base import Machine
+from rbmlab.core.objectives.gradient import Batch, Gradient
+from rbmlab.core.random import seeded
+from rbmlab.core.ranks import Ranks
+from rbmlab.core.rbm import Chains
+from rbmlab.data.batches import BatchSource, Noise
+from rbmlab.data.prepare import Data
+from rbmlab.data.rows import Rows
+from rbmlab.data.streams.spill import Spill
+from rbmlab.data.streams.windows import Streamed
+from rbmlab.errors import RbmlabError
+from rbmlab.evaluation import Metrics
+from rbmlab.evaluation.health import diagnose
+from rbmlab.model.model import Model
+from rbmlab.training.progress import Progress
+
+CPU = torch.device("cpu")
+MONITORED_ROWS = 1000
+LARGEST_WEIGHT = 1e6
+DIVERGED = "Training diverged"
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where the work is done. `dtype`, if given, is the precision of the matrix products alone."""
+
+    device: torch.device = CPU
+    dtype: torch.dtype | None = None
+    ranks: Ranks = field(default_factory=Ranks)
+
+
+@dataclass(frozen=True)
+class Task:
+    """A model on its device, with the rows that it is trained and validated on."""
+
+    model: Model
+    place: Place
+    batch_size: int
+    pretrain: Rows
+    train: Rows
+    val: Rows
+    spill: Spill | None = None
+    """In a stream, all of this rank's training rows. The others are then a sample."""
+    private: bool = False
+    """Whether the model must not give a row away."""
+    legacy: bool = True
+    """Whether it goes unexamined, as a run does that began before checkpoint format 10."""
+
+    @classmethod
+    def of(cls, model: Model, data: Data, place: Place) -> Self:
+        rows = data.pretrain, data.train, data.val, data.spill
+        return cls(model, place, data.batch_size, *rows, data.is_private, data.is_legacy)
+
+    @property
+    def seed(self) -> int:
+        return int(self.model.config["seed_everything"])
+
+
+def require_suited(machine: Machine, rows: Rows) -> None:
+    """Refuse values that the first layer's units cannot take."""
+    for _, chunk in rows.chunks() if len(rows) else ():
+        for name, values in machine.from_data(chunk.to(machine.device).dense()).items():
+            try:
+                machine.first.blocks[name].units.check(values)
+            except ValueError as error:
+                raise RbmlabError(f"The data's block {name!r} does not suit: {error}") from error
+
+
+class Stage(ABC):
+    """One objective under one optimiser. Making it gives its part any first weights."""
+
+    section: ClassVar[str]
+    """The section of the config that its settings come from."""
+    loss_name: ClassVar[str]
+    """The metric that a schedule may follow."""
+
+    def __init__(self, task: Task, settings: Optimisation, progress: Progress) -> None:
+        self.task, self.settings, self.progress = task, settings, progress
+        self.model, self.place = task.model, task.place
+        self.part, self.rows = self.prepare()
+
+    @abstractmethod
+    def prepare(self) -> tuple[nn.Module, Rows]:
+        """The part of the model that is trained, and the rows that it takes, on the device."""
+
+    @property
+    @abstractmethod
+    def data(self) -> Rows:
+        """The data's rows that `rows` stand for, in the same order."""
+
+    @property
+    @abstractmethod
+    def objective(self) -> Gradient: ...
+
+    @abstractmethod
+    def batch(self, rows: Rows, size: int, generator: Generator | None = None) -> Batch:
+        """Some of `rows` as the objective takes them, with any noise from the stage's generator."""
+
+    @abstractmethod
+    def measure(self, chains: Chains) -> Metrics:
+        """The metrics to log, most of them under `train/` and `val/`."""
+
+    @abstractmethod
+    def loss(self, rows: Rows) -> Tensor:
+        """The metric `loss_name` of some of the `data`."""
+
+    @cached_property
+    def source(self) -> BatchSource:
+        return self.new_source()
+
+    def new_source(self, *, repeats: bool = False, labelled: bool = False) -> BatchSource:
+        """Batches of `rows` or, in a stream, of all the rows that those are a sample of."""
+        task, rows, name = self.task, self.rows, self.progress.stage
+        told = rows, task.batch_size, task.seed, name, self.place.ranks, self.batch, self.noise
+        if task.spill is None:
+            return BatchSource(*told, repeats)
+        return Streamed(*told, repeats, spill=task.spill, labelled=labelled, ready=self.ready)
+
+    def ready(self, rows: Rows, epoch: int, position: int) -> Rows:
+        """A stream's rows for the batches from `position` on, made like its own `rows`."""
+        return rows.to(self.place.device)
+
+    @property
+    def noise(self) -> Noise:
+        """What `batch` adds, for an update that gathers its own rows."""
+        return Noise()
+
+    @property
+    def path(self) -> str | None:
+        """Which path its updates take, if it has more than one."""
+        return None
+
+    @cached_property
+    def generator(self) -> Generator:
+        return seeded(*self.noise_key, device=self.place.device)
+
+    @property
+    def noise_key(self) -> tuple[object, ...]:
+        return self.task.seed, self.progress.stage, self.progress.updates, self.place.ranks.rank
+
+    @property
+    def repeats_itself(self) -> bool:
+        """Whether every update is the same operations on the device, whatever the epoch."""
+        return self.rows.is_dense and self.place.ranks.size == 1 and self.task.spill is None
+
+    def first_chains(self) -> Chains:
+        return {}
+
+    def make_ready(self, count: int) -> int:
+        """Do what the next batches need first. Returns how many of `count` can now be made."""
+        return min(count, self.source.at_once(self.progress.position))
+
+    def update(self, optimizer: Optimizer) -> Update:
+        kind = fastest(self.place.device, self.repeats_itself)
+        return kind(self.objective, optimizer, self.settings, self.generator)
+
+    @cached_property
+    def _trained(self) -> list[nn.Parameter]:
+        return self.objective.trained
+
+    def check(self) -> None:
+        """Stop a run that has diverged."""
+        with torch.no_grad():
+            ends = [end for own in self._trained for end in own.aminmax()]
+        largest = torch.stack(ends).abs().max().item()
+        if not largest < LARGEST_WEIGHT:
+            raise RbmlabError(
+                f"{DIVERGED} in {self.progress.stage}, epoch {self.progress.epoch + 1}: a "
+                f"weight reached {largest:g}. Lower {self.section}.lr (now {self.settings.lr:g}), "
+                f"or set {self.section}.max_grad_norm. Any last.ckpt is from before this."
+            )
+
+    def review(self, epoch: int, chains: Chains) -> Chains | None:
+        """After that many epochs. If it goes back to earlier weights, it returns their chains."""
+        return None
+
+    def problems(self, metrics: Metrics, chains: Chains) -> dict[str, str]:
+        """What has gone wrong without an error, by kind."""
+        return diagnose({name.removeprefix("train/"): value for name, value in metrics.items()})
+
+    def own_state(self) -> dict[str, Any]:
+        """What `progress.own` is to hold for resuming."""
+        return self.progress.own
+
+    def rank_state(self) -> dict[str, Any]:
+        """What resuming needs of this rank, beside its generator and its chains."""
+        return {}
+
+    def store(self) -> None:  # noqa: B027
+        """Put whatever else it needs into `progress`, which has all ranks' chains by now."""
+
+    def examine(self) -> None:  # noqa: B027
+        """Once it is done, have the model judged if it is now complete as a generative one."""
+
+    def finish(self) -> None:  # noqa: B027
+        """Leave the model as the next stage, or the user, is to get it."""

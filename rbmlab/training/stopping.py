@@ -1,0 +1,130 @@
+"""Keeping a stage from learning a small table by heart.
+
+It is reviewed at growing intervals. When it fails twice in a row, it goes back to its best review
+and on at a lower rate. So it homes in on the best held-out fit that copies nothing, and a failure
+that was only the noise of a high rate ends nothing.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rbmlab.backends.cpu.backend import fastest_walk
+from rbmlab.config.finetuning import FINETUNE
+from rbmlab.config.layers import Layer
+from rbmlab.config.merging import PlainConfig
+from rbmlab.core.labels import with_label
+from rbmlab.core.likelihood.attribution import changes_of
+from rbmlab.core.likelihood.scores import with_rest_drawn
+from rbmlab.core.mcmc.gibbs import Route, steady
+from rbmlab.core.mcmc.sampling import equilibrate
+from rbmlab.core.random import seeded
+from rbmlab.core.rbm import Chains
+from rbmlab.data.rows import Rows
+from rbmlab.evaluation.cells import Cells
+from rbmlab.evaluation.copying import Copying
+from rbmlab.evaluation.examination import CPU, as_sampled
+from rbmlab.model.anomalies import candidates_of
+from rbmlab.model.model import Model
+
+MOST_ROWS = 3000
+"""More are not learned by heart in the epochs that `auto` gives them."""
+JUDGED_ROWS, JUDGED_COLUMNS = 200, 32
+GROWTH, FIRST = 1.25, 0.005
+"""Each review comes this much later than the one before, from that share of the stage on."""
+CHAINS, STEPS = 1000, 10
+MOST_COPIES = 0.002
+WIDE = 10
+"""With fewer columns, equal rows are common and tell little, so the doubt goes to the model."""
+SLOWER, SLOWEST = 0.25, 0.01
+"""What going back multiplies the rate by, and the factor below which the stage ends."""
+MARGIN = 0.01
+"""Nats a cell by which held-out rows may do worse than at their best, beyond the noise."""
+
+
+def is_reviewed(config: PlainConfig, settings: Layer, rows: Rows, *, private: bool) -> bool:
+    """A number of epochs that the user gave is trained in full, and examined afterwards.
+
+    So is the brief training, without lasting chains, of layers that are to be fine-tuned.
+    """
+    for_features = config.get(FINETUNE) and settings.sampler["class_path"] == "cd"
+    return private and not for_features and settings.epochs == "auto" and len(rows) <= MOST_ROWS
+
+
+def is_due(epoch: int, planned: int) -> bool:
+    due = planned
+    while due > max(epoch, FIRST * planned):
+        due = int(due / GROWTH)
+    return epoch == due
+
+
+class Review:
+    """Judges the first RBM by how it predicts held-out cells, and by its samples' copying."""
+
+    def __init__(self, model: Model, train: Rows, val: Rows) -> None:
+        self.model, self.rows = model, train.to(model.machine.device)
+        self.judged = [own.spread(JUDGED_ROWS).to(model.machine.device) for own in (train, val)]
+        train = train.to(CPU)
+        blocks = as_sampled(model, train)
+        self.cells = Cells(model.schema.spans, blocks)
+        self.copying = Copying(self.cells, blocks, train.groups)
+        candidates = candidates_of(model)
+        self.candidates = [
+            (span, candidates[name].to(model.machine.device))
+            for name, span in model.schema.spans.items()
+            if span in self.cells.spans[:JUDGED_COLUMNS]
+        ]
+
+    def losses(self, rows: Rows) -> Tensor:
+        """About -log p(cell | the rest of its row) of each known cell."""
+        machine, rbm = self.model.machine, self.model.machine.first
+        if not len(rows):
+            return torch.empty(0)
+        visible = with_label(rbm, machine.from_data(rows.dense()), rows.labels)
+        visible = {name: own.nan_to_num() for name, own in visible.items()}
+        changes = changes_of(rbm, rbm.phase(with_rest_drawn(rbm, visible, self._generator)))
+        known = rows.with_gaps()
+        return torch.cat(
+            [
+                changes(*span, own)
+                .logsumexp(-1)
+                .clamp(min=0)[known[span.block][:, span.units.start].isfinite()]
+                for span, own in self.candidates
+            ]
+        ).cpu()
+
+    @property
+    def _generator(self) -> torch.Generator:
+        return seeded("review", device=self.model.machine.device)
+
+    def copies(self) -> bool:
+        """A model without chains starts at the rows themselves, and so errs on the safe side."""
+        machine, rbm, generator = self.model.machine, self.model.machine.first, self._generator
+        walk = fastest_walk(rbm)
+        if rbm.chains:
+            visible = equilibrate(rbm, CHAINS, STEPS, generator, {}, None, walk).visible
+        else:
+            rows = self.rows.take(torch.arange(CHAINS // 4) % len(self.rows))
+            start = with_rest_drawn(rbm, machine.from_data(rows.dense()), generator)
+            visible = walk(rbm, start, Route(steady(STEPS)), generator).visible
+        samples = {name: own.cpu() for name, own in machine.to_data(visible).items()}
+        return self.copying.excess(samples, strict=len(self.cells) >= WIDE) > MOST_COPIES
+
+    def __call__(self, record: dict[str, Any], chains: list[Chains], epoch: int) -> bool:
+        """Whether the model passes. If it is also the best so far, it enters the `record`."""
+        train, val = map(self.losses, self.judged)
+        if record:
+            worse = val - record["val"]
+            noise = worse.std() / len(worse) ** 0.5 if len(worse) > 1 else torch.inf
+            overfits = train.mean() < record["train"] and worse.mean() > 2 * noise + MARGIN
+            if overfits or self.copies():
+                return False
+            if worse.mean() > 0:
+                return True
+        weights = self.model.machine.first.state_dict()
+        weights = {name: own.cpu().clone() for name, own in weights.items()}
+        record.update(
+            epoch=epoch, train=train.mean().item(), val=val, weights=weights, chains=chains
+        )
+        return True
