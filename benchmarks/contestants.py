@@ -27,7 +27,7 @@ def export(folder, names=SHAPES):
     import rbmlab
 
     for name in names:
-        rows = rbmlab.create("datamodules", name).train
+        rows = rbmlab.create("datamodules", name).splits.train
         np.savez(f"{folder}/{name}.npz", inputs=rows.blocks["inputs"], labels=rows.labels)
 
 
@@ -56,13 +56,13 @@ def _pretraining(data, sizes, epochs, precision=None, **settings):
     """By default as mnist/ls_dbn trains a layer: CD-1, momentum and the Laplace penalty."""
     import rbmlab
 
-    data.preload()
+    rows = data.splits.train
     settings = {"lr": RATE, "momentum": 0.9, "penalty": LAPLACE} | PLAIN | settings
 
     def work():
         model = rbmlab.Pretraining(sizes, epochs, **settings)
         _fit(data, model, precision=precision, check_val_every_n_epoch=max(1, epochs // 5))
-        return _updates(data.train, epochs, data.batch_size)
+        return _updates(rows, epochs, data.batch_size)
 
     return work
 
@@ -96,11 +96,11 @@ def recipe(folder, name, epochs):
 
     config = read_config(name)
     data = rbmlab.create("datamodules", config["data"])
-    data.preload()
+    rows = data.splits.train
 
     def work():
         _fit(data, rbmlab.Pretraining(**config["model"]), max_epochs=epochs, **config["trainer"])
-        return _updates(data.train, epochs)
+        return _updates(rows, epochs)
 
     return work
 
@@ -181,12 +181,12 @@ def finetuning(folder, precision=None):
     import rbmlab
 
     data = rbmlab.create("datamodules", "mnist")
-    data.preload()
+    rows = data.splits.train
 
     def work():
         stages = rbmlab.Pretraining([500, 500], 0), rbmlab.Finetuning(5, lr=0.001)
         _fit(data, *stages, precision=precision)
-        return _updates(data.train, 5)
+        return _updates(rows, 5)
 
     return work
 

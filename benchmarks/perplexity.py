@@ -12,7 +12,7 @@ import numpy as np
 import tomotopy
 
 import rbmlab
-from rbmlab.evaluation.likelihood import likelihood_metrics
+from rbmlab.model.likelihood import likelihood_metrics
 
 TOPICS, DOCUMENTS = 50, 300
 RSM = {
@@ -62,7 +62,7 @@ def lda_log_probability(words, prior, topics, particles, rng):
 
 
 def report_lda(data, rows):
-    prior, topics = train_lda(word_lists(data.train))
+    prior, topics = train_lda(word_lists(data.splits.train))
     documents, rng = word_lists(rows), np.random.default_rng(0)
     for particles in (300, 3000):  # the two should be close
         total = sum(lda_log_probability(d, prior, topics, particles, rng) for d in documents)
@@ -78,6 +78,6 @@ def report_rsm(data, rows, settings=RSM, chains=10, steps=3000):
 
 if __name__ == "__main__":
     data = newsgroups()
-    rows = getattr(data, sys.argv[1] if sys.argv[1:] else "test").spread(DOCUMENTS)
+    rows = data.splits.held_out(sys.argv[1] if sys.argv[1:] else "test").rows.spread(DOCUMENTS)
     report_lda(data, rows)
     report_rsm(data, rows)

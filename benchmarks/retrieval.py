@@ -13,17 +13,17 @@ WANTED = 0.51
 SWEEPS = [100, 200, 400, 800]
 
 
-def _precision(data, index, queries):
+def _precision(splits, test, index, queries):
     import torch
 
-    from rbmlab.modalities.text.retrieval import Retrieval
+    from rbmlab.modalities.text.metrics import Retrieval
 
-    metric = Retrieval(torch.as_tensor(index), data.train.labels)
-    metric.update(torch.as_tensor(queries), data.test.labels[::3])
+    metric = Retrieval(torch.as_tensor(index), splits.train.labels)
+    metric.update(torch.as_tensor(queries), test.labels[::3])
     return metric.compute()["precision_at_64"].item()
 
 
-def _lda(data):
+def _lda(splits, test):
     import tomotopy
 
     def texts(counts):
@@ -31,9 +31,9 @@ def _lda(data):
         return [[*map(str, np.repeat(row.indices, row.data.astype(int)))] or ["0"] for row in rows]
 
     lda, cores, seconds = tomotopy.LDAModel(k=120, seed=0), len(os.sched_getaffinity(0)), 0
-    for words in texts(data.train.blocks["words"]):
+    for words in texts(splits.train.blocks["words"]):
         lda.add_doc(words)
-    tests = texts(data.test.blocks["words"][::3])
+    tests = texts(test.blocks["words"][::3])
     for sweeps in SWEEPS:
         began = time.perf_counter()
         lda.train(sweeps - lda.global_step, workers=cores)
@@ -43,7 +43,7 @@ def _lda(data):
         yield f"LDA on square roots, {sweeps} sweeps", seconds, index**0.5, queries**0.5
 
 
-def _rsm(data):
+def _rsm(splits, test):
     import rbmlab
     from rbmlab.config.recipes import read_config
 
@@ -51,9 +51,9 @@ def _rsm(data):
         settings = read_config("newsgroups/plain")["model"] | {"epochs": epochs}
         trainer = {"enable_progress_bar": False, "check_val_every_n_epoch": 5}
         began = time.perf_counter()
-        model = rbmlab.fit(rbmlab.Pretraining(**settings), data, trainer=trainer)
+        model = rbmlab.fit(rbmlab.Pretraining(**settings), splits.module, trainer=trainer)
         seconds = time.perf_counter() - began
-        features = model.features_of(data.train), model.features_of(data.test)[::3]
+        features = model.features_of(splits.train), model.features_of(test)[::3]
         yield f"RSM, {epochs} epochs", seconds, *features
 
 
@@ -61,11 +61,12 @@ def race(folder):
     import rbmlab
 
     data = rbmlab.create("datamodules", "newsgroups", validation=0.02)
-    data.preload("pretrain", "val", "test")
+    splits = data.splits
+    test = splits.held_out("test").rows
     print("\n| retrieval | seconds | precision at 64 |\n|---|---|---|")
     for contestant in (_lda, _rsm):
-        for name, seconds, index, queries in contestant(data):
-            precision = _precision(data, index, queries)
+        for name, seconds, index, queries in contestant(splits, test):
+            precision = _precision(splits, test, index, queries)
             print(f"| {name} | {seconds:.1f} | {precision:.3f} |", flush=True)
             if contestant is _rsm and precision >= WANTED:
                 break

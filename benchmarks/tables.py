@@ -25,6 +25,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import rbmlab
+from rbmlab.data.prepare import dataset_of
 from rbmlab.estimators import DBNClassifier, DBNRegressor
 
 TABLES = {
@@ -46,7 +47,9 @@ FEW = 50
 
 
 def read(folder, path, **options):
-    examples = rbmlab.create("datamodules", "table", path=Path(folder, path), **options).examples
+    examples = dataset_of(
+        rbmlab.create("datamodules", "table", path=Path(folder, path), **options)
+    ).examples
     if examples.targets is None:
         return examples.inputs, pd.Series(examples.labels).astype(str).str.rstrip(".")
     known = examples.targets.iloc[:, 0].notna().to_numpy()

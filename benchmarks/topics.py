@@ -23,11 +23,10 @@ from sklearn.feature_extraction.text import TfidfTransformer
 
 import rbmlab
 from rbmlab.config.recipes import read_config
-from rbmlab.evaluation.measuring import MOST_PAIRS
-from rbmlab.modalities.text.coherence import Coherence, diversity
+from rbmlab.data.prepare import prepare
+from rbmlab.modalities.text.metrics import MOST_PAIRS, Coherence, Retrieval, diversity
 from rbmlab.modalities.text.module import Text
 from rbmlab.modalities.text.newsgroups import ARCHIVE, Newsgroups, posts_in
-from rbmlab.modalities.text.retrieval import Retrieval
 from rbmlab.modalities.text.tokens import without_trimmings
 from rbmlab.modalities.text.topics import WORDS, top_words
 
@@ -60,37 +59,38 @@ def planted():
     return {"path": pd.DataFrame({"text": texts, "theme": themes}), "label": "theme"}
 
 
-def raw_counts(data):
-    words = replace(data.schema.encoder, log_counts=False)
-    parts = data.examples.take(data.split.train), data.test_examples()
+def raw_counts(splits):
+    words = replace(splits.schema.encoder, log_counts=False)
+    parts = splits.dataset.examples.take(splits.split.train), splits.held_out("test").examples
     return [words.counts(own.inputs) for own in parts]
 
 
-def ours(data, topics, seed, **changes):
+def ours(splits, topics, seed, **changes):
     settings = read_config("text/topics")["model"] | {"hidden_sizes": [topics]} | changes
     trainer = {"enable_progress_bar": False}
-    model = rbmlab.fit(rbmlab.Pretraining(**settings), data, trainer=trainer, seed=seed)
-    return top_words(model), [(model.features_of(data.train), model.features_of(data.test))]
+    model = rbmlab.fit(rbmlab.Pretraining(**settings), splits.module, trainer=trainer, seed=seed)
+    test = splits.held_out("test").rows
+    return top_words(model), [(model.features_of(splits.train), model.features_of(test))]
 
 
-def nmf(data, topics, seed):
-    train, test = raw_counts(data)
+def nmf(splits, topics, seed):
+    train, test = raw_counts(splits)
     weighting = TfidfTransformer().fit(train)
     model = NMF(topics, init="nndsvda", max_iter=300, random_state=seed)
     index = model.fit_transform(weighting.transform(train))
     return as_peer(model.components_, index, model.transform(weighting.transform(test)))
 
 
-def lda(data, topics, seed):
+def lda(splits, topics, seed):
     def texts(counts):
         rows = (counts[[n]] for n in range(counts.shape[0]))
         return [[*map(str, row.indices.repeat(row.data.astype(int)))] for row in rows]
 
-    (train, test), model = map(texts, raw_counts(data)), tomotopy.LDAModel(k=topics, seed=seed)
+    (train, test), model = map(texts, raw_counts(splits)), tomotopy.LDAModel(k=topics, seed=seed)
     for words in filter(None, train):
         model.add_doc(words)
     model.train(1000, workers=1)
-    scores = np.zeros((topics, data.schema.width))
+    scores = np.zeros((topics, splits.schema.width))
     scores[:, [*map(int, model.used_vocabs)]] = [
         model.get_topic_word_dist(k) for k in range(topics)
     ]
@@ -106,17 +106,17 @@ def as_peer(scores, index, queries):
     return torch.tensor(scores).topk(WORDS).indices, [(index, queries), (index**0.5, queries**0.5)]
 
 
-def figures(data, lists, features):
-    found = {"distinct words": diversity(lists)}
-    for name, rows in {"NPMI, training": data.train, "NPMI, test": data.test}.items():
+def figures(splits, lists, features):
+    found, test = {"distinct words": diversity(lists)}, splits.held_out("test").rows
+    for name, rows in {"NPMI, training": splits.train, "NPMI, test": test}.items():
         metric = Coherence(lists)
         for _, chunk in rows.chunks():
             metric.update(chunk.dense()["words"])
         found[name] = metric.compute().item()
-    for index, queries in features if data.schema.classes else ():
-        metric = Retrieval(index, data.train.labels)
+    for index, queries in features if splits.schema.classes else ():
+        metric = Retrieval(index, splits.train.labels)
         step = math.ceil(len(index) * len(queries) / MOST_PAIRS)
-        metric.update(queries[::step], data.test.labels[::step])
+        metric.update(queries[::step], test.labels[::step])
         precision = metric.compute()["precision_at_64"].item()
         found["precision at 64"] = max(precision, found.get("precision at 64", 0))
     return found
@@ -137,10 +137,10 @@ def compare(corpus, given):
     for name, method in methods.items():
         runs = []
         for seed in range(given.seeds):
-            data.bind(seed)
-            lists, features = method(data, topics, seed)
-            words = np.array(data.schema.encoder.vocabulary)[lists.numpy()]
-            runs.append(figures(data, lists, features))
+            splits = prepare(data, seed)
+            lists, features = method(splits, topics, seed)
+            words = np.array(splits.schema.encoder.vocabulary)[lists.numpy()]
+            runs.append(figures(splits, lists, features))
             runs[-1] |= {"themes": themes_found(words)} if corpus == "planted" else {}
         cells = [f"{k} {v.mean():.3f} ({v.min():.3f})" for k, v in pd.DataFrame(runs).items()]
         print(f"{corpus} | {name} | {' | '.join(cells)}", flush=True)

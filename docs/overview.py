@@ -31,7 +31,7 @@ def synthetic_rows(axes, folder):
 
 def filled_gaps(axes, folder):
     data = rbmlab.create("datamodules", "mnist")
-    [images] = data.test.spread(8).dense().values()
+    [images] = data.splits.held_out("test").rows.spread(8).dense().values()
     gaps = 255 * images.numpy().reshape(-1, 28, 28)
     gaps[:, 11:19] = np.nan
     filled = rbmlab.load(folder / "mnist").impute(gaps.reshape(-1, 784)).reshape(gaps.shape)

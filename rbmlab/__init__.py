@@ -11,11 +11,12 @@ _MODULES = {
     "RBM": "core.rbm",
     "Block": "core.blocks",
     "DataModule": "data.module",
-    "Examples": "data.rows",
+    "Examples": "io.examples",
     "Finetuning": "lightning.modules",
     "Label": "core.labels",
     "Layout": "core.machines.base",
     "Machine": "core.machines.base",
+    "Model": "model.model",
     "Objective": "core.objectives.losses",
     "Penalty": "core.penalties",
     "Phase": "core.rbm",
@@ -48,13 +49,14 @@ if TYPE_CHECKING:
     from rbmlab.core.samplers.base import Sampler as Sampler
     from rbmlab.core.units import Units as Units
     from rbmlab.data.module import DataModule as DataModule
-    from rbmlab.data.rows import Examples as Examples
     from rbmlab.errors import RbmlabError as RbmlabError
     from rbmlab.errors import RbmlabWarning as RbmlabWarning
     from rbmlab.estimators import load as load
+    from rbmlab.io.examples import Examples as Examples
     from rbmlab.lightning.modules import Finetuning as Finetuning
     from rbmlab.lightning.modules import Pretraining as Pretraining
     from rbmlab.migrations.pickles import old_pickles as old_pickles
+    from rbmlab.model.model import Model as Model
     from rbmlab.registry import create as create
     from rbmlab.registry import register as register
     from rbmlab.run.evaluation import evaluate as evaluate

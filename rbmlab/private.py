@@ -1,6 +1,6 @@
-"""Every call into a private part of another library. A new version may break any of them.
+"""Every use of a private part of another library. A new version may break any of them.
 
-Each has a test. Lightning is not imported here: the functions work on the objects that they get.
+Each has a test. Lightning's are only read, and it is not imported here.
 """
 
 import ctypes
@@ -66,76 +66,12 @@ def starts_processes_anew(strategy: Any) -> bool:
     return bool(strategy._start_method == "popen")
 
 
-def leave_signals_alone(trainer: Any) -> None:
-    trainer._signal_connector.register_signal_handlers = lambda: None
-
-
-def ignore_cluster_checkpoints(trainer: Any) -> None:
-    """Under SLURM, Lightning would load any `hpc_ckpt_N.ckpt` of the working folder unasked."""
-    trainer._checkpoint_connector._select_ckpt_path = lambda *_, **__: None
-
-
-def is_fitting(module: Any) -> bool:
-    return module._trainer is not None and module._trainer.state.fn == "fit"
-
-
 def given_loader(trainer: Any, split: str) -> Any:
     """The loader or data module that a Trainer was given for a split, or else its module."""
-    return _loop_of(trainer, split)._data_source.instance
-
-
-def replace_loader(trainer: Any, split: str, loader: Any) -> None:
-    _loop_of(trainer, split)._data_source.instance = loader
-
-
-def _loop_of(trainer: Any, split: str) -> Any:
-    if split == "val" and trainer.state.fn == "fit":
-        return trainer.fit_loop.epoch_loop.val_loop
+    in_a_fit = split == "val" and trainer.state.fn == "fit"
     name = {"train": "fit", "val": "validate"}.get(split, split)
-    return getattr(trainer, f"{name}_loop")
-
-
-def set_limits(trainer: Any, epochs: int | None, steps: int) -> None:
-    trainer.fit_loop.max_epochs, trainer.fit_loop.epoch_loop.max_steps = epochs, steps
-
-
-def set_position(trainer: Any, epoch: int, step: int) -> None:
-    """Set `current_epoch`, `global_step` and the step at which callbacks log."""
-    counts = dict.fromkeys(["ready", "started", "processed", "completed"], epoch)
-    trainer.fit_loop.epoch_progress.current.load_state_dict(counts)
-    loop = trainer.fit_loop.epoch_loop
-    loop.manual_optimization.optim_step_progress.total.completed = loop._batches_that_stepped = step
-
-
-def count_updates(trainer: Any, count: int) -> None:
-    """From within a training step, which Lightning will count as one batch and as no update."""
-    loop = trainer.fit_loop.epoch_loop
-    loop.manual_optimization.optim_step_progress.total.completed += count
-    loop._batches_that_stepped += count - 1
-
-
-def set_epoch_length(trainer: Any, steps: int) -> None:
-    trainer.fit_loop.max_batches = steps
-
-
-def around_epochs(trainer: Any, drive: Callable[[Callable[[], None]], None]) -> None:
-    """Have this fit call `drive` with a function that runs `on_train_start` to `on_train_end`."""
-    loop = trainer.fit_loop
-
-    def run_epochs() -> None:
-        loop._combined_loader = None
-        loop.run()
-
-    def run() -> None:
-        del loop.run
-        drive(run_epochs)
-
-    loop.run = run
-
-
-def restart_timer(timer: Any, elapsed: float) -> None:
-    """A Timer that is started a second time would otherwise count backwards."""
-    timer._offset, timer._start_time["train"], timer._end_time["train"] = elapsed, None, None
+    loop = trainer.fit_loop.epoch_loop.val_loop if in_a_fit else getattr(trainer, f"{name}_loop")
+    return loop._data_source.instance
 
 
 def steps_between_saves(model_checkpoint: Any) -> int:

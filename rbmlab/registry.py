@@ -22,6 +22,8 @@ BASES = {
 }
 
 
+NAME_TYPES = {group: type(f"{base}Name", (), {}) for group, base in BASES.items()}
+"""In a type hint, each stands for a name in its group. `lightning/cli.py` tells the parser so."""
 C = TypeVar("C", bound=type)
 
 _registered: dict[tuple[str, str], type] = {}
@@ -147,6 +149,12 @@ def full_spec(group: str, value: Any) -> Spec:
     return spec
 
 
+def with_full_specs(settings: dict[str, Any]) -> dict[str, Any]:
+    """The settings with each registered class checked, and written with all its arguments."""
+    named = [key for key, value in settings.items() if key in GROUP_OF_KEY and value]
+    return settings | {key: full_spec(GROUP_OF_KEY[key], settings[key]) for key in named}
+
+
 def name_of(cls: type) -> str:
     """The name under which exactly this class is registered."""
     group = _group_of(cls)
@@ -220,6 +228,11 @@ def provided_by(package: str, group: str) -> dict[str, str]:
     """The names that an installed package gives in a group, with their classes' own names."""
     points = (point for claims in _points(group).values() for point in claims)
     return {point.name: point.attr for point in points if _package(point) == package}
+
+
+def unpackaged(packages: Mapping[str, str | None]) -> dict[tuple[str, str], type]:
+    """The classes from `register` among a checkpoint's `packages`."""
+    return {key: cls for key, cls in _registered.items() if "/".join(key) in packages}
 
 
 def is_built_in(group: str, name: str) -> bool:

@@ -63,8 +63,10 @@ def load(path, label="group", **options):
 
 def assert_same(first, second):
     """Two data modules give the same training rows and classes."""
-    torch.testing.assert_close(*((own.train.blocks, own.train.labels) for own in (first, second)))
-    assert first.schema.classes == second.schema.classes
+    torch.testing.assert_close(
+        *((own.splits.train.blocks, own.splits.train.labels) for own in (first, second))
+    )
+    assert first.splits.schema.classes == second.splits.schema.classes
 
 
 TOPICS = {

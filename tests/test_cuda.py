@@ -188,7 +188,7 @@ def too_large():
     assert run_cli(line) == 1 and not Path("run").exists()
     commands(f"{line} --data.stream true --finetune.class_weight balanced", "test --ckpt_path run")
     for device in ("cpu", "cuda"):
-        settings = rbmlab.Pretraining([2], optimizer="Adagrad").stages["layer1"]
+        settings = rbmlab.Pretraining([2], optimizer="Adagrad").config.stages["layer1"]
         optimizer, _ = settings.build([torch.nn.Parameter(torch.ones(2)).to(device).detach()])
         assert bool(optimizer.defaults["fused"]) == (device == "cpu")
 

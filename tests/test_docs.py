@@ -12,9 +12,10 @@ import yaml
 
 import rbmlab
 from rbmlab import estimators, registry, testing
+from rbmlab.config.config import SECTIONS
 from rbmlab.config.merging import as_flags
 from rbmlab.config.recipes import read_config, recipes
-from rbmlab.sweeps.trials import SECTIONS, complete
+from rbmlab.sweeps.trials import complete
 from rbmlab.testing import check_machine, check_objective, check_sampler
 from tests.helpers import family
 

@@ -3,7 +3,6 @@
 import ctypes
 import datetime
 import multiprocessing
-import signal
 import sys
 import time
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
@@ -11,22 +10,11 @@ from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 import pytest
 import torch
 from pytorch_lightning import LightningModule
-from pytorch_lightning.callbacks import ModelCheckpoint, Timer
+from pytorch_lightning.callbacks import ModelCheckpoint
 from pytorch_lightning.strategies import DDPStrategy
-from pytorch_lightning.trainer.states import TrainerFn
 
 from rbmlab import private
 from tests.lightning.helpers import trainer
-
-
-def test_a_trainer_passes_over_a_clusters_checkpoints(monkeypatch):
-    monkeypatch.setenv("SLURM_NTASKS", "1")
-    torch.save({}, "hpc_ckpt_1.ckpt")
-    own = trainer()
-    select = own._checkpoint_connector._select_ckpt_path
-    assert select(TrainerFn.FITTING, None, True, True).endswith("hpc_ckpt_1.ckpt")
-    private.ignore_cluster_checkpoints(own)
-    assert own._checkpoint_connector._select_ckpt_path(TrainerFn.FITTING, None, True, True) is None
 
 
 def test_torch():
@@ -77,47 +65,15 @@ def test_lightnings_strategies_and_callbacks():
     assert [*map(private.saves_by_time, (by_steps, by_time))] == [False, True]
     intervals = [trainer(val_check_interval=own) for own in (3, "00:00:00:03")]
     assert [*map(private.validates_by_time, intervals)] == [False, True]
-    (timer := Timer()).on_train_start(None, None)
-    private.restart_timer(timer, 5)
-    assert timer.time_elapsed() == 5
-
-
-class Steered(LightningModule):
-    """Runs one epoch twice, from given positions, on loaders of its own choice."""
-
-    def __init__(self):
-        super().__init__()
-        self.automatic_optimization, self.seen = False, []
-
-    def configure_optimizers(self):
-        return torch.optim.SGD([torch.zeros(1)])
-
-    def setup(self, stage):
-        self.given = private.given_loader(self.trainer, "train")
-        private.around_epochs(self.trainer, self.drive)
-
-    def drive(self, run_epochs):
-        for epoch, step, counts in [(4, 100, range(2, 4)), (0, 200, range(5, 9))]:
-            private.set_limits(self.trainer, epoch + 1, -1)
-            private.set_position(self.trainer, epoch, step)
-            private.replace_loader(self.trainer, "train", counts)
-            run_epochs()
-
-    def on_train_start(self):
-        private.set_epoch_length(self.trainer, 2)
-        self.inside = private.is_fitting(self), signal.getsignal(signal.SIGTERM)
-
-    def training_step(self, count):
-        private.count_updates(self.trainer, count)
-        self.seen.append((self.current_epoch, self.global_step))
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_lightnings_loops():
-    own, module = trainer(), Steered()
-    assert not private.is_fitting(module)
-    private.leave_signals_alone(own)
-    own.fit(module, range(99))
-    assert module.given == range(99) and module.inside == (True, signal.getsignal(signal.SIGTERM))
-    assert module.seen == [(4, 102), (4, 105), (0, 205), (0, 211)]
-    assert "run" not in vars(own.fit_loop)
+def test_the_loaders_that_a_trainer_was_given():
+    class Looking(LightningModule):
+        def setup(self, stage):
+            raise LookupError([private.given_loader(self.trainer, own) for own in ("train", "val")])
+
+        training_step = validation_step = configure_optimizers = lambda *_: None
+
+    with pytest.raises(LookupError, match=r"range\(0, 9\), range\(0, 4\)"):
+        trainer().fit(Looking(), range(9), range(4))

@@ -14,7 +14,7 @@ import rbmlab
 from rbmlab import estimators, registry, testing
 from rbmlab.config import recipes
 from rbmlab.config.yaml import dump_yaml
-from rbmlab.data.streaming import Streamable
+from rbmlab.data.files import FileModule
 from rbmlab.estimators.base import Estimator
 from rbmlab.sweeps.space import Search
 
@@ -63,6 +63,8 @@ BY_KEYS = {
     "DataModule": "data",
 }
 MEMBERS = {
+    "Model": "predict predict_proba classes transform inverse_transform sample impute anomalies "
+    "free_energy log_likelihood to save load machine history",
     "Pretraining": "model forward load_from_checkpoint",
     "Finetuning": "on model forward load_from_checkpoint",
     "RBM": "from_weights weight visible_bias hidden_bias phase energy free_energy log_partition "
@@ -84,7 +86,7 @@ MEMBERS = {
 CHAPTERS = {
     "Training and loading": "load fit evaluate Pretraining Finetuning Label create register"
     " old_pickles",
-    "Models": "Machine DBN RBM Block Phase Layout",
+    "Models": "Model Machine DBN RBM Block Phase Layout",
     "Classes for plugins": "Units Penalty Sampler Objective DataModule Examples bernoulli",
     "Errors": "RbmlabError RbmlabWarning",
 }
@@ -167,11 +169,11 @@ def built_in(group: str) -> dict[str, type]:
 
 def data_keys() -> Iterator[str]:
     common = keys_of(rbmlab.DataModule, "data.")
-    of_files = [row for row in keys_of(Streamable, "data.") if row not in common]
+    of_files = [row for row in keys_of(FileModule, "data.") if row not in common]
     yield from keys("## data", "Every data module has these keys.", common)
     yield from keys("### Files", "The data modules `table` and `text` also have these.", of_files)
     for name, cls in built_in("datamodules").items():
-        shown = common + of_files * issubclass(cls, Streamable)
+        shown = common + of_files * issubclass(cls, FileModule)
         own = [row for row in keys_of(cls, "data.") if row not in shown]
         yield from keys(f"### {name}", about(cls), own)
 
@@ -219,7 +221,7 @@ def entry(module: Any, name: str, promised: list[str]) -> Iterator[str]:
     else:
         start = own.__init__ if inspect.isclass(own) and not issubclass(own, tuple) else own
         is_ours = getattr(start, "__module__", "").startswith("rbmlab")
-        yield f"```python\n{call(path, start) if is_ours else path}\n```"
+        yield f"```python\n{call(path, start) if is_ours and name != 'Model' else path}\n```"
         yield about(own)
         if described := parse(own.__doc__, Style.GOOGLE).params:
             rows = [[f"`{each.arg_name}`", prose(each.description)] for each in described]

@@ -1,6 +1,5 @@
 """Updates: (batches, chains) -> chains, with the optimiser's step inside."""
 
-import os
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -115,9 +114,3 @@ def capture(work: Callable[[], Gradients], generator: Generator) -> Callable[[],
         return gradients
 
     return replay
-
-
-def fastest(device: torch.device, repeats_itself: bool) -> type[Update]:
-    """A fast update says here what it can do. All else takes the plain one."""
-    graphs = os.environ.get("RBMLAB_CUDA_GRAPHS") == "1" and device.type == "cuda"
-    return Graphed if graphs and repeats_itself else Update

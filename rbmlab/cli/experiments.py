@@ -6,12 +6,12 @@ from pathlib import Path
 from rbmlab.cli.arguments import ToolParser
 from rbmlab.cli.layering import take_apart
 from rbmlab.cli.main import printable
-from rbmlab.cli.training import parse, refuse_if_pretrained, run_of
-from rbmlab.config.merging import PlainConfig
+from rbmlab.cli.training import parse, refuse_if_pretrained
 from rbmlab.config.recipes import dump_config
 from rbmlab.errors import counted, require
 from rbmlab.model import folder as files
 from rbmlab.papers import reproduction
+from rbmlab.run.fit import Run
 from rbmlab.run.trainers import quiet_lightning
 from rbmlab.sweeps import ranking
 from rbmlab.sweeps.space import Search
@@ -50,9 +50,9 @@ def sweep(arguments: list[str]) -> None:
     # A space that is given replaces the stored one, so that a misspelt key can be corrected.
     section = {**stored.pop("sweep", {}), **given.take_section("sweep")}
     cli = parse("sweep", given, stored)
-    search, run = Search.of(section), run_of(cli)
-    refuse_if_pretrained(cli, [*given.keys, *search.space])
-    base: PlainConfig = run.written_config()
+    search, run = Search.of(section), Run(cli.parsed, cli.datamodule)
+    refuse_if_pretrained(cli.parsed, [*given.keys, *search.space])
+    base = run.config.written()
     if cli.config.print_config:
         print(dump_config(base | {"sweep": section}), end="")
         return

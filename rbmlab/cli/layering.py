@@ -5,19 +5,19 @@ and knows classes only by module path. So configs, and the flags that choose a c
 here first; the other flags follow that merged config into the parser.
 """
 
-import importlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from rbmlab import registry
+from rbmlab.config.config import SECTIONS
 from rbmlab.config.merging import GROUP_OF_KEY, VERBATIM, PlainConfig, merge, nested
 from rbmlab.config.recipes import parse_setting, read_config
 from rbmlab.core.objectives.losses import uses_sampler
 from rbmlab.errors import require, require_choice
+from rbmlab.lightning.cli import import_path, with_import_paths
 
-_TOP_LEVEL = ("data", "model", "finetune", "trainer", "seed_everything", "save_every")
 _SECTIONS = ("model", "finetune", "trainer", "model.label")
 _FREE_FORM = ("model.layers", "finetune.trainer")
 
@@ -98,7 +98,7 @@ def take_apart(arguments: list[str]) -> Arguments:
             if chosen is None:  # as always, the later flag wins
                 taken.flags = [f for f in taken.flags if not f.startswith(f"{flag}.")]
         elif key.endswith(".help") and (owner := key.split(".")[-2]) in GROUP_OF_KEY:
-            taken.flags.append(f"{flag}={_import_path(GROUP_OF_KEY[owner], value)}")
+            taken.flags.append(f"{flag}={import_path(GROUP_OF_KEY[owner], value)}")
         else:
             taken.flags.append(f"{flag}={value}")
     if taken.configs and _asks_for_no_sampler(taken):
@@ -120,31 +120,19 @@ def _asks_for_no_sampler(taken: Arguments) -> bool:
     return False
 
 
-def _import_path(group: str, name: str) -> str:
-    cls = registry.get(group, name)
-    require(
-        getattr(importlib.import_module(cls.__module__), cls.__qualname__, None) is cls,
-        f"The command line can use {name!r} only if its class is at the top of a module.",
-    )
-    return f"{cls.__module__}.{cls.__qualname__}"
-
-
-def with_import_paths(config: PlainConfig) -> PlainConfig:
-    """The config with each registered name turned into the module path that the parser needs."""
-
-    def spell_out(group: str, name: str, arguments: dict[str, Any]) -> PlainConfig:
-        return {"class_path": _import_path(group, name), "init_args": arguments}
+def for_the_parser(config: PlainConfig) -> PlainConfig:
+    """The config with each registered name turned into its class's import path."""
 
     def section(values: Mapping[str, Any]) -> PlainConfig:
         return {
-            key: registry.map_spec(GROUP_OF_KEY[key], value, spell_out)
+            key: with_import_paths(GROUP_OF_KEY[key], value)
             if key in GROUP_OF_KEY and value is not None
             else value
             for key, value in values.items()
         }
 
     for name in config:
-        require_choice("section of the config:", name, _TOP_LEVEL)
+        require_choice("section of the config:", name, SECTIONS)
     for name in ("model", "trainer"):
         require(isinstance(config.get(name, {}), Mapping), f"`{name}` must hold settings.")
     return section(config) | {"model": section(config.get("model", {}))}

@@ -2,8 +2,6 @@
 
 from argparse import ArgumentParser
 
-from numba import config
-
 from rbmlab.config import recipes as shipped
 from rbmlab.errors import require_choice
 
@@ -17,7 +15,7 @@ def recipes(arguments: list[str]) -> None:
         print(paths[name].read_text(encoding="utf-8"), end="")
         return
     for name, path in paths.items():
-        print(f"{name:<20}{config.summary_of(path)}")
+        print(f"{name:<20}{shipped.summary_of(path)}")
 
 
 def plugins(arguments: list[str]) -> None:

@@ -8,22 +8,18 @@ from jsonargparse import ArgumentError, set_loader, set_parsing_settings
 from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
 
 from rbmlab.cli.errors import in_plain_words
-from rbmlab.cli.layering import with_import_paths
+from rbmlab.cli.layering import for_the_parser
 from rbmlab.cli.verbatim import take_verbatim
+from rbmlab.config.config import Config
 from rbmlab.config.merging import PlainConfig, merge
+from rbmlab.config.pretraining import USUAL_CLASSES
 from rbmlab.config.yaml import load_yaml
 from rbmlab.core.component import arguments_of
 from rbmlab.data.module import DataModule
 from rbmlab.errors import RbmlabError, require
 from rbmlab.lightning.modules import Finetuning, Pretraining
 
-_CLASSES = {
-    "hidden_units": "bernoulli",
-    "sampler": "cd",
-    "machine": "dbn",
-    "objective": "likelihood",
-}
-DEFAULTS = {"data": "digits", "model": _CLASSES}
+DEFAULTS = {"data": "digits", "model": USUAL_CLASSES}
 
 
 def _load(text: str) -> Any:
@@ -40,9 +36,9 @@ set_parsing_settings(
 
 
 class Parser(LightningCLI):
-    """Gives `model`, `datamodule`, `finetune` and `trainer_settings`. A run makes the Trainers."""
+    """Gives the typed config as `parsed`, and the `datamodule`. A run makes the Trainers."""
 
-    model: Pretraining
+    parsed: Config
     datamodule: DataModule
 
     def __init__(
@@ -50,7 +46,7 @@ class Parser(LightningCLI):
     ) -> None:
         require(config.get("data", True), "`data` is empty. Name a data module, such as table.")
         self.verbatim, config, flags = take_verbatim(merge(merge({}, DEFAULTS), config), flags)
-        config = with_import_paths(config)
+        config = for_the_parser(config)
         # Reading the sources for their docstrings takes longer than all the rest.
         asks = any(flag == "-h" or "help" in flag for flag in flags)
         set_parsing_settings(docstring_parse_attribute_docstrings=asks)
@@ -100,7 +96,7 @@ class Parser(LightningCLI):
         dumped = json.loads(self.parser.dump(self.config, format="json", skip_validation=True))
         unset = self.parser.get_defaults()
         defaults = json.loads(self.parser.dump(unset, format="json", skip_validation=True))
-        self.trainer_settings: dict[str, Any] = {
+        trainer = {
             key: value
             for key, value in dumped["trainer"].items()
             if value != defaults["trainer"].get(key)
@@ -108,7 +104,14 @@ class Parser(LightningCLI):
         config = self.config.clone()
         config.trainer = unset.trainer
         objects = self.parser.instantiate(config)
-        self.model, self.datamodule = objects["model"], objects["data"]
+        self.datamodule, finetuning = objects["data"], objects["finetune"]
         if self.verbatim:
             self.datamodule = type(self.datamodule)(**arguments_of(self.datamodule) | self.verbatim)
-        self.finetune: Finetuning | None = objects["finetune"]
+        self.parsed = Config(
+            self.datamodule.spec(),
+            objects["model"].config,
+            finetuning and finetuning.config,
+            trainer,
+            self.config.seed_everything or 0,
+            self.config.save_every,
+        )

@@ -2,6 +2,7 @@
 
 import logging
 from argparse import Namespace
+from pathlib import Path
 
 import pandas as pd
 
@@ -46,5 +47,5 @@ def mutations(arguments: list[str]) -> None:
     parser.add_argument("--encoding", help="UTF-8 by default")
     given = parser.parse_args(arguments)
     _, model = opened(given, given.input)
-    wild = families.read_sequences(model, given.input, given.encoding)
+    wild = families.sites_of(model).read(Path(given.input), given.encoding)
     _give(families.mutations(model, wild), given, "mutation")

@@ -8,6 +8,7 @@ from rbmlab.cli.arguments import ToolParser, opened, output_path
 from rbmlab.cli.main import printable
 from rbmlab.io.writers import write_table
 from rbmlab.modalities.text import search
+from rbmlab.modalities.text.encoder import words_of
 from rbmlab.modalities.text.index import Index
 from rbmlab.modalities.text.topics import by_use
 from rbmlab.model import folder as files
@@ -19,7 +20,10 @@ def topics(arguments: list[str]) -> None:
     parser.add_argument("--output", type=output_path, help="write a table, such as topics.csv")
     given = parser.parse_args(arguments)
     path, model = opened(given)
-    ranked, index = by_use(model, given.words), Index.beside(path, model)
+    ranked, index = (
+        by_use(model, words_of(model).vocabulary, given.words),
+        Index.beside(path, model),
+    )
     examples = {} if index is None else search.examples(model, index)
     if given.output:
         table = pd.DataFrame(ranked).assign(words=[" ".join(topic.words) for topic in ranked])

@@ -13,7 +13,7 @@ from typing import Any
 import pandas as pd
 from torch import Tensor
 
-from rbmlab.backends.cpu.backend import fastest_walk
+from rbmlab.backends.choice import fastest_walk
 from rbmlab.cli.arguments import ToolParser, boolean, guard, opened, output_path
 from rbmlab.cli.main import has_ranks, leads
 from rbmlab.cli.verbatim import flag_value
@@ -21,13 +21,10 @@ from rbmlab.config.merging import PlainConfig
 from rbmlab.data.rows import Rows
 from rbmlab.errors import counted, require
 from rbmlab.files import write_bytes
-from rbmlab.io.alignments import FASTA_SUFFIXES
 from rbmlab.io.formats import PARQUET
 from rbmlab.io.names import listed
 from rbmlab.io.options import FileOptions
-from rbmlab.io.writers import check_suffix, has_types, write_fasta, write_parts, write_table
-from rbmlab.modalities.array import pictures
-from rbmlab.modalities.sequences.encoder import AlignmentEncoder
+from rbmlab.io.writers import check_suffix, has_types, write_parts, write_table
 from rbmlab.model import folder as files
 from rbmlab.model import imputing, sampling
 from rbmlab.model.checkpoint import checkpoint_path
@@ -66,8 +63,7 @@ def _results(trainer: PlainConfig, model: Model, rows: Rows) -> Tensor:
         from rbmlab.run.evaluation import predict_rows
 
         return predict_rows(model, rows, trainer)
-    model.machine.to(device)
-    return model.results_of(rows)
+    return model.to(device).results_of(rows)
 
 
 def predict(arguments: list[str]) -> None:
@@ -139,28 +135,32 @@ def sample(arguments: list[str]) -> None:
     given = parser.parse_args(arguments)
     path = checkpoint_path(given.ckpt_path)
     model = Model.load(path)
-    shape = model.schema.encoder.picture_shape
-    of_sequences = isinstance(model.schema.encoder, AlignmentEncoder)
-    suffix = ".png" if shape else ".fasta" if of_sequences else ".csv"
+    encoder = model.schema.encoder
+    suffix = ".png" if encoder.picture_shape else (*encoder.sample_suffixes, ".csv")[0]
     output = given.output or path.with_name(f"samples{suffix}")
-    as_fasta = of_sequences and output.suffix.lower() in FASTA_SUFFIXES
-    as_picture = output.suffix == ".png"
-    require(shape or not as_picture, "This model's rows are not images. Write them to a .csv file.")
+    as_picture, in_own_format = (
+        output.suffix == ".png",
+        output.suffix.lower() in encoder.sample_suffixes,
+    )
+    require(
+        encoder.picture_shape or not as_picture,
+        "This model's rows are not images. Write them to a .csv file.",
+    )
     guard(output, path, model)
-    if not (as_picture or as_fasta):
+    if not (as_picture or in_own_format):
         check_suffix(output)
     settings = {
         name: getattr(given, name) for name in ("label", "labelled", "steps", "length", "seed")
     }
     require(len(columns := dict(given.given)) == len(given.given), "A column is given twice.")
-    fastest_walk(model.machine.top, "Sampling")  # only to say which path it is
+    settings["walk"] = fastest_walk("Sampling")
     rows, labels = sampling.draw(model, given.count, given=columns, mean=as_picture, **settings)
     if as_picture:
         buffer = io.BytesIO()
-        pictures.picture(model, rows).save(buffer, "png")
+        encoder.picture(rows).save(buffer, "png")
         write_bytes(output, buffer.getvalue())
-    elif as_fasta:
-        write_fasta(rows, output)
+    elif in_own_format:
+        encoder.write_samples(rows, output)
     else:
         table = sampling.as_table(model, rows, labels)
         write_table(model.schema.encoder.typed(table) if has_types(output) else table, output)

@@ -3,36 +3,30 @@
 import logging
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from rbmlab import registry
 from rbmlab.cli.layering import Arguments, take_apart
 from rbmlab.cli.main import COMMANDS, has_ranks, leads, printable
 from rbmlab.cli.parser import Parser
-from rbmlab.config.merging import PlainConfig, differences
-from rbmlab.config.pretraining import EVALUATION_KEYS
+from rbmlab.config.changes import Until
+from rbmlab.config.config import Config
+from rbmlab.config.merging import PlainConfig
 from rbmlab.config.recipes import dump_config, read_config
-from rbmlab.config.stages import as_begun
 from rbmlab.errors import RbmlabError, require
+from rbmlab.evaluation.measuring import rows_to_measure
 from rbmlab.evaluation.metrics_file import describe_test_rows, write_metrics
 from rbmlab.model import folder as files
 from rbmlab.model.checkpoint import checkpoint_path, read_checkpoint
 from rbmlab.model.devices import is_one_process
 from rbmlab.model.model import Model
 from rbmlab.run.auto_resume import asks_for_the_last
-from rbmlab.run.evaluation import evaluate
+from rbmlab.run.evaluation import measured
 from rbmlab.run.fit import Run
 from rbmlab.run.trainers import quiet_lightning
 
 log = logging.getLogger("rbmlab")
-
-# What an earlier run has fixed: its layers, and the preprocessing that they were trained on.
-_PREPROCESSING = (
-    "binarize bins dates extra_stop_words identifiers ignore image_size log_counts max_df min_df "
-    "ngrams select stop_words units vocabulary"
-)
-_PRETRAINED = ("model", *(f"data.{key}" for key in _PREPROCESSING.split()))
-_EVALUATION = [f"model.{key}" for key in EVALUATION_KEYS]
 
 
 def _completed(config: PlainConfig) -> PlainConfig:
@@ -48,22 +42,22 @@ def parse(command: str, given: Arguments, *bases: PlainConfig) -> Parser:
         "table/synthetic, text/topics or sequences/protein.",
     )
     cli = Parser(command, COMMANDS[command][1], config, given.flags)
-    has_ranks.set(not is_one_process(cli.trainer_settings))
+    has_ranks.set(not is_one_process(cli.parsed.trainer))
     return cli
 
 
-def refuse_if_pretrained(cli: Parser, keys: Iterable[str]) -> None:
-    """Refuse keys that a model to start from has already fixed."""
-    if cli.finetune is not None and cli.finetune.config["start_from"]:
-        late = [key for key in keys if key.startswith(_PRETRAINED) and key not in _EVALUATION]
+def refuse_if_pretrained(config: Config, keys: Iterable[str]) -> None:
+    """Refuse keys that a model to start from has fixed: its layers and their preprocessing."""
+
+    def is_fixed(key: str) -> bool:
+        passed = Until.STAGE_END if key.startswith("model") else Until.WEIGHTS
+        return key.startswith(("model", "data.")) and config.until(key) <= passed
+
+    if config.finetune and config.finetune.start_from:
+        late = [key for key in keys if is_fixed(key.replace(".init_args", "").removesuffix("+"))]
         require(
             not late, f"{', '.join(late)} cannot take effect: the layers are already pretrained."
         )
-
-
-def run_of(cli: Parser) -> Run:
-    seed, every = cli.config.seed_everything or 0, cli.config.save_every
-    return Run(cli.model, cli.datamodule, cli.finetune, cli.trainer_settings, seed, every)
 
 
 @quiet_lightning()
@@ -90,26 +84,25 @@ def fit(arguments: list[str]) -> None:
             for base in bases:  # it was chosen for another machine, perhaps
                 base.get("trainer", {}).pop("precision", None)
     cli = parse("fit", given, *bases)
-    if not bases and (begun := _as_begun_earlier(cli)):
+    if not bases and (begun := _stored_defaults(cli.parsed)):
         cli = parse("fit", given, begun)
     if resumed is None:
-        refuse_if_pretrained(cli, given.keys)
-    run = run_of(cli)
+        refuse_if_pretrained(cli.parsed, given.keys)
+    run = Run(cli.parsed, cli.datamodule)
     if cli.config.print_config:
-        print(dump_config(run.written_config()), end="")
+        print(dump_config(run.config.written()), end="")
         return
-    run.run(resumed, needs_folder=True)
+    run.fit(resumed, needs_folder=True)
 
 
-def _as_begun_earlier(cli: Parser) -> PlainConfig:
-    """The former defaults of a run in the folder, if an earlier release began it."""
-    path = Path(cli.trainer_settings.get("default_root_dir") or "", files.LAST).expanduser()
-    if "default_root_dir" not in cli.trainer_settings or not path.is_file():
+def _stored_defaults(config: Config) -> PlainConfig:
+    """Any that were others when the run in the folder began."""
+    folder = config.trainer.get("default_root_dir")
+    if folder is None or not (path := Path(folder, files.LAST).expanduser()).is_file():
         return {}
     with suppress(RbmlabError):  # whoever needs the file says what is wrong with it
-        if (checkpoint := read_checkpoint(path))["schema"].get("legacy", True):
-            begun = as_begun(checkpoint["config"])
-            return begun if cli.finetune else {"model": begun["model"]}
+        defaults = read_checkpoint(path)["origin"].get("defaults", {})
+        return {key: own for key, own in defaults.items() if key == "model" or config.finetune}
     return {}
 
 
@@ -143,45 +136,38 @@ def _measure(command: str, arguments: list[str]) -> None:
     require(given.ckpt_path, f"Name the model: rbmlab {command} --ckpt_path RUN/model.ckpt")
     path = checkpoint_path(given.ckpt_path or "")
     model = Model.load(path)
-    model.config = _completed(model.config)
+    stored = model.config.with_full_data()
     if path.name == files.LAST and leads():
         log.info(f"Measuring {path}: the run as last saved, which may be unfinished.")
-    cli = parse(command, given, model.config | {"trainer": {}})
-    data = cli.datamodule
-    asked = {
-        "seed_everything": cli.config.seed_everything,
-        "data": data.spec(),
-        "model": cli.model.config,
-        "finetune": cli.finetune and cli.finetune.config,
-    }
-    free = [*_EVALUATION, "data.binarize", *data.free_keys(testing=True)]
-    free += [] if data.has_training_rows else ["data.label"]
-    stored = model.config["data"]["init_args"]
-    changed = differences({key: model.config[key] for key in asked}, asked)
+    cli = parse(command, given, stored.plain() | {"trainer": {}})
+    data, asked, trainer = cli.datamodule, cli.parsed, dict(cli.parsed.trainer)
+    free = stored.free_in_test + ([] if data.has_training_rows else ["data.label"])
+    changed = [key for key in stored.late_changes(asked, Until.STAGE_END) if " of " not in key]
     late = [key for key in changed if ".".join(key.split(".")[:2]) not in free]
     require(
         not late,
         f"{', '.join(late)} cannot change after training. `{command}` takes: {', '.join(free)}.",
     )
-    model.config |= asked
-    model.schema.binarize = data.binarize
-    root = cli.trainer_settings.pop("default_root_dir", None)
+    model.config, model.schema.binarize = replace(asked, trainer=stored.trainer), data.binarize
+
+    root = trainer.pop("default_root_dir", None)
     output = Path(root or path.parent) / files.METRICS
     if command == "test":
         at_home = output.parent.resolve() == path.parent.resolve()
         files.guard(output, [path, *data.source_files()], own=files.METRICS if at_home else None)
-    metrics = evaluate(
-        model, data, "test" if command == "test" else "val", trainer=cli.trainer_settings
-    )
+    rows = rows_to_measure(model, data, "test" if command == "test" else "val")
+    metrics = measured(model, data, rows, trainer)
     if not leads():
         return
     for name, value in metrics.items():
         print(f"{printable(name):<{max(31, *map(len, metrics))}} {value:>10.4f}")
     if command == "test":
-        print(printable(f"These figures are of {describe_test_rows(data)}."))
-        write_metrics(output, metrics, data, stored)
+        print(
+            printable(f"These figures are of {(which := describe_test_rows(rows, model.schema))}.")
+        )
+        write_metrics(output, metrics, which, asked.data["init_args"], stored.data["init_args"])
     if data.binarize is not None:
         how = "sampling" if data.binarize == "sample" else "a threshold"
         print(f"The rows were made binary by {how}, as data.binarize asks.")
-    if cli.model.config["likelihood"] and (note := model.machine.about_likelihood):
+    if asked.model.likelihood and (note := model.machine.about_likelihood):
         print(note)

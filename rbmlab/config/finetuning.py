@@ -1,5 +1,6 @@
 """The section `finetune` of a config."""
 
+import copy
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,9 +8,9 @@ from numbers import Real
 from typing import Any, Literal
 
 from rbmlab import registry
+from rbmlab.config.changes import Until, setting
 from rbmlab.config.merging import PlainConfig, stored_trainer
 from rbmlab.config.optimisation import Arguments, Epochs, Optimisation
-from rbmlab.core.component import arguments_among
 from rbmlab.errors import require, require_fraction, require_non_negative
 
 FINETUNE = "finetune"
@@ -17,25 +18,7 @@ BALANCED = "balanced"
 
 
 @dataclass(frozen=True)
-class Tuning(Optimisation):
-    """The settings of the stage `finetune`. `FinetuningSettings` describes them."""
-
-    dropout: float
-    input_dropout: float
-    label_smoothing: float
-    self_training: float
-    frozen_layers: int
-    keep: str
-    start_from: str | None
-    trainer: PlainConfig
-    class_weight: str | dict[str, float] | None = None
-    adversarial: float = 0.0
-    pieces: int = 0
-    prior: float = 0.0
-    rectified: bool = False
-
-
-class FinetuningSettings:
+class FinetuningConfig(Optimisation):
     """Add a layer of outputs to the pretrained stack and train it all by backpropagation.
 
     Args:
@@ -77,46 +60,44 @@ class FinetuningSettings:
 
     section = FINETUNE
 
-    def __init__(
-        self,
-        epochs: Epochs = "auto",
-        dropout: float = 0.0,
-        input_dropout: float = 0.0,
-        label_smoothing: float = 0.0,
-        self_training: float = 0.0,
-        frozen_layers: int = 0,
-        keep: str = "accuracy",
-        start_from: str | None = None,
-        optimizer: str = "Adam",
-        lr: float = 0.02,
-        momentum: float | None = None,
-        weight_decay: float = 0.0,
-        optimizer_args: Arguments | None = None,
-        schedule: str = "warm_cosine",
-        schedule_args: Arguments | None = None,
-        max_grad_norm: float | None = None,
-        auto_epochs: int = 600,
-        trainer: dict[Any, Any] | None = None,
-        class_weight: Literal["balanced"] | dict[Any, Any] | None = None,
-        adversarial: float = 0.0,
-        pieces: int = 0,
-        prior: float = 0.0,
-        rectified: bool = False,
-    ) -> None:
-        class_weight = _checked(class_weight)
-        given = arguments_among(locals(), FinetuningSettings)
+    epochs: Epochs = setting("auto", Until.STAGE_END)
+    dropout: float = setting(0.0, Until.STAGE_END)
+    input_dropout: float = setting(0.0, Until.STAGE_END)
+    label_smoothing: float = setting(0.0, Until.STAGE_END)
+    self_training: float = 0.0
+    frozen_layers: int = 0
+    keep: str = "accuracy"
+    start_from: str | None = None
+    optimizer: str = "Adam"
+    lr: float = setting(0.02, Until.STAGE_END)
+    momentum: float | None = None
+    weight_decay: float = 0.0
+    optimizer_args: Arguments | None = None
+    schedule: str = setting("warm_cosine", Until.STAGE_END)
+    schedule_args: Arguments | None = setting(None, Until.STAGE_END)
+    max_grad_norm: float | None = setting(None, Until.STAGE_END)
+    auto_epochs: int = setting(600, Until.STAGE_END)
+    trainer: dict[Any, Any] | None = setting(None, Until.STAGE_END)
+    class_weight: Literal["balanced"] | dict[Any, Any] | None = None
+    adversarial: float = 0.0
+    pieces: int = 0
+    prior: float = 0.0
+    rectified: bool = False
+
+    def __post_init__(self) -> None:
+        given = self.arguments | {"class_weight": _checked(self.class_weight), "trainer": None}
+        self._settle(**registry.plain(given) | {"trainer": dict(self.trainer or {})})
+        super().__post_init__()
         require(
-            epochs != 0, "finetune.epochs must be above 0. To skip fine-tuning, set it to null."
+            self.epochs, "finetune.epochs must be above 0. To skip fine-tuning, set it to null."
         )
-        require_fraction(
-            dropout=dropout, input_dropout=input_dropout, label_smoothing=label_smoothing
-        )
-        require_non_negative(frozen_layers=frozen_layers, self_training=self_training)
-        require_non_negative(adversarial=adversarial, pieces=pieces, prior=prior)
-        self.config: PlainConfig = registry.plain(given | {"trainer": stored_trainer(trainer)})
-        self.trainer_settings = dict(trainer or {})
-        self.stages: dict[str, Optimisation] = {FINETUNE: Tuning(**self.config)}
-        super().__init__()
+        for key in ("dropout", "input_dropout", "label_smoothing"):
+            require_fraction(**{key: given[key]})
+        for key in ("frozen_layers", "self_training", "adversarial", "pieces", "prior"):
+            require_non_negative(**{key: given[key]})
+
+    def plain(self) -> PlainConfig:
+        return copy.deepcopy(self.arguments | {"trainer": stored_trainer(self.trainer)})
 
 
 def _checked(class_weight: Any) -> Any:

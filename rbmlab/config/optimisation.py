@@ -1,17 +1,18 @@
 """A stage's optimiser and schedule, from plain settings."""
 
+import copy
 import inspect
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from types import ModuleType
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
 from torch.optim import SGD, Optimizer, lr_scheduler
 
 from rbmlab import private
+from rbmlab.config.merging import PlainConfig
 from rbmlab.errors import (
     RbmlabError,
     require,
@@ -53,10 +54,10 @@ OPTIMIZERS = _classes(torch.optim, Optimizer)
 SCHEDULERS = _classes(lr_scheduler, lr_scheduler.LRScheduler)
 
 
-@dataclass(frozen=True)
 class Optimisation:
-    """The settings that pretraining and fine-tuning share."""
+    """What the frozen dataclasses of pretraining and fine-tuning share."""
 
+    section: ClassVar[str]
     epochs: Epochs
     auto_epochs: int
     optimizer: str
@@ -84,6 +85,18 @@ class Optimisation:
             not (self.schedule_args and self.schedule in SHAPES),
             f"The schedule {self.schedule} takes no schedule_args.",
         )
+
+    def _settle(self, **values: Any) -> None:
+        """For `__post_init__`, which gives each field its one full form."""
+        vars(self).update(values)
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}  # type: ignore[attr-defined]
+
+    def plain(self) -> PlainConfig:
+        """As a checkpoint holds it."""
+        return copy.deepcopy(self.arguments)
 
     @property
     def _optimizer_name(self) -> str:

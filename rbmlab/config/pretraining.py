@@ -1,39 +1,55 @@
 """The section `model` of a config."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Literal
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 
-from rbmlab import registry
-from rbmlab.config.layers import layer_stages, with_full_specs
-from rbmlab.config.merging import PlainConfig
+from rbmlab import Label, Sampler, registry
+from rbmlab.config.changes import Until, setting
+from rbmlab.config.merging import GROUP_OF_KEY, PlainConfig, merge
 from rbmlab.config.optimisation import Arguments, Epochs, Optimisation
-from rbmlab.core.component import arguments_among
-from rbmlab.core.labels import Label
-from rbmlab.core.machines.base import Machine
+from rbmlab.core.machines.base import Machine, StageSpec
 from rbmlab.core.objectives.losses import Objective
-from rbmlab.core.penalties import Penalty
-from rbmlab.core.samplers.base import Sampler
+from rbmlab.core.penalties.base import Penalty
 from rbmlab.core.units import Units
-from rbmlab.errors import require, require_fraction, require_positive
+from rbmlab.errors import (
+    RbmlabError,
+    require,
+    require_choice,
+    require_fraction,
+    require_non_negative,
+    require_positive,
+)
 
-# The parser reads these hints at run time, and must see the classes alone to offer their flags.
 if TYPE_CHECKING:
-    Named = str | Mapping[str, Any]
-    AnyLabel = Label | Mapping[str, Any]
-    AnyUnits = Units | Named
-    AnyPenalty = Penalty | Named
-    AnySampler = Sampler | Named
-    AnyMachine = Machine | Named
-    AnyObjective = Objective | Named
-else:
-    AnyUnits, AnyPenalty, AnySampler, AnyLabel = Units, Penalty, Sampler, Label
-    AnyMachine, AnyObjective = Machine, Objective
+    AnyUnits: TypeAlias = Any
+    AnyPenalty: TypeAlias = Any
+    AnySampler: TypeAlias = Any
+    AnyMachine: TypeAlias = Any
+    AnyObjective: TypeAlias = Any
+    AnyLabel: TypeAlias = Any
+else:  # LightningCLI offers a class's flags only if it sees that class in the hint
+    AnyUnits, AnyPenalty, AnySampler, AnyMachine, AnyObjective = (
+        base | registry.NAME_TYPES[base.registry_group] | None
+        for base in (Units, Penalty, Sampler, Machine, Objective)
+    )
+    AnyLabel = Label | None
 
-EVALUATION_KEYS = ("likelihood", "ais_chains", "ais_steps")
-"""The settings that have no effect on training."""
+USUAL_CLASSES = {
+    "hidden_units": "bernoulli",
+    "sampler": "cd",
+    "machine": "dbn",
+    "objective": "likelihood",
+}
+_OF_THE_WHOLE = (
+    *("hidden_sizes", "visible_units", "label", "word_dropout", "machine", "layers"),
+    *("likelihood", "ais_chains", "ais_steps"),
+)
+"""The settings that `layers` cannot override."""
 
 
-class PretrainingSettings:
+@dataclass(frozen=True)
+class PretrainingConfig(Optimisation):
     """Train a stack of RBMs without labels, each on the mean activity of the one below.
 
     Units, penalties, samplers, machines and objectives are given by registered name, as a spec, or
@@ -85,51 +101,98 @@ class PretrainingSettings:
 
     section = "model"
 
-    def __init__(
-        self,
-        hidden_sizes: list[int | Literal["auto"]] | None = None,
-        epochs: Epochs = "auto",
-        visible_units: AnyUnits | None = None,
-        hidden_units: AnyUnits | None = None,
-        penalty: AnyPenalty | None = None,
-        sampler: AnySampler | None = None,
-        label: AnyLabel | None = None,
-        optimizer: str = "SGD",
-        lr: float = 0.1,
-        momentum: float | None = None,
-        weight_decay: float = 0.0,
-        optimizer_args: Arguments | None = None,
-        schedule: str = "linear",
-        schedule_args: Arguments | None = None,
-        max_grad_norm: float | None = None,
-        *,
-        centred: bool | None = None,
-        bias_from_data: bool = True,
-        init_std: float | Literal["auto"] | None = None,
-        word_dropout: float = 0.0,
-        auto_epochs: int = 300,
-        layers: dict[Any, Any] | None = None,
-        likelihood: bool = False,
-        ais_chains: int = 100,
-        ais_steps: int = 10_000,
-        init_from_clusters: bool = False,
-        non_negative: bool = False,
-        offset: float = 0.0,
-        machine: AnyMachine | None = None,
-        objective: AnyObjective | None = None,
-    ) -> None:
-        given = arguments_among(locals(), PretrainingSettings)
-        require_positive(ais_steps=ais_steps)
-        require_fraction(word_dropout=word_dropout)
-        require(ais_chains > 1, f"ais_chains must be 2 or more, not {ais_chains}.")
-        filled = {
-            "hidden_sizes": [500] if hidden_sizes is None else hidden_sizes,
-            "hidden_units": hidden_units or "bernoulli",
-            "sampler": sampler or "cd",
-            "machine": machine or "dbn",
-            "objective": objective or "likelihood",
-            "label": label if label is None or isinstance(label, Label) else Label(**label),
+    hidden_sizes: list[int | Literal["auto"]] | None = setting(None, Until.WEIGHTS)
+    epochs: Epochs = setting("auto", Until.STAGE_END)
+    visible_units: AnyUnits = setting(None, Until.WEIGHTS)
+    hidden_units: AnyUnits = setting(None, Until.WEIGHTS)
+    penalty: AnyPenalty = setting(None, Until.STAGE_START, but="strength")
+    sampler: AnySampler = None
+    label: AnyLabel = setting(None, Until.WEIGHTS)
+    optimizer: str = "SGD"
+    lr: float = setting(0.1, Until.STAGE_END)
+    momentum: float | None = None
+    weight_decay: float = 0.0
+    optimizer_args: Arguments | None = None
+    schedule: str = setting("linear", Until.STAGE_END)
+    schedule_args: Arguments | None = setting(None, Until.STAGE_END)
+    max_grad_norm: float | None = setting(None, Until.STAGE_END)
+    _: KW_ONLY
+    centred: bool | None = setting(None, Until.STAGE_END)
+    bias_from_data: bool = True
+    init_std: float | Literal["auto"] | None = None
+    word_dropout: float = setting(0.0, Until.RUN_START)
+    auto_epochs: int = setting(300, Until.STAGE_END)
+    layers: dict[Any, Any] | None = None
+    likelihood: bool = setting(False, Until.ALWAYS)
+    ais_chains: int = setting(100, Until.ALWAYS)
+    ais_steps: int = setting(10_000, Until.ALWAYS)
+    init_from_clusters: bool = False
+    non_negative: bool = False
+    offset: float = setting(0.0, Until.WEIGHTS)
+    machine: AnyMachine = setting(None, Until.WEIGHTS)
+    objective: AnyObjective = None
+
+    def __post_init__(self) -> None:
+        given = self.arguments | {k: getattr(self, k) or v for k, v in USUAL_CLASSES.items()}
+        if self.hidden_sizes is None:
+            given["hidden_sizes"] = [500]
+        if self.label is not None and not isinstance(self.label, Label):
+            given["label"] = Label(**self.label)
+        self._settle(**registry.with_full_specs(registry.plain(given)))
+        super().__post_init__()
+        sizes = self.hidden_sizes
+        require(
+            isinstance(sizes, list)
+            and sizes
+            and all(size == "auto" or (isinstance(size, int) and size > 0) for size in sizes),
+            f"hidden_sizes must list one or more sizes above 0, such as [500, 500], not {sizes}.",
+        )
+        for key in ("centred", "bias_from_data", "init_from_clusters", "non_negative"):
+            require(not isinstance(getattr(self, key), str), f"{key} must be a boolean, not text.")
+        require_non_negative(init_std=None if self.init_std == "auto" else self.init_std)
+        require(abs(self.offset) <= 100, f"offset must lie in -100..100, not {self.offset}.")
+        require_fraction(word_dropout=self.word_dropout)
+        require_positive(ais_steps=self.ais_steps)
+        require(self.ais_chains > 1, f"ais_chains must be 2 or more, not {self.ais_chains}.")
+
+    @cached_property
+    def declared(self) -> dict[str, StageSpec]:
+        """The stages as the machine declares them, in the order of training."""
+        machine: Machine = registry.create("machines", self.machine)
+        return {stage.name: stage for stage in machine.stages(self.arguments)}
+
+    @cached_property
+    def stages(self) -> dict[str, "PretrainingConfig"]:
+        """Each stage's settings: the section's, then the stage's defaults, then its `layers`."""
+        overrides = {str(key): values for key, values in (self.layers or {}).items()}
+        keys = {name: name.removeprefix("layer") for name in self.declared}
+        for key, values in overrides.items():
+            require(
+                key in keys.values(),
+                f"Unknown layer in `layers`: {key!r}. Known: {', '.join(keys.values())}. To drop "
+                "what a recipe says of single layers, set model.layers to null.",
+            )
+            require(
+                isinstance(values, dict), f"layers.{key} must hold settings, such as epochs: 5."
+            )
+        return {
+            name: self._of_stage(stage, overrides.get(keys[name], {}))
+            for name, stage in self.declared.items()
         }
-        self.config: PlainConfig = with_full_specs(registry.plain(given | filled))
-        self.stages: dict[str, Optimisation] = {**layer_stages(self.config)}
-        super().__init__()
+
+    def _of_stage(self, stage: StageSpec, overrides: PlainConfig) -> Self:
+        title = f"layer {stage.layer + 1}" if stage.is_greedy else f"the stage {stage.name}"
+        known = stage.keys or [key for key in self.arguments if key not in _OF_THE_WHOLE]
+        for key in merge({}, overrides):
+            require_choice(f"setting of {title}:", key, known)
+        settings = merge(self.arguments | {"layers": None} | dict(stage.defaults), overrides)
+        for key, value in settings.items():
+            require(
+                not (key in GROUP_OF_KEY and isinstance(value, dict)) or value["class_path"],
+                f"In model.layers, {title} has arguments for a {key}, but model.{key} is null. "
+                f"Name its {key} too, or set that to null.",
+            )
+        try:
+            return type(self)(**settings)
+        except (TypeError, AttributeError) as error:
+            raise RbmlabError(f"A setting of {title} has the wrong type: {error}") from error

@@ -44,10 +44,3 @@ def arguments_of(component: Component) -> dict[str, Any]:
         elif kind is not inspect.Parameter.VAR_POSITIONAL:
             arguments[name] = value
     return arguments
-
-
-def arguments_among(names: dict[str, Any], cls: type) -> dict[str, Any]:
-    """The arguments of `cls` among its constructor's `locals()`, whatever a subclass takes."""
-    return {
-        name: names[name] for name in list(inspect.signature(vars(cls)["__init__"]).parameters)[1:]
-    }

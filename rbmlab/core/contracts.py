@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from rbmlab.core.labels import LABEL
-from rbmlab.core.machines.base import Layout, Machine, side_by_side
+from rbmlab.core.machines.base import Layout, Machine
 from rbmlab.core.mcmc.base_rates import base_sample
 from rbmlab.core.objectives.losses import Objective, losses_of
 from rbmlab.core.penalties.base import Penalty, defines
 from rbmlab.core.random import normal, seeded
-from rbmlab.core.rbm import RBM, Phase, Visible
+from rbmlab.core.rbm import RBM, Phase, Visible, side_by_side
 from rbmlab.core.samplers.base import Sampler
 from rbmlab.core.supervised.network import weights_of
 from rbmlab.core.units import Units

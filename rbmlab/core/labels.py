@@ -138,3 +138,9 @@ def hidden_activity(rbm: RBM, visible: Visible, labels: Tensor | None = None) ->
         return guessed
     known = rbm.hidden.mean(field + block.up(block.codes)[labels.clamp(min=0)])
     return torch.where(labels[..., None] == UNLABELLED, guessed, known)
+
+
+def with_likeliest_label(rbm: RBM, visible: Visible) -> Visible:
+    if (label := label_block(rbm)) is None:
+        return visible
+    return visible | {LABEL: label.codes[code_scores(rbm, visible, label.codes).argmax(-1)]}

@@ -321,3 +321,9 @@ class RBM(nn.Module):
 
 def _joined(parts: list[Tensor], axis: int) -> Tensor:
     return parts[0] if len(parts) == 1 else torch.cat(parts, axis)
+
+
+def side_by_side(visible: Visible) -> Tensor:
+    """The blocks as one matrix, which is what the fine-tuned network takes."""
+    blocks = list(visible.values())
+    return blocks[0] if len(blocks) == 1 else torch.cat(blocks, -1)

@@ -7,7 +7,7 @@ a person.
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from rbmlab.data.rows import Array
+from rbmlab.io.examples import Array
 
 FEWEST = 5
 RARE = "_rare_"

@@ -1,15 +1,57 @@
-"""The interface of preprocessing: raw rows to visible blocks, and back."""
+"""The interface of a kind of data. The rest of rbmlab asks it, and never tests its type."""
+
+from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import pandas as pd
 from torch import Generator, Tensor
 
 from rbmlab.config.merging import Spec
-from rbmlab.data.rows import Array
+from rbmlab.data.reading import Reading
+from rbmlab.data.rows import Rows
+from rbmlab.io.examples import Array, Examples, SourceFacts
+from rbmlab.io.options import FileOptions
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+    from rbmlab.config.pretraining import PretrainingConfig
+    from rbmlab.data.prepare import Dataset
+    from rbmlab.data.schema import Schema
+    from rbmlab.model.model import Model
+
+ENCODERS = {
+    "matrix": "array.encoder:ArrayEncoder",
+    "columns": "table.encoder:TableEncoder",
+    "words": "text.encoder:BagOfWordsEncoder",
+    "sites": "sequences.encoder:AlignmentEncoder",
+}
+"""Each `kind`, with its class in `rbmlab.modalities`."""
+
+
+def encoder_class(kind: str) -> Any:
+    return resolve_name(f"rbmlab.modalities.{ENCODERS[kind]}")
+
+
+class Affine(NamedTuple):
+    """Preprocessing that torch can do alone: (rows[:, columns] - shift) / scale."""
+
+    columns: Mapping[int | None, list[int]]
+    """By the width of the rows, with None for any."""
+    shift: Tensor
+    scale: Tensor
+    fill: Tensor
+    markers: list[float]
+    """The numbers that stand for a missing cell, which gets the `fill`."""
+    knots: dict[int, Tensor]
+    """Those of any column's quantile transform, which comes first."""
 
 
 class BlockPlan(NamedTuple):
@@ -30,6 +72,18 @@ class Span(NamedTuple):
 class Encoder(ABC):
     """Preprocessing fitted on training rows. Its fields are plain values, stored in checkpoints."""
 
+    kind: ClassVar[str]
+    panels: ClassVar[str] = "rbmlab.report.panels:Panels"
+    """The class that draws its part of the report."""
+    estimator: ClassVar[str | None] = None
+    """The estimator that `rbmlab.load` gives, unless that follows from what the model predicts."""
+    holds_documents: ClassVar[bool] = False
+    """Whether folders and .txt files are read as text."""
+    sample_suffixes: ClassVar[tuple[str, ...]] = ()
+    """Those of the files that `write_samples` writes, the usual one first."""
+    why_no_imputation: ClassVar[str | None] = None
+
+    # Raw rows to blocks, and back
     @abstractmethod
     def blocks(self) -> dict[str, BlockPlan]:
         """The blocks that `encode` returns."""
@@ -41,6 +95,23 @@ class Encoder(ABC):
     @abstractmethod
     def decode(self, blocks: dict[str, Tensor], generator: Generator | None = None) -> Any:
         """Rows in the data's own units. With a generator, a number is drawn within its bin."""
+
+    def reader(self) -> Callable[[Any, FileOptions], Examples] | None:
+        """What reads a new source, if the readers of tables do not."""
+        return None
+
+    def inputs_in(self, table: pd.DataFrame, source: SourceFacts) -> Any:
+        """What `encode` takes of a new source's table."""
+        return table
+
+    def accepted(self, inputs: Any, source: SourceFacts) -> Any:
+        """What `encode` takes of the rows that a program gives."""
+        return inputs
+
+    @property
+    def column_reading(self) -> Reading | None:
+        """How it reads a table's cells, if not all as plain numbers."""
+        return None
 
     def fills(self) -> dict[str, Tensor]:
         """Each block's training mean, if it can have gaps."""
@@ -133,8 +204,62 @@ class Encoder(ABC):
         """Such a table with booleans, numbers and times in place of their text."""
         return table
 
+    def as_given(self, rows: Any, schema: Schema, *, as_table: bool = False) -> Any:
+        """Decoded rows in the container and the types that the training rows had in Python."""
+        names = schema.feature_names or ()
+        is_named = len(names) == rows.shape[1] and not as_table
+        return pd.DataFrame(rows, columns=names) if is_named else rows
+
+    def samples_as_given(self, rows: Any, schema: Schema) -> Any:
+        return self.as_given(rows, schema)
+
+    def write_samples(self, rows: Any, path: Path) -> None:
+        raise NotImplementedError
+
+    def picture(self, rows: Array, columns: int | None = None) -> Image:
+        """Decoded rows in a grid, if it has a `picture_shape`."""
+        raise NotImplementedError
+
+    def affine(self, schema: Schema) -> Affine | None:
+        """None if its preprocessing is more than scaling."""
+        return None
+
     def merging_lookalikes(self) -> Self:
         return self
+
+    # What a model does with this kind of data. With None, rows are taken column by column.
+
+    def condition(self, values: Mapping[str, Any]) -> dict[str, Tensor] | None:
+        """One row that has the values which samples are given, and NaN elsewhere."""
+        return None
+
+    def categories_of(self, column: str) -> list[str] | None:
+        return None
+
+    def as_sampled(self, row: pd.DataFrame, given: Mapping[str, Any]) -> pd.DataFrame | None:
+        """A raw row as samples are written. It refuses `given` values that none can have."""
+        return None
+
+    def explain(self, model: Model, inputs: Any) -> pd.DataFrame | None:
+        """Each raw row's anomaly score, with its reasons."""
+        return None
+
+    def usage(self, model: Model, rows: Rows) -> dict[str, Tensor]:
+        """What its tasks must remember of how the training rows use the first layer."""
+        return {}
+
+    def problems(self, model: Model, settings: PretrainingConfig) -> dict[str, str]:
+        """What has gone wrong in the first layer without an error, by kind."""
+        return {}
+
+    def metrics(
+        self, model: Model, rows: Rows, found: dict[str, float], training: Callable[[], Rows | None]
+    ) -> dict[str, float]:
+        """Its own metrics of held-out rows, beside those that were `found`."""
+        return {}
+
+    def save_beside(self, folder: Path, model: Model, dataset: Dataset) -> None:  # noqa: B027
+        """Write any files of its own into the folder of a finished run."""
 
 
 def decimals_for(spread: float) -> int:

@@ -1,35 +1,98 @@
-"""What the data modules for tables and for text share."""
+"""The bases of the data modules that read files: users' own, or a standard data set's."""
 
 import dataclasses
+import os
+from abc import abstractmethod
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, ClassVar
 
 import pandas as pd
+import pyarrow as pa
 
+from rbmlab.config.changes import Until, setting
+from rbmlab.core.ranks import Ranks
 from rbmlab.data.groups import linked, people_in
 from rbmlab.data.identifiers import named_as_personal, told_identifiers
 from rbmlab.data.infer_types import text_markers
-from rbmlab.data.labels import as_numbers_if_plain, find_classes
-from rbmlab.data.new_rows import expected_by, open_like, part_like
-from rbmlab.data.paths import FromPaths
-from rbmlab.data.rows import Array, Examples, Rows
+from rbmlab.data.labels import find_classes
+from rbmlab.data.module import DataModule, known_classes
+from rbmlab.data.new_rows import expected_by, named_like, open_like, part_like
+from rbmlab.data.prepare import ALONE, Dataset, HeldOut, Loaded, Part, dataset_of
 from rbmlab.data.schema import Schema
-from rbmlab.data.weights import read_weights
-from rbmlab.errors import RbmlabError, require, require_choice
+from rbmlab.data.splits import Split
+from rbmlab.data.streams.opening import open_stream
+from rbmlab.data.streams.reservoir import Reservoir
+from rbmlab.data.streams.source import Epochs, load_sample
+from rbmlab.data.targets import read_weights
+from rbmlab.errors import RbmlabError, require, require_choice, require_fraction
 from rbmlab.io import hub
+from rbmlab.io.downloads import Download
+from rbmlab.io.examples import Array, Examples, SourceFacts, facts_of
 from rbmlab.io.formats import naming, read_source
 from rbmlab.io.names import Choice, find_columns, listed, matching
+from rbmlab.io.numbers import as_numbers_if_plain
 from rbmlab.io.options import Expected, FileOptions
-from rbmlab.migrations.tables import habits_in
+from rbmlab.memory import STREAM
 
 _OPTIONS = [field.name for field in dataclasses.fields(FileOptions)]
 
 
 @dataclass(eq=False, kw_only=True)
-class FromFiles(FileOptions, FromPaths):
+class PathModule(DataModule):
+    """Rows from a path or, in Python, the rows themselves."""
+
+    path: str | None = None
+    """The file to train on."""
+    test_path: str | None = None
+    """The file to test on."""
+    test_fraction: float | None = None
+    """The share of the rows held out for testing; 0.2 by default, and none with `test_path`."""
+
+    locations = ("path", "test_path")
+    usual_test_share: ClassVar[float] = 0.2
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_fraction(test_fraction=self.test_fraction)
+
+    @property
+    def has_training_rows(self) -> bool:
+        return self.path is not None
+
+    def read(self) -> Examples:
+        return self.load(None, ALONE).examples
+
+    @abstractmethod
+    def load(self, schema: Schema | None, ranks: Ranks) -> Loaded: ...
+
+    def training_source(self, schema: Schema | None) -> Any:
+        in_memory = (
+            "This model was fitted in memory. Give --data.test_path, or --data.path to train on."
+        )
+        require(self.has_training_rows, in_memory if schema else "Name the data with --data.path.")
+        return self.path
+
+    def prepare_data(self) -> None:
+        """Say before training, and not hours later, that the test file is not there."""
+        if isinstance(self.test_path, str | os.PathLike) and not hub.is_dataset(self.test_path):
+            found = Path(self.test_path).expanduser().exists()
+            require(found, f"There is no file or folder {self.test_path} for data.test_path.")
+
+    def test_share(self) -> float:
+        if self.test_fraction is not None:
+            return self.test_fraction
+        return self.usual_test_share if self.test_path is None else 0.0
+
+    @property
+    def source_name(self) -> str:
+        return name_of_source(self.path)
+
+
+@dataclass(eq=False, kw_only=True)
+class FileModule(FileOptions, PathModule):
     """Rows from a path, or in Python from a DataFrame, an array or a `datasets.Dataset`."""
 
     path: str | None = None
@@ -41,142 +104,184 @@ class FromFiles(FileOptions, FromPaths):
     """A column of numbers from 0 up, which says how much each row counts in training."""
     missing: list[str] | str | None = None
     """Markers of a missing cell in any column. By default each column's own values decide."""
-    identifiers: Choice | dict[str, bool] = None
+    identifiers: Choice | dict[str, bool] = setting(None, Until.WEIGHTS)
     """Columns that identify people, beside those that are found. They are no input, and rows that
     share a value stay on one side of a split. `{branch: false}` clears a column, and `[]` all."""
-    merge_lookalikes: bool = False
+    merge_lookalikes: bool = setting(False, Until.RUN_START, in_test=True)
     """Take values for one if they differ only in letter case, spacing or a final full stop."""
     test_path: str | None = None
     """The file or folder to test on."""
-    test_options: FileOptions | None = None
+    test_options: FileOptions | None = setting(None, Until.ALWAYS)
     """How to read `test_path`, where that differs from `path`: any key from `separator` to
     `sheet`, as in `--data.test_options.skip_rows 1`."""
+    stream: bool = False
+    """Read the source a chunk at a time. Validation and test rows come from a sample of it."""
 
-    testing_keys = ("test_options", "merge_lookalikes")
+    memory_advice = STREAM
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_names(label=self.label, missing=self.missing, sheet=self.sheet, weight=self.weight)
         require(len(listed(self.weight)) < 2, f"data.weight takes one column, not {self.weight}.")
-        own: Any = self.test_options or {}
-        own = own if isinstance(own, Mapping) else vars(own)
-        for key in own:
+        require(
+            not (self.stream and self.per_class),
+            "data.per_class keeps few rows, so it cannot go with data.stream.",
+        )
+        for key in self._given_test_options:
             require_choice("key of data.test_options:", key, _OPTIONS)
-        own = {key: value for key, value in own.items() if value is not None}
-        self._test_options = FileOptions(**{key: getattr(self, key) for key in _OPTIONS} | own)
-        self._own_test_options = own
-        self._people: dict[str, Array] = {}
         self.check_options()
         self._test_options.check_options()
+
+    @abstractmethod
+    def expected(self) -> Expected:
+        """What the settings say of the training source."""
+
+    @abstractmethod
+    def interpret(self, opened: Examples, schema: Schema | None) -> Loaded:
+        """What a reader gave, with the label, the weights and any identifiers taken out."""
+
+    def reservoir(self) -> Reservoir:
+        return Reservoir(self.label, self.markers or ())
+
+    def load(self, schema: Schema | None, ranks: Ranks) -> Loaded:
+        path, habits = self.training_source(schema), schema.source if schema else SourceFacts()
+        expected = replace(
+            self.expected(),
+            units_row=habits.units_row,
+            named_classes=habits.named_classes,
+            undoes_apostrophes=(schema or self).conventions.undoes_apostrophes,
+        )
+        if self.stream:
+            return load_sample(self, expected, schema, ranks)
+        with naming(path):
+            loaded = self.interpret(read_source(path, self, expected), schema)
+        pa.default_memory_pool().release_unused()  # Arrow would hold on to the file's cells
+        return loaded
+
+    def split(self, dataset: Dataset, seed: int, held_out: float) -> Split:
+        usual, stream = partial(super().split, dataset, seed, held_out), dataset.loaded.stream
+        return usual() if stream is None else stream.split(usual, dataset.groups)
+
+    @property
+    def is_streamed(self) -> bool:
+        return self.stream
+
+    def _training_loader(self) -> Any:
+        if not self.stream:
+            return super()._training_loader()
+        return Epochs.of(self.splits.spilled(Ranks.current()))
 
     @property
     def markers(self) -> list[str] | None:
         return None if self.missing is None else [str(own).strip() for own in listed(self.missing)]
 
-    def bind(self, seed: int, schema: Schema | None = None) -> None:
-        if schema is not self.stored and (schema is None or schema is not vars(self).get("schema")):
-            self.forget("examples")  # another model may read the columns in another way
-        super().bind(seed, schema)
-
-    def find_classes(self) -> list[Any]:
-        classes = find_classes(self.examples.labels, self.merge_lookalikes)
-        written = self.examples.source.get("label") in self.examples.source.get("columns", ())
+    def classes_in(self, examples: Examples, schema: Schema | None) -> list[Any]:
+        if known := known_classes(examples, schema):
+            return known
+        classes, source = find_classes(examples.labels, self.merge_lookalikes), examples.source
         is_text = all(isinstance(name, str) for name in classes)
-        return as_numbers_if_plain(classes) if written and is_text else classes
+        is_written = source.label in (source.columns or ())
+        return as_numbers_if_plain(classes) if is_written and is_text else classes
 
-    @property
-    def tests_on_held_out_rows(self) -> bool:
-        return self.test_path is None and not (self._has_test_split and not self._held_out)
-
-    @cached_property
-    def _has_test_split(self) -> bool:
-        with naming(self.path):
-            return self.test_fraction is None and hub.has_test_split(self.path, self.label)
-
-    def open_training(self, expected: Expected) -> Examples:
-        """The training source, laid out as a stored model found it."""
-        habits = habits_in(self.stored.source) if self.stored else {}
-        return self._open(replace(expected, **habits, undoes_apostrophes=not self.is_legacy))
-
-    def label_markers(self, opened: Examples, among_numbers: Sequence[str] = ()) -> list[str]:
+    def label_markers(
+        self, opened: Examples, schema: Schema | None, among_numbers: Sequence[str] = ()
+    ) -> list[str]:
         """What stands for a missing label."""
-        frame = opened.inputs
-        if self.markers is not None or self.is_legacy or not isinstance(frame, pd.DataFrame):
+        frame, infers = opened.inputs, (schema or self).conventions.infers_label_markers
+        if self.markers is not None or not infers or not isinstance(frame, pd.DataFrame):
             return self.markers or []
         is_column = opened.labels is None and opened.targets is None
         names = find_columns(frame.columns, self.label if is_column else None, "the label")
         return text_markers(frame, names[0], among_numbers)["marked"] if len(names) == 1 else []
 
-    def told_identifiers(self, frame: pd.DataFrame, used: Collection[str]) -> dict[str, bool]:
-        """Whether each column is one, as far as the user, its name or a bound model says.
+    def told_identifiers(
+        self, frame: pd.DataFrame, used: Collection[str], schema: Schema | None
+    ) -> dict[str, bool]:
+        """Whether each column is one, as far as the user, its name or a trained model says.
 
         The settings have another use for the columns `used`.
         """
-        if self.stored is not None or self.is_legacy:
-            stored = self.stored.source.get("identifiers", []) if self.stored else []
-            return dict.fromkeys(matching(frame.columns, stored).values(), True)
+        if schema is not None:
+            return dict.fromkeys(matching(frame.columns, schema.source.identifiers).values(), True)
+        if not self.conventions.finds_people:
+            return {}
         given = told_identifiers(list(frame.columns), self.identifiers)
         rest = frame.drop(columns=[*used, *given], errors="ignore")
-        index = [name for name in frame.attrs.get("index", ()) if name in rest]
+        index = [name for name in facts_of(frame).index_columns if name in rest]
         return dict.fromkeys([*index, *named_as_personal(rest)], True) | given
-
-    def with_people(self, examples: Examples, frame: pd.DataFrame, names: list[str]) -> Examples:
-        """The rows, linked by the identifiers of those `names` in the frame that they came from."""
-        if self.is_legacy or not names:
-            return examples
-        keys = {name: people_in(frame[name]) for name in names}
-        self._people = keys if self.is_streamed else {}
-        source = examples.source | {"identifiers": names}
-        return replace(examples, source=source, groups=linked([*keys.values(), examples.groups]))
-
-    def _open(self, expected: Expected) -> Examples:
-        return read_source(self.path, self, expected)
-
-    def _open_test(self, schema: Schema, options: FileOptions) -> Examples:
-        return open_like(schema, self._test_file, options, expected_by(schema, "test"))
 
     def weights_in(self, frame: pd.DataFrame) -> Array | None:
         return None if self.weight is None else read_weights(frame, self.weight, self.decimal)
 
+    # Test rows
+
+    @cached_property
+    def _has_test_split(self) -> bool:
+        with naming(self.path):
+            is_asked = self.test_path is None and self.test_fraction is None
+            return is_asked and hub.has_test_split(self.path, self.label)
+
     def test_share(self) -> float:
-        return 0.0 if self.test_path is None and self._has_test_split else super().test_share()
+        return 0.0 if self._has_test_split else super().test_share()
 
     @property
-    def _testing_schema(self) -> Schema:
-        # A model fitted in memory may not know which column is the label.
-        schema = replace(self.schema, source={"label": self.label} | self.schema.source)
-        return schema.merging_lookalikes() if self.merge_lookalikes else schema
+    def _given_test_options(self) -> dict[str, Any]:
+        given: Any = self.test_options or {}
+        return dict(given if isinstance(given, Mapping) else vars(given))
 
-    def _naming_the_test_file(self) -> AbstractContextManager[None]:
-        return naming(self._test_file, "--data.test_options.")
+    @property
+    def _test_options(self) -> FileOptions:
+        given = {key: value for key, value in self._given_test_options.items() if value is not None}
+        return FileOptions(**{key: getattr(self, key) for key in _OPTIONS} | given)
 
-    def test_examples(self) -> Examples:
-        if self.tests_on_held_out_rows:
-            return self.examples.take(self.split.test)
-        schema, options = self._testing_schema, self._test_options
-        told = schema.reading.decimal if schema.encoder.known else None
-        if options.decimal == told and "decimal" not in self._own_test_options:
+    def rows_apart(self, schema: Schema, part: Part) -> HeldOut | None:
+        if part != "test" or (self.test_path is None and not self._has_test_split):
+            return None
+        if (
+            self.test_path is None
+            and schema.held_out
+            and dataset_of(self, schema).is_that_of(schema)
+        ):
+            return None
+        path, options = self.path if self.test_path is None else self.test_path, self._test_options
+        origin = f"from {'the test split of ' * (self.test_path is None)}{name_of_source(path)}"
+        if schema.source.label is None:  # a model fitted in memory may not know its column
+            schema = replace(schema, source=replace(schema.source, label=self.label))
+        schema = schema.merging_lookalikes() if self.merge_lookalikes else schema
+        trained_with = schema.reading.decimal if schema.encoder.known else None
+        if options.decimal == trained_with and not self._given_test_options.get("decimal"):
             options = replace(options, decimal=None)  # so that another mark is noticed
-        with self._naming_the_test_file():
-            examples = part_like(schema, opened := self._open_test(schema, options))
-            schema.require_known_labels(examples)
-            return replace(examples, weights=self._test_weights(opened.inputs))
+        with naming(path, "--data.test_options."):
+            expected = expected_by(schema, "test")
+            if stream := self.stream and open_stream(path, options, expected):
+                sample = Reservoir().of(stream, ALONE)
+                opened = named_like(schema, stream.examples(sample.frame), options)
+                origin += f", a sample of its {sample.total:,}" * (len(opened) < sample.total)
+            else:
+                opened = open_like(schema, path, options, expected)
+            schema.require_known_labels(examples := part_like(schema, opened))
+            examples = replace(examples, weights=self._test_weights(opened.inputs, schema))
+            return HeldOut(part, examples, schema.encode(examples), origin)
 
-    def _test_weights(self, frame: Any) -> Array | None:
+    def _test_weights(self, frame: Any, schema: Schema) -> Array | None:
         """Those in the column that training had, if a test file has it too."""
-        columns = self.schema.source.get("columns")
+        columns = schema.source.columns
         if self.weight is None or not (columns and isinstance(frame, pd.DataFrame)):
             return None
         found = matching(frame.columns, find_columns(columns, self.weight, "data.weight"))
         return read_weights(frame, [*found.values()], self._test_options.decimal) if found else None
 
-    @cached_property
-    def test(self) -> Rows:
-        examples = self.test_examples()
-        if self.tests_on_held_out_rows:
-            return self.schema.encode(examples)
-        with self._naming_the_test_file():
-            return self._testing_schema.encode(examples)
+
+def name_of_source(source: Any) -> str:
+    return str(source) if isinstance(source, str | os.PathLike) else "the rows in memory"
+
+
+def with_people(examples: Examples, frame: pd.DataFrame, names: list[str]) -> Examples:
+    """The rows, linked by the identifiers of those `names` in the frame that they came from."""
+    if not names:
+        return examples
+    groups = linked([*(people_in(frame[name]) for name in names), examples.groups])
+    return replace(examples, source=replace(examples.source, identifiers=names), groups=groups)
 
 
 def require_names(**settings: Any) -> None:
@@ -185,3 +290,24 @@ def require_names(**settings: Any) -> None:
         for name in listed(value):
             if name is None or isinstance(name, Mapping | list):
                 raise RbmlabError(f"data.{key} takes a name, or a list of names, not {value!r}.")
+
+
+@dataclass(eq=False, kw_only=True)
+class Downloaded(DataModule):
+    """A data set that is fetched on first use."""
+
+    root: str | None = None
+    """The parent of the data set's folder; by default RBMLAB_DATA, else the user's cache."""
+
+    source: ClassVar[Download]
+    locations = ("root",)
+    is_standard = True
+
+    def prepare_data(self) -> None:
+        self.source.fetch(self.root)
+
+    def source_files(self) -> list[Path]:
+        return [self.source.under(self.root).absolute()]
+
+    def file(self, name: str) -> Path:
+        return self.source.fetch(self.root) / name

@@ -9,8 +9,9 @@ import pandas as pd
 import scipy.sparse
 from torch import Tensor
 
-from rbmlab.data.rows import Array, Examples, Rows
+from rbmlab.data.rows import Rows
 from rbmlab.io.cells import MISSING, Coded
+from rbmlab.io.examples import Array, Examples
 
 MOST_COPIES, MOST_SHARE = 20, 0.05
 """A row that stands more often than either allows is a frequent one, and not a copy."""

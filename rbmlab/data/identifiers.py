@@ -9,9 +9,9 @@ import pandas as pd
 
 from rbmlab.data.anonymity import FEWEST
 from rbmlab.data.reading import NUMBER, TEXT, Reading
-from rbmlab.data.rows import Array
 from rbmlab.errors import require
 from rbmlab.io.cells import Coded
+from rbmlab.io.examples import Array
 from rbmlab.io.names import find_columns, listed, words_in
 
 MOST_CATEGORIES = 1000

@@ -1,16 +1,23 @@
 """Deciding, from a training table, how each of its columns is to be read."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 import regex
 
 from rbmlab.data.identifiers import MOST_CATEGORIES
-from rbmlab.data.markers import markers_of
-from rbmlab.data.reading import NUMBER, TEXT, TIME, Form, Reading, assume_point, not_a_number
-from rbmlab.data.rows import Array
+from rbmlab.data.reading import (
+    NUMBER,
+    TEXT,
+    TIME,
+    Form,
+    Reading,
+    assume_point,
+    markers_of,
+    not_a_number,
+)
 from rbmlab.data.times import (
     DAY,
     DURATIONS,
@@ -23,11 +30,13 @@ from rbmlab.data.times import (
 )
 from rbmlab.errors import RbmlabError, require, some
 from rbmlab.io.cells import MISSING, Coded, Found, coded, flag, place, written
+from rbmlab.io.examples import Array, facts_of
 from rbmlab.io.names import words_in
 from rbmlab.io.numbers import DOUBTFUL, EMPTY, MARKED, MARKER, PLAIN, WRONG, Numbers
-from rbmlab.migrations.tables import first_date_form
 from rbmlab.warnings import warn
 
+TimeForm = Callable[[pd.DataFrame, Coded, Array, Sequence[str]], Form | None]
+"""(a column, its text, its known cells, the markers) -> its form, if it looks like time."""
 TEXT_SHARE = 0.1
 """A column with this share of words may be text. With fewer, they are faults among numbers."""
 
@@ -47,13 +56,33 @@ def infer_types(
     decimal: str | None = None,
     *,
     quantities: Collection[str] = (),
-    legacy: bool = False,
 ) -> Reading:
     """The reading of a table, given what the user has said of it.
 
-    Numbers in `quantities` are never taken for codes or dates. A sweep that began under
-    checkpoint format 9 goes on with that format's `legacy` reading.
+    Numbers in `quantities` are never taken for codes or dates.
     """
+    forms, markers, numbers = plain_forms(frame, categorical, dates, missing, decimal, _time_form)
+    for name, values in numbers.items():
+        if name not in quantities and (form := _code_or_date(name, frame[name], values)):
+            forms[name] = form
+    for name, form in forms.items():
+        if form["kind"] == TIME and form["pattern"] not in DURATIONS:
+            form |= how_written(Coded.of(frame[name].dropna()[:10_000]), frame[name].dtype)
+        elif form["kind"] == TEXT and missing is None and "unfit" not in form:
+            form |= text_markers(frame, name, markers)
+    among_numbers = markers if missing is None else []
+    return with_whole_days(Reading(forms, [*(missing or ())], decimal, False, among_numbers), frame)
+
+
+def plain_forms(
+    frame: pd.DataFrame,
+    categorical: Collection[str],
+    dates: Mapping[str, str] | None,
+    missing: Sequence[str] | None,
+    decimal: str | None,
+    time_form: TimeForm,
+) -> tuple[dict[str, Form], list[str], dict[str, Array]]:
+    """Each column as text, time or numbers; the markers among numbers; and those numbers."""
     forms: dict[str, Form] = {name: {"kind": TEXT} for name in categorical}
     forms |= {name: {"kind": TIME, "pattern": own} for name, own in (dates or {}).items()}
     types = dict(frame.dtypes)
@@ -71,25 +100,16 @@ def infer_types(
         numbers.kinds[numbers.kinds == MARKED[","]] = WRONG
     wordy = numbers.shown(WRONG) | _hold_truths(rest)
     markers = _markers(rest, numbers, ~wordy) if missing is None else list(missing)
-    forms |= _word_forms(rest.loc[:, wordy], numbers.kinds[wordy], markers, legacy)
+    forms |= _word_forms(rest.loc[:, wordy], numbers.kinds[wordy], markers, time_form)
     if wordy.any():
         rest, numbers = rest.loc[:, ~wordy], Numbers(numbers.values[~wordy], numbers.kinds[~wordy])
     forms |= _number_forms(rest, numbers, decimal)
-    if not legacy:
-        columns = zip(rest.items(), numbers.values, strict=True)
-        forms |= {
-            name: form
-            for (name, cells), values in columns
-            if name not in quantities and (form := _code_or_date(name, cells, values))
-        }
-        for name, form in forms.items():
-            if form["kind"] == TIME and form["pattern"] not in DURATIONS:
-                form |= how_written(Coded.of(frame[name].dropna()[:10_000]), types[name])
-            elif form["kind"] == TEXT and missing is None and "unfit" not in form:
-                form |= text_markers(frame, name, markers)
-    everywhere = markers if legacy else list(missing or ())
-    reading = Reading({name: forms[name] for name in types}, everywhere, decimal)
-    reading.among_numbers = [own for own in markers if own not in everywhere]
+    by_column = dict(zip(rest.columns, numbers.values, strict=True))
+    return {name: forms[name] for name in types}, markers, by_column
+
+
+def with_whole_days(reading: Reading, frame: pd.DataFrame) -> Reading:
+    forms = reading.forms
     times = {name: name for name, form in forms.items() if form["kind"] == TIME}
     for name, seconds in reading.cells(frame, times).items():
         forms[name]["whole_days"] = not ((seconds % DAY > 0).any() or "zone" in forms[name])
@@ -99,7 +119,7 @@ def infer_types(
 def text_markers(frame: pd.DataFrame, name: str, of_numbers: Sequence[str]) -> Form:
     """Which cells of a column of text are missing."""
     counts = Coded.of(frame[name]).counts
-    own = markers_of(name, counts, of_numbers, frame.attrs.get("quoted_na", {}).get(name))
+    own = markers_of(name, counts, of_numbers, facts_of(frame).quoted_na.get(name))
     if all(value.isdecimal() or value.lower() in MISSING for value in counts):  # as among numbers
         own += [value for value in counts if value.lower() in MISSING and value not in own]
     return {"missing": own, "marked": [marker for marker in own if marker in counts]}
@@ -141,7 +161,7 @@ def _markers(frame: pd.DataFrame, numbers: Numbers, numeric: Array) -> list[str]
 
 
 def _word_forms(
-    frame: pd.DataFrame, kinds: Array, markers: Sequence[str], legacy: bool
+    frame: pd.DataFrame, kinds: Array, markers: Sequence[str], time_form: TimeForm
 ) -> dict[str, Form]:
     """The forms of columns that are not all numbers."""
     forms: dict[str, Form] = {}
@@ -152,11 +172,8 @@ def _word_forms(
         forms[name] = {"kind": TEXT}
         if _is_no_value(frame.iat[known.argmax(), at]):
             forms[name]["unfit"] = "neither numbers nor text, or lists of unequal length"
-        elif look_like_dates(column[known]):
-            dated = text.without(markers)
-            forms[name] = first_date_form(dated) if legacy else _date_form(frame[[name]], dated)
-        elif not legacy and (pattern := clock_or_duration([*pd.unique(column[known])])):
-            forms[name] = {"kind": TIME, "pattern": pattern}
+        elif form := time_form(frame[[name]], text, column[known], markers):
+            forms[name] = form
         elif wrong.any() and not _is_text(column[known], column[wrong]):
             cure = _cure(name, column[wrong], markers)
             raise not_a_number(frame.iloc[:, [at]], wrong[None], cure)
@@ -176,6 +193,15 @@ def _cure(name: str, cells: Array, markers: Sequence[str]) -> str:
     if _DECORATED.fullmatch(cells[0]) and any(map(str.isdigit, cells[0])):
         first = "Remove signs such as % and $, and write negative numbers as -5."
     return f"{first} If the column holds categories, set {flag('units', {name: 'categorical'})}."
+
+
+def _time_form(
+    frame: pd.DataFrame, text: Coded, cells: Array, markers: Sequence[str]
+) -> Form | None:
+    if look_like_dates(cells):
+        return _date_form(frame, text.without(markers))
+    pattern = clock_or_duration([*pd.unique(cells)])
+    return {"kind": TIME, "pattern": pattern} if pattern else None
 
 
 def _date_form(frame: pd.DataFrame, text: Coded) -> Form:
@@ -257,7 +283,7 @@ def _check_doubts(
     frame: pd.DataFrame, numbers: Numbers, values: Array, unmarked: Array, usual: str
 ) -> None:
     """Refuse, or point out, columns whose only marks are as in 1.234 or 1,234."""
-    separator, guided, notes = frame.attrs.get("separator"), not unmarked.all(), []
+    separator, guided, notes = facts_of(frame).separator, not unmarked.all(), []
     for sign, kind in DOUBTFUL.items():
         if sign == usual == "." and (guided or separator != ";"):
             continue

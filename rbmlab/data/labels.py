@@ -10,16 +10,12 @@ import pandas as pd
 
 from rbmlab.core.labels import UNLABELLED
 from rbmlab.data.anonymity import FEWEST, RARE, holders
-from rbmlab.data.rows import Array, Examples
 from rbmlab.errors import RbmlabError, counted, require
-from rbmlab.io.cells import MISSING, Coded, as_text, distinct, place, places, without
+from rbmlab.io.cells import as_text, distinct, place, places, without
+from rbmlab.io.examples import Array, Examples, facts_of
 from rbmlab.io.frames import as_frame
 from rbmlab.io.names import find_columns, listed, numbered
-from rbmlab.io.numbers import WRONG, Numbers, looks_like_number
-
-POOLED = "pooled_classes"
-"""The key in a source's layout that says that its rare classes count as one."""
-_REMEMBERED = ("separator", "quoted", "units_row", "optional")
+from rbmlab.io.numbers import WRONG, Numbers, as_labels
 
 
 def take_label(
@@ -36,12 +32,12 @@ def take_label(
 
 def label_cells(examples: Examples, label: Any) -> tuple[Examples, pd.DataFrame | None]:
     """The rows less any columns of the label, with their layout in `source`; and those columns."""
-    inputs, source = examples.inputs, dict(examples.source)
-    source.pop("files", None)
+    inputs, source = examples.inputs, examples.source
     if isinstance(inputs, pd.DataFrame):
-        source |= {"columns": list(inputs.columns), "header": inputs.attrs.get("header", True)}
-        told = {key: inputs.attrs.get(key) for key in _REMEMBERED}
-        source |= {key: value for key, value in told.items() if value is not None}
+        facts = facts_of(inputs)._asdict()
+        remembered = "header", "separator", "quoted", "units_row", "optional"
+        known = {key: facts[key] for key in remembered if facts[key] is not None}
+        source = replace(source, columns=list(inputs.columns), **known)
     if examples.labels is not None or examples.targets is not None or not listed(label):
         return replace(examples, source=source), None
     if isinstance(inputs, pd.DataFrame):
@@ -56,32 +52,8 @@ def label_cells(examples: Examples, label: Any) -> tuple[Examples, pd.DataFrame 
         in_one_piece = len(kept) and kept[-1] - kept[0] < len(kept)
         rest = inputs[:, slice(kept[0], kept[-1] + 1) if in_one_piece else kept]
         cells = as_frame(inputs[:, found]).set_axis(np.array(numbered(shape[1]))[found], axis=1)
-    source["label"] = found[0] if len(found) == 1 else found
+    source = replace(source, label=found[0] if len(found) == 1 else found)
     return replace(examples, inputs=rest, source=source), cells
-
-
-def as_labels(cells: pd.Series, missing: Sequence[str] = (), classes: Sequence[Any] = ()) -> Array:
-    """Labels as they were written, and None where one is missing. Known `classes` never are."""
-    codes, found = pd.factorize(Coded.of(cells.to_numpy(object)).without(missing).cells)
-    names: list[Any] = list(found)
-    markers = MISSING - {str(name).lower() for name in classes}
-    if all(looks_like_number(name) or name.lower() in markers for name in names):
-        names = as_numbers_if_plain([None if name.lower() in markers else name for name in names])
-    if pd.api.types.is_bool_dtype(cells):
-        names = [name == "True" for name in names]
-    return np.array([*names, None], dtype=object).take(np.asarray(codes, np.intp))
-
-
-def as_numbers_if_plain(names: list[Any]) -> list[Any]:
-    """Labels as whole numbers or as floats, if they would all be written again as they are."""
-    for kind in (int, float):
-        try:
-            numbers = [None if name is None else kind(name) for name in names]
-        except ValueError:
-            continue
-        if [None if number is None else str(number) for number in numbers] == names:
-            return numbers
-    return names
 
 
 def _hot_column(cells: pd.DataFrame) -> Array:
@@ -103,9 +75,9 @@ def _hot_column(cells: pd.DataFrame) -> Array:
 
 def check_labels(examples: Examples) -> None:
     """Refuse a label column that holds measurements, ids or prose, and not classes."""
-    if examples.labels is None or "label" not in examples.source:
+    if examples.labels is None or examples.source.label is None:
         return
-    name, counts = examples.source["label"], pd.Series(examples.labels).value_counts()
+    name, counts = examples.source.label, pd.Series(examples.labels).value_counts()
     require(len(counts), f"The label {name!r} is empty in every row.")
     measured = (pd.to_numeric(counts.index, errors="coerce") % 1 > 0).any()
     require(

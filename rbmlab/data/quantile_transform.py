@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rbmlab.data.rows import Array
+from rbmlab.io.examples import Array
 
 QuantileKnots = dict[int, Tensor]
 """By a column's place, its knots: the numbers, above what they become."""

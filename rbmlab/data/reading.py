@@ -1,16 +1,18 @@
 """How each column of a table is read: decided once, at training, and stored with the model."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from rbmlab.data.rows import Array
 from rbmlab.data.times import as_seconds, as_times
 from rbmlab.errors import RbmlabError, counted, require
-from rbmlab.io.cells import Coded, coded, place
+from rbmlab.io.cells import MISSING, Coded, coded, flag, place
+from rbmlab.io.examples import Array, facts_of
 from rbmlab.io.numbers import DOUBTFUL, EMPTY, MARKED, MARKER, WRONG, Numbers
 
 NUMBER, TIME, TEXT = "number", "time", "text"
@@ -40,14 +42,14 @@ class Reading:
     decimal: str | None = None
     """The mark that was given at training."""
     by_file: bool = False
-    """For a model of the first format, which stored no mark: take the one that each file shows."""
+    """Whether it has no marks of its own, and takes the one that each file shows."""
     among_numbers: list[str] = field(default_factory=list)
     """The markers that stood among the numbers, and so are the file's way of writing a gap."""
 
     def cells(self, frame: pd.DataFrame, columns: dict[str, Any]) -> dict[str, Any]:
         """The cells of each of our names, from its column of `frame`: floats, or `Coded` text."""
         cells: dict[str, Any] = {}
-        given = frame.attrs.get("decimal") or (file_mark(frame) if self.by_file else None)
+        given = facts_of(frame).decimal or (file_mark(frame) if self.by_file else None)
         for kind in (NUMBER, TIME, TEXT):
             if names := [name for name in columns if self.forms[name]["kind"] == kind]:
                 part = frame.take(frame.columns.get_indexer([columns[n] for n in names]), axis=1)
@@ -102,7 +104,7 @@ class Reading:
 def assume_point(frame: pd.DataFrame, doubt: str, sign: str, *, refuse: bool = False) -> None:
     """Refuse the doubt, unless it is of a point in a typed source, which a program wrote."""
     require(
-        not (refuse or sign == "," or "separator" in frame.attrs),
+        not (refuse or sign == "," or facts_of(frame).separator),
         f"The mark in {doubt} could stand for decimals or thousands. Set --data.decimal , for "
         "decimal commas, or --data.decimal . for points.",
     )
@@ -130,9 +132,57 @@ def _times(frame: pd.DataFrame, columns: Sequence[Coded], forms: Sequence[Form])
 
 def file_mark(frame: pd.DataFrame) -> str | None:
     """The decimal mark that any of a text file's columns show, with the comma first."""
-    if "separator" not in frame.attrs:
+    if not facts_of(frame).separator:
         return "."
     kinds = Numbers.of(frame).kinds
     numeric = (~np.isin(kinds, [EMPTY, MARKER, WRONG])).sum(1) > (kinds == WRONG).sum(1)
     points, commas = ((kinds[numeric] == kind).sum(1) for kind in MARKED.values())
     return "," if (commas > points).any() else "." if points.any() else None
+
+
+ALWAYS = ("?", "NaN", "nan", "NULL", "\\N", *sorted(m.upper() for m in MISSING if m[:1] == "#"))
+NA = "NA"
+UNLESS_COMMON = ("N/A", "n/a", "null")
+IF_NUMBERS_USE_THEM = ("-", "--", "na")
+MOST_GAPS = 0.25
+"""With a larger share of a column, and nothing else to go by, a word is one of its categories."""
+
+
+def markers_of(
+    name: str, counts: Counter[str], of_numbers: Collection[str], is_quoted: bool | None
+) -> list[str]:
+    """For the column that has those `counts` of values.
+
+    `of_numbers` are the markers in the table's columns of numbers. `is_quoted` tells whether the
+    column's NA has quotes, in a file that writes its text with them and its gaps without.
+    """
+
+    def is_gap(marker: str) -> bool:
+        return marker in of_numbers or counts[marker] <= MOST_GAPS * counts.total()
+
+    found = [*ALWAYS, *filter(is_gap, UNLESS_COMMON)]
+    others = [value for value in counts if value.lower() not in MISSING]
+    if all(re.search(r"\w", value) for value in others):  # beside `+`, a `-` is a value
+        found += [own for own in IF_NUMBERS_USE_THEM if own in of_numbers]
+    if is_quoted is not None:
+        return found if is_quoted else [*found, NA]
+    codes = [value for value in others if re.fullmatch("[A-Z]{2,5}", value)]
+    is_like_them = 2 * len(codes) > len(others) and len(NA) in map(len, codes)
+    if is_like_them and NA in counts and NA in of_numbers:
+        raise RbmlabError(
+            f"NA in the column {name!r} could be a code like {codes[0]!r}, or a missing cell "
+            f"as it is among the numbers. Set {flag('missing', [])} for a code, or "
+            f"{flag('missing', [NA])} for a missing cell."
+        )
+    return [*found, NA] if is_gap(NA) and not is_like_them else found
+
+
+def with_unused(reading: Reading, frame: pd.DataFrame, names: list[str]) -> Reading:
+    """The reading with a form for any column that has none, since the digest covers them all."""
+    unused = [name for name in names if name not in reading.forms and name in frame.columns]
+    if not unused:
+        return reading
+    number = PLAIN_NUMBER | {"decimal": reading.decimal or ".", "settled": ".,"}
+    wordy = Numbers.of(frame[unused]).shown(WRONG)
+    forms = {n: {"kind": TEXT} if own else number for n, own in zip(unused, wordy, strict=True)}
+    return replace(reading, forms=reading.forms | forms)

@@ -1,108 +1,24 @@
 """Rows as they are read, and as the model takes them."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Self
 
-import numpy as np
-import pandas as pd
 import torch
-from numpy.typing import NDArray
 from scipy.sparse import vstack
 from torch import Generator, Tensor
 
 from rbmlab.core.labels import UNLABELLED
-from rbmlab.core.machines.base import side_by_side
 from rbmlab.core.random import picks
-from rbmlab.errors import counted, require
+from rbmlab.core.rbm import side_by_side
 
-Array = NDArray[Any]
 VALUES_AT_ONCE = 2**21
-
-
-def _plain_labels(given: Any) -> Array:
-    """Labels as objects that a checkpoint can hold, with dates as text and None for any gap."""
-    if getattr(getattr(given, "dtype", None), "kind", "") == "M":
-        given = pd.Series(given)
-    labels = np.array(given, dtype=object)
-    if pd.api.types.infer_dtype(labels.ravel()) in ("date", "datetime", "datetime64"):
-        known = pd.notna(labels)
-        labels[known] = [str(label).removesuffix(" 00:00:00") for label in labels[known]]
-    labels[pd.isna(labels)] = None
-    return labels
 
 
 def by_weight(weights: Tensor, generator: Generator) -> Tensor:
     """As many rows' numbers, in which each comes as often as its weight says, to within one."""
     order = torch.randperm(len(weights), generator=generator)
     return order[picks(weights.cpu()[order].log(), len(weights), generator)]
-
-
-@dataclass
-class Examples:
-    """Raw rows, and optionally their labels, with None or NaN where one is unknown.
-
-    `inputs` is a matrix (dense or sparse), a stack of images, a DataFrame or a list of texts.
-    """
-
-    inputs: Any
-    labels: Any = None
-    source: dict[str, Any] = field(default_factory=dict)
-    """Plain values that say how the file was laid out, such as which column was the label."""
-    weights: Any = None
-    """How much each row counts in training, if they differ."""
-    targets: Any = None
-    """For regression, in place of labels: a column of numbers for each quantity, NaN if unknown."""
-    groups: Any = None
-    """A value that is the same for rows which must stay on one side of a split, such as one
-    person's."""
-
-    def __post_init__(self) -> None:
-        if self.targets is not None:
-            self.targets = pd.DataFrame(self.targets, dtype=np.float64)
-            require(
-                len(self.targets) == len(self) and not np.isinf(self.targets.to_numpy()).any(),
-                f"The targets of {counted(len(self), 'row')} must be as many numbers or NaN.",
-            )
-            require(self.labels is None, "Rows have labels or targets, and not both.")
-        if self.labels is not None:
-            self.labels = _plain_labels(self.labels)
-            require(
-                self.labels.shape == (len(self),),
-                f"The labels of {counted(len(self), 'row')} have shape {self.labels.shape}.",
-            )
-        if self.groups is not None:
-            self.groups = np.asarray(self.groups)
-            require(self.groups.shape == (len(self),), "The groups must be one value for each row.")
-        if self.weights is not None:
-            self.weights = np.asarray(self.weights, np.float64)
-            require(
-                self.weights.shape == (len(self),)
-                and np.isfinite(self.weights).all()
-                and (self.weights >= 0).all(),
-                "The weights must be one finite number of 0 or more for each row.",
-            )
-
-    def __len__(self) -> int:
-        return int(self.inputs.shape[0]) if hasattr(self.inputs, "shape") else len(self.inputs)
-
-    def take(self, numbers: Array) -> Self:
-        if isinstance(self.inputs, list):
-            inputs = [self.inputs[number] for number in numbers]
-        else:
-            inputs = getattr(self.inputs, "iloc", self.inputs)[numbers]
-        each = self.labels, self.weights, self.groups
-        labels, weights, groups = (None if own is None else own[numbers] for own in each)
-        targets = None if self.targets is None else self.targets.iloc[numbers]
-        return type(self)(inputs, labels, weights=weights, targets=targets, groups=groups)
-
-    @property
-    def target_marks(self) -> Array:
-        """What regression has for class numbers: 0 if a row has any target, else `UNLABELLED`."""
-        known = (
-            np.zeros(len(self), bool) if self.targets is None else self.targets.notna().any(axis=1)
-        )
-        return np.where(known, 0, UNLABELLED)
 
 
 @dataclass

@@ -8,31 +8,19 @@ import pandas as pd
 import torch
 from torch import Generator, Tensor
 
-from rbmlab import registry
 from rbmlab.core.random import bernoulli
 from rbmlab.core.supervised.heads import Classes, Head, Quantities
-from rbmlab.data.encoder import Encoder, Span
+from rbmlab.data.encoder import Encoder, Span, encoder_class
 from rbmlab.data.labels import class_numbers
 from rbmlab.data.reading import PLAIN_NUMBER, Reading
-from rbmlab.data.rows import Array, Examples, Rows
+from rbmlab.data.rows import Rows
 from rbmlab.data.targets import Targets
 from rbmlab.errors import RbmlabError, counted, require, some
 from rbmlab.io.cells import places
+from rbmlab.io.examples import Array, Examples, SourceFacts
 from rbmlab.io.frames import as_frame
 from rbmlab.io.names import listed, numbered, require_columns
-from rbmlab.modalities.array.encoder import ArrayEncoder
-from rbmlab.modalities.sequences.encoder import AlignmentEncoder
-from rbmlab.modalities.table.encoder import TableEncoder
-from rbmlab.modalities.table.select_columns import SPIN
-from rbmlab.modalities.text.encoder import BagOfWordsEncoder
 from rbmlab.warnings import gathered, warn_of
-
-ENCODERS: dict[str, type[Encoder]] = {
-    "matrix": ArrayEncoder,
-    "columns": TableEncoder,
-    "words": BagOfWordsEncoder,
-    "sites": AlignmentEncoder,
-}
 
 FILLED = (
     "filled with the column's training mean (for a category, with the frequencies of its values)."
@@ -41,6 +29,20 @@ LATENT = (
     "found. Pretraining and imputation infer such cells from their rows, while features, "
     "fine-tuning and predictions take the column's training mean."
 )
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """Rules that decide which rows a model has. It keeps them, so its test rows stay its own."""
+
+    finds_people: bool = True
+    """Identifiers and any index are no input, and one person's rows and copies stay together."""
+    protects: bool = True
+    """Rare values are hidden unless the data is public, and the model is examined."""
+    infers_label_markers: bool = True
+    undoes_apostrophes: bool = True
+    knots_skip_gaps: bool = True
+    """Whether the knots of the piecewise-linear encoding leave out filled cells."""
 
 
 @dataclass
@@ -53,7 +55,7 @@ class Schema:
     held_out: float = 0.0
     """The share of the training source that was set aside as test rows."""
     fingerprint: str = ""
-    source: dict[str, Any] = field(default_factory=dict)
+    source: SourceFacts = field(default_factory=SourceFacts)
     """How the training file was laid out, so that new files are read in the same way."""
     merge_lookalikes: bool = False
     """Whether a label that it does not know stands for its one known lookalike."""
@@ -61,8 +63,7 @@ class Schema:
     """What a regressor predicts. It has no classes."""
     rows: int = 0
     """The number of training rows."""
-    legacy: bool = True
-    """Whether its run began before checkpoint format 10, and so is read and split as it was."""
+    conventions: Conventions = field(default_factory=Conventions)
 
     @property
     def head(self) -> Head:
@@ -87,12 +88,16 @@ class Schema:
     @property
     def input_names(self) -> list[str] | None:
         """The training table's columns, used or not, less the label. An array's have no names."""
-        if "columns" in self.source and "images" not in self.source:
-            label = listed(self.source.get("label"))
-            return [name for name in self.source["columns"] if name not in label]
-        if "width" in self.source:
-            return numbered(self.source["width"])
-        return self.encoder.known or None
+        source = self.source
+        if source.columns is not None and not source.images:
+            return [name for name in source.columns if name not in listed(source.label)]
+        return (self.encoder.known or None) if source.width is None else numbered(source.width)
+
+    @property
+    def feature_names(self) -> list[str] | None:
+        """The same, where a program would know the columns by them."""
+        is_named = self.source.header is not False or self.encoder.known
+        return self.input_names if is_named and self.source.text is None else None
 
     @property
     def layouts(self) -> dict[int, list[str]]:
@@ -117,7 +122,7 @@ class Schema:
     def columns_in(self, frame: pd.DataFrame) -> dict[str, Any]:
         """The frame's column for each one that the model uses: by name, if training had names."""
         used = self.encoder.used or self.layout(self.width)
-        named = self.input_names and self.source.get("header", "width" not in self.source)
+        named = self.input_names and self.source.has_names
         if named or {*used} <= {*frame.columns} <= {*(self.encoder.known or used)}:
             return require_columns(frame.columns.tolist(), used)
         columns = dict(zip(self.layout(frame.shape[1]), frame.columns, strict=True))
@@ -125,9 +130,8 @@ class Schema:
 
     @property
     def reading(self) -> Reading:
-        if isinstance(self.encoder, TableEncoder):
-            return Reading(**self.encoder.reading)
-        return Reading(dict.fromkeys(self.layout(self.width), PLAIN_NUMBER))
+        own = self.encoder.column_reading
+        return own or Reading(dict.fromkeys(self.layout(self.width), PLAIN_NUMBER))
 
     def split(self, inputs: Tensor) -> dict[str, Tensor]:
         """The blocks of preprocessed rows that lie side by side, in any shape."""
@@ -236,26 +240,30 @@ class Schema:
 
     def _fractions(self) -> list[str]:
         kinds = {name: plan.units["class_path"] for name, plan in self.encoder.blocks().items()}
-        binary = ["bernoulli"]
-        if SPIN in kinds.values() and registry.create("units", SPIN).scaling == "fraction":
-            binary.append(SPIN)
-        return [name for name, kind in kinds.items() if kind in binary]
+        return [name for name, kind in kinds.items() if kind in ("bernoulli", "spin")]
 
     @property
     def can_binarize(self) -> bool:
         return bool(self._fractions())
 
     def state(self) -> dict[str, Any]:
-        [kind] = [name for name, cls in ENCODERS.items() if type(self.encoder) is cls]
-        encoder = {"kind": kind, **vars(self.encoder)}
-        return vars(self) | {"encoder": encoder, "targets": self.targets and vars(self.targets)}
+        return vars(self) | {
+            "encoder": {"kind": self.encoder.kind, **vars(self.encoder)},
+            "source": self.source.state(),
+            "targets": self.targets and vars(self.targets),
+            "conventions": vars(self.conventions),
+        }
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
-        fields = dict(state["encoder"])
-        rest = {key: value for key, value in state.items() if key != "encoder"}
-        rest["targets"] = rest.get("targets") and Targets(**rest["targets"])
-        return cls(ENCODERS[fields.pop("kind")](**fields), **rest)
+        encoder = dict(state["encoder"])
+        parts = {
+            "encoder": encoder_class(encoder.pop("kind"))(**encoder),
+            "source": SourceFacts.of(state["source"]),
+            "targets": state["targets"] and Targets(**state["targets"]),
+            "conventions": Conventions(**state["conventions"]),
+        }
+        return cls(**state | parts)
 
 
 def _rounded(block: Any) -> Any:

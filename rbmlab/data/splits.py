@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rbmlab.core.labels import UNLABELLED
-from rbmlab.data.rows import Array
 from rbmlab.errors import counted, require
+from rbmlab.io.examples import Array
 from rbmlab.warnings import warn
 
 

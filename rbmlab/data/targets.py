@@ -1,4 +1,4 @@
-"""Quantities to predict: from a source's columns to numbers, and to their standard scale."""
+"""Columns of numbers that are no input: the quantities to predict, and the rows' weights."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,12 +13,11 @@ from rbmlab.data.infer_types import infer_types
 from rbmlab.data.labels import label_cells
 from rbmlab.data.quantile_transform import heavy_tailed_columns
 from rbmlab.data.reading import NUMBER, Reading
-from rbmlab.data.rows import Examples
-from rbmlab.errors import require, some
+from rbmlab.errors import RbmlabError, require, some
+from rbmlab.io.cells import place
+from rbmlab.io.examples import Array, Examples, note
+from rbmlab.io.names import find_columns
 from rbmlab.warnings import warn
-
-READING = "target_reading"
-"""The key in a source's layout that says how its targets were written."""
 
 
 def take_targets(
@@ -34,7 +33,7 @@ def take_targets(
         cells = pd.DataFrame({"label": rest.labels}, range(1, len(rest) + 1))
     if cells is None:
         return rest
-    cells.attrs["decimal"] = decimal
+    note(cells, decimal=decimal)
     if reading is None:
         cells = cells.astype({n: object for n, own in cells.dtypes.items() if own == "category"})
         reading = vars(infer_types(cells, missing=missing, decimal=decimal, quantities=[*cells]))
@@ -45,7 +44,7 @@ def take_targets(
         "classes, use table/classifier.",
     )
     numbers = Reading(**reading).cells(cells, dict(zip(reading["forms"], cells, strict=True)))
-    source = rest.source | {READING: reading}
+    source = replace(rest.source, target_reading=reading)
     return replace(rest, labels=None, source=source, targets=pd.DataFrame(numbers))
 
 
@@ -83,3 +82,18 @@ class Targets:
             f"The model predicts {some(self.names)}, so the label must be as many columns.",
         )
         return ((torch.tensor(examples.targets.to_numpy()) - self.shift) / self.scale).float()
+
+
+def read_weights(frame: pd.DataFrame, choice: Any, decimal: str | None) -> Array:
+    """The numbers in a column, which are read like those of any other."""
+    [name] = find_columns(frame.columns, choice, "data.weight")
+    cells = frame[[name]]
+    reading = infer_types(cells, decimal=decimal, quantities=[name])
+    require(reading.forms[name]["kind"] == NUMBER, f"The weights in {name!r} must be numbers.")
+    weights: Array = reading.cells(cells, {name: name})[name]
+    if np.isnan(weights).any():
+        row = f"{cells.index.name or 'row'} {cells.index[np.isnan(weights).argmax()]}"
+        raise RbmlabError(f"The weight at {row}, column {name!r}, is missing. Give each row one.")
+    if (weights < 0).any():
+        raise RbmlabError(f"The weight {place(cells, weights[None] < 0)} is below 0.")
+    return weights

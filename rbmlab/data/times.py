@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
-from rbmlab.data.rows import Array
 from rbmlab.errors import RbmlabError
 from rbmlab.io.cells import MISSING, Coded
+from rbmlab.io.examples import Array
 from rbmlab.warnings import ignoring
 
 DAY = 86_400
@@ -43,7 +43,7 @@ DURATIONS = {
 """The patterns that are not `strptime`'s, with the form of their cells."""
 
 
-def look_like_dates(cells: Sequence[str]) -> bool:
+def look_like_dates(cells: Sequence[str] | Array) -> bool:
     """Whether most of a column's first cells are dates in some format."""
     first = cells[:100]
     return sum(bool(_ANY.fullmatch(cell)) for cell in first) > len(first) / 2
@@ -177,7 +177,7 @@ def typed_times(cells: pd.Series, form: Mapping[str, Any]) -> pd.Series:
     if pattern in DURATIONS:
         return pd.Series(pd.to_timedelta(seconds, "s"), cells.index)
     times = pd.Series(as_times(seconds), cells.index)
-    if zone:
+    if zone := zone or form.get("shown_zone"):
         return times.dt.tz_localize("UTC").dt.tz_convert(zone)
     if pattern in CLOCKS:
         return times.dt.time

@@ -6,8 +6,6 @@ from rbmlab.estimators.sequences import SequenceModel
 from rbmlab.estimators.topics import TopicModel
 from rbmlab.estimators.transformer import RBMTransformer
 from rbmlab.migrations.pickles import explain_old_pickles
-from rbmlab.modalities.sequences.encoder import AlignmentEncoder
-from rbmlab.modalities.text.encoder import BagOfWordsEncoder
 from rbmlab.model.checkpoint import PathLike
 from rbmlab.model.model import Model
 
@@ -27,10 +25,6 @@ def load(
     are in its arguments, so a `clone` of it trains as it was trained.
     """
     model = Model.load(path)
-    if isinstance(model.schema.encoder, BagOfWordsEncoder):
-        return TopicModel.holding(model)
-    if isinstance(model.schema.encoder, AlignmentEncoder):
-        return SequenceModel.holding(model)
-    if not model.machine.predicts:
-        return RBMTransformer.holding(model)
-    return DBNRegressor.holding(model) if model.schema.targets else DBNClassifier.holding(model)
+    usual = "DBNRegressor" if model.schema.targets else "DBNClassifier"
+    name = model.schema.encoder.estimator or (usual if model.machine.predicts else "RBMTransformer")
+    return globals()[name].holding(model)  # type: ignore[no-any-return]

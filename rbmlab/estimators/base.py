@@ -2,7 +2,6 @@
 
 import copy
 import functools
-from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -10,39 +9,39 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.metrics import accuracy_score
-from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
-from torch import Tensor
+from sklearn.utils.validation import column_or_1d, validate_data
 
 from rbmlab import registry
+from rbmlab.config.config import Config
 from rbmlab.config.merging import PlainConfig, as_spec, merge
 from rbmlab.config.recipes import recipes
 from rbmlab.core.labels import UNLABELLED
-from rbmlab.data.new_rows import part_like
-from rbmlab.data.prepare import Data
-from rbmlab.data.rows import Array, Examples, Rows
+from rbmlab.data.rows import Rows
 from rbmlab.errors import require, require_choice, some
 from rbmlab.estimators.export import classifier_module
-from rbmlab.estimators.generative import Generative, is_polars
+from rbmlab.estimators.generative import Generative, on_rows
 from rbmlab.estimators.settings import (
+    ByName,
     Settings,
     Stored,
     checking_settings,
     named_config,
     parts_of,
-    seed_of,
     stored_config,
 )
 from rbmlab.io.cells import without
-from rbmlab.io.frames import as_pandas, tidy
+from rbmlab.io.examples import Array, Examples, SourceFacts
+from rbmlab.io.frames import as_pandas, is_polars, tidy
 from rbmlab.model.checkpoint import PathLike
-from rbmlab.model.model import Model
+from rbmlab.model.model import Model, seed_of
 from rbmlab.warnings import warn
 
 if TYPE_CHECKING:
     from rbmlab.training.progress import Progress
 
-FLOAT64_BELOW = 20_000_000
-"""Rows times parameters up to which float64, three times slower, costs only milliseconds."""
+
+BATCH_SIZE = 100
+"""That of every data module, which would import Lightning."""
 
 
 class Estimator(Generative, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
@@ -51,8 +50,6 @@ class Estimator(Generative, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
     config: Settings
     random_state: Any
     verbose: int
-    model_: Model
-
     _keys: ClassVar[dict[str, str]]
     """The config key that each argument sets."""
 
@@ -84,7 +81,7 @@ class Estimator(Generative, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
             if named:
                 data = as_spec(recipe["data"])
                 data["init_args"].pop("validation", None)
-                recipe = merge({"data": data, "model": {}}, {"data.batch_size": Data.batch_size})
+                recipe = merge({"data": data, "model": {}}, {"data.batch_size": BATCH_SIZE})
         own = registry.plain({self._keys[name]: self._setting(name) for name in names})
         config = functools.reduce(merge, [recipe, first, own, last], PlainConfig())
         for section in config:
@@ -93,11 +90,10 @@ class Estimator(Generative, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
 
     def _train(
         self, config: PlainConfig, examples: Examples, start: Model | None = None
-    ) -> "Progress | None":
-        """Fit `model_`, and return where any pretraining ended."""
+    ) -> "Progress":
+        """Fit `model_`, and return where its training ended."""
         # Lightning is imported only now, so that a loaded model does not wait for it.
-        from rbmlab.lightning.modules import Finetuning, Pretraining
-        from rbmlab.run.fit import fit
+        from rbmlab.run.fit import Run
 
         spec = config["data"]
         unused = [f"data.{key}" for key in ("path", "test_fraction") if spec["init_args"].get(key)]
@@ -108,16 +104,21 @@ class Estimator(Generative, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
             if not _uses_validation(config):
                 arguments.setdefault("validation", 0)
             data = registry.get("datamodules", spec["class_path"])(**arguments)
-            pretraining = Pretraining(**config["model"])
-            finetuning = Finetuning(**config["finetune"]) if config.get("finetune") else None
         trainer = {"enable_progress_bar": bool(self.verbose)} | config.get("trainer", {})
-        seed = seed_of(self.random_state)
-        self.model_ = fit(
-            pretraining, data, finetuning, trainer=trainer, seed=seed, start_from=start
+        own = {
+            "data": data.spec(),
+            "trainer": trainer,
+            "seed_everything": seed_of(self.random_state),
+        }
+        run = Run(
+            Config.parse(config | own | {"finetune": config.get("finetune") or None}),
+            data,
+            start_from=start,
         )
+        self.model_ = run.fit()
         if self.__dict__.pop("_was_polars", False):
-            self.model_.schema.source["polars"] = True
-        return getattr(pretraining, "progress", None)
+            self.model_.schema.source = replace(self.model_.schema.source, polars=True)
+        return run.progress
 
     def _checked(self, inputs: Any, *, reset: bool) -> Any:
         """A DataFrame as it is, for its columns are matched by name; all else as a matrix."""
@@ -128,7 +129,7 @@ class Estimator(Generative, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
             return validate_data(self, inputs, skip_check_array=True)
         if not reset:
             schema = self.model_.schema
-            by_name = isinstance(inputs, pd.DataFrame) and {"columns", "images"} & {*schema.source}
+            by_name = isinstance(inputs, pd.DataFrame) and schema.source.columns
             if by_name or schema.encoder.known:
                 return inputs
         if getattr(inputs, "ndim", 2) > 2:  # images
@@ -139,30 +140,19 @@ class Estimator(Generative, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
             self, inputs, reset=reset, accept_sparse="csr", ensure_all_finite="allow-nan"
         )
 
-    def _raw(self, inputs: Any) -> Any:
-        check_is_fitted(self, "model_")
-        inputs, schema = self._checked(inputs, reset=False), self.model_.schema
-        if isinstance(inputs, pd.DataFrame):
-            inputs = tidy(inputs)
-            if "images" in schema.source:
-                inputs = part_like(schema, Examples(inputs), labelled=False).inputs
-        return inputs
-
     def _rows(self, inputs: Any) -> Rows:
-        return self._model.encode(self._raw(inputs))
-
-    def _computed(self, method: Callable[[Model, Rows], Tensor], inputs: Any) -> Tensor:
-        rows, model = self._rows(inputs), self.model_
-        work = len(rows) * sum(own.numel() for own in model.machine.parameters())
-        return method(model.in_float64() if work < FLOAT64_BELOW else model, rows)
+        return self._model.rows_of(self._checked(inputs, reset=False))
 
     def preprocess(self, X: Any) -> Array:
         """The rows as `machine_` and `to_torch(raw=False)` take them: scaled or one-hot."""
         return np.hstack([block.numpy() for block in self._rows(X).dense().values()])
 
-    def transform(self, X: Any) -> Array:
-        """The mean activity of the top pretrained layer, as float32."""
-        return self._computed(Model.features_of, X).float().numpy()
+    transform = on_rows(Model.transform)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Its model pickles as a checkpoint, and a built-in penalty as its name."""
+        state = super().__getstate__()
+        return {k: ByName(v) if ByName.suits(v) else v for k, v in state.items()}
 
     def save(self, path: PathLike) -> None:
         """Write a checkpoint that `rbmlab.load` and the command line open."""
@@ -177,12 +167,10 @@ class Estimator(Generative, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         """A fitted estimator around a trained model. A clone trains with the same settings."""
         config = stored_config(model)
         config.arguments = cls._arguments_in(config, model)
-        seed, arguments = model.config["seed_everything"], copy.deepcopy(config.arguments)
+        seed, arguments = model.config.seed, copy.deepcopy(config.arguments)
         estimator = cls(**arguments, config=config, random_state=seed)
-        estimator.model_, names = model, model.schema.input_names
-        source = model.schema.source
-        named = source.get("header", True) or model.schema.encoder.known
-        if names is not None and named and "text" not in source:
+        estimator.model_ = model
+        if (names := model.schema.feature_names) is not None:
             estimator.feature_names_in_ = np.array(names, dtype=object)
         estimator.n_features_in_ = (
             len(getattr(estimator, "feature_names_in_", ())) or model.schema.width
@@ -213,32 +201,17 @@ class Classifying(Estimator):
     @property
     def classes_(self) -> Array:
         """The classes, sorted."""
-        return np.sort(self._labels)
+        return self.model_.classes
 
-    @property
-    def _labels(self) -> Array:
-        """The classes in the model's order. Dates, stored as text, get their type back."""
-        schema = self.model_.schema
-        if dtype := schema.source.get("label_type"):
-            return np.asarray(pd.Series(schema.classes).astype(dtype))
-        return np.array(schema.classes)
-
-    def predict_proba(self, X: Any) -> Array:
-        """p(class | row), in the order of `classes_`."""
-        probabilities: Array = self._computed(Model.predictions_of, X).float().numpy()
-        return probabilities.take(np.argsort(self.model_.schema.classes), axis=1)
-
-    def predict(self, X: Any) -> Array:
-        """The likeliest class of each row, as the labels were written."""
-        best = self._computed(Model.predictions_of, X).argmax(1).numpy()
-        labels: Array = self._labels[best]
-        return labels
+    predict_proba = on_rows(Model.predict_proba)
+    predict = on_rows(Model.predict)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy of `predict`, with labels matched to classes as in `rbmlab test`."""
-        best, schema = self._computed(Model.predictions_of, X).argmax(1).numpy(), self.model_.schema
+        predicted, schema = self.predict_proba(X).argmax(1), self.model_.schema
+        best = np.argsort(schema.classes)[predicted]
         labels = Examples(best, y if np.ndim(y) == 1 else column_or_1d(y)).labels
-        truth = schema.class_numbers(without(labels, schema.source.get("missing", ())), len(best))
+        truth = schema.class_numbers(without(labels, schema.source.missing), len(best))
         known = truth != UNLABELLED
         weights = None if sample_weight is None else np.asarray(sample_weight)[known]
         return float(accuracy_score(truth[known], best[known], sample_weight=weights))
@@ -281,12 +254,12 @@ def with_weights(examples: Examples, sample_weight: Any) -> Examples:
 
 def training_rows(inputs: Any, labels: Array | None = None, y: Any = None) -> Examples:
     """Rows that remember the labels' name, for `rbmlab test`, and the type of any dates."""
-    name, source = getattr(y, "name", None), {}
+    name, source = getattr(y, "name", None), dict[str, str]()
     if isinstance(name, str) and name not in getattr(inputs, "columns", ()):
         source["label"] = name
     if labels is not None and getattr(dtype := getattr(y, "dtype", None), "kind", "") == "M":
         source["label_type"] = str(dtype)
-    return Examples(inputs, labels, source)
+    return Examples(inputs, labels, SourceFacts.of(source))
 
 
 def as_matrix(frame: pd.DataFrame) -> Examples:
@@ -295,5 +268,5 @@ def as_matrix(frame: pd.DataFrame) -> Examples:
     Where those are not text, a frame with other names is taken by position.
     """
     named = all(isinstance(name, str) for name in frame.columns)
-    source = {"columns": list(tidy(frame[:0].reset_index(drop=True)).columns), "header": named}
+    source = SourceFacts(list(tidy(frame[:0].reset_index(drop=True)).columns), header=named)
     return Examples(frame.to_numpy(np.float64, na_value=np.nan), None, source)

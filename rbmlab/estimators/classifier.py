@@ -11,7 +11,6 @@ from sklearn.utils.validation import column_or_1d
 
 from rbmlab.config.merging import PlainConfig
 from rbmlab.config.recipes import read_config
-from rbmlab.core.component import arguments_among
 from rbmlab.errors import require
 from rbmlab.estimators.base import Classifying, training_rows
 from rbmlab.estimators.settings import Settings
@@ -61,7 +60,8 @@ class DBNClassifier(ClassifierMixin, Classifying, Supervised):  # type: ignore[m
         start_from: Any = None,
         class_weight: str | Mapping[Any, float] | None = None,
     ) -> None:
-        super().__init__(**arguments_among(locals(), Supervised))
+        given = locals()
+        super().__init__(**{name: given[name] for name in Supervised._get_param_names()})
         self.class_weight = class_weight
 
     score = Classifying.score

@@ -1,22 +1,16 @@
 """A classifier or a regressor as a module that needs torch alone to run."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
-import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from rbmlab.core.machines.base import Machine, side_by_side
+from rbmlab.core.machines.base import Machine
+from rbmlab.core.rbm import side_by_side
 from rbmlab.core.supervised.trend import continued
-from rbmlab.data.encoder import Encoder
-from rbmlab.data.quantile_transform import QuantileKnots
-from rbmlab.data.reading import NUMBER
-from rbmlab.data.schema import Schema
+from rbmlab.data.encoder import Affine
 from rbmlab.errors import RbmlabError, require
-from rbmlab.io.numbers import numbers_among
-from rbmlab.modalities.array.encoder import ArrayEncoder
-from rbmlab.modalities.table.encoder import TableEncoder
 from rbmlab.model.model import Model
 
 
@@ -50,21 +44,15 @@ class Preprocessing(nn.Module):
     scale: Tensor
     fill: Tensor
 
-    def __init__(
-        self,
-        columns: Mapping[int | None, list[int]],
-        parts: list[Tensor],
-        markers: list[float],
-        tails: QuantileKnots,
-    ) -> None:
+    def __init__(self, affine: Affine) -> None:
         super().__init__()
-        self.widths, self.markers = list(columns), markers
-        self.needs_float64 = _needs_float64(*parts[:2])
-        self.evenings = nn.ModuleList(QuantileTransform(*own) for own in tails.items())
-        for width, own in columns.items():
-            self.register_buffer(f"columns_of_{width}", torch.tensor(own))
-        for name, part in zip(("shift", "scale", "fill"), parts, strict=True):
-            self.register_buffer(name, part.clone())
+        self.widths, self.markers = list(affine.columns), affine.markers
+        self.needs_float64 = _needs_float64(affine.shift, affine.scale)
+        self.evenings = nn.ModuleList(QuantileTransform(*column) for column in affine.knots.items())
+        for width, places in affine.columns.items():
+            self.register_buffer(f"columns_of_{width}", torch.tensor(places))
+        for name in ("shift", "scale", "fill"):
+            self.register_buffer(name, getattr(affine, name).clone())
 
     def forward(self, rows: Tensor) -> Tensor:
         rows = rows.flatten(1)
@@ -94,7 +82,7 @@ class Logits(nn.Module):
         super().__init__()
         for name, own in zip(("ends", "slopes"), trend, strict=False):
             self.register_buffer(name, own.clone())
-        blocks = machine.first.blocks
+        blocks = machine.blocks
         self.sizes, self.order = {name: blocks[name].size for name in names}, order
         self.units = nn.ModuleDict({name: blocks[name].units for name in names})
         self.network = machine.network
@@ -145,46 +133,17 @@ def classifier_module(model: Model, raw: bool, order: list[int]) -> nn.Module:
 
 def _outputs(model: Model, raw: bool, order: list[int]) -> nn.Module:
     encoder, trend = model.schema.encoder, model.schema.targets and model.schema.targets.trend
-    logits = Logits(copy.deepcopy(model.machine), list(encoder.blocks()), order, trend or ())
+    logits = Logits(copy.deepcopy(model.machine).cpu(), list(encoder.blocks()), order, trend or ())
     if not raw:
         return logits.eval()
-    require(
-        _is_scaling(encoder) and model.schema.binarize != "threshold",
-        "This model's preprocessing is more than scaling. Use "
-        "to_torch(raw=False) on preprocess(X).",
-    )
-    return nn.Sequential(_scaling(model.schema), logits).eval()
+    if (affine := encoder.affine(model.schema)) is None or model.schema.binarize == "threshold":
+        raise RbmlabError(
+            "This model's preprocessing is more than scaling. Use to_torch(raw=False) on "
+            "preprocess(X)."
+        )
+    return nn.Sequential(Preprocessing(affine), logits).eval()
 
 
 def _needs_float64(shift: Tensor, scale: Tensor) -> bool:
     """Whether float32 would round some numbers by over a thousandth of their spread."""
     return bool((shift.abs() * torch.finfo(torch.float32).eps > scale / 1000).any())
-
-
-def _is_scaling(encoder: Encoder) -> bool:
-    if not isinstance(encoder, TableEncoder):
-        return isinstance(encoder, ArrayEncoder)
-    kinds = {encoder.reading["forms"][name]["kind"] for name in encoder.used}
-    return kinds == {NUMBER} and not encoder.categories and not encoder.bins
-
-
-def _scaling(schema: Schema) -> Preprocessing:
-    encoder = schema.encoder
-    if isinstance(encoder, ArrayEncoder):
-        [fill] = encoder.fills().values()
-        parts, tails = [encoder.shift, encoder.scale, fill], encoder.tails or {}
-        return Preprocessing({schema.width: [*range(schema.width)]}, parts, [], tails)
-    assert isinstance(encoder, TableEncoder)
-    groups = encoder.groups.values()
-    used = [name for group in groups for name in group["columns"]]
-    columns = {width: pd.Index(own).get_indexer(used) for width, own in schema.layouts.items()}
-    return Preprocessing(
-        {width: own.tolist() for width, own in columns.items() if (own >= 0).all()},
-        [torch.cat([group[key] for group in groups]) for key in ("shift", "scale", "fill")],
-        numbers_among(schema.reading.missing),
-        {
-            used.index(g["columns"][at]): own
-            for g in groups
-            for at, own in g.get("tails", {}).items()
-        },
-    )

@@ -1,14 +1,14 @@
 """Training one RBM an update at a time, under settings that may change between updates."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 from torch import Generator
 
-from rbmlab.config.layers import layers_of
+from rbmlab.config.changes import Until
 from rbmlab.config.merging import PlainConfig, differences
-from rbmlab.config.pretraining import PretrainingSettings
+from rbmlab.config.pretraining import PretrainingConfig
 from rbmlab.core.rbm import Chains
 from rbmlab.data.rows import Rows
 from rbmlab.errors import require
@@ -20,7 +20,6 @@ from rbmlab.training.pretraining import LayerStage
 from rbmlab.training.progress import Progress
 from rbmlab.training.stage import Place, Task
 
-_FIXED = ("machine", "hidden_sizes", "hidden_units", "visible_units", "label", "word_dropout")
 _FREE = ("data.batch_size", "trainer.check_val_every_n_epoch")
 _ARGUMENTS = dict.fromkeys(["data.units", "data.units.*"], "visible_units")
 
@@ -56,13 +55,14 @@ class Online:
         if config == self.config:
             return chains
         stored, data = self.model.config, config["data"]["init_args"]
-        earlier, *above = layers_of(stored["model"])
-        require(not above, "partial_fit trains one RBM, and this model has several layers.")
+        require(
+            len(stored.model.stages) == 1,
+            "partial_fit trains one RBM, and this model has several layers.",
+        )
         require(data.get("weight") is None, "partial_fit takes no weights. Call fit.")
         with checking_settings():
-            settings = PretrainingSettings(**config["model"]).config
-        before = stored["data"]["init_args"]
-        late = [f"model.{key}" for key in _FIXED if settings[key] != stored["model"][key]]
+            new = replace(stored, model=PretrainingConfig(**config["model"]))
+        late, before = stored.late_changes(new, Until.RUN_START), stored.data["init_args"]
         for section in ("data", "trainer"):
             changed = differences(self.fitted_with[section], config[section], section)
             late += [_ARGUMENTS.get(key, key) for key in changed if key not in _FREE]
@@ -71,24 +71,26 @@ class Online:
         require(
             not late, f"{', '.join(dict.fromkeys(late))} cannot change between updates. Call fit."
         )
+
         self._store()
-        self.loop, [layer] = None, layers_of(settings)
+        earlier, layer = stored.model.stages["layer1"], new.model.stages["layer1"]
         if earlier.penalty != layer.penalty:
             self.progress.own = {}
         kinds = [(own.optimizer, own.optimizer_args, not own.momentum) for own in (earlier, layer)]
         if kinds[0] != kinds[1]:
             self.progress.optimizer = {}
         same = earlier.sampler == layer.sampler and before["batch_size"] == data["batch_size"]
-        self.config, stored["model"], before["batch_size"] = config, settings, data["batch_size"]
+        spec = stored.data | {"init_args": before | {"batch_size": data["batch_size"]}}
+        self.loop, self.config, self.model.config = None, config, replace(new, data=spec)
         return chains if same else {}
 
     def update(self, rows: Rows, chains: Chains, generator: Generator) -> Chains:
         """One step, with all the rows as its batch. Returns the next chains."""
         if self.loop is None:
             config, none = self.model.config, rows.take(torch.arange(0))
-            size = config["data"]["init_args"]["batch_size"]
+            size = config.data["init_args"]["batch_size"]
             task = Task(self.model, Place(), size, rows, rows, none)
-            self.loop = Loop(stage_of(task, layers_of(config["model"])[0], self.progress))
+            self.loop = Loop(stage_of(task, self.progress))
         loop, stage = self.loop, self.loop.stage
         loop.chains, loop.update.generator = chains or loop.chains, generator
         assert isinstance(stage, LayerStage)

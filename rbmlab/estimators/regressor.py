@@ -10,10 +10,11 @@ from sklearn.utils.validation import check_array, check_consistent_length
 
 from rbmlab.config.merging import PlainConfig
 from rbmlab.config.recipes import read_config
-from rbmlab.data.rows import Array, Examples
 from rbmlab.errors import RbmlabError, counted, require
 from rbmlab.estimators.export import regressor_module
+from rbmlab.estimators.generative import on_rows
 from rbmlab.estimators.supervised import Supervised
+from rbmlab.io.examples import Array, Examples, SourceFacts
 from rbmlab.io.frames import as_pandas
 from rbmlab.io.names import numbered
 from rbmlab.model.model import Model
@@ -34,19 +35,16 @@ class DBNRegressor(MultiOutputMixin, RegressorMixin, Supervised):  # type: ignor
         """`y` has a column for each target. Rows where it is NaN take part in pretraining only."""
         self._require_y(y)
         inputs, values = self._checked(X, reset=True), _as_columns(y := as_pandas(y))
-        names, source = [*getattr(y, "columns", [getattr(y, "name", None)])], {}
+        names, source = [*getattr(y, "columns", [getattr(y, "name", None)])], SourceFacts()
         own = {name for name in names if isinstance(name, str)} - {*getattr(X, "columns", ())}
         if len(own) == values.shape[1]:  # by which `rbmlab test` finds them
-            source["label"] = names if len(names) > 1 else names[0]
+            source = SourceFacts(label=names if len(names) > 1 else names[0])
         else:
             names = [name.replace("column", "target") for name in numbered(values.shape[1])]
         targets = pd.DataFrame(values, columns=names)
         return self._fit(Examples(inputs, source=source, targets=targets), sample_weight)
 
-    def predict(self, X: Any) -> Array:
-        """In the targets' own units: a number for each row or, for several targets, a matrix."""
-        values: Array = self._computed(Model.predictions_of, X).numpy()
-        return values[:, 0] if values.shape[1] == 1 else values
+    predict = on_rows(Model.predict)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The mean over the targets of R², each on the rows that have it."""

@@ -1,7 +1,5 @@
 """A model of a sequence family as a scikit-learn transformer."""
 
-import os
-from pathlib import Path
 from typing import Any, ClassVar, NoReturn, Self
 
 import numpy as np
@@ -9,23 +7,14 @@ import pandas as pd
 
 from rbmlab.config.merging import PlainConfig, merge
 from rbmlab.config.recipes import read_config
-from rbmlab.data.rows import Array, Examples
 from rbmlab.errors import RbmlabError
 from rbmlab.estimators.base import Estimator
 from rbmlab.estimators.settings import Settings
-from rbmlab.io.alignments import SUFFIXES, read_alignment
+from rbmlab.io.alignments import read_alignment
+from rbmlab.io.examples import Array, Examples
 from rbmlab.io.formats import naming
-from rbmlab.io.options import suffix_of
 from rbmlab.modalities.sequences import families
-from rbmlab.model.imputing import OF_SEQUENCES
-
-
-def _source(inputs: Any) -> Any:
-    """A string is one sequence, unless it names a file."""
-    if not isinstance(inputs, str):
-        return inputs
-    is_file = os.path.isfile(inputs)  # noqa: PTH113 - Path.is_file raises for a long sequence
-    return inputs if is_file or suffix_of(Path(inputs)) in SUFFIXES else [inputs]
+from rbmlab.modalities.sequences.encoder import AlignmentEncoder
 
 
 class SequenceModel(Estimator):
@@ -89,8 +78,8 @@ class SequenceModel(Estimator):
         self._train(self._settings(), Examples(sequences))
         return self
 
-    def _raw(self, inputs: Any) -> Any:
-        return families.read_sequences(self._model, _source(inputs)).inputs
+    def _checked(self, inputs: Any, *, reset: bool) -> Any:
+        return inputs
 
     def score_samples(self, X: Any) -> Array:
         """log p of each sequence, plus a constant that is the same for all: minus its F."""
@@ -102,14 +91,11 @@ class SequenceModel(Estimator):
 
     def impute(self, X: Any, **_: Any) -> NoReturn:
         """Refused, since a gap is a letter and not a missing value. Use `sample` with `given`."""
-        raise RbmlabError(OF_SEQUENCES)
-
-    def _as_trained(self, rows: Any, labelled: bool = False) -> Any:
-        return rows
+        raise RbmlabError(AlignmentEncoder.why_no_imputation)
 
     def mutations(self, wild: Any) -> pd.DataFrame:
         """Each substitution's `position` (from 1), `from`, `to` and `effect` on log p."""
-        return families.mutations(self._model, families.read_sequences(self._model, _source(wild)))
+        return families.mutations(self._model, families.sites_of(self._model).read(wild))
 
     def contacts(self, apart: int = 1) -> pd.DataFrame:
         """`i`, `j` (from 1) and `score` of the pairs at least that many sites apart, best first."""

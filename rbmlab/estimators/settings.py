@@ -1,17 +1,14 @@
 """An estimator's settings: checking them, and recovering a loaded model's for a clone."""
 
-import copy
-import numbers
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
-import numpy as np
-
+from rbmlab import registry
 from rbmlab.config.merging import PlainConfig, as_spec
 from rbmlab.config.recipes import read_config
-from rbmlab.data.prepare import Data
+from rbmlab.core.component import Component
 from rbmlab.errors import RbmlabError, require
 from rbmlab.io.names import find_columns, listed, numbered
 from rbmlab.model.model import Model
@@ -20,6 +17,7 @@ _OF_THE_FILE = (
     "path label test_path test_options test_fraction separator header skip_rows units_row quoted "
     "encoding sheet image_size root strip"
 )
+_OF_ANY_ROWS = "batch_size", "validation", "per_class", "pretrain_on_all", "binarize", "public"
 _BY_COLUMN = ("text", "ignore", "identifiers", "units", "dates")
 
 
@@ -44,13 +42,6 @@ def checking_settings() -> Iterator[None]:
         yield
     except TypeError as error:
         raise RbmlabError(f"A setting is unknown or has the wrong type: {error}") from error
-
-
-def seed_of(random_state: Any) -> int:
-    if isinstance(random_state, numbers.Integral):
-        return int(random_state)
-    # Fresh entropy for None, so that NumPy's global generator is left as it was.
-    return int.from_bytes((random_state or np.random.default_rng()).bytes(3))
 
 
 class Stored(dict[str, Any]):
@@ -83,17 +74,17 @@ def named_config(name: str) -> PlainConfig:
 
 
 def _for_any_rows(data: PlainConfig) -> PlainConfig:
-    return {key: data[key] for key in Data.__dataclass_fields__ if key in data}
+    return {key: data[key] for key in _OF_ANY_ROWS if key in data}
 
 
 def stored_config(model: Model) -> Stored:
     """All of a model's settings that apply when an estimator is given rows in memory."""
-    config = copy.deepcopy(model.config)
+    config = model.config.plain()
     given = config["data"]["init_args"]
     data = {key: given[key] for key in given if key not in _OF_THE_FILE.split()}
     if config["data"]["class_path"] not in ("table", "text", "newsgroups", "sequences"):
         data = _for_any_rows(data)
-    columns = model.schema.source.get("columns") or model.schema.input_names or []
+    columns = model.schema.source.columns or model.schema.input_names or []
     for key in _BY_COLUMN:
         if isinstance(own := data.get(key), dict):
             data[key] = {_name(columns, name): value for name, value in own.items()}
@@ -116,3 +107,17 @@ def _name(columns: list[str], choice: str | int) -> str | int:
     with suppress(RbmlabError):
         [choice] = find_columns(columns, choice, "")
     return choice
+
+
+class ByName:
+    """A built-in object on its way into a pickle, or a copy. It comes out as that object."""
+
+    def __init__(self, component: Component) -> None:
+        self.group, self.spec = component.registry_group, registry.plain(component)
+
+    @staticmethod
+    def suits(value: Any) -> bool:
+        return isinstance(value, Component) and type(value).__module__.startswith("rbmlab.")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return registry.create, (self.group, self.spec)

@@ -4,10 +4,10 @@ import os
 from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
-from rbmlab.data.rows import Examples
 from rbmlab.errors import require, some
 from rbmlab.estimators.base import Estimator, with_weights
 from rbmlab.estimators.settings import Settings, Stored
+from rbmlab.io.examples import Examples
 from rbmlab.model.model import Model
 
 

@@ -1,6 +1,7 @@
 """The replicated softmax as a scikit-learn transformer."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from functools import reduce
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -13,13 +14,13 @@ from sklearn.utils.validation import check_non_negative, validate_data
 
 from rbmlab.config.merging import PlainConfig, as_spec, merge
 from rbmlab.config.recipes import read_config
-from rbmlab.data.new_rows import text_columns, texts_in
-from rbmlab.data.rows import Array
 from rbmlab.errors import require
 from rbmlab.estimators.base import Classifying, as_matrix, training_rows, with_weights
 from rbmlab.estimators.settings import Settings, parts_of
+from rbmlab.io.examples import Array, SourceFacts
 from rbmlab.io.frames import as_pandas, tidy
 from rbmlab.modalities.text import topics
+from rbmlab.modalities.text.encoder import words_of
 from rbmlab.model.model import Model
 
 
@@ -103,11 +104,10 @@ class TopicModel(Classifying):
     def _checked(self, inputs: Any, *, reset: bool) -> Any:
         require(not isinstance(inputs, str), "Expected a list of documents, not one string.")
         if isinstance(inputs := as_pandas(inputs), pd.DataFrame):
-            source = {} if reset else self.model_.schema.source
-            if "text" in source or len(inputs.select_dtypes(exclude="number").columns):
-                frame = tidy(inputs)
-                return frame if reset else texts_in(frame, text_columns(frame, source.get("text")))
-            if "columns" in source:
+            source = SourceFacts() if reset else self.model_.schema.source
+            if source.text or len(inputs.select_dtypes(exclude="number").columns):
+                return tidy(inputs) if reset else inputs
+            if source.columns:
                 return inputs
         if not hasattr(inputs, "nnz"):
             listed = np.asarray(inputs, dtype=None if hasattr(inputs, "__array__") else object)
@@ -137,7 +137,7 @@ class TopicModel(Classifying):
             require(kind in ("binary", "multiclass"), f"Unknown label type: {kind}. Give classes.")
         examples = training_rows(inputs, labels, y)
         if isinstance(X, pd.DataFrame) and not is_text:
-            examples.source |= as_matrix(X[:0]).source
+            examples.source = replace(examples.source, **as_matrix(X[:0]).source.state())
         self._train(config, with_weights(examples, sample_weight))
         return self
 
@@ -146,22 +146,26 @@ class TopicModel(Classifying):
 
         For a matrix, the words are the numbers of its columns.
         """
-        return [topic.words for topic in topics.topics(self._model, words)]
+        return [topic.words for topic in topics.topics(self._model, self.vocabulary_, words)]
 
     @property
     def topic_shares_(self) -> Array:
         """For each topic, the share of the training documents in which it is the strongest."""
-        return np.array([topic.share for topic in topics.topics(self.model_)], float)
+        return np.array(
+            [topic.share for topic in topics.topics(self.model_, self.vocabulary_)], float
+        )
 
     @property
     def vocabulary_(self) -> list[str]:
         """The words, in the order of the columns of `components_`."""
-        return topics.words_of(self.model_).vocabulary
+        return words_of(self.model_).vocabulary
 
     @property
     def components_(self) -> Array:
         """The weights: [topics, words]."""
-        return self.model_.machine.first.blocks["words"].weight.detach().numpy().T
+        return (
+            self.model_.machine.rbm_for("A topic").blocks["words"].weight.detach().cpu().numpy().T
+        )
 
     predict = available_if(_may_classify)(Classifying.predict)
     predict_proba = available_if(_may_classify)(Classifying.predict_proba)

@@ -13,14 +13,12 @@ from rbmlab.config.merging import PlainConfig, merge
 from rbmlab.core.blocks import Block
 from rbmlab.core.component import Named
 from rbmlab.core.likelihood.partition import split_blocks
-from rbmlab.core.machines.base import side_by_side
 from rbmlab.core.random import seeded
-from rbmlab.core.rbm import RBM, Visible
-from rbmlab.data.rows import Array, Examples
+from rbmlab.core.rbm import RBM, Visible, side_by_side
 from rbmlab.errors import require
 from rbmlab.estimators.base import Estimator, as_matrix, with_weights
 from rbmlab.estimators.settings import Settings
-from rbmlab.modalities.array.encoder import ArrayEncoder
+from rbmlab.io.examples import Array, Examples
 from rbmlab.model.model import Model
 from rbmlab.training.progress import Progress
 
@@ -116,8 +114,8 @@ class RBMTransformer(Named, Estimator):
 
     @classmethod
     def _arguments_in(cls, config: PlainConfig, model: Model) -> dict[str, Any]:
-        encoder = model.schema.encoder
-        if isinstance(encoder, ArrayEncoder) and encoder.units["class_path"] == "bernoulli":
+        units = [block.units["class_path"] for block in model.schema.encoder.blocks().values()]
+        if units == ["bernoulli"] and not model.schema.encoder.known:
             config["data"]["units"] = {"*": "bernoulli"}
         return super()._arguments_in(config, model)
 
@@ -139,7 +137,6 @@ class RBMTransformer(Named, Estimator):
             one_block = list(data["units"] or ()) == ["*"] and not by_column
             examples = as_matrix(inputs) if one_block else examples
         progress = self._train(config, with_weights(examples, sample_weight))
-        assert progress is not None
         self._chains = progress.ranks[0]["chains"] if progress.ranks else {}
         self.n_iter_, self._fitted_with = progress.epoch, self._settings()
         for stale in ("_online", "_noise"):
@@ -148,12 +145,12 @@ class RBMTransformer(Named, Estimator):
 
     @property
     def _rbm(self) -> RBM:
-        return self.model_.machine.first
+        return self.model_.machine.rbm_for("RBMTransformer")
 
     @property
     def _generator(self) -> torch.Generator:
         if not hasattr(self, "_noise"):
-            self._noise = seeded(self.model_.config["seed_everything"], "estimator")
+            self._noise = seeded(self.model_.config.seed, "estimator")
         return self._noise
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:

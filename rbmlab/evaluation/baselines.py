@@ -8,7 +8,6 @@ from dataclasses import replace
 import torch
 from torch import Generator, Tensor
 
-from rbmlab.core.likelihood.scores import log_score
 from rbmlab.data.rows import Rows
 from rbmlab.evaluation.cells import Cells, independent
 from rbmlab.model.energies import completed
@@ -77,7 +76,7 @@ def of_scores(model: Model, train: Rows, rows: Rows, generator: Generator) -> st
 
     def strangeness(blocks: dict[str, Tensor]) -> Tensor:
         own = replace(rows, blocks=blocks)
-        scores = -model.apply(lambda visible, _: log_score(model.machine.first, visible), own)
+        scores = -model.apply(lambda visible, _: model.machine.log_score(visible), own)
         return torch.stack([scores.float(), sum(map(_surprise, blocks.values(), usual.values()))])  # type: ignore[list-item]
 
     before = strangeness(real)
@@ -109,7 +108,7 @@ def _is_discrete(values: Tensor) -> bool:
 
 def _uniform(model: Model, name: str, usual: Tensor, count: int, generator: Generator) -> Tensor:
     """A block's states, all equally likely, or its numbers anywhere in their range."""
-    units = model.machine.first.blocks[name].units
+    units = model.machine.blocks[name].units
     if _is_discrete(usual) and units.states(usual.shape[1]):
         return units.to_data(units.sample(usual.new_zeros(count, usual.shape[1]), generator))
     low, high = usual.aminmax(dim=0)

@@ -6,23 +6,23 @@ import torch
 
 from rbmlab.core.likelihood.partition import visible_states
 from rbmlab.core.likelihood.scores import log_score, pseudo_likelihood
-from rbmlab.core.machines.base import side_by_side
+from rbmlab.core.rbm import RBM, side_by_side
 from rbmlab.data.rows import Rows
 from rbmlab.evaluation import Metrics
-from rbmlab.evaluation.likelihood import binarized
 from rbmlab.evaluation.measuring import shared
 from rbmlab.evaluation.metrics.rows import RowMean
+from rbmlab.model.likelihood import binarized
 from rbmlab.model.model import Model
 
 
 class EnergyMonitor:
     """The free energy of fixed rows and, if they are discrete, their pseudo-likelihood."""
 
-    def __init__(self, model: Model, layer: int, rows: Rows) -> None:
-        self.model, self.layer, self.rows = model, layer, binarized(model, rows)
+    def __init__(self, model: Model, rbm: RBM, layer: int, rows: Rows) -> None:
+        self.model, self.rbm, self.layer, self.rows = model, rbm, layer, binarized(model, rows)
         self.states = None
-        if layer == 0 and not model.machine.first.has_draws:
-            states = visible_states(model.machine.first, list(rows.blocks))
+        if layer == 0 and not model.machine.has_draws:
+            states = visible_states(rbm, list(rows.blocks))
             if states is not None and len(states.table) <= 64:
 
                 def inside(rows: Rows) -> bool:
@@ -39,8 +39,7 @@ class EnergyMonitor:
         return -math.inf if self.states is None else -math.log(self.states.count)
 
     def metrics(self) -> Metrics:
-        machine = self.model.machine
-        rbm = machine.layers[self.layer] if self.layer else machine.first
+        machine, rbm = self.model.machine, self.rbm
         names = ["free_energy", "pseudo_likelihood"][: 1 if self.states is None else 2]
         mean = RowMean(len(names)).to(rbm.bias.device)
         for numbers, values, chunk in shared(self.model, self.rows):

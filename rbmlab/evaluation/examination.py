@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Generator, Tensor
 
-from rbmlab.backends.cpu.backend import fastest_walk
-from rbmlab.core.mcmc.chain_init import MEAN, start_states
+from rbmlab.backends.choice import fastest_walk
+from rbmlab.core.machines.dbn import STEPS_WITHOUT_CHAINS
 from rbmlab.core.random import seeded
 from rbmlab.data.anonymity import FEWEST, blurred
 from rbmlab.data.rows import Rows, by_weight
@@ -15,7 +15,6 @@ from rbmlab.errors import RbmlabError
 from rbmlab.evaluation import baselines
 from rbmlab.evaluation.cells import Cells
 from rbmlab.evaluation.copying import Copying
-from rbmlab.model import sampling
 from rbmlab.model.model import Model
 from rbmlab.model.verdict import COPIES, IMPUTE, SAMPLE, SCORE, Verdict, calibrated
 from rbmlab.warnings import withheld
@@ -24,7 +23,6 @@ MOST_ROWS, MOST_VALUES = 5000, 5_000_000
 FEWEST_CHAINS, MOST_CHAINS = 50, 500
 MULTIPLICATIONS_A_STEP = 5e7
 """Of all chains together, so that a large model gets fewer."""
-ROUNDS = 10
 MOST_COPIES = 0.01
 MOST_KNOTS = 33
 MISPLACED = 0.1
@@ -49,7 +47,7 @@ class Examination:
     def __call__(self, model: Model) -> Verdict:
         if model.schema.encoder.is_revealing:
             return Verdict({COPIES: f"no word is in {FEWEST} documents or more"})
-        if model.machine.first.has_draws:
+        if model.machine.has_draws:
             return Verdict()
         machine = copy.deepcopy(model.machine).to(CPU)
         model = replace(model, machine=machine, examination=None, verdict=Verdict())
@@ -60,8 +58,7 @@ class Examination:
                 return Verdict(dict.fromkeys([SAMPLE, IMPUTE], str(error).rstrip(".")))
 
     def _verdict(self, model: Model) -> Verdict:
-        generator, rbms = seeded("examination"), model.machine.stack
-        work = sum(rbm.weight.numel() * rbm.positions for rbm in rbms)
+        generator, work = seeded("examination"), model.machine.multiplications
         count = int(min(MOST_CHAINS, max(FEWEST_CHAINS, MULTIPLICATIONS_A_STEP // work)))
         train, val = (_as_often_as_weighted(own) for own in (self.train, self.val))
         real = as_sampled(model, train)
@@ -96,7 +93,7 @@ class Examination:
         found: dict[str, dict[int, Tensor]] = {}
         pairs = zip(cells.spans, cells.by_column(real), cells.by_column(samples), strict=True)
         for (name, units), wanted, drawn in () if model.schema.encoder.picture_shape else pairs:
-            block, column = model.machine.first.blocks[name], real[name][:, units.start]
+            block, column = model.machine.blocks[name], real[name][:, units.start]
             misplaced = (wanted.sum(0) / wanted.sum() - drawn.mean(0)).abs().sum() / 2
             if block.units.states(block.size) is None and misplaced > MISPLACED:
                 people = None if groups is None else groups.numpy()
@@ -108,16 +105,11 @@ class Examination:
 
 
 def _samples(model: Model, count: int, generator: Generator) -> dict[str, Tensor]:
-    """From no very long chains. A ladder is climbed once, and gives way to its top rung."""
+    """From no very long chains."""
     machine = model.machine
-    steps = min(sampling.usual_steps(model), sampling.STEPS_WITHOUT_CHAINS)
-    for rbm in machine.stack:
-        if rbm.chains and (pool := start_states(rbm, ROUNDS, generator)):
-            means = {name: own for name, own in rbm.chains.items() if name.startswith(MEAN)}
-            rbm.chains = means | {"hidden": pool.hidden}
-    return machine.to_data(
-        machine.sample(count, steps, generator, walk=fastest_walk(machine.top))[0]
-    )
+    steps = min(machine.usual_steps, STEPS_WITHOUT_CHAINS)
+    machine.shorten_sampling(generator)
+    return machine.to_data(machine.sample(count, steps, generator, walk=fastest_walk())[0])
 
 
 def as_sampled(model: Model, rows: Rows) -> dict[str, Tensor]:

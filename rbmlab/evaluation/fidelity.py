@@ -10,7 +10,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import pairwise_distances_argmin_min, roc_auc_score
 from sklearn.model_selection import StratifiedKFold, cross_val_predict
 
-from rbmlab.data.rows import Array
+from rbmlab.io.examples import Array
 
 FOLDS = 5
 MOST_COLUMNS, COMPONENTS = 256, 50

@@ -1,12 +1,6 @@
 """Signs that training has failed without an error, each with what to try."""
 
-import math
-
-from rbmlab.config.layers import Layer
 from rbmlab.evaluation import Metrics
-from rbmlab.modalities.text.coherence import diversity, repeats
-from rbmlab.modalities.text.topics import top_words
-from rbmlab.model.model import Model
 
 MANY_UNITS = 0.25
 MISSED = 0.35
@@ -53,25 +47,6 @@ def diagnose(metrics: Metrics) -> dict[str, str]:
             "Raise the sampler's temperatures, or its rungs."
         )
     return problems
-
-
-def diagnose_topics(model: Model, settings: Layer) -> dict[str, str]:
-    """Whether many topics are nearly copies, or all draw on the same few words."""
-    topics, vocabulary = top_words(model), model.schema.width
-    repeated, distinct = len(repeats(topics, vocabulary)), len(topics.unique())
-    if repeated <= MANY_UNITS * len(topics) and distinct >= min(topics.numel(), vocabulary) / 3:
-        return {}
-    fewer = min(len(topics) - repeated, math.ceil(distinct / 4))
-    cure = (
-        f"Ask for fewer, such as with model.hidden_sizes [{fewer}], or drop words that many "
-        "documents share with data.extra_stop_words or data.max_df."
-        if settings.init_from_clusters
-        else "If you want to read them, start from the recipe text/topics."
-    )
-    return {
-        "repeats": f"the topics repeat: {repeated} of {len(topics)} have most of their words in "
-        f"common with another, and {diversity(topics):.0%} of all their words are distinct. {cure}"
-    }
 
 
 def mixing_problem(evidence: str) -> str:

@@ -1,33 +1,37 @@
 """What is measured of a model on some rows. Each rank takes its share of the rows."""
 
+import logging
 import math
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING
 
+import numpy as np
 import torch
 from torch import Tensor
 from torchmetrics import Metric
 
-from rbmlab.core.machines.base import side_by_side
 from rbmlab.core.ranks import Ranks
-from rbmlab.core.rbm import Visible
-from rbmlab.data.prepare import Data
+from rbmlab.core.rbm import Visible, side_by_side
+from rbmlab.data.groups import digests
+from rbmlab.data.prepare import HeldOut, Part, held_out, prepare
 from rbmlab.data.rows import Rows
-from rbmlab.errors import require
+from rbmlab.data.schema import Schema
+from rbmlab.errors import RbmlabError, counted, require
 from rbmlab.evaluation import Metrics
-from rbmlab.evaluation.likelihood import likelihood_metrics
 from rbmlab.evaluation.metrics.heads import HeadMetrics, head_metrics_of
 from rbmlab.evaluation.metrics.rows import Activity, RowMean
-from rbmlab.evaluation.repeats import report_repeats
-from rbmlab.modalities.text.coherence import Coherence, diversity
-from rbmlab.modalities.text.encoder import BagOfWordsEncoder
-from rbmlab.modalities.text.retrieval import Retrieval
-from rbmlab.modalities.text.topics import top_words
+from rbmlab.model.likelihood import likelihood_metrics
 from rbmlab.model.model import Model
-from rbmlab.warnings import warn
+from rbmlab.warnings import warn, withheld
 
+if TYPE_CHECKING:
+    from rbmlab.data.module import DataModule
+
+MANY_REPEATS = 0.05
+"""Repeats above this share of the rows, and one more, get a warning. Fewer are only counted."""
 REPORTED = ("reconstruction_error", "sparseness", "mean_activity", "dead_units")
-MOST_PAIRS = 10**8
-FEWEST_QUERIES = 1000
 
 
 def shared(model: Model, rows: Rows) -> Iterator[tuple[Tensor, Visible, Rows]]:
@@ -69,65 +73,65 @@ def head_metrics(model: Model, rows: Rows) -> Metrics:
     return results(metric)
 
 
-def rows_to_measure(model: Model, data: Data, split: str) -> Rows:
+def rows_to_measure(model: Model, data: "DataModule", part: Part) -> HeldOut:
     """The `val` or `test` rows, preprocessed for the model, with a warning of what may mislead."""
-    data.bind(model.config["seed_everything"], model.schema)
-    data.prepare_data()
-    if split == "val" or data.tests_on_held_out_rows:
-        data.require_unchanged()
-    rows: Rows = getattr(data, split)
-    role = "validation" if split == "val" else split
-    cure = "Set data.validation when fitting." if split == "val" else "Give data.test_path."
+    rows = (found := held_out(data, model.config.seed, model.schema, part)).rows
+    role = found.role
+    cure = "Set data.validation when fitting." if part == "val" else "Give data.test_path."
     require(len(rows), f"There are no {role} rows. {cure}")
     require(rows.weights is None or rows.weights.any(), f"Every {role} row has the weight 0.")
     if model.machine.predicts and not (rows.labels >= 0).any():
-        label = model.schema.source.get("label")
+        label = model.schema.source.label
         column = f" Check that they have the column {label!r}." if label is not None else ""
         metric = head_metrics_for(model).OVERALL[0]
         warn(f"None of these rows has a label, so there is no {metric}.{column}")
-    report_repeats(data, rows, role)
-    return rows
+    report_repeats(data, model.config.seed, model.schema, found)
+    return found
 
 
-def measure(model: Model, data: Data, rows: Rows, *, draws_grey: bool = False) -> Metrics:
+def training_rows(data: "DataModule", seed: int, schema: Schema) -> Rows | None:
+    """None if the model was fitted in memory."""
+    with withheld():
+        return prepare(data, seed, schema).train if data.has_training_rows else None
+
+
+def report_repeats(data: "DataModule", seed: int, schema: Schema, found: HeldOut) -> None:
+    """Count the rows that training also saw, unless its split kept copies together."""
+    rows, seen = found.rows, 0
+    is_kept_apart = found.is_of_the_split and schema.conventions.finds_people
+    if data.is_standard or schema.encoder.is_binned or is_kept_apart:  # binned rows are often alike
+        return
+    with suppress(RbmlabError, OSError):  # the training file may have gone
+        train = training_rows(data, seed, schema)
+        seen = int(np.isin(digests(rows), digests(train)).sum()) if train else 0
+    count = f"{seen:,} of the {counted(len(rows), f'{found.role} row')}"
+    count += f" {'repeats' if seen == 1 else 'repeat'} a training row"
+    if seen > 1 + MANY_REPEATS * len(rows):
+        warn(
+            f"{count}, so figures on them may be too good. If they are copies, and not just alike "
+            "in what the model sees, remove them."
+        )
+    elif seen:
+        logging.getLogger("rbmlab").info("%s.", count)
+
+
+def measure(model: Model, data: "DataModule", rows: Rows, *, draws_grey: bool = False) -> Metrics:
     """Every metric that applies to some of the data's rows, where the model now is.
 
     With `draws_grey`, the likelihood of grey values is that of states drawn from them.
     """
-    metrics, names = layer_metrics(model, 0, rows), [*REPORTED]
+    metrics, names = layer_metrics(model, 0, rows) if model.machine.layers else {}, [*REPORTED]
     if model.machine.predicts:
         metrics, names = (
             metrics | head_metrics(model, rows),
             head_metrics_for(model).reported + names,
         )
     metrics = {name: metrics[name] for name in names if name in metrics}
-    settings = model.config["model"]
-    if settings["likelihood"]:
+    if (settings := model.config.model).likelihood:
         metrics |= likelihood_metrics(
-            model, rows, settings["ais_chains"], settings["ais_steps"], draws_grey
+            model, rows, settings.ais_chains, settings.ais_steps, draws_grey
         )
-    if isinstance(model.schema.encoder, BagOfWordsEncoder):
-        metrics |= _of_topics(model, rows)
-        if (rows.labels >= 0).any() and data.has_training_rows and len(data.train.labelled):
-            metrics |= retrieval(model, data.train, rows)
+    metrics |= model.schema.encoder.metrics(
+        model, rows, metrics, partial(training_rows, data, model.config.seed, model.schema)
+    )
     return {name: value for name, value in metrics.items() if not math.isnan(value)}
-
-
-def _of_topics(model: Model, rows: Rows) -> Metrics:
-    topics = top_words(model)
-    if topics.shape[1] < 2:
-        return {}
-    metric = Coherence(topics).to(topics.device)
-    for _, visible, chunk in shared(model, rows):
-        metric.update(visible["words"], chunk.weights)
-    return {"coherence": metric.compute().item(), "topic_diversity": diversity(topics)}
-
-
-def retrieval(model: Model, index: Rows, queries: Rows) -> Metrics:
-    """Each query ranks the whole index, so in a large corpus only some rows are queries."""
-    queries = queries.labelled.spread(max(FEWEST_QUERIES, MOST_PAIRS // len(index)))
-    features = model.apply(model.machine.features, index)
-    metric = Retrieval(features, index.labels.to(features.device)).to(features.device)
-    for _, visible, chunk in shared(model, queries):
-        metric.update(model.machine.features(visible), chunk.labels, chunk.weights)
-    return results(metric)

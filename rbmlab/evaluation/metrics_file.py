@@ -6,7 +6,8 @@ from typing import Any
 
 from rbmlab.config.merging import PlainConfig
 from rbmlab.core.labels import UNLABELLED
-from rbmlab.data.prepare import Data
+from rbmlab.data.prepare import HeldOut
+from rbmlab.data.schema import Schema
 from rbmlab.errors import RbmlabError, counted
 from rbmlab.evaluation import Metrics
 from rbmlab.files import write_bytes
@@ -14,18 +15,19 @@ from rbmlab.files import write_bytes
 ROWS = "data/rows"
 
 
-def describe_test_rows(data: Data) -> str:
-    unknown = int((data.test.labels == UNLABELLED).sum()) if data.schema.output_names else 0
+def describe_test_rows(test: HeldOut, schema: Schema) -> str:
+    unknown = int((test.rows.labels == UNLABELLED).sum()) if schema.output_names else 0
     aside = f" ({unknown:,} without a label)" if unknown else ""
-    return f"{counted(len(data.test), 'row')} {data.test_origin()}{aside}"
+    return f"{counted(len(test.rows), 'row')} {test.origin}{aside}"
 
 
-def write_metrics(path: Path, metrics: Metrics, data: Data, stored: PlainConfig) -> None:
-    """`stored` holds the data's arguments at training. Those that now differ are written too."""
-    now = data.spec()["init_args"]
+def write_metrics(
+    path: Path, metrics: Metrics, rows: str, now: PlainConfig, stored: PlainConfig
+) -> None:
+    """Those of the data's arguments that are `now` other than at training are written too."""
     notes = {f"data/{key}": value for key, value in now.items() if value != stored.get(key)}
-    notes |= {"data/binarize": data.binarize} if data.binarize else {}
-    content = metrics | {ROWS: describe_test_rows(data)} | notes
+    notes |= {"data/binarize": now["binarize"]} if now["binarize"] else {}
+    content = metrics | {ROWS: rows} | notes
     write_bytes(path, json.dumps(content, indent=2).encode() + b"\n")
 
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from rbmlab.data.rows import Array, Examples
 from rbmlab.errors import RbmlabError, counted, require
+from rbmlab.io.examples import Array, Examples, SourceFacts
 from rbmlab.io.options import open_text, suffix_of
 
 FASTA_SUFFIXES = (".fasta", ".fa", ".faa", ".fna", ".fas", ".afa", ".a2m", ".a3m")
@@ -44,7 +44,7 @@ def read_alignment(source: Any, encoding: str | None = None, sites: int | None =
     best = max(range(len(readings)), key=lambda at: counts[at][lengths[at]])
     _require_length(names, readings[best], lengths[best], sites is not None)
     sequences = [text.upper().replace(".", "-").replace("~", "-") for text in readings[best]]
-    return Examples(sequences, source={"names": names})
+    return Examples(sequences, source=SourceFacts(names=names))
 
 
 def _require_length(names: list[str], texts: list[str], length: int, is_models: bool) -> None:

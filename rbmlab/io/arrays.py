@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from rbmlab.data.labels import as_labels
-from rbmlab.data.rows import Examples
 from rbmlab.errors import RbmlabError, require, some
+from rbmlab.io.examples import Examples, SourceFacts
+from rbmlab.io.numbers import as_labels
 from rbmlab.io.options import Expected, open_text
 from rbmlab.warnings import warn_of
 
@@ -65,4 +65,6 @@ def read_libsvm(path: Path, encoding: str | None, expected: Expected) -> Example
     )
     inputs.resize((len(lines), first + width))
     labels = as_labels(pd.Series([line.split(maxsplit=1)[0] for line in lines]))
-    return Examples(scipy.sparse.csr_array(inputs[:, first:]), labels, {"first_index": first})
+    return Examples(
+        scipy.sparse.csr_array(inputs[:, first:]), labels, SourceFacts(first_index=first)
+    )

@@ -17,8 +17,8 @@ import numpy as np
 import pandas as pd
 
 from rbmlab.config.yaml import dump_yaml
-from rbmlab.data.rows import Array
 from rbmlab.errors import some
+from rbmlab.io.examples import Array
 from rbmlab.io.names import name_key
 from rbmlab.warnings import warn
 

@@ -8,8 +8,8 @@ import numpy as np
 import scipy.sparse
 
 from rbmlab.errors import RbmlabError, counted, require, some
+from rbmlab.io.documents import Documents
 from rbmlab.io.options import OPENERS, open_text
-from rbmlab.modalities.text.encoder import Documents
 from rbmlab.warnings import warn
 
 

@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import regex
 
-from rbmlab.data.rows import Array
 from rbmlab.errors import RbmlabError, require
+from rbmlab.io.examples import Array, facts_of, note
 from rbmlab.io.layout import (
     ROWS_TO_LOOK_AT,
     empty_rows,
@@ -33,7 +33,7 @@ DEFUSED = r"'('*(?:\s*[=+\-@]|[\t\r]))"
 
 
 def read_delimited(path: Path, options: FileOptions, expected: Expected) -> pd.DataFrame:
-    """A frame of text, indexed by line. Its `attrs` hold `separator`, `quoted` and `header`."""
+    """A frame of text, indexed by line."""
     with open_text(path, options.encoding) as file:
         return first_rows(file.read(), options, expected, path.name)[0]
 
@@ -58,13 +58,13 @@ def first_rows(
     if is_all:
         refuse_totals(table, expected)
     if quoted and "NA" in text and '"' in text:
-        table.attrs["quoted_na"] = _quoted_na(text, table, width)
+        note(table, quoted_na=_quoted_na(text, table, width))
     return table, width
 
 
 def _quoted_na(text: str, table: pd.DataFrame, width: int) -> dict[str, bool]:
     """Whether each column's NA has quotes, if the file tells text from gaps by them, as R does."""
-    separator = table.attrs["separator"]
+    separator = str(facts_of(table).separator)
     bare = _grid(text, separator, True, width, gaps=("", "NA"))[0].loc[table.index]
     found, quotes_text = {}, re.search(r'"[A-Za-z]+"', text.partition("\n")[2])
     for at, (name, cells) in enumerate(table.items()):
@@ -78,15 +78,15 @@ def further_rows(
     text: str, before: int, first: pd.DataFrame, width: int, expected: Expected, *, is_last: bool
 ) -> pd.DataFrame:
     """The rows of a text that follows that many lines, in a file that began with `first`."""
-    form, names = first.attrs, list(first.columns)
+    facts, names = facts_of(first), list(first.columns)
     _refuse_nul(text := text.rstrip("\n"), before)
-    told = form["separator"], form["quoted"], width, before
+    told = str(facts.separator), bool(facts.quoted), width, before
     grid, lengths = _grid(text, *told, undoes=expected.undoes_apostrophes)
     filled = ~empty_rows(grid)
-    table = named(grid[filled], lengths[filled], names, names if form["header"] else None)
+    table = named(grid[filled], lengths[filled], names, names if facts.header else None)
     if is_last and len(table):
         refuse_totals(table, expected)
-    table.attrs = dict(form)
+    note(table, **facts._asdict())
     return table
 
 
@@ -158,7 +158,7 @@ def _grid(
         undone = (pc.replace_substring_regex(own, f"^{DEFUSED}", r"\1") for own in table.columns)
         table = pa.table([*undone], table.column_names)
     grid = table.to_pandas(types_mapper={pa.large_string(): pd.StringDtype("pyarrow")}.get)
-    grid.attrs = {"separator": separator, "quoted": quoted}
+    note(grid, separator=separator, quoted=quoted)
     return grid.set_axis(pd.Index(before + spans.cumsum() - spans + 1, name="line")), lengths
 
 

@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from PIL import Image, ImageOps
 
-from rbmlab.data.rows import Array, Examples
 from rbmlab.errors import RbmlabError, require
+from rbmlab.io.examples import Array, Examples, SourceFacts
+from rbmlab.io.frames import first_cells
 from rbmlab.io.options import open_text
 from rbmlab.memory import require_memory
 from rbmlab.warnings import warn_of
@@ -33,7 +35,7 @@ def files_in(folder: Path) -> list[Path]:
 def _examples(inputs: object, folder: Path, files: list[Path]) -> Examples:
     labels = [None if path.parent == folder else path.parent.name for path in files]
     names = [path.relative_to(folder).as_posix() for path in files]
-    return Examples(inputs, labels, {"files": names})
+    return Examples(inputs, labels, SourceFacts(files=names))
 
 
 def read_text_folder(folder: Path, encoding: str | None) -> Examples:
@@ -107,3 +109,7 @@ def _rgb(content: Any, number: int) -> Image.Image:
         return Image.alpha_composite(white, image.convert("RGBA")).convert("RGB")
     except (OSError, Image.DecompressionBombError) as error:
         raise RbmlabError(f"{source} is not a readable image: {error}") from error
+
+
+def image_column(frame: pd.DataFrame) -> str | None:
+    return next((name for name, cell in first_cells(frame).items() if is_image(cell)), None)

@@ -10,10 +10,10 @@ from typing import Any
 
 import pandas as pd
 
-from rbmlab.data.rows import Examples
 from rbmlab.errors import RbmlabError, require
 from rbmlab.io import alignments, arrays, arrow, corpora, folders, frames, hub
 from rbmlab.io.delimited import read_delimited
+from rbmlab.io.examples import Examples
 from rbmlab.io.options import Expected, FileOptions, open_text, suffix_of, unpacked_size
 from rbmlab.memory import STREAM, require_room
 

@@ -5,6 +5,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from importlib import import_module
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ import pyarrow as pa
 
 from rbmlab.errors import RbmlabError, counted, require, some
 from rbmlab.io.arrow import from_arrow
+from rbmlab.io.examples import facts_of, note
 from rbmlab.io.layout import refuse_totals, table_in
 from rbmlab.io.names import find_columns, matching, numbered
 from rbmlab.io.options import Expected, FileOptions, open_text
@@ -62,7 +64,7 @@ def numbered_rows(frame: pd.DataFrame) -> pd.DataFrame:
     frame.attrs = {}
     if levels := [own for own in frame.index.names if own is not None and str(own) not in names]:
         frame = frame.reset_index(levels).rename(columns=str)
-        frame.attrs["index"] = [*map(str, levels)]
+        note(frame, index_columns=[*map(str, levels)])
     require(frame.shape[1], "The table has no columns.")
     twice = [name for name, times in Counter(frame.columns.tolist()).items() if times > 1]
     require(not twice, f"The table has the column {some(twice)} more than once. Rename one.")
@@ -73,7 +75,7 @@ def numbered_rows(frame: pd.DataFrame) -> pd.DataFrame:
 def spread(frame: pd.DataFrame, ignore: Sequence[Any] = ()) -> pd.DataFrame:
     ignored = matching(frame.columns.tolist(), [*map(str, ignore)]).values()
     optional: list[str] = []
-    kept = {key: frame.attrs[key] for key in ("index", "paths") if key in frame.attrs}
+    before, lists = facts_of(frame), {}
     for name, cell in first_cells(frame).items():
         if isinstance(cell, list | np.ndarray) and name not in ignored:
             at = frame.columns.get_loc(name)
@@ -81,8 +83,15 @@ def spread(frame: pd.DataFrame, ignore: Sequence[Any] = ()) -> pd.DataFrame:
             optional += [*parts[1].columns] if frame[name].hasnans else []
             frame = pd.concat(parts, axis=1)
             if name not in frame:
-                kept["lists"] = kept.get("lists", {}) | {name: _shape_of(cell)}
-    frame.attrs = kept | ({"optional": optional} if optional else {})
+                lists[name] = _shape_of(cell)
+    frame.attrs = {}
+    note(
+        frame,
+        index_columns=before.index_columns,
+        paths=before.paths,
+        lists=lists,
+        optional=optional or None,
+    )
     return frame
 
 
@@ -92,15 +101,15 @@ def _shape_of(cell: Any) -> list[int]:
 
 def with_lists(frame: pd.DataFrame) -> pd.DataFrame:
     """The inverse of `spread`. A list whose cells are all empty is itself missing."""
-    attrs = frame.attrs
-    for name, shape in attrs.get("lists", {}).items():
+    facts = facts_of(frame)
+    for name, shape in facts.lists.items():
         names = [f"{name}_{at}" for at in range(math.prod(shape))]
         if names and {*names} <= {*frame.columns}:
             cells, at = frame[names].astype(object), frame.columns.get_loc(names[0])
             rows = cells.where(cells.notna(), None).to_numpy().reshape(-1, *shape).tolist()
             frame = frame.drop(columns=names)
             frame.insert(at, name, pd.Series(rows, frame.index).where(cells.notna().any(axis=1)))
-    frame.attrs = attrs
+    note(frame, **facts._asdict())
     return frame
 
 
@@ -173,13 +182,13 @@ def json_rows(lines: Iterable[tuple[int, str]]) -> pd.DataFrame:
     frame = numbered_rows(frame).set_axis(pd.Index(list(rows), name="line"))
     if dotted := [name for name in frame.columns if "." in name]:
         flat = {key for row in rows.values() for key in row}
-        frame.attrs["paths"] = [name for name in dotted if name not in flat]
+        note(frame, paths=[name for name in dotted if name not in flat])
     return frame
 
 
 def from_json(frame: pd.DataFrame, ignore: Sequence[Any]) -> pd.DataFrame:
     frame = spread(frame, ignore)
-    frame.attrs["optional"] = frame.columns[frame.isna().any()].tolist()
+    note(frame, optional=frame.columns[frame.isna().any()].tolist())
     return frame
 
 
@@ -225,3 +234,20 @@ def read_arff(path: Path, encoding: str | None) -> pd.DataFrame:
     kinds = dict(found["attributes"])
     nominal = {name: "category" for name, kind in kinds.items() if isinstance(kind, list)}
     return pd.DataFrame(found["data"], columns=list(kinds)).astype(nominal)
+
+
+def is_polars(rows: Any) -> bool:
+    return type(rows).__module__.startswith("polars.")
+
+
+def as_polars(frame: pd.DataFrame) -> Any:
+    return import_module("polars").from_pandas(frame)
+
+
+def like(rows: Any, given: Any) -> Any:
+    """A pandas frame of results in the library of the `given` rows, or with their index."""
+    if not isinstance(rows, pd.DataFrame):
+        return rows
+    if is_polars(given):
+        return as_polars(rows)
+    return rows.set_axis(given.index) if isinstance(given, pd.DataFrame | pd.Series) else rows

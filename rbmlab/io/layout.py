@@ -8,9 +8,9 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from rbmlab.data.rows import Array
 from rbmlab.errors import RbmlabError, counted, require, some
 from rbmlab.io.cells import MISSING, as_text
+from rbmlab.io.examples import Array, facts_of, note
 from rbmlab.io.names import name_key, numbered
 from rbmlab.io.numbers import looks_like_number
 from rbmlab.io.options import Expected, FileOptions
@@ -54,7 +54,7 @@ def table_in(
     table = named(grid[start:], lengths[start:], names, head[top] if header else None)
     if len(lines := lines[lines > table.index[0]]):
         log.info("Passed over empty rows at line %s.", some(lines))
-    table.attrs |= {"header": header, "units_row": options.units_row}
+    note(table, header=header, units_row=options.units_row)
     return table
 
 
@@ -70,7 +70,7 @@ def named(grid: pd.DataFrame, lengths: Array, names: Row, header: Row | None) ->
     width = len(names)
     if (odd := (lengths < width) | ~_rows_like(grid.iloc[:, width:], [""] * grid.shape[1])).any():
         at = odd.argmax()
-        raise ragged(grid.index[at], lengths[at], width, grid.attrs.get("separator"))
+        raise ragged(grid.index[at], lengths[at], width, facts_of(grid).separator)
     if header and (again := _rows_like(grid, header)).any():
         raise RbmlabError(f"Line {grid.index[again.argmax()]} repeats the header. Delete it.")
     return grid.iloc[:, :width].set_axis(names, axis=1)

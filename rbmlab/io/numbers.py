@@ -6,15 +6,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from numbers import Real
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rbmlab.data.rows import Array
-from rbmlab.io.cells import FEW_ROWS, MISSING, written
+from rbmlab.io.cells import FEW_ROWS, MISSING, Coded, written
+from rbmlab.io.examples import Array
 
 CELLS_AT_ONCE = 500_000
 LARGEST = 1e150  # its square must be finite
@@ -142,3 +142,27 @@ def _parse(text: pa.Array, missing: Sequence[str]) -> tuple[Array, Array]:
     kinds[left[pc.is_in(pc.ascii_lower(rest), pa.array(MISSING)).to_numpy(False)]] = MARKER
     kinds[pc.equal(text, "").to_numpy(False)] = EMPTY
     return values, kinds
+
+
+def as_numbers_if_plain(names: list[Any]) -> list[Any]:
+    """Labels as whole numbers or as floats, if they would all be written again as they are."""
+    for kind in (int, float):
+        try:
+            numbers = [None if name is None else kind(name) for name in names]
+        except ValueError:
+            continue
+        if [None if number is None else str(number) for number in numbers] == names:
+            return numbers
+    return names
+
+
+def as_labels(cells: pd.Series, missing: Sequence[str] = (), classes: Sequence[Any] = ()) -> Array:
+    """Labels as they were written, and None where one is missing. Known `classes` never are."""
+    codes, found = pd.factorize(Coded.of(cells.to_numpy(object)).without(missing).cells)
+    names: list[Any] = list(found)
+    markers = MISSING - {str(name).lower() for name in classes}
+    if all(looks_like_number(name) or name.lower() in markers for name in names):
+        names = as_numbers_if_plain([None if name.lower() in markers else name for name in names])
+    if pd.api.types.is_bool_dtype(cells):
+        names = [name == "True" for name in names]
+    return np.array([*names, None], dtype=object).take(np.asarray(codes, np.intp))

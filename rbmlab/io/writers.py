@@ -21,6 +21,7 @@ from rbmlab.files import replacing, scratch_folder
 from rbmlab.io.alignments import FASTA_SUFFIXES
 from rbmlab.io.arrow import conformed
 from rbmlab.io.delimited import DEFUSED
+from rbmlab.io.examples import FrameFacts, facts_of
 from rbmlab.io.formats import PARQUET
 from rbmlab.io.frames import UNNAMED_INDEX, with_lists
 from rbmlab.warnings import warn_of
@@ -76,19 +77,19 @@ def write_parts(parts: Iterable[pd.DataFrame], path: Path, *, as_read: bool = Fa
 
     first = next(rest := counting())  # so that most mistakes show before anything is made
     frames: Iterable[pd.DataFrame] = chain([first], rest)
-    form = first.attrs if as_read else {}
+    facts = facts_of(first) if as_read else FrameFacts()
     with replacing(path) as file:
         frames = map(with_lists, frames) if as_read and has_types(path) else frames
         if suffix in PARQUET:
-            _write_parquet(frames, file, form.get("index", []))
+            _write_parquet(frames, file, [*facts.index_columns])
         elif has_types(path):
             file.writelines(chain.from_iterable(map(_json_lines, frames)))
         elif suffix == ".npy":
             _write_numpy(_alike(frames, first), file, path.name)
         else:
-            separator = "\t" if suffix == ".tsv" else form.get("separator") or ","
+            separator = "\t" if suffix == ".tsv" else facts.separator or ","
             for at, frame in enumerate(_alike(frames, first)):
-                header = form.get("header", True) and not at
+                header = facts.header and not at
                 text = _without_formulas(frame, header).to_csv(
                     sep=separator, header=header, index=False
                 )
@@ -114,6 +115,7 @@ def _write_parquet(frames: Iterable[pd.DataFrame], file: BinaryIO, index: list[s
             if index:
                 names = [None if name.startswith(UNNAMED_INDEX) else name for name in index]
                 own = own.set_index(index).rename_axis(names)
+            own.attrs = {}  # which Arrow would store
             table = pa.Table.from_pandas(own, preserve_index=bool(index))
             schemas.append(table.schema)
             filled.append(pa.schema(compress(table.schema, (c.null_count < len(c) for c in table))))
@@ -163,7 +165,7 @@ def _write_numpy(frames: Iterable[pd.DataFrame], file: BinaryIO, name: str) -> N
 
 def _json_lines(frame: pd.DataFrame) -> Iterator[bytes]:
     """Rows as pandas writes them, but with their floats whole, which it cuts at 15 decimals."""
-    nested = {*frame.attrs.get("paths", ())}
+    nested = {*facts_of(frame).paths}
     lines = frame.to_json(orient="records", lines=True, date_format="iso", double_precision=15)
     for line, cells in zip(lines.splitlines(), frame.to_numpy(object), strict=False):
         row = {

@@ -1,82 +1,128 @@
-"""A model as a LightningModule: forward, validate, test, predict, and checkpoints."""
+"""What both LightningModules are: a model, and a training loop that each step moves on."""
 
 import inspect
-from dataclasses import dataclass
-from functools import partial
-from importlib.metadata import version
-from pathlib import Path
-from typing import Any, Self
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from typing import Any, ClassVar, Self
 
 import torch
-from pytorch_lightning import LightningModule
-from pytorch_lightning.core.hooks import DataHooks
-from pytorch_lightning.plugins import TorchCheckpointIO
-from pytorch_lightning.utilities.model_helpers import is_overridden
+from pytorch_lightning import Callback, LightningModule
 from torch import Tensor
+from torch.optim import Optimizer
 
-from rbmlab import private
-from rbmlab.core.ranks import has_several_ranks
+from rbmlab.config.config import Config
+from rbmlab.config.finetuning import FinetuningConfig
+from rbmlab.config.pretraining import PretrainingConfig
+from rbmlab.core.component import Named
+from rbmlab.core.ranks import Ranks
 from rbmlab.core.rbm import Visible
 from rbmlab.data.module import DataModule
+from rbmlab.data.prepare import Splits
 from rbmlab.data.rows import Rows
 from rbmlab.errors import require
-from rbmlab.evaluation.measuring import measure, rows_to_measure
-from rbmlab.lightning.guards import is_watched, refuse_early, refuse_unsuited
+from rbmlab.lightning.fitting import Assignment, Fit
+from rbmlab.lightning.guards import callbacks_of, refuse_early
+from rbmlab.lightning.hooks import Hooks
+from rbmlab.lightning.steps import ONE_STEP
 from rbmlab.modalities.array.loaders import Tensors, taken_apart
 from rbmlab.model.checkpoint import Checkpoint, read_checkpoint
 from rbmlab.model.model import Model
-
-ONE_STEP = range(1)
-"""The loader of work that picks its own rows, on every rank, and is done in one step."""
-
-
-class Verified(TorchCheckpointIO):
-    """Opens a Trainer's `ckpt_path` with rbmlab's checks, and so also the files of a run."""
-
-    def load_checkpoint(self, path: Any, *more: Any, **options: Any) -> Checkpoint:
-        if options.get("weights_only") is False or not Path(path).exists():  # trusted, or remote
-            return super().load_checkpoint(path, *more, **options)
-        return {"pytorch-lightning_version": version("pytorch-lightning")} | read_checkpoint(path)
+from rbmlab.training.preparation import take_up_again
+from rbmlab.training.progress import Progress
 
 
-class Module(LightningModule):
-    """Holds a `model`, from the time it is fitted or loaded, and the `data` that it was given."""
+class Module(Named, LightningModule, ABC):
+    """Optimisation is manual, since the gradients are in closed form.
 
-    section: str
+    A `Fit` goes through its stages. `Hooks`, a callback, does the rest, so that a subclass's hooks
+    need not call `super()`.
+    """
+
+    config: PretrainingConfig | FinetuningConfig
     model: Model
-    """The model, once it is fitted or loaded. Its `save(path)` writes a checkpoint."""
+    """The `rbmlab.Model`, once it is fitted or loaded."""
     data: DataModule
+    """What it was last fitted on, which serves any later call that brings no data."""
+    splits: Splits
+    progress: Progress
+    fitting: Fit
+    """There is one from `configure_optimizers` to the end of training."""
 
-    def __init__(self) -> None:
+    def __init__(self, config: PretrainingConfig | FinetuningConfig) -> None:
         super().__init__()
-        # Lightning's users override hooks without calling super(), so a hook's own work stands in
-        # a method such as `_hook_setup`, which runs before whatever the class has for `setup`.
-        for own in dir(type(self)):
-            if own.startswith("_hook_"):
-                setattr(self, name := own.removeprefix("_hook_"), partial(self._both, name))
+        self.config, self.automatic_optimization = config, False
+        self.hparams.update(config.plain())
+        self.assignment: Assignment | None = None
+        """Within a run, which sees to the data, the checks and the loggers."""
+        self.unfinished = False
+        """Whether its last fit was stopped on the way, so that the next goes on from there."""
 
-    def _both(self, hook: str, *arguments: Any, **named: Any) -> Any:
-        getattr(self, f"_hook_{hook}")(*arguments, **named)
-        return getattr(type(self), hook)(self, *arguments, **named)
+    # Lightning's hooks
 
-    def __getstate__(self) -> dict[str, Any]:
-        """A copy or a pickle holds neither the rows nor their Trainer."""
-        return {k: v for k, v in super().__getstate__().items() if k not in ("data", "_measured")}
+    def configure_callbacks(self) -> list[Callback]:
+        refuse_early(self.trainer)
+        return [] if any(isinstance(c, Hooks) for c in callbacks_of(self.trainer)) else [Hooks()]
 
-    def hold(self, model: Model) -> None:
-        self.model, self.machine = model, model.machine
-
-    def _require_model(self) -> None:
-        name = type(self).__name__
+    def configure_optimizers(self) -> Optimizer:
         require(
-            hasattr(self, "model"),
-            f"This {name} has no model yet. Fit it, or use {name}.load_from_checkpoint.",
+            any(isinstance(callback, Hooks) for callback in callbacks_of(self.trainer)),
+            "configure_callbacks must also return the callbacks of super().",
         )
+        require(hasattr(self, "model"), "Give Finetuning a model: use `on` or start_from.")
+        self.fitting = Fit(self)
+        return self.fitting.optimizer
 
-    def visible(self, inputs: Tensor) -> Visible:
-        """Preprocessed rows, as a data module's loaders give them, for the first layer."""
-        self._require_model()
-        return self.machine.from_data(self.model.schema.split(inputs))
+    def training_step(self, batch: Any, *_: Any) -> dict[str, Tensor] | None:
+        return self.fitting.step(batch)
+
+    def validation_step(self, *_: Any) -> None:
+        """rbmlab's own metrics pick their rows themselves."""
+
+    def test_step(self, *_: Any) -> None: ...
+
+    def predict_step(self, batch: Any, *_: Any) -> Tensor:
+        """What `rbmlab predict` writes: predictions or, failing those, features."""
+        self.require_model()
+        inputs = taken_apart(batch)[0]
+        with torch.inference_mode(False), self.in_float32():
+            rows = Rows(self.model.schema.split(inputs), inputs.new_zeros(len(inputs)))
+            results = self.model.results_of(rows)
+        return results if self.model.schema.targets else results.float()
+
+    def train_dataloader(self) -> Any:
+        return self.data.train_dataloader()
+
+    def val_dataloader(self) -> Any:
+        return ONE_STEP if isinstance(self.data, Tensors) else self.data.val_dataloader()
+
+    def test_dataloader(self) -> Any:
+        return self.data.test_dataloader()
+
+    def predict_dataloader(self) -> Any:
+        require(not isinstance(self.data, Tensors), "Give Trainer.predict a DataLoader.")
+        return self.data.predict_dataloader()
+
+    def on_load_checkpoint(self, checkpoint: Checkpoint) -> None:
+        require(
+            self.assignment is None, "Lightning found an hpc_ckpt file of SLURM's to load. Move it."
+        )
+        resuming = self.is_to_be_fitted
+        self.hold(Model.from_checkpoint(checkpoint, resuming=resuming))
+        self.restore_own_state(checkpoint)
+        vars(self).pop("progress", None)
+        self.unfinished = False
+        if resuming:
+            stages = self.stages_in(self.model.config)
+            require(
+                checkpoint.get("progress", {}).get("stage") in stages,
+                f"ckpt_path was not saved during {', '.join(stages)}, so it cannot be resumed. To "
+                "start from its weights, use load_from_checkpoint.",
+            )
+            self.resume(Progress(**checkpoint["progress"]))
+        elif self.evaluated is not None:
+            self.evaluated.use(self.model.config.seed, self.model.schema)
+        # The weights are in place, and a stage restores its own optimiser.
+        checkpoint.update(state_dict=self.state_dict(), optimizer_states=[], lr_schedulers=[])
 
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]
@@ -97,7 +143,100 @@ class Module(LightningModule):
             known |= {*(checkpoint["config"][cls.section] or ())}
         module = cls(**{name: stored[name] for name in known & {*stored}} | settings)
         module.on_load_checkpoint(checkpoint)
+        require(hasattr(module, "model"), "on_load_checkpoint must call that of super().")
         return module.to(map_location) if isinstance(map_location, str | torch.device) else module
+
+    # Its model
+
+    section: ClassVar[str]
+    logged_sections: ClassVar[tuple[str, ...]]
+    evaluated: DataModule | None = None
+    is_to_be_fitted = False
+    """Whether a Trainer's `fit` has set it up, and may now load a `ckpt_path`."""
+
+    @abstractmethod
+    def start(self, data: DataModule) -> None:
+        """Hold a model and splits that are ready for the first stage."""
+
+    @abstractmethod
+    def stages_in(self, config: Config) -> list[str]: ...
+
+    def set_up_fit(self, data: DataModule) -> None:
+        """Go on with a fit that was stopped, or else begin at the first stage."""
+        self.data, self.is_to_be_fitted = data, True
+        if self.unfinished:
+            return self.resume(self.progress)
+        self.start(data)
+        if hasattr(self, "model"):  # or it may yet come from the Trainer's ckpt_path
+            self.model.origin.pop(self.section, None)
+            earlier = int(self.model.history[-1]["step"]) if self.model.history else 0
+            first = Progress(self.stages_in(self.model.config)[0], earlier_updates=earlier)
+            self.attach(self.model, self.splits, first)
+
+    def resume(self, progress: Progress) -> None:
+        self.keep_stored_defaults(self.model)
+        config = self.config_with_own(data=self.data.spec())
+        splits = take_up_again(self.model, progress, config, self.data, Ranks.current())
+        self.attach(self.model, splits, progress)
+
+    def config_with_own(self, **others: Any) -> Config:
+        """Its model's config, with this module's section."""
+        return replace(self.model.config, **{self.section: self.config}, **others)  # type: ignore[arg-type]
+
+    def keep_stored_defaults(self, model: Model) -> None:
+        """Before resuming a run that began under other defaults."""
+        stored = model.origin.get("defaults", {}).get(self.section, {})
+        self.config = replace(
+            self.config, **{k: v for k, v in stored.items() if k not in self._named}
+        )
+
+    def evaluates(self, data: DataModule | None) -> None:
+        """Note the data of a Trainer's other calls, whose loaders must follow its model."""
+        if self.evaluated is not None:
+            self.evaluated.lent.clear()
+        self.evaluated = data
+        if data is not None and hasattr(self, "model"):
+            data.use(self.model.config.seed, self.model.schema)
+
+    def attach(self, model: Model, splits: Splits, progress: Progress) -> None:
+        self.hold(model)
+        self.sign(model)
+        self.data, self.splits, self.progress = splits.module, splits, progress
+        self.data.use(splits.seed, model.schema, splits)
+
+    def hold(self, model: Model) -> None:
+        self.model, self.machine = model, model.machine
+
+    def require_model(self) -> None:
+        name = type(self).__name__
+        require(
+            hasattr(self, "model"),
+            f"This {name} has no model yet. Fit it, or use {name}.load_from_checkpoint.",
+        )
+
+    def visible(self, inputs: Tensor) -> Visible:
+        """Preprocessed rows, as a data module's loaders give them, for the first layer."""
+        self.require_model()
+        return self.machine.from_data(self.model.schema.split(inputs))
+
+    def in_float32(self) -> torch.autocast:
+        return torch.autocast(self.device.type, enabled=False)
+
+    # Subclasses, checkpoints and copies
+
+    @property
+    def subclass(self) -> str | None:
+        return None if Module in type(self).__bases__ else type(self).__name__
+
+    def sign(self, model: Model) -> None:
+        """Record a user's subclass in the model, and refuse to carry on the work of another."""
+        earlier = model.origin.get(self.section)
+        require(
+            earlier in (None, self.subclass),
+            f"This run was trained by the subclass {earlier}, not by {type(self).__name__}. Resume "
+            f"it in Python, by giving rbmlab.fit an object of {earlier} and ckpt_path.",
+        )
+        model.origin[self.section] = self.subclass
 
     def own_state(self) -> dict[str, Tensor]:
         """The parameters and buffers that a subclass has added."""
@@ -106,108 +245,20 @@ class Module(LightningModule):
     def restore_own_state(self, checkpoint: Checkpoint) -> None:
         self.load_state_dict(checkpoint.get("subclass", {}).get(self.section, {}), strict=False)
 
-    def _hook_on_load_checkpoint(self, checkpoint: Checkpoint) -> None:
-        self.hold(Model.from_checkpoint(checkpoint, resuming=private.is_fitting(self)))
-        self.restore_own_state(checkpoint)
-        # A stage restores its own position and optimiser, so Lightning is left nothing to do.
-        checkpoint.pop("loops", None)
-        checkpoint.update(state_dict=self.state_dict(), optimizer_states=[], lr_schedulers=[])
+    def snapshot(self) -> Checkpoint:
+        """The model, with all that resuming needs. Every rank must call this."""
+        if hasattr(self, "fitting"):
+            self.fitting.store()
+        progress = {"progress": vars(self.progress)} if hasattr(self, "progress") else {}
+        own = {"subclass": {self.section: state}} if (state := self.own_state()) else {}
+        return self.model.checkpoint() | progress | own
 
-    # Without data of its own, a call to the Trainer takes the data that the module was fitted on.
-    def train_dataloader(self) -> Any: ...
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy or a pickle holds neither the rows nor their Trainer."""
+        dropped = "data", "splits", "fitting"
+        return {k: v for k, v in super().__getstate__().items() if k not in dropped}
 
-    def val_dataloader(self) -> Any: ...
-
-    def test_dataloader(self) -> Any: ...
-
-    def predict_dataloader(self) -> Any: ...
-
-    def given_data(self, *splits: str) -> DataModule:
-        """The Trainer's data for these splits, whose loaders then serve only to count steps."""
-        given = {split: private.given_loader(self.trainer, split) for split in splits}
-        if isinstance(first := given[splits[0]], DataModule):
-            return first
-        for split, own in given.items():
-            if isinstance(own, DataHooks):
-                hook = f"{split}_dataloader"
-                given[split] = getattr(own, hook)() if is_overridden(hook, own) else None
-        if given[splits[0]] is not None:
-            return Tensors(loaders=given)
-        require(hasattr(self, "data"), "Give the Trainer a data module or a DataLoader.")
-        return self.data
-
-    def _hook_configure_callbacks(self) -> None:
-        refuse_early(self.trainer)
-
-    def _hook_setup(self, stage: str) -> None:
-        trainer = self.trainer
-        refuse_unsuited(trainer, stage)
-        has_several_ranks.set(trainer.world_size > 1)
-        if type(trainer.strategy.checkpoint_io) is TorchCheckpointIO:
-            trainer.strategy.checkpoint_io = Verified()
-        if stage in ("validate", "test"):
-            self._split = "test" if stage == "test" else "val"
-            self._measured = self.given_data(self._split)
-            self.serve(self._split, self._measured)
-        elif stage == "predict":
-            given = private.given_loader(trainer, "predict")
-            if isinstance(given, DataModule) or (given is self and not self.predict_dataloader()):
-                data = self.given_data("predict")
-                require(not isinstance(data, Tensors), "Give Trainer.predict a DataLoader.")
-                private.replace_loader(trainer, "predict", _Batches(self, data, "predict"))
-
-    def serve(self, split: str, data: DataModule) -> None:
-        """Measuring takes no steps, so the split's batches are made only if a hook wants them."""
-        name = "test" if split == "test" else "validation"
-        hooks = f"on_{name}_batch_start", f"{name}_step", f"on_{name}_batch_end"
-        loader = _Batches(self, data, split) if is_watched(self.trainer, hooks) else ONE_STEP
-        private.replace_loader(self.trainer, split, loader)
-
-    def validation_step(self, *_: Any) -> None: ...
-
-    def test_step(self, *_: Any) -> None: ...
-
-    def _hook_on_validation_epoch_start(self) -> None:
-        self._measure()
-
-    def _hook_on_test_epoch_start(self) -> None:
-        self._measure()
-
-    def _measure(self) -> None:
-        """Log what `rbmlab validate` or `rbmlab test` prints."""
-        self._require_model()
-        model, data, split = self.model, self._measured, self._split
-        # Plugins' units get their means from autograd, which inference mode would switch off.
-        with torch.inference_mode(False), torch.no_grad(), self.in_float32():
-            metrics = measure(model, data, rows_to_measure(model, data, split))
-        for name, value in metrics.items():  # every rank has the same, so their largest is exact
-            exact = torch.tensor(value, dtype=torch.float64, device=self.device)
-            self.log(f"{split}/{name}", exact, batch_size=1, sync_dist=True, reduce_fx="max")
-
-    def in_float32(self) -> torch.autocast:
-        return torch.autocast(self.device.type, enabled=False)
-
-    def predict_step(self, batch: Any, *_: Any) -> Tensor:
-        """What `rbmlab predict` writes: predictions or, failing those, features."""
-        self._require_model()
-        inputs = taken_apart(batch)[0]
-        with torch.inference_mode(False), self.in_float32():
-            rows = Rows(self.model.schema.split(inputs), inputs.new_zeros(len(inputs)))
-            results = self.model.results_of(rows)
-        return results if self.model.schema.targets else results.float()
-
-
-@dataclass
-class _Batches:
-    """A split of a data module, preprocessed for whatever model the module holds by then."""
-
-    module: Module
-    data: DataModule
-    split: str
-
-    def __iter__(self) -> Any:
-        self.module._require_model()
-        if not private.is_fitting(self.module):
-            self.data.bind(self.module.model.config["seed_everything"], self.module.model.schema)
-        with torch.inference_mode(False):  # the data module keeps the rows, for any later use
-            return iter(getattr(self.data, f"{self.split}_dataloader")())
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        if hasattr(self, "model"):
+            self.hold(self.model)

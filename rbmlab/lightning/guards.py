@@ -1,16 +1,16 @@
 """What a Trainer and its callbacks may not ask for. All is refused before the first update."""
 
 import copy
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
+from typing import Any
 
 from pytorch_lightning import Callback, Trainer, callbacks
 from pytorch_lightning.strategies import DDPStrategy, SingleDeviceStrategy
 from pytorch_lightning.utilities.model_helpers import is_overridden
 
 from rbmlab import private
-from rbmlab.config.optimisation import Optimisation
-from rbmlab.data.prepare import Data
+from rbmlab.data.prepare import Splits
 from rbmlab.errors import RbmlabError, require, some
 from rbmlab.model.model import Model
 from rbmlab.training.loop import Loop, stage_of
@@ -45,24 +45,36 @@ UNFIT_CALLBACKS: dict[type, str] = {
     callbacks.GradientAccumulationScheduler: "every batch is an update. Raise data.batch_size.",
 }
 
-_INCURIOUS = (
-    *(f"pytorch_lightning.callbacks.{name}" for name in ("callback", "progress", "timer")),
-    *(f"pytorch_lightning.callbacks.{name}" for name in ("model_checkpoint", "lr_monitor")),
-    *("pytorch_lightning.core.hooks", "rbmlab."),
-)
-"""The modules whose hooks need neither each update nor its batch."""
-
 
 def callbacks_of(trainer: Trainer) -> list[Callback]:
     own: list[Callback] = trainer.callbacks  # type: ignore[attr-defined]
     return own
 
 
-def is_watched(trainer: Trainer, names: Sequence[str]) -> bool:
-    """Whether a callback, or a subclass of the module, has one of these hooks."""
-    owners = [trainer.lightning_module, *callbacks_of(trainer)]
-    hooks = [getattr(owner, name) for owner in owners for name in names if hasattr(owner, name)]
-    return not all(hook.__module__.startswith(_INCURIOUS) for hook in hooks)
+class Passive(Callback):
+    """One of rbmlab's, which needs neither each update nor its batch."""
+
+
+def overrides(owner: Any, hook: str) -> bool:
+    """Whether a callback, a data module or a subclass of ours has its own such hook."""
+    if isinstance(owner, Callback):
+        return hasattr(owner, hook) and is_overridden(hook, owner, Callback)
+    ours = next((cls for cls in type(owner).__mro__ if "section" in vars(cls)), None)
+    return bool(is_overridden(hook, owner, ours))
+
+
+def is_watched(trainer: Trainer, hooks: Sequence[str]) -> bool:
+    """Whether a callback, or a subclass of the module, looks at the batches through these hooks."""
+
+    def needs_no_batch(callback: Callback) -> bool:
+        if isinstance(callback, callbacks.ModelCheckpoint):
+            return not private.steps_between_saves(callback) or "training_step" not in hooks
+        return isinstance(callback, Passive | callbacks.ProgressBar | callbacks.Timer)
+
+    others = [callback for callback in callbacks_of(trainer) if not needs_no_batch(callback)]
+    return any(
+        overrides(owner, hook) for owner in [trainer.lightning_module, *others] for hook in hooks
+    )
 
 
 def refuse_keys(keys: Iterable[str]) -> None:
@@ -123,8 +135,8 @@ def monitor_of(callback: Callback) -> str:
 def refuse_monitors(
     trainer: Trainer,
     model: Model,
-    data: Data,
-    stages: Mapping[str, Optimisation],
+    splits: Splits,
+    stages: Iterable[str],
     subclassed: bool,
 ) -> None:
     """Refuse a callback that monitors what none of the stages logs, as a trial on a copy shows."""
@@ -136,19 +148,21 @@ def refuse_monitors(
         trainer.limit_val_batches, f"A callback monitors {monitors[0]!r}, but validation is off."
     )
     if blind := [name for name in monitors if "/val/" in name]:
-        require(len(data.val), f"A callback monitors {blind[0]!r}, but no rows are for validation.")
-    rows, names = (data.pretrain, data.train, data.val), []
-    task = Task(copy.deepcopy(model), Place(trainer.strategy.root_device), data.batch_size, *rows)
+        require(
+            len(splits.val), f"A callback monitors {blind[0]!r}, but no rows are for validation."
+        )
+    rows, names = (splits.pretrain, splits.train, splits.val), []
+    task = Task(
+        copy.deepcopy(model), Place(trainer.strategy.root_device), splits.module.batch_size, *rows
+    )
     task.model.machine.to(task.place.device)
-    for stage, settings in stages.items():
-        loop = Loop(stage_of(task, settings, Progress(stage)))
+    for stage in stages:
+        loop = Loop(stage_of(task, Progress(stage)))
         loop.validate()
         names += [f"{stage}/{name}" for name in loop.metrics]
-    ours = ("pytorch_lightning.", "rbmlab.")
-    others_log = subclassed or any(
-        not type(own).__module__.startswith(ours) or isinstance(own, callbacks.LambdaCallback)
-        for own in callbacks_of(trainer)
-    )
+    silent = Passive | callbacks.EarlyStopping | callbacks.Checkpoint | callbacks.ProgressBar
+    silent |= callbacks.ModelSummary | callbacks.Timer
+    others_log = subclassed or not all(isinstance(own, silent) for own in callbacks_of(trainer))
     for monitor in monitors:
         meant = [name for name in names if name.endswith(f"/{monitor}".replace("val_", "val/"))]
         meant = meant or get_close_matches(monitor, names, 1, 0.85)

@@ -1,51 +1,80 @@
-"""The two LightningModules. `settings` has their arguments, and `staged` their hooks."""
+"""The two LightningModules. `config` has their arguments, and `base` their hooks."""
 
 import copy
+import functools
 import os
-from typing import Self
+from collections.abc import Callable
+from typing import Any, Concatenate, ParamSpec, Self, cast
 
 from torch import Tensor
 
-from rbmlab.config.finetuning import FINETUNE, FinetuningSettings, Tuning
-from rbmlab.config.pretraining import PretrainingSettings
+from rbmlab.config.changes import Until
+from rbmlab.config.config import Config
+from rbmlab.config.finetuning import FINETUNE, FinetuningConfig
+from rbmlab.config.pretraining import PretrainingConfig
+from rbmlab.core.ranks import Ranks
 from rbmlab.data.module import DataModule
 from rbmlab.errors import require
-from rbmlab.lightning.staged import StagedModule
-from rbmlab.model.architecture import plan_of
+from rbmlab.lightning.base import Module
+from rbmlab.lightning.cli import teach_names
 from rbmlab.model.model import Model
-from rbmlab.training.preparation import new_model, take_up
+from rbmlab.training.preparation import begin, take_up
 from rbmlab.training.stage import require_suited
 from rbmlab.training.supervision import require_tunable
 
+P = ParamSpec("P")
 
-class Pretraining(PretrainingSettings, StagedModule):
-    __doc__ = PretrainingSettings.__doc__
-    logged_sections = ("seed_everything", "data", "model")
+teach_names()
+
+
+def arguments_of_config(cls: Callable[P, Any]) -> Callable[Concatenate[Any, P], None]:
+    """A constructor with the config's signature, from which LightningCLI makes the flags."""
+
+    @functools.wraps(cls.__init__)
+    def __init__(self: Module, *arguments: P.args, **named: P.kwargs) -> None:
+        Module.__init__(self, config := cls(*arguments, **named))
+        getattr(config, "stages", None)  # which refuses any bad setting of a layer now
+
+    return cast("Callable[Concatenate[Any, P], None]", __init__)
+
+
+class Pretraining(Module):
+    __doc__ = PretrainingConfig.__doc__
+    __init__ = arguments_of_config(PretrainingConfig)
+
+    config: PretrainingConfig
+    section, logged_sections = "model", ("seed_everything", "data", "model")
 
     def forward(self, inputs: Tensor) -> Tensor:
         """The top layer's mean activity."""
         visible = self.visible(inputs)
         return self.machine.features(visible)
 
+    def stages_in(self, config: Config) -> list[str]:
+        return [*config.model.stages]
+
     def start(self, data: DataModule) -> None:
         if not hasattr(self, "model"):
-            data.bind(int(os.environ.get("PL_GLOBAL_SEED", data.seed)))  # from seed_everything
-            return self.hold(new_model(self.config, data))
-        model = self.model
-        require(
-            plan_of(self.config, model.schema) == model.plan
-            and self.config["machine"] == model.config["model"]["machine"],
-            "The machine, hidden_sizes, the units and label cannot change once there are weights.",
-        )
-        take_up(model, data, model.config["seed_everything"])
-        require_suited(model.machine, data.pretrain)
-        model.config |= {"model": self.config, FINETUNE: None}
+            seed = int(os.environ.get("PL_GLOBAL_SEED", data.seed))  # from seed_everything
+            model, self.splits = begin(
+                Config(data.spec(), self.config, seed=seed), data, Ranks.current()
+            )
+            return self.hold(model)
+        model, config = self.model, self.config_with_own(finetune=None)
+        late = model.comparable(config).late_changes(config, Until.WEIGHTS)
+        require(not late, f"{', '.join(late)} cannot change once there are weights.")
+        model.config = config
+        self.splits = take_up(model, data, config.seed, Ranks.current())
+        require_suited(model.machine, self.splits.pretrain)
         model.machine.keep_layers_alone()
 
 
-class Finetuning(FinetuningSettings, StagedModule):
-    __doc__ = FinetuningSettings.__doc__
-    logged_sections = (FINETUNE,)
+class Finetuning(Module):
+    __doc__ = FinetuningConfig.__doc__
+    __init__ = arguments_of_config(FinetuningConfig)
+
+    config: FinetuningConfig
+    section, logged_sections = FINETUNE, (FINETUNE,)
     _from_the_layers = False
 
     def on(self, model: Model) -> Self:
@@ -60,16 +89,19 @@ class Finetuning(FinetuningSettings, StagedModule):
         visible = self.visible(inputs)
         return self.model.outputs(visible)
 
+    def stages_in(self, config: Config) -> list[str]:
+        return [FINETUNE]
+
     def start(self, data: DataModule) -> None:
         if not hasattr(self, "model"):
-            if not self.config["start_from"]:
+            if not self.config.start_from:
                 return
-            self.on(Model.load(self.config["start_from"]))
+            self.on(Model.load(self.config.start_from))
         model, names = self.model, self.model.schema.output_names
         if self._from_the_layers:
             model.machine.network, self._from_the_layers = None, False
-        take_up(model, data, model.config["seed_everything"])
-        require_tunable(model, data, Tuning(**self.config))
-        model.config[FINETUNE] = self.config
+        self.splits = take_up(model, data, model.config.seed, Ranks.current())
+        require_tunable(model, self.splits, self.config)
+        model.config = self.config_with_own().stored()
         if names != model.schema.output_names:
             model.machine.network = None

@@ -192,11 +192,12 @@ def _scaling(stand_in: Any, state: State) -> None:
     """It took rows of any width, and no missing cells."""
     import torch
 
+    from rbmlab.data.encoder import Affine
     from rbmlab.estimators.export import Preprocessing
 
     columns, shift, scale = (state["_buffers"][name] for name in ("columns", "shift", "scale"))
     fill = torch.full_like(shift, torch.nan)
-    _become(stand_in, Preprocessing({None: columns.tolist()}, [shift, scale, fill], [], {}))
+    _become(stand_in, Preprocessing(Affine({None: columns.tolist()}, shift, scale, fill, [], {})))
 
 
 _SCALING = {"__setstate__": _scaling}

@@ -3,8 +3,7 @@
 from typing import Any
 
 from rbmlab import registry
-from rbmlab.config.layers import layers_of
-from rbmlab.config.merging import PlainConfig
+from rbmlab.config.pretraining import PretrainingConfig
 from rbmlab.core.blocks import Block
 from rbmlab.core.contracts import built, set_up, verify_units
 from rbmlab.core.labels import LABEL, Label, LabelBlock
@@ -23,27 +22,28 @@ Plan = list[dict[str, Any]]
 MOST_AUTOMATIC = 50
 
 
-def hidden_sizes(config: PlainConfig, schema: Schema) -> list[int]:
-    """With `auto`, no unit can be a single row's. A schema of format 9 did not count its rows."""
+def hidden_sizes(config: PretrainingConfig, schema: Schema) -> list[int]:
+    """With `auto`, no unit can be a single row's. A schema may not know its number of rows."""
     automatic = (
         min(MOST_AUTOMATIC, max(1, schema.rows // FEWEST)) if schema.rows else MOST_AUTOMATIC
     )
-    return [automatic if size == "auto" else size for size in config["hidden_sizes"]]
+    return [automatic if size == "auto" else size for size in config.hidden_sizes or ()]
 
 
-def plan_of(config: PlainConfig, schema: Schema) -> Plan:
+def plan_of(config: PretrainingConfig, schema: Schema) -> Plan:
     """The architecture that a `model` section gives on some data."""
     visible: dict[str, Any] = {
         name: plan._asdict() for name, plan in schema.encoder.blocks().items()
     }
-    if config["visible_units"] is not None:
-        next(iter(visible.values()))["units"] = config["visible_units"]
+    if config.visible_units is not None:
+        next(iter(visible.values()))["units"] = config.visible_units
     plan = []
-    for size, layer in zip(hidden_sizes(config, schema), layers_of(config), strict=True):
+    for number, size in enumerate(hidden_sizes(config, schema), 1):
+        layer = config.stages.get(f"layer{number}", config)
         hidden = {"size": size, "units": layer.hidden_units}
         plan.append({"visible": visible, "hidden": hidden, "offset": layer.offset, "label": None})
         visible = {BELOW: hidden}
-    if (label := config["label"]) and (schema.classes or not label["optional"]):
+    if (label := config.label) and (schema.classes or not label["optional"]):
         require(
             len(schema.classes) > 1,
             "model.label needs labels of two or more classes, not one class or none.",
@@ -66,7 +66,7 @@ def _units(part: dict[str, Any]) -> Units:
     return units
 
 
-def build_machine(config: PlainConfig, plan: Plan, schema: Schema) -> Machine:
+def build_machine(config: PretrainingConfig, plan: Plan, schema: Schema) -> Machine:
     """The machine of a `model` section, with layers of the planned shapes and weights at zero."""
     rbms, classes = [], len(schema.classes)
     for layer in plan:
@@ -76,8 +76,8 @@ def build_machine(config: PlainConfig, plan: Plan, schema: Schema) -> Machine:
         }
         if layer["label"] is not None:
             blocks[LABEL] = LabelBlock(Label(**layer["label"]), classes, size)
-        rbms.append(RBM(blocks, _units(layer["hidden"]), size, layer.get("offset", 0.0)))
-    machine, name = registry.create("machines", config["machine"]), config["machine"]["class_path"]
+        rbms.append(RBM(blocks, _units(layer["hidden"]), size, layer["offset"]))
+    machine, name = registry.create("machines", config.machine), config.machine["class_path"]
     try:
         return built(machine, rbms, Layout(schema.encoder.picture_shape, schema.spans))
     except RbmlabError as error:

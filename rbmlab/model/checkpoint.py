@@ -4,13 +4,13 @@ import io
 import os
 import zipfile
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 
 from rbmlab import __version__, registry
-from rbmlab.config.merging import PlainConfig, as_spec, stored_trainer
-from rbmlab.config.stages import checked_sections
+from rbmlab.config.config import Config
+from rbmlab.config.merging import PlainConfig, stored_trainer
 from rbmlab.errors import RbmlabError, require
 from rbmlab.files import write_bytes
 from rbmlab.migrations.checkpoint import upgraded_checkpoint
@@ -108,6 +108,10 @@ def opened(checkpoint: Any, path: object) -> Checkpoint:
     foreign = f"{path} is not an rbmlab checkpoint."
     require(isinstance(checkpoint, dict) and type(checkpoint.get("format_version")) is int, foreign)
     require(
+        checkpoint["format_version"] not in range(2, 9),
+        f"{path} has format version {checkpoint['format_version']}, which no release wrote.",
+    )
+    require(
         checkpoint["format_version"] <= FORMAT_VERSION,
         f"{path} has format version {checkpoint['format_version']}, and this rbmlab reads up to "
         f"{FORMAT_VERSION}. Upgrade rbmlab.",
@@ -117,9 +121,9 @@ def opened(checkpoint: Any, path: object) -> Checkpoint:
     try:
         checkpoint = upgraded_checkpoint(checkpoint)
         checkpoint["config"] = _rebuilt(checkpoint, path)
-    except (AttributeError, KeyError, TypeError) as error:
+    except (AttributeError, IndexError, KeyError, TypeError) as error:
         raise RbmlabError(f"{path} is damaged: its settings are not valid ({error}).") from error
-    return {"origin": {}, **checkpoint}
+    return cast(Checkpoint, checkpoint)
 
 
 def _rebuilt(checkpoint: Checkpoint, path: object) -> PlainConfig:
@@ -134,12 +138,7 @@ def _rebuilt(checkpoint: Checkpoint, path: object) -> PlainConfig:
     for group, name in _named(checkpoint):
         if group is None or name not in registry.names(group) or _replaced(checkpoint, group, name):
             raise RbmlabError(f"{path} needs {name!r}, {_cure(checkpoint, f'{group}/{name}')}")
-    return {
-        "seed_everything": config["seed_everything"],
-        "data": as_spec(config["data"]),
-        **checked_sections(config),
-        "trainer": config["trainer"],
-    }
+    return Config.parse(config).plain()
 
 
 def _replaced(checkpoint: Checkpoint, group: str, name: str) -> bool:

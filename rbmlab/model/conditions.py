@@ -1,25 +1,25 @@
 """What samples are to have: values of some columns, and a class."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-import torch
-from torch import Tensor
 
 from rbmlab.core.rbm import Visible
 from rbmlab.data.anonymity import FEWEST
-from rbmlab.data.rows import Examples
 from rbmlab.errors import RbmlabError, require, some
 from rbmlab.io.cells import places, written
+from rbmlab.io.examples import Examples
 from rbmlab.io.frames import tidy
 from rbmlab.io.names import find_columns, matching
-from rbmlab.modalities.sequences.encoder import SITES, AlignmentEncoder
-from rbmlab.modalities.table.encoder import TableEncoder
-from rbmlab.model.model import Model
 from rbmlab.warnings import warn, withheld
+
+if TYPE_CHECKING:
+    from rbmlab.model.model import Model
 
 
 @dataclass
@@ -34,7 +34,7 @@ class Given:
 
 
 def label_column(model: Model) -> str:
-    name = model.schema.source.get("label")
+    name = model.schema.source.label
     return name if isinstance(name, str) else "label"
 
 
@@ -49,11 +49,11 @@ def read_given(model: Model, given: Mapping[Any, Any] | None, label: Any) -> Giv
         label = values.pop(str(named))
     found = Given(None if label is None else _class_number(model, label), is_column)
     if values:
-        require(not model.machine.first.has_draws, "Bags of words have no columns to give.")
-        if isinstance(schema.encoder, AlignmentEncoder):
-            found.visible = model.machine.from_data({SITES: _held_sites(schema.encoder, values)})
-        else:
-            found.visible, found.cells = _encoded(model, values)
+        require(not model.machine.has_draws, "Bags of words have no columns to give.")
+        if (blocks := schema.encoder.condition(values)) is None:
+            blocks, found.cells = _encoded(model, values)
+        device = model.machine.device
+        found.visible = model.machine.from_data({k: v.to(device) for k, v in blocks.items()})
     return found
 
 
@@ -67,25 +67,6 @@ def _class_number(model: Model, label: Any) -> int:
     [number] = model.schema.class_numbers(np.array([label], dtype=object), 1)
     require(0 <= number < len(classes), f"There is no class {label!r}. Known: {some(classes, 30)}.")
     return int(number)
-
-
-def _held_sites(sites: AlignmentEncoder, values: dict[str, Any]) -> Tensor:
-    """Each value is one letter, or several for the sites from that one on."""
-    row = torch.full((sites.length, len(sites.letters)), torch.nan)
-    for name, value in values.items():
-        letters = str(value).upper().translate(sites.synonyms)
-        require(
-            letters and {*letters} <= {*sites.letters},
-            f"Give letters of {sites.letters} for site {name}, not {value!r}.",
-        )
-        require(
-            name.isdecimal() and 0 < int(name) <= sites.length + 1 - len(letters),
-            f"The sites are numbered from 1 to {sites.length}, so {name}={value} does not fit.",
-        )
-        for at, letter in enumerate(letters, int(name) - 1):
-            require(row[at].isnan().all(), f"Site {at + 1} is given twice.")
-            row[at] = torch.tensor([own == letter for own in sites.letters])
-    return row.view(1, -1)
 
 
 def _encoded(model: Model, values: dict[str, Any]) -> tuple[Visible, dict[str, Any]]:
@@ -105,7 +86,7 @@ def _encoded(model: Model, values: dict[str, Any]) -> tuple[Visible, dict[str, A
     blocks, ends, beyond = rows.with_gaps(), encoder.ends(), encoder.overshoots(frame)
     for name, value in chosen.items():
         block, units = schema.spans[name]
-        known = encoder.categories.get(name) if isinstance(encoder, TableEncoder) else None
+        known = encoder.categories_of(name)
         is_new = known and places(np.array([written(value)], object), known, True)[0] == len(known)
         if (own := blocks[block][0, units]).isnan().any() or is_new:
             raise RbmlabError(
@@ -115,11 +96,6 @@ def _encoded(model: Model, values: dict[str, Any]) -> tuple[Visible, dict[str, A
             )
         if beyond.get(name) or (block in ends and own != own.clamp(*ends[block][:, units])):
             warn(f"{value!r} lies outside the training rows' range of {name!r}.")
-    if isinstance(encoder, TableEncoder):
-        numbers = encoder.numbers(frame)
-        for name in chosen.keys() & encoder.whole:
-            require(numbers[name] % 1 == 0, f"{name!r} holds whole numbers, not {chosen[name]!r}.")
-        cells = encoder.written({k: np.nan_to_num(v) for k, v in numbers.items()})
-    else:
+    if (cells := encoder.as_sampled(frame, chosen)) is None:
         cells = pd.DataFrame(schema.arranged(frame), columns=names)
-    return model.machine.from_data(blocks), {name: cells[name].iloc[0] for name in chosen}
+    return blocks, {name: cells[name].iloc[0] for name in chosen}

@@ -51,7 +51,7 @@ def choose_precision(settings: Mapping[str, Any], machine: Machine, batch_size: 
     """The precision given or, by default, bfloat16 where it is native and the products large."""
     if settings.get("precision") is not None:
         return str(settings["precision"])
-    weights = max(rbm.weight.numel() * rbm.is_plain for rbm in machine.layers)
+    weights = max([0, *(rbm.weight.numel() * rbm.is_plain for rbm in machine.layers)])
     gains = weights * batch_size >= BFLOAT16_FROM and has_native_bfloat16(accelerator_of(settings))
     return "bf16-mixed" if gains else "32-true"
 

@@ -1,23 +1,23 @@
 """How likely rows are, short of log Z. Missing cells are summed out."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Generator, Tensor
 
-from rbmlab.backends.cpu.backend import fastest_walk
-from rbmlab.core.labels import with_label
-from rbmlab.core.likelihood.scores import log_score, marginal_log_score
-from rbmlab.core.mcmc.chain_init import start_states
-from rbmlab.core.mcmc.sampling import complete
+from rbmlab.backends.choice import fastest_walk
+from rbmlab.core.machines.dbn import MARGINAL_CHAINS
+from rbmlab.core.mcmc.gibbs import Walk
 from rbmlab.core.random import seeded
 from rbmlab.data.rows import Rows
-from rbmlab.model.model import Model
 
-CHAINS, ANNEALING_STEPS = 10, 100
-"""With which a row's gaps are summed out."""
+if TYPE_CHECKING:
+    from rbmlab.model.model import Model
 STEPS_A_CHAIN, MOST_CHAINS = 50, 50
-"""With which their mean is found."""
+"""With which the mean of a row's missing cells is found."""
 
 
 def _with_gaps(model: Model, rows: Rows, chains: int) -> Iterator[tuple[Tensor, Rows]]:
@@ -25,23 +25,27 @@ def _with_gaps(model: Model, rows: Rows, chains: int) -> Iterator[tuple[Tensor, 
 
 
 @torch.no_grad()
-def completed(model: Model, rows: Rows, steps: int, generator: Generator, *, mean: bool) -> Rows:
-    """The rows with their gaps filled by the first RBM, given any label that it sees.
+def completed(
+    model: Model,
+    rows: Rows,
+    steps: int,
+    generator: Generator,
+    *,
+    mean: bool,
+    walk: Walk | None = None,
+) -> Rows:
+    """The rows with their gaps filled, given any label that the machine sees with them.
 
     For the mean, the steps are shared among several chains, which may lie in different modes.
     """
     if not rows.observed:
         return rows
     machine, blocks = model.machine, {name: own.clone() for name, own in rows.blocks.items()}
-    rbm, walk = machine.first, fastest_walk(machine.first)
-    pool = start_states(rbm, steps, generator)
+    fill = machine.completion(steps, generator, walk or fastest_walk())
     chains = max(1, min(MOST_CHAINS, steps // STEPS_A_CHAIN)) if mean else 1
     for numbers, chunk in _with_gaps(model, rows, chains):
         chunk = chunk.to(machine.device)
-        visible = with_label(rbm, machine.from_data(chunk.with_gaps()), chunk.labels)
-        filled = complete(
-            rbm, visible, steps // chains, generator, mean=mean, chains=chains, pool=pool, walk=walk
-        )
+        filled = fill(machine.from_data(chunk.with_gaps()), chunk.labels, mean=mean, chains=chains)
         for name, values in chunk.filled_from(machine.to_data(filled)).items():
             blocks[name][numbers] = values.to(blocks[name].device)
     return Rows(blocks, rows.labels, rows.weights)
@@ -49,13 +53,12 @@ def completed(model: Model, rows: Rows, steps: int, generator: Generator, *, mea
 
 @torch.no_grad()
 def free_energies(model: Model, rows: Rows) -> Tensor:
-    """The first RBM's F, in float64, with any label and any gaps summed out."""
-    machine, rbm = model.machine, model.machine.first
-    scores = model.apply(lambda visible, _: log_score(rbm, visible).double(), rows)
+    """F, in float64, with any label and any missing cells summed out."""
+    machine = model.machine
+    scores = model.apply(lambda visible, _: machine.log_score(visible).double(), rows)
     if rows.observed:
-        generator, walk = seeded("gaps", device=machine.device), fastest_walk(rbm)
-        for numbers, chunk in _with_gaps(model, rows, CHAINS):
+        generator = seeded("gaps", device=machine.device)
+        for numbers, chunk in _with_gaps(model, rows, MARGINAL_CHAINS):
             visible = machine.from_data(chunk.to(machine.device).with_gaps())
-            own = marginal_log_score(rbm, visible, CHAINS, ANNEALING_STEPS, generator, walk)
-            scores[numbers] = own
-    return -scores
+            scores[numbers] = machine.marginal_log_score(visible, generator, fastest_walk())
+    return -scores.cpu()

@@ -1,38 +1,41 @@
 """Filling the empty cells of a table from the model's conditional distribution."""
 
+from __future__ import annotations
+
 import copy
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import date, time
 from decimal import Decimal
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from rbmlab.backends.cpu.backend import fastest_walk
+from rbmlab.backends.choice import fastest_walk
 from rbmlab.core.labels import LABEL
 from rbmlab.core.random import seeded
 from rbmlab.data.new_rows import part_like
 from rbmlab.data.reading import NUMBER, TIME, Form, file_mark
-from rbmlab.data.rows import Array, Examples
 from rbmlab.data.schema import Schema
 from rbmlab.data.streams.mapping import in_parts
 from rbmlab.data.times import typed_times
 from rbmlab.errors import require, require_positive
 from rbmlab.io.cells import places, written
-from rbmlab.io.frames import as_frame
+from rbmlab.io.examples import Array, Examples, facts_of, note
+from rbmlab.io.frames import as_frame, tidy
 from rbmlab.io.options import FileOptions
-from rbmlab.modalities.sequences.encoder import AlignmentEncoder
 from rbmlab.model.energies import completed
-from rbmlab.model.model import Model
 from rbmlab.model.verdict import IMPUTE
 from rbmlab.warnings import warn
+
+if TYPE_CHECKING:
+    from rbmlab.model.model import Model
 
 FEWEST_STEPS, MOST_STEPS, STEPS_IN_ALL = 500, 4000, 1_000_000
 """By default a few rows get more steps each, which makes their means less noisy."""
 BARRED = 50.0
-OF_SEQUENCES = "A gap is a letter like any other. To draw some sites, sample with the rest given."
 
 
 def _imputed(
@@ -43,20 +46,19 @@ def _imputed(
     seed: int,
     part: int | None = None,
 ) -> Any:
-    """Every row, decoded, with its gaps filled by the first RBM, given any label that it sees.
+    """Every row, decoded, with its gaps filled, given any label that the machine sees.
 
     `part` numbers these rows among those of a long source.
     """
     require_positive(steps=steps)
     model = _for_filling(model)
-    rbm, generator = model.machine.first, seeded("impute", seed, *filter(None, [part]))
-    seen = examples if LABEL in rbm.blocks else Examples(examples.inputs)
+    generator = seeded("impute", seed, *filter(None, [part]), device=model.machine.device)
+    seen = examples if LABEL in model.machine.blocks else Examples(examples.inputs)
     rows = model.schema.encode(seen, of_gaps=None)
-    if rows.observed and not part:
-        fastest_walk(rbm, "Imputation")
+    walk = fastest_walk(None if part else "Imputation")
     share = STEPS_IN_ALL // max(1, int(rows.has_gaps.sum())) if mean and part is None else 0
     steps = steps or min(MOST_STEPS, max(FEWEST_STEPS, share))
-    blocks = completed(model, rows, steps, generator, mean=mean).dense()
+    blocks = completed(model, rows, steps, generator, mean=mean, walk=walk).dense()
     return model.schema.encoder.decode(blocks, None if mean else generator)
 
 
@@ -67,7 +69,7 @@ def _for_filling(model: Model) -> Model:
         return model
     machine = copy.deepcopy(model.machine)
     for name, units in barred:
-        block = machine.first.blocks[name]
+        block = machine.blocks[name]
         for field in block.bias.data, block.base_field:
             field[units] -= BARRED
     return replace(model, machine=machine, schema=replace(model.schema, encoder=encoder))
@@ -84,8 +86,8 @@ def impute_source(
     keeps_index: bool = False,
 ) -> Iterator[tuple[pd.DataFrame, int]]:
     """In parts, the source's table with only its empty cells changed, and how many those were."""
-    require(not model.machine.first.has_draws, "Bags of words have no empty cells to fill.")
-    require(not isinstance(model.schema.encoder, AlignmentEncoder), OF_SEQUENCES)
+    require(not (why := model.schema.encoder.why_no_imputation), str(why))
+    require(not model.machine.has_draws, "Sums of draws have no empty cells to fill.")
     model.examined().require_fit_for(IMPUTE, model.schema.encoder.generative_recipe)  # at once
 
     def filled(opened: Examples, part: int | None) -> tuple[pd.DataFrame, int]:
@@ -94,7 +96,7 @@ def impute_source(
             opened.inputs = images.reshape(len(images), -1)
         require(len(opened.inputs.shape) == 2, "Only a table or a matrix can have empty cells.")
         table, count = impute_table(model, opened, options.decimal, steps, mean, seed, part)
-        table.columns = table.attrs.get("written_names", table.columns)
+        table.columns = facts_of(table).written_names or table.columns
         return table, count
 
     return in_parts(model.schema, source, options, filled, "imputing", keeps_index=keeps_index)
@@ -112,16 +114,16 @@ def impute_table(
     """The same for rows that have been read."""
     schema = model.schema
     model.examined().require_fit_for(IMPUTE, schema.encoder.generative_recipe)
-    if model.verdict is None and model.machine.network and not model.machine.first.chains:
+    if model.verdict is None and model.machine.network and not any(model.chains):
         warn(
-            "This model was trained to predict, by a release that did not examine its fills. They "
+            "This model was trained to predict, and its fills were not examined. They "
             "may be worse than the column's mean. For imputation, train with --config table/rbm."
         )
     if not isinstance(table := opened.inputs, pd.DataFrame):
         table = as_frame(table)
-        if schema.input_names is not None and "width" not in schema.source:
+        if schema.input_names is not None and schema.source.width is None:
             table.columns = _names_by_position(schema, table.shape[1])
-        table.attrs["header"] = False
+        note(table, header=False)
     examples = part_like(schema, Examples(table, opened.labels))
     require(isinstance(examples.inputs, pd.DataFrame), "Images have no empty cells to fill.")
     columns = schema.columns_in(examples.inputs)
@@ -143,7 +145,7 @@ def impute_table(
 
 
 def _names_by_position(schema: Schema, width: int) -> list[str]:
-    whole: list[str] = schema.source.get("columns", [])
+    whole = schema.source.columns or []
     return whole if len(whole) == width else schema.layout(width)
 
 
@@ -192,3 +194,22 @@ def _written(values: Array, digits: int, mark: str) -> list[str]:
         return [*map(str, values)]
     digits += digits == 3  # 1.234 could later be taken for 1,234
     return [f"{value:.{digits}f}".replace(".", mark) for value in values]
+
+
+def impute_rows(model: Model, rows: Any, steps: int | None, mean: bool, seed: int) -> Any:
+    """A copy of a pandas frame or of an array, with the same shape and, if they fit, types."""
+    if model.machine.has_draws or model.schema.source.images:
+        return copy.deepcopy(rows)  # which have no cells to miss
+    require(not (why := model.schema.encoder.why_no_imputation), str(why))
+    if not isinstance(rows, pd.DataFrame):
+        values = rows.toarray() if hasattr(rows, "nnz") else np.asarray(rows)
+        flat = Examples(values.reshape(len(values), math.prod(values.shape[1:])))
+        table, _ = impute_table(model, flat, None, steps, mean, seed)
+        return table.to_numpy().reshape(values.shape).astype(values.dtype)
+    before = tidy(rows)
+    table, _ = impute_table(model, Examples(before.copy()), None, steps, mean, seed)
+    filled, first = rows.copy(), table.shape[1] - rows.shape[1]  # a named index has come in front
+    for at in range(first, table.shape[1]):
+        if not table.iloc[:, at].equals(before.iloc[:, at]):
+            filled.isetitem(at - first, table.iloc[:, at].set_axis(rows.index))
+    return filled

@@ -1,31 +1,34 @@
-"""A model with everything needed to use it: what `model.ckpt` holds."""
+"""A fitted model, with all that can be done with it: what `model.ckpt` holds."""
 
 import copy
-from collections.abc import Callable
+import io
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
 from rbmlab import registry
-from rbmlab.config.merging import PlainConfig, Spec
-from rbmlab.config.stages import stages_of
-from rbmlab.core.likelihood.partition import split_blocks
-from rbmlab.core.machines.base import Machine, side_by_side
-from rbmlab.core.rbm import Visible
+from rbmlab.config.config import Config
+from rbmlab.core.machines.base import Machine
+from rbmlab.core.rbm import Chains, Visible, side_by_side
 from rbmlab.core.supervised.network import shape_as_stored
 from rbmlab.core.supervised.trend import continued
-from rbmlab.data.locations import paths_in
-from rbmlab.data.rows import Examples, Rows
+from rbmlab.data.rows import Rows
 from rbmlab.data.schema import Schema
-from rbmlab.errors import RbmlabError, require
-from rbmlab.io.corpora import vocabulary_of
-from rbmlab.model.architecture import Plan, build_machine
+from rbmlab.errors import RbmlabError, require, require_positive
+from rbmlab.io.examples import Array, Examples
+from rbmlab.io.frames import as_pandas, as_polars, like, tidy
+from rbmlab.model import anomalies, imputing, likelihood, sampling
+from rbmlab.model.architecture import Plan, build_machine, hidden_sizes, sizes_of
 from rbmlab.model.checkpoint import (
     Checkpoint,
     PathLike,
+    opened,
     read_checkpoint,
     stamped,
     write_checkpoint,
@@ -34,95 +37,202 @@ from rbmlab.model.paths import without_folders
 from rbmlab.model.verdict import Verdict
 from rbmlab.warnings import warn
 
+FLOAT64_BELOW = 20_000_000
+"""Rows times parameters up to which float64, three times slower, costs only milliseconds."""
 
-@dataclass
+
+@dataclass(repr=False, eq=False)
 class Model:
-    """A machine with its settings, its preprocessing and the record of its training."""
+    """A fitted model, as `rbmlab.fit` returns it and as an estimator holds it in `model_`.
+
+    Its methods take raw rows of the kind that it was trained on, and give them in that form.
+    """
 
     machine: Machine
+    """The torch module, with the weights."""
     plan: Plan
     schema: Schema
-    config: PlainConfig
+    config: Config
     history: list[dict[str, float]] = field(default_factory=list)
     """What was logged, one row for each validation."""
     warnings: dict[str, list[str]] = field(default_factory=dict)
     """What was wrong at the end of each stage."""
     origin: dict[str, Any] = field(default_factory=dict)
-    """Beyond the config: any subclass of a section, `automatic_precision`, and the data's files."""
-    usage: dict[str, Tensor] | None = None
-    """How the training rows use the first layer's units. See `topics.py` and `families.py`."""
+    """Beyond the config: any subclass of a section, `automatic_precision`, the data's `files`, and
+    any `defaults` that were others when its run began."""
+    usage: dict[str, Tensor] = field(default_factory=dict)
+    """What its encoder remembers of how the training rows use the first layer."""
     verdict: Verdict | None = None
-    """None until its pretraining has ended and been examined, and before checkpoint format 10."""
+    """None unless its pretraining has ended and been examined."""
     examination: Callable[["Model"], Verdict] | None = None
     """Gives the verdict when it is first needed, so that a fit for features does not wait."""
 
-    def examined(self) -> Verdict:
-        if (examination := self.examination) is not None:
-            self.verdict, self.examination = examination(self), None
-        return self.verdict or Verdict()
+    def predict(self, X: Any) -> Array:
+        """The likeliest class of each row, or a regressor's targets in their own units."""
+        predictions: Array = self._computed(Model.predictions_of, X).numpy()
+        if self.schema.targets:
+            return predictions[:, 0] if predictions.shape[1] == 1 else predictions
+        return np.asarray(self._labels[predictions.argmax(1)])
 
-    def __getstate__(self) -> dict[str, Any]:
-        self.examined()  # which lets go of the training rows
-        return vars(self)
+    def predict_proba(self, X: Any) -> Array:
+        """p(class | row), in the order of the sorted classes."""
+        require(not self.schema.targets, "A regressor has no classes. Use predict.")
+        probabilities: Array = self._computed(Model.predictions_of, X).float().numpy()
+        return probabilities.take(np.argsort(self.schema.classes), axis=1)
 
-    def source_files(self) -> list[Path]:
-        """The files that it was trained on, in this run or in one that it started from."""
-        own = self.origin["files"] if "files" in self.origin else _named_files(self.config["data"])
-        return [*map(Path, own), *map(Path, self.origin.get("earlier_files", ()))]
+    @property
+    def classes(self) -> Array:
+        """The classes, sorted."""
+        return np.sort(self._labels)
 
-    def checkpoint(self) -> Checkpoint:
-        self.examined()
-        content = {
-            "config": self.config,
-            "plan": {"layers": self.plan},
-            "schema": self.schema.state(),
-            "state_dict": {key: value.cpu() for key, value in self.machine.state_dict().items()},
-            "chains": [rbm.chains for rbm in self.machine.every_rbm],
-            "history": self.history,
-            "warnings": self.warnings,
-            "origin": self.origin,
-            "usage": self.usage,
-            "verdict": self.verdict and vars(self.verdict),
-        }
-        return stamped(content)
+    @property
+    def _labels(self) -> Array:
+        """The classes in the model's order. Dates, stored as text, get their type back."""
+        if dtype := self.schema.source.label_type:
+            return np.asarray(pd.Series(self.schema.classes).astype(dtype))
+        return np.array(self.schema.classes)
 
-    @classmethod
-    def from_checkpoint(cls, checkpoint: Checkpoint, *, resuming: bool = False) -> Self:
-        try:
-            stored, plan = checkpoint["schema"], checkpoint["plan"]["layers"]
-            schema = Schema.from_state(stored)
-            settings, state = checkpoint["config"]["model"], checkpoint["state_dict"]
-            machine = build_machine(settings, plan, schema)
-            if any(key.startswith("network.") for key in state):
-                machine.network = machine.new_network(schema.head.size)
-                shape_as_stored(machine.network, state)
-            machine.load_state_dict(state)
-            for rbm, chains in zip(machine.every_rbm, checkpoint.get("chains", ()), strict=False):
-                rbm.chains = chains
-            _require_sound(machine, schema)
-            verdict = checkpoint.get("verdict") and Verdict(**checkpoint["verdict"])
-            record = checkpoint["history"], checkpoint["warnings"], checkpoint.get("origin", {})
-        except (KeyError, TypeError, RuntimeError) as error:
-            raise RbmlabError(
-                f"The checkpoint is damaged: {' '.join(str(error).split())}"
-            ) from error
-        *earlier, last = stages_of(checkpoint["config"])
-        if (stage := checkpoint.get("progress", {}).get("stage")) in earlier and not resuming:
-            warn(
-                f"This checkpoint was saved during {stage}, before {last} was trained, so it is "
-                "not the finished model. Resume it to finish that."
-            )
-        usage = checkpoint.get("usage")
-        return cls(machine, plan, schema, checkpoint["config"], *record, usage, verdict)
+    def transform(self, X: Any) -> Array:
+        """The mean activity of the top pretrained layer, as float32."""
+        return self._computed(Model.features_of, X).float().numpy()
+
+    def inverse_transform(self, X: Any) -> Any:
+        """The mean row for each row of features, with its likeliest categories."""
+        features, size = np.asarray(X, np.float32), self.machine.feature_count
+        require(
+            features.shape[1:] == (size,) and np.isfinite(features).all(),
+            f"The model has {size:,} features, so it takes rows of as many finite numbers, and "
+            f"these have the shape {features.shape}.",
+        )
+        rows = sampling.decoded(self, torch.tensor(features, device=self.machine.device))
+        return self._in_its_library(like(self.schema.encoder.as_given(rows, self.schema), X))
+
+    def sample(
+        self,
+        count: int = 1,
+        given: Mapping[Any, Any] | None = None,
+        *,
+        label: Any = None,
+        labelled: bool | None = None,
+        steps: int | None = None,
+        length: int | None = None,
+        random_state: Any = None,
+    ) -> Any:
+        """New rows: a DataFrame if the training rows had names, a list of texts, or a matrix.
+
+        Args:
+            count: How many.
+            given: The value that all are to have in some columns, such as {"species": "Adelie"}.
+            label: Their class, for a model with a label block or fine-tuning.
+            labelled: Give a DataFrame that has their classes too. That is the default for a model
+                with bins, or if `given` names the label's column.
+            steps: Gibbs steps for each row: 2,000 from persistent chains, 100 from a ladder of
+                them, and 400 for text or if training left none.
+            length: The draws in a bag of words; by default as in training.
+            random_state: A seed or a NumPy generator.
+        """
+        rows, labels = sampling.draw(
+            self,
+            count,
+            given=given,
+            label=label,
+            labelled=labelled,
+            steps=steps,
+            length=length,
+            seed=seed_of(random_state),
+        )
+        encoder, schema = self.schema.encoder, self.schema
+        if labels is None:
+            return self._in_its_library(encoder.samples_as_given(rows, schema))
+        rows = encoder.as_given(rows, schema, as_table=True)
+        return self._in_its_library(sampling.as_table(self, rows, labels))
+
+    def impute(
+        self, X: Any, *, draw: bool = False, steps: int | None = None, random_state: Any = 0
+    ) -> Any:
+        """A copy of the rows, with each missing cell's conditional mean or, with `draw`, a draw.
+
+        The copy has the same shape and, where the fills fit them, the same types. Sparse rows come
+        back dense. `steps` is the number of Gibbs steps for each row.
+        """
+        return like(
+            imputing.impute_rows(self, as_pandas(X), steps, not draw, seed_of(random_state)), X
+        )
+
+    def anomalies(self, X: Any) -> pd.DataFrame:
+        """`free_energy`, `anomaly_score` (higher is stranger) and `strange_columns` of each row."""
+        return like(anomalies.anomalies(self, self._accepted(X)), X)
+
+    def free_energy(self, X: Any) -> Array:
+        """The free energy of each row under the first RBM. Lower is likelier.
+
+        Any label is summed out. So are missing cells, by a short AIS, which makes those rows'
+        values estimates. An unseen category, or a number beyond what its units can take, costs what
+        it does in the anomaly score.
+        """
+        return anomalies.free_energy(self, self._accepted(X)).numpy()
+
+    def log_likelihood(
+        self, X: Any, *, chains: int | None = None, steps: int | None = None
+    ) -> Array:
+        """log p of each preprocessed row in nats or, for several layers, a lower bound on it.
+
+        log Z is found once for a model. Where it must be estimated, `chains` and `steps` replace
+        `model.ais_chains` and `model.ais_steps`. Grey values on binary units are drawn as 0 or 1,
+        with a warning. For documents of many lengths, log Z is interpolated between twelve, which
+        can take a minute.
+        """
+        require_positive(steps=steps)
+        require(chains is None or chains > 1, f"chains must be 2 or more, not {chains}.")
+        found, settings = (
+            anomalies.clipped(self, self._accepted(X), all_numbers=False),
+            self.config.model,
+        )
+        effort = chains or settings.ais_chains, steps or settings.ais_steps
+        return (likelihood.row_likelihoods(self, found.rows, *effort) - found.total).numpy()
+
+    def to(self, device: torch.device | str) -> Self:
+        """Move it to a device, such as "cuda", where it then computes. Results come to the CPU."""
+        self.machine.to(device)
+        return self
 
     def save(self, path: PathLike) -> None:
-        """Write it as finished, and so fit to be shared. One that copies its rows is refused."""
+        """Write a checkpoint that is fit to be shared. A model that copies its rows is refused."""
         self.examined().require_no_copies()
         write_checkpoint(path, without_folders(self.checkpoint())[0])
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
+        """The model in a checkpoint or a run folder, on the CPU."""
         return cls.from_checkpoint(read_checkpoint(path))
+
+    def __repr__(self) -> str:
+        sizes = "-".join(map(str, sizes_of(self.plan)))
+        machine, data = self.config.model.machine["class_path"], self.config.data["class_path"]
+        return f"Model({machine} {sizes} on {data})"
+
+    # From raw rows to tensors
+
+    def _accepted(self, inputs: Any) -> Any:
+        if isinstance(inputs := as_pandas(inputs), pd.DataFrame):
+            inputs = tidy(inputs)
+        return self.schema.encoder.accepted(inputs, self.schema.source)
+
+    def _in_its_library(self, rows: Any) -> Any:
+        return (
+            as_polars(rows)
+            if isinstance(rows, pd.DataFrame) and self.schema.source.polars
+            else rows
+        )
+
+    def rows_of(self, inputs: Any) -> Rows:
+        """A program's raw rows, preprocessed."""
+        return self.encode(self._accepted(inputs))
+
+    def _computed(self, method: Callable[["Model", Rows], Tensor], inputs: Any) -> Tensor:
+        rows = self.rows_of(inputs)
+        work = len(rows) * sum(parameter.numel() for parameter in self.machine.parameters())
+        return method(self.in_float64() if work < FLOAT64_BELOW else self, rows).cpu()
 
     def in_float64(self) -> Self:
         """A copy for results. In float32, a row's last digit depends on its place in the batch."""
@@ -131,7 +241,7 @@ class Model:
     @torch.no_grad()
     def apply(self, function: Callable[[Visible, Tensor], Tensor], rows: Rows) -> Tensor:
         """`function(visible, labels)` over the rows, a chunk at a time, on the model's device."""
-        like, result = self.machine.first.bias, torch.empty(0)
+        like, result = next(self.machine.parameters()), torch.empty(0)
         for numbers, chunk in rows.chunks(copies=self.machine.growth):
             chunk = chunk.to(like.device)
             data = {name: block.to(like.dtype) for name, block in chunk.dense().items()}
@@ -154,9 +264,20 @@ class Model:
         """The machine's, with a regressor's trends carried on beyond the training range."""
         if not (targets := self.schema.targets) or targets.trend is None:
             return self.machine.outputs(visible)
-        inside, beyond = continued(side_by_side(visible), *targets.trend)
+        inside, beyond = continued(
+            side_by_side(visible), *(part.to(self.machine.device) for part in targets.trend)
+        )
         return (
-            self.machine.outputs(split_blocks(self.machine.first, list(visible), inside)) + beyond
+            self.machine.outputs(
+                dict(
+                    zip(
+                        visible,
+                        inside.split([v.shape[-1] for v in visible.values()], -1),
+                        strict=True,
+                    )
+                )
+            )
+            + beyond
         )
 
     def results_of(self, rows: Rows) -> Tensor:
@@ -167,26 +288,110 @@ class Model:
         """Raw rows, preprocessed as the training rows were."""
         return self.schema.encode(Examples(inputs))
 
+    # Checkpoints
+
+    def examined(self) -> Verdict:
+        if (examination := self.examination) is not None:
+            self.verdict, self.examination = examination(self), None
+        return self.verdict or Verdict()
+
+    @property
+    def chains(self) -> list[Chains | None]:
+        return [rbm.chains for rbm in self.machine.rbms_with_chains]
+
+    def source_files(self) -> list[Path]:
+        """The files that it was trained on, in this run or in one that it started from."""
+        return [
+            Path(file) for key in ("files", "earlier_files") for file in self.origin.get(key, ())
+        ]
+
+    def comparable(self, new: Config) -> Config:
+        """Its own config, with `hidden_sizes` as in `new` if they give the same sizes."""
+        if hidden_sizes(self.config.model, self.schema) != hidden_sizes(new.model, self.schema):
+            return self.config
+        return replace(
+            self.config, model=replace(self.config.model, hidden_sizes=new.model.hidden_sizes)
+        )
+
+    def checkpoint(self) -> Checkpoint:
+        self.examined()
+        content = {
+            "config": self.config.plain(),
+            "plan": {"layers": self.plan},
+            "schema": self.schema.state(),
+            "state_dict": {key: value.cpu() for key, value in self.machine.state_dict().items()},
+            "chains": self.chains,
+            "history": self.history,
+            "warnings": self.warnings,
+            "origin": self.origin,
+            "usage": self.usage,
+            "verdict": self.verdict and vars(self.verdict),
+        }
+        return stamped(content)
+
+    @classmethod
+    def from_checkpoint(cls, checkpoint: Checkpoint, *, resuming: bool = False) -> Self:
+        try:
+            config, plan = Config.parse(checkpoint["config"]), checkpoint["plan"]["layers"]
+            schema, state = Schema.from_state(checkpoint["schema"]), checkpoint["state_dict"]
+            machine = build_machine(config.model, plan, schema)
+            if any(key.startswith("network.") for key in state):
+                machine.network = machine.new_network(schema.head.size)
+                shape_as_stored(machine.network, state)
+            machine.load_state_dict(state)
+            for rbm, chains in zip(machine.rbms_with_chains, checkpoint["chains"], strict=False):
+                rbm.chains = chains
+            _require_sound(machine, schema)
+            verdict = checkpoint["verdict"] and Verdict(**checkpoint["verdict"])
+            record = [checkpoint[key] for key in ("history", "warnings", "origin", "usage")]
+        except (KeyError, TypeError, RuntimeError) as error:
+            raise RbmlabError(
+                f"The checkpoint is damaged: {' '.join(str(error).split())}"
+            ) from error
+        *earlier, last = config.stages
+        if (stage := checkpoint.get("progress", {}).get("stage")) in earlier and not resuming:
+            warn(
+                f"This checkpoint was saved during {stage}, before {last} was trained, so it is "
+                "not the finished model. Resume it to finish that."
+            )
+        return cls(machine, plan, schema, config, *record, verdict=verdict)  # type: ignore[misc]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds its checkpoint, which every later release opens."""
+        torch.save(checkpoint := self.checkpoint(), content := io.BytesIO())
+        return unpickled, (content.getvalue(), registry.unpackaged(checkpoint["packages"]))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return type(self)(**copy.deepcopy(vars(self), memo))
+
+
+def unpickled(content: bytes, classes: dict[tuple[str, str], type]) -> Model:
+    """Stored pickles name this function. `classes` are those from `rbmlab.register`."""
+    for (group, name), cls in classes.items():
+        if name not in registry.names(group):
+            registry.register(name, cls)
+    checkpoint = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
+    return Model.from_checkpoint(opened(checkpoint, "This pickle"))
+
 
 def _require_sound(machine: Machine, schema: Schema) -> None:
     """Refuse what would predict from NaN, or make the kernels read beyond their arrays."""
     numbers = [*machine.state_dict().values(), *schema.encoder.fills().values()]
-    numbers += [own for rbm in machine.every_rbm for own in (rbm.chains or {}).values()]
+    numbers += [own for rbm in machine.rbms_with_chains for own in (rbm.chains or {}).values()]
     numbers += [schema.targets.shift, schema.targets.scale] if schema.targets else []
     require(
         all(own.isfinite().all() for own in numbers),
         "The checkpoint is damaged: some of its numbers are NaN or infinite.",
     )
-    for rbm in machine.every_rbm:
+    for rbm in machine.rbms_with_chains:
         require(
             not rbm.chains or rbm.chains["hidden"].shape[-1] == rbm.hidden_size,
             "The checkpoint is damaged: its chains are not of its hidden units.",
         )
 
 
-def _named_files(data: Spec) -> list[Path]:
-    """The absolute paths in a data module's spec, for a checkpoint that lists no files."""
-    # The `root` of the standard sets holds more than them, and often the user's own work.
-    shared = "root" if registry.is_built_in("datamodules", data["class_path"]) else None
-    paths = [p for key, own in data["init_args"].items() if key != shared for p in paths_in(own)]
-    return [own for path in paths if path.is_absolute() for own in (path, vocabulary_of(path))]
+def seed_of(random_state: Any) -> int:
+    if isinstance(random_state, int | np.integer):
+        return int(random_state)
+    # Fresh entropy for None, so that NumPy's global generator is left as it was.
+    return int.from_bytes((random_state or np.random.default_rng()).bytes(3))

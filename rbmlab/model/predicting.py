@@ -1,8 +1,10 @@
 """Predictions, or anomaly scores, for a new file."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -11,16 +13,18 @@ from torch import Tensor
 from rbmlab import registry
 from rbmlab.data.encoder import decimals_for
 from rbmlab.data.new_rows import part_like
-from rbmlab.data.rows import Examples, Rows
+from rbmlab.data.rows import Rows
 from rbmlab.data.streams.mapping import in_parts
 from rbmlab.errors import RbmlabError, require, some
+from rbmlab.io.examples import Examples
 from rbmlab.io.formats import naming, read_source
 from rbmlab.io.frames import as_frame
 from rbmlab.io.names import find_columns
 from rbmlab.io.options import Expected, FileOptions
-from rbmlab.modalities.sequences.encoder import AlignmentEncoder
 from rbmlab.model.anomalies import anomalies
-from rbmlab.model.model import Model
+
+if TYPE_CHECKING:
+    from rbmlab.model.model import Model
 
 
 def predictions(
@@ -28,7 +32,7 @@ def predictions(
     source: Any,
     options: FileOptions,
     keep: Sequence[Any] = (),
-    compute: Callable[[Model, Rows], Tensor] = Model.results_of,
+    compute: Callable[[Model, Rows], Tensor] = lambda model, rows: model.results_of(rows),
 ) -> Iterator[pd.DataFrame]:
     """In parts, a row for each input row: any kept columns, then its predictions or features."""
 
@@ -67,12 +71,12 @@ def _tables(
     title: str,
 ) -> Iterator[pd.DataFrame]:
     def with_the_sources_columns(opened: Examples, _: int | None = None) -> pd.DataFrame:
-        kept, files = _kept(opened, keep), opened.source.get("files")
+        kept, files = _kept(opened, keep), opened.source.files
         table = table_of(_inputs(model, opened, kept))
         if files is not None:
             table["file"] = files
-        if isinstance(model.schema.encoder, AlignmentEncoder):
-            table.insert(0, "name", opened.source["names"])
+        if opened.source.names is not None:
+            table.insert(0, "name", opened.source.names)
         twice = kept.columns.intersection(table.columns)
         require(twice.empty, f"--keep cannot copy {some(twice)}: the output has that name already.")
         return pd.concat([kept.reset_index(drop=True), table], axis=1) if keep else table
@@ -86,7 +90,7 @@ def _tables(
 
 def _through_the_data_module(model: Model, source: Any) -> Examples | None:
     """The rows as a plugin's data module reads them, if it reads files."""
-    spec = model.config["data"]
+    spec = model.config.data
     if registry.is_built_in("datamodules", spec["class_path"]):
         return None
     try:
@@ -111,7 +115,7 @@ def _kept(opened: Examples, keep: Sequence[Any]) -> pd.DataFrame:
 
 def _inputs(model: Model, opened: Examples, kept: pd.DataFrame) -> Any:
     frame, schema = opened.inputs, model.schema
-    by_position = schema.input_names is None or "width" in schema.source
+    by_position = schema.input_names is None or schema.source.width is not None
     if by_position and isinstance(frame, pd.DataFrame) and frame.shape[1] > max(schema.layouts):
         opened = Examples(frame.drop(columns=kept.columns))
     return part_like(schema, opened, labelled=False).inputs

@@ -1,30 +1,30 @@
 """Rows drawn from a model, in the data's own units."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Generator, Tensor
 
-from rbmlab.backends.cpu.backend import fastest_walk
-from rbmlab.core.labels import LABEL, code_scores
-from rbmlab.core.mcmc.sampling import LAST_STEPS, at_base_rates, with_held
+from rbmlab.backends.choice import fastest_walk
+from rbmlab.core.mcmc.gibbs import Walk
+from rbmlab.core.mcmc.sampling import at_base_rates, with_held
 from rbmlab.core.random import choice, seeded
 from rbmlab.core.rbm import Visible
-from rbmlab.data.rows import Array
 from rbmlab.errors import require, require_positive
+from rbmlab.io.examples import Array
 from rbmlab.io.names import listed
 from rbmlab.memory import require_memory
 from rbmlab.model.conditions import Given, label_column, read_given
-from rbmlab.model.model import Model
 from rbmlab.model.verdict import SAMPLE, calibrated
 
-STEPS, STEPS_FROM_A_LADDER = 2000, LAST_STEPS
-"""A ladder gives thousands of starts in the right proportions, so few steps need follow."""
-STEPS_WITHOUT_CHAINS = 400
-"""Contrastive divergence trains short chains, and long ones drift away from the data."""
+if TYPE_CHECKING:
+    from rbmlab.model.model import Model
+
 FEWEST_CHAINS = 50  # so that they can be balanced
 TRIES = 8
 """How often more rows are drawn, when a classifier picks those of a class."""
@@ -44,6 +44,7 @@ class _Request(NamedTuple):
     length: int | None
     mean: bool
     generator: Generator
+    walk: Walk
 
 
 @torch.no_grad()
@@ -59,21 +60,28 @@ def draw(
     mean: bool = False,
     seed: int = 0,
     checked: bool = True,
+    walk: Walk | None = None,
 ) -> Samples:
     """`count` rows, each from a chain of its own. If `checked`, poor samples are refused."""
     require(isinstance(count, int | np.integer), f"count must be a whole number, not {count!r}.")
     require_positive(count=count, steps=steps, length=length)
-    machine, schema, generator = model.machine, model.schema, seeded("sample", seed)
-    require(length is None or machine.first.has_draws, "length applies to bags of words only.")
+    machine, schema, generator = (
+        model.machine,
+        model.schema,
+        seeded("sample", seed, device=model.machine.device),
+    )
+    require(length is None or machine.has_draws, "length applies to bags of words only.")
     require(machine.predicts or not labelled, "This model has no label block or fine-tuning.")
     require(not (labelled and schema.targets), "A regressor has no classes for its samples.")
     wanted = read_given(model, given, label)
     (verdict := model.examined()).require_no_copies()
     if checked:
         verdict.require_fit_for(SAMPLE, schema.encoder.generative_recipe)
-    steps = steps or usual_steps(model)
+    steps = steps or machine.usual_steps
     sampler = _by_classifier if wanted.label is not None and machine.label is None else _by_chains
-    visible, classes = sampler(_Request(model, wanted, steps, length, mean, generator), count)
+    visible, classes = sampler(
+        _Request(model, wanted, steps, length, mean, generator, walk or fastest_walk()), count
+    )
     rows = schema.encoder.decode(machine.to_data(visible), generator)
     for name, value in wanted.cells.items():  # exactly as given, and not as its bin or in float32
         if isinstance(rows, pd.DataFrame):
@@ -82,33 +90,35 @@ def draw(
             rows[:, schema.spans[name].units] = value
     if labelled is None:
         labelled = wanted.label_is_column or schema.encoder.is_binned
-    names = np.array(schema.classes)[classes.numpy()] if labelled and classes is not None else None
+    names = (
+        np.array(schema.classes)[classes.cpu().numpy()]
+        if labelled and classes is not None
+        else None
+    )
     return Samples(rows, names)
-
-
-def usual_steps(model: Model) -> int:
-    if not (top := model.machine.top).chains or top.has_draws:
-        return STEPS_WITHOUT_CHAINS
-    return STEPS_FROM_A_LADDER if top.chains["hidden"].ndim == 3 else STEPS
 
 
 def _by_chains(request: _Request, count: int) -> tuple[Visible, Tensor | None]:
     """Rows of the first layer, and the number of a class for each if the model has classes."""
-    model, given, steps, length, mean, generator = request
+    model, given, steps, length, mean, generator, walk = request
     machine, chains, draws, code = model.machine, max(count, FEWEST_CHAINS), None, None
-    require_memory(chains, machine.first.visible_size + machine.top.hidden_size, 32)
-    if machine.first.has_draws:
-        lengths = torch.tensor([length] if length else model.schema.encoder.usual_draws).float()
-        draws = lengths[torch.randint(len(lengths), (chains, 1), generator=generator)]
+    require_memory(chains, model.schema.width + machine.feature_count * machine.growth, 32)
+    if machine.has_draws:
+        lengths = torch.tensor(
+            [length] if length else model.schema.encoder.usual_draws, device=machine.device
+        ).float()
+        draws = lengths[
+            torch.randint(len(lengths), (chains, 1), generator=generator, device=machine.device)
+        ]
     if machine.label is not None and given.label is not None:
         code = machine.label.codes[given.label]
-    held, walk = given.visible, fastest_walk(machine.top)
+    held = given.visible
     tilts = draws is not None and code is None and not mean
-    visible, last = machine.sample(
+    visible, seen = machine.sample(
         chains, steps, generator, code=code, given=held, draws=draws, mean=mean or tilts, walk=walk
     )
     if tilts:
-        [(name, block)] = [own for own in machine.first.blocks.items() if own[1].has_draws]
+        [(name, block)] = [own for own in machine.blocks.items() if own[1].has_draws]
         visible[name] = at_base_rates(block, visible[name], generator)
     visible = {name: visible[name][:count] for name in model.schema.encoder.blocks()}
     if calibration := model.examined().calibration:
@@ -117,10 +127,7 @@ def _by_chains(request: _Request, count: int) -> tuple[Visible, Tensor | None]:
     if code is not None:
         return visible, torch.full((count,), given.label or 0)
     if machine.label is not None:
-        above = {k: v[:count] for k, v in last.visible.items() if k != LABEL}
-        scores = code_scores(
-            machine.top, above if machine.layers[1:] else visible, machine.label.codes
-        )
+        scores = machine.label_scores({k: v[:count] for k, v in seen.items()} or visible)
         return visible, choice(scores.softmax(-1), generator)
     if machine.network is not None and model.schema.classes:
         return visible, choice(machine.outputs(visible).softmax(-1), generator)
@@ -148,11 +155,11 @@ def _by_classifier(request: _Request, count: int) -> tuple[Visible, Tensor | Non
 def as_table(model: Model, rows: Any, labels: Array | None = None) -> pd.DataFrame:
     """Decoded rows with named columns, among which any labels stand where they did in training."""
     schema = model.schema
-    text = [*listed(schema.source.get("text")), "text"][0]
+    text = [*listed(schema.source.text), "text"][0]
     table = schema.encoder.as_table(rows, schema.plain_names, text)
     if labels is None:
         return table
-    name, columns = label_column(model), schema.source.get("columns", [])
+    name, columns = label_column(model), schema.source.columns or []
     before = columns[: columns.index(name)] if name in columns else table.columns
     table = table.copy()
     table.insert(table.columns.isin(before).sum().item(), name, labels, allow_duplicates=True)

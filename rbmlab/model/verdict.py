@@ -44,5 +44,5 @@ def calibrated(
     for name, units in calibration.items():
         for unit, knots in units.items():
             moved = np.interp(blocks[name][:, unit].cpu().numpy(), *knots.numpy())
-            blocks[name][:, unit] = torch.from_numpy(moved)
+            blocks[name][:, unit] = torch.from_numpy(moved).to(blocks[name].device)
     return blocks

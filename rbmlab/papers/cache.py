@@ -13,6 +13,7 @@ import torch
 
 from rbmlab import registry
 from rbmlab.config.merging import PlainConfig
+from rbmlab.data.prepare import dataset_of
 from rbmlab.errors import RbmlabError, require
 from rbmlab.evaluation import Metrics
 from rbmlab.files import write_bytes
@@ -75,7 +76,7 @@ class Cells:
         """Refuse to add to results from other files under the same data set's name."""
         if name not in self._checked:
             path = self.folder.with_name(f".{name}.json")
-            digest = registry.create("datamodules", name).fingerprint
+            digest = dataset_of(registry.create("datamodules", name)).fingerprint
             require(
                 not (path.exists() and self.folder.exists()) or _result(path) == digest,
                 f"The data {name} has changed since the results in {self.folder} were worked out. "

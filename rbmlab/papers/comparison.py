@@ -154,6 +154,6 @@ def _written(setting: Setting) -> str:
 
 
 def _filters(config: PlainConfig, device: torch.device) -> list[list[float]]:
-    (block,) = train_singly(config, device)[0].machine.first.blocks.values()
+    (block,) = train_singly(config, device)[0].machine.blocks.values()
     weights: list[list[float]] = block.weight.detach().mT[:36].double().round(decimals=4).tolist()
     return weights

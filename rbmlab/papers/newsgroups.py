@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import torch
 from sklearn.decomposition import LatentDirichletAllocation
@@ -12,14 +12,15 @@ from torch import Tensor
 
 from rbmlab.config.merging import PlainConfig, merge
 from rbmlab.config.recipes import read_config
-from rbmlab.data.module import DataModule
+from rbmlab.data.prepare import Splits
+from rbmlab.data.rows import Rows
 from rbmlab.evaluation import Metrics
 from rbmlab.evaluation.measuring import results
-from rbmlab.modalities.text.retrieval import Retrieval
+from rbmlab.modalities.text.metrics import Retrieval
 from rbmlab.papers.cache import Cells, Work
 from rbmlab.papers.sheets import Chart, Sheet
 from rbmlab.sweeps.running import train_singly
-from rbmlab.sweeps.trials import complete, data_of
+from rbmlab.sweeps.trials import complete, splits_of
 
 PAPERS_LABEL = {"model.label": {"code": "binary", "bits": 5, "weight": 1}}
 QUICK = {"model.epochs": 2, "model.hidden_sizes": [8], "data.vocabulary": 100}
@@ -100,21 +101,31 @@ class Newsgroups:
         return self.cells.each(f"20 Newsgroups: {name}", work, configs)
 
 
-def _curve(data: DataModule, index: Any, queries: Any) -> Metrics:
+class _Rows(NamedTuple):
+    train: Rows
+    test: Rows
+
+    @classmethod
+    def of(cls, splits: Splits) -> Self:
+        return cls(splits.train, splits.held_out("test").rows)
+
+
+def _curve(data: _Rows, index: Any, queries: Any) -> Metrics:
     metric = Retrieval(torch.as_tensor(index).float().cpu(), data.train.labels)
     metric.update(torch.as_tensor(queries).float().cpu(), data.test.labels)
     return results(metric)
 
 
 def _rsm(config: PlainConfig, device: torch.device) -> PlainConfig:
-    model, data = train_singly(config, device)
+    model, splits = train_singly(config, device)
+    data = _Rows.of(splits)
     index, queries = model.apply(model.machine.features, data.train), model.features_of(data.test)
     errors = [row["layer1/train/reconstruction_error"] for row in model.history]
     if model.machine.label is None:
         return {"errors": errors, "curves": {"RSM": _curve(data, index, queries)}}
 
     def at_zero(rows: Any) -> Tensor:
-        return model.apply(lambda words, _: model.machine.first.phase(words).activity, rows)
+        return model.apply(lambda words, _: model.machine.layers[0].phase(words).activity, rows)
 
     curves = {
         "sRSM, label units at zero": _curve(data, at_zero(data.train), at_zero(data.test)),
@@ -125,14 +136,14 @@ def _rsm(config: PlainConfig, device: torch.device) -> PlainConfig:
 
 
 def _tfidf(config: PlainConfig, device: torch.device) -> PlainConfig:
-    data = data_of(config)
+    data = _Rows.of(splits_of(config))
     train, test = data.train.blocks["words"], data.test.blocks["words"]
     weigh = TfidfTransformer().fit(train).transform
     return {"curves": {"tf-idf": _curve(data, weigh(train).toarray(), weigh(test).toarray())}}
 
 
 def _lda(config: PlainConfig, device: torch.device) -> PlainConfig:
-    data, model = data_of(config), config["model"]
+    data, model = _Rows.of(splits_of(config)), config["model"]
     train, test = data.train.blocks["words"], data.test.blocks["words"]
     lda = LatentDirichletAllocation(
         model["hidden_sizes"][0],

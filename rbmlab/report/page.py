@@ -13,8 +13,8 @@ from rbmlab.files import write_bytes
 from rbmlab.model.architecture import sizes_of
 from rbmlab.model.paths import without_folders
 from rbmlab.report import plots
-from rbmlab.report.panel import Panel
-from rbmlab.report.views import View, view_of
+from rbmlab.report.panel import Panel, View
+from rbmlab.report.views import view_of
 
 CURVES = {
     "reconstruction_error": "Reconstruction error",
@@ -43,7 +43,7 @@ def write_report(checkpoints: list[Path], output: Path, *, show_rows: bool = Fal
         colours=plots.COLOURS,
         summaries=[_summary(view) for view in views],
         metrics=_side_by_side([_shown_metrics(view.metrics) for view in views]),
-        settings=_side_by_side([_shown_settings(view.model.config) for view in views]),
+        settings=_side_by_side([_shown_settings(view.model.config.plain()) for view in views]),
         stages=_curves(views),
         retrieval=_retrieval(views),
         version=__version__,
@@ -52,7 +52,7 @@ def write_report(checkpoints: list[Path], output: Path, *, show_rows: bool = Fal
 
 
 def _summary(view: View) -> str:
-    plan, config = view.model.plan, view.model.config
+    plan, config = view.model.plan, view.model.config.plain()
     penalty = config["model"]["penalty"]
     machine = config["model"]["machine"]["class_path"]
     parts = [

@@ -1,8 +1,11 @@
-"""One figure of the page."""
+"""What the page is made of."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import pandas as pd
+
+from rbmlab.model.model import Model
 
 
 @dataclass
@@ -15,3 +18,31 @@ class Panel:
     table: pd.DataFrame | None = None
     shading: list[list[float]] | None = None
     wide: bool = False
+
+
+@dataclass
+class Card:
+    unit: int
+    share: float | None
+    words: dict[str, float]
+    """Each with its score, as a share of the first one's."""
+    example: list[str]
+    """The start of a typical document, in pieces. Every second piece is one of the words."""
+    notes: list[str]
+
+
+@dataclass
+class View:
+    name: str
+    number: int
+    model: Model
+    shows_rows: bool
+    metrics: dict[str, Any] = field(default_factory=dict)
+    rows: str = ""
+    """Which rows the metrics and the panels are of."""
+    notes: list[str] = field(default_factory=list)
+    topics: list[Card] = field(default_factory=list)
+    panels: list[Panel] = field(default_factory=list)
+    likeness: list[Panel] = field(default_factory=list)
+    """Samples beside held-out rows, as whole rows and in `columns` one column at a time."""
+    columns: list[Panel] = field(default_factory=list)

@@ -4,13 +4,13 @@ import logging
 import time
 from typing import Any
 
-from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning import Trainer
 from rich import progress as rich
 from rich.console import Console
 from rich.table import Column
 
-from rbmlab.data.prepare import Data
-from rbmlab.lightning.staged import StagedModule
+from rbmlab.data.prepare import Splits
+from rbmlab.lightning.guards import Passive
 from rbmlab.model.model import Model
 from rbmlab.warnings import SECONDS_BETWEEN_LINES
 
@@ -22,25 +22,24 @@ SHOWN = {
 }
 
 
-def describe(model: Model, data: Data, precision: str) -> None:
+def describe(model: Model, splits: Splits, precision: str) -> None:
     log = logging.getLogger("rbmlab")
-    log.info("Data: %s.", data.summary())
+    log.info("Data: %s.", splits.module.summary(splits))
     for line in model.schema.encoder.describe():
         log.info("  %s", line)
     first = model.plan[0]["visible"].values()
     visible = " + ".join(f"{part['size']:,} {part['units']['class_path']}" for part in first)
     hidden = " - ".join(f"{layer['hidden']['size']:,}" for layer in model.plan)
-    name = model.config["model"]["machine"]["class_path"]
+    name = model.config.model.machine["class_path"]
     kind = "" if name == "dbn" else f" ({name})"
     log.info("Model: %s - %s%s, precision %s.", visible, hidden, kind, precision)
 
 
-class Display(Callback):
+class Display(Passive):
     """A live bar on a terminal. In a log file, a plain line now and then and one at the end."""
 
-    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
-        assert isinstance(module, StagedModule)
-        self.loop = loop = module.loop
+    def on_train_start(self, trainer: Trainer, module: Any) -> None:
+        self.loop = loop = module.fitting.loop
         self.total = min(loop.epochs * loop.batches, loop.most_updates)
         self.first, self.started = loop.progress.updates, time.monotonic()
         self.printed = self.started
@@ -85,8 +84,9 @@ class Display(Callback):
     def on_train_batch_end(self, *_: Any) -> None:
         self._show()
 
-    def on_train_end(self, *_: Any) -> None:
-        self._show(ended=True)
+    def on_train_end(self, trainer: Trainer, module: Any) -> None:
+        if not module.unfinished:
+            self._show(ended=True)
         self.close()
 
     def on_exception(self, *_: Any) -> None:

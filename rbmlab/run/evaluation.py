@@ -9,10 +9,12 @@ from torch import Tensor
 
 from rbmlab.core.ranks import Ranks
 from rbmlab.data.module import DataModule
+from rbmlab.data.prepare import HeldOut
 from rbmlab.data.rows import Rows
+from rbmlab.errors import require, require_choice
 from rbmlab.evaluation import Metrics
 from rbmlab.evaluation.measuring import measure, rows_to_measure
-from rbmlab.lightning.base import ONE_STEP
+from rbmlab.lightning.steps import ONE_STEP
 from rbmlab.model.model import Model
 from rbmlab.run.cluster import together
 from rbmlab.run.trainers import (
@@ -42,28 +44,39 @@ def _on_every_rank(model: Model, work: Callable[[], T], settings: Mapping[str, A
     own = {"precision": "32-true", "inference_mode": False, "fast_dev_run": False}
     with quiet_lightning(), interruptible(), keeping_torch_flags():
         trainer = make_trainer({"logger": False} | instantiate(settings or {}) | own)
-        job = _Job(model, work)
+        job, device = _Job(model, work), model.machine.device
         with together(trainer):
             trainer.test(job, ONE_STEP, verbose=False)
+    model.to(device)  # since Lightning leaves it on the CPU
     result: T = job.result
     return result
 
 
 def evaluate(
-    model: Model,
+    model: Model | Any,
     data: DataModule,
     split: Literal["val", "test"] = "test",
     *,
     trainer: Mapping[str, Any] | None = None,
 ) -> Metrics:
-    """Every metric that applies to a model from `fit`, named as in `metrics.json`.
+    """Every metric that applies to a `Model` or a fitted estimator, named as in `metrics.json`.
 
     `split` is `test` or `val`, and `trainer` holds arguments of Lightning's Trainer.
     """
-    rows, settings = rows_to_measure(model, data, split), dict(trainer or {})
+    model = getattr(model, "model_", model)
+    require(isinstance(model, Model), "evaluate takes a model from fit, or a fitted estimator.")
+    require_choice("split", split, ["val", "test"])
+    data.use(model.config.seed, model.schema)
+    return measured(model, data, rows_to_measure(model, data, split), trainer or {})
+
+
+def measured(
+    model: Model, data: DataModule, held_out: HeldOut, trainer: Mapping[str, Any]
+) -> Metrics:
+    rows, settings = held_out.rows, dict(trainer)
     loggers = instantiate({"logger": settings.pop("logger", None)})["logger"]
-    measured = _on_every_rank(model, lambda: measure(model, data, rows), settings)
-    metrics = {f"{split}/{name}": value for name, value in measured.items()}
+    found = _on_every_rank(model, lambda: measure(model, data, rows), settings)
+    metrics = {f"{held_out.part}/{name}": value for name, value in found.items()}
     for logger in loggers if isinstance(loggers, list) else [loggers]:
         if hasattr(logger, "log_metrics"):
             logger.log_metrics(metrics)

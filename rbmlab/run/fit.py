@@ -4,29 +4,24 @@ import copy
 import json
 import logging
 import signal
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from pytorch_lightning import Trainer
-from pytorch_lightning.callbacks import LearningRateMonitor
-from pytorch_lightning.loggers import CSVLogger
 
-from rbmlab.config.finetuning import FINETUNE, Tuning
-from rbmlab.config.merging import PlainConfig, stored_trainer
-from rbmlab.config.pretraining import EVALUATION_KEYS
-from rbmlab.config.stages import stages_of
+from rbmlab.config.changes import Until
+from rbmlab.config.config import Config
+from rbmlab.config.finetuning import FINETUNE
 from rbmlab.core.ranks import Ranks
 from rbmlab.data.module import DataModule
-from rbmlab.errors import counted, require, require_non_negative, some
+from rbmlab.data.prepare import Splits
+from rbmlab.errors import counted, require, some
 from rbmlab.files import write_bytes
-from rbmlab.lightning.guards import callbacks_of, refuse_monitors
-from rbmlab.lightning.logs import log_settings
+from rbmlab.lightning.base import Module
 from rbmlab.lightning.modules import Finetuning, Pretraining
-from rbmlab.lightning.staged import StagedModule
-from rbmlab.lightning.steps import time_limits
-from rbmlab.modalities.text.index import write_documents
 from rbmlab.model import folder as files
 from rbmlab.model.checkpoint import (
     Checkpoint,
@@ -40,17 +35,15 @@ from rbmlab.model.model import Model
 from rbmlab.model.paths import without_folders
 from rbmlab.run.auto_resume import asks_for_the_last, earlier_attempt
 from rbmlab.run.cluster import is_launched, slurm_job, together
-from rbmlab.run.display import Display, describe
+from rbmlab.run.display import describe
 from rbmlab.run.saving import REQUEUE, STOPS, Saver, Signals
+from rbmlab.run.stages import StageTrainers
 from rbmlab.run.trainers import (
-    instantiate,
     interruptible,
     keeping_torch_flags,
-    make_trainer,
     quiet_lightning,
-    written,
 )
-from rbmlab.training.preparation import new_model, require_rows_fit, take_up, take_up_again
+from rbmlab.training.preparation import begin, require_rows_fit, take_up, take_up_again
 from rbmlab.training.progress import Progress
 from rbmlab.training.supervision import require_tunable
 from rbmlab.warnings import gathered, warn
@@ -67,11 +60,11 @@ def fit(
     seed: int = 0,
     ckpt_path: PathLike | None = None,
     save_every: float = 60.0,
-    start_from: Model | None = None,
+    start_from: Model | Any = None,
 ) -> Model:
     """Pretrain, then fine-tune if asked, as `rbmlab fit` does.
 
-    Returns the model, which `evaluate` measures and whose `save(path)` writes a checkpoint.
+    Returns the fitted `Model`.
 
     Args:
         model: The pretraining settings.
@@ -83,94 +76,101 @@ def fit(
         ckpt_path: A `last.ckpt` to resume, in its own folder; or "last", to resume any run in
             `default_root_dir`, and else to start one.
         save_every: Seconds between writes of `last.ckpt`.
-        start_from: A model whose RBMs take the place of pretraining, as with a checkpoint in
-            `finetune.start_from`. It is left as it is.
+        start_from: A model or a fitted estimator whose RBMs take the place of pretraining, as
+            with a checkpoint in `finetune.start_from`. It is left as it is.
     """
-    require(finetune or not start_from, "start_from needs settings for fine-tuning.")
-    run = Run(model, data, finetune, trainer or {}, seed, save_every, start_from)
-    try:
-        with quiet_lightning():
-            return run.run(ckpt_path)
-    except SystemExit as exit:
-        if exit.code != 128 + signal.SIGINT:
-            raise
-        raise KeyboardInterrupt from None  # the run has been saved
+    require(isinstance(data, DataModule), "The data must be one of rbmlab's data modules.")
+    config = Config(
+        data.spec(),
+        model.config,
+        None if finetune is None else finetune.config,
+        dict(trainer or {}),
+        seed,
+        save_every,
+    )
+    return Run(
+        config, data, getattr(start_from, "model_", start_from), [model, *filter(None, [finetune])]
+    ).fit(ckpt_path)
 
 
 class Run:
-    """Checks everything and claims the folder, and then goes through the stages."""
+    """The one way from a config to a fitted model. It checks everything before it trains.
+
+    `modules` are the user's own objects for the config's sections, which may be of subclasses.
+    """
 
     model: Model
+    splits: Splits
     progress: Progress
 
     def __init__(
         self,
-        pretraining: Pretraining,
+        config: Config,
         data: DataModule,
-        finetuning: Finetuning | None,
-        trainer: Mapping[str, Any],
-        seed: int,
-        save_every: float,
         start_from: Model | None = None,
+        modules: Sequence[Module] = (),
     ) -> None:
-        require_non_negative(seed=seed, save_every=save_every)
-        self.pretraining, self.data, self.finetuning = pretraining, data, finetuning
-        self.settings, self.seed, self.save_every = dict(trainer), seed, save_every
-        root = self.settings.pop("default_root_dir", None)
+        require(config.finetune or not start_from, "start_from needs settings for fine-tuning.")
+        trainer = dict(config.trainer)
+        root = trainer.pop("default_root_dir", None)
         self.folder = None if root is None else Path(root).expanduser()
+        self.config, self.data, self.start_from = replace(config, trainer=trainer), data, start_from
+        self.modules = {module.section: module for module in modules}
+        if not modules:
+            self.modules["model"] = Pretraining(**config.model.arguments)
+            self.modules |= (
+                {FINETUNE: Finetuning(**config.finetune.arguments)} if config.finetune else {}
+            )
         self.saver: Saver | None = None
-        self.leads, self.start_from = False, start_from
+        self.leads = False
         self._held, self._signals = ExitStack(), Signals()
 
-    @property
-    def modules(self) -> list[StagedModule]:
-        return [self.pretraining, *filter(None, [self.finetuning])]
+    def fit(self, ckpt_path: PathLike | None = None, *, needs_folder: bool = False) -> Model:
+        try:
+            with self._held, quiet_lightning(), interruptible(), keeping_torch_flags():
+                if self.folder or ckpt_path or needs_folder:  # it may come while the data is read
+                    self._held.enter_context(self._signals.catching(REQUEUE))
+                return self._train(self._prepare(ckpt_path, needs_folder))
+        except SystemExit as exit:
+            if exit.code != 128 + signal.SIGINT:
+                raise
+            raise KeyboardInterrupt from None  # the run has been saved
 
-    def run(self, ckpt_path: PathLike | None = None, *, needs_folder: bool = False) -> Model:
-        with self._held, interruptible(), keeping_torch_flags():
-            if self.folder or ckpt_path or needs_folder:  # it may come while the data is read
-                self._held.enter_context(self._signals.catching(REQUEUE))
-            self._prepare(ckpt_path, needs_folder)
-            return self._train()
-
-    def _prepare(self, ckpt_path: PathLike | None, needs_folder: bool) -> None:
-        self.objects = instantiate(self.settings)
-        self.finetune_objects = instantiate(
-            self.finetuning.trainer_settings if self.finetuning else {}
-        )
-        require(
-            "default_root_dir" not in self.finetune_objects,
-            "A run has one folder. Set trainer.default_root_dir, and not finetune.trainer's.",
-        )
-        trainers = [self._trainer(module) for module in self.modules]  # refuses bad settings early
-        self.leads = trainers[0].is_global_zero
+    def _prepare(self, ckpt_path: PathLike | None, needs_folder: bool) -> StageTrainers:
+        trainers = StageTrainers(self.config, self.folder)
+        first, self.leads = trainers.first, trainers.first.is_global_zero
         job, path = slurm_job() if self.folder or ckpt_path else None, self._to_resume(ckpt_path)
         # Ranks that this one must start are left until all is checked, unless they share a stream.
-        joins_early, ranks = is_launched(trainers[0]) or self.data.is_streamed, Ranks()
+        joins_early, ranks = is_launched(first) or self.data.is_streamed, Ranks()
         if joins_early:
-            ranks, path = self._join(trainers[0], path)
+            ranks, path = self._join(first, path)
         if path is None and self.folder is not None and self.leads:
             files.refuse_used(self.folder)
-        with self.data.among(ranks):
-            before = self._start() if path is None else self._resume(path).get("precision")
-        require_rows_fit(self.model.machine, self.data, trainers[0].strategy.root_device)
-        if self.finetuning is not None:
-            require_tunable(self.model, self.data, Tuning(**self.finetuning.config))
-        self._settle_precision(before)
-        self.model.config = self._config()
-        self._check_callbacks(trainers, self.folder is not None or needs_folder)
+        with gathered():
+            if path is None:
+                self._start(ranks)
+            precision_before = None if path is None else self._resume(path, ranks)
+            require_rows_fit(self.model.machine, self.splits, first.strategy.root_device)
+            self.splits = self.splits.spilled(ranks)
+        if self.config.finetune:
+            require_tunable(self.model, self.splits, self.config.finetune)
+        trainers.settings["precision"] = self._settle_precision(precision_before)
+        self.model.config = self.config.stored()
+        subclassed = any(module.subclass for module in self.modules.values())
+        trainers.check(self.model, self.splits, subclassed, self.folder is not None or needs_folder)
         if self.leads:
-            describe(self.model, self.data, self.settings["precision"])
+            describe(self.model, self.splits, trainers.settings["precision"])
         if self.folder is not None or needs_folder:
             self._open_folder(job, resumed=path is not None)
         if not joins_early:
-            self._join(trainers[0], path)
+            self._join(first, path)
+        return trainers
 
     def _to_resume(self, ckpt_path: PathLike | None) -> Path | None:
         if ckpt_path is not None and not asks_for_the_last(ckpt_path):
             return checkpoint_path(ckpt_path, (files.LAST,))
         asked = ckpt_path is not None
-        return earlier_attempt(self.folder, self._config(), asked=asked) if self.leads else None
+        return earlier_attempt(self.folder, self.config, asked=asked) if self.leads else None
 
     def _join(self, trainer: Trainer, path: Path | None) -> tuple[Ranks, Path | None]:
         """The ranks, and what they resume. Only rank 0 can tell, since it writes the folder."""
@@ -179,84 +179,50 @@ class Run:
             path = checkpoint_path(self.folder or "", (files.LAST,))
         return ranks, path
 
-    def _check_callbacks(self, trainers: list[Trainer], has_folder: bool) -> None:
-        subclassed = any(module.subclass for module in self.modules)
-        for trainer in trainers:
-            refuse_monitors(
-                trainer, self.model, self.data, stages_of(self.model.config), subclassed
-            )
-            rates = any(isinstance(own, LearningRateMonitor) for own in callbacks_of(trainer))
-            logs = trainer.loggers or (has_folder and self.objects.get("logger") is not False)
-            require(logs or not rates, "LearningRateMonitor needs trainer.logger or a run folder.")
-        if any(map(time_limits, trainers)) and not has_folder:
-            warn("Without trainer.default_root_dir to save in, the time limit caps each stage.")
-
-    def _settle_precision(self, before: str | None) -> None:
+    def _settle_precision(self, before: str | None) -> str:
         """A precision that the user did not give is chosen again on each machine."""
-        self.model.origin["automatic_precision"] = self.settings.get("precision") is None
-        precision = choose_precision(self.settings, self.model.machine, self.data.batch_size)
-        self.settings["precision"] = self.objects["precision"] = precision
+        settings = self.config.trainer
+        self.model.origin["automatic_precision"] = settings.get("precision") is None
+        precision = choose_precision(settings, self.model.machine, self.data.batch_size)
+        self.config = replace(self.config, trainer=settings | {"precision": precision})
         if self.leads and before not in (None, precision):
             log.info("The run began in %s, and goes on in %s.", before, precision)
-        if self.leads and emulates_bfloat16(self.settings):
+        if self.leads and emulates_bfloat16(self.config.trainer):
             warn(
                 "This processor has no native bfloat16, so bf16-mixed may be many times slower. "
                 "Set --trainer.precision 32-true."
             )
+        return precision
 
-    def _config(self) -> PlainConfig:
-        return {
-            "seed_everything": self.seed,
-            "data": self.data.spec(),
-            "model": self.pretraining.config,
-            "finetune": None if self.finetuning is None else self.finetuning.config,
-            "trainer": stored_trainer(self.settings),
-        }
-
-    def written_config(self) -> PlainConfig:
-        """What config.yaml holds: the checkpoint's config, and the rest of the trainer's."""
-        config = self._config() | {
-            "trainer": written(self.settings),
-            "save_every": self.save_every,
-        }
-        if self.finetuning is not None:
-            own = {"trainer": written(self.finetuning.trainer_settings)}
-            config["finetune"] = self.finetuning.config | own
-        return config
-
-    @gathered()
-    def _start(self) -> None:
-        source = self.finetuning and self.finetuning.config["start_from"]
-        if self.start_from is not None:
-            self._take_layers(copy.deepcopy(self.start_from), "a model in memory")
-        elif source:
-            self._take_layers(Model.load(source), source)
+    def _start(self, ranks: Ranks) -> None:
+        source = self.config.finetune and self.config.finetune.start_from
+        if self.start_from is None and not source:
+            self.model, self.splits = begin(self.config, self.data, ranks)
+            self.progress = Progress(next(iter(self.config.stages)))
         else:
-            self.data.bind(self.seed)
-            self.data.prepare_data()
-            self.model = new_model(self.pretraining.config, self.data)
-            self.progress = Progress(next(iter(self.pretraining.stages)))
-        self.data.preload()
-        for module in self.modules:
+            self.model = model = copy.deepcopy(self.start_from) or Model.load(source or "")
+            model.machine.network, model.history, model.warnings = None, [], {}
+            self.splits = take_up(model, self.data, self.config.seed, ranks)
+            model.origin = {key: model.origin[key] for key in ("files", "earlier_files")}
+            self._keep_layer_settings()
+            self.progress = Progress(FINETUNE)
+            if self.leads:
+                source = "a model in memory" if self.start_from else source
+                log.info("The pretrained layers and their settings come from %s.", source)
+        for module in self.modules.values():
             module.sign(self.model)
 
-    def _take_layers(self, model: Model, source: str) -> None:
-        self.model = model
-        self.model.machine.network, self.model.history, self.model.warnings = None, [], {}
-        take_up(self.model, self.data, self.seed)
-        self.model.origin = {key: self.model.origin[key] for key in ("files", "earlier_files")}
-        self._keep_layer_settings()
-        self.progress = Progress(FINETUNE)
-        if self.leads:
-            log.info("The pretrained layers and their settings come from %s.", source)
-
     def _keep_layer_settings(self) -> None:
-        own = {key: self.pretraining.config[key] for key in EVALUATION_KEYS}
-        self.pretraining = Pretraining(**self.model.config["model"] | own)
+        """Those of the model to start from, but for what may always change."""
+        given = self.config.model.arguments
+        free = {
+            key: given[key] for key in given if self.config.until(f"model.{key}") == Until.ALWAYS
+        }
+        self.config = replace(self.config, model=replace(self.model.config.model, **free))
+        self.modules["model"] = Pretraining(**self.config.model.arguments)
 
-    @gathered()
-    def _resume(self, path: Path) -> PlainConfig:
-        """Take up a checkpoint, and return the trainer's settings that it was saved under."""
+    def _resume(self, path: Path, ranks: Ranks) -> str | None:
+        """Take up a checkpoint, and return the precision that it was saved under."""
         if self.leads:
             self._held.enter_context(files.locked(path.parent))
         checkpoint: Checkpoint = read_checkpoint(path)
@@ -270,29 +236,30 @@ class Run:
         self.folder = path.parent
         self.model = Model.from_checkpoint(checkpoint, resuming=True)
         self.progress = Progress(**checkpoint["progress"])
-        if self.start_from or (self.finetuning and self.finetuning.config["start_from"]):
+        if self.start_from or (self.config.finetune and self.config.finetune.start_from):
             self._keep_layer_settings()
-        for module in self.modules:
+        for section, module in self.modules.items():
             module.sign(self.model)
             module.restore_own_state(checkpoint)
             module.keep_stored_defaults(self.model)
-        take_up_again(self.model, self.progress, self._config(), self.data)
-        self.data.preload()
+            self.config = replace(self.config, **{section: module.config})  # type: ignore[arg-type]
+        precision: str | None = self.model.config.trainer.get("precision")
+        self.splits = take_up_again(self.model, self.progress, self.config, self.data, ranks)
         if self.leads:
             updates = counted(self.progress.updates, "update")
             log.info("Resuming %s after %s.", self.progress.stage, updates)
-        return dict(checkpoint["config"]["trainer"])
+        return precision
 
     def _open_folder(self, job: str | None, *, resumed: bool) -> None:
         if self.leads and not resumed:
-            self.folder = self.folder or files.new_folder(self.model.config["data"]["class_path"])
+            self.folder = self.folder or files.new_folder(self.model.config.data["class_path"])
             self._held.enter_context(files.locked(self.folder))
-            files.refuse_used(self.folder, self.written_config())
+            files.refuse_used(self.folder, self.config.written())
         folder = self.folder or Path()
-        self.saver = Saver(folder / files.LAST, self.save_every, self._signals, job)
+        self.saver = Saver(folder / files.LAST, self.config.save_every, self._signals, job)
         if not self.leads:
             return
-        files.write_config(folder, self.written_config())
+        files.write_config(folder, self.config.written())
         if not resumed:
             first = self.model.checkpoint() | {"progress": vars(self.progress)}
             with ExitStack() as undo:  # a folder without a checkpoint holds no run
@@ -301,55 +268,23 @@ class Run:
                 undo.pop_all()
         log.info("Run folder: %s", folder)
 
-    def _default_logger(self) -> CSVLogger | bool:
-        if self.saver is None:
-            return False
-        # CSVLogger empties its file, so it is given what the checkpoint says had been logged.
-        logger = CSVLogger(self.saver.path.parent, name="", version="")
-        for row in self.model.history:
-            logger.log_metrics({**row}, int(row["step"]))
-        return logger
-
-    def _trainer(self, module: StagedModule) -> Trainer:
-        settings = self.objects | (self.finetune_objects if module.section == FINETUNE else {})
-        epochs = settings.get("max_epochs")
-        own = {"default_root_dir": self.folder, "max_epochs": -1 if epochs is None else epochs}
-        trainer = make_trainer({"logger": False} | settings | own)
-        shown = self.leads and settings.get("enable_progress_bar") is not False
-        shown &= trainer.progress_bar_callback is None
-        callbacks_of(trainer).extend(filter(None, [self.saver, Display() if shown else None]))
-        return trainer
-
-    def _train(self) -> Model:
-        default = self.objects.get("logger", True) in (True, None)
-        self.objects |= {"logger": self._default_logger()} if default else {}
-        before, modules = self.progress.step, self.modules
-        modules = modules if self.progress.stage in modules[0].stages else modules[1:]
-        trainers = [self._trainer(module) for module in modules]
-        loggers = {id(own): own for trainer in trainers for own in trainer.loggers}.values()
-        # The folder's own log has config.yaml beside it.
-        told = [own for own in loggers if not (default and own is self.objects["logger"])]
-        log_settings(told if trainers[0].enable_autolog_hparams else [], self.model.config)
-        with self._signals.catching(*STOPS if self.saver else ()):
-            finished = all(map(self._fit, modules, trainers))
+    def _train(self, trainers: StageTrainers) -> Model:
+        names, before, finished = [*self.config.stages], self.progress.step, True
+        with (
+            trainers.training(self.model, self.saver, self.progress.step),
+            self._signals.catching(*STOPS if self.saver else ()),
+        ):
+            for name in names[names.index(self.progress.stage) :]:
+                if name != self.progress.stage:
+                    self.progress = self.progress.then(name)
+                module = self.modules[self.config.stages[name].section]
+                module.attach(self.model, self.splits, self.progress)
+                trainers.fit(module, shows=self.leads)
+                if not (finished := not module.unfinished):
+                    break
             if self.folder is not None and self.leads:
                 self._finish(self.folder, self.progress.step > before, finished)
-        for logger in loggers:
-            logger.finalize("success")
         return self.model
-
-    def _fit(self, module: StagedModule, trainer: Trainer) -> bool:
-        """Whether the module's stages came to their end."""
-        if self.progress.stage not in module.stages:
-            self.progress = self.progress.then(next(iter(module.stages)))
-        module.attach(self.model, self.data, self.progress)
-        module.in_run = True
-        try:
-            trainer.fit(module)
-        finally:
-            module.in_run = False
-        self.progress = module.progress
-        return not module.unfinished
 
     def _finish(self, folder: Path, trained: bool, finished: bool) -> None:
         if self.saver is not None and not finished:
@@ -361,8 +296,10 @@ class Run:
         else:
             log.info("Nothing is left to train. To go on, give the last stage more epochs.")
         self.model.examined().require_no_copies()
-        write_documents(folder / files.DOCUMENTS, self.model, self.data)
-        paths = without_folders({"config": self.model.config, "origin": self.model.origin})[1]
+        self.model.schema.encoder.save_beside(folder, self.model, self.splits.dataset)
+        paths = without_folders({"config": self.model.config.plain(), "origin": self.model.origin})[
+            1
+        ]
         write_bytes(folder / files.PATHS, json.dumps(paths, indent=2).encode() + b"\n")
         self.model.save(folder / files.MODEL)
         log.info("Saved %s", folder / files.MODEL)

@@ -1,5 +1,6 @@
 """Writing `last.ckpt`: now and then, after each stage, on a signal, and when time is up."""
 
+import math
 import shlex
 import signal
 import sys
@@ -12,13 +13,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from pytorch_lightning import Callback, LightningModule, Trainer
-from pytorch_lightning.callbacks import Timer
+from pytorch_lightning import Trainer
 
+from rbmlab.core.ranks import Ranks
 from rbmlab.files import InUse
-from rbmlab.lightning.guards import callbacks_of
-from rbmlab.lightning.staged import Halt, StagedModule
-from rbmlab.lightning.steps import time_limits
+from rbmlab.lightning.base import Module
+from rbmlab.lightning.guards import Passive, callbacks_of
 from rbmlab.model.checkpoint import write_checkpoint
 from rbmlab.run.cluster import requeue
 from rbmlab.run.display import Display
@@ -51,8 +51,23 @@ class Signals(set[int]):
                 signal.signal(number, handler)
 
 
-class Saver(Callback):
-    """Saves between steps, where the ranks can agree to. Only rank 0's `path` is used.
+class KeepSignals(Passive):
+    """Puts back the run's handler of SIGTERM, which every Trainer replaces.
+
+    Lightning's own broadcasts from one rank alone, which corrupts the next exchange.
+    """
+
+    def setup(self, *_: Any, **__: Any) -> None:
+        self.handler = signal.getsignal(signal.SIGTERM)
+
+    def on_train_start(self, *_: Any) -> None:
+        if self.handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, self.handler)
+
+    def on_sanity_check_start(self, *_: Any) -> None:
+        self.on_train_start()
+class Saver(Passive):
+    """Saves before a step, where the ranks can agree to. Only rank 0's `path` is used.
 
     `job` is the SLURM job to requeue, if running it again would resume this run.
     """
@@ -60,39 +75,28 @@ class Saver(Callback):
     def __init__(self, path: Path, every_seconds: float, signals: Signals, job: str | None) -> None:
         self.path, self.every_seconds, self.signals, self.job = path, every_seconds, signals, job
         self.saved_at = time.monotonic()
-        self.timers: list[Timer] = []
-        self.first_step = 0
+        self.deadline, self.first_step = math.inf, 0
 
     @property
     def how_to_resume(self) -> str:
         return f"To resume:\n  {shlex.join(['rbmlab', 'fit', '--ckpt_path', str(self.path)])}"
 
-    def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
-        """Take over any time limit, which would cut every stage short."""
-        self.timers += time_limits(trainer)
-        vars(trainer)["callbacks"] = [c for c in callbacks_of(trainer) if c not in self.timers]
-
-    def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
-        assert isinstance(module, StagedModule)
-        for timer in self.timers:
-            if timer.start_time() is None:
-                timer.on_train_start(trainer, module)
-                self.first_step = module.progress.step
-        for callback in callbacks_of(trainer):
+    def on_fit_start(self, trainer: Trainer, module: Any) -> None:
+        for callback in module.fitting.callbacks:
             if callback.state_key in module.progress.callbacks:
                 callback.load_state_dict(module.progress.callbacks[callback.state_key])
 
-    def on_train_batch_end(self, trainer: Trainer, module: LightningModule, *_: Any) -> None:
-        assert isinstance(module, StagedModule)
-        ranks = module.loop.stage.place.ranks
-        due = ranks.rank == 0 and time.monotonic() - self.saved_at >= self.every_seconds
-        late = any((timer.time_remaining() or 0) <= 0 for timer in self.timers)
-        late &= module.progress.step > self.first_step  # so that every attempt gets further
+    def on_train_batch_start(self, trainer: Trainer, module: Any, *_: Any) -> None:
+        ranks, now = Ranks.current(), time.monotonic()
+        due = ranks.rank == 0 and now - self.saved_at >= self.every_seconds
+        late = (
+            now >= self.deadline and module.progress.step > self.first_step
+        )  # so each gets further
         votes = [due, late, *(number in self.signals for number in STOPS)]
         if ranks.size > 1:
             votes = ranks.sum([torch.tensor(votes, device=module.device).float()])[0].tolist()
         if any(votes):
-            self._save(trainer, module, can_wait=not any(votes[1:]))
+            self.save(module, can_wait=not any(votes[1:]))
         if not any(votes[1:]):
             return
         for callback in callbacks_of(trainer):
@@ -106,14 +110,11 @@ class Saver(Callback):
         trainer.strategy.barrier()
         if number:
             raise SystemExit(128 + number)
-        raise Halt
+        module.assignment.is_paused = True
 
-    def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
-        assert isinstance(module, StagedModule)
-        self._save(trainer, module, can_wait=True)
-
-    def _save(self, trainer: Trainer, module: StagedModule, *, can_wait: bool) -> None:
-        states = {own.state_key: own.state_dict() for own in callbacks_of(trainer)}
+    def save(self, module: Module, *, can_wait: bool = True) -> None:
+        trainer = module.trainer
+        states = {own.state_key: own.state_dict() for own in module.fitting.callbacks}
         module.progress.callbacks = {k: own for k, own in states.items() if own and _is_plain(own)}
         checkpoint = module.snapshot()
         if trainer.is_global_zero:

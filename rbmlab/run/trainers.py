@@ -5,7 +5,7 @@ import signal
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -17,7 +17,7 @@ from lightning_fabric.utilities.exceptions import MisconfigurationException
 from pytorch_lightning import Trainer
 from pytorch_lightning.callbacks import ProgressBar
 
-from rbmlab import private, registry
+from rbmlab import registry
 from rbmlab.errors import RbmlabError
 from rbmlab.lightning.guards import refuse_keys, refuse_unsuited
 from rbmlab.model.devices import accelerator_of, is_one_process
@@ -36,6 +36,7 @@ _NOISE = [
     ".*Found .* module.s. in eval mode",
     ".*LightningCLI's args parameter",
     ".*`training_step` returned `None`",
+    ".*The number of training batches",
     ".*The `srun` command is available",
 ]
 
@@ -93,17 +94,8 @@ def instantiate(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {**settings, **{key: objects[key] for key in specs}}
 
 
-def written(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings that YAML can hold. Objects given in Python, such as callbacks, are left out."""
-    plain = {}
-    for key, value in settings.items():
-        with suppress(RbmlabError):
-            plain[key] = registry.plain(value)
-    return plain
-
-
 def make_trainer(settings: Mapping[str, Any]) -> Trainer:
-    """A Trainer on one device or on DDP, which leaves signals and checkpoints to the run."""
+    """A Trainer on one device or on DDP."""
     # Only callbacks, such as LearningRateMonitor, log by steps.
     refuse_keys({*settings} - ({"log_every_n_steps"} if settings.get("callbacks") else set()))
     given = settings.get("callbacks") or []
@@ -118,6 +110,13 @@ def make_trainer(settings: Mapping[str, Any]) -> Trainer:
         "enable_progress_bar": any(isinstance(own, ProgressBar) for own in callbacks),
         "use_distributed_sampler": False,
     }
+    if not (
+        arguments.get("default_root_dir")
+        or arguments["enable_checkpointing"]
+        or "profiler" in arguments
+    ):
+        # Under SLURM, Lightning would load any `hpc_ckpt_N.ckpt` of the working folder unasked.
+        arguments["default_root_dir"] = os.devnull
     if is_one_process(arguments):  # whatever job or launcher this process belongs to
         plugins = arguments.get("plugins") or []
         plugins = plugins if isinstance(plugins, list) else [plugins]
@@ -128,9 +127,6 @@ def make_trainer(settings: Mapping[str, Any]) -> Trainer:
     except (MisconfigurationException, TypeError, ValueError, RuntimeError) as error:
         raise RbmlabError(f"The trainer's settings are not valid: {error}") from error
     refuse_unsuited(trainer)
-    # Lightning's SIGTERM handler broadcasts from one rank alone, which corrupts the next exchange.
-    private.leave_signals_alone(trainer)
-    private.ignore_cluster_checkpoints(trainer)
     if trainer.local_rank > 0:
         end_with_parent()
     return trainer

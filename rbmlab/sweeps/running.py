@@ -13,19 +13,16 @@ import torch
 from rich.console import Console
 from rich.progress import track
 
-from rbmlab.config.layers import layers_of
 from rbmlab.config.merging import PlainConfig
-from rbmlab.data.module import DataModule
-from rbmlab.data.prepare import Data
+from rbmlab.data.prepare import Part, Splits
 from rbmlab.errors import RbmlabError, require
 from rbmlab.evaluation import Metrics
 from rbmlab.evaluation.measuring import measure
-from rbmlab.lightning.modules import Finetuning, Pretraining
 from rbmlab.model.architecture import plan_of, sizes_of
 from rbmlab.model.model import Model
-from rbmlab.run.fit import fit
+from rbmlab.run.fit import Run
 from rbmlab.sweeps.stack import train_stack
-from rbmlab.sweeps.trials import data_of, is_stackable, stack_key
+from rbmlab.sweeps.trials import data_of, is_stackable, parsed, splits_of, stack_key
 from rbmlab.sweeps.workers import Workers
 from rbmlab.training.stage import DIVERGED, LARGEST_WEIGHT
 from rbmlab.training.stopping import is_reviewed
@@ -68,12 +65,12 @@ def tracked(results: Iterator[T], title: str, total: int) -> Iterator[T]:
 
 
 def run_trials(
-    configs: Sequence[PlainConfig], workers: Workers, splits: Sequence[str] = ("val",)
+    configs: Sequence[PlainConfig], workers: Workers, parts: Sequence[Part] = ("val",)
 ) -> Iterator[tuple[int, Outcome]]:
     """Each complete config's number and outcome, as it finishes. A failure ends no other trial."""
     jobs = list(_jobs(configs, workers))
     tasks = [
-        partial(_run, [configs[number] for number in numbers], stacked, splits)
+        partial(_run, [configs[number] for number in numbers], stacked, parts)
         for numbers, stacked in jobs
     ]
     for job, result in workers.run(tasks):
@@ -97,8 +94,8 @@ def _jobs(configs: Sequence[PlainConfig], workers: Workers) -> Iterator[tuple[li
         if isinstance(group, int):
             yield numbers, False
             continue
-        parts = max(math.ceil(len(numbers) / group[1]), len(workers.devices) // len(groups))
-        size = math.ceil(len(numbers) / parts)
+        count = max(math.ceil(len(numbers) / group[1]), len(workers.devices) // len(groups))
+        size = math.ceil(len(numbers) / count)
         yield from ((numbers[at : at + size], True) for at in range(0, len(numbers), size))
 
 
@@ -106,65 +103,61 @@ def _shape(config: PlainConfig, key: str, device: str) -> tuple[str, int] | None
     """The key with the shapes that the data gives, and how many such models fit in a stack."""
     try:
         with withheld():
-            data = data_of(config)
-            plan, rows = plan_of(config["model"], data.schema), data.pretrain
+            splits, typed = splits_of(config), parsed(config)
+            plan, rows = plan_of(typed.model, splits.schema), splits.pretrain
     except RbmlabError:
         return None  # the trial itself will report it
+    private = splits.dataset.is_private
     if any(
-        is_reviewed(config, own, rows, private=data.is_private)
-        for own in layers_of(config["model"])
+        is_reviewed(typed, stage, rows, private=private) for stage in typed.model.stages.values()
     ):
         return None
     visible = plan[0]["visible"].values()
     if rows.extras or not rows.is_dense or not all(is_stackable(v["units"]) for v in visible):
         return None
     sizes = sizes_of(plan)
-    values = data.batch_size * sum(sizes) + sum(map(math.prod, itertools.pairwise(sizes)))
-    stored = (len(data.split.train) + data.pretrain_on_all * len(data.split.spare)) * max(sizes)
+    values = splits.module.batch_size * sum(sizes) + sum(map(math.prod, itertools.pairwise(sizes)))
+    stored = len(rows) * max(sizes)
     most = min(VALUES_A_STACK[device] // values, STORED_VALUES_A_STACK // stored)
     return f"{key} {plan}", max(1, most)
 
 
 def _run(
-    configs: list[PlainConfig], stacked: bool, splits: Sequence[str], device: torch.device
+    configs: list[PlainConfig], stacked: bool, parts: Sequence[Part], device: torch.device
 ) -> list[Outcome]:
     with withheld():
         if not stacked:
-            return [_outcome(*train_singly(configs[0], device), splits)]
-        return [_outcome(*trained, splits) for trained in train_stack(configs, device)]
+            return [_outcome(*train_singly(configs[0], device), parts)]
+        return [_outcome(*trained, parts) for trained in train_stack(configs, device)]
 
 
-def train_singly(config: PlainConfig, device: torch.device) -> tuple[Model, DataModule]:
+def train_singly(config: PlainConfig, device: torch.device) -> tuple[Model, Splits]:
     """The trial by `fit`, quietly and without files."""
-    data, finetune = data_of(config), config["finetune"]
     place = {"accelerator": device.type, "devices": 1 if device.index is None else [device.index]}
     trainer = config["trainer"] | place | {"enable_progress_bar": False}
-    stages = Pretraining(**config["model"]), data, finetune and Finetuning(**finetune)
+    run = Run(parsed(config | {"trainer": trainer}), data_of(config))
     log = logging.getLogger("rbmlab")
     level = log.level
     try:
         log.setLevel(logging.WARNING)
         with withheld():
-            model = fit(*stages, trainer=trainer, seed=config["seed_everything"])
+            return run.fit().to(device), run.splits
     finally:
         log.setLevel(level)
-    model.machine.to(device)
-    return model, data
 
 
 @torch.no_grad()
-def _outcome(model: Model, data: Data, splits: Sequence[str]) -> Outcome:
+def _outcome(model: Model, splits: Splits, parts: Sequence[Part]) -> Outcome:
     if not all(parameter.abs().max() < LARGEST_WEIGHT for parameter in model.machine.parameters()):
         return Outcome(error=f"{DIVERGED}.")
-    require(len(data.val), NO_VALIDATION)
-    return Outcome(
-        {
-            f"{split}/{name}": value
-            for split in splits
-            for name, value in measure(model, data, getattr(data, split), draws_grey=True).items()
-        },
-        data=data.fingerprint,
-    )
+    require(len(splits.val), NO_VALIDATION)
+    data, metrics = splits.module, Metrics()
+    for part in parts:
+        rows = splits.val if part == "val" else splits.held_out(part).rows
+        metrics |= {
+            f"{part}/{k}": v for k, v in measure(model, data, rows, draws_grey=True).items()
+        }
+    return Outcome(metrics, data=splits.dataset.fingerprint)
 
 
 def _failure(error: Exception) -> Outcome:

@@ -14,22 +14,20 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from rbmlab.backends.eager import Update
-from rbmlab.config.finetuning import FINETUNE, Tuning
+from rbmlab.config.config import Config
 from rbmlab.config.merging import PlainConfig
-from rbmlab.config.stages import stages_of
-from rbmlab.core.machines.base import side_by_side
 from rbmlab.core.objectives.contrastive import ContrastiveGradient
 from rbmlab.core.random import Streams
-from rbmlab.core.rbm import Chains
-from rbmlab.data.prepare import Data
+from rbmlab.core.rbm import Chains, side_by_side
+from rbmlab.data.prepare import Splits
 from rbmlab.evaluation import Metrics
 from rbmlab.evaluation.metrics.heads import Classification
 from rbmlab.model.devices import choose_precision, products_dtype
 from rbmlab.model.model import Model
 from rbmlab.sweeps.members import MemberRows, gather, scatter
-from rbmlab.sweeps.trials import PENALTY_NUMBERS, data_of
+from rbmlab.sweeps.trials import PENALTY_NUMBERS, parsed, splits_of
 from rbmlab.training.finetuning import TuningStage
-from rbmlab.training.loop import Loop, in_order, stage_of
+from rbmlab.training.loop import Loop, stage_of
 from rbmlab.training.preparation import new_model
 from rbmlab.training.pretraining import LayerStage
 from rbmlab.training.progress import Progress
@@ -44,8 +42,8 @@ class Stacked(Stage):
         self.members, self.parts = members, [own.part for own in members]
         # An optimiser has one rate. It is the largest, so that scaling each member's step to its
         # own rate never magnifies rounding.
-        settings = max((own.settings for own in members), key=lambda own: own.lr)
-        super().__init__(members[0].task, settings, members[0].progress)
+        super().__init__(members[0].task, members[0].progress)
+        self.settings = max((member.settings for member in members), key=lambda own: own.lr)
 
     def prepare(self) -> Any:
         gather(part := copy.deepcopy(self.parts[0]), self.parts)
@@ -122,35 +120,37 @@ STACKED: dict[type[Stage], type[Stacked]] = {LayerStage: StackedLayer, TuningSta
 
 
 @torch.no_grad()
-def train_stack(configs: Sequence[PlainConfig], device: torch.device) -> list[tuple[Model, Data]]:
+def train_stack(trials: Sequence[PlainConfig], device: torch.device) -> list[tuple[Model, Splits]]:
     """Train complete configs with one `stack_key`, whose data has one shape for every seed."""
-    by_seed = {config["seed_everything"]: config for config in configs}
-    data = {seed: data_of(config) for seed, config in by_seed.items()}
-    blanks = {seed: _task(config, data[seed], device) for seed, config in by_seed.items()}
+    by_seed = {trial["seed_everything"]: trial for trial in trials}
+    splits = {seed: splits_of(trial) for seed, trial in by_seed.items()}
+    blanks = {seed: _task(parsed(trial), splits[seed], device) for seed, trial in by_seed.items()}
     tasks = []
-    for config in configs:
-        task = blanks[config["seed_everything"]]
+    for config in map(parsed, trials):
+        task = blanks[config.seed]
         machine = copy.deepcopy(task.model.machine)
         tasks.append(replace(task, model=replace(task.model, machine=machine, config=config)))
-    orders = [stages_of(config) for config in configs]
-    for progress in in_order(orders[0], Progress(next(iter(orders[0])))):
-        own = [order[progress.stage] for order in orders]
-        members = [stage_of(*pair, progress) for pair in zip(tasks, own, strict=True)]
-        trainer = configs[0]["trainer"] | getattr(own[0], "trainer", {})
-        Loop(STACKED[type(members[0])](members)).run(trainer.get("check_val_every_n_epoch", 1))
-    return [(task.model, data[task.seed]) for task in tasks]
+    for name in (config := tasks[0].model.config).stages:
+        progress = Progress(name)
+        members = [stage_of(task, progress) for task in tasks]
+        loop = Loop(STACKED[type(members[0])](members))
+        loop.validate_every(config.trainer_of(name).get("check_val_every_n_epoch", 1))
+        while not loop.done:
+            loop.run()
+        loop.stage.finish()
+    return [(task.model, splits[task.seed]) for task in tasks]
 
 
-def _task(config: PlainConfig, data: Data, device: torch.device) -> Task:
+def _task(config: Config, splits: Splits, device: torch.device) -> Task:
     """An untrained model, with rows on the device that all the members of its seed share."""
-    model = new_model(config["model"], data)
-    if config[FINETUNE] is not None:
-        require_tunable(model, data, Tuning(**config[FINETUNE]))
-    trainer = config["trainer"] | {"accelerator": device.type}
-    precision = choose_precision(trainer, model.machine.to(device), data.batch_size)
+    model, batch_size = new_model(config, splits), splits.module.batch_size
+    if config.finetune:
+        require_tunable(model, splits, config.finetune)
+    trainer = config.trainer | {"accelerator": device.type}
+    place = Place(
+        device, products_dtype(choose_precision(trainer, model.to(device).machine, batch_size))
+    )
     pretrain, train, val = (
-        own.to(device) for own in (data.pretrain, data.train.labelled, data.val.labelled)
+        rows.to(device) for rows in (splits.pretrain, splits.train.labelled, splits.val.labelled)
     )
-    return Task(
-        model, Place(device, products_dtype(precision)), data.batch_size, pretrain, train, val
-    )
+    return Task(model, place, batch_size, pretrain, train, val)

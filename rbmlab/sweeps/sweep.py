@@ -19,23 +19,25 @@ from typing import Any
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
+from rbmlab.config.config import SECTIONS
 from rbmlab.config.merging import PlainConfig, differences, merge
 from rbmlab.config.recipes import dump_config, read_config
-from rbmlab.data.module import DataModule
+from rbmlab.data.prepare import Splits, dataset_of
 from rbmlab.errors import RbmlabError, counted, require, some
-from rbmlab.evaluation.repeats import report_repeats
+from rbmlab.evaluation.measuring import report_repeats
 from rbmlab.files import write_bytes
+from rbmlab.migrations.sweep import in_its_format, trial_overrides, unsupervised_metric
 from rbmlab.model import folder as files
 from rbmlab.model.folder import STORAGE, SWEEP
 from rbmlab.sweeps.running import NO_VALIDATION, Outcome, run_trials, tracked
 from rbmlab.sweeps.space import Point, Search, settings_of
-from rbmlab.sweeps.trials import LEGACY, SECTIONS, complete, data_of
+from rbmlab.sweeps.trials import complete, data_of, splits_of
 from rbmlab.sweeps.workers import Workers
 from rbmlab.training.supervision import usual_metric
 from rbmlab.warnings import warn, withheld
 
 FORMAT = 2
-"""A folder of format 1 stays one, and its trials read and split their rows as they did."""
+"""That of a new folder. Every folder keeps its own."""
 BRIEF_AIS = {"ais_chains": 30, "ais_steps": 1000}
 """Enough to rank trials, where the user has not asked for the likelihood."""
 _PLACE = ("accelerator", "devices")
@@ -70,27 +72,27 @@ class Sweep:
         self.search = search
         is_stored = folder is not None and (folder / SWEEP).exists()
         self.format = read_config(folder / SWEEP)["format"] if folder and is_stored else FORMAT
-        self._overrides: PlainConfig = {LEGACY: True} if self.format == 1 else {}
+        self._overrides: PlainConfig = dict(trial_overrides(self.format))
         for key in search.space:
             require(
                 key.removeprefix("trainer.") not in _PLACE,
                 f"{key} shares out the trials, so it cannot be searched.",
             )
-        first, data = self._dry_run()
-        self._inputs = data.source_files()
-        predicts = first["finetune"] or (first["model"]["label"] and data.schema.classes)
-        usual = usual_metric(data.schema, (first["finetune"] or {}).get("class_weight"))
+        first, splits = self._dry_run()
+        self._inputs = splits.module.source_files()
+        predicts = first["finetune"] or (first["model"]["label"] and splits.schema.classes)
+        usual = usual_metric(splits.schema, (first["finetune"] or {}).get("class_weight"))
         self.metric = search.metric or f"val/{usual if predicts else self._of_generative()}"
         is_likelihood = self.metric.startswith(("val/log_likelihood", "val/perplexity"))
-        if is_likelihood and not first["model"]["likelihood"] and self.format > 1:
+        if is_likelihood and not first["model"]["likelihood"] and not self._overrides:
             effort = {key: min(most, first["model"][key]) for key, most in BRIEF_AIS.items()}
             self._overrides["model"] = effort | {"likelihood": True}
         self.folder = folder or files.new_folder(f"{base['data']['class_path']}-sweep")
 
     def _of_generative(self) -> str:
         """The likelihood, which compares models only of the same preprocessed rows."""
-        if self.format == 1:
-            return "reconstruction_error"
+        if metric := unsupervised_metric(self.format):
+            return metric
         keys = [key for key in self.search.space if key.startswith(("data", "model.visible_units"))]
         require(
             {*keys} <= {"data.batch_size"},
@@ -101,7 +103,9 @@ class Sweep:
 
     def config_of(self, point: Point) -> PlainConfig:
         # Shorter keys first, so that a class is chosen before its arguments are set.
-        return complete(merge(self.base, dict(sorted(settings_of(point).items()))))
+        return complete(
+            merge(self.base, in_its_format(dict(sorted(settings_of(point).items())), self.format))
+        )
 
     def _trial_of(self, point: Point) -> PlainConfig:
         """With what the sweep needs of a trial, and a run of its best one does not."""
@@ -122,21 +126,23 @@ class Sweep:
                 stored.add_trial(trial)
             return stored.get_trials(deepcopy=False)
 
-    def _dry_run(self) -> tuple[PlainConfig, DataModule]:
+    def _dry_run(self) -> tuple[PlainConfig, Splits]:
         """A trial that can start, and its data. A space without one is refused."""
         study, errors = optuna.create_study(sampler=optuna.samplers.RandomSampler(0)), []
         for _ in range(50):
             try:
                 config = self._trial_of(study.ask(self.search.distributions).params)
-                data = data_of(config)
-                data.preload()  # any warning about the data is given once, here
-                require(len(data.val), NO_VALIDATION)
+                splits = splits_of(config)  # any warning about the data is given once, here
+                require(len(splits.val), NO_VALIDATION)
             except RbmlabError as error:
                 errors.append(error)
                 continue
-            report_repeats(data, data.val, "validation")
-            log.info("Data: %s.", data.summary())
-            return config, data
+            data, seed, schema = splits.module, splits.seed, splits.schema
+            with withheld():
+                val = splits.held_out("val")
+            report_repeats(data, seed, schema, val)
+            log.info("Data: %s.", data.summary(splits))
+            return config, splits
         raise errors[0]
 
     @contextmanager
@@ -165,7 +171,7 @@ class Sweep:
                 continue
             with withheld():
                 require(
-                    data_of(config).fingerprint == digest,
+                    dataset_of(data_of(config)).fingerprint == digest,
                     f"The data has changed since the trials in {self.folder} were run, so new ones "
                     "cannot be ranked with them. Restore it, or choose another "
                     "trainer.default_root_dir.",

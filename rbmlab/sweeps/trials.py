@@ -1,22 +1,20 @@
 """A trial is a complete config. Those that differ only in numbers can train as one stack."""
 
-import copy
 import json
 from collections.abc import Collection
 from functools import cache, lru_cache
 from typing import Any
 
 from rbmlab import registry
+from rbmlab.config.config import Config
+from rbmlab.config.finetuning import FINETUNE, FinetuningConfig
 from rbmlab.config.merging import GROUP_OF_KEY, PlainConfig, merge
 from rbmlab.config.optimisation import SHAPES
-from rbmlab.config.stages import checked_sections
+from rbmlab.config.pretraining import PretrainingConfig
 from rbmlab.data.module import DataModule
-from rbmlab.errors import RbmlabError, require, require_choice
+from rbmlab.data.prepare import Splits, prepare
+from rbmlab.migrations.sweep import as_in_its_format
 
-SECTIONS = ("seed_everything", "data", "model", "finetune", "trainer", "save_every")
-
-LEGACY = "legacy"
-"""A key of the trials of a sweep that began before checkpoint format 10."""
 PENALTY_NUMBERS = ("strength", "target", "scale")
 _NUMBERS = ("seed_everything", "lr", "init_std", *PENALTY_NUMBERS)
 
@@ -40,40 +38,34 @@ _ANY_VALUE = (
 
 def complete(config: PlainConfig) -> PlainConfig:
     """The config, checked, with every setting written out."""
-    for section in config:
-        require_choice("section of the config:", section, SECTIONS)
-    config = merge({"seed_everything": 0, "model": {}, "finetune": None, "trainer": {}}, config)
-    require(isinstance(config["trainer"], dict), "`trainer` must hold settings.")
-    try:
-        sections = checked_sections(config)
-    except TypeError as error:
-        raise RbmlabError(f"The settings are not valid: {error}.") from error
-    data = registry.create("datamodules", config["data"]).spec()
-    if sections["finetune"] is not None:
-        sections["finetune"]["trainer"] = config["finetune"].get("trainer") or {}
-    return config | sections | {"data": data}
+    checked = Config.parse(config := merge({}, config))
+    plain = checked.plain() | {"data": registry.create("datamodules", checked.data).spec()}
+    if checked.finetune:
+        plain[FINETUNE]["trainer"] = checked.finetune.trainer
+    return config | plain | {"trainer": checked.trainer}
 
 
-def data_of(config: PlainConfig) -> DataModule:
-    """The trial's data, split by its seed. Trials on the same data read it once."""
-    data = copy.copy(_read(json.dumps(config["data"]), LEGACY in config))
-    data.bind(config["seed_everything"])
-    data.serve(config["model"]["visible_units"])
-    return data
+def parsed(trial: PlainConfig) -> Config:
+    return Config.parse({key: value for key, value in trial.items() if key != "format"})
+
+
+def data_of(trial: PlainConfig) -> DataModule:
+    """Trials on the same data share one module, which reads it once."""
+    return _module(json.dumps(trial["data"]), trial.get("format"))
+
+
+def splits_of(trial: PlainConfig) -> Splits:
+    return prepare(data_of(trial), trial["seed_everything"], units=trial["model"]["visible_units"])
 
 
 @lru_cache(maxsize=1)
-def _read(spec: str, legacy: bool) -> DataModule:
-    data: DataModule = registry.create("datamodules", json.loads(spec))
-    data.begun_before_format_10 = legacy
-    data.prepare_data()
-    _ = data.groups, data.fingerprint, data.tests_on_held_out_rows  # cached here for every copy
-    return data
+def _module(spec: str, folder_format: int | None) -> DataModule:
+    return as_in_its_format(registry.create("datamodules", json.loads(spec)), folder_format)
 
 
 def forget_data() -> None:
     """Free the rows, which may also change before the next trials."""
-    _read.cache_clear()
+    _module.cache_clear()
 
 
 def stack_key(config: PlainConfig) -> str | None:
@@ -100,8 +92,7 @@ def _can_stack(key: str, value: Any) -> bool:
 
 @cache
 def _defaults() -> PlainConfig:
-    sections = checked_sections({"model": {}, "finetune": {}})
-    return {**sections["finetune"], **sections["model"]}
+    return FinetuningConfig().plain() | PretrainingConfig().plain()
 
 
 def is_stackable(spec: PlainConfig | str) -> bool:

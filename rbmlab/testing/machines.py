@@ -6,12 +6,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from rbmlab.config.merging import as_spec
 from rbmlab.core.blocks import Block
 from rbmlab.core.contracts import built, verify_machine, verify_network
-from rbmlab.core.likelihood.partition import exact_log_partition, visible_states
-from rbmlab.core.likelihood.scores import log_score
+from rbmlab.core.likelihood.partition import visible_states
 from rbmlab.core.machines.base import Layout, Machine
-from rbmlab.core.machines.dbm import DBM
 from rbmlab.core.machines.dbn import BELOW
 from rbmlab.core.random import bernoulli, normal, seeded
 from rbmlab.core.rbm import RBM
@@ -43,9 +42,9 @@ def check_machine(
     rows = bernoulli(torch.full((ROWS, size), 0.5), generator)
     for number, rbm in enumerate(own.layers):
         _check_layer(rbm, own.input_of(number, {INPUTS: rows}), f"Layer {number + 1} of {name}")
-    if isinstance(own, DBM):
-        own.join({INPUTS: rows})
-
+    for stage in own.stages({"hidden_sizes": hidden_sizes, "sampler": as_spec("cd")}):
+        if stage.kind == "rbm":
+            own.part(stage, lambda: {INPUTS: rows})
     features = own.features({INPUTS: rows})
     expect_close(own.features({INPUTS: rows[:2]}), features[:2], f"{name}.features mixes rows")
     expect(
@@ -90,16 +89,16 @@ def _check_layer(rbm: RBM, visible: dict[str, Tensor], name: str) -> None:
 
 def _check_samples(machine: Machine) -> None:
     """No row may be rarer than its likelihood, or the bound on it, says."""
-    name, states = type(machine).__name__, visible_states(machine.first, [INPUTS])
-    if states is None or (log_z := exact_log_partition(machine.top)) is None:
+    name, states = type(machine).__name__, visible_states(machine, [INPUTS])
+    if states is None or not machine.has_exact_z:
         return
+    log_z = machine.log_z(2, 1, seeded()).log_z
     rows = next(states.batches(states.count))
     tools.expect_own_generator(lambda g: machine.sample(20, 2, g)[0][INPUTS], f"{name}.sample")
     drawn = machine.sample(SAMPLES, STEPS, seeded(2))[0][INPUTS]
     numbers = (drawn @ 2.0 ** torch.arange(rows.shape[1])).long()
     found = numbers.bincount(minlength=len(rows)) / SAMPLES
-    above, terms = machine.climb({INPUTS: rows.repeat(DRAWS, 1)}, seeded(3))
-    scores = (terms + log_score(machine.top, above)).view(DRAWS, -1)
+    scores = machine.log_bound({INPUTS: rows.repeat(DRAWS, 1)}, seeded(3)).view(DRAWS, -1)
     least = (scores.mean(0) - tools.STANDARD_ERRORS * scores.std(0) / DRAWS**0.5 - log_z).exp()
     margin = tools.STANDARD_ERRORS * (least / SAMPLES).sqrt()
     message = f"{name}'s samples have a row less often than its likelihood allows"

@@ -10,9 +10,11 @@ import torch
 from torch import Generator
 
 from rbmlab.core.labels import LABEL
-from rbmlab.core.machines.base import Machine, side_by_side
+from rbmlab.core.machines.base import Machine
 from rbmlab.core.ranks import Ranks
-from rbmlab.data.rows import Array, Rows, by_weight
+from rbmlab.core.rbm import side_by_side
+from rbmlab.data.rows import Rows, by_weight
+from rbmlab.io.examples import Array
 from rbmlab.warnings import ignoring
 
 MOST_ROWS = 20_000

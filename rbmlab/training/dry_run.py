@@ -3,8 +3,7 @@
 import torch
 
 from rbmlab import registry
-from rbmlab.config.layers import Layer, layer_stages
-from rbmlab.config.merging import PlainConfig
+from rbmlab.config.pretraining import PretrainingConfig
 from rbmlab.core.contracts import (
     ROWS,
     trial_rows,
@@ -13,45 +12,46 @@ from rbmlab.core.contracts import (
     verify_sampler,
 )
 from rbmlab.core.machines.base import Machine
-from rbmlab.core.machines.dbm import DBM
 from rbmlab.core.mcmc.sampling import with_held
 from rbmlab.core.objectives.contrastive import ContrastiveGradient
 from rbmlab.core.objectives.losses import uses_sampler
 from rbmlab.core.random import seeded
 from rbmlab.core.rbm import RBM, Visible
 from rbmlab.core.samplers.trajectory import Trajectory
-from rbmlab.data.prepare import Data
+from rbmlab.data.prepare import Splits
 from rbmlab.errors import RbmlabError, require
-from rbmlab.training.pretraining import objective_for
+from rbmlab.training.gradients import objective_for
 from rbmlab.training.stage import Place
 
 
 @torch.no_grad()
-def dry_run(machine: Machine, config: PlainConfig, data: Data) -> None:
-    """Try each stage on a few training rows, with draws for whatever they lack."""
-    few = data.pretrain.take(torch.arange(ROWS) * len(data.pretrain) // ROWS)
-    rows = machine.from_data(data.schema.drawn(few.dense(), seeded()))
-    parts = [(rbm, machine.input_of(n, rows)) for n, rbm in enumerate(machine.layers)]
-    gaps = {name: rows[name].where(own, torch.nan) for name, own in (few.observed or {}).items()}
-    parts[0] = machine.first, rows | gaps
-    parts += [(machine.folded(), rows)] if isinstance(machine, DBM) else []
-    for (rbm, seen), (name, settings) in zip(parts, layer_stages(config).items(), strict=True):
+def dry_run(machine: Machine, config: PretrainingConfig, splits: Splits) -> None:
+    """Try each stage of an RBM on a few training rows, with draws for whatever they lack."""
+    few = splits.pretrain.take(torch.arange(ROWS) * len(splits.pretrain) // ROWS)
+    rows = machine.from_data(splits.schema.drawn(few.dense(), seeded()))
+    gaps = {
+        name: rows[name].where(known, torch.nan) for name, known in (few.observed or {}).items()
+    }
+    for number, stage in enumerate(own for own in config.declared.values() if own.kind == "rbm"):
+        seen = machine.input_of(stage.layer, rows) if number else rows | gaps
         try:
-            _dry_run_stage(rbm, settings, with_held(trial_rows(rbm), seen))
+            rbm = machine.part(stage, lambda: rows)
+            _dry_run_stage(rbm, config.stages[stage.name], with_held(trial_rows(rbm), seen))
         except RbmlabError as error:
-            if rbm is machine.first:
+            if not number:
                 raise
-            raise RbmlabError(f"In {name}: {error}") from error
+            raise RbmlabError(f"In {stage.name}: {error}") from error
+    machine.keep_layers_alone()
 
 
-def _dry_run_stage(rbm: RBM, settings: Layer, rows: Visible) -> None:
-    learner = objective_for(rbm, settings, Place())
-    if learner.penalty is not None:
-        verify_penalty(learner.penalty, rbm.hidden_size // rbm.positions, rbm.hidden)
-    _require_plain_where_needed(learner, settings)
+def _dry_run_stage(rbm: RBM, settings: PretrainingConfig, rows: Visible) -> None:
+    gradient = objective_for(rbm, settings, Place())
+    if gradient.penalty is not None:
+        verify_penalty(gradient.penalty, rbm.hidden_size // rbm.positions, rbm.hidden)
+    _require_plain_where_needed(gradient, settings)
     objective = registry.create("objectives", settings.objective)
     verify_objective(objective, rbm, rows)
-    verify_sampler(learner.sampler, rbm, rbm.phase(rows))
+    verify_sampler(gradient.sampler, rbm, rbm.phase(rows))
     require(
         uses_sampler(type(objective)) or settings.sampler == registry.full_spec("samplers", "cd"),
         f"The objective {settings.objective['class_path']} draws nothing, so model.sampler "
@@ -60,13 +60,13 @@ def _dry_run_stage(rbm: RBM, settings: Layer, rows: Visible) -> None:
     settings.build(rbm.parameters())
 
 
-def _require_plain_where_needed(learner: ContrastiveGradient, settings: Layer) -> None:
-    rbm = learner.rbm
+def _require_plain_where_needed(gradient: ContrastiveGradient, settings: PretrainingConfig) -> None:
+    rbm = gradient.rbm
     cures = {
         "model.centred to false": settings.centred,
         "model.init_from_clusters to false": settings.init_from_clusters,
-        "model.non_negative to false": not {*learner.non_negative} <= {*rbm.parameters()},
-        "model.sampler to another than trajectory": isinstance(learner.sampler, Trajectory),
+        "model.non_negative to false": not {*gradient.non_negative} <= {*rbm.parameters()},
+        "model.sampler to another than trajectory": isinstance(gradient.sampler, Trajectory),
     }
     needed = [cure for cure, is_asked in cures.items() if is_asked]
     require(

@@ -6,12 +6,11 @@ from typing import Any
 import torch
 from torch import Generator, Tensor, nn
 
-from rbmlab.config.finetuning import FINETUNE, Tuning
+from rbmlab.config.finetuning import FinetuningConfig
 from rbmlab.core.labels import UNLABELLED
-from rbmlab.core.machines.base import side_by_side
 from rbmlab.core.objectives.gradient import Batch
 from rbmlab.core.random import seeded
-from rbmlab.core.rbm import Chains
+from rbmlab.core.rbm import Chains, side_by_side
 from rbmlab.core.supervised.backpropagation import Backpropagation, ByAutograd, Prior
 from rbmlab.core.supervised.network import add_pieces, is_plain, rectify, weights_of
 from rbmlab.core.supervised.piecewise import MOST_IN_ALL, SURVEYED_ROWS, Pieces
@@ -31,8 +30,8 @@ TREND_ROWS = 50
 
 
 class TuningStage(Stage):
-    section, loss_name = FINETUNE, "loss"
-    settings: Tuning
+    loss_name = "loss"
+    settings: FinetuningConfig
     part: nn.Sequential
     _is_new = False
 
@@ -85,7 +84,7 @@ class TuningStage(Stage):
         if not self.settings.pieces or not rows.is_dense or encoder.picture_shape:
             return None
         rows = rows.spread(SURVEYED_ROWS).to(self.place.device)
-        blocks = rows.dense() if self.task.legacy else rows.with_gaps()
+        blocks = rows.with_gaps() if self.model.schema.conventions.knots_skip_gaps else rows.dense()
         values = side_by_side(self.model.machine.from_data(blocks)).cpu()
         # A gap's usual filling would be a third value, and make a category look like a number.
         values = values.where(values.isfinite(), values.nanmedian(0).values.nan_to_num())

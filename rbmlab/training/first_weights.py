@@ -6,7 +6,7 @@ from typing import Literal
 import torch
 from torch import Generator, Tensor
 
-from rbmlab.config.layers import Layer
+from rbmlab.config.pretraining import PretrainingConfig
 from rbmlab.core.labels import LABEL, label_block
 from rbmlab.core.machines.base import Machine
 from rbmlab.core.ranks import Ranks
@@ -49,7 +49,12 @@ def totals(machine: Machine, layer: int, rows: Rows) -> dict[str, tuple[Tensor, 
 
 @torch.no_grad()
 def initialise(
-    machine: Machine, layer: int, rows: Rows, settings: Layer, generator: Generator, ranks: Ranks
+    machine: Machine,
+    layer: int,
+    rows: Rows,
+    settings: PretrainingConfig,
+    generator: Generator,
+    ranks: Ranks,
 ) -> None:
     """Give a layer its first weights, and the base rates of its `rows`."""
     rbm = machine.layers[layer]

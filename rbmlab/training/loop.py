@@ -6,19 +6,16 @@ generator, so a position and a generator's state are all that exact resuming nee
 
 import logging
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable
 
 import torch
 
-from rbmlab.config.finetuning import Tuning
-from rbmlab.config.layers import Joint, Layer
-from rbmlab.config.optimisation import SHAPES, Optimisation, step_schedule
+from rbmlab.config.optimisation import SHAPES, step_schedule
 from rbmlab.core.objectives.gradient import Batch
 from rbmlab.core.rbm import Chains
 from rbmlab.data.rows import Rows
 from rbmlab.evaluation import Metrics
 from rbmlab.training.finetuning import TuningStage
-from rbmlab.training.joint import JointStage
 from rbmlab.training.pretraining import LayerStage
 from rbmlab.training.progress import Progress
 from rbmlab.training.restoring import require_fitting_state, require_like, restoring
@@ -26,24 +23,14 @@ from rbmlab.training.stage import Stage, Task
 from rbmlab.training.stopping import SLOWER, SLOWEST
 from rbmlab.warnings import warn
 
-STAGES: dict[type[Optimisation], type[Stage]] = {
-    Layer: LayerStage,
-    Joint: JointStage,
-    Tuning: TuningStage,
-}
+STAGES: dict[str, type[Stage]] = {"rbm": LayerStage}
+"""By the `kind` that a machine declares."""
 UPDATES_A_RATE = 1000
 
 
-def stage_of(task: Task, settings: Optimisation, progress: Progress) -> Stage:
-    return STAGES[type(settings)](task, settings, progress)
-
-
-def in_order(stages: Mapping[str, Optimisation], progress: Progress) -> Iterator[Progress]:
-    """The progress of each of `stages` that is still to come, once the one before has ended."""
-    names = list(stages)
-    for name in names[names.index(progress.stage) if progress.stage in names else 0 :]:
-        progress = progress if name == progress.stage else progress.then(name)
-        yield progress
+def stage_of(task: Task, progress: Progress) -> Stage:
+    declared = task.model.config.model.declared.get(progress.stage)
+    return (TuningStage if declared is None else STAGES[declared.kind])(task, progress)
 
 
 class Loop:
@@ -53,6 +40,8 @@ class Loop:
         self.stage, self.progress, self.batches = stage, stage.progress, len(stage.source)
         self.planned = self.epochs = stage.settings.epochs_for(self.batches)
         self.most_updates = math.inf
+        self.is_validated: Callable[[], bool] = lambda: False
+        """Whether a validation is due where it now stands."""
         with restoring(self.progress):
             trained = stage.objective.trained
         self.optimizer, self.schedule = stage.settings.build(trained, self.planned)
@@ -100,9 +89,9 @@ class Loop:
         self.epochs = self.planned if epochs is None or epochs < 0 else min(self.planned, epochs)
         self.most_updates = math.inf if updates < 0 else updates
 
-    def watch(self, before_step: Callable[[], None]) -> None:
-        """Have `before_step` called with each gradient in `.grad`."""
-        self.update.before_step = before_step
+    def validate_every(self, epochs: int) -> None:
+        at = self.progress
+        self.is_validated = lambda: at.position == self.batches and (at.epoch + 1) % epochs == 0
 
     def rows_of(self, number: int) -> Rows:
         """This rank's rows of the data in that batch of this epoch."""
@@ -156,7 +145,7 @@ class Loop:
         self._measured_at = progress.updates
         self.report({f"{progress.stage}/{name}": value for name, value in self.metrics.items()})
 
-    def end_epoch(self, stopping: bool = False) -> None:
+    def end_epoch(self) -> None:
         """Follow the last update of an epoch, whole or cut short. The last is always validated."""
         progress, name = self.progress, self.stage.loss_name
         whole = progress.position == self.batches
@@ -164,7 +153,7 @@ class Loop:
             self.chains, self._measured_at, progress.rate = earlier, -1, progress.rate * SLOWER
             self._scale_rate(SLOWER)
             progress.stopped |= progress.rate < SLOWEST
-        last = stopping or self.done or (whole and progress.epoch + 1 >= self.epochs)
+        last = self.done or (whole and progress.epoch + 1 >= self.epochs)
         if last and self._measured_at != progress.updates:
             self.validate()
         fresh = self.metrics if self._measured_at == progress.updates else {}
@@ -187,14 +176,25 @@ class Loop:
                 warn(f"In {name}, {problem}")
         self._checked_at, self._warned = self.progress.updates, self._warned | {*problems}
 
-    def run(self, validate_every: int) -> None:
-        """The whole stage, for a driver that has nothing to do on the way."""
+    def run(self, count: float = math.inf) -> None:
+        """Make up to `count` updates, through the ends of epochs, but not beyond a validation."""
         while not self.done:
-            self.advance(self.left)
-            if (self.progress.epoch + 1) % validate_every == 0:
+            self.advance(made := int(min(count, self.left)))
+            count -= made
+            if validates := self.is_validated():
                 self.validate()
-            self.end_epoch()
-        self.stage.finish()
+            if not self.left:
+                self.end_epoch()
+            if validates or not count:
+                return
+
+    def end_here(self) -> None:
+        """Cap the stage where it stands, for a driver that stops it."""
+        self.most_updates = self.progress.updates
+        if self.progress.updates and self._measured_at != self.progress.updates:
+            self.validate()
+        if self.metrics:
+            self.warn_of_problems()
 
     def store(self) -> None:
         """Put into `progress` all that resuming needs. Every rank must call this."""

@@ -5,12 +5,9 @@ from dataclasses import replace
 import torch
 from torch import Generator, Tensor
 
-from rbmlab.backends.cpu.backend import fastest_walk
-from rbmlab.core.labels import with_label
-from rbmlab.core.likelihood.scores import with_rest_drawn
+from rbmlab.backends.choice import fastest_walk
 from rbmlab.core.machines.base import Machine
-from rbmlab.core.mcmc.gibbs import Route, rising, steady
-from rbmlab.core.mcmc.sampling import with_held
+from rbmlab.core.mcmc.gibbs import rising, steady
 from rbmlab.data.rows import Rows
 
 ONWARD = steady(5)
@@ -48,13 +45,11 @@ def fill_of(rows: Rows) -> dict[str, Tensor]:
 def redraw(
     machine: Machine, rows: Rows, numbers: Tensor, generator: Generator, betas: Tensor
 ) -> None:
-    """Move the gaps of those rows on, by Gibbs steps in the first RBM with all else held."""
-    rbm, numbers = machine.first, numbers.unique()
+    """Move the gaps of those rows on, by Gibbs steps with all else held."""
+    numbers = numbers.unique()
     numbers = numbers[rows.has_gaps.cpu()[numbers]]
     for own, chunk in rows.chunks(numbers, machine.growth) if len(numbers) else ():
-        held = with_label(rbm, machine.from_data(chunk.with_gaps()), chunk.labels)
-        start = with_rest_drawn(rbm, machine.from_data(chunk.dense()), generator)
-        route = Route(betas, held)
-        drawn = fastest_walk(rbm)(rbm, with_held(start, held), route, generator).visible
+        start, held = machine.from_data(chunk.dense()), machine.from_data(chunk.with_gaps())
+        drawn = machine.redraw(start, held, chunk.labels, betas, generator, fastest_walk())
         for name, values in chunk.filled_from(machine.to_data(drawn)).items():
             rows.blocks[name][own] = values

@@ -1,31 +1,22 @@
-"""The stage that trains one layer on the mean activity of the one below."""
+"""The stage that trains one RBM, on the data or on the mean activity of the layer below."""
 
-from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Generator, Tensor
-from torch.optim import Optimizer
 
-from rbmlab import registry
-from rbmlab.backends.cpu import backend
-from rbmlab.backends.eager import Update
-from rbmlab.config.layers import Layer, layer_stages
-from rbmlab.core.contracts import set_up
-from rbmlab.core.machines.base import side_by_side
+from rbmlab.backends.choice import fastest_walk
+from rbmlab.config.pretraining import PretrainingConfig
+from rbmlab.core.machines.base import StageSpec
 from rbmlab.core.machines.dbn import BELOW
-from rbmlab.core.machines.folded import Folded, MeanFieldGradient
 from rbmlab.core.mcmc.chain_init import MEAN
 from rbmlab.core.mcmc.gibbs import Route, steady
 from rbmlab.core.mcmc.sampling import poorly_mixed
-from rbmlab.core.objectives.autoencoder import AutoencoderGradient
-from rbmlab.core.objectives.autograd import AutogradGradient
 from rbmlab.core.objectives.contrastive import ContrastiveGradient
 from rbmlab.core.objectives.gradient import Batch
-from rbmlab.core.objectives.losses import Likelihood, Reconstruction
 from rbmlab.core.random import kept, seeded
-from rbmlab.core.rbm import RBM, Chains
+from rbmlab.core.rbm import RBM, Chains, side_by_side
 from rbmlab.core.samplers.base import Persistent, Tempering
 from rbmlab.core.samplers.trajectory import Trajectory
 from rbmlab.core.supervised.network import weights_of
@@ -35,66 +26,32 @@ from rbmlab.data.streams.reservoir import MOST_VALUES
 from rbmlab.evaluation import Metrics
 from rbmlab.evaluation.energies import EnergyMonitor
 from rbmlab.evaluation.examination import Examination
-from rbmlab.evaluation.health import LOST, diagnose_topics, mixing_problem
+from rbmlab.evaluation.health import LOST, mixing_problem
 from rbmlab.evaluation.measuring import head_metrics, layer_metrics
-from rbmlab.modalities.sequences import families
-from rbmlab.modalities.sequences.encoder import AlignmentEncoder
-from rbmlab.modalities.text import topics
-from rbmlab.modalities.text.encoder import BagOfWordsEncoder
 from rbmlab.training import missing_cells
 from rbmlab.training.first_weights import initialise, totals
-from rbmlab.training.stage import MONITORED_ROWS, Place, Stage, require_suited
+from rbmlab.training.gradients import CLOSED_FORMS, objective_for
+from rbmlab.training.stage import MONITORED_ROWS, Stage, require_suited
 from rbmlab.training.stopping import Review, is_due, is_reviewed
 
 MIXING_STEPS = 100
-JUDGED_ROWS = 100
-"""How many rows show whether the data is dense."""
-USAGES: dict[type, Callable[..., Any]] = {
-    BagOfWordsEncoder: topics.usage_of,
-    AlignmentEncoder: families.usage_of,
-}
-CLOSED_FORMS: dict[type, type[ContrastiveGradient]] = {
-    Likelihood: ContrastiveGradient,
-    Reconstruction: AutoencoderGradient,
-}
-
-
-def objective_for(rbm: RBM, settings: Layer, place: Place) -> ContrastiveGradient:
-    """A layer's objective, with a new sampler and penalty."""
-    penalty = None
-    if settings.penalty is not None:
-        penalty = registry.create("penalties", settings.penalty)
-        set_up(penalty, rbm.hidden_size // rbm.positions)
-        penalty.to(place.device)
-    sampler = registry.create("samplers", settings.sampler)
-    objective = registry.create("objectives", settings.objective)
-    centred = (
-        rbm.is_plain and type(objective) is Likelihood and penalty is None
-        if settings.centred is None
-        else settings.centred
-    )
-    if isinstance(rbm, Folded):  # whose biases follow the step, which absent weights do not take
-        own = centred, place.dtype, place.ranks, settings.non_negative
-        return MeanFieldGradient(rbm, sampler, penalty, *own, offsets_steps=centred)
-    # An optimiser that scales each gradient by itself leaves the biases behind the weights. Bounded
-    # units on chains that start at the data recover from that, and others run away.
-    unbounded = not rbm.hidden.is_bounded(rbm.hidden_size)
-    offsets = centred and settings.is_adaptive and (unbounded or isinstance(sampler, Persistent))
-    told = centred, place.dtype, place.ranks, settings.non_negative, offsets
-    if rbm.is_plain and (kind := CLOSED_FORMS.get(type(objective))):
-        return kind(rbm, sampler, penalty, *told)
-    return AutogradGradient(rbm, sampler, penalty, *told, objective)
+SURVEYED_ROWS = 2000
+"""What a part may look at when it is made."""
 
 
 class LayerStage(Stage):
-    section, loss_name = "model", "reconstruction_error"
-    settings: Layer
+    loss_name = "reconstruction_error"
+    settings: PretrainingConfig
     part: RBM
     _usage_at = -1
 
     @cached_property
+    def spec(self) -> StageSpec:
+        return self.model.config.model.declared[self.progress.stage]
+
+    @property
     def layer(self) -> int:
-        return int(self.progress.stage.removeprefix("layer")) - 1
+        return self.spec.layer
 
     @property
     def data(self) -> Rows:
@@ -110,8 +67,9 @@ class LayerStage(Stage):
         rows = missing_cells.with_own_fill(rows.to(self.place.device), self.progress.gaps)
         if layer:
             rows = self._from_below(rows, self._seeded("gaps"))
-        rbm = machine.layers[layer]
-        if not (self.progress.updates or any(own.any() for own in weights_of(rbm))):
+        rbm = machine.part(self.spec, lambda: machine.from_data(rows.spread(SURVEYED_ROWS).dense()))
+        is_blank = not (self.progress.updates or any(weight.any() for weight in weights_of(rbm)))
+        if is_blank and self.spec.is_greedy:
             generator = seeded(self.task.seed, self.progress.stage, "weights")
             initialise(machine, layer, rows, self.settings, generator, self.place.ranks)
         return rbm, rows
@@ -201,22 +159,6 @@ class LayerStage(Stage):
             objective.centring.load_state_dict(self.progress.centring)
         return objective
 
-    @cached_property
-    def _obstacle(self) -> str | None:
-        rows = self.rows.spread(JUDGED_ROWS).dense()
-        return backend.training_obstacle(self.objective, rows, self.task.batch_size)
-
-    @property
-    def path(self) -> str:
-        return backend.path(self._obstacle)
-
-    def update(self, optimizer: Optimizer) -> Update:
-        if self._obstacle:
-            return super().update(optimizer)
-        from rbmlab.backends.cpu.compiled import Compiled  # which imports Numba
-
-        return Compiled(self.objective, optimizer, self.settings, self.generator)
-
     def first_chains(self) -> Chains:
         rows = self.source.starts(self.objective.sampler.chain_count or self.task.batch_size)
         return self.objective.start(rows, self.generator)
@@ -237,14 +179,9 @@ class LayerStage(Stage):
             }
             self.part.chains = self.part.chains | means
 
-    @property
-    def _has_topics(self) -> bool:
-        return not self.layer and isinstance(self.model.schema.encoder, BagOfWordsEncoder)
-
     def _note_usage(self) -> None:
-        usage_of = USAGES.get(type(self.model.schema.encoder))
-        if usage_of and not self.layer and self._usage_at != self.progress.updates:
-            self.model.usage = usage_of(self.model, self.rows)
+        if not self.layer and self._usage_at != self.progress.updates:
+            self.model.usage = self.model.schema.encoder.usage(self.model, self.rows)
             self._usage_at = self.progress.updates
 
     def keep(self, each: list[Chains]) -> None:
@@ -255,7 +192,7 @@ class LayerStage(Stage):
 
     @property
     def noise(self) -> Noise:
-        drawn, dropout = self.model.schema.drawn_blocks, self.model.config["model"]["word_dropout"]
+        drawn, dropout = self.model.schema.drawn_blocks, self.model.config.model.word_dropout
         return Noise() if self.layer else Noise(drawn, dropout, as_data=True)
 
     def batch(self, rows: Rows, size: int, generator: Generator | None = None) -> Batch:
@@ -271,7 +208,7 @@ class LayerStage(Stage):
     def _monitors(self) -> dict[str, tuple[Rows, EnergyMonitor]]:
         splits = {"train": self.data, "val": self.task.val}
         few = {k: v.spread(MONITORED_ROWS).to(self.place.device) for k, v in splits.items() if v}
-        return {k: (v, EnergyMonitor(self.model, self.layer, v)) for k, v in few.items()}
+        return {k: (v, EnergyMonitor(self.model, self.part, self.layer, v)) for k, v in few.items()}
 
     def measure(self, chains: Chains) -> Metrics:
         metrics: Metrics = {}
@@ -292,11 +229,11 @@ class LayerStage(Stage):
     @cached_property
     def _review(self) -> Review | None:
         task, model, rbm = self.task, self.model, self.part
-        applies = rbm is model.machine.first and rbm.is_plain and not (rbm.has_draws or task.spill)
+        applies = not self.layer and rbm.is_plain and not (rbm.has_draws or task.spill)
         if applies and is_reviewed(
             model.config, self.settings, task.pretrain, private=task.private
         ):
-            return Review(model, task.pretrain, task.val)
+            return Review(model, rbm, task.pretrain, task.val)
         return None
 
     @torch.no_grad()
@@ -319,17 +256,17 @@ class LayerStage(Stage):
         return {name: value.to(self.place.device, copy=True) for name, value in own.items()}
 
     def examine(self) -> None:
-        *_, last = layer_stages(self.model.config["model"])
-        if self.progress.stage == last and self.model.verdict is None and not self.task.legacy:
+        *_, last = self.model.config.model.stages
+        if self.progress.stage == last and self.model.verdict is None and self.task.examined:
             task = self.task
             self.model.examination = Examination.of(task.pretrain, task.val, private=task.private)
 
     def problems(self, metrics: Metrics, chains: Chains) -> dict[str, str]:
         problems, objective, rbm = super().problems(metrics, chains), self.objective, self.part
         unfinished = self.progress.epoch < self._planned
-        if self._has_topics:
+        if not self.layer:
             self._note_usage()
-            problems |= diagnose_topics(self.model, self.settings)
+            problems |= self.model.schema.encoder.problems(self.model, self.settings)
         if (
             chains
             and metrics.get("train/pseudo_likelihood", 0) < 2 * self._monitors["train"][1].guessing
@@ -346,7 +283,7 @@ class LayerStage(Stage):
             chains = {name: value.clone() for name, value in chains.items()}
             first, chains = last, _ = objective.sampler.draw(rbm, data, chains, generator)
             if type(sampler := objective.sampler) is Persistent:
-                route, walk = Route(steady(MIXING_STEPS * sampler.steps)), backend.fastest_walk(rbm)
+                route, walk = Route(steady(MIXING_STEPS * sampler.steps)), fastest_walk()
                 last = rbm.phase(walk(rbm, first.visible, route, generator).visible)
             else:
                 for _ in range(MIXING_STEPS):

@@ -9,15 +9,16 @@ import torch
 from torch import Generator, Tensor, nn
 from torch.optim import Optimizer
 
-from rbmlab.backends.eager import Update, fastest
-from rbmlab.config.optimisation import Optimisation
+from rbmlab.backends.base import Backend, Work
+from rbmlab.backends.choice import for_updates
+from rbmlab.backends.eager import Update
 from rbmlab.core.machines.base import Machine
 from rbmlab.core.objectives.gradient import Batch, Gradient
 from rbmlab.core.random import seeded
 from rbmlab.core.ranks import Ranks
 from rbmlab.core.rbm import Chains
 from rbmlab.data.batches import BatchSource, Noise
-from rbmlab.data.prepare import Data
+from rbmlab.data.prepare import Splits
 from rbmlab.data.rows import Rows
 from rbmlab.data.streams.spill import Spill
 from rbmlab.data.streams.windows import Streamed
@@ -29,6 +30,8 @@ from rbmlab.training.progress import Progress
 
 CPU = torch.device("cpu")
 MONITORED_ROWS = 1000
+JUDGED_ROWS = 100
+"""How many rows show whether the data is dense."""
 LARGEST_WEIGHT = 1e6
 DIVERGED = "Training diverged"
 
@@ -56,17 +59,24 @@ class Task:
     """In a stream, all of this rank's training rows. The others are then a sample."""
     private: bool = False
     """Whether the model must not give a row away."""
-    legacy: bool = True
-    """Whether it goes unexamined, as a run does that began before checkpoint format 10."""
+    examined: bool = False
+    """Whether it gets a verdict at the end of its pretraining."""
 
     @classmethod
-    def of(cls, model: Model, data: Data, place: Place) -> Self:
-        rows = data.pretrain, data.train, data.val, data.spill
-        return cls(model, place, data.batch_size, *rows, data.is_private, data.is_legacy)
+    def of(cls, model: Model, splits: Splits, place: Place) -> Self:
+        rows, dataset = (splits.pretrain, splits.train, splits.val, splits.spill), splits.dataset
+        return cls(
+            model,
+            place,
+            splits.module.batch_size,
+            *rows,
+            dataset.is_private,
+            dataset.conventions.protects,
+        )
 
     @property
     def seed(self) -> int:
-        return int(self.model.config["seed_everything"])
+        return self.model.config.seed
 
 
 def require_suited(machine: Machine, rows: Rows) -> None:
@@ -74,7 +84,7 @@ def require_suited(machine: Machine, rows: Rows) -> None:
     for _, chunk in rows.chunks() if len(rows) else ():
         for name, values in machine.from_data(chunk.to(machine.device).dense()).items():
             try:
-                machine.first.blocks[name].units.check(values)
+                machine.blocks[name].units.check(values)
             except ValueError as error:
                 raise RbmlabError(f"The data's block {name!r} does not suit: {error}") from error
 
@@ -82,13 +92,12 @@ def require_suited(machine: Machine, rows: Rows) -> None:
 class Stage(ABC):
     """One objective under one optimiser. Making it gives its part any first weights."""
 
-    section: ClassVar[str]
-    """The section of the config that its settings come from."""
     loss_name: ClassVar[str]
     """The metric that a schedule may follow."""
 
-    def __init__(self, task: Task, settings: Optimisation, progress: Progress) -> None:
-        self.task, self.settings, self.progress = task, settings, progress
+    def __init__(self, task: Task, progress: Progress) -> None:
+        self.task, self.progress = task, progress
+        self.settings = task.model.config.stages[progress.stage]
         self.model, self.place = task.model, task.place
         self.part, self.rows = self.prepare()
 
@@ -138,10 +147,11 @@ class Stage(ABC):
         """What `batch` adds, for an update that gathers its own rows."""
         return Noise()
 
-    @property
-    def path(self) -> str | None:
-        """Which path its updates take, if it has more than one."""
-        return None
+    @cached_property
+    def backend(self) -> tuple[Backend, str]:
+        """Who makes its updates, and how to say so."""
+        rows = self.rows.spread(JUDGED_ROWS).dense
+        return for_updates(Work(self.objective, rows, self.task.batch_size, self.repeats_itself))
 
     @cached_property
     def generator(self) -> Generator:
@@ -164,7 +174,7 @@ class Stage(ABC):
         return min(count, self.source.at_once(self.progress.position))
 
     def update(self, optimizer: Optimizer) -> Update:
-        kind = fastest(self.place.device, self.repeats_itself)
+        kind = self.backend[0].update_class()
         return kind(self.objective, optimizer, self.settings, self.generator)
 
     @cached_property
@@ -177,10 +187,11 @@ class Stage(ABC):
             ends = [end for own in self._trained for end in own.aminmax()]
         largest = torch.stack(ends).abs().max().item()
         if not largest < LARGEST_WEIGHT:
+            section = self.settings.section
             raise RbmlabError(
                 f"{DIVERGED} in {self.progress.stage}, epoch {self.progress.epoch + 1}: a "
-                f"weight reached {largest:g}. Lower {self.section}.lr (now {self.settings.lr:g}), "
-                f"or set {self.section}.max_grad_norm. Any last.ckpt is from before this."
+                f"weight reached {largest:g}. Lower {section}.lr (now {self.settings.lr:g}), "
+                f"or set {section}.max_grad_norm. Any last.ckpt is from before this."
             )
 
     def review(self, epoch: int, chains: Chains) -> Chains | None:

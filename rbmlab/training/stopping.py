@@ -10,17 +10,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rbmlab.backends.cpu.backend import fastest_walk
-from rbmlab.config.finetuning import FINETUNE
-from rbmlab.config.layers import Layer
-from rbmlab.config.merging import PlainConfig
+from rbmlab.backends.choice import fastest_walk
+from rbmlab.config.config import Config
+from rbmlab.config.pretraining import PretrainingConfig
 from rbmlab.core.labels import with_label
 from rbmlab.core.likelihood.attribution import changes_of
 from rbmlab.core.likelihood.scores import with_rest_drawn
 from rbmlab.core.mcmc.gibbs import Route, steady
 from rbmlab.core.mcmc.sampling import equilibrate
 from rbmlab.core.random import seeded
-from rbmlab.core.rbm import Chains
+from rbmlab.core.rbm import RBM, Chains
 from rbmlab.data.rows import Rows
 from rbmlab.evaluation.cells import Cells
 from rbmlab.evaluation.copying import Copying
@@ -43,12 +42,12 @@ MARGIN = 0.01
 """Nats a cell by which held-out rows may do worse than at their best, beyond the noise."""
 
 
-def is_reviewed(config: PlainConfig, settings: Layer, rows: Rows, *, private: bool) -> bool:
+def is_reviewed(config: Config, settings: PretrainingConfig, rows: Rows, *, private: bool) -> bool:
     """A number of epochs that the user gave is trained in full, and examined afterwards.
 
     So is the brief training, without lasting chains, of layers that are to be fine-tuned.
     """
-    for_features = config.get(FINETUNE) and settings.sampler["class_path"] == "cd"
+    for_features = config.finetune and settings.sampler["class_path"] == "cd"
     return private and not for_features and settings.epochs == "auto" and len(rows) <= MOST_ROWS
 
 
@@ -62,8 +61,8 @@ def is_due(epoch: int, planned: int) -> bool:
 class Review:
     """Judges the first RBM by how it predicts held-out cells, and by its samples' copying."""
 
-    def __init__(self, model: Model, train: Rows, val: Rows) -> None:
-        self.model, self.rows = model, train.to(model.machine.device)
+    def __init__(self, model: Model, rbm: RBM, train: Rows, val: Rows) -> None:
+        self.model, self.rbm, self.rows = model, rbm, train.to(model.machine.device)
         self.judged = [own.spread(JUDGED_ROWS).to(model.machine.device) for own in (train, val)]
         train = train.to(CPU)
         blocks = as_sampled(model, train)
@@ -71,14 +70,14 @@ class Review:
         self.copying = Copying(self.cells, blocks, train.groups)
         candidates = candidates_of(model)
         self.candidates = [
-            (span, candidates[name].to(model.machine.device))
+            (span, candidates[name])
             for name, span in model.schema.spans.items()
             if span in self.cells.spans[:JUDGED_COLUMNS]
         ]
 
     def losses(self, rows: Rows) -> Tensor:
         """About -log p(cell | the rest of its row) of each known cell."""
-        machine, rbm = self.model.machine, self.model.machine.first
+        machine, rbm = self.model.machine, self.rbm
         if not len(rows):
             return torch.empty(0)
         visible = with_label(rbm, machine.from_data(rows.dense()), rows.labels)
@@ -100,8 +99,8 @@ class Review:
 
     def copies(self) -> bool:
         """A model without chains starts at the rows themselves, and so errs on the safe side."""
-        machine, rbm, generator = self.model.machine, self.model.machine.first, self._generator
-        walk = fastest_walk(rbm)
+        machine, rbm, generator = self.model.machine, self.rbm, self._generator
+        walk = fastest_walk()
         if rbm.chains:
             visible = equilibrate(rbm, CHAINS, STEPS, generator, {}, None, walk).visible
         else:
@@ -122,7 +121,7 @@ class Review:
                 return False
             if worse.mean() > 0:
                 return True
-        weights = self.model.machine.first.state_dict()
+        weights = self.rbm.state_dict()
         weights = {name: own.cpu().clone() for name, own in weights.items()}
         record.update(
             epoch=epoch, train=train.mean().item(), val=val, weights=weights, chains=chains

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rbmlab.config.finetuning import BALANCED, Tuning
+from rbmlab.config.finetuning import BALANCED, FinetuningConfig
 from rbmlab.core.contracts import verify_network
 from rbmlab.core.labels import UNLABELLED
 from rbmlab.core.supervised.network import is_plain, sigmoids_of
 from rbmlab.data.labels import look_like_a_quantity
-from rbmlab.data.prepare import Data
+from rbmlab.data.prepare import Splits
 from rbmlab.data.rows import Rows
 from rbmlab.data.schema import Schema
 from rbmlab.errors import require, require_choice, some
@@ -69,11 +69,11 @@ def _by_class(schema: Schema, given: dict[str, float]) -> Tensor:
     return torch.from_numpy(weights)
 
 
-def require_tunable(model: Model, data: Data, settings: Tuning) -> None:
+def require_tunable(model: Model, splits: Splits, settings: FinetuningConfig) -> None:
     """Refuse a model or data that cannot be fine-tuned."""
     schema, layers = model.schema, len(model.machine.layers)
     require(
-        schema.output_names and (data.train.labels != UNLABELLED).any(),
+        schema.output_names and (splits.train.labels != UNLABELLED).any(),
         "Fine-tuning needs labels, and the data has none. Give data.label (for a folder, "
         "one subfolder a class), or set finetune to null.",
     )
@@ -81,8 +81,8 @@ def require_tunable(model: Model, data: Data, settings: Tuning) -> None:
         for key in ("class_weight", "label_smoothing"):
             require(not getattr(settings, key), f"finetune.{key} is for classes, not regression.")
     else:
-        _require_classes(data, schema.classes)
-    Weighting(data.train.by_class(len(schema.classes)), schema, settings.class_weight)
+        _require_classes(splits, schema.classes)
+    Weighting(splits.train.by_class(len(schema.classes)), schema, settings.class_weight)
     require_choice(
         "finetune.keep",
         settings.keep,
@@ -103,24 +103,24 @@ def require_tunable(model: Model, data: Data, settings: Tuning) -> None:
         "finetune.pieces adds inputs, for which this machine's layers have no place. Set it to 0.",
     )
     require(
-        not settings.self_training or (data.pretrain.labels == UNLABELLED).any(),
+        not settings.self_training or (splits.pretrain.labels == UNLABELLED).any(),
         "self_training needs rows without a label: leave some labels empty, or set "
         "data.per_class and data.pretrain_on_all.",
     )
-    settings.build(model.machine.top.parameters())
+    settings.build(network.parameters())
 
 
-def _require_classes(data: Data, classes: list[Any]) -> None:
+def _require_classes(splits: Splits, classes: list[Any]) -> None:
     require(
         len(classes) > 1,
         f"Fine-tuning needs two or more classes, not the one class {some(classes)}.",
     )
     require(
-        (data.train.labels < len(classes)).all(),
+        (splits.train.labels < len(classes)).all(),
         f"The data has classes that the model lacks. It knows {some(classes)}.",
     )
-    counts = data.train.labels.cpu().add(1).bincount(minlength=len(classes) + 1)[1:]
-    if not data.is_standard and look_like_a_quantity(classes, counts.numpy()):
+    counts = splits.train.labels.cpu().add(1).bincount(minlength=len(classes) + 1)[1:]
+    if not splits.module.is_standard and look_like_a_quantity(classes, counts.numpy()):
         warn(
             f"The label looks like a quantity, but its {len(classes):,} values from {classes[0]} "
             f"to {classes[-1]} are taken for classes without an order. To predict a number, use "

@@ -5,15 +5,14 @@ from dataclasses import replace
 import torch
 
 from rbmlab.backends.cpu.compiled import Compiled
-from rbmlab.config.layers import layers_of
-from rbmlab.config.pretraining import PretrainingSettings
+from rbmlab.config.pretraining import PretrainingConfig
 from rbmlab.core.blocks import Block
 from rbmlab.core.labels import LABEL, LabelBlock
 from rbmlab.core.random import seeded
 from rbmlab.core.ranks import Ranks
 from rbmlab.core.rbm import RBM
 from rbmlab.core.units import Bernoulli, Categorical, Counts
-from rbmlab.training.pretraining import objective_for
+from rbmlab.training.gradients import objective_for
 from rbmlab.training.stage import Place
 
 
@@ -57,7 +56,7 @@ def rows_for(rbm, count, share=0.2, grey=False):
 
 
 def update_on(rbm, sampler, penalty=None, kind=Compiled, ranks=None, **settings):
-    [layer] = layers_of(PretrainingSettings(**{"centred": False, "lr": 0.05} | settings).config)
+    layer = PretrainingConfig(**{"centred": False, "lr": 0.05} | settings)
     if penalty is not None:
         penalty.setup(rbm.hidden_size)
     learner = replace(

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from rbmlab import private
+from rbmlab.backends.base import Work
 from rbmlab.backends.cpu import backend, entry
 from rbmlab.core.objectives.contrastive import ContrastiveGradient
 from rbmlab.core.samplers.base import Persistent
@@ -46,7 +47,7 @@ def calls(monkeypatch):
         ),
         (
             "--model.objective autoencoder",
-            "there is no kernel for the objective AutoencoderGradient",
+            "there is no kernel for the objective Autoencoder",
         ),
     ],
 )
@@ -87,9 +88,9 @@ def test_sampling_imputing_and_annealing_use_the_kernels(cli, calls, people):
 
 
 def test_weights_that_the_kernels_cannot_read_take_the_eager_path():
-    assert backend.obstacle(model([4], 3)) is None
-    assert "float32" in backend.obstacle(model([4], 3).double())
-    assert "CPU" in backend.obstacle(model([4], 3).to("meta"))
+    assert backend.Kernels().cannot_walk(model([4], 3)) is None
+    assert "float32" in backend.Kernels().cannot_walk(model([4], 3).double())
+    assert "CPU" in backend.Kernels().cannot_walk(model([4], 3).to("meta"))
 
 
 @pytest.mark.parametrize(
@@ -106,7 +107,7 @@ def test_only_large_dense_products_in_bfloat16_are_left_to_torch(
 ):
     monkeypatch.setattr(private, "cpu_has_bfloat16", lambda: True)
     learner = ContrastiveGradient(rbm := model([300], 300), Persistent(), dtype=dtype)
-    reason = backend.training_obstacle(learner, rows_for(rbm, 100, share), batch_size)
+    reason = obstacle(learner, rows_for(rbm, 100, share), batch_size)
     assert bool(reason) == is_eager
 
 
@@ -115,9 +116,9 @@ def test_a_plugins_sampler_and_frozen_weights_take_the_eager_path():
         pass
 
     rows = rows_for(rbm := model([4], 3), 5)
-    assert "sampler Mine" in backend.training_obstacle(ContrastiveGradient(rbm, Mine()), rows, 5)
+    assert "sampler Mine" in obstacle(ContrastiveGradient(rbm, Mine()), rows, 5)
     rbm.bias.requires_grad_(False)
-    assert "frozen" in backend.training_obstacle(ContrastiveGradient(rbm, Persistent()), rows, 5)
+    assert "frozen" in obstacle(ContrastiveGradient(rbm, Persistent()), rows, 5)
 
 
 def test_a_seed_repeats_however_often_a_run_validates(cli):
@@ -131,3 +132,7 @@ def test_a_seed_repeats_however_often_a_run_validates(cli):
     assert not torch.equal(weights("a")["rbms.0.bias"], weights("c")["rbms.0.bias"])
     history = torch.load("b/model.ckpt", weights_only=True)["history"]
     assert [row["epoch"] for row in history] == [4, 8, 9]
+
+
+def obstacle(gradient, rows, batch_size):
+    return backend.Kernels().cannot_update(Work(gradient, lambda: rows, batch_size, True))

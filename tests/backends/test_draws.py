@@ -16,12 +16,12 @@ from rbmlab.core.likelihood.partition import (
     split_blocks,
     visible_states,
 )
-from rbmlab.core.machines.base import side_by_side
 from rbmlab.core.mcmc import gibbs
 from rbmlab.core.mcmc.gibbs import Route, rising, steady
 from rbmlab.core.mcmc.sampling import complete
 from rbmlab.core.objectives.gradient import Batch
 from rbmlab.core.random import seeded
+from rbmlab.core.rbm import side_by_side
 from rbmlab.core.samplers.base import ContrastiveDivergence, Persistent, Tempering
 from rbmlab.core.units import DoubleReLU, ReLU, Spin, truncated
 from tests.backends.helpers import model, rows_for, update_on

@@ -35,7 +35,7 @@ from tests.helpers import finish, output, start
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::rbmlab.RbmlabWarning")]
 
 BITS = np.random.default_rng(0).random((300, 150)) < 0.2
-COMPILE = "from rbmlab.kernels import entry; entry.compiled()"
+COMPILE = "from rbmlab.backends.cpu import entry; entry.compiled()"
 
 
 def components(seed, threads=2):

@@ -96,7 +96,7 @@ def test_a_classifier_says_what_it_cannot_do(cli, refused):
 
 def test_space_takes_tabs_too():
     write("t.data", *(f'{n}.5  {n % 3}\t\t"a\tb {n % 2}"' for n in range(9)))
-    assert load("t.data", -1, separator="space").schema.classes == ["a\tb 0", "a\tb 1"]
+    assert load("t.data", -1, separator="space").splits.schema.classes == ["a\tb 0", "a\tb 1"]
 
 
 def test_columns_named_by_numbers_go_by_name_and_others_by_position():

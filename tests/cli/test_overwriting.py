@@ -103,9 +103,9 @@ def test_a_folder_serves_one_command_at_a_time(cli, people, monkeypatch):
     cli(f"{FIT} {INTO} run")
     train, statuses = running.Run._train, []
 
-    def train_beside_another(run):
+    def train_beside_another(run, trainers):
         statuses.extend(finish(start(run_cli, "fit --ckpt_path run --finetune.epochs 3")))
-        return train(run)
+        return train(run, trainers)
 
     monkeypatch.setattr(running.Run, "_train", train_beside_another)
     assert "epoch 2/2" in cli("fit --ckpt_path run --finetune.epochs 2")

@@ -154,10 +154,11 @@ def test_a_clone_of_a_loaded_estimator_trains_alike(people):
 
 def test_create_takes_rows_in_memory(people):
     assert (
-        len(rbmlab.create("datamodules", "table", path=people, label="group").schema.classes) == 3
+        len(rbmlab.create("datamodules", "table", path=people, label="group").splits.schema.classes)
+        == 3
     )
     data = rbmlab.create("datamodules", "table", path=BITS, test_path=BITS[:7], label=0)
-    assert len(data.test) == 7 and data.spec()["init_args"]["path"] is None
+    assert len(data.splits.held_out("test").rows) == 7 and data.spec()["init_args"]["path"] is None
 
 
 def test_layers_from_unlabelled_rows_are_fine_tuned_on_labelled_ones(cli, people):
@@ -263,19 +264,6 @@ def test_partial_fit_goes_on_alike_after_pickling():
     for _ in range(5):
         model.partial_fit(BITS), copy.partial_fit(BITS)
     np.testing.assert_array_equal(copy.components_, model.components_)
-
-
-def test_a_pickle_from_before_readings_were_stored_still_works():
-    frame = pd.DataFrame({"a": np.arange(40) / 3, "b": list("xyzx") * 10})
-    model = RBMTransformer(4, visible_units=None, random_state=0).partial_fit(frame)
-    wanted, model.model_.examination = model.transform(frame), None
-    model._online = model._online.loop.stage.objective, model._online.loop.optimizer
-    del model._fitted_with, model.model_.origin, model.model_.schema.encoder.reading
-    model.model_.dbn = vars(model.model_).pop("machine")
-    old = pickle.loads(pickle.dumps(model))
-    old.save("old.ckpt")
-    np.testing.assert_array_equal(rbmlab.load("old.ckpt").transform(frame), wanted)
-    assert not np.array_equal(old.partial_fit(frame).transform(frame), wanted)
 
 
 @pytest.mark.parametrize(

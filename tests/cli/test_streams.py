@@ -120,7 +120,12 @@ def test_a_bad_row_of_a_part_or_an_array_is_named(rows, small_pieces, refused):
 def test_a_change_outside_the_sample_is_seen(small_pieces, cli, refused):
     save(frame := many_rows(), "t.parquet")
     cli(f"{FIT} --data.path t.parquet --trainer.max_steps 2")
-    unseen = np.setdiff1d(range(1500), Table(path="t.parquet", label="group", stream=True).places)
+    unseen = np.setdiff1d(
+        range(1500),
+        Table(
+            path="t.parquet", label="group", stream=True
+        ).splits.dataset.loaded.stream.sample.places,
+    )
     frame.loc[unseen[900], "y"] += 1
     save(frame, "t.parquet")
     assert "training data has changed" in refused("fit --ckpt_path run/last.ckpt")
@@ -204,7 +209,10 @@ def test_lists_are_spread_alike_in_every_piece(name, place, small_pieces, cli, r
     )
     line = f"predict --ckpt_path run --input {name} --output out.csv"
     assert "800 missing cells" in cli(line)
-    unseen = np.setdiff1d(range(1500), Table(path=name, label="group", stream=True).places)[900]
+    unseen = np.setdiff1d(
+        range(1500),
+        Table(path=name, label="group", stream=True).splits.dataset.loaded.stream.sample.places,
+    )[900]
     frame.at[unseen, "v"] = [1, 2, 3]
     save(frame, name)
     message = (
@@ -225,7 +233,9 @@ def test_a_wide_arrays_values_outside_the_sample_are_held_to_their_units(
     small_pieces, cli, refused
 ):
     np.save("t.npy", values := np.random.default_rng(0).integers(9, size=(1000, 300)))
-    unseen = np.setdiff1d(range(1000), Table(path="t.npy", stream=True).places)
+    unseen = np.setdiff1d(
+        range(1000), Table(path="t.npy", stream=True).splits.dataset.loaded.stream.sample.places
+    )
     values[unseen[700], :2] = 20, -1
     np.save("t.npy", values)
     line = f"{FIT} --data.path t.npy --data.label null --finetune null --data.units"

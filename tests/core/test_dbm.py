@@ -5,7 +5,7 @@ from itertools import pairwise
 import pytest
 import torch
 
-from rbmlab.backends.cpu.backend import fastest_walk
+from rbmlab.backends.choice import fastest_walk
 from rbmlab.core.blocks import Block
 from rbmlab.core.likelihood.partition import annealed_log_partition, exact_log_partition
 from rbmlab.core.machines.dbm import DBM

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from rbmlab import RbmlabError
 from rbmlab.core.random import seeded
+from rbmlab.data.prepare import prepare
 from rbmlab.modalities.table.bins import Bins
 from tests.helpers import load, repeatable
 
@@ -85,9 +86,9 @@ def test_a_table_bins_its_numbers_and_dates_but_not_what_has_its_own_units(peopl
     days = pd.date_range("2020-01-01", periods=240, freq="7D")
     table = people.assign(joined=days.strftime("%Y-%m-%d"), same=3, score=np.arange(240) / 7)
     data = load(table, bins=8, units={"score": "real"})
-    encoder = data.schema.encoder
+    encoder = data.splits.schema.encoder
     assert list(encoder.bins) == ["height", "income", "joined", "same"]
-    again = encoder.decode(data.train.dense(), seeded())
+    again = encoder.decode(data.splits.train.dense(), seeded())
     assert again.joined.isin(table.joined).all() and (again.same == 3).all()
     assert again.income.dtype == int and not (again.income % 100).any()
     assert (again.height - table.height).abs().mean() < 0.03
@@ -100,4 +101,4 @@ def test_a_table_bins_its_numbers_and_dates_but_not_what_has_its_own_units(peopl
 )
 def test_bins_that_cannot_be_made_are_refused(rows, bins, message):
     with pytest.raises(RbmlabError, match=message):
-        load(rows, None, bins=bins).preload()
+        prepare(load(rows, None, bins=bins), 0)

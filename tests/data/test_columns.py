@@ -13,6 +13,7 @@ from rbmlab_units import Spin
 import rbmlab
 from rbmlab import RbmlabError, RbmlabWarning, registry
 from rbmlab.data.new_rows import open_like, part_like
+from rbmlab.data.prepare import prepare
 from rbmlab.estimators import DBNClassifier, RBMTransformer, TopicModel
 from rbmlab.io.options import FileOptions
 from tests.helpers import (
@@ -30,14 +31,18 @@ from tests.helpers import (
 def cells(*lines, label=None, **options):
     """A file's columns as training reads them."""
     write("t.csv", *lines)
-    return load("t.csv", label, **options).examples.inputs.to_dict("list")
+    return load("t.csv", label, **options).splits.dataset.examples.inputs.to_dict("list")
 
 
 def later(data, *lines, **options):
     """Another file's columns, as a model of `data` reads them."""
     write("new.csv", *lines)
-    frame = part_like(data.schema, open_like(data.schema, "new.csv", FileOptions(**options))).inputs
-    return data.schema.reading.typed(frame, data.schema.columns_in(frame)).to_dict("list")
+    frame = part_like(
+        data.splits.schema, open_like(data.splits.schema, "new.csv", FileOptions(**options))
+    ).inputs
+    return data.splits.schema.reading.typed(frame, data.splits.schema.columns_in(frame)).to_dict(
+        "list"
+    )
 
 
 def small(**settings):
@@ -179,7 +184,7 @@ def test_swapped_names_are_changed_data_and_a_new_order_is_not(cli, refused, peo
 def test_the_digest_covers_words_and_classes():
     def digest(texts, labels):
         rows = rbmlab.Examples(texts, labels)
-        return rbmlab.create("datamodules", "text", path=rows).fingerprint
+        return rbmlab.create("datamodules", "text", path=rows).splits.dataset.fingerprint
 
     first = digest(["moon", "soup"], ["a", "b"])
     assert first != digest(["milk", "soup"], ["a", "b"]) and first != digest(
@@ -201,11 +206,14 @@ def test_spellings_of_one_value_are_one_class_or_category(spellings, classes, ro
     write("t.csv", "a,y", *(f"{n},{value}" for n, value in enumerate(spellings)))
     if role == "label":
         data = load("t.csv", "y")
-        assert data.schema.classes == classes and data.train.labels.max() == len(classes) - 1
+        assert (
+            data.splits.schema.classes == classes
+            and data.splits.train.labels.max() == len(classes) - 1
+        )
     else:
         found = load(
             "t.csv", None, units={"y": "categorical"}, public=True
-        ).schema.encoder.categories["y"]
+        ).splits.schema.encoder.categories["y"]
         assert sorted(found) == sorted(map(str, classes))
 
 
@@ -221,13 +229,13 @@ def test_lookalikes_are_merged_on_request(people):
     odd = people.copy()
     odd.loc[odd.index[odd.city == "Oslo"][0], ["city", "group"]] = "OSLO", "North."
     with pytest.warns(RbmlabWarning, match="look alike.*--data.merge_lookalikes true"):
-        assert len(load(odd).schema.classes) == 4
+        assert len(load(odd).splits.schema.classes) == 4
     assert_same(load(odd, merge_lookalikes=True), clean)
 
 
 def test_codes_match_whether_a_program_has_typed_them_or_not():
     write("t.csv", "zip,flag", "01234,true", "02345,false", "09999,true")
-    schema = load("t.csv", None, public=True).schema
+    schema = load("t.csv", None, public=True).splits.schema
     as_text, typed = (rbmlab.Examples(pd.read_csv("t.csv", dtype=own)) for own in (str, None))
     torch.testing.assert_close(schema.encode(typed).blocks, schema.encode(as_text).blocks)
     assert schema.encode(typed).blocks["categorical"].tolist() == torch.eye(3).tolist()
@@ -249,7 +257,7 @@ def test_visible_units_that_take_values_as_they_are_get_them(width, monkeypatch)
     spins = np.random.default_rng(0).choice([-1.0, 1.0], (40, width))
     data = load(spins, None)
     model = rbmlab.fit(rbmlab.Pretraining([3], 1, visible_units="plain_spin"), data)
-    for rows in (data.train, model.encode(spins)):
+    for rows in (data.splits.train, model.encode(spins)):
         [block] = rows.blocks.values()
         assert block.tolist() == spins.tolist()
 
@@ -324,11 +332,11 @@ def test_a_column_that_is_largely_not_numbers_is_text(values, is_text):
 def test_a_marker_among_numbers_is_missing_among_text_and_labels_too(marker):
     write("t.csv", "a,sex,y", f"{marker},f,u", f"1.5,{marker},v", f"2.5,m,{marker}", "3,f,u")
     data = load("t.csv", "y", public=True)
-    assert data.examples.inputs.isna().to_numpy().nonzero()[0].tolist() == [0, 1]
-    assert data.schema.encoder.categories == {"sex": ["f", "m"]}
-    assert data.train.labels.tolist() == [0, 1, -1, 0]
+    assert data.splits.dataset.examples.inputs.isna().to_numpy().nonzero()[0].tolist() == [0, 1]
+    assert data.splits.schema.encoder.categories == {"sex": ["f", "m"]}
+    assert data.splits.train.labels.tolist() == [0, 1, -1, 0]
     assert pd.isna(later(data, "a,sex", f"1,{marker}")["sex"][0])
-    assert len(load("t.csv", "y", missing=[]).schema.classes) == 3
+    assert len(load("t.csv", "y", missing=[]).splits.schema.classes) == 3
 
 
 def test_given_markers_are_missing_and_are_imputed(cli):
@@ -365,7 +373,7 @@ def test_dates_are_read_as_time_however_they_arrive(cli, people):
 def test_dates_that_two_formats_fit_are_refused(pattern, people):
     days = pd.date_range("2024-01-01", periods=3).strftime(pattern)
     with pytest.raises(RbmlabError, match="its day or its month"):
-        load(people.assign(day=np.resize(days, 240))).preload()
+        prepare(load(people.assign(day=np.resize(days, 240))), 0)
 
 
 def test_imputing_keeps_the_types_of_a_parquet_file(cli):

@@ -61,13 +61,13 @@ def test_a_rows_encoding_depends_on_no_other_row_nor_on_the_order_of_columns(cas
     save(frame, "all.csv", commas)
     save(frame.loc[rows, order], "some.csv", commas)
     data = load("all.csv", None, units_row=False)
-    opened = open_like(data.schema, "some.csv", FileOptions(units_row=False))
-    found = data.schema.encode(part_like(data.schema, opened))
-    wanted = data.train.take(torch.tensor(rows))
+    opened = open_like(data.splits.schema, "some.csv", FileOptions(units_row=False))
+    found = data.splits.schema.encode(part_like(data.splits.schema, opened))
+    wanted = data.splits.train.take(torch.tensor(rows))
     torch.testing.assert_close(found.blocks, wanted.blocks, rtol=0, atol=0)
     for name in {*frame} & {*NUMBERS}:
         values = pd.to_numeric(frame[name].str.replace(",", ""), errors="coerce")
-        np.testing.assert_array_equal(data.examples.inputs[name], values)
+        np.testing.assert_array_equal(data.splits.dataset.examples.inputs[name], values)
 
 
 @pytest.mark.slow
@@ -134,6 +134,6 @@ def test_any_names_survive_a_run(columns):
     assert not run_cli(f"fit --ckpt_path {run} --finetune.epochs 2")
     assert not run_cli(f"test --ckpt_path {run}")
     model = rbmlab.load(run).model_
-    for config in (read_config(f"{run}/config.yaml"), model.config):
+    for config in (read_config(f"{run}/config.yaml"), model.config.plain()):
         assert {key: config["data"]["init_args"][key] for key in wanted} == wanted
     assert list(model.schema.encoder.categories) == columns[2:]

@@ -1,4 +1,4 @@
-"""Wild columns are evened out, and ordinary ones left alone."""
+"""Wild columns are quantile-transformed, and ordinary ones left alone."""
 
 import numpy as np
 import pandas as pd
@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from rbmlab.data.quantile_transform import fit_knots, inverse_transformed, quantile_transformed
 from rbmlab.estimators import DBNClassifier, RBMTransformer
+from rbmlab.io.examples import Examples
 from rbmlab.modalities.array.encoder import ArrayEncoder
 from rbmlab.modalities.table.encoder import TableEncoder
 from tests.helpers import repeatable
@@ -34,8 +35,8 @@ WILD = {
 def encoders(column):
     frame = pd.DataFrame({"other": OTHER, "x": column})
     return [
-        (TableEncoder.fit(frame), frame),
-        (ArrayEncoder.fit(frame.to_numpy()), frame.to_numpy()),
+        (TableEncoder.fit(Examples(frame)), frame),
+        (ArrayEncoder.fit(Examples(frame.to_numpy())), frame.to_numpy()),
     ]
 
 
@@ -47,7 +48,7 @@ def test_ordinary_cells_keep_their_spread_and_every_cell_comes_back(kind):
         assert np.corrcoef(block[15:, 1], Z[15:])[0, 1] > 0.75
         decoded = np.asarray(encoder.decode(blocks), float)
         np.testing.assert_allclose(decoded, np.asarray(rows), rtol=1e-3, atol=1e-4)
-        assert "evened out" in " ".join(encoder.describe())
+        assert "quantile-transformed" in " ".join(encoder.describe())
 
 
 @pytest.mark.parametrize("column", [Z, np.exp(Z / 2), Z.clip(1.5), Z.round(), np.sign(Z) * 50 + Z])

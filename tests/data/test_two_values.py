@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import rbmlab
-from rbmlab.data.rows import Examples
 from rbmlab.estimators import RBMTransformer
+from rbmlab.io.examples import Examples
 from tests.helpers import GENERATIVE, INTO, load
 
 
@@ -33,7 +33,10 @@ def test_spins_reach_the_model_as_they_are(shape, flags, cli):
 
 def test_a_table_with_other_columns_keeps_binary_units():
     frame = pd.DataFrame(spins(4)).assign(height=np.linspace(0, 2, 80))
-    assert [*load(Examples(frame), None).schema.encoder.blocks()] == ["gaussian", "bernoulli"]
+    assert [*load(Examples(frame), None).splits.schema.encoder.blocks()] == [
+        "gaussian",
+        "bernoulli",
+    ]
 
 
 @pytest.mark.parametrize("levels", ["ACDW", "CW", "AC"])
@@ -52,6 +55,6 @@ def test_a_declared_level_that_no_row_has_is_unlikely_and_not_missing(levels):
 def test_plain_text_declares_nothing_of_the_test_rows():
     pd.DataFrame({"a": [*"xy" * 20, *"pqrstuvw"], "b": [*"mn" * 24]}).to_csv("t.csv", index=False)
     data = rbmlab.create("datamodules", "table", path="t.csv", test_fraction=0.5, public=True)
-    assert {*data.schema.encoder.categories["a"]} == {
-        *data.examples.inputs.a.iloc[data.split.train]
+    assert {*data.splits.schema.encoder.categories["a"]} == {
+        *data.splits.dataset.examples.inputs.a.iloc[data.splits.split.train]
     }

@@ -96,10 +96,13 @@ def test_a_persons_rows_stay_on_one_side(flags, small_pieces, cli):
     flags += " --model.hidden_sizes [200] --finetune.prior 0 --finetune.dropout 0"
     cli(f"{CLASSIFIER} {saved(frame)} --data.label diagnosis {flags}")
     model = rbmlab.load("run").model_
-    data = rbmlab.create("datamodules", model.config["data"])
-    data.bind(0, model.schema)
+    data = rbmlab.create("datamodules", model.config.data)
+    data.use(0, model.schema)
     trained = np.concatenate([own[0].numpy() for own in data.train_dataloader()])[:, 0]
-    assert len(data.test) > 20 and not np.isin(data.test.tensors()[0][:, 0], trained).any()
+    assert (
+        len(data.splits.held_out("test").rows) > 20
+        and not np.isin(data.splits.held_out("test").rows.tensors()[0][:, 0], trained).any()
+    )
 
 
 @pytest.mark.parametrize(

@@ -144,7 +144,7 @@ def test_a_named_recipe_replaces_an_estimators_own_and_serves_partial_fit():
     model = DBNClassifier([3], pretrain_epochs=1, config="table/synthetic").fit(
         rows[["a"]], rows.kind
     )
-    assert (model.model_.config["model"]["optimizer"], model.machine_.network) == ("SGD", None)
+    assert (model.model_.config.model.optimizer, model.machine_.network) == ("SGD", None)
     assert len(RBMTransformer(3, config="table/rbm").partial_fit(rows).sample(steps=2)) == 1
 
 
@@ -156,10 +156,10 @@ def test_pickling_between_updates_changes_no_sample():
 
 
 def test_a_clone_trains_with_the_recipe_and_the_arguments_that_were_changed(model):
-    settings = clone(model).set_params(n_iter=1).fit(clusters()).model_.config
+    settings = clone(model).set_params(n_iter=1).fit(clusters()).model_.config.plain()
     assert (settings["model"]["hidden_sizes"], settings["model"]["schedule"]) == (
         [24],
-        model.model_.config["model"]["schedule"],
+        model.model_.config.model.schedule,
     )
     assert settings["data"]["init_args"]["batch_size"] >= 100
 

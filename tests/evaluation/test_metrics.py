@@ -5,8 +5,7 @@ import torch
 from pytest import approx
 
 from rbmlab.evaluation.metrics.rows import Activity, RowMean, hoyer
-from rbmlab.modalities.text import retrieval
-from rbmlab.modalities.text.coherence import Coherence
+from rbmlab.modalities.text.metrics import Coherence, Retrieval
 
 
 def test_hoyer_runs_from_flat_to_one_unit_even_when_activities_are_tiny():
@@ -31,9 +30,9 @@ def test_activity_counts_dead_and_saturated_units():
 
 @pytest.mark.parametrize("at_once", [1, 10**6])
 def test_retrieval_ranks_by_angle(at_once, monkeypatch):
-    monkeypatch.setattr(retrieval, "SIMILARITIES_AT_ONCE", at_once)
+    monkeypatch.setattr("rbmlab.modalities.text.metrics.SIMILARITIES_AT_ONCE", at_once)
     index = torch.tensor([[0.1, 0], [9, 3], [1, 1], [0, 5], [1, 0]])
-    metric = retrieval.Retrieval(index, torch.tensor([0, 1, 0, 0, -1]))
+    metric = Retrieval(index, torch.tensor([0, 1, 0, 0, -1]))
     metric.update(torch.tensor([[1.0, 0], [0, 1], [1, 1]]), torch.tensor([0, 1, -1]))
     found = {name: value.item() for name, value in metric.compute().items()}
     assert [found[f"precision_at_{k}"] for k in (1, 2, 4)] == approx([1 / 2, 1 / 4, 1 / 2])

@@ -42,7 +42,7 @@ def test_every_way_of_writing_gives_the_same_sequences(name, sites):
     Path(f"{name}.gz").write_bytes(gzip.compress(FILES[name].encode()))
     for path in (name, f"{name}.gz"):
         found = read_alignment(path, sites=sites)
-        assert found.inputs == WANTED and found.source["names"] == ["a", "b", "c"]
+        assert found.inputs == WANTED and found.source.names == ["a", "b", "c"]
 
 
 def test_a_lone_sequence_is_read_so_as_to_fit_the_model():
@@ -60,7 +60,7 @@ def test_an_insertion_in_a3m_is_no_site_even_where_it_would_fit():
 def test_records_and_dictionaries_keep_their_names():
     for given in ([SeqRecord(Seq("AC-"), "x")], SeqRecord(Seq("AC-"), "x"), {"x": "AC-"}):
         found = read_alignment(given)
-        assert (found.inputs, found.source["names"]) == (["AC-"], ["x"])
+        assert (found.inputs, found.source.names) == (["AC-"], ["x"])
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ from PIL import Image
 from sklearn.datasets import dump_svmlight_file
 
 from rbmlab import RbmlabError, RbmlabWarning
+from rbmlab.io.examples import Examples
 from rbmlab.modalities.array.encoder import ArrayEncoder
 from rbmlab.modalities.table.encoder import TableEncoder
 from rbmlab.modalities.table.module import Table
@@ -26,7 +27,7 @@ seeded = repeatable(60)
 
 
 def content(data):
-    return data.train.blocks, data.train.labels
+    return data.splits.train.blocks, data.splits.train.labels
 
 
 def lines(text, change):
@@ -112,7 +113,7 @@ def test_each_column_gets_its_units_and_the_user_can_override_them(people):
     def groups(**options):
         return {
             kind: own["columns"]
-            for kind, own in load("people.csv", **options).schema.encoder.groups.items()
+            for kind, own in load("people.csv", **options).splits.schema.encoder.groups.items()
         }
 
     assert groups() == {
@@ -173,12 +174,12 @@ def test_doubt_gets_a_message(text, message):
 @pytest.mark.parametrize(("decimal", "wanted"), [(",", [1.234, 2.5]), (".", [1234, 2500])])
 def test_the_option_settles_the_decimal_mark(decimal, wanted):
     Path("t.csv").write_text("a;group\n1,234;x\n2,500;y\n")
-    assert load("t.csv", decimal=decimal).examples.inputs.a.tolist() == wanted
+    assert load("t.csv", decimal=decimal).splits.dataset.examples.inputs.a.tolist() == wanted
 
 
 def test_a_first_decimal_far_down_is_read():
     Path("t.csv").write_text("a,group\n" + "1,x\n2,y\n" * 6000 + "2.5,x\n")
-    assert load("t.csv").examples.inputs.a.iloc[-1] == 2.5
+    assert load("t.csv").splits.dataset.examples.inputs.a.iloc[-1] == 2.5
 
 
 @pytest.mark.parametrize(
@@ -202,8 +203,12 @@ def test_missing_cells_get_the_training_mean_and_empty_labels_stay_unknown():
 
 def test_scaling_is_fitted_on_training_rows_alone(people):
     data = Table(path="people.csv", label="group", validation=0.3)
-    shift = data.schema.encoder.groups["gaussian"]["shift"][0].item()
-    assert shift == pytest.approx(people.height[data.split.train].mean()) != people.height.mean()
+    shift = data.splits.schema.encoder.groups["gaussian"]["shift"][0].item()
+    assert (
+        shift
+        == pytest.approx(people.height[data.splits.split.train].mean())
+        != people.height.mean()
+    )
 
 
 @pytest.mark.parametrize("width", [5, 300])  # typed column by column, and one block
@@ -219,11 +224,14 @@ def test_arrays(width):
     dump_svmlight_file(inputs, labels, "t.svm", zero_based=False)
     for path, label in [("t.npy", "-1"), ("t.npz", "y"), ("s.npz", "0"), ("t.svm", None)]:
         data = load(path, label, public=True)
-        assert np.asarray(data.schema.encoder.decode(data.train.dense())) == pytest.approx(
-            inputs, abs=1e-6
+        assert np.asarray(
+            data.splits.schema.encoder.decode(data.splits.train.dense())
+        ) == pytest.approx(inputs, abs=1e-6)
+        assert (
+            data.splits.train.labels.tolist() == labels.tolist()
+            and data.splits.schema.classes == [0, 1, 2]
         )
-        assert data.train.labels.tolist() == labels.tolist() and data.schema.classes == [0, 1, 2]
-    assert scipy.sparse.issparse(next(iter(data.train.blocks.values()))) == (width == 300)
+    assert scipy.sparse.issparse(next(iter(data.splits.train.blocks.values()))) == (width == 300)
 
 
 def test_pickles_and_arrays_too_large_for_memory_are_refused():
@@ -243,7 +251,10 @@ def test_a_folder_of_images(cli):
         )
     Path("images/.DS_Store").touch()
     data = load("images", None)
-    assert data.schema.classes == ["=dark", "test"] and data.schema.encoder.image_shape == [6, 9]
+    assert data.splits.schema.classes == [
+        "=dark",
+        "test",
+    ] and data.splits.schema.encoder.image_shape == [6, 9]
     cli(
         "fit --config table/classifier --data.path images --model.epochs 2 --finetune.epochs "
         "40 --trainer.default_root_dir run"
@@ -258,7 +269,7 @@ def test_a_folder_of_images(cli):
 def test_a_data_set_of_images():
     images = [Image.new("RGB", (4, 4), (255, 0, 51 * n)) for n in range(4)]
     data = load(datasets.Dataset.from_dict({"image": images, "group": list("abab")}))
-    assert data.train.blocks["inputs"][1, :3].tolist() == pytest.approx([1, 0, 0.2])
+    assert data.splits.train.blocks["inputs"][1, :3].tolist() == pytest.approx([1, 0, 0.2])
 
 
 numbers = st.floats(-1e6, 1e6, allow_subnormal=False).map(lambda x: round(x, 2) + 0.0)
@@ -283,7 +294,12 @@ def test_any_written_table_reads_back(rows, separator, decimal, ending, quoting)
         [["a", "w", "b"], *written]
     )
     Path("any.csv").write_bytes(text.getvalue().encode())
-    assert list(load("any.csv", None).examples.inputs.itertuples(index=False, name=None)) == rows
+    assert (
+        list(
+            load("any.csv", None).splits.dataset.examples.inputs.itertuples(index=False, name=None)
+        )
+        == rows
+    )
 
 
 @seeded
@@ -294,7 +310,7 @@ def test_any_written_table_reads_back(rows, separator, decimal, ending, quoting)
 )
 def test_decoding_inverts_encoding(rows):
     frame = pd.DataFrame(rows, columns=["a", "b", "c"])
-    encoder = TableEncoder.fit(frame)
+    encoder = TableEncoder.fit(Examples(frame))
     back = encoder.decode(encoder.encode(frame[["c", "b", "a"]]))
     assert back.a.tolist() == pytest.approx(frame.a.tolist(), abs=1e-6 * frame.a.abs().max())
     assert back.b.tolist() == frame.b.tolist() and back.c.tolist() == frame.c.map(str).tolist()
@@ -307,7 +323,7 @@ def test_decoding_inverts_encoding(rows):
 )
 def test_a_row_is_encoded_alike_alone_and_in_a_batch(rows, units):
     values = np.array(rows)
-    encoder = ArrayEncoder.fit(values, units)
+    encoder = ArrayEncoder.fit(Examples(values), units)
     block = encoder.encode(values)["inputs"]
     assert torch.equal(encoder.encode(values[-1:])["inputs"], block[-1:]) and block.isfinite().all()
     assert units is None or 0 <= block.min() <= block.max() <= 1

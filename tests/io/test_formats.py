@@ -41,7 +41,7 @@ def test_more_formats_of_one_table(people):
 def test_a_damaged_file_gets_a_message(name):
     write(name, "a,group", "1,x")
     with pytest.raises(RbmlabError, match=f"{name}.*(not|damaged)"):
-        _ = load(name).train
+        _ = load(name).splits.train
 
 
 def test_a_sheets_numbers_are_never_in_doubt_and_its_name_settles_which(people):
@@ -50,8 +50,8 @@ def test_a_sheets_numbers_are_never_in_doubt_and_its_name_settles_which(people):
         mixed = pd.DataFrame({"a": [1.234, "NA", 7.804], "b": ["2,5", "1,5", "3"]})
         mixed.to_excel(book, sheet_name="2024", index=False)
     with pytest.raises(RbmlabError, match=r"--data.sheet: '2023', '2024'"):
-        _ = load("t.xlsx").train
-    found = load("t.xlsx", None, sheet="2024").examples.inputs
+        _ = load("t.xlsx").splits.train
+    found = load("t.xlsx", None, sheet="2024").splits.dataset.examples.inputs
     assert found.a.dropna().tolist() == [1.234, 7.804] and found.b.tolist() == [2.5, 1.5, 3]
 
 
@@ -60,8 +60,8 @@ def test_arffs_declarations_hold():
     rows = "2.5,1,2024-01-01", "?,2,2024-01-05", "4,3,?", "5,1,2024-02-01"
     write("t.arff", "@relation t", *head, "@data", *rows)
     data = load("t.arff", None)
-    assert data.examples.inputs.n[1] == 2.5
-    groups = {kind: own["columns"] for kind, own in data.schema.encoder.groups.items()}
+    assert data.splits.dataset.examples.inputs.n[1] == 2.5
+    groups = {kind: own["columns"] for kind, own in data.splits.schema.encoder.groups.items()}
     assert groups == {"gaussian": ["n", "day"], "categorical": ["code"]}
 
 
@@ -70,12 +70,12 @@ def test_parquet_parts_bring_their_partitions_and_must_agree(people):
     assert_same(load("parts"), load(people.sort_values("group", kind="stable")))
     people[["height"]].to_parquet("parts/group=tall/z.parquet")
     with pytest.raises(RbmlabError, match=r"z\.parquet differ in"):
-        _ = load("parts").train
+        _ = load("parts").splits.train
     Path("both").mkdir()
     for split in ("train", "test"):
         people.to_parquet(f"both/{split}-00000.parquet")
     with pytest.raises(RbmlabError, match="both training and test parts"):
-        _ = load("both").train
+        _ = load("both").splits.train
 
 
 def test_lists_arrays_and_blobs_in_typed_tables(people):
@@ -111,12 +111,15 @@ def test_images_and_withheld_labels_of_a_data_set(as_parquet, cli):
     rows.to_parquet("t.parquet") if as_parquet else rows.save_to_disk("t")
     source = "t.parquet" if as_parquet else "t"
     data = load(source, "y")
-    assert data.schema.encoder.image_shape == [4, 4]
-    assert data.train.labels.tolist() == [0, 1] * 19 + [-1] * 2
+    assert data.splits.schema.encoder.image_shape == [4, 4]
+    assert data.splits.train.labels.tolist() == [0, 1] * 19 + [-1] * 2
     cli(f"{CLASSIFIER} --data.path {source} --data.label y {INTO} run")
     cli(f"predict --ckpt_path run --input {source} --keep id --output o.csv")
     written = pd.read_csv("o.csv")
-    assert written.prediction.tolist() == data.schema.classes * 20 and written.id.tolist()[-1] == 39
+    assert (
+        written.prediction.tolist() == data.splits.schema.classes * 20
+        and written.id.tolist()[-1] == 39
+    )
 
 
 def test_a_column_of_image_files_bytes():
@@ -125,7 +128,7 @@ def test_a_column_of_image_files_bytes():
         return buffer.getvalue()
 
     pd.DataFrame({"picture": [png(0), png(255)]}).to_parquet("t.parquet")
-    assert load("t.parquet", None).train.blocks["inputs"].tolist() == [[0] * 6, [1] * 6]
+    assert load("t.parquet", None).splits.train.blocks["inputs"].tolist() == [[0] * 6, [1] * 6]
 
 
 def test_a_data_sets_name_is_parted_outside_its_slice_and_its_errors_are_messages(people):
@@ -135,7 +138,7 @@ def test_a_data_sets_name_is_parted_outside_its_slice_and_its_errors_are_message
     Path("broken").mkdir()
     write("broken/train.csv", "a,b", "1,2", "1,2,3,4")
     with pytest.raises(RbmlabError, match=r"(?s)could not be loaded.*Expected 2 fields"):
-        _ = load("hf:broken").train
+        _ = load("hf:broken").splits.train
 
 
 def test_a_test_file_with_a_note_and_stops_needs_no_flag(cli, refused, people):
@@ -189,7 +192,7 @@ def test_a_row_of_units_is_never_data_unasked(units, people):
     header, *rows = Path("people.csv").read_text().splitlines()
     write("t.csv", header, units, *rows)
     with pytest.raises(RbmlabError, match=r"Line 2 looks like a row of units.*--data.units_row"):
-        _ = load("t.csv").train
+        _ = load("t.csv").splits.train
     assert_same(load("t.csv", units_row=True), load("people.csv"))
 
 
@@ -209,7 +212,7 @@ def test_new_files_may_have_the_row_of_units_or_not_and_lose_no_row(people, cli,
 def test_lines_are_counted_across_cells_with_line_breaks():
     write("t.csv", '"a\nb",group', '1,"x\n\ny"', "", "2,z", "3x,z", *["4,z"] * 30)
     with pytest.raises(RbmlabError, match=r"'3x' at line 8, column 'a\\nb'"):
-        _ = load("t.csv").train
+        _ = load("t.csv").splits.train
 
 
 def test_libsvm_features_that_training_lacks_are_left_out(cli):

@@ -13,7 +13,7 @@ import pytest
 from rbmlab import RbmlabError
 from tests.helpers import CLASSIFIER, GENERATIVE, INTO, as_written, assert_same, load, write
 
-STORED = Path(__file__).absolute().parents[2] / "checkpoints"
+STORED = Path(__file__).absolute().parents[1] / "checkpoints"
 ROWS = [{"a": n % 7 / 2, "b": n % 5 / 4, "group": "xy"[n % 2]} for n in range(35)]
 
 
@@ -62,7 +62,7 @@ def test_the_parts_of_two_splits_are_never_pooled(names):
     for name in names:
         save(ROWS, f"set/{name}.parquet")
     with pytest.raises(RbmlabError, match="both training and test parts"):
-        _ = load("set").train
+        _ = load("set").splits.train
 
 
 def test_classes_have_their_names_in_parquet_too():
@@ -71,7 +71,7 @@ def test_classes_have_their_names_in_parquet_too():
     rows.save_to_disk("saved")
     rows.to_parquet("t.parquet")
     assert_same(load("t.parquet"), load("saved"))
-    assert load("t.parquet").train.labels[:4].tolist() == [-1, 2, 0, 1]
+    assert load("t.parquet").splits.train.labels[:4].tolist() == [-1, 2, 0, 1]
 
 
 def test_a_first_format_model_keeps_the_numbers_of_those_classes(cli):

@@ -19,7 +19,7 @@ from pytorch_lightning.callbacks import (
 
 import rbmlab
 from rbmlab import RbmlabError, RbmlabWarning
-from rbmlab.lightning.staged import StagedModule
+from rbmlab.training.loop import Loop
 from tests.helpers import INTO, assert_same_weights
 from tests.lightning.helpers import (
     BATCHES,
@@ -50,23 +50,17 @@ def saved_steps():
 @pytest.fixture
 def steps_made(monkeypatch):
     """The number of updates in each of Lightning's steps."""
-    counts, step = [], StagedModule.training_step
-
-    def counting(module, batch, *_):
-        before = module.progress.updates
-        result = step(module, batch)
-        counts.append(module.progress.updates - before)
-        return result
-
-    counting.__module__ = step.__module__
-    monkeypatch.setattr(StagedModule, "training_step", counting)
+    counts, run_loop = [], Loop.run
+    monkeypatch.setattr(
+        Loop, "run", lambda loop, count: counts.append(count) or run_loop(loop, count)
+    )
     return counts
 
 
-def test_a_step_holds_many_updates_and_is_cut_only_where_a_callback_needs_it(steps_made):
-    fitted(pretraining(epochs=1), EarlyStopping(f"layer1/{ERROR}"), Timer(), Callback())
+def test_a_step_holds_many_updates_unless_a_callback_needs_each(steps_made):
+    fitted(pretraining(epochs=1), EarlyStopping(f"layer1/{ERROR}"), Timer(), ModelCheckpoint())
     fitted(pretraining(epochs=1), by_steps(5))
-    assert steps_made == [7, 7, *(5, 2, 3, 4)]
+    assert steps_made == [7, 7, *[1] * 14]
 
 
 def test_checkpoints_by_steps_each_resume_to_the_same_weights():
@@ -91,7 +85,7 @@ def test_the_best_checkpoint_of_a_stage_can_be_tested():
     with pytest.warns(RbmlabWarning, match="saved during layer1, before layer2 was trained"):
         [found] = own.validate(module, ckpt_path="best", verbose=False)
     assert found[ERROR] == pytest.approx(best.best_model_score.item())
-    assert best.best_model_path.endswith(f"step={BATCHES}.ckpt")
+    assert best.best_model_path.endswith("epoch=0-step=1.ckpt")
 
 
 def test_learning_rates_are_logged_on_the_axis_of_the_metrics():
@@ -104,12 +98,37 @@ def test_learning_rates_are_logged_on_the_axis_of_the_metrics():
 
 
 @pytest.mark.parametrize("every", [1, 2])
-def test_early_stopping_ends_its_own_stage_and_no_other(every):
+def test_early_stopping_ends_its_own_stage_and_another_fit_goes_on(every):
     stoppers = [EarlyStopping(f"layer1/{ERROR}", min_delta=9, patience=1) for _ in range(2)]
-    module = fitted(pretraining(epochs=6), stoppers[0], check_val_every_n_epoch=every)
-    assert module.progress.step == (2 * every + 6) * BATCHES and not module.unfinished
+    with pytest.warns(RbmlabWarning, match="stopped in layer1.*layer2 untrained"):
+        module = fitted(pretraining(epochs=6), stoppers[0], check_val_every_n_epoch=every)
+    assert fitted(module).progress.step == (2 * every + 6) * BATCHES and not module.unfinished
     if every == 1:
         assert run(stoppers[1]).history[-1]["step"] == (2 + 3 + 3) * BATCHES
+
+
+@pytest.mark.parametrize("every", [1, 2])
+def test_a_monitor_of_a_later_stage_waits_for_it(every):
+    def watching():
+        stopper = EarlyStopping(f"layer2/{ERROR}", min_delta=9, patience=1)
+        return [stopper, ModelCheckpoint("saved", monitor=f"layer2/{ERROR}")]
+
+    settings = {"epochs": 3, "layers": {2: {"epochs": 20}}}
+    module = fitted(pretraining(**settings), *watching(), check_val_every_n_epoch=every)
+    assert module.progress.stopped and module.progress.epoch <= 3 * every and not module.unfinished
+    own = {"callbacks": watching(), "check_val_every_n_epoch": every}
+    model = rbmlab.fit(pretraining(**settings), digits(), trainer=own)
+    assert model.history[-1]["step"] == (3 + 2 * every) * BATCHES
+
+
+def test_a_callback_reaches_the_weights():
+    def look(_, module):
+        norms.append(module.model.machine.layers[0].weight.norm().item())
+
+    norms = []
+    model = run(LambdaCallback(on_train_epoch_end=look))
+    assert len(norms) == 9 and len({*norms}) == 3
+    assert norms[-1] == model.machine.weight.norm().item()
 
 
 def test_min_epochs_holds_early_stopping_back():
@@ -125,10 +144,9 @@ def test_a_progress_bar_of_lightnings_takes_the_place_of_the_runs_own(capsys):
 
 
 def test_a_timer_ends_the_fit_with_a_warning_and_another_fit_goes_on():
-    with pytest.warns(RbmlabWarning, match="stopped in layer1.*later layer untrained"):
+    with pytest.warns(RbmlabWarning, match="stopped in layer1.*layer2 untrained"):
         module = fitted(pretraining(), max_time=AT_ONCE)
-    assert_same_model(fitted(module, timer := Timer()), fitted(pretraining()))
-    assert timer.time_elapsed() > timer.end_time() - timer.start_time() > 0  # both layers count
+    assert_same_model(fitted(module), fitted(pretraining()))
 
 
 @pytest.mark.parametrize("stop", [KeyError, None])
@@ -153,7 +171,7 @@ def test_max_time_saves_and_stops_and_resuming_gives_the_whole_run(cli):
     while not Path("run/model.ckpt").exists():
         assert "rbmlab fit --ckpt_path run/last.ckpt" in said[-1] and len(said) < 4
         said.append(cli("fit --ckpt_path run/last.ckpt"))
-    for stage, output in zip(["layer1", "layer2", "finetune"], said, strict=False):
+    for stage, output in zip(["layer2", "finetune"], said, strict=False):
         assert f"Time ran out in {stage}" in output
     assert_same_weights("run", "whole")
 
@@ -189,9 +207,9 @@ class Watcher(Callback):
 def test_a_users_callback_sees_every_update_and_its_batch_and_changes_no_weight():
     assert_same_model(run(watcher := Watcher()), run())
     assert watcher.calls == ["start", "gradient", "step", "end"] * 9 * BATCHES
-    assert watcher.steps == [(n // BATCHES % 3, n % BATCHES, n + 1) for n in range(9 * BATCHES)]
+    assert watcher.steps == [(n // BATCHES, n % BATCHES, n + 1) for n in range(9 * BATCHES)]
     seen = torch.cat([inputs for inputs, _ in watcher.batches[:BATCHES]])
-    assert sorted(seen.tolist()) == sorted(digits().train.tensors()[0].tolist())
+    assert sorted(seen.tolist()) == sorted(digits().splits.train.tensors()[0].tolist())
     assert watcher.losses[20] < watcher.losses[0] and watcher.losses[-1] < watcher.losses[42]
 
 

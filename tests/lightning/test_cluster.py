@@ -58,7 +58,7 @@ def test_the_same_command_resumes_in_a_job_and_nowhere_else(monkeypatch, cli, re
     assert "already holds a run" in refused(f"{FIT} {INTO} run")
     monkeypatch.setenv("SLURM_JOB_ID", "7")
     assert "with another model.lr" in refused(f"{FIT} {INTO} run --model.lr 0.1")
-    assert "Resuming layer1" in cli(f"{FIT} {INTO} run")
+    assert "Resuming layer" in cli(f"{FIT} {INTO} run")
     assert "Nothing is left to train" in cli(f"{FIT} {INTO} run")
     assert_same_weights("run", "whole")
     tune = f"fit --ckpt_path run/model.ckpt {INTO} tuned"

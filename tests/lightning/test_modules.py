@@ -9,7 +9,8 @@ import pandas as pd
 import pytest
 import torch
 from pytorch_lightning import LightningDataModule, LightningModule, seed_everything
-from pytorch_lightning.callbacks import EarlyStopping
+from pytorch_lightning.callbacks import EarlyStopping, LambdaCallback
+from pytorch_lightning.cli import LightningCLI
 from torch.testing import assert_close
 from torch.utils.data import DataLoader, SubsetRandomSampler, TensorDataset
 
@@ -46,7 +47,7 @@ def test_fine_tunings_leave_each_other_and_their_pretraining_alone():
     tuned = fitted(finetuning().on(first.model))
     fitted(finetuning(lr=1e-6).on(first.model))
     assert_same_model(tuned, run())
-    assert tuned.model.config["finetune"]["lr"] == 0.05 and not first.machine.predicts
+    assert tuned.model.config.finetune.lr == 0.05 and not first.machine.predicts
     with pytest.raises(RbmlabError, match=r"pretraining\.model"):
         finetuning().on(first)
 
@@ -76,7 +77,7 @@ def test_validate_and_test_give_what_the_commands_give(recipe, cli):
     cli(f"fit --config {recipe} {flags or binary} {measured} --trainer.max_epochs 2 {INTO} run")
     cli("test --ckpt_path run")
     module = (Pretraining if flags else Finetuning).load_from_checkpoint("run/model.ckpt")
-    data = rbmlab.create("datamodules", module.model.config["data"])
+    data = rbmlab.create("datamodules", module.model.config.data)
     wanted = {name: value for name, value in metrics("run").items() if name.startswith("test/")}
     assert trainer().test(module, data, verbose=False) == [wanted] and len(wanted) > 6
     lines = cli("validate --ckpt_path run").splitlines()
@@ -90,7 +91,7 @@ def test_predict_and_forward_agree_with_the_loaded_estimator():
     module, data = Finetuning.load_from_checkpoint("model.ckpt"), digits()
     estimator = rbmlab.load("model.ckpt")
     found = torch.cat(trainer().predict(module, data))
-    inputs = data.test.tensors()[0]
+    inputs = data.splits.held_out("test").rows.tensors()[0]
     assert_close(found, torch.tensor(estimator.predict_proba(16 * inputs.numpy())))
     assert_close(module(inputs).softmax(-1), found)
     assert_close(torch.cat(trainer().predict(module, DataLoader(inputs, 50))), found)
@@ -128,7 +129,7 @@ def test_load_from_checkpoint_restores_settings_and_weights(make):
     (own := trainer()).fit(module := make(), digits())
     own.save_checkpoint("saved.ckpt")
     loaded = type(module).load_from_checkpoint("saved.ckpt", map_location="cpu")
-    assert loaded.hparams == module.hparams and loaded.hparams.lr == module.config["lr"]
+    assert loaded.hparams == module.hparams and loaded.hparams.lr == module.config.lr
     assert_same_model(loaded, module)
     assert_same_model(rbmlab.load("saved.ckpt").model_, module)
 
@@ -161,17 +162,54 @@ def test_a_checkpoint_that_cannot_be_resumed_is_refused():
         fitted(pretraining(), ckpt_path="end.ckpt")
 
 
-@pytest.mark.parametrize(
-    ("cap", "updates"),
-    [({"max_epochs": 2}, 2 * BATCHES), ({"max_steps": 9}, 9), ({"fast_dev_run": True}, 1)],
-)
-def test_a_cap_holds_for_each_stage_and_the_trainer_keeps_its_settings(cap, updates):
+CAPS = [({"max_epochs": 2}, 2 * BATCHES), ({"max_steps": 9}, 9), ({"fast_dev_run": True}, 1)]
+
+
+@pytest.mark.parametrize(("cap", "updates"), CAPS)
+def test_a_cap_that_leaves_a_stage_untrained_says_so_and_another_fit_goes_on(cap, updates):
     own = trainer(**cap)
-    before = own.max_epochs, own.max_steps, [*own.callbacks]
-    own.fit(module := pretraining(), digits())
-    assert own.global_step == 2 * updates == module.model.history[-1]["step"]
-    assert (own.max_epochs, own.max_steps, own.callbacks) == before
-    assert all(rbm.bias.any() for rbm in module.machine.layers)
+    before = own.max_epochs, own.max_steps
+    with pytest.warns(RbmlabWarning, match="layer2 untrained. max_epochs and max_steps count over"):
+        own.fit(module := pretraining(), digits())
+    assert module.progress.step == updates and (own.max_epochs, own.max_steps) == before
+    assert_same_model(fitted(module), fitted(pretraining()))
+
+
+@pytest.mark.parametrize(("cap", "updates"), CAPS)
+def test_in_a_run_a_cap_holds_for_each_stage(cap, updates):
+    assert run(**cap).history[-1]["step"] == 3 * updates
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--model.sampler persistent --model.sampler.steps 2",
+        '--model.sampler={"class_path":"persistent","init_args":{"steps":2}}',
+        "--config own.yaml",
+        "--model.sampler Persistent --model.sampler.steps 2",
+    ],
+)
+def test_registered_names_work_in_a_users_own_lightning_cli(flags, monkeypatch):
+    Path("own.yaml").write_text("model: {sampler: {class_path: persistent, steps: 2}}")
+    flags += " --model.penalty laplace --model.hidden_sizes [5] --model.epochs 1"
+    monkeypatch.setattr("sys.argv", ["own.py", "fit", *flags.split()])
+    monkeypatch.setenv("PL_SEED_WORKERS", "0")
+    monkeypatch.setenv("PL_GLOBAL_SEED", "0")
+    model = LightningCLI(Pretraining, type(digits())).model.model
+    sampler, penalty = model.config.model.sampler, model.config.model.penalty
+    assert (sampler["class_path"], sampler["init_args"]["steps"]) == ("persistent", 2)
+    assert penalty["class_path"] == "laplace" and model.chains[0] is not None
+
+
+def test_a_fit_replaces_nothing_of_lightnings():
+    def look(own, module):
+        owners = own, module, own.fit_loop, own._signal_connector, own._checkpoint_connector
+        found.extend(k for o in owners for k in vars(o) if callable(getattr(type(o), k, None)))
+        found.append(own.current_epoch)
+
+    found = []
+    run(LambdaCallback(on_train_end=look))
+    assert found == [3, 6, 9]
 
 
 def test_a_capped_fit_resumes_to_the_weights_of_a_whole_one():
@@ -189,10 +227,10 @@ def test_validation_within_an_epoch(interval, steps):
 
 def test_lightnings_defaults_work(capsys):
     defaults = {"enable_progress_bar": True, "enable_checkpointing": True, "logger": True}
-    fitted(pretraining(), **defaults, enable_model_summary=True, max_epochs=3)
+    fitted(pretraining(), **defaults, enable_model_summary=True, max_epochs=6)
     assert "error" in "".join(capsys.readouterr())
     [saved] = Path("lightning_logs").rglob("*.ckpt")
-    assert saved.name == f"epoch=2-step={6 * BATCHES}.ckpt"
+    assert saved.name == "epoch=5-step=6.ckpt"
 
 
 def test_plain_loaders_serve_every_call(cli):

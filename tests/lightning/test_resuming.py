@@ -81,7 +81,8 @@ def test_signals_save_and_resuming_gives_the_very_same_weights(ranks):
         assert (
             finish(start(_in_short_steps, line, ranks=ranks)) == [[143, 130][number % 2]] * ranks
         ), output()
-        assert progress() == point and output().count(f"rbmlab {RESUME}") == number + 1
+        assert progress() == {"layer1@14": "layer2@0"}.get(point, point)
+        assert output().count(f"rbmlab {RESUME}") == number + 1
         line = RESUME
     assert finish(start(_in_short_steps, RESUME, ranks=ranks)) == [0] * ranks, output()
     assert_same_weights("run", "whole")

@@ -10,6 +10,7 @@ from tests.lightning.helpers import QUIET, assert_same_model, digits, fitted, tr
 pytestmark = pytest.mark.filterwarnings("ignore::rbmlab.RbmlabWarning")
 
 SMALL = {"hidden_sizes": [6, 4], "epochs": 2}
+NEED_SUPER = "configure_callbacks", "on_load_checkpoint"
 HOOKS = (
     "configure_callbacks setup on_fit_start on_train_start on_train_epoch_end teardown "
     "on_validation_epoch_start validation_step on_test_epoch_start test_step on_save_checkpoint "
@@ -24,7 +25,11 @@ def test_hooks_work_with_or_without_super(calls_super):
     def hook(name):
         def method(self, *arguments, **named):
             called.add(name)
-            return getattr(Pretraining, name)(self, *arguments, **named) if calls_super else None
+            return (
+                getattr(Pretraining, name)(self, *arguments, **named)
+                if calls_super or name in NEED_SUPER
+                else None
+            )
 
         return method
 
@@ -47,9 +52,11 @@ class Measuring(Pretraining):
 
 def test_its_own_steps_get_the_real_batches():
     (own := trainer()).fit(module := Measuring(**SMALL), data := digits(batch_size=100))
-    assert own.callback_metrics["brightness"] == pytest.approx(data.val.tensors()[0].mean())
+    assert own.callback_metrics["brightness"] == pytest.approx(data.splits.val.tensors()[0].mean())
     [found] = own.test(module, verbose=False)
-    assert found["brightness"] == pytest.approx(data.test.tensors()[0].mean().item())
+    assert found["brightness"] == pytest.approx(
+        data.splits.held_out("test").rows.tensors()[0].mean().item()
+    )
     assert "test/sparseness" in found
 
 

@@ -128,10 +128,14 @@ def test_the_validation_split_is_stratified_and_follows_the_seed():
 
 def test_per_class_is_exact_and_other_rows_pretrain_without_labels():
     data = create("datamodules", "mnist", per_class=4, validation=20, pretrain_on_all=True)
-    assert data.train.labels.bincount().tolist() == [4] * 10
-    assert (len(data.val), len(data.pretrain), len(data.pretrain.labelled)) == (20, 280, 40)
-    assert not {*data.split.val} & {*data.split.train, *data.split.spare}
-    assert len(create("datamodules", "mnist", per_class=4).pretrain) == 40
+    assert data.splits.train.labels.bincount().tolist() == [4] * 10
+    assert (
+        len(data.splits.val),
+        len(data.splits.pretrain),
+        len(data.splits.pretrain.labelled),
+    ) == (20, 280, 40)
+    assert not {*data.splits.split.val} & {*data.splits.split.train, *data.splits.split.spare}
+    assert len(create("datamodules", "mnist", per_class=4).splits.pretrain) == 40
 
 
 def test_other_lightning_modules_get_ordinary_batches():
@@ -145,9 +149,11 @@ def test_binarising():
     grey, rounded = (
         create("datamodules", "digits", binarize=how) for how in ("sample", "threshold")
     )
-    values = grey.test.dense()
-    assert torch.equal(rounded.test.blocks["inputs"], (values["inputs"] > 0.5).float())
-    drawn = grey.schema.drawn(values, torch.Generator())["inputs"]
+    values = grey.splits.held_out("test").rows.dense()
+    assert torch.equal(
+        rounded.splits.held_out("test").rows.blocks["inputs"], (values["inputs"] > 0.5).float()
+    )
+    drawn = grey.splits.schema.drawn(values, torch.Generator())["inputs"]
     assert set(drawn.unique().tolist()) == {0, 1}
     assert drawn.mean().item() == pytest.approx(values["inputs"].mean().item(), abs=0.01)
 
@@ -163,5 +169,5 @@ def test_binarising():
 @pytest.mark.slow
 def test_the_real_files(name, sizes, real_data):
     data = create("datamodules", name)
-    [block] = data.test.blocks.values()
-    assert (len(data.examples), *block.shape) == sizes
+    [block] = data.splits.held_out("test").rows.blocks.values()
+    assert (len(data.splits.dataset.examples), *block.shape) == sizes

@@ -16,10 +16,11 @@ from rbmlab import Examples, Pretraining, RbmlabError, RbmlabWarning, create
 from rbmlab.core.supervised.network import unroll
 from rbmlab.estimators import TopicModel
 from rbmlab.evaluation.metrics.heads import Classification
+from rbmlab.io.documents import Documents
 from rbmlab.modalities.text import newsgroups
-from rbmlab.modalities.text.encoder import BagOfWordsEncoder, Documents, information_gain
+from rbmlab.modalities.text.encoder import BagOfWordsEncoder, information_gain
+from rbmlab.modalities.text.metrics import Retrieval
 from rbmlab.modalities.text.module import Text
-from rbmlab.modalities.text.retrieval import Retrieval
 from rbmlab.modalities.text.tokens import Tokens
 from tests.helpers import TOPICS, assert_same_weights, documents, metrics, random_rbm, some_rows
 
@@ -83,7 +84,7 @@ def test_a_stop_word_in_a_given_vocabulary_counts_in_new_texts_too():
 
 def test_the_vocabulary_comes_from_training_rows_and_follows_the_ranking():
     def vocabulary(**settings):
-        return set(create("datamodules", "newsgroups", **settings).schema.encoder.vocabulary)
+        return set(create("datamodules", "newsgroups", **settings).splits.schema.encoder.vocabulary)
 
     trimmings = {"café", "heading", "quoted", "signed"}
     assert vocabulary() >= trimmings | {"onlytrain"} and not vocabulary() & {"onlytest", "the"}
@@ -93,9 +94,11 @@ def test_the_vocabulary_comes_from_training_rows_and_follows_the_ranking():
 
 
 def test_the_bag_of_words_is_cached(monkeypatch):
-    first = create("datamodules", "newsgroups").test.blocks["words"]
+    first = create("datamodules", "newsgroups").splits.held_out("test").rows.blocks["words"]
     monkeypatch.delattr(newsgroups, "_count_words")
-    assert (create("datamodules", "newsgroups").test.blocks["words"] != first).nnz == 0
+    assert (
+        create("datamodules", "newsgroups").splits.held_out("test").rows.blocks["words"] != first
+    ).nnz == 0
 
 
 @pytest.mark.parametrize(
@@ -229,8 +232,11 @@ def test_the_uci_bag_of_words(cli, refused):
     Path("docword.x.txt").write_text("\n".join(["20", "3", "40", *entries]))
     Path("vocab.x.txt").write_text("ant\nbee\ncat\n")
     data = create("datamodules", "text", path="docword.x.txt")
-    assert data.examples.inputs.counts[:2].toarray().tolist() == [[0, 2, 2], [3, 0, 3]]
-    assert data.schema.encoder.vocabulary == ["ant", "bee", "cat"]
+    assert data.splits.dataset.examples.inputs.counts[:2].toarray().tolist() == [
+        [0, 2, 2],
+        [3, 0, 3],
+    ]
+    assert data.splits.schema.encoder.vocabulary == ["ant", "bee", "cat"]
     Path("docword.x.txt").write_text("\n".join(["20", "3", "41", *entries]))
     assert "promises 41 entries" in refused("fit --config text/topics --data.path docword.x.txt")
 

@@ -11,7 +11,8 @@ from sklearn.feature_extraction.text import CountVectorizer
 import rbmlab
 from rbmlab import Examples, RbmlabError, RbmlabWarning
 from rbmlab.estimators import TopicModel
-from rbmlab.modalities.text.encoder import BagOfWordsEncoder, Documents
+from rbmlab.io.documents import Documents
+from rbmlab.modalities.text.encoder import BagOfWordsEncoder
 from rbmlab.modalities.text.module import Text
 from tests.helpers import INTO, QUICK, documents, write
 
@@ -21,7 +22,7 @@ FIT = f"fit --config text/topics {QUICK} --data.path t.txt --data.validation 0"
 
 def vocabulary(texts=TEXTS, **settings):
     data = Text(path=Examples(texts), validation=0, test_fraction=0, **settings)
-    return set(data.schema.encoder.vocabulary)
+    return set(data.splits.schema.encoder.vocabulary)
 
 
 def test_a_list_replaces_the_english_words_and_an_extra_list_adds_to_them():
@@ -111,7 +112,7 @@ def test_limits_are_those_of_scikit_learn(limits):
 def test_weights_choose_the_vocabulary():
     table = pd.DataFrame({"text": ["moon", "moon", "soup"], "w": [1, 1, 5]})
     data = Text(path=table, text="text", weight="w", vocabulary=1, validation=0, test_fraction=0)
-    assert data.schema.encoder.vocabulary == ["soup"]
+    assert data.splits.schema.encoder.vocabulary == ["soup"]
 
 
 def test_the_estimator_takes_them_and_does_not_find_a_stop_word_strange():

@@ -15,7 +15,6 @@ import pytest
 import torch
 
 import rbmlab
-from rbmlab.config.layers import layers_of
 from rbmlab.model.checkpoint import FORMAT_VERSION
 from rbmlab.model.model import Model
 from tests.helpers import documents, family, run_cli
@@ -122,7 +121,7 @@ def test_every_kind_of_model_is_stored_in_the_current_format():
 def test_a_layer_may_change_an_argument_without_naming_the_class(cli):
     flags = "--model.layers.2.penalty.strength 0.3 --trainer.max_steps 1"
     cli(f"fit {DIGITS} {flags} --trainer.default_root_dir run")
-    penalty = layers_of(Model.load("run").config["model"])[1].penalty
+    penalty = Model.load("run").config.stages["layer2"].penalty
     assert penalty["class_path"] == "laplace" and penalty["init_args"]["strength"] == 0.3
 
 

@@ -56,9 +56,9 @@ def test_contacts(model, cli):
 
 
 def test_contact_scores_are_those_of_the_free_energys_curvature(model):
-    rbm, data = model.machine_.first, rbmlab.create("datamodules", model.model_.config["data"])
-    rows = data.pretrain.dense()["sites"].requires_grad_()
-    shares = data.pretrain.weights / len(rows)
+    rbm, data = model.machine_.first, rbmlab.create("datamodules", model.model_.config.data)
+    rows = data.splits.pretrain.dense()["sites"].requires_grad_()
+    shares = data.splits.pretrain.weights / len(rows)
     hessian = torch.autograd.functional.hessian(
         lambda shift: -shares @ rbm.free_energy(rows + shift), torch.zeros(14 * 21)
     ).view(14, 21, 14, 21)
@@ -158,9 +158,12 @@ def test_site_statistics_against_counting():
 def test_near_duplicates_share_their_weight_and_their_side(reweight):
     sequences = [own[:-1] + last for own in family(100, "ADEFGHIKLMNPQRS") for last in "ADE"]
     data = rbmlab.create("datamodules", "sequences", path=sequences, reweight=reweight)
-    assert [len({*part // 3}) for part in data.split] == [81, 9, 10, 0]
-    assert data.examples.weights is None or data.examples.weights == pytest.approx(1 / 3)
-    assert data.pretrain.effective == 243 and data.schema.width == 14 * 21
+    assert [len({*part // 3}) for part in data.splits.split] == [81, 9, 10, 0]
+    assert (
+        data.splits.dataset.examples.weights is None
+        or data.splits.dataset.examples.weights == pytest.approx(1 / 3)
+    )
+    assert data.splits.pretrain.effective == 243 and data.splits.schema.width == 14 * 21
 
 
 def test_the_estimator_is_cloned_pickled_and_saved():

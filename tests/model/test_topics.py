@@ -11,13 +11,12 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 
 import rbmlab
 from rbmlab import RbmlabWarning
-from rbmlab.config.layers import layers_of
 from rbmlab.core.random import seeded
 from rbmlab.estimators import TopicModel
-from rbmlab.evaluation import health
 from rbmlab.modalities.text import search
-from rbmlab.modalities.text.coherence import diversity, repeats
 from rbmlab.modalities.text.index import Index
+from rbmlab.modalities.text.metrics import diagnose_topics, diversity, repeats
+from rbmlab.modalities.text.topics import top_words
 from rbmlab.model.model import Model
 from tests.helpers import INTO, TOPICS, documents, metrics, write
 
@@ -84,11 +83,13 @@ def test_diversity_and_repeats():
 
 def test_topics_that_draw_on_few_words_repeat_even_if_no_two_are_alike(monkeypatch):
     model = TopicModel(20, epochs=0, min_df=1).fit(planted(200, 5, 16)).model_
-    [settings] = layers_of(model.config["model"])
+    settings = model.config.model
     for words, warns in ((60, True), (300, False)):
         lists = torch.rand(20, words, generator=seeded()).topk(10).indices
-        monkeypatch.setattr(health, "top_words", lambda _, lists=lists: lists)
-        assert not repeats(lists, 300) and bool(health.diagnose_topics(model, settings)) == warns
+        monkeypatch.setattr(
+            "rbmlab.modalities.text.metrics.top_words", lambda _, lists=lists: lists
+        )
+        assert not repeats(lists, 300) and bool(diagnose_topics(model, settings)) == warns
 
 
 def test_a_warning_fires_when_topics_repeat(cli):
@@ -175,6 +176,13 @@ def test_the_words_part_of_a_score_is_the_cosine_of_tf_idf(run, monkeypatch):
 
 def test_a_run_of_an_earlier_format_still_has_topics_and_search(cli):
     shutil.copytree(Path(__file__).absolute().parents[1] / "checkpoints/v1/rsm", "run")
-    assert [line.split()[0] for line in cli("topics --ckpt_path run").splitlines()] == [*"0123"]
-    assert cli("retrieve moon --ckpt_path run --count 3").count("document") == 3
+    model = Model.load("run")
+    weights, words = model.machine.weight.detach().mT, model.machine.blocks["words"]
+    rates = words.base_field.softmax(-1)
+    weights = weights - (weights @ rates)[:, None]
+    as_released = (weights * rates) @ weights.mT @ weights * rates**0.25
+    assert torch.equal(top_words(model), as_released.topk(10).indices)
+    assert cli("topics --ckpt_path run").count("document") == 4
+    found = cli("retrieve moon --ckpt_path run --count 3")
+    assert found.count("document") == 3 and all("moon" in own for own in found.splitlines()[1::2])
     assert np.isnan(rbmlab.load("run").topic_shares_).all()

@@ -16,6 +16,7 @@ import pytest
 import rbmlab
 from rbmlab import registry
 from rbmlab.config.recipes import read_config
+from rbmlab.data.prepare import Splits
 from rbmlab.papers.protocols import METHODS, PROTOCOLS
 from rbmlab.papers.reproduction import TABLES
 from rbmlab.sweeps import running
@@ -69,7 +70,12 @@ def test_a_search_is_extended_from_its_folder_alone(method, cli):
 
 
 def test_the_test_rows_are_never_read_into_a_model(cli, monkeypatch):
-    monkeypatch.setattr(rbmlab.DataModule, "test", property(lambda _: pytest.fail("test rows")))
+    held_out = Splits.held_out
+
+    def but_the_test_rows(splits, part):
+        return pytest.fail("test rows") if part == "test" else held_out(splits, part)
+
+    monkeypatch.setattr(Splits, "held_out", but_the_test_rows)
     cli(f"{SWEEP} --sweep.space.model.penalty [laplace,cross_entropy,null]")
     assert table()["error"].isna().all()
 
@@ -208,7 +214,7 @@ def test_the_quick_reproduction_writes_every_table_and_resumes(cli, monkeypatch)
     assert methods["row"].unique().tolist() == list(METHODS)
     assert methods["mean"].tolist() == pytest.approx(methods.filter(like="seed").mean(axis=1))
     monkeypatch.setattr(running, "_run", None)
-    monkeypatch.setattr(running, "fit", None)
+    monkeypatch.setattr(running, "Run", None)
     cli("reproduce --quick --output out --table 6 13 retrieval")
     assert Path("out/tables.md").read_text() == page
 

@@ -19,7 +19,7 @@ def started(kind, rows, sizes, **settings):
     model = rbmlab.fit(
         Pretraining(sizes, 0, **settings), data, trainer={"enable_progress_bar": False}
     )
-    return model, data.train
+    return model, data.splits.train
 
 
 def test_a_unit_starts_as_the_likelihood_ratio_of_its_cluster():

@@ -7,6 +7,7 @@ import torch
 
 import rbmlab
 from rbmlab import RbmlabError
+from rbmlab.data.prepare import prepare
 from rbmlab.estimators import RBMTransformer
 from tests.helpers import INTO, assert_same_weights, documents, load, on_ranks, write
 
@@ -64,7 +65,7 @@ def test_weights_give_the_distribution_of_rows_repeated():
 def test_weights_count_in_the_means_and_the_base_rates_and_are_no_input():
     rows = pd.DataFrame({"x": [1.0, 2, 6, 99], "c": [*"abcd"], "w": [1, 1, 2, 0]})
     data = load(pd.concat([rows] * 250), None, weight="W")
-    encoder = data.schema.encoder
+    encoder = data.splits.schema.encoder
     assert encoder.used == ["x", "c"] and encoder.categories["c"] == [*"abc"]
     assert encoder.groups["gaussian"]["shift"].item() == pytest.approx(3.75)
     block = rbmlab.fit(rbmlab.Pretraining([2], 0), data).machine.first.blocks["categorical"]
@@ -78,17 +79,20 @@ def test_weights_count_in_the_means_and_the_base_rates_and_are_no_input():
 def test_a_bad_weight_is_named(cell, message):
     write("rows.csv", "x,w", "0.5,1", f"1.5,{cell}", *["2.5,2"] * 20)
     with pytest.raises(RbmlabError, match=message):
-        load("rows.csv", None, weight="w").preload()
+        prepare(load("rows.csv", None, weight="w"), 0)
 
 
 def test_weights_are_read_as_other_numbers_are_and_belong_to_the_data():
     write("rows.csv", "x;w", "0,5;0,5", "1,5;1,5")
     first = load("rows.csv", None, weight=-1)
-    assert first.train.weights.tolist() == [0.5, 1.5]
+    assert first.splits.train.weights.tolist() == [0.5, 1.5]
     write("other.csv", "x;w", "0,5;1,5", "1,5;0,5")
-    assert load("other.csv", None, weight=-1).fingerprint != first.fingerprint
+    assert (
+        load("other.csv", None, weight=-1).splits.dataset.fingerprint
+        != first.splits.dataset.fingerprint
+    )
     with pytest.raises(RbmlabError, match="weight 0"):
-        load(pd.DataFrame({"x": [1.5, 2], "w": 0}), None, weight="w").preload()
+        prepare(load(pd.DataFrame({"x": [1.5, 2], "w": 0}), None, weight="w"), 0)
 
 
 def test_documents_have_weights_too():
@@ -96,16 +100,16 @@ def test_documents_have_weights_too():
     data = rbmlab.create(
         "datamodules", "text", path=table, weight="w", validation=0, test_fraction=0
     )
-    assert data.train.weights.tolist() == [0.5, 0.5, 1, 2]
+    assert data.splits.train.weights.tolist() == [0.5, 0.5, 1, 2]
 
 
 def test_the_datas_own_rows_keep_their_means_and_partial_fit_draws_its_gaps():
     rows = twins(200)
     rows[::2, 1] = np.nan
     data = load(rows, None)
-    before = data.train.blocks["bernoulli"].clone()
+    before = data.splits.train.blocks["bernoulli"].clone()
     rbmlab.fit(rbmlab.Pretraining([3, 2], 2), data)
-    assert torch.equal(data.train.blocks["bernoulli"], before)
+    assert torch.equal(data.splits.train.blocks["bernoulli"], before)
     model = RBMTransformer(
         3, batch_size=200, learning_rate=1.0, random_state=0, config=BITS | {"model.init_std": 1}
     )

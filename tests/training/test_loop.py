@@ -8,12 +8,13 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rbmlab.config.stages import stages_of
+from rbmlab.config.config import Config
+from rbmlab.config.merging import merge
 from rbmlab.core.ranks import Ranks
 from rbmlab.data.batches import BatchSource
 from rbmlab.data.rows import Rows
-from rbmlab.training.loop import Loop, in_order, stage_of
-from rbmlab.training.preparation import new_model
+from rbmlab.training.loop import Loop, stage_of
+from rbmlab.training.preparation import begin
 from rbmlab.training.progress import Progress
 from rbmlab.training.stage import Place, Task
 from tests.helpers import repeatable
@@ -21,22 +22,25 @@ from tests.lightning.helpers import assert_same_model, digits, finetuning, pretr
 
 pytestmark = pytest.mark.filterwarnings("ignore::rbmlab.RbmlabWarning")
 
-STAGES = stages_of({"model": pretraining().config, "finetune": finetuning().config})
 
-
-def new_task():
+def new_task(**changes):
     data = digits()
-    return Task.of(new_model(pretraining().config, data), data, Place())
+    config = Config(data.spec(), pretraining().config, finetuning().config)
+    config = Config.parse(merge(config.plain(), changes))
+    return Task.of(*begin(config, data, Ranks()), Place())
 
 
 def loop_of(task, stage):
-    return Loop(stage_of(task, STAGES[stage], Progress(stage)))
+    return Loop(stage_of(task, Progress(stage)))
 
 
 def test_the_loop_alone_gives_the_model_of_a_run():
     task = new_task()
-    for progress in in_order(STAGES, Progress("layer1")):
-        Loop(stage_of(task, STAGES[progress.stage], progress)).run(validate_every=1)
+    for name in task.model.config.stages:
+        (loop := loop_of(task, name)).validate_every(1)
+        while not loop.done:
+            loop.run()
+        loop.stage.finish()
     assert_same_model(task.model, run())
 
 
@@ -60,13 +64,12 @@ def test_an_epoch_has_each_row_once_with_its_target_weight_and_gaps(count, size,
 @pytest.mark.parametrize("self_training", [0, 1])
 def test_rows_of_no_weight_teach_fine_tuning_nothing(self_training):
     def tuned(labels_of):
-        task = new_task()
+        task = new_task(**{"finetune.self_training": self_training})
         rows, counted = task.train, torch.arange(len(task.train)) % 2 == 0
         labels = rows.labels.where(counted, labels_of(rows.labels))
         rows = Rows(rows.blocks, labels, counted.float())
-        settings = replace(STAGES["finetune"], self_training=self_training)
         both = replace(task, pretrain=rows, train=rows)
-        Loop(stage_of(both, settings, Progress("finetune", epoch=1))).advance(3)
+        Loop(stage_of(both, Progress("finetune", epoch=1))).advance(3)
         assert task.model.machine.network[-1].bias.any()
         return task.model
 
@@ -86,11 +89,10 @@ def test_pretraining_meets_each_row_as_often_as_its_weight_says():
 @pytest.mark.parametrize("cut", [1, 4, 100])
 def test_a_shaped_rate_falls_within_a_long_epoch(cut, monkeypatch):
     monkeypatch.setattr("rbmlab.training.loop.UPDATES_A_RATE", 3)
-    task = new_task()
+    task = new_task(model={"schedule": "linear", "epochs": 2, "lr": 0.4})
     task = replace(task, batch_size=-(-len(task.train) // 6))
-    settings = replace(STAGES["layer1"], schedule="linear", epochs=2, lr=0.4)
-    loop, rates = Loop(stage_of(task, settings, Progress("layer1"))), []
-    loop.watch(lambda: rates.append(loop.optimizer.param_groups[0]["lr"]))
+    loop, rates = loop_of(task, "layer1"), []
+    loop.update.before_step = lambda: rates.append(loop.optimizer.param_groups[0]["lr"])
     while not loop.done:
         while loop.left:
             loop.advance(min(cut, loop.left))

@@ -92,7 +92,7 @@ def test_resuming_is_exact(extra, cli, houses):
 
 def test_the_held_out_rows_are_not_the_lowest_draws_of_the_seed_0(houses):
     data = rbmlab.create("datamodules", "table", path=houses, label="price", regression=True)
-    assert np.ptp(houses["area"][data.split.test]) > 150
+    assert np.ptp(houses["area"][data.splits.split.test]) > 150
 
 
 def test_a_trend_goes_on_a_little_beyond_the_training_rows(houses):

@@ -9,12 +9,11 @@ import torch
 
 import rbmlab
 from rbmlab import Examples, Finetuning, Pretraining, RbmlabError, RbmlabWarning, create
-from rbmlab.backends import eager
+from rbmlab.backends.base import CudaGraphs
 from rbmlab.config.optimisation import OPTIMIZERS
 from rbmlab.estimators import DBNClassifier, RBMTransformer
 from rbmlab.modalities.table.module import Table
 from rbmlab.model.sampling import draw
-from rbmlab.training import stage
 from tests.helpers import all_states
 
 QUIET = {"enable_progress_bar": False}
@@ -265,7 +264,7 @@ def test_each_combination_works_or_is_refused_before_training(visible, hidden):
 
 def replayed_and_plain(monkeypatch, accelerator):
     def weights(wanted):
-        monkeypatch.setattr(stage, "fastest", lambda *_: eager.Graphed if wanted else eager.Update)
+        monkeypatch.setattr(CudaGraphs, "cannot_update", lambda *_: None if wanted else "unwanted")
         settings = {"hidden_sizes": [20, 10], "epochs": 3, "sampler": "persistent"}
         trainer = {"accelerator": accelerator}
         model = fit(digits(), Finetuning(3, dropout=0.1), trainer, penalty="laplace", **settings)
@@ -276,7 +275,9 @@ def replayed_and_plain(monkeypatch, accelerator):
 
 def test_the_fixed_memory_that_graphs_use_changes_no_weight(monkeypatch, eager):
     captures = []
-    monkeypatch.setattr(eager, "capture", lambda work, _: captures.append(work) or work)
+    monkeypatch.setattr(
+        "rbmlab.backends.eager.capture", lambda work, _: captures.append(work) or work
+    )
     torch.testing.assert_close(*replayed_and_plain(monkeypatch, "cpu"), rtol=0, atol=0)
     assert len(captures) == 3 * 2  # each stage has two sizes of batch
 

@@ -53,13 +53,17 @@ def test_balanced_weights_find_a_rare_class_that_is_otherwise_missed(cli, rare):
 def test_class_weights_are_scikit_learns(given, rare):
     data = Table(path="rare.csv", label="y", validation=0, test_fraction=0)
     wanted = compute_sample_weight(given, rare["y"])
-    found = Weighting(data.train.by_class(2), data.schema, given)(data.train).weights
+    found = Weighting(data.splits.train.by_class(2), data.splits.schema, given)(
+        data.splits.train
+    ).weights
     np.testing.assert_allclose(found, wanted / wanted.mean(), rtol=1e-6)
 
 
 def test_balanced_classes_count_alike_whatever_their_rows_weigh(rare):
     data = Table(path=rare.assign(w=rare["a"].abs()), label="y", weight="w")
-    rows = Weighting(data.train.by_class(2), data.schema, "balanced")(data.train)
+    rows = Weighting(data.splits.train.by_class(2), data.splits.schema, "balanced")(
+        data.splits.train
+    )
     assert rows.labels.bincount(rows.weights).tolist() == pytest.approx([len(rows) / 2] * 2, 1e-4)
 
 

@@ -1,19 +1,19 @@
-"""Whether the kernels serve. It follows from the model and the settings, never from a timing."""
+"""What the kernels can do. Numba is imported only once they are chosen."""
 
-import logging
 import os
 
 import torch
+from torch import Generator
 
 from rbmlab import private
-from rbmlab.core.machines.base import side_by_side
+from rbmlab.backends.base import Backend, Work
+from rbmlab.backends.eager import Update
 from rbmlab.core.machines.folded import MeanFieldGradient
-from rbmlab.core.mcmc import gibbs
+from rbmlab.core.mcmc.gibbs import Route, Walked
 from rbmlab.core.objectives.autograd import AutogradGradient
 from rbmlab.core.objectives.contrastive import ContrastiveGradient
-from rbmlab.core.objectives.gradient import Gradient
 from rbmlab.core.penalties.base import defines
-from rbmlab.core.rbm import RBM, Visible
+from rbmlab.core.rbm import RBM, Visible, side_by_side
 from rbmlab.core.samplers.base import ContrastiveDivergence, Persistent, Tempering
 from rbmlab.core.units import Bernoulli, Categorical, Counts, DoubleReLU, ReLU, Spin
 
@@ -25,68 +25,66 @@ BFLOAT16_FROM = 4e7
 """The multiplications by units that are on, in a pass, from which torch's products then win."""
 
 
-def obstacle(rbm: RBM) -> str | None:
-    """Why the kernels cannot make this model's Gibbs steps, if they cannot."""
-    if os.environ.get("RBMLAB_KERNELS") == "0":
-        return "RBMLAB_KERNELS is 0"
-    if not all(own.is_cpu for own in rbm.parameters()):
-        return "the kernels are for CPUs"
-    if any(own.dtype != torch.float32 for own in rbm.parameters()):
-        return "the kernels need weights in float32"
-    if not rbm.is_plain:
-        return "the kernels need a plain matrix of weights"
-    for units in (*(block.units for block in rbm.blocks.values()), rbm.hidden):
-        if type(units) not in (HIDDEN if units is rbm.hidden else VISIBLE):
-            return f"there is no kernel for {type(units).__name__} units"
-    try:
-        import numba
-    except ImportError as error:
-        return f"Numba cannot be imported ({str(error).rstrip('.')})"
-    return "NUMBA_DISABLE_JIT is set" if numba.config.DISABLE_JIT else None
+class Kernels(Backend):
+    name = "the compiled kernels, in float32"
 
+    def cannot_walk(self, rbm: RBM) -> str | None:
+        if os.environ.get("RBMLAB_KERNELS") == "0":
+            return "RBMLAB_KERNELS is 0"
+        if not all(own.is_cpu for own in rbm.parameters()):
+            return "the kernels are for CPUs"
+        if any(own.dtype != torch.float32 for own in rbm.parameters()):
+            return "the kernels need weights in float32"
+        if not rbm.is_plain:
+            return "the kernels need a plain matrix of weights"
+        for units in (*(block.units for block in rbm.blocks.values()), rbm.hidden):
+            if type(units) not in (HIDDEN if units is rbm.hidden else VISIBLE):
+                return f"there is no kernel for {type(units).__name__} units"
+        try:
+            import numba
+        except ImportError as error:
+            return f"Numba cannot be imported ({str(error).rstrip('.')})"
+        return "NUMBA_DISABLE_JIT is set" if numba.config.DISABLE_JIT else None
 
-def training_obstacle(objective: Gradient, rows: Visible, batch_size: int) -> str | None:
-    """Why they do not make this objective's updates on rows like these, if they do not."""
-    if isinstance(objective, AutogradGradient):
-        return "autograd finds its gradient"
-    if isinstance(objective, MeanFieldGradient):
-        return "there is no kernel for mean field"
-    if type(objective) is not ContrastiveGradient:
-        return f"there is no kernel for the objective {type(objective).__name__}"
-    if type(objective.sampler) not in (ContrastiveDivergence, Persistent, Tempering):
-        return f"there is no kernel for the sampler {type(objective.sampler).__name__}"
-    rbm = objective.rbm
-    if reason := obstacle(rbm):
-        return reason
-    if len(objective.trained) != len([*rbm.parameters()]):
-        return "some of the layer's parameters are frozen"
-    if objective.unit_parameters and _trains_activity(objective):
-        return "the kernels learn the units' own parameters from the likelihood alone"
-    if objective.dtype is not None and rbm.bias.is_cpu and private.cpu_has_bfloat16():
-        values = side_by_side(rows).clamp(max=1)
-        work = batch_size / objective.ranks.size * values.sum(-1).mean() * rbm.hidden_size
-        if (values > 0).float().mean() > DENSE_FROM and work > BFLOAT16_FROM:
-            return "products this large and dense are faster in bfloat16"
-    return None
+    def cannot_update(self, work: Work) -> str | None:
+        objective = work.objective
+        if isinstance(objective, AutogradGradient):
+            return "autograd finds its gradient"
+        if isinstance(objective, MeanFieldGradient):
+            return "there is no kernel for mean field"
+        if type(objective) is not ContrastiveGradient:
+            name = type(objective).__name__.removesuffix("Gradient")
+            return f"there is no kernel for the objective {name}"
+        if type(objective.sampler) not in (ContrastiveDivergence, Persistent, Tempering):
+            return f"there is no kernel for the sampler {type(objective.sampler).__name__}"
+        rbm = objective.rbm
+        if reason := self.cannot_walk(rbm):
+            return reason
+        if len(objective.trained) != len([*rbm.parameters()]):
+            return "some of the layer's parameters are frozen"
+        if objective.unit_parameters and _trains_activity(objective):
+            return "the kernels learn the units' own parameters from the likelihood alone"
+        if objective.dtype is not None and rbm.bias.is_cpu and private.cpu_has_bfloat16():
+            values = side_by_side(work.rows()).clamp(max=1)
+            products = (
+                work.batch_size / objective.ranks.size * values.sum(-1).mean() * rbm.hidden_size
+            )
+            if (values > 0).float().mean() > DENSE_FROM and products > BFLOAT16_FROM:
+                return "products this large and dense are faster in bfloat16"
+        return None
+
+    def update_class(self) -> type[Update]:
+        from rbmlab.backends.cpu.compiled import Compiled
+
+        return Compiled
+
+    def walk(self, rbm: RBM, visible: Visible, route: Route, generator: Generator) -> Walked:
+        from rbmlab.backends.cpu.chains import walk
+
+        return walk(rbm, visible, route, generator)
 
 
 def _trains_activity(learner: ContrastiveGradient) -> bool:
     terms = [] if learner.penalty is None else learner.penalty.terms()
     pulls = any(defines(term, cost) for _, term in terms for cost in ("mean_cost", "row_cost"))
     return pulls or (learner.label is not None and learner.label.settings.discriminative > 0)
-
-
-def path(reason: str | None) -> str:
-    return "the compiled kernels, in float32" if reason is None else f"the eager path: {reason}"
-
-
-def fastest_walk(rbm: RBM, purpose: str | None = None) -> gibbs.Walk:
-    """The compiled walk if it serves, or else the plain one. With a `purpose`, it says which."""
-    reason = obstacle(rbm)
-    if purpose:
-        logging.getLogger("rbmlab").info("%s runs on %s.", purpose, path(reason))
-    if reason is not None:
-        return gibbs.walk
-    from rbmlab.backends.cpu.chains import walk
-
-    return walk

@@ -2,7 +2,7 @@
 
 import math
 from copy import deepcopy
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import torch
 from torch import Generator, Tensor
@@ -14,6 +14,9 @@ from rbmlab.core.mcmc.base_rates import base_log_partition, base_sample
 from rbmlab.core.mcmc.gibbs import Route, Walk, rising, walk
 from rbmlab.core.rbm import RBM, Visible
 from rbmlab.core.samplers.trajectory import exchange, has_ladder, rungs_of, standing_for, works
+
+if TYPE_CHECKING:
+    from rbmlab.core.machines.base import Machine
 
 MOST_STATES = 2**20
 VALUES_AT_ONCE = 2**21
@@ -54,9 +57,10 @@ def _rows_at_once(rbm: RBM, extra: int = 0) -> int:
     return max(1, VALUES_AT_ONCE // (rbm.visible_size + rbm.hidden_size + extra))
 
 
-def visible_states(rbm: RBM, names: list[str]) -> States | None:
+def visible_states(owner: "RBM | Machine", names: list[str]) -> States | None:
     """The states of the named blocks side by side."""
-    return States.of([(rbm.blocks[k].units, rbm.blocks[k].size) for k in names], rbm.bias)
+    blocks = [owner.blocks[name] for name in names]
+    return States.of([(block.units, block.size) for block in blocks], blocks[0].bias)
 
 
 def split_blocks(rbm: RBM, names: list[str], values: Tensor) -> Visible:

@@ -1,13 +1,13 @@
 """The deep Boltzmann machine."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from rbmlab.core.labels import LABEL
-from rbmlab.core.machines.base import Layout
+from rbmlab.core.machines.base import Layout, StageSpec
 from rbmlab.core.machines.dbn import BELOW, DBN
 from rbmlab.core.machines.folded import Folded
 from rbmlab.core.objectives.centring import base_rates
@@ -16,6 +16,12 @@ from rbmlab.core.supervised.network import linears_of
 from rbmlab.errors import require, require_positive
 
 SHARE = 0.5
+_JOINT_DEFAULTS: dict[str, Any] = {
+    **{"optimizer": "Adam", "lr": 0.003, "momentum": None, "optimizer_args": None},
+    **{"schedule": "linear", "schedule_args": None, "max_grad_norm": None, "centred": True},
+}
+"""A rate that suits one RBM would outrun a DBM's chains."""
+_JOINT_KEYS = *_JOINT_DEFAULTS, "epochs", "auto_epochs", "weight_decay", "non_negative", "sampler"
 
 
 class DBM(DBN):
@@ -44,6 +50,17 @@ class DBM(DBN):
             "their own, such as bernoulli or spin.",
         )
         return rbms
+
+    def stages(self, settings: Mapping[str, Any]) -> list[StageSpec]:
+        """The last takes the section's epochs, its limits on weights, and chains that persist."""
+        defaults = _JOINT_DEFAULTS | {"penalty": None, "objective": "likelihood"}
+        if settings["sampler"]["class_path"] == "cd":
+            defaults |= {"sampler": {"class_path": "persistent", "init_args": {"steps": 5}}}
+        return [*super().stages(settings), StageSpec("joint", 0, defaults, _JOINT_KEYS)]
+
+    def part(self, stage: StageSpec, rows: Callable[[], Visible]) -> RBM:
+        """The folded machine is one RBM that faces the data, so it trains as a first layer does."""
+        return super().part(stage, rows) if stage.is_greedy else self.joint or self.join(rows())
 
     def folded(self) -> Folded:
         """A new RBM for all the layers."""

@@ -1,32 +1,105 @@
 """The deep belief network."""
 
+from collections.abc import Mapping
+from operator import attrgetter
+from typing import Any
+
 from torch import Generator, Tensor, nn
 
-from rbmlab.core.labels import LABEL, code_scores, hidden_activity
-from rbmlab.core.machines.base import Machine, side_by_side
-from rbmlab.core.mcmc.chain_init import suitability
-from rbmlab.core.mcmc.gibbs import Walk, walk
-from rbmlab.core.mcmc.sampling import equilibrate, with_held
+from rbmlab.core.blocks import Block
+from rbmlab.core.labels import (
+    LABEL,
+    LabelBlock,
+    code_scores,
+    hidden_activity,
+    label_block,
+    with_label,
+    with_likeliest_label,
+)
+from rbmlab.core.likelihood.attribution import changes_of
+from rbmlab.core.likelihood.partition import (
+    Estimate,
+    can_enumerate,
+    log_partition,
+    reverse_log_partition,
+)
+from rbmlab.core.likelihood.scores import log_score, marginal_log_score, with_rest_drawn
+from rbmlab.core.likelihood.unbounded import require_partition_function
+from rbmlab.core.machines.base import STEPS, Attribution, Completion, Machine
+from rbmlab.core.mcmc.chain_init import MEAN, start_states, suitability
+from rbmlab.core.mcmc.gibbs import Route, Walk, walk
+from rbmlab.core.mcmc.sampling import LAST_STEPS, complete, equilibrate, with_held
 from rbmlab.core.random import picks
-from rbmlab.core.rbm import Phase, Visible
+from rbmlab.core.rbm import RBM, Visible, side_by_side
 from rbmlab.core.supervised.network import unroll
-from rbmlab.errors import RbmlabError
 
 BELOW = "below"
 """The name of the block through which a layer sees the one below."""
 CANDIDATES = 2000
+STEPS_WITHOUT_CHAINS = 400
+"""Contrastive divergence trains short chains, and long ones drift away from the data."""
+MARGINAL_CHAINS, MARGINAL_STEPS = 10, 100
+"""With which a row's missing cells are summed out."""
+BRIEF_ROUNDS = 10
+
+
+def _of_first(name: str) -> Any:
+    return property(attrgetter(f"first.{name}"))
 
 
 class DBN(Machine):
     """A deep belief network: RBMs, each on the mean activity of the one below.
 
-    It is a `Machine` with every method defined.
+    It is a `Machine` with every method defined. It also has its first RBM's `weight`,
+    `visible_bias`, `hidden_bias`, `energy`, `free_energy`, `log_partition` and `gibbs`.
     """
 
+    weight, visible_bias, hidden_bias = map(_of_first, ("weight", "visible_bias", "hidden_bias"))
+    energy, free_energy = map(_of_first, ("energy", "free_energy"))
+    log_partition, gibbs = map(_of_first, ("log_partition", "gibbs"))
+
     @property
-    def about_likelihood(self) -> str | None:
-        bound = "The log-likelihood of a DBN is its variational lower bound."
-        return bound if self.layers[1:] else None
+    def stack(self) -> list[RBM]:
+        """The RBMs that make the generative model, from the data up."""
+        return self.layers
+
+    @property
+    def first(self) -> RBM:
+        """The RBM that faces the data. It scores rows, and fills their missing cells."""
+        return self.stack[0]
+
+    @property
+    def top(self) -> RBM:
+        """The RBM whose chains give samples. It alone can have a label block."""
+        return self.stack[-1]
+
+    def rbm_for(self, purpose: str) -> RBM:
+        return self.first
+
+    @property
+    def rbms_with_chains(self) -> list[RBM]:
+        return [*dict.fromkeys([*self.layers, *self.stack])]
+
+    @property
+    def growth(self) -> int:
+        width = self.first.visible_size
+        return max([1, *(rbm.hidden_size // width for rbm in self.layers if rbm.positions > 1)])
+
+    @property
+    def multiplications(self) -> int:
+        return sum(rbm.weight.numel() * rbm.positions for rbm in self.stack)
+
+    @property
+    def blocks(self) -> Mapping[str, Block]:
+        return self.first.blocks
+
+    @property
+    def _data_blocks(self) -> Mapping[str, Block]:
+        return {name: block for name, block in self.layers[0].blocks.items() if name != LABEL}
+
+    @property
+    def label(self) -> LabelBlock | None:
+        return label_block(self.top)
 
     def input_of(self, layer: int, visible: Visible) -> Visible:
         for rbm in self.layers[:layer]:
@@ -42,9 +115,12 @@ class DBN(Machine):
         if self.network is not None:
             outputs: Tensor = self.network(side_by_side(visible))
             return outputs
+        return self.label_scores(self.input_of(-1, visible))
+
+    def label_scores(self, seen: Visible) -> Tensor:
         if self.label is None:
-            raise RbmlabError("This model cannot classify: it has no fine-tuning or label block.")
-        return code_scores(self.top, self.input_of(-1, visible), self.label.codes)
+            return super().label_scores(seen)
+        return code_scores(self.top, seen, self.label.codes)
 
     def unrolled(self, outputs: int) -> nn.Sequential:
         return unroll(self.layers, outputs)
@@ -60,7 +136,7 @@ class DBN(Machine):
         draws: Tensor | None = None,
         mean: bool = False,
         walk: Walk = walk,
-    ) -> tuple[Visible, Phase]:
+    ) -> tuple[Visible, Visible]:
         """Chains in the top RBM, then one pass down.
 
         The top of several layers cannot hold what is given, so more rows are passed down, and
@@ -90,7 +166,97 @@ class DBN(Machine):
             if mean
             else first.sample_visible(hidden, generator, draws)
         )
-        return with_held(visible, given), chains
+        seen = {BELOW: chains.visible[BELOW]} if self.is_deep else {}
+        return with_held(visible, given), seen
+
+    @property
+    def usual_steps(self) -> int:
+        """A ladder gives thousands of starts in the right proportions, so few steps need follow."""
+        if not self.top.chains or self.top.has_draws:
+            return STEPS_WITHOUT_CHAINS
+        return LAST_STEPS if self.top.chains["hidden"].ndim == 3 else STEPS
+
+    def shorten_sampling(self, generator: Generator) -> None:
+        """A ladder is climbed once, and gives way to its top rung."""
+        for rbm in self.stack:
+            if rbm.chains and (starts := start_states(rbm, BRIEF_ROUNDS, generator)):
+                means = {name: mean for name, mean in rbm.chains.items() if name.startswith(MEAN)}
+                rbm.chains = means | {"hidden": starts.hidden}
+
+    def completion(self, steps: int, generator: Generator, walk: Walk = walk) -> Completion:
+        """The steps are shared among a row's chains."""
+        rbm = self.first
+        pool = start_states(rbm, steps, generator)
+
+        def filled(visible: Visible, labels: Tensor, *, mean: bool, chains: int) -> Visible:
+            held, each = with_label(rbm, visible, labels), steps // chains
+            return complete(
+                rbm, held, each, generator, mean=mean, chains=chains, pool=pool, walk=walk
+            )
+
+        return filled
+
+    def redraw(
+        self,
+        visible: Visible,
+        held: Visible,
+        labels: Tensor,
+        betas: Tensor,
+        generator: Generator,
+        walk: Walk = walk,
+    ) -> Visible:
+        held = with_label(self.first, held, labels)
+        start = with_held(with_rest_drawn(self.first, visible, generator), held)
+        return walk(self.first, start, Route(betas, held), generator).visible
+
+    def log_score(self, visible: Visible) -> Tensor:
+        return log_score(self.first, visible)
+
+    def marginal_log_score(
+        self, visible: Visible, generator: Generator, walk: Walk = walk
+    ) -> Tensor:
+        return marginal_log_score(
+            self.first, visible, MARGINAL_CHAINS, MARGINAL_STEPS, generator, walk
+        )
+
+    def attribution(self, visible: Visible) -> Attribution:
+        return changes_of(self.first, self.first.phase(with_likeliest_label(self.first, visible)))
+
+    def log_bound(self, visible: Visible, generator: Generator) -> Tensor:
+        above, lower_terms = self.climb(visible, generator)
+        return lower_terms + log_score(self.top, above)
+
+    @property
+    def is_deep(self) -> bool:
+        return len(self.stack) > 1
+
+    def log_z(
+        self,
+        chains: int,
+        steps: int,
+        generator: Generator,
+        lengths: Tensor | None = None,
+        walk: Walk = walk,
+    ) -> Estimate:
+        return log_partition(self.top, chains, steps, generator, lengths, walk)
+
+    @property
+    def has_exact_z(self) -> bool:
+        return can_enumerate(self.top)
+
+    def reverse_log_z(
+        self, visible: Visible, steps: int, generator: Generator, walk: Walk = walk
+    ) -> Tensor:
+        starts = with_rest_drawn(self.top, self.climb(visible, generator)[0], generator)
+        return reverse_log_partition(self.top, starts, steps, generator, walk)
+
+    def require_distribution(self) -> None:
+        require_partition_function(self.top)
+
+    @property
+    def about_likelihood(self) -> str | None:
+        bound = "The log-likelihood of a DBN is its variational lower bound."
+        return bound if self.layers[1:] else None
 
     def decode(self, features: Tensor, draws: Tensor | None = None) -> Visible:
         for rbm in reversed(self.layers[1:]):

@@ -8,12 +8,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Generator, Tensor, nn
 
-from rbmlab.core.machines.base import side_by_side
 from rbmlab.core.objectives.gradient import Batch, Gradient, Gradients
 from rbmlab.core.products import product, rounded
 from rbmlab.core.random import kept
 from rbmlab.core.ranks import Ranks
-from rbmlab.core.rbm import Chains
+from rbmlab.core.rbm import Chains, side_by_side
 from rbmlab.core.supervised.heads import Head
 from rbmlab.core.supervised.network import linears_of, weights_of
 from rbmlab.core.units import Units

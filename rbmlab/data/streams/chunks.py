@@ -17,7 +17,7 @@ import pandas as pd
 
 from rbmlab.core.ranks import Ranks
 from rbmlab.data.identifiers import MOST_CATEGORIES
-from rbmlab.data.rows import Examples
+from rbmlab.io.examples import Examples
 from rbmlab.io.frames import spread
 
 CELLS_A_PIECE, BYTES_A_PIECE, MOST_ROWS = 2**20, 2**23, 2**16

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rbmlab.data.identifiers import MOST_CATEGORIES
-from rbmlab.data.rows import Array
+from rbmlab.io.examples import Array
 
 MOST_NUMBERS = 20
 """A column with more distinct ones holds a quantity, of which the ends are enough."""

@@ -7,13 +7,12 @@ from typing import Any, TypeVar
 import pandas as pd
 
 from rbmlab.data.new_rows import expected_by, named_like, open_like
-from rbmlab.data.rows import Examples
 from rbmlab.data.schema import Schema
 from rbmlab.data.streams.opening import open_stream, parts_of, watched
 from rbmlab.errors import require
+from rbmlab.io.examples import Examples
 from rbmlab.io.formats import naming
 from rbmlab.io.options import FileOptions
-from rbmlab.modalities.sequences.encoder import AlignmentEncoder
 
 T = TypeVar("T")
 
@@ -33,7 +32,7 @@ def in_parts(
     `width` is how many values it makes of a row, if more than the model takes.
     """
     with naming(source, "--"):
-        is_rows = not isinstance(schema.encoder, AlignmentEncoder)
+        is_rows = schema.encoder.reader() is None
         expected = replace(expected_by(schema, "train"), keeps_index=keeps_index)
         stream = open_stream(source, options, expected) if is_rows else None
         if stream is None or stream.is_small:

@@ -15,13 +15,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rbmlab.core.ranks import Ranks
-from rbmlab.data.rows import Array
 from rbmlab.data.streams.chunks import Chunk, Stream, joined
 from rbmlab.data.streams.column_stats import Column
 from rbmlab.data.streams.opening import watched
 from rbmlab.data.times import look_like_dates
 from rbmlab.errors import require
 from rbmlab.io.cells import MISSING, Coded
+from rbmlab.io.examples import Array
 from rbmlab.io.names import listed, matching
 
 MOST_ROWS, FEWEST_ROWS = 100_000, 2000

@@ -13,7 +13,6 @@ import pandas as pd
 import pyarrow as pa
 
 from rbmlab.core.ranks import Ranks
-from rbmlab.data.rows import Examples
 from rbmlab.data.streams.chunks import (
     BYTES_A_PIECE,
     CELLS_A_PIECE,
@@ -27,6 +26,7 @@ from rbmlab.data.streams.chunks import (
 from rbmlab.errors import RbmlabError, require
 from rbmlab.io import arrow, hub
 from rbmlab.io.arrays import read_numpy
+from rbmlab.io.examples import Examples
 from rbmlab.io.frames import numbered_rows, with_named_index
 from rbmlab.io.numbers import LARGEST
 from rbmlab.io.options import Expected

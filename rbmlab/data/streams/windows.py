@@ -18,8 +18,9 @@ from rbmlab.core.objectives.gradient import Batch
 from rbmlab.core.random import picks, seeded
 from rbmlab.core.ranks import Ranks
 from rbmlab.data.batches import BATCHES_WITH_GAPS, BatchSource, Noise, Numbered
-from rbmlab.data.rows import Array, Rows
+from rbmlab.data.rows import Rows
 from rbmlab.data.streams.spill import LABELLED, ROWS, WEIGHT, Spill
+from rbmlab.io.examples import Array
 
 BYTES_A_STRETCH, MOST_BATCHES_A_STRETCH = 2**23, 500
 

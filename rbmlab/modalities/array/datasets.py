@@ -4,15 +4,16 @@ import gzip
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
 
 import numpy as np
 
 from rbmlab.data.encoder import Encoder
+from rbmlab.data.files import Downloaded
 from rbmlab.data.module import DataModule
-from rbmlab.data.rows import Array, Examples
+from rbmlab.data.prepare import Dataset
 from rbmlab.data.splits import split_rows
 from rbmlab.io.downloads import Download, damaged
+from rbmlab.io.examples import Array, Examples, SourceFacts
 from rbmlab.modalities.array.encoder import ArrayEncoder
 
 
@@ -35,29 +36,8 @@ class Digits(DataModule):
     def read_test(self) -> Examples:
         return self._part("test")
 
-    def fit_encoder(self, examples: Examples) -> Encoder:
+    def fit_encoder(self, train: Examples, dataset: Dataset) -> Encoder:
         return ArrayEncoder.ranged((8, 8), 16)
-
-
-@dataclass(eq=False, kw_only=True)
-class Downloaded(DataModule):
-    """A data set that is fetched on first use."""
-
-    root: str | None = None
-    """The parent of the data set's folder; by default RBMLAB_DATA, else the user's cache."""
-
-    source: ClassVar[Download]
-    locations = ("root",)
-    is_standard = True
-
-    def prepare_data(self) -> None:
-        self.source.fetch(self.root)
-
-    def source_files(self) -> list[Path]:
-        return [self.source.under(self.root).absolute()]
-
-    def file(self, name: str) -> Path:
-        return self.source.fetch(self.root) / name
 
 
 @dataclass(eq=False, kw_only=True)
@@ -99,8 +79,8 @@ class MNIST(Downloaded):
     def read_test(self) -> Examples:
         return self._part("t10k")
 
-    def fit_encoder(self, examples: Examples) -> Encoder:
-        return ArrayEncoder.ranged(examples.inputs.shape[1:], 255)
+    def fit_encoder(self, train: Examples, dataset: Dataset) -> Encoder:
+        return ArrayEncoder.ranged(train.inputs.shape[1:], 255)
 
 
 def _read_idx(path: Path, dimensions: int) -> Array:
@@ -136,7 +116,7 @@ class Pendigits(Downloaded):
             raise damaged(path, "not all rows are 17 whole numbers") from error
         if rows.shape[1:] != (17,) or rows.min() < 0 or rows.max() > 100:
             raise damaged(path, "a row must be 16 numbers from 0 to 100, then the label")
-        return Examples(rows[:, :16], rows[:, 16], {"label": -1})
+        return Examples(rows[:, :16], rows[:, 16], SourceFacts(label=-1))
 
     def read(self) -> Examples:
         return self._part("pendigits.tra")
@@ -144,5 +124,5 @@ class Pendigits(Downloaded):
     def read_test(self) -> Examples:
         return self._part("pendigits.tes")
 
-    def fit_encoder(self, examples: Examples) -> Encoder:
+    def fit_encoder(self, train: Examples, dataset: Dataset) -> Encoder:
         return ArrayEncoder.ranged((16,), 100)

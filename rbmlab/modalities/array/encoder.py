@@ -1,159 +1,52 @@
 """Preprocessing for arrays: columns without names, all on one type of units."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import scipy.sparse
 import torch
+from PIL.Image import Image
 from torch import Generator, Tensor
 
 from rbmlab import registry
 from rbmlab.config.merging import Spec
-from rbmlab.data.anonymity import blurred, blurred_ends, ends_of, rounded_out
-from rbmlab.data.encoder import BlockPlan, Encoder, decimals_for, lower_state_of
+from rbmlab.data.anonymity import rounded_out
+from rbmlab.data.encoder import Affine, BlockPlan, Encoder, decimals_for, lower_state_of
 from rbmlab.data.quantile_transform import (
     QuantileKnots,
-    fit_knots,
-    heavy_tailed_columns,
     inverse_transformed,
-    quantile_transformed,
     spreads,
-    with_outer_knots,
 )
-from rbmlab.data.rows import Array
+from rbmlab.data.scaling import (
+    REAL_UNITS,
+    SPIN,
+    TRANSFORMED,
+    Scaling,
+    are_spins,
+    check_reach,
+    fit_scaling,
+    scaled,
+    unscaled,
+)
+from rbmlab.data.schema import Schema
 from rbmlab.errors import RbmlabError, counted, require, some
 from rbmlab.io import numbers
-from rbmlab.memory import STREAM, require_memory
-from rbmlab.modalities.table.select_columns import SPIN, are_spins
-from rbmlab.warnings import Verbatim, warn_of
-
-REAL_UNITS = {"class_path": "gaussian", "init_args": {"learn_variance": True}}
-
-TRANSFORMED = "evened out, for outliers or heavy tails"
-
-FAR = 10
-"""A value is far out if it lies this many times the training range's width beyond that range."""
-LARGEST = 1e15
-"""Scaled values beyond this would overflow float32 in the model's products and squares."""
-
-
-class Scaling(NamedTuple):
-    """For each column. A wild one has knots, and its line and its mean are of evened numbers."""
-
-    shift: Array
-    scale: Array
-    mean: Array
-    ends: Array
-    tails: QuantileKnots
-
-
-def fit_scaling(
-    values: Array,
-    scaling: str,
-    weights: Array | None = None,
-    groups: Array | None = None,
-    *,
-    private: bool = False,
-    evens: bool = True,
-) -> Scaling:
-    """For one of `Units.scaling`'s choices. If `private`, no end or knot is a single row's."""
-    ends = blurred_ends(values, groups) if private else ends_of(values)
-    fitted, deviations = _fit_line(values, scaling, weights, ends)
-    wild = heavy_tailed_columns(values, deviations) if evens and scaling != "none" else []
-    tails = QuantileKnots()
-    for at in wild:
-        column = blurred(values[:, at], groups) if private else values[:, at]
-        if np.nanmin(column) < np.nanmax(column):
-            tails[at] = with_outer_knots(fit_knots(column)) if private else fit_knots(column)
-            ends[:, at] = ends_of(column)
-            own = quantile_transformed(values[:, [at]], tails[at])
-            fitted[:, [at]] = _fit_line(own, scaling, weights, ends[:, [at]])[0]
-    shift, scale, mean = fitted
-    return Scaling(shift, scale, mean, np.nan_to_num(ends), tails)
-
-
-def _fit_line(
-    values: Array, scaling: str, weights: Array | None, ends: Array
-) -> tuple[Array, Array]:
-    """The shifts, scales and means; and the standard deviations. `ends` are those to be stored."""
-    from sklearn.preprocessing import StandardScaler
-
-    moments = StandardScaler()
-    rows = max(1, 2**22 // values.shape[1])
-    with np.errstate(invalid="ignore"):
-        for start in range(0, len(values), rows):
-            own = None if weights is None else weights[start : start + rows]
-            moments.partial_fit(values[start : start + rows].astype(np.float64), sample_weight=own)
-    mean = np.nan_to_num(moments.mean_)
-    if scaling == "standard":
-        line = mean, np.nan_to_num(moments.scale_, nan=1.0)
-    elif scaling == "none":
-        line = np.zeros_like(mean), np.ones_like(mean)
-    else:
-        exact = np.nan_to_num(ends_of(values))
-        low, high = np.where(exact == ends, exact, rounded_out(exact))
-        line = low, np.where(high == low, 1, high - low)
-    return np.stack([*line, mean]), np.sqrt(moments.var_.clip(min=0))
-
-
-def scaled(
-    values: Array, shift: Tensor, scale: Tensor, tails: QuantileKnots | None = None
-) -> Tensor:
-    """(values - shift) / scale as float32, computed a few rows at a time in float64."""
-    require_memory(len(values), values.shape[1], cure=STREAM)
-    result = torch.empty(values.shape)
-    rows = max(1, 2**20 // values.shape[1])
-    for start in range(0, len(values), rows):
-        part = np.array(values[start : start + rows], dtype=np.float64)
-        for at, knots in (tails or {}).items():
-            part[:, at] = quantile_transformed(part[:, at], knots)
-        result[start : start + rows] = torch.from_numpy(part).sub_(shift).div_(scale)
-    return result
-
-
-def unscaled(block: Tensor, shift: Tensor, scale: Tensor) -> Tensor:
-    """The inverse, with 0 for what only float32's rounding keeps from it."""
-    values = block * scale + shift
-    return values.masked_fill(values.abs() < torch.finfo(torch.float32).eps * shift.abs(), 0)
-
-
-def check_reach(block: Any, ends: Tensor | None, describe: Callable[[int, int], str]) -> None:
-    """Refuse scaled values that no model can take, and warn of those far beyond `ends`.
-
-    `describe(row, column)` names a cell.
-    """
-    sparse = scipy.sparse.issparse(block)
-    values = block.data if sparse else block.numpy()
-
-    def first(mask: Array) -> str:
-        at = int(mask.argmax())
-        if sparse:
-            return describe(int(block.indptr.searchsorted(at, "right")) - 1, block.indices[at])
-        return describe(*divmod(at, values.shape[1]))
-
-    if (wild := (values > LARGEST) | (values < -LARGEST)).any():
-        raise RbmlabError(f"{first(wild)} is infinite or far too large. Correct or empty it.")
-    if ends is not None:
-        margin = FAR * (ends[1] - ends[0]).clamp(min=1)
-        low, high = (own.float().numpy() for own in (ends[0] - margin, ends[1] + margin))
-        columns = block.indices if sparse else slice(None)
-        if (far := (values < low[columns]) | (values > high[columns])).any():
-            warn_of(
-                far.sum(),
-                ("value lies", "values lie"),
-                "{count} far outside the training rows' range, such as {examples}. Check the "
-                "units: results for such rows mean little.",
-                [Verbatim(first(far))],
-            )
+from rbmlab.io.examples import Array, Examples, SourceFacts
+from rbmlab.io.folders import image_column, stack_images
+from rbmlab.io.names import find_columns
+from rbmlab.io.pictures import grid
+from rbmlab.memory import require_memory
 
 
 @dataclass
 class ArrayEncoder(Encoder):
     """(x - shift) / scale for each column. Sparse input stays sparse unless there is a shift."""
+
+    kind = "matrix"
 
     shift: Tensor
     scale: Tensor
@@ -172,13 +65,12 @@ class ArrayEncoder(Encoder):
         return cls(zeros, zeros + highest, zeros, registry.full_spec("units", units), image_shape)
 
     @classmethod
-    def fit(
-        cls, inputs: Any, units: Any = None, groups: Array | None = None, *, private: bool = False
-    ) -> Self:
+    def fit(cls, train: Examples, units: Any = None, *, private: bool = False) -> Self:
         """Bernoulli units for bytes and for values in 0..1, spins for -1 and +1, else Gaussian.
 
         Sparse values that are never negative get Bernoulli units, over each column's maximum.
         """
+        inputs, groups = train.inputs, train.groups
         sparse = scipy.sparse.issparse(inputs)
         values = _as_matrix(inputs)
         stored = values.data if sparse else values
@@ -226,6 +118,26 @@ class ArrayEncoder(Encoder):
     @property
     def picture_shape(self) -> list[int] | None:
         return self.image_shape
+
+    def picture(self, rows: Array, columns: int | None = None) -> Image:
+        assert self.image_shape is not None
+        low, high = self.shift.min().item(), (self.shift + self.scale).max().item()
+        return grid((rows - low) / (high - low), self.image_shape, columns)
+
+    def inputs_in(self, table: pd.DataFrame, source: SourceFacts) -> Any:
+        if not self.image_shape or not (name := source.images or image_column(table)):
+            return table
+        [name] = find_columns(table.columns, name, "the images")
+        shape: Any = [*self.image_shape, None][:3]
+        return stack_images(table[name].tolist(), shape)
+
+    def accepted(self, inputs: Any, source: SourceFacts) -> Any:
+        has_images = source.images and isinstance(inputs, pd.DataFrame)
+        return self.inputs_in(inputs, source) if has_images else inputs
+
+    def affine(self, schema: Schema) -> Affine:
+        width, fill = len(self.scale), self.fills()["inputs"]
+        return Affine({width: [*range(width)]}, self.shift, self.scale, fill, [], self.tails or {})
 
     def decimals(self, names: list[str]) -> dict[str, int]:
         return dict(zip(names, map(decimals_for, spreads(self.scale, self.tails)), strict=True))

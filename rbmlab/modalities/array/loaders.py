@@ -1,9 +1,9 @@
 """Plain DataLoaders as a data module. Their tensors reach the model as they are."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, DistributedSampler, IterableDataset
@@ -11,11 +11,16 @@ from torch.utils.data import DataLoader, DistributedSampler, IterableDataset
 from rbmlab import registry
 from rbmlab.config.merging import Spec
 from rbmlab.core.labels import UNLABELLED
+from rbmlab.core.ranks import Ranks
 from rbmlab.data.module import DataModule
-from rbmlab.data.rows import Array, Examples, Rows
+from rbmlab.data.prepare import Dataset, HeldOut, Loaded, Part
+from rbmlab.data.rows import Rows
+from rbmlab.data.scaling import REAL_UNITS
+from rbmlab.data.schema import Schema
 from rbmlab.errors import require
+from rbmlab.io.examples import Examples
 from rbmlab.memory import require_memory
-from rbmlab.modalities.array.encoder import REAL_UNITS, ArrayEncoder
+from rbmlab.modalities.array.encoder import ArrayEncoder
 from rbmlab.warnings import warn
 
 LARGEST_SCALE = 3
@@ -28,17 +33,31 @@ class Tensors(DataModule):
 
     loaders: dict[str, Any]
     """The loader, or None, of any of `train`, `val` and `test`."""
+    units: Spec | None = None
+    """Those that are to take the values, if the user has named them."""
     validation: float = 0
+
+    groups_copies = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.tensors = {k: _read(own) for k, own in self.loaders.items() if own is not None}
         if "train" in self.tensors:
             self.batch_size = self.tensors["train"][2]
-        self._units: Spec | None = None
 
     def read(self) -> Examples:
-        return Examples(self.tensors["train"][0].numpy())
+        inputs, numbers, _ = self.tensors["train"]
+        return Examples(inputs.numpy(), np.where(numbers < 0, np.array(None), numbers.numpy()))
+
+    def load(self, schema: Schema | None, ranks: Ranks) -> Loaded:
+        examples = self._examples
+        if schema is not None and schema.classes:  # which the numbers count off
+            numbers = self.tensors["train"][1].clamp(max=len(schema.classes))
+            examples = replace(examples, labels=np.array([*schema.classes, None], object)[numbers])
+        return Loaded(examples)
+
+    def classes_in(self, examples: Examples, schema: Schema | None) -> list[Any]:
+        return (schema and schema.classes) or list(range(self.tensors["train"][1].max() + 1))
 
     def test_share(self) -> float:
         return 0.0
@@ -52,19 +71,12 @@ class Tensors(DataModule):
     def has_training_rows(self) -> bool:
         return "train" in self.tensors
 
-    def require_unchanged(self) -> None:
-        if self.has_training_rows:
-            super().require_unchanged()
-
-    def serve(self, units: Spec | None) -> None:
-        self._units = units
-
-    def fit_encoder(self, examples: Examples) -> ArrayEncoder:
+    def fit_encoder(self, train: Examples, dataset: Dataset) -> ArrayEncoder:
         inputs = self.tensors["train"][0]
         low, high = inputs.min().item(), inputs.max().item()
         fractions = 0 <= low <= high <= 1
         require(
-            fractions or self._units or inputs.square().mean() < LARGEST_SCALE**2,
+            fractions or self.units or inputs.square().mean() < LARGEST_SCALE**2,
             f"The loader's values run from {low:g} to {high:g}, and they are used as they are. "
             "Scale them to 0..1, standardise them, or name their visible_units.",
         )
@@ -72,23 +84,13 @@ class Tensors(DataModule):
         shape = shape if len(shape) == 2 else (inputs[0].numel(),)
         return ArrayEncoder.ranged(shape, 1, "bernoulli" if fractions else REAL_UNITS)
 
-    @cached_property
-    def _numbers(self) -> Array:
-        return self.tensors["train"][1].numpy()
+    def encode(self, schema: Schema, examples: Examples, part: Part) -> Rows:
+        none = torch.empty(0, schema.width), torch.empty(0, dtype=torch.long)
+        inputs, labels, *_ = self.tensors.get(part, none)
+        return Rows(schema.split(inputs), labels.clamp(max=len(schema.classes)))
 
-    @cached_property
-    def _classes(self) -> list[Any]:
-        known = self.stored and self.stored.classes
-        return known or list(range(self._numbers.max() + 1))
-
-    def _rows(self, split: str) -> Rows:
-        none = torch.empty(0, self.schema.width), torch.empty(0, dtype=torch.long)
-        inputs, labels, *_ = self.tensors.get(split, none)
-        return Rows(self.schema.split(inputs), labels.clamp(max=len(self.schema.classes)))
-
-    pretrain = cached_property(lambda self: self._rows("train"))
-    val = cached_property(lambda self: self._rows("val"))
-    test = cached_property(lambda self: self._rows("test"))
+    def rows_apart(self, schema: Schema, part: Part) -> HeldOut:
+        return HeldOut(part, none := Examples([]), self.encode(schema, none, part), "from a loader")
 
 
 def taken_apart(batch: Any) -> tuple[Tensor, Any]:

@@ -1,6 +1,9 @@
 """Preprocessing for aligned sequences: each site is one-hot over the whole alphabet."""
 
+import os
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -13,9 +16,15 @@ from torch.nn.functional import normalize
 from rbmlab import registry
 from rbmlab.core.random import seeded
 from rbmlab.data.encoder import BlockPlan, Encoder, Span
-from rbmlab.data.rows import Array
-from rbmlab.errors import counted, require, some
-from rbmlab.io.alignments import as_bytes
+from rbmlab.data.rows import Rows
+from rbmlab.data.schema import Schema
+from rbmlab.errors import RbmlabError, counted, require, some
+from rbmlab.io.alignments import FASTA_SUFFIXES, SUFFIXES, as_bytes, read_alignment
+from rbmlab.io.examples import Array, Examples, SourceFacts
+from rbmlab.io.formats import naming
+from rbmlab.io.options import FileOptions, suffix_of
+from rbmlab.io.writers import write_fasta
+from rbmlab.model.model import Model
 from rbmlab.warnings import warn_of
 
 SITES, GAP = "sites", "-"
@@ -54,11 +63,20 @@ def guessed(sequences: list[str]) -> str:
 class AlignmentEncoder(Encoder):
     """One block, which is sparse unless letters are unknown: a row has one value for each site."""
 
+    kind = "sites"
+    panels = "rbmlab.modalities.sequences.panels:AlignmentPanels"
+    estimator = "SequenceModel"
+    sample_suffixes = (".fasta", *FASTA_SUFFIXES)
+    why_no_imputation = (
+        "A gap is a letter like any other. To draw some sites, sample with the rest given."
+    )
+
     letters: str
     length: int
-    frequencies: Tensor | None = None
-    """Of each site's letters in training. Before checkpoint format 10 there were none, and an
-    unknown letter was a gap."""
+    frequencies: Tensor
+    """Of each site's letters in training."""
+    unknown_is_gap: bool = False
+    """Whether a letter outside the alphabet is read as a gap, and not as a missing cell."""
 
     @classmethod
     def fit(cls, sequences: list[str], alphabet: str | None) -> Self:
@@ -79,14 +97,14 @@ class AlignmentEncoder(Encoder):
     def completed(self, sequences: list[str]) -> list[str]:
         """With each unknown letter drawn from its site's frequencies, alike in every run."""
         codes = self.codes(sequences)
-        if self.frequencies is None or not (unknown := codes == _UNKNOWN).any():
+        if not (unknown := codes == _UNKNOWN).any():
             return self._spelled(codes)
         chances = self.frequencies[unknown.nonzero()[1]]
         codes[unknown] = torch.multinomial(chances, 1, generator=seeded("letters"))[:, 0]
         return self._spelled(codes)
 
     def fills(self) -> dict[str, Tensor]:
-        return {} if self.frequencies is None else {SITES: self.frequencies.flatten()}
+        return {SITES: self.frequencies.flatten()}
 
     def blocks(self) -> dict[str, BlockPlan]:
         units = {"class_path": "categorical", "sizes": len(self.letters)}
@@ -117,15 +135,15 @@ class AlignmentEncoder(Encoder):
             found = [*map(chr, pd.unique(written[unknown]))]
             many = unknown.sum() > max(3, MOST_UNKNOWN * (written != ord(GAP)).sum())
             require(
-                (GAP in self.letters or self.frequencies is not None) and not many,
+                (GAP in self.letters or not self.unknown_is_gap) and not many,
                 f"The alphabet {self.letters} lacks {some(found)}, which the sequences have "
                 f"{counted(unknown.sum(), 'time')}. Check them, or train with another "
                 f"--data.alphabet: {', '.join(ALPHABETS)} or your own letters.",
             )
-            what = "a gap" if self.frequencies is None else "a missing cell"
+            what = "a gap" if self.unknown_is_gap else "a missing cell"
             text = f"{{count}} outside the alphabet, and read as {what}: {{examples}}."
             warn_of(unknown.sum(), ("letter is", "letters are"), text, found)
-            if self.frequencies is None:
+            if self.unknown_is_gap:
                 codes[unknown] = self.letters.index(GAP)
         return codes
 
@@ -164,3 +182,71 @@ class AlignmentEncoder(Encoder):
 
     def as_table(self, rows: Any, names: list[str], text: str) -> pd.DataFrame:
         return pd.DataFrame({"sequence": rows})
+
+    def condition(self, values: Mapping[str, Any]) -> dict[str, Tensor]:
+        """Each value is one letter, or several for the sites from that one on."""
+        row = torch.full((self.length, len(self.letters)), torch.nan)
+        for name, value in values.items():
+            letters = str(value).upper().translate(self.synonyms)
+            require(
+                letters and {*letters} <= {*self.letters},
+                f"Give letters of {self.letters} for site {name}, not {value!r}.",
+            )
+            require(
+                name.isdecimal() and 0 < int(name) <= self.length + 1 - len(letters),
+                f"The sites are numbered from 1 to {self.length}, so {name}={value} does not fit.",
+            )
+            for at, letter in enumerate(letters, int(name) - 1):
+                require(row[at].isnan().all(), f"Site {at + 1} is given twice.")
+                row[at] = torch.tensor([own == letter for own in self.letters])
+        return {SITES: row.view(1, -1)}
+
+    def as_given(self, rows: Any, schema: Schema, *, as_table: bool = False) -> Any:
+        return rows
+
+    def write_samples(self, rows: Any, path: Path) -> None:
+        write_fasta(rows, path)
+
+    def reader(self) -> Callable[[Any, FileOptions], Examples]:
+        def read(source: Any, options: FileOptions) -> Examples:
+            given = [f"--{key}" for key, value in vars(options).items() if value is not None]
+            require({*given} <= {"--encoding"}, f"{' and '.join(given)} cannot apply to sequences.")
+            return read_alignment(source, options.encoding, self.length)
+
+        return read
+
+    def accepted(self, inputs: Any, source: SourceFacts) -> list[str]:
+        sequences: list[str] = self.read(inputs).inputs
+        return sequences
+
+    def read(self, source: Any, encoding: str | None = None) -> Examples:
+        """Sequences from a file or a list. A string is one sequence, unless it names a file."""
+        if isinstance(source, str) and not os.path.isfile(source):  # noqa: PTH113 - it may be long
+            source = source if suffix_of(Path(source)) in SUFFIXES else [source]
+        with naming(source, "--"):
+            return read_alignment(source, encoding, self.length)
+
+    def explain(self, model: Model, inputs: Any) -> pd.DataFrame:
+        from rbmlab.modalities.sequences.families import anomalies
+
+        return anomalies(model, model.encode(inputs))
+
+    def usage(self, model: Model, rows: Rows) -> dict[str, Tensor]:
+        from rbmlab.modalities.sequences.families import usage_of
+
+        return usage_of(model, rows)
+
+    def metrics(
+        self, model: Model, rows: Rows, found: dict[str, float], training: Callable[[], Rows | None]
+    ) -> dict[str, float]:
+        both = [name for name in ("log_likelihood", "log_likelihood_reverse") if name in found]
+        return {f"{name}_per_site": found[name] / self.length for name in both}
+
+
+def alignment_in(
+    schema: Schema,
+    otherwise: str = "This needs a model of sequences. Train with --config sequences/protein.",
+) -> AlignmentEncoder:
+    if not isinstance(schema.encoder, AlignmentEncoder):
+        raise RbmlabError(otherwise)
+    return schema.encoder

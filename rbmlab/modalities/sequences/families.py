@@ -1,19 +1,19 @@
 """What a model of a sequence family says of mutations and of contacts."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
 from rbmlab.core.likelihood.attribution import changes
+from rbmlab.core.random import seeded
 from rbmlab.core.rbm import Visible
-from rbmlab.data.rows import Array, Examples, Rows
-from rbmlab.errors import RbmlabError, counted, require
-from rbmlab.io.alignments import read_alignment
-from rbmlab.io.formats import naming
-from rbmlab.modalities.sequences.encoder import GAP, SITES, AlignmentEncoder
+from rbmlab.data.rows import Rows
+from rbmlab.errors import counted, require
+from rbmlab.io.examples import Array, Examples
+from rbmlab.modalities.sequences.encoder import GAP, SITES, AlignmentEncoder, alignment_in
+from rbmlab.model.anomalies import FILLING_STEPS, anomaly_table, costliest
+from rbmlab.model.energies import completed, free_energies
 from rbmlab.model.model import Model
 from rbmlab.warnings import warn
 
@@ -21,14 +21,7 @@ JUDGED_ROWS = 5000
 
 
 def sites_of(model: Model) -> AlignmentEncoder:
-    if not isinstance(encoder := model.schema.encoder, AlignmentEncoder):
-        raise RbmlabError("This needs a model of sequences. Train with --config sequences/protein.")
-    return encoder
-
-
-def read_sequences(model: Model, source: Any, encoding: str | None = None) -> Examples:
-    with naming(source, "--"):
-        return read_alignment(source, encoding, sites_of(model).length)
+    return alignment_in(model.schema)
 
 
 def _residues(sites: AlignmentEncoder) -> list[int]:
@@ -40,12 +33,13 @@ def mutations(model: Model, wild: Examples) -> pd.DataFrame:
     """The change of log p, which is that of -F, for each substitution in the first sequence."""
     sites, machine = sites_of(model), model.in_float64().machine
     if len(wild) > 1:
-        first = wild.source["names"][0]
+        first = (wild.source.names or [""])[0]
         warn(f"Of the {counted(len(wild), 'sequence')}, the first is the wild type: {first!r}.")
     data = {SITES: model.encode(wild.inputs[:1]).dense()[SITES].double()}
-    phase, letters = machine.first.phase(machine.from_data(data)), np.array([*sites.letters])
+    rbm = machine.rbm_for("Scoring mutations")
+    phase, letters = rbm.phase(machine.from_data(data)), np.array([*sites.letters])
     states = torch.eye(len(letters)).double()[_residues(sites)]
-    effects = [changes(machine.first, phase, *own, states) for own in model.schema.spans.values()]
+    effects = [changes(rbm, phase, *own, states) for own in model.schema.spans.values()]
     table = pd.DataFrame(
         {
             "position": np.arange(1, sites.length + 1).repeat(len(states)),
@@ -60,7 +54,7 @@ def mutations(model: Model, wild: Examples) -> pd.DataFrame:
 @torch.no_grad()
 def usage_of(model: Model, rows: Rows) -> dict[str, Tensor]:
     """Var(h | v) of the first layer's units, averaged over the training rows by their weights."""
-    rbm, rows = model.machine.first, rows.spread(JUDGED_ROWS)
+    rbm, rows = model.machine.rbm_for("Reading a family"), rows.spread(JUDGED_ROWS)
 
     def variances(visible: Visible, _: Tensor) -> Tensor:
         field = rbm.hidden_field(visible)
@@ -74,7 +68,7 @@ def usage_of(model: Model, rows: Rows) -> dict[str, Tensor]:
 
 def site_weights(model: Model) -> Tensor:
     """The first layer's weights in the zero-sum gauge: [hidden, sites, letters]."""
-    block = model.machine.first.blocks[SITES]
+    block = model.machine.rbm_for("Reading a family").blocks[SITES]
     return sites_of(model).by_site(block.units.in_gauge(block.weight.detach()).mT).cpu()
 
 
@@ -83,12 +77,11 @@ def contact_scores(model: Model) -> Tensor:
 
     To second order, the letters a and b are coupled by sum_j W_aj W_bj Var(h_j | v).
     """
-    sites, hidden = sites_of(model), model.machine.first.hidden
+    sites, hidden = sites_of(model), model.machine.rbm_for("Reading a family").hidden
     require(model.usage, "This checkpoint was saved before any training.")
     require(sites.length > 1, "A single site has no contacts.")
-    groups = hidden.states(size := model.machine.first.hidden_size)
+    groups = hidden.states(size := model.machine.rbm_for("Reading a family").hidden_size)
     require(not groups or len(groups) == size, "Contacts need hidden units that are not one-hot.")
-    assert model.usage is not None
     weights = site_weights(model)[..., _residues(sites)]
     weights = weights * model.usage["variance"].clamp(min=0).sqrt()[:, None, None]
     norms = torch.stack(
@@ -109,3 +102,22 @@ def ranked_pairs(scores: Array, apart: int) -> pd.DataFrame:
     first, second = np.triu_indices(len(scores), apart)
     table = pd.DataFrame({"i": first + 1, "j": second + 1, "score": scores[first, second]})
     return table.sort_values("score", ascending=False, kind="stable", ignore_index=True)
+
+
+def anomalies(model: Model, rows: Rows) -> pd.DataFrame:
+    """F. A site costs what its best other letter would gain at least: that at the mean activity."""
+    sites = sites_of(model)
+    rbm, energies = model.machine.rbm_for("Reading a family"), free_energies(model, rows)
+    whole = completed(
+        model, rows, FILLING_STEPS, seeded("anomalies", device=model.machine.device), mean=True
+    )
+    scores = free_energies(model, whole) if rows.observed else energies
+
+    def costs(visible: Visible, _: Tensor) -> Tensor:
+        field = rbm.blocks[SITES].field(rbm.phase(visible).activity)
+        return sites.by_site(field).amax(-1) - sites.by_site(field * visible[SITES]).sum(-1)
+
+    table = anomaly_table(
+        energies, scores, costliest(model.apply(costs, whole), [*model.schema.spans])
+    )
+    return table.assign(rank=table.anomaly_score.rank(method="min").astype(int))

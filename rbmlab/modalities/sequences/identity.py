@@ -10,7 +10,7 @@ import pandas as pd
 import scipy.sparse
 import torch
 
-from rbmlab.data.rows import Array
+from rbmlab.io.examples import Array
 
 ROWS, COLUMNS = 64, 4096
 """A tile, whose counts stay in the processor's cache."""

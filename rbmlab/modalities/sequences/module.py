@@ -1,16 +1,20 @@
 """The data module for families of aligned sequences."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
+from rbmlab.config.changes import Until, setting
+from rbmlab.core.ranks import Ranks
 from rbmlab.data.encoder import Encoder
-from rbmlab.data.paths import FromPaths
-from rbmlab.data.rows import Examples, Rows
+from rbmlab.data.files import PathModule, name_of_source
+from rbmlab.data.prepare import Dataset, HeldOut, Loaded, Part, Splits
+from rbmlab.data.rows import Rows
+from rbmlab.data.schema import Schema
 from rbmlab.data.splits import Split, split_groups
 from rbmlab.errors import require
 from rbmlab.io.alignments import read_alignment
+from rbmlab.io.examples import Array, Examples
 from rbmlab.io.formats import naming
-from rbmlab.modalities.sequences.encoder import AlignmentEncoder, letters_of
+from rbmlab.modalities.sequences.encoder import AlignmentEncoder, alignment_in, letters_of
 from rbmlab.modalities.sequences.identity import sequence_identity
 from rbmlab.warnings import withheld
 
@@ -18,11 +22,19 @@ NEAR = 0.8
 """The identity from which sequences stay on one side of a split, so that all runs share it."""
 
 
+@dataclass
+class LoadedAlignment(Loaded):
+    encoder: AlignmentEncoder
+    codes: Array
+    near: Array | None = None
+    """The groups of sequences that are `NEAR`, once they are known."""
+
+
 @dataclass(eq=False, kw_only=True)
-class Sequences(FromPaths):
+class Sequences(PathModule):
     """Your own alignment of proteins, RNA or DNA, in FASTA, A2M, A3M or Stockholm."""
 
-    alphabet: str | None = None
+    alphabet: str | None = setting(None, Until.WEIGHTS)
     """protein, rna, dna or your own letters, with - for any gap. By default it is guessed."""
     reweight: float | None = NEAR
     """Each sequence counts as one over the number that are at least this identical to it.
@@ -36,6 +48,7 @@ class Sequences(FromPaths):
     """Families are mostly published. With false, samples may not repeat sequences."""
 
     usual_test_share = 0.1
+    groups_copies = False  # `split` keeps near-duplicates together
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -46,65 +59,58 @@ class Sequences(FromPaths):
         require(self.per_class is None, "Sequences have no classes for data.per_class.")
         self.alphabet = None if self.alphabet is None else letters_of(str(self.alphabet))
 
-    def read(self) -> Examples:
-        source, known = self.training_source(), self.stored and self.stored.encoder
-        require(
-            not known or isinstance(known, AlignmentEncoder),
-            "This model was not trained on sequences.",
-        )
+    def load(self, schema: Schema | None, ranks: Ranks) -> Loaded:
+        source = self.training_source(schema)
+        known = schema and alignment_in(schema, "This model was not trained on sequences.")
         with naming(source):
             given = source.inputs if isinstance(source, Examples) else source
-            sites = known.length if isinstance(known, AlignmentEncoder) else None
-            sequences = read_alignment(given, self.encoding, sites).inputs
-            self._sites = (
-                known
-                if isinstance(known, AlignmentEncoder)
-                else AlignmentEncoder.fit(sequences, self.alphabet)
-            )
+            sequences = read_alignment(given, self.encoding, known.length if known else None).inputs
+            encoder = known or AlignmentEncoder.fit(sequences, self.alphabet)
             with withheld():  # they are given when the rows are encoded
-                self._codes = self._sites.codes(sequences)
-        self._kin = sequence_identity(self._codes, self.reweight) if self.reweight else None
-        return Examples(sequences, weights=self._kin and 1 / self._kin.neighbours)
+                codes = encoder.codes(sequences)
+        if not self.reweight:
+            return LoadedAlignment(Examples(sequences), encoder, codes)
+        found = sequence_identity(codes, self.reweight)
+        examples = Examples(sequences, weights=1 / found.neighbours)
+        return LoadedAlignment(
+            examples, encoder, codes, found.groups if self.reweight == NEAR else None
+        )
 
-    def fit_encoder(self, examples: Examples) -> Encoder:
-        return self._sites.with_frequencies(self._codes[self.split.train])
+    def split(self, dataset: Dataset, seed: int, held_out: float) -> Split:
+        loaded = dataset.loaded
+        assert isinstance(loaded, LoadedAlignment)
+        if not (self.validation or held_out):
+            return split_groups(range(len(loaded.codes)), seed, 0, 0)
+        if loaded.near is None:
+            loaded.near = sequence_identity(loaded.codes, NEAR).groups
+        return split_groups(loaded.near, seed, self.validation, held_out)
 
-    @cached_property
-    def groups(self) -> None:
-        """Near-duplicates are kept together by `split`."""
+    def fit_encoder(self, train: Examples, dataset: Dataset) -> Encoder:
+        loaded = dataset.loaded
+        assert isinstance(loaded, LoadedAlignment)
+        with withheld():
+            return loaded.encoder.with_frequencies(loaded.encoder.codes(train.inputs))
 
-    @cached_property
-    def pretrain(self) -> Rows:
-        """An unknown letter is drawn from its site's frequencies, so that the rows stay sparse."""
-        sites, examples = self.schema.encoder, self.examples.take(self.split.train)
-        assert isinstance(sites, AlignmentEncoder)
-        return self.schema.encode(replace(examples, inputs=sites.completed(examples.inputs)))
+    def encode(self, schema: Schema, examples: Examples, part: Part) -> Rows:
+        """An unknown letter in training is drawn from its site's, so that the rows stay sparse.
 
-    @cached_property
-    def val(self) -> Rows:
-        return self.schema.encode(Examples(self.examples.take(self.split.val).inputs))
+        The weights undo a bias in training. A held-out sequence counts once, as a file's do.
+        """
+        if part != "train":
+            return schema.encode(Examples(examples.inputs))
+        return schema.encode(
+            replace(examples, inputs=alignment_in(schema).completed(examples.inputs))
+        )
 
-    @cached_property
-    def test(self) -> Rows:
-        """The weights undo a bias in training. A held-out sequence counts once, as a file's do."""
-        return self.schema.encode(Examples(self.test_examples().inputs))
-
-    @cached_property
-    def split(self) -> Split:
-        count, shares = len(self.examples), (self.validation, self._held_out)
-        known = self.reweight == NEAR and self._kin
-        kin = any(shares) and (known or sequence_identity(self._codes, NEAR))
-        return split_groups(kin.groups if kin else range(count), self.seed, *shares)
-
-    def test_examples(self) -> Examples:
-        if self.tests_on_held_out_rows:
-            return self.examples.take(self.split.test)
-        sites = self.schema.encoder
-        assert isinstance(sites, AlignmentEncoder)
+    def rows_apart(self, schema: Schema, part: Part) -> HeldOut | None:
+        if part != "test" or self.test_path is None:
+            return None
         with naming(self.test_path):
-            return read_alignment(self.test_path, self.encoding, sites.length)
+            examples = read_alignment(self.test_path, self.encoding, alignment_in(schema).length)
+        rows = self.encode(schema, examples, part)
+        return HeldOut(part, examples, rows, f"from {name_of_source(self.test_path)}")
 
-    def summary(self) -> str:
-        weights = self.examples.weights
+    def summary(self, splits: Splits) -> str:
+        weights = splits.dataset.examples.weights
         effective = "" if weights is None else f"; reweighted, all count as {weights.sum():,.0f}"
-        return super().summary() + effective
+        return splits.summary() + effective

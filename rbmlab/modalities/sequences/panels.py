@@ -1,6 +1,7 @@
 """The panels of a sequence family: its contacts, its units as logos, and its samples."""
 
 from functools import cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,15 +13,18 @@ from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import Affine2D
 from torch import Tensor
 
-from rbmlab.data.rows import Array, Examples
+from rbmlab.data.prepare import Splits
+from rbmlab.data.rows import Rows
 from rbmlab.errors import RbmlabError, counted
+from rbmlab.io.examples import Array, Examples
 from rbmlab.modalities.sequences import families
 from rbmlab.modalities.sequences.encoder import ALPHABETS, GAP
 from rbmlab.modalities.sequences.statistics import pearson, site_statistics
 from rbmlab.model import sampling
 from rbmlab.model.model import Model
 from rbmlab.report import plots
-from rbmlab.report.panel import Panel
+from rbmlab.report.panel import Panel, View
+from rbmlab.report.panels import Panels
 
 LOGOS, LOGO_SITES = 8, 80
 APART = 5
@@ -32,8 +36,18 @@ _RESIDUES = {"KRH": BLUE, "DE": RED, "STNQ": PURPLE, "C": GREEN, "FWY": BROWN, "
 _BASES = {"A": GREEN, "C": BLUE, "G": ORANGE, "TU": RED}
 
 
-def of_the_model(model: Model) -> list[Panel]:
-    return [*_contacts(model), *_logos(model)]
+class AlignmentPanels(Panels):
+    def add_model(self, view: View, checkpoint: Any) -> None:
+        view.panels += [*_contacts(self.model), *_logos(self.model)]
+
+    def reconstructions(self, rows: Rows, split: str) -> list[Panel]:
+        return []
+
+    def likeness(
+        self, splits: Splits, held_out: Examples, split: str
+    ) -> tuple[list[Panel], list[Panel]]:
+        train = splits.dataset.examples.take(splits.split.train)
+        return _compared(self.model, train, held_out, split), []
 
 
 def _contacts(model: Model) -> list[Panel]:
@@ -124,7 +138,7 @@ def _logo(weights: Tensor, letters: str) -> str:
     return plots.uri(figure)
 
 
-def compared(model: Model, train: Examples, held_out: Examples, split: str) -> list[Panel]:
+def _compared(model: Model, train: Examples, held_out: Examples, split: str) -> list[Panel]:
     """Samples' statistics against the weighted training rows', and how new the samples are."""
     sites = families.sites_of(model)
     known, real = sites.codes(sites.completed(train.inputs)), sites.codes(held_out.inputs)

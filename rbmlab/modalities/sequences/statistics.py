@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rbmlab.data.rows import Array
+from rbmlab.io.examples import Array
 
 MOST_SITES = 150
 """Pairs are taken among this many sites at most, evenly spaced."""

@@ -8,7 +8,7 @@ import torch
 from torch import Generator, Tensor
 
 from rbmlab.data.anonymity import FEWEST, blurred, holders
-from rbmlab.data.rows import Array
+from rbmlab.io.examples import Array
 
 SPIKE = 0.05
 """A value that this share of the rows have always gets a bin of its own."""
@@ -94,7 +94,12 @@ class Bins:
         if generator is None:
             return self._rounded((shares.double() @ self.means).numpy())
         own, pieces = self.quantiles[shares.argmax(1)], self.quantiles.shape[1] - 1
-        at = pieces * torch.rand(len(own), 1, dtype=torch.float64, generator=generator)
+        at = (
+            pieces
+            * torch.rand(
+                len(own), 1, dtype=torch.float64, generator=generator, device=generator.device
+            ).cpu()
+        )
         low, high = (own.gather(1, at.long() + n)[:, 0] for n in (0, 1))
         drawn = self._rounded(low.lerp(high, at[:, 0] % 1).numpy())
         # A bin may lie on both sides of a spike, which must not grow by it.

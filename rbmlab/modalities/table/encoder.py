@@ -13,34 +13,35 @@ from torch import Generator, Tensor
 
 from rbmlab import registry
 from rbmlab.data.anonymity import FEWEST, RARE, holders
-from rbmlab.data.encoder import BlockPlan, Encoder, Span, decimals_for, lower_state_of
+from rbmlab.data.encoder import Affine, BlockPlan, Encoder, Span, decimals_for, lower_state_of
 from rbmlab.data.identifiers import found_identifiers, named_as_personal
 from rbmlab.data.infer_types import infer_types
-from rbmlab.data.labels import as_numbers_if_plain
 from rbmlab.data.quantile_transform import inverse_transformed, spreads
 from rbmlab.data.reading import NUMBER, TEXT, TIME, Form, Reading
-from rbmlab.data.rows import Array, Examples
-from rbmlab.data.times import as_dates, typed_times
-from rbmlab.errors import require, some
-from rbmlab.io.cells import Coded, Found, places, value_key, warn_of_lookalikes, written
-from rbmlab.io.names import require_columns
-from rbmlab.memory import STREAM, require_memory
-from rbmlab.modalities.array.encoder import (
+from rbmlab.data.scaling import (
     REAL_UNITS,
+    SPIN,
     TRANSFORMED,
+    are_spins,
     check_reach,
     fit_scaling,
     scaled,
     unscaled,
 )
+from rbmlab.data.schema import Schema
+from rbmlab.data.times import as_dates, typed_times
+from rbmlab.errors import require, some
+from rbmlab.io.cells import Coded, Found, places, value_key, warn_of_lookalikes, written
+from rbmlab.io.examples import Array, Examples
+from rbmlab.io.names import require_columns
+from rbmlab.io.numbers import as_numbers_if_plain, numbers_among
+from rbmlab.memory import STREAM, require_memory
 from rbmlab.modalities.table.bins import Bins
 from rbmlab.modalities.table.select_columns import (
     CATEGORICAL,
     IDENTIFIER,
     KINDS,
-    SPIN,
     all_spins,
-    are_spins,
     suited_units,
     told_units,
     used_values,
@@ -51,6 +52,9 @@ from rbmlab.warnings import warn_of
 @dataclass
 class TableEncoder(Encoder):
     """One block for each type of units, holding its columns scaled or one-hot."""
+
+    kind = "columns"
+    panels = "rbmlab.modalities.table.panels:TablePanels"
 
     names: list[str]
     """Every column of the training rows, in order, whether it is used or not."""
@@ -73,14 +77,12 @@ class TableEncoder(Encoder):
     @classmethod
     def fit(
         cls,
-        frame: pd.DataFrame,
-        chosen: Mapping[str, str] | None = None,
+        train: Examples,
         reading: Reading | None = None,
+        chosen: Mapping[str, str] | None = None,
+        *,
         merge_lookalikes: bool = False,
         bins: int | None = None,
-        weights: Array | None = None,
-        groups: Array | None = None,
-        *,
         private: bool = False,
         source: Examples | None = None,
     ) -> Self:
@@ -88,7 +90,8 @@ class TableEncoder(Encoder):
 
         If `private`, it holds no category, end or quantile that fewer than five people have.
         """
-        frame, chosen = frame.rename(columns=str), chosen or {}
+        frame, chosen = train.inputs.rename(columns=str), chosen or {}
+        weights, groups = train.weights, train.groups
         names, decided = {name: name for name in frame.columns}, reading is not None
         columns = (reading := reading or infer_types(frame)).cells(frame, names)
         for name in (
@@ -339,6 +342,41 @@ class TableEncoder(Encoder):
                 table[name] = typed_times(table[name], form)
         return table
 
+    def as_given(self, rows: Any, schema: Schema, *, as_table: bool = False) -> Any:
+        rows = self.typed(rows, schema.source.zones or ())
+        return rows if schema.source.width is None or as_table else rows.to_numpy()
+
+    @property
+    def column_reading(self) -> Reading:
+        return Reading(**self.reading)
+
+    def categories_of(self, column: str) -> list[str] | None:
+        return self.categories.get(column)
+
+    def as_sampled(self, row: pd.DataFrame, given: Mapping[str, Any]) -> pd.DataFrame:
+        numbers = self.numbers(row)
+        for name in given.keys() & self.whole:
+            require(numbers[name] % 1 == 0, f"{name!r} holds whole numbers, not {given[name]!r}.")
+        return self.written({name: np.nan_to_num(column) for name, column in numbers.items()})
+
+    def affine(self, schema: Schema) -> Affine | None:
+        kinds = {self.reading["forms"][name]["kind"] for name in self.used}
+        if kinds != {NUMBER} or self.categories or self.bins:
+            return None
+        groups = self.groups.values()
+        used = [name for group in groups for name in group["columns"]]
+        places = {n: pd.Index(names).get_indexer(used) for n, names in schema.layouts.items()}
+        shift, scale, fill = (
+            torch.cat([g[key] for g in groups]) for key in ("shift", "scale", "fill")
+        )
+        knots = {
+            used.index(g["columns"][at]): k for g in groups for at, k in g.get("tails", {}).items()
+        }
+        columns: dict[int | None, list[int]] = {
+            n: at.tolist() for n, at in places.items() if (at >= 0).all()
+        }
+        return Affine(columns, shift, scale, fill, numbers_among(self.reading["missing"]), knots)
+
     def merging_lookalikes(self) -> Self:
         return replace(self, merge_lookalikes=True)
 
@@ -364,7 +402,7 @@ class TableEncoder(Encoder):
             "read with decimal commas": [n for n in forms if forms[n].get("decimal") == ","],
             "read as a missing cell": [
                 *self.reading["missing"],
-                *self.reading.get("among_numbers", ()),
+                *self.column_reading.among_numbers,
             ]
             + [Found(name, (own,)) for name in forms for own in forms[name].get("marked", ())],
             f"with rare values pooled as {RARE}": [

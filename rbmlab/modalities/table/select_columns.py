@@ -9,13 +9,13 @@ import pandas as pd
 
 from rbmlab.data.anonymity import FEWEST, RARE, holders, singles_out
 from rbmlab.data.reading import NUMBER, TEXT, Form, Reading
-from rbmlab.data.rows import Array, Examples
 from rbmlab.errors import some
 from rbmlab.io.cells import Coded, distinct, places, without
+from rbmlab.io.examples import Array, Examples
 from rbmlab.io.names import find_columns
 from rbmlab.warnings import warn
 
-CATEGORICAL, SPIN = "categorical", "spin"
+CATEGORICAL = "categorical"
 KINDS = {"real": "gaussian", "binary": "bernoulli"}
 IDENTIFIER = "identifiers or prose"
 
@@ -104,12 +104,6 @@ def _with_levels(values: list[str], form: Form, missing: list[str], merge: bool)
     levels = without(np.array(form["levels"], object), [*missing, *form.get("missing", ())])
     new = levels[places(levels, values, merge) == len(values)]
     return distinct([*values, *new], merge)
-
-
-def are_spins(values: Array) -> bool:
-    """Whether all that are known are -1 or +1."""
-    parts = np.array_split(values, 1 + values.size // 2**20)  # other data is soon seen to be so
-    return all(((own == 1) | (own == -1) | (own != own)).all() for own in parts)
 
 
 def all_spins(values: Mapping[str, Any], reading: Reading) -> bool:

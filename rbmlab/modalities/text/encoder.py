@@ -2,9 +2,10 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass
 from itertools import chain, pairwise, starmap
+from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -14,61 +15,22 @@ from scipy.special import entr
 from torch import Generator, Tensor
 
 from rbmlab import registry
+from rbmlab.config.pretraining import PretrainingConfig
 from rbmlab.data.anonymity import FEWEST
 from rbmlab.data.encoder import BlockPlan, Encoder
-from rbmlab.data.rows import Array, Examples
-from rbmlab.errors import RbmlabError, counted, require, require_choice, require_positive
+from rbmlab.data.prepare import Dataset
+from rbmlab.data.rows import Rows
+from rbmlab.data.schema import Schema
+from rbmlab.errors import RbmlabError, counted, require, require_choice, require_positive, some
+from rbmlab.io.cells import as_text
+from rbmlab.io.documents import Documents
+from rbmlab.io.examples import Array, Examples, SourceFacts
+from rbmlab.io.names import find_columns, listed
+from rbmlab.modalities.text import topics
 from rbmlab.modalities.text.tokens import Tokens
+from rbmlab.model.folder import DOCUMENTS
+from rbmlab.model.model import Model
 from rbmlab.warnings import warn_of
-
-SNIPPET_LENGTH = 200
-
-
-def snippet_of(text: str) -> str:
-    return " ".join(text[: 2 * SNIPPET_LENGTH].split())[:SNIPPET_LENGTH]
-
-
-@dataclass
-class Documents:
-    """Counts of every token, with the start of each text."""
-
-    counts: Any
-    words: list[str]
-    snippets: Array
-
-    @classmethod
-    def from_texts(cls, texts: Sequence[str], tokens: Tokens) -> Self:
-        from sklearn.feature_extraction.text import CountVectorizer
-
-        snippets = [snippet_of(text) for text in texts]
-        counter = CountVectorizer(analyzer=tokens, dtype=np.float32)
-        if any(map(tokens, texts)):
-            counts, words = counter.fit_transform(texts), counter.get_feature_names_out().tolist()
-        else:
-            counts, words = np.zeros((len(texts), 0), np.float32), []
-        return cls(scipy.sparse.csr_array(counts), words, np.array(snippets, dtype=object))
-
-    @classmethod
-    def from_counts(cls, counts: Any, words: list[str] | None = None) -> Self:
-        """Documents given as counts. Without `words`, a column's number is its word."""
-        counts = scipy.sparse.csr_array(counts, dtype=np.float32)
-        wrong = (counts.data < 0) | (counts.data != np.round(counts.data))
-        if wrong.any():
-            first = int(wrong.argmax())
-            raise RbmlabError(
-                f"Counts must be whole numbers and not negative, but document "
-                f"{np.searchsorted(counts.indptr, first, side='right'):,} has "
-                f"{counts.data[first]:g} for word {counts.indices[first] + 1:,}. "
-                "Give raw counts, not tf-idf."
-            )
-        words = words or [str(number) for number in range(counts.shape[1])]
-        return cls(counts, words, np.full(counts.shape[0], "", dtype=object))
-
-    def __len__(self) -> int:
-        return int(self.counts.shape[0])
-
-    def __getitem__(self, numbers: Array) -> Self:
-        return type(self)(self.counts[numbers], self.words, self.snippets[numbers])
 
 
 def information_gain(counts: Any, labels: Array) -> Array:
@@ -87,6 +49,12 @@ def information_gain(counts: Any, labels: Array) -> Array:
 @dataclass
 class BagOfWordsEncoder(Encoder):
     """Counts of the vocabulary's words, as they are or as round(log(1 + n))."""
+
+    kind = "words"
+    panels = "rbmlab.modalities.text.panels:TextPanels"
+    estimator = "TopicModel"
+    holds_documents = True
+    why_no_imputation = "Bags of words have no empty cells to fill."
 
     vocabulary: list[str]
     tokens: dict[str, Any]
@@ -232,6 +200,51 @@ class BagOfWordsEncoder(Encoder):
         ]
         return pd.DataFrame({text: texts})
 
+    def samples_as_given(self, rows: Any, schema: Schema) -> Any:
+        if self.is_numbered:
+            return self.as_given(rows, schema)
+        return self.as_table(rows, [], "text")["text"].tolist()
+
+    def inputs_in(self, table: pd.DataFrame, source: SourceFacts) -> Any:
+        holds_counts = source.text is None and source.columns is not None
+        return table if holds_counts else texts_in(table, text_columns(table, source.text))
+
+    def accepted(self, inputs: Any, source: SourceFacts) -> Any:
+        is_table = isinstance(inputs, pd.DataFrame)
+        has_text = is_table and (source.text or len(inputs.select_dtypes(exclude="number").columns))
+        return texts_in(inputs, text_columns(inputs, source.text)) if has_text else inputs
+
+    def explain(self, model: Model, inputs: Any) -> pd.DataFrame:
+        return topics.anomalies(model, self, inputs)
+
+    def usage(self, model: Model, rows: Rows) -> dict[str, Tensor]:
+        return topics.usage_of(model, rows)
+
+    def problems(self, model: Model, settings: PretrainingConfig) -> dict[str, str]:
+        from rbmlab.modalities.text.metrics import diagnose_topics  # which imports torchmetrics
+
+        return diagnose_topics(model, settings)
+
+    def metrics(
+        self, model: Model, rows: Rows, found: dict[str, float], training: Callable[[], Rows | None]
+    ) -> dict[str, float]:
+        from rbmlab.modalities.text.metrics import of_topics, retrieval
+
+        index = training() if (rows.labels >= 0).any() else None
+        ranks = retrieval(model, index, rows) if index and len(index.labelled) else {}
+        return of_topics(model, rows) | ranks
+
+    def save_beside(self, folder: Path, model: Model, dataset: Dataset) -> None:
+        from rbmlab.modalities.text.index import write_index
+
+        write_index(folder / DOCUMENTS, model, dataset)
+
+
+def words_of(model: Model) -> BagOfWordsEncoder:
+    if not isinstance(model.schema.encoder, BagOfWordsEncoder):
+        raise RbmlabError("This model was not trained on text.")
+    return model.schema.encoder
+
 
 def _writers(counts: Any, groups: Array | None) -> Array:
     """How many people have each word in a document."""
@@ -266,3 +279,22 @@ def as_documents(inputs: Any, tokens: Tokens) -> Documents:
 def _texts(inputs: Any) -> list[str]:
     require(not isinstance(inputs, str), "Expected a list of documents, not one string.")
     return ["" if pd.isna(text) else str(text) for text in inputs]
+
+
+def text_columns(frame: pd.DataFrame, wanted: Any) -> list[str]:
+    """The columns named or, if there is no doubt, the one that holds prose."""
+    if listed(wanted):
+        return find_columns(frame.columns, wanted, "the text")
+    lengths = [sum(len(cell or "") for cell in cells) for cells in as_text(frame.head(500))]
+    prose = frame.columns[[total > 25 * min(500, len(frame)) for total in lengths]]
+    found = list(frame.columns if frame.shape[1] == 1 else prose)
+    require(
+        len(found) == 1,
+        f"Name the column that holds the text with --data.text: {some(frame.columns)}.",
+    )
+    return found
+
+
+def texts_in(frame: pd.DataFrame, names: list[str]) -> list[str]:
+    """Each row's document, which has a line for each of the columns."""
+    return ["\n".join(filter(None, row)) for row in as_text(frame[names]).T]

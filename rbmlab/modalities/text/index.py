@@ -10,13 +10,13 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse
 import torch
-from torch import Tensor
 
-from rbmlab.data.prepare import Data
+from rbmlab.data.prepare import Dataset
 from rbmlab.errors import RbmlabError, require
-from rbmlab.modalities.text.encoder import BagOfWordsEncoder, Documents, as_documents, snippet_of
+from rbmlab.io.documents import Documents, snippet_of
+from rbmlab.migrations.index import upgraded_index
+from rbmlab.modalities.text.encoder import as_documents, words_of
 from rbmlab.modalities.text.tokens import Tokens
-from rbmlab.modalities.text.topics import words_of
 from rbmlab.model.checkpoint import FORMAT_VERSION, read_verified, write_checkpoint
 from rbmlab.model.folder import DOCUMENTS
 from rbmlab.model.model import Model
@@ -33,31 +33,22 @@ class Index:
     numbers: list[int]
     labels: list[Any]
     snippets: list[str]
-    documents: Documents | None
-    """Their counts of all words. Up to format 4, an index had `features` in their place."""
-    features: Tensor | None
+    documents: Documents
+    """Their counts of all words."""
 
     @classmethod
     def read(cls, path: Path, model: Model) -> Self:
         vocabulary = words_of(model).vocabulary
         require(path.is_file(), f"{path} is missing. A finished `rbmlab fit` writes it.")
         try:
-            stored, documents = read_verified(path), None
-            if "features" in stored:
-                require(stored["features"].shape[1] == model.machine.feature_count, "")
-            else:
-                require(stored["vocabulary"] == vocabulary, "")
-                shape = len(stored["numbers"]), len(stored["words"])
-                counts = scipy.sparse.csr_array(
-                    tuple(own.numpy() for own in stored["counts"]), shape
-                )
-                counts.check_format()
-                documents = Documents(counts, stored["words"], np.array(stored["snippets"], object))
-            labels = [*model.schema.classes, None]
-            labels = [labels[number] for number in stored["labels"].tolist()]
-            return cls(
-                stored["numbers"], labels, stored["snippets"], documents, stored.get("features")
-            )
+            stored = upgraded_index(read_verified(path), model)
+            require(stored["vocabulary"] == vocabulary, "")
+            shape = len(stored["numbers"]), len(stored["words"])
+            counts = scipy.sparse.csr_array(tuple(part.numpy() for part in stored["counts"]), shape)
+            counts.check_format()
+            documents = Documents(counts, stored["words"], np.array(stored["snippets"], object))
+            labels = np.array([*model.schema.classes, None], object)[stored["labels"].numpy()]
+            return cls(stored["numbers"], labels.tolist(), stored["snippets"], documents)
         except Exception as error:
             raise RbmlabError(f"{path} is damaged, or belongs to another model.") from error
 
@@ -73,18 +64,18 @@ class Index:
 
     def snippet(self, place: int) -> str:
         """The start of a document or, if it came as counts, its commonest words."""
-        if self.snippets[place] or self.documents is None:
+        if self.snippets[place]:
             return self.snippets[place]
         row = self.documents.counts[[place]]
         common = row.indices[np.argsort(-row.data, kind="stable")[:SHOWN_WORDS]]
         return snippet_of(", ".join(self.documents.words[number] for number in common))
 
 
-def write_documents(path: Path, model: Model, data: Data) -> None:
-    """For text, store every document that was read, since users look for held-out ones too."""
-    if not isinstance(words := model.schema.encoder, BagOfWordsEncoder):
-        return
-    documents = as_documents(data.examples.inputs, Tokens(**words.tokens))
+def write_index(path: Path, model: Model, dataset: Dataset) -> None:
+    """Store every document that was read, since users look for held-out ones too."""
+    words, stream = words_of(model), dataset.loaded.stream
+    documents = as_documents(dataset.examples.inputs, Tokens(**words.tokens))
+    places = stream.sample.places if stream else np.arange(len(documents))
     ignored = {*words.ignored}
     kept = [number for number, word in enumerate(documents.words) if word not in ignored]
     counts = documents.counts[:, kept]
@@ -95,9 +86,9 @@ def write_documents(path: Path, model: Model, data: Data) -> None:
         "words": [documents.words[number] for number in kept],
         "counts": [torch.from_numpy(own) for own in parts],
         "labels": torch.from_numpy(
-            model.schema.class_numbers(data.examples.labels, len(documents))
+            model.schema.class_numbers(dataset.examples.labels, len(documents))
         ),
-        "numbers": (data.places + 1).tolist(),
+        "numbers": (places + 1).tolist(),
         "snippets": documents.snippets.tolist(),
     }
     write_checkpoint(path, index)

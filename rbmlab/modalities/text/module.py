@@ -2,26 +2,27 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
 import pandas as pd
 
+from rbmlab.config.changes import Until, setting
 from rbmlab.config.merging import Spec
 from rbmlab.data.encoder import Encoder
-from rbmlab.data.files import require_names
+from rbmlab.data.files import FileModule, require_names, with_people
 from rbmlab.data.labels import check_labels, take_label
-from rbmlab.data.locations import storable
-from rbmlab.data.new_rows import text_columns, texts_in
-from rbmlab.data.rows import Examples
-from rbmlab.data.streaming import Streamable
+from rbmlab.data.module import storable
+from rbmlab.data.prepare import Dataset, Loaded
+from rbmlab.data.schema import Schema
 from rbmlab.errors import require, require_non_negative, require_positive, some
 from rbmlab.io.corpora import read_word_list
-from rbmlab.io.formats import naming
+from rbmlab.io.documents import Documents
+from rbmlab.io.examples import Examples
 from rbmlab.io.names import Choice, listed
 from rbmlab.io.options import Expected
-from rbmlab.modalities.text.encoder import BagOfWordsEncoder, Documents
+from rbmlab.modalities.text.encoder import BagOfWordsEncoder, text_columns, texts_in
 from rbmlab.modalities.text.tokens import CONTRACTIONS, Tokens
 from rbmlab.warnings import warn
 
@@ -30,27 +31,27 @@ _SWITCHES |= dict.fromkeys(["false", "no", "off"], False)
 
 
 @dataclass(eq=False, kw_only=True)
-class Text(Streamable):
+class Text(FileModule):
     """Your own documents: a column of a table, one a line, a folder a class, or a bag of words."""
 
     text: Choice = None
     """The column that holds the text, by name or position; or several, which are joined."""
-    vocabulary: int | None = 2000
+    vocabulary: int | None = setting(2000, Until.WEIGHTS)
     """The number of words to keep, chosen on training rows; null keeps them all."""
-    select: Literal["frequency", "information_gain"] = "frequency"
+    select: Literal["frequency", "information_gain"] = setting("frequency", Until.WEIGHTS)
     """Which words are kept: the commonest, or those that say most about the class."""
-    log_counts: bool = True
+    log_counts: bool = setting(True, Until.WEIGHTS)
     """Use round(log(1 + n)) in place of a word's count n."""
-    stop_words: bool | str | list[str] | None = True
+    stop_words: bool | str | list[str] | None = setting(True, Until.WEIGHTS)
     """The words to drop: true for the commonest English ones, or a list, or a file of words."""
-    extra_stop_words: str | list[str] | None = None
+    extra_stop_words: str | list[str] | None = setting(None, Until.WEIGHTS)
     """More words to drop, beside `stop_words`: a list or a file."""
-    min_df: float | None = None
+    min_df: float | None = setting(None, Until.WEIGHTS)
     """Drop words that are in fewer documents than this: a number, or below 1 a share. By default
     it is five documents, by as many people, unless the data is `public`."""
-    max_df: float | None = None
+    max_df: float | None = setting(None, Until.WEIGHTS)
     """Drop words that are in more documents than this: a number, or up to 1 a share."""
-    ngrams: int | None = None
+    ngrams: int | None = setting(None, Until.WEIGHTS)
     """Count runs of this many characters in place of words."""
 
     def __post_init__(self) -> None:
@@ -74,54 +75,49 @@ class Text(Streamable):
         lists = [Path(own) for own in self._stop_settings.values() if isinstance(own, str)]
         return super().source_files() + lists
 
-    @property
-    def _tokens(self) -> Tokens:
+    def _tokens(self, schema: Schema | None = None) -> Tokens:
         require_positive(ngrams=self.ngrams)
-        if self.stored is not None and isinstance(self.stored.encoder, BagOfWordsEncoder):
-            return Tokens(**self.stored.encoder.tokens)
+        if schema is not None and isinstance(schema.encoder, BagOfWordsEncoder):
+            return Tokens(**schema.encoder.tokens)
         stop_words = self._stop_settings["stop_words"]
         return Tokens(stop_words is True, self.ngrams, pairs=True, links=not stop_words)
 
-    def read(self) -> Examples:
-        source = self.training_source()
-        with naming(source):
-            names = [*listed(self.label), *listed(self.text), *listed(self.weight)]
-            opened = self.open_training(Expected(True, label=self.label, names=names))
-            markers, people = self.label_markers(opened), list[str]()
-            examples = take_label(opened, self.label, markers)
-            check_labels(examples)
-            inputs, examples.source["missing"] = examples.inputs, markers
-            is_table = isinstance(inputs, pd.DataFrame)
-            require(is_table or self.weight is None, "It has no columns for data.weight.")
-            weights = self.weights_in(opened.inputs)
-            if is_table:
-                names = text_columns(inputs if self.text is None else opened.inputs, self.text)
-                both = [name for name in names if name not in inputs]
-                require(not both, f"The column {some(both)} cannot be both the text and the label.")
-                examples.source["text"] = names[0] if len(names) == 1 else names
-                used = [*names, *opened.inputs.columns.difference(inputs.columns)]
-                told = self.told_identifiers(opened.inputs, used)
-                inputs, people = texts_in(inputs, names), [own for own in told if told[own]]
-            else:
-                require(
-                    self.text is None or isinstance(source, Examples),
-                    "It has no columns for data.text. For a table, set --data.separator.",
-                )
-                if (
-                    examples.labels is None
-                    and isinstance(inputs, list)
-                    and not isinstance(source, Examples)
-                ):
-                    inputs = [line for line in inputs if line.strip()]
-            if isinstance(inputs, list):
-                inputs = Documents.from_texts(inputs, self._tokens)
-                for at, name in enumerate(opened.source.get("files", ())):
-                    inputs.snippets[at] = f"[{name}] {inputs.snippets[at]}"
-            elif not isinstance(inputs, Documents):
-                inputs = Documents.from_counts(inputs)
-            weights = examples.weights if weights is None else weights
-            examples = Examples(inputs, examples.labels, examples.source, weights)
-            return self.with_people(examples, opened.inputs, people)
+    def expected(self) -> Expected:
+        names = [*listed(self.label), *listed(self.text), *listed(self.weight)]
+        return Expected(documents=True, label=self.label, names=names)
+
+    def interpret(self, opened: Examples, schema: Schema | None) -> Loaded:
+        markers, people = self.label_markers(opened, schema), list[str]()
+        check_labels(examples := take_label(opened, self.label, markers))
+        inputs, source = examples.inputs, replace(examples.source, missing=markers)
+        is_table = isinstance(inputs, pd.DataFrame)
+        require(is_table or self.weight is None, "It has no columns for data.weight.")
+        weights = self.weights_in(opened.inputs)
+        if is_table:
+            names = text_columns(inputs if self.text is None else opened.inputs, self.text)
+            both = [name for name in names if name not in inputs]
+            require(not both, f"The column {some(both)} cannot be both the text and the label.")
+            source = replace(source, text=names[0] if len(names) == 1 else names)
+            used = [*names, *opened.inputs.columns.difference(inputs.columns)]
+            told = self.told_identifiers(opened.inputs, used, schema)
+            inputs, people = texts_in(inputs, names), [name for name in told if told[name]]
+        elif not isinstance(self.path, Examples):
+            require(
+                self.text is None,
+                "It has no columns for data.text. For a table, set --data.separator.",
+            )
+            if examples.labels is None and isinstance(inputs, list):
+                inputs = [line for line in inputs if line.strip()]
+        if isinstance(inputs, list):
+            inputs = Documents.from_texts(inputs, self._tokens(schema))
+            for at, name in enumerate(source.files or ()):
+                inputs.snippets[at] = f"[{name}] {inputs.snippets[at]}"
+        elif not isinstance(inputs, Documents):
+            inputs = Documents.from_counts(inputs)
+        examples = Examples(
+            inputs, examples.labels, source, examples.weights if weights is None else weights
+        )
+        return Loaded(with_people(examples, opened.inputs, people))
 
     def _stop_words(self) -> list[str]:
         """All but those that `Tokens` drops."""
@@ -137,17 +133,17 @@ class Text(Streamable):
                 words += given
         return words
 
-    def fit_encoder(self, examples: Examples) -> Encoder:
+    def fit_encoder(self, train: Examples, dataset: Dataset) -> Encoder:
         words = BagOfWordsEncoder.fit(
-            examples,
+            train,
             self.vocabulary,
             self.select,
             self.log_counts,
-            self._tokens,
+            self._tokens(),
             self._stop_words(),
             self.min_df,
             self.max_df,
-            private=self.is_private,
+            private=dataset.is_private,
         )
         is_english = {"the", "and", "of"} <= {*words.vocabulary}
         if is_english and isinstance(self._stop_settings["stop_words"], str | list):

@@ -14,12 +14,15 @@ import numpy as np
 import scipy.sparse
 from filelock import FileLock
 
+from rbmlab.config.changes import Until, setting
 from rbmlab.data.encoder import Encoder
-from rbmlab.data.rows import Array, Examples
+from rbmlab.data.files import Downloaded
+from rbmlab.data.prepare import Dataset
 from rbmlab.files import write_bytes
+from rbmlab.io.documents import Documents, snippet_of
 from rbmlab.io.downloads import Download, cache_folder, damaged
-from rbmlab.modalities.array.datasets import Downloaded
-from rbmlab.modalities.text.encoder import BagOfWordsEncoder, Documents, snippet_of
+from rbmlab.io.examples import Array, Examples
+from rbmlab.modalities.text.encoder import BagOfWordsEncoder
 from rbmlab.modalities.text.tokens import Tokens
 
 ARCHIVE = "20news-bydate.tar.gz"
@@ -30,11 +33,11 @@ CACHE_VERSION = 1
 class Newsgroups(Downloaded):
     """20 Newsgroups (Lang, Rennie) as bags of words, with later posts as the test."""
 
-    vocabulary: int = 5000
+    vocabulary: int = setting(5000, Until.WEIGHTS)
     """The number of words to keep, chosen on training rows."""
-    select: Literal["frequency", "information_gain"] = "information_gain"
+    select: Literal["frequency", "information_gain"] = setting("information_gain", Until.WEIGHTS)
     """Which words are kept: the commonest, or those that say most about the class."""
-    log_counts: bool = True
+    log_counts: bool = setting(True, Until.WEIGHTS)
     """Use round(log(1 + n)) in place of a word's count n."""
     strip: bool = False
     """Remove headers, signatures and quotations, by scikit-learn's rules."""
@@ -77,11 +80,9 @@ class Newsgroups(Downloaded):
         posts, is_test = self._corpus
         return posts.take(np.flatnonzero(is_test))
 
-    def fit_encoder(self, examples: Examples) -> Encoder:
+    def fit_encoder(self, train: Examples, dataset: Dataset) -> Encoder:
         tokens = Tokens(strip=self.strip)
-        return BagOfWordsEncoder.fit(
-            examples, self.vocabulary, self.select, self.log_counts, tokens
-        )
+        return BagOfWordsEncoder.fit(train, self.vocabulary, self.select, self.log_counts, tokens)
 
 
 def posts_in(archive: Path) -> dict[tuple[str, ...], str]:

@@ -1,34 +1,46 @@
-"""The report's cards of topics."""
+"""A text's part of the report, with its cards of topics."""
 
 from collections import Counter
-from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 import regex
+import torch
 
+from rbmlab.data.rows import Rows
+from rbmlab.io.documents import SNIPPET_LENGTH
+from rbmlab.io.examples import Array
 from rbmlab.modalities.text import search
-from rbmlab.modalities.text.coherence import repeats
-from rbmlab.modalities.text.encoder import SNIPPET_LENGTH
+from rbmlab.modalities.text.encoder import words_of
 from rbmlab.modalities.text.index import Index
+from rbmlab.modalities.text.metrics import repeats
 from rbmlab.modalities.text.tokens import UNSPACED
 from rbmlab.modalities.text.topics import by_use, top_words, word_scores
 from rbmlab.model.model import Model
+from rbmlab.report.panel import Card, Panel, View
+from rbmlab.report.panels import Panels
 from rbmlab.warnings import withheld
 
 
-@dataclass
-class Card:
-    unit: int
-    share: float | None
-    words: dict[str, float]
-    """Each with its score, as a share of the first one's."""
-    example: list[str]
-    """The start of a typical document, in pieces. Every second piece is one of the words."""
-    notes: list[str]
+class TextPanels(Panels):
+    def add_model(self, view: View, checkpoint: Path) -> None:
+        view.topics = cards_of(
+            self.model, Index.beside(checkpoint, self.model), quotes=view.shows_rows
+        )
+
+    def reconstructions(self, rows: Rows, split: str) -> list[Panel]:
+        return []
+
+    def as_shown(self, samples: Any, caption: str) -> tuple[Any, str]:
+        return samples.clip(max=1), f"{caption} Each word is shown once."
+
+    def points(self, inputs: Any, *, drawn: bool) -> Array:
+        return torch.nn.functional.normalize(self.model.encode(inputs).dense()["words"]).numpy()
 
 
 def cards_of(model: Model, index: Index | None, *, quotes: bool) -> list[Card]:
     """Most used first. Without the index of documents, they have no examples and no classes."""
-    ranked, tops = by_use(model), top_words(model)
+    ranked, tops = by_use(model, words_of(model).vocabulary), top_words(model)
     scores = word_scores(model).gather(1, tops).clamp(min=1e-30)
     examples = {} if index is None or not quotes else search.examples(model, index)
     classes = {} if index is None else _classes(model, index)
@@ -55,10 +67,10 @@ def _pieces(snippet: str, words: list[str]) -> list[str]:
 
 def _classes(model: Model, index: Index) -> dict[int, str]:
     """The commonest class among the documents whose strongest topic each unit is."""
-    if index.documents is None or not model.schema.classes:
+    if not model.schema.classes:
         return {}
     with withheld():
-        rows, rbm = model.encode(index.documents), model.machine.first
+        rows, rbm = model.encode(index.documents), model.machine.rbm_for("A topic")
     units = model.apply(lambda visible, _: rbm.hidden_field(visible).argmax(1), rows).tolist()
     labels: dict[int, Counter[object]] = {}
     for unit, label, length in zip(

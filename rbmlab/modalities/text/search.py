@@ -7,11 +7,12 @@ import numpy as np
 import torch
 from torch.nn.functional import normalize
 
-from rbmlab.data.rows import Array
 from rbmlab.errors import require, require_positive
-from rbmlab.modalities.text.encoder import Documents
+from rbmlab.io.documents import Documents
+from rbmlab.io.examples import Array
+from rbmlab.modalities.text.encoder import words_of
 from rbmlab.modalities.text.index import Index
-from rbmlab.modalities.text.topics import centred_weights, top_words, words_of
+from rbmlab.modalities.text.topics import centred_weights, top_words
 from rbmlab.model.model import Model
 
 OF_TOPICS = 0.2
@@ -35,12 +36,9 @@ def _match(index: Index, place: int, score: float) -> Match:
 def nearest(model: Model, index: Index, query: str, count: int) -> list[Match]:
     """The documents that share most words and topics with the query, best first."""
     require_positive(count=count)
-    if index.documents is None:
-        scores = _by_features(model, index, query)
-    else:
-        by_words = _by_words(model, index.documents, query)
-        by_topics = _directions(model, index.documents) @ _directions(model, [query])[0]
-        scores = (1 - OF_TOPICS) * by_words + OF_TOPICS * by_topics
+    by_words = _by_words(model, index.documents, query)
+    by_topics = _directions(model, index.documents) @ _directions(model, [query])[0]
+    scores = (1 - OF_TOPICS) * by_words + OF_TOPICS * by_topics
     return [_match(index, n, scores[n]) for n in np.argsort(-scores, kind="stable")[:count]]
 
 
@@ -64,22 +62,8 @@ def _by_words(model: Model, documents: Documents, query: str) -> Array:
     return cosines
 
 
-def _by_features(model: Model, index: Index, query: str) -> Array:
-    """The cosine between features, less their mean, for an index that holds no counts."""
-    words, features = words_of(model), index.features
-    assert features is not None
-    require(
-        words.counts([query]).sum(),
-        f"None of the query's words is among the model's {len(words.vocabulary):,}. Try others.",
-    )
-    asked, mean = model.features_of(model.encode([query])), features.mean(0)
-    return torch.cosine_similarity(features - mean, asked - mean).numpy()
-
-
 def examples(model: Model, index: Index) -> dict[int, Match]:
     """For each unit, a document that has many of its words and is about little else."""
-    if index.documents is None:
-        return {}
     words, directions = words_of(model), _directions(model, index.documents)
     present, found = (words.counts(index.documents) > 0).tocsc(), dict[int, Match]()
     shown: list[int] = []

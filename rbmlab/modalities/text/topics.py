@@ -1,15 +1,22 @@
 """The first layer of a model of text, read as topics."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+import pandas as pd
 import torch
 from torch import Tensor
 from torch.nn.functional import one_hot, softplus
 
+from rbmlab.core.labels import with_likeliest_label
+from rbmlab.core.likelihood.attribution import word_costs
 from rbmlab.data.rows import Rows
-from rbmlab.errors import RbmlabError, require_positive
-from rbmlab.modalities.text.encoder import BagOfWordsEncoder
+from rbmlab.errors import require, require_positive
+from rbmlab.model.anomalies import NAMED, anomaly_table, free_energy
 from rbmlab.model.model import Model
+from rbmlab.warnings import withheld
+
+if TYPE_CHECKING:
+    from rbmlab.modalities.text.encoder import BagOfWordsEncoder
 
 WORDS = 10
 """The words by which a topic is judged."""
@@ -21,13 +28,7 @@ class Topic(NamedTuple):
     unit: int
     words: list[str]
     share: float | None
-    """Of the training documents, those whose strongest topic it is. Older models do not know."""
-
-
-def words_of(model: Model) -> BagOfWordsEncoder:
-    if not isinstance(model.schema.encoder, BagOfWordsEncoder):
-        raise RbmlabError("This model was not trained on text.")
-    return model.schema.encoder
+    """Of the training documents, those whose strongest topic it is. None if it is not known."""
 
 
 @torch.no_grad()
@@ -37,7 +38,7 @@ def usage_of(model: Model, rows: Rows) -> dict[str, Tensor]:
     For the frequencies, [units, words], a document counts by the softplus of its field. That is
     near the unit's activity while it is low, but goes on rising where the activity has stopped.
     """
-    rbm = model.machine.first
+    rbm = model.machine.rbm_for("A topic")
     found = torch.zeros_like(rbm.blocks["words"].weight.mT)
     firing, leading = torch.zeros_like(rbm.bias), torch.zeros_like(rbm.bias)
     for _, chunk in rows.chunks():
@@ -55,22 +56,16 @@ def usage_of(model: Model, rows: Rows) -> dict[str, Tensor]:
 
 def centred_weights(model: Model) -> Tensor:
     """[units, words], less what a unit gives the average word, which a softmax cannot see."""
-    block = model.machine.first.blocks["words"]
+    block = model.machine.rbm_for("A topic").blocks["words"]
     weights = block.weight.detach().mT
     return weights - (weights @ block.base_field.softmax(-1))[:, None]
 
 
 def word_scores(model: Model) -> Tensor:
-    """A word's weight times its frequency in the documents where the unit fires: [units, words].
-
-    A model of an earlier version has no frequencies. Its weights alone would read as noise, so
-    they are blended with those of the units that go with it, and tilted towards common words.
-    """
+    """A word's weight times its frequency in the documents where the unit fires: [units, words]."""
     weights = centred_weights(model)
-    if model.usage is not None:
-        return weights.clamp(min=LEAST_WEIGHT) * model.usage["frequencies"].to(weights)
-    rates = model.machine.first.blocks["words"].base_field.softmax(-1)
-    return (weights * rates) @ weights.mT @ weights * rates**0.25
+    require(model.usage, "This checkpoint was saved before any training.")
+    return weights.clamp(min=LEAST_WEIGHT) * model.usage["frequencies"].to(weights)
 
 
 def top_words(model: Model, count: int = WORDS) -> Tensor:
@@ -79,17 +74,41 @@ def top_words(model: Model, count: int = WORDS) -> Tensor:
     return scores.topk(min(count, scores.shape[1])).indices
 
 
-def topics(model: Model, count: int = WORDS) -> list[Topic]:
+def topics(model: Model, vocabulary: list[str], count: int = WORDS) -> list[Topic]:
     """In the order of their units."""
     require_positive(words=count)
-    vocabulary = words_of(model).vocabulary
     lists = top_words(model, count).tolist()
-    shares = [None] * len(lists) if model.usage is None else model.usage["shares"].tolist()
+    shares = model.usage["shares"].tolist() if "shares" in model.usage else [None] * len(lists)
     return [
         Topic(unit, [vocabulary[number] for number in numbers], share)
         for unit, (numbers, share) in enumerate(zip(lists, shares, strict=True))
     ]
 
 
-def by_use(model: Model, count: int = WORDS) -> list[Topic]:
-    return sorted(topics(model, count), key=lambda topic: -(topic.share or 0))
+def by_use(model: Model, vocabulary: list[str], count: int = WORDS) -> list[Topic]:
+    return sorted(topics(model, vocabulary, count), key=lambda topic: -(topic.share or 0))
+
+
+@withheld()
+def anomalies(model: Model, encoder: "BagOfWordsEncoder", inputs: Any) -> pd.DataFrame:
+    """The nats that a word costs on average. One outside the vocabulary counts as its rarest."""
+    rbm = model.machine.rbm_for("A topic")
+    rows, unknown = model.encode(inputs), encoder.unknown(model.schema.arranged(inputs))
+    rarest = -rbm.blocks["words"].base_field.log_softmax(-1).min().item()
+    scores, reasons = torch.empty(len(rows), dtype=torch.float64), []
+    for numbers, chunk in rows.chunks():
+        counts = (visible := model.machine.from_data(chunk.to(model.machine.device).dense()))[
+            "words"
+        ]
+        each = word_costs(rbm, rbm.phase(with_likeliest_label(rbm, visible)), "words")
+        others = counts.new_tensor([sum(unknown[number].values()) for number in numbers])
+        mean = ((counts * each).sum(-1) + others * rarest) / (counts.sum(-1) + others)
+        scores[numbers] = mean.nan_to_num(rarest).double().cpu()
+        worst = (each * (counts > 0)).topk(min(NAMED, counts.shape[1]))
+        for number, costs, places in zip(*(own.tolist() for own in (numbers, *worst)), strict=True):
+            words = {
+                encoder.vocabulary[at]: cost for at, cost in zip(places, costs, strict=True) if cost
+            }
+            words |= {word: rarest + count for word, count in unknown[number].items()}
+            reasons.append("; ".join(sorted(words, key=words.__getitem__, reverse=True)[:NAMED]))
+    return anomaly_table(free_energy(model, inputs), scores, reasons)

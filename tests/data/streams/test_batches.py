@@ -8,10 +8,13 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rbmlab.data.rows import Examples, Rows
+from rbmlab.core.ranks import Ranks
+from rbmlab.data.prepare import prepare
+from rbmlab.data.rows import Rows
 from rbmlab.data.streams.spill import LABELLED, ROWS, WEIGHT, Spill
 from rbmlab.data.streams.windows import Windows
 from rbmlab.errors import RbmlabError
+from rbmlab.io.examples import Examples
 from rbmlab.modalities.table.module import Table
 from rbmlab.modalities.text.module import Text
 from tests.data.streams.test_reading import SOURCES, on_threads, save
@@ -22,7 +25,9 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*missing cell")
 
 def spill_of(numbers, ranks, weights=None):
     """Rows that hold their own numbers. One in three has no label."""
-    schema = Table(path=Examples(np.eye(300)[:9, :, None], [0, 1, 2] * 3), validation=0).schema
+    schema = Table(
+        path=Examples(np.eye(300)[:9, :, None], [0, 1, 2] * 3), validation=0
+    ).splits.schema
 
     def rows(own):
         labels = torch.where(own % 3 == 0, -1, own % 2)
@@ -89,7 +94,7 @@ def test_rows_come_by_their_weights_whichever_rank_has_them(small_pieces):
 
 
 def streamed_rows(data):
-    return Windows(data.spill, ROWS, 10**6, 0).rows(0, 0, 1)
+    return Windows(data.splits.spilled(Ranks()).spill, ROWS, 10**6, 0).rows(0, 0, 1)
 
 
 def assert_same_rows(found, wanted):
@@ -107,11 +112,14 @@ def test_training_has_every_row_but_those_held_out_as_in_memory(name, small_piec
     source, options = save(many_rows(), name)
     data = Table(path=source, label="group", stream=True, **options)
     whole = Table(path=source, label="group", **options)
-    held_out = data.places[np.r_[data.split.val, data.split.test]]
-    assert len(held_out) > 45 and len(data.val) > 12
-    kept = whole.examples.take(np.delete(np.arange(1500), held_out))
-    assert_same_rows(streamed_rows(data), data.schema.encode(kept))
-    assert data.summary().startswith(f"{len(kept):,} streamed training rows, {len(data.val)} val")
+    held_out = data.splits.dataset.loaded.stream.sample.places[
+        np.r_[data.splits.split.val, data.splits.split.test]
+    ]
+    assert len(held_out) > 45 and len(data.splits.val) > 12
+    kept = whole.splits.dataset.examples.take(np.delete(np.arange(1500), held_out))
+    assert_same_rows(streamed_rows(data), data.splits.schema.encode(kept))
+    summary = data.summary(data.splits.spilled(Ranks.current()))
+    assert summary.startswith(f"{len(kept):,} streamed training rows, {len(data.splits.val)} val")
 
 
 @pytest.mark.parametrize(
@@ -126,14 +134,17 @@ def test_training_has_every_row_but_those_held_out_as_in_memory(name, small_piec
 def test_a_source_that_is_no_larger_than_a_sample_has_the_splits_of_memory(settings):
     many_rows().to_csv("t.csv", index=False)
     data, whole = (Table(path="t.csv", stream=own, **settings) for own in (True, False))
-    assert_same_rows(streamed_rows(data), whole.train)
-    assert_same_rows(data.test, whole.test)
+    assert_same_rows(streamed_rows(data), whole.splits.train)
+    assert_same_rows(data.splits.held_out("test").rows, whole.splits.held_out("test").rows)
     torch.testing.assert_close(
-        *(own.sum(0) for own in (streamed_rows(data).tensors()[0], whole.train.tensors()[0])),
+        *(
+            own.sum(0)
+            for own in (streamed_rows(data).tensors()[0], whole.splits.train.tensors()[0])
+        ),
         atol=1e-2,
         rtol=1e-4,
     )
-    assert sum(len(inputs) for inputs, _ in data.train_dataloader()) == len(whole.train)
+    assert sum(len(inputs) for inputs, _ in data.train_dataloader()) == len(whole.splits.train)
 
 
 def test_arrays_and_documents(small_pieces):
@@ -147,7 +158,10 @@ def test_arrays_and_documents(small_pieces):
         data, whole = (
             kind(stream=own, test_fraction=0, validation=0, **settings) for own in (True, False)
         )
-        found, wanted = streamed_rows(data), data.schema.encode(whole.examples)
+        found, wanted = (
+            streamed_rows(data),
+            data.splits.schema.encode(whole.splits.dataset.examples),
+        )
         if found.weights is not None:
             found.weights /= found.weights.mean()
         assert_same_rows(found, wanted)
@@ -157,4 +171,4 @@ def test_a_full_disk_names_the_cure(monkeypatch):
     monkeypatch.setattr("tempfile.TemporaryFile", lambda dir: Path("/dev/full").open("r+b"))  # noqa: SIM115
     many_rows().to_csv("t.csv", index=False)
     with pytest.raises(RbmlabError, match=r"No space left.*Set TMPDIR"):
-        Table(path="t.csv", stream=True).preload()
+        prepare(Table(path="t.csv", stream=True), 0).spilled(Ranks())

@@ -1,32 +1,32 @@
 """The log-likelihood of held-out rows, with how far it can be trusted."""
 
+from __future__ import annotations
+
 import math
 from dataclasses import replace
+from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 from torch import Generator, Tensor
 
-from rbmlab.backends.cpu.backend import fastest_walk
+from rbmlab.backends.choice import fastest_walk
 from rbmlab.core.labels import UNLABELLED
 from rbmlab.core.likelihood.partition import (
     Estimate,
-    can_enumerate,
-    log_partition,
-    reverse_log_partition,
     visible_states,
 )
-from rbmlab.core.likelihood.scores import log_score, with_rest_drawn
+from rbmlab.core.machines.base import Machine
 from rbmlab.core.random import seeded
-from rbmlab.core.rbm import RBM, Visible
+from rbmlab.core.rbm import Visible
 from rbmlab.data.rows import Rows
 from rbmlab.errors import require, some
-from rbmlab.evaluation import Metrics
-from rbmlab.modalities.sequences.encoder import AlignmentEncoder
 from rbmlab.model.energies import completed, free_energies
-from rbmlab.model.model import Model
 from rbmlab.warnings import warn
+
+if TYPE_CHECKING:
+    from rbmlab.model.model import Model
 
 STANDARD_ERRORS = 3
 BOUND_DRAWS = 5
@@ -47,14 +47,14 @@ def _blends(model: Model, rows: Rows) -> list[str]:
     """The blocks of discrete units in which some values lie between the states, as grey does."""
     found = []
     for name in rows.blocks:
-        if (states := visible_states(model.machine.first, [name])) is not None:
+        if (states := visible_states(model.machine, [name])) is not None:
             inside = model.apply(lambda v, _: states.contains(v[name]), rows)  # noqa: B023
             found += [] if inside.all() else [name]
     return found
 
 
 def _log_scores(model: Model, rows: Rows, generator: Generator, *, draw_blends: bool) -> Tensor:
-    """log p(row) + log Z of the top RBM or, for several layers, a lower bound on that."""
+    """log p(row) + log Z or, for several layers, a lower bound on that."""
     machine = model.machine
     unlabelled = replace(rows, labels=torch.full_like(rows.labels, UNLABELLED))
     whole = completed(model, unlabelled, FILLING_STEPS, generator, mean=False)
@@ -65,85 +65,83 @@ def _log_scores(model: Model, rows: Rows, generator: Generator, *, draw_blends: 
 
     def score(visible: Visible, _: Tensor) -> Tensor:
         for name in blends:
-            units = machine.first.blocks[name].units
+            units = machine.blocks[name].units
             visible[name] = units.sample(units.field_for(visible[name]), generator)
-        above, lower_terms = machine.climb(visible, generator)
-        return (lower_terms + log_score(machine.top, above)).double()
+        return machine.log_bound(visible, generator).double()
 
-    rounds = BOUND_DRAWS if blends or len(machine.stack) > 1 else 1
+    rounds = BOUND_DRAWS if blends or machine.is_deep else 1
     scores = torch.stack([model.apply(score, whole) for _ in range(rounds)]).mean(0)
     if rows.observed:  # less the log-probability of the fill, under the RBM that drew it
-        scores += free_energies(model, whole) - free_energies(model, rows)
+        scores += (free_energies(model, whole) - free_energies(model, rows)).to(scores)
     return scores
 
 
 def _lengths(model: Model, rows: Rows) -> Tensor | None:
-    first = model.machine.first
-    if not first.has_draws:
-        return None
-    return model.apply(lambda v, _: first.draws(v), rows)[:, 0]  # type: ignore[arg-type, return-value]
+    """Each row's number of draws, if rows are sums of draws."""
+    for name, block in model.machine.blocks.items():
+        if block.has_draws:
+            return model.apply(lambda visible, _: block.units.draws(visible[name]), rows)[:, 0]  # type: ignore[arg-type, return-value]  # noqa: B023
+    return None
 
 
 @torch.no_grad()
 def row_likelihoods(model: Model, rows: Rows, chains: int, steps: int) -> Tensor:
     """Each row's log-likelihood, or its lower bound. Under one model, log Z is found but once."""
-    top, generator = model.machine.top, seeded("likelihood", device=model.machine.device)
+    machine, generator = model.machine, seeded("likelihood", device=model.machine.device)
     scores = _log_scores(model, binarized(model, rows), generator, draw_blends=True)
-    words = _lengths(model, rows) if top.has_draws else None
+    words = None if machine.is_deep else _lengths(model, rows)
     lengths = None if words is None else words.unique()
-    if lengths is not None and len(lengths) > MOST_LENGTHS and not can_enumerate(top):
+    if lengths is not None and len(lengths) > MOST_LENGTHS and not machine.has_exact_z:
         spread = torch.linspace(lengths[0].log1p(), lengths[-1].log1p(), MOST_LENGTHS)
-        lengths = spread.expm1().round().unique()
-    digest = [own.double().square().sum().item() for own in top.parameters()]
+        lengths = spread.expm1().round().unique().to(machine.device)
+    digest = [own.double().square().sum().item() for own in machine.parameters()]
     key = digest, None if lengths is None else lengths.tolist(), chains, steps
-    if _ESTIMATES.get(top, (None,))[0] != key:
+    if _ESTIMATES.get(machine, (None,))[0] != key:
         steps = steps if lengths is None else max(min(steps, 1000), steps // len(lengths))
-        generator = seeded("log Z", 0, device=top.bias.device)
-        _ESTIMATES[top] = (
-            key,
-            log_partition(top, chains, steps, generator, lengths, fastest_walk(top)),
-        )
-    estimate = _ESTIMATES[top][1]
+        generator = seeded("log Z", 0, device=machine.device)
+        _ESTIMATES[machine] = key, machine.log_z(chains, steps, generator, lengths, fastest_walk())
+    estimate = _ESTIMATES[machine][1]
     if (error := STANDARD_ERRORS * estimate.error.max().item()) > 1:
         warn(f"log Z, and so every likelihood, is uncertain by {error:.1f} nats. Raise steps.")
     if words is None or lengths is None:
-        return scores - estimate.log_z
-    return scores - torch.from_numpy(np.interp(words, lengths, estimate.log_z))
+        return (scores - estimate.log_z).cpu()
+    return scores.cpu() - torch.from_numpy(
+        np.interp(words.cpu(), lengths.cpu(), estimate.log_z.cpu())
+    )
 
 
-_ESTIMATES = WeakKeyDictionary[RBM, tuple[object, Estimate]]()
+_ESTIMATES = WeakKeyDictionary[Machine, tuple[object, Estimate]]()
 
 
 @torch.no_grad()
 def likelihood_metrics(
     model: Model, rows: Rows, chains: int, steps: int, draws_grey: bool = False
-) -> Metrics:
+) -> dict[str, float]:
     """The mean log-likelihood of an RBM, or the variational lower bound of several layers."""
-    rows, machine, top = binarized(model, rows), model.machine, model.machine.top
-    generator = seeded("likelihood", device=top.bias.device)
+    rows, machine = binarized(model, rows), model.machine
+    generator = seeded("likelihood", device=machine.device)
     scores = _log_scores(model, rows, generator, draw_blends=draws_grey)
     weights = torch.ones_like(scores) if rows.weights is None else rows.weights.to(scores)
     mean_score = ((weights := weights / weights.sum()) @ scores).item()
-    words, lengths, shares = _lengths(model, rows), None, top.bias.new_ones(1).double()
-    if words is not None and top.has_draws:
+    words, lengths, shares = _lengths(model, rows), None, weights.new_ones(1)
+    if words is not None and not machine.is_deep:
         lengths, places = words.unique(return_inverse=True)
         shares = weights.new_zeros(len(lengths)).index_add_(0, places, weights)
 
-    walk = fastest_walk(top, None if can_enumerate(top) else "AIS")
-    estimate = log_partition(top, chains, steps, generator, lengths, walk)
+    walk = fastest_walk("AIS")
+    estimate = machine.log_z(chains, steps, generator, lengths, walk)
     metrics = {"log_likelihood": (value := mean_score - (shares @ estimate.log_z).item())}
     if estimate.method != "exact":
         margin = STANDARD_ERRORS * (shares * estimate.error).norm().item()
         some_rows = completed(model, rows.spread(chains), FILLING_STEPS, generator, mean=False)
-        starts = machine.from_data(some_rows.to(top.bias.device).dense())
-        starts = with_rest_drawn(top, machine.climb(starts, generator)[0], generator)
-        draws = top.draws(starts)
-        own = (
+        starts = machine.from_data(some_rows.to(machine.device).dense())
+        draws = _lengths(model, some_rows)
+        at = (
             0
             if lengths is None or draws is None
-            else torch.searchsorted(lengths, draws[:, 0].contiguous())
+            else torch.searchsorted(lengths, draws.contiguous())
         )
-        gap = reverse_log_partition(top, starts, steps, generator, walk) - estimate.log_z[own]
+        gap = machine.reverse_log_z(starts, steps, generator, walk) - estimate.log_z[at]
         metrics |= {
             "log_likelihood_low": value - margin,
             "log_likelihood_high": value + margin,
@@ -154,13 +152,10 @@ def likelihood_metrics(
     if words is not None and (length := (weights @ words.double()).item()):
         names = {"perplexity": "log_likelihood", "perplexity_reverse": "log_likelihood_reverse"}
         metrics |= {k: math.exp(-metrics[v] / length) for k, v in names.items() if v in metrics}
-    if isinstance(sites := model.schema.encoder, AlignmentEncoder):
-        both = [name for name in ("log_likelihood", "log_likelihood_reverse") if name in metrics]
-        metrics |= {f"{name}_per_site": metrics[name] / sites.length for name in both}
     return metrics
 
 
-def _warn_if_unsure(metrics: Metrics, chains: int, method: str) -> None:
+def _warn_if_unsure(metrics: dict[str, float], chains: int, method: str) -> None:
     value, reverse = metrics["log_likelihood"], metrics["log_likelihood_reverse"]
     doubts = []
     if method == "AIS":

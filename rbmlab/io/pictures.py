@@ -1,4 +1,4 @@
-"""Decoded rows as pictures."""
+"""Rows of values as the tiles of a picture."""
 
 import math
 from collections.abc import Sequence
@@ -6,19 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image
 
-from rbmlab.data.rows import Array
-from rbmlab.modalities.array.encoder import ArrayEncoder
-from rbmlab.model.model import Model
+from rbmlab.io.examples import Array
 
 GAP = 3
-
-
-def picture(model: Model, rows: Array, columns: int | None = None) -> Image.Image:
-    """Decoded images in a grid."""
-    encoder = model.schema.encoder
-    assert isinstance(encoder, ArrayEncoder) and encoder.image_shape is not None
-    low, high = encoder.shift.min().item(), (encoder.shift + encoder.scale).max().item()
-    return grid((rows - low) / (high - low), encoder.image_shape, columns)
 
 
 def grid(rows: Array, shape: Sequence[int], columns: int | None = None) -> Image.Image:

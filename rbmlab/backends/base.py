@@ -1,0 +1,58 @@
+"""The interface of a backend, which is also the eager one: plain torch, on any device."""
+
+import os
+from collections.abc import Callable
+from typing import NamedTuple
+
+from torch import Generator
+
+from rbmlab.backends.eager import Graphed, Update
+from rbmlab.core.mcmc import gibbs
+from rbmlab.core.mcmc.gibbs import Route, Walked
+from rbmlab.core.objectives.gradient import Gradient
+from rbmlab.core.rbm import RBM, Visible
+
+
+class Work(NamedTuple):
+    """A stage's updates, as far as the choice of a backend depends on them."""
+
+    objective: Gradient
+    rows: Callable[[], Visible]
+    """Gives some of its rows, which show how dense they are."""
+    batch_size: int
+    repeats_itself: bool
+    """Whether every update is the same operations on the device, whatever the epoch."""
+
+
+class Backend:
+    """A faster one says what it cannot do, so that no option is ignored in silence."""
+
+    name = "the eager path"
+
+    def cannot_update(self, work: Work) -> str | None:
+        """The reason, if there is one. It follows from the settings, and never from a timing."""
+        return None
+
+    def cannot_walk(self, rbm: RBM) -> str | None:
+        return None
+
+    def update_class(self) -> type[Update]:
+        return Update
+
+    def walk(self, rbm: RBM, visible: Visible, route: Route, generator: Generator) -> Walked:
+        return gibbs.walk(rbm, visible, route, generator)
+
+
+class CudaGraphs(Backend):
+    name = "CUDA graphs"
+
+    def cannot_update(self, work: Work) -> str | None:
+        asked = os.environ.get("RBMLAB_CUDA_GRAPHS") == "1"
+        can = asked and work.repeats_itself and work.objective.trained[0].is_cuda
+        return None if can else "there are no graphs"
+
+    def cannot_walk(self, rbm: RBM) -> str | None:
+        return "graphs are for updates"
+
+    def update_class(self) -> type[Update]:
+        return Graphed

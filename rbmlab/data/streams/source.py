@@ -1,0 +1,179 @@
+"""`data.stream`: a sample of the source serves as its examples, and batches come from the disk."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from rbmlab import registry
+from rbmlab.core.labels import UNLABELLED
+from rbmlab.core.ranks import Ranks
+from rbmlab.data.groups import digests, people_in
+from rbmlab.data.new_rows import part_like
+from rbmlab.data.prepare import Loaded, Splits
+from rbmlab.data.rows import Rows
+from rbmlab.data.schema import LATENT, Schema
+from rbmlab.data.splits import Split
+from rbmlab.data.streams.chunks import Stream
+from rbmlab.data.streams.lines import Prose
+from rbmlab.data.streams.opening import open_stream, parts_of, watched
+from rbmlab.data.streams.reservoir import Sample, ids_of
+from rbmlab.data.streams.spill import ROWS, Spill
+from rbmlab.data.streams.windows import Windows
+from rbmlab.errors import RbmlabError, counted, require
+from rbmlab.io.cells import Coded
+from rbmlab.io.examples import Array, Examples, note
+from rbmlab.io.formats import naming
+from rbmlab.io.frames import as_frame, require_spread
+from rbmlab.io.options import Expected
+from rbmlab.warnings import pooled, reworded, withheld
+
+if TYPE_CHECKING:
+    from rbmlab.data.files import FileModule
+
+
+def load_sample(
+    module: FileModule, expected: Expected, schema: Schema | None, ranks: Ranks
+) -> Loaded:
+    """The first pass."""
+    with naming(module.path):
+        stream = open_stream(module.path, module, expected)
+        if stream is None:
+            raise RbmlabError(
+                "data.stream takes Parquet, delimited text, JSON Lines, .npy, one document a line, "
+                "or a Hugging Face data set. Save the rows as one of those, or set it to false."
+            )
+        if isinstance(stream, Prose):
+            stream.keeps_blank_lines = False
+        sample = module.reservoir().of(stream, ranks)
+    with stream.numbering(sample.frame), naming(module.path):
+        frame = (opened := stream.examples(sample.frame)).inputs
+        loaded = module.interpret(opened, schema)
+    people = {name: people_in(frame[name]) for name in loaded.examples.source.identifiers}
+    # The rows live on as the examples. Their names and places are all that is needed again.
+    sample = replace(sample, frame=sample.frame.iloc[:, :0].copy())
+    loaded.stream = StreamedSource(module, stream, sample, getattr(frame, "columns", []), people)
+    return loaded
+
+
+@dataclass(frozen=True)
+class StreamedSource:
+    module: FileModule
+    stream: Stream
+    sample: Sample
+    columns: Sequence[str]
+    people: dict[str, Array]
+    """Each identifier's values in the sample."""
+
+    def split(self, usual: Callable[[], Split], groups: Array | None) -> Split:
+        """The sample's usual split, with the rows that stand for a value kept for training."""
+        size = counted(len(self.sample.ids), "row")
+        with reworded(lambda cause: f"{cause} A stream takes them from its sample of {size}."):
+            split = usual()
+        rare = np.flatnonzero(self.sample.stand_for_a_value)
+        if groups is not None:  # a person stays whole, on either side
+            rare = rare[np.bincount(groups)[groups[rare]] == 1]
+        val, test = (np.setdiff1d(own, rare) for own in (split.val, split.test))
+        return split._replace(train=np.union1d(split.train, rare), val=val, test=test)
+
+    def spill(self, splits: Splits, ranks: Ranks) -> Spill:
+        """The second pass."""
+        rows, about = self._training_rows(splits, ranks), self.sample.total // ranks.size
+        with pooled(ranks.gather):
+            return Spill(rows, splits.schema, splits.train, about, ranks)
+
+    def _training_rows(self, splits: Splits, ranks: Ranks) -> Iterator[Rows]:
+        stream, sample, split, checksum = self.stream, self.sample, splits.split, 0
+        held_out, weights = (
+            sample.ids[np.r_[split.val, split.test]],
+            splits.dataset.examples.weights,
+        )
+        usual = 1.0 if weights is None else weights[split.train].mean()
+        fractions, (people, copies) = (
+            self._scaled_by_their_range(splits),
+            self._kin_of_held_out_rows(splits),
+        )
+        with naming(self.module.path):
+            for piece in watched(stream, "preparing", ranks):
+                checksum += piece.checksum
+                frame = piece.frame[~np.isin(ids_of(piece), held_out)]
+                for name, own in people.items():
+                    frame = frame[~pd.Index(Coded.of(frame[name]).cells).isin(own)]
+                for part in parts_of(frame, splits.schema.width):
+                    with naming(piece.file), stream.numbering(part):
+                        rows = self._encoded(splits.schema, stream.examples(part), usual)
+                    for name in fractions:
+                        rows.blocks[name].clamp_(0, 1)
+                    if len(copies):
+                        rows = rows.take(
+                            torch.tensor(np.flatnonzero(~np.isin(digests(rows), copies)))
+                        )
+                    yield rows
+            require(
+                sum(ranks.gather(checksum)) == sample.checksum,
+                "It changed while it was being read, or does not give the same rows each time.",
+            )
+
+    def _kin_of_held_out_rows(self, splits: Splits) -> tuple[dict[str, Array], Array]:
+        """The identifiers' values, and the rows' digests, that only held-out rows may have."""
+        split = splits.split
+        held_out = np.r_[split.val, split.test]
+        people = {
+            name: pd.Index(own[held_out]).dropna().difference(own[split.train], sort=False)
+            for name, own in self.people.items()
+        }
+        if not splits.dataset.has_copies or not len(held_out):
+            return people, np.empty(0)
+        with withheld():
+            rows = splits.schema.encode(splits.dataset.examples.take(held_out))
+        return people, np.setdiff1d(digests(rows), digests(splits.train))
+
+    def _scaled_by_their_range(self, splits: Splits) -> list[str]:
+        """The blocks that the sample's lowest and highest values brought within 0..1."""
+        return [
+            name
+            for name, plan in splits.schema.encoder.blocks().items()
+            if registry.create("units", plan.units).scaling == "fraction"
+            and 0 <= splits.train.blocks[name].min() <= splits.train.blocks[name].max() <= 1
+        ]
+
+    def _encoded(self, schema: Schema, opened: Examples, usual_weight: float) -> Rows:
+        frame = opened.inputs
+        if is_frame := isinstance(frame, pd.DataFrame):
+            require_spread(frame, schema.encoder.used)
+            opened.inputs = frame = frame.reindex(columns=self.columns)
+            note(frame, decimal=self.module.decimal)
+        examples = part_like(schema, opened)
+        rows = schema.encode(examples, of_gaps=LATENT)
+        if self.module.weight is not None:
+            frame = frame if is_frame else as_frame(examples.inputs)
+            rows.weights = torch.tensor(self.module.weights_in(frame)).div(usual_weight).float()
+        if schema.classes:
+            rows.labels[rows.labels == len(schema.classes)] = UNLABELLED
+        return rows
+
+
+@dataclass
+class Epochs:
+    """A loader of this rank's batches, in another order each time."""
+
+    windows: Windows
+    epoch: int = -1
+
+    @classmethod
+    def of(cls, splits: Splits) -> Epochs:
+        assert splits.spill is not None
+        return cls(Windows(splits.spill, ROWS, splits.module.batch_size, splits.seed))
+
+    def __len__(self) -> int:
+        return self.windows.count
+
+    def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
+        self.epoch += 1
+        return (self.windows.rows(self.epoch, at, at + 1).tensors() for at in range(len(self)))

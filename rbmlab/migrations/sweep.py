@@ -1,0 +1,92 @@
+"""Sweep folders of format 1. Further trials read and split the rows as the finished ones did."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rbmlab.config.merging import PlainConfig, Spec
+from rbmlab.core.component import arguments_of
+from rbmlab.data.infer_types import plain_forms, with_whole_days
+from rbmlab.data.module import DataModule
+from rbmlab.data.reading import NUMBER, TEXT, TIME, Form, Reading
+from rbmlab.data.schema import Conventions
+from rbmlab.data.times import as_seconds, look_like_dates
+from rbmlab.io.cells import Coded
+from rbmlab.io.examples import Array
+from rbmlab.io.names import words_in
+from rbmlab.migrations.checkpoint import CONVENTIONS
+from rbmlab.migrations.config import upgraded_config
+from rbmlab.modalities.table.module import Table
+
+FORMAT_1 = {"format": 1}
+"""What marks such a folder's trials."""
+
+
+def trial_overrides(folder_format: int) -> PlainConfig:
+    return FORMAT_1 if folder_format == 1 else {}
+
+
+def in_its_format(point: PlainConfig, folder_format: int) -> PlainConfig:
+    """A point of the space, which may search a key that is gone."""
+    return upgraded_config(point) if folder_format == 1 else point
+
+
+def unsupervised_metric(folder_format: int) -> str | None:
+    """What such a sweep without labels was ranked by."""
+    return "reconstruction_error" if folder_format == 1 else None
+
+
+def as_in_its_format(module: DataModule, folder_format: int | None) -> DataModule:
+    if folder_format != 1:
+        return module
+    module = _Table(**arguments_of(module)) if type(module) is Table else module
+    module.conventions = Conventions(**CONVENTIONS)
+    return module
+
+
+class _Table(Table):
+    """Codes were numbers, dates were read only as in ISO 8601, and all markers held everywhere."""
+
+    def spec(self) -> Spec:
+        return Table(**arguments_of(self)).spec()
+
+    def infer_types(
+        self,
+        frame: pd.DataFrame,
+        texts: list[str],
+        dates: dict[str, str],
+        quantities: Collection[str],
+    ) -> Reading:
+        forms, markers, _ = plain_forms(frame, texts, dates, self.markers, self.decimal, _iso_form)
+        return with_whole_days(Reading(forms, markers, self.decimal), frame)
+
+    def find_identifiers(
+        self, cells: dict[str, Any], reading: Reading, *, is_array: bool
+    ) -> list[str]:
+        return _identifiers(cells, reading)
+
+
+def _iso_form(_: pd.DataFrame, text: Coded, cells: Array, markers: Sequence[str]) -> Form | None:
+    if not look_like_dates(cells):
+        return None
+    if as_seconds([text.without(markers)], None)[1].any():
+        return {"kind": TEXT, "unfit": "dates that are not all as in 2024-01-31"}
+    return {"kind": TIME, "pattern": None}
+
+
+def _identifiers(columns: Mapping[str, Any], reading: Reading) -> list[str]:
+    """Text with few repeats, and distinct whole numbers that might be serials."""
+    found = []
+    for name, cells in columns.items():
+        if isinstance(cells, Coded):
+            found += [name] * (len(cells.counts) > min(1000, max(20, cells.counts.total() / 2)))
+        elif reading.forms[name]["kind"] == NUMBER:
+            known = cells[~np.isnan(cells)]
+            if (count := len(np.unique(known))) == len(known) >= 20 and not (known % 1).any():
+                in_order = abs(np.sign(np.diff(known)).sum()) == count - 1
+                named = re.search(r"\b(id|index|key|no|nr|number)$|^(id|unnamed)\b", words_in(name))
+                found += [name] * bool(in_order or named or np.ptp(known) < 2 * count)
+    return found

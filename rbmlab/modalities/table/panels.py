@@ -1,0 +1,133 @@
+"""A table's part of the report."""
+
+import numpy as np
+import pandas as pd
+
+from rbmlab.data.prepare import Splits
+from rbmlab.data.reading import TIME
+from rbmlab.data.rows import Rows
+from rbmlab.data.times import CLOCKS, DAY, DURATIONS
+from rbmlab.evaluation import fidelity
+from rbmlab.evaluation.cells import BINS, Cells
+from rbmlab.evaluation.copying import Copying
+from rbmlab.evaluation.examination import Examination, as_sampled
+from rbmlab.io.examples import Array, Examples
+from rbmlab.modalities.table.encoder import TableEncoder
+from rbmlab.model import sampling
+from rbmlab.model.model import Model
+from rbmlab.report import plots
+from rbmlab.report.fidelity import FEWEST_SAMPLES, beside_samples, of_rows
+from rbmlab.report.panel import Panel
+from rbmlab.report.panels import Panels
+from rbmlab.warnings import withheld
+
+MOST_SHOWN = 24
+MOST_CATEGORIES = 8
+MOST_CORRELATED = 300
+RARE = 0.02
+YEAR = 365.25 * DAY
+MOST_ERRORS = 12
+
+
+class TablePanels(Panels):
+    def errors(self, rows: Rows, split: str) -> list[Panel]:
+        """How well each column of a table comes back from the first layer."""
+        model = self.model
+        machine, data, real = model.machine, rows.dense(), rows.with_gaps()
+        again = machine.to_data(machine.reconstruct(0, machine.from_data(data))[2])
+        shares = {}
+        for name, (block, units) in model.schema.spans.items():
+            own = real[block][:, units]
+            errors = [
+                (own - guess).square().nansum()
+                for guess in (again[block][:, units], own.nanmean(0))
+            ]
+            shares[name] = (errors[0] / errors[1]).item()
+        worst = pd.Series(shares).replace(np.inf, np.nan).dropna().nlargest(MOST_ERRORS)
+        caption = (
+            f"The squared error with which the first layer reconstructs {split} rows, beside "
+            "that of the column's mean. The worst columns come first."
+        )
+        table = worst.map("{:.0%}".format).to_frame("error")
+        return [Panel("Reconstruction errors", caption, table=table)] if len(table) else []
+
+    def likeness(
+        self, splits: Splits, held_out: Examples, split: str
+    ) -> tuple[list[Panel], list[Panel]]:
+        encoder, copies = self.model.schema.encoder, _copies(self.model, splits.train)
+        assert isinstance(encoder, TableEncoder)
+        if not (raw := beside_samples(self.model, splits, held_out, is_wide=False)):
+            return copies, []
+        with withheld():
+            tables = [pd.DataFrame(encoder.numbers(rows)) for rows in raw]
+        sizes = {name: len(values) for name, values in encoder.categories.items()}
+        points = fidelity.as_points(tables[:3], sizes)
+        # The gaps stay, since anyone could tell real rows from samples by them.
+        judged = [own[: len(tables[1])].replace(np.inf, -1).to_numpy() for own in tables[1:]]
+        panels = of_rows(points, judged, split)
+        owners = np.array(tables[0].columns).repeat([sizes.get(name, 1) for name in tables[0]])
+        columns = [
+            _column(encoder, name, tables[1][name], tables[2][name])
+            for name in encoder.used[:MOST_SHOWN]
+        ]
+        return [panels[0], *copies, *panels[1:], *_correlations(points, owners)], columns
+
+
+def _copies(model: Model, train: Rows) -> list[Panel]:
+    """It needs no held-out rows, and so is there however small the table is."""
+    train = Examination.of(train, train, private=True).train
+    with withheld():
+        drawn = model.encode(sampling.draw(model, FEWEST_SAMPLES, checked=False).rows)
+    blocks = as_sampled(model, train)
+    found = Copying(Cells(model.schema.spans, blocks), blocks, train.groups).shares(drawn.dense())
+    titles = ["in every cell", *(f"in all but {n}" for n in range(1, found.shape[1]))]
+    table = pd.DataFrame(found.mT.numpy(), titles, ["samples", "training rows"])
+    caption = (
+        "The shares that equal a training row or, for training rows, another person's. Numbers "
+        f"count as equal within one of {BINS} bins. Samples should be no nearer than real rows."
+    )
+    return [Panel("Copies", caption, table=table.iloc[[*{0, len(table) - 1}]].map("{:.1%}".format))]
+
+
+def _correlations(points: list[Array], owners: Array) -> list[Panel]:
+    _, real, samples = points
+    common = (real != np.median(real, 0)).mean(0) > RARE
+    kept = np.flatnonzero(common)[:MOST_CORRELATED]
+    pairs, wanted, found = fidelity.correlations(real[:, kept], samples[:, kept], owners[kept])
+    if not len(pairs):
+        return []
+    worst = np.abs(wanted - found).argmax()
+    caption = (
+        "A point for each pair of numbers or common categories. The furthest from the line is of "
+        f"{' and '.join(pairs[worst])}: {wanted[worst]:.2f} in real rows, and "
+        f"{found[worst]:.2f} in samples."
+    )
+    return [Panel("Pair correlations", caption, plots.agreement(wanted, found))]
+
+
+def _column(encoder: TableEncoder, name: str, real: pd.Series, samples: pd.Series) -> Panel:
+    if name not in encoder.categories:
+        form = encoder.reading["forms"][name]
+        if form["kind"] == TIME and form["pattern"] in (*CLOCKS, *DURATIONS):
+            hours = (own % DAY if form["pattern"] in CLOCKS else own for own in (real, samples))
+            (real, samples), unit = (own / 3600 for own in hours), "hours"
+        elif form["kind"] == TIME:
+            real, samples, unit = 1970 + real / YEAR, 1970 + samples / YEAR, "year"
+        else:
+            unit = ""
+        shown = real.dropna().clip(
+            samples.min(), samples.max()
+        )  # so that no outlier can be read off
+        return Panel(name, image=plots.histograms(shown.to_numpy(), samples.to_numpy(), unit))
+    both = {"held out": real, "samples": samples}
+    shares = pd.DataFrame({k: own.value_counts(normalize=True) for k, own in both.items()})
+    shares = shares.loc[shares.max(axis=1).sort_values(ascending=False).index].fillna(0)
+    known = encoder.categories[name]
+    shares.index = ["(unseen)" if np.isinf(at) else known[int(at)][:40] for at in shares.index]
+    if len(shares) > MOST_CATEGORIES + 1:
+        rest = shares[MOST_CATEGORIES:]
+        shares = pd.concat(
+            [shares[:MOST_CATEGORIES], rest.sum().to_frame(f"({len(rest)} others)").T]
+        )
+    shading = (shares * [1, -1]).to_numpy().tolist()
+    return Panel(name, table=shares.map("{:.1%}".format), shading=shading)

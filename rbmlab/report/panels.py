@@ -1,0 +1,127 @@
+"""The panels that depend on the kind of data. An encoder may name a subclass."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from rbmlab.core.random import seeded
+from rbmlab.core.rbm import side_by_side
+from rbmlab.data.prepare import Splits
+from rbmlab.data.rows import Rows
+from rbmlab.io import pictures
+from rbmlab.io.examples import Array, Examples
+from rbmlab.model import sampling
+from rbmlab.model.model import Model
+from rbmlab.report import fidelity, plots
+from rbmlab.report.panel import Panel, View
+from rbmlab.warnings import withheld
+
+ACROSS = 8
+
+
+class Panels:
+    def __init__(self, model: Model) -> None:
+        self.model = model
+
+    def add_model(self, view: View, checkpoint: Path) -> None:
+        """Add what needs no data."""
+        view.panels += self.filters()
+
+    def filters(self) -> list[Panel]:
+        if not (model := self.model).machine.layers:
+            return []
+        encoder, rbm = model.schema.encoder, model.machine.rbm_for("A filter")
+        blocks = [rbm.blocks[name] for name in encoder.blocks()]
+        weights = torch.cat([own.weight for own in blocks]).mT[
+            : model.machine.layers[0].hidden_size
+        ]
+        units = weights.norm(dim=1).argsort(descending=True)
+        if shape := blocks[0].patch_shape or encoder.picture_shape:
+            shown = units[torch.linspace(0, len(units) - 1, min(len(units), 6 * ACROSS)).long()]
+            image = pictures.grid(plots.shades(weights[shown].numpy()), shape, ACROSS)
+            caption = (
+                f"The weights of {len(shown)} of {len(units)} first-layer units, "
+                "strongest first; grey is zero."
+            )
+            return [Panel("Filters", caption, plots.uri(image))]
+        units = units[:16]
+        inputs = weights[units].norm(dim=0).argsort(descending=True)[:30].sort().values
+        chosen = weights[units][:, inputs].mT.numpy()
+        names = np.array(encoder.value_names(model.schema.plain_names))[inputs.tolist()]
+        table = pd.DataFrame(chosen, names, units.tolist()).map("{:.1f}".format)
+        shading = (chosen / max(np.abs(chosen).max(), 1e-12)).tolist()
+        caption = "The weights of the strongest first-layer units, one a column."
+        return [
+            Panel("Filters", caption, table=table.rename_axis("input"), shading=shading, wide=True)
+        ]
+
+    def errors(self, rows: Rows, split: str) -> list[Panel]:
+        return []
+
+    def reconstructions(self, rows: Rows, split: str) -> list[Panel]:
+        model = self.model
+        encoder, machine, data = model.schema.encoder, model.machine, rows.dense()
+        again = machine.to_data(machine.reconstruct(0, machine.from_data(data))[2])
+        before, after = encoder.decode(data), encoder.decode(again)
+        caption = f"Some {split} rows, each above the first layer's reconstruction of it."
+        caption += " A number in a bin stands at the bin's mean." * encoder.is_binned
+        if encoder.picture_shape:
+            across = min(ACROSS, len(rows))
+            starts = range(0, len(rows) - across + 1, across)
+            pairs = np.concatenate(
+                [part[start : start + across] for start in starts for part in (before, after)]
+            )
+            return [Panel("Reconstructions", caption, plots.uri(encoder.picture(pairs, across)))]
+        tables = [sampling.as_table(model, part).head(4) for part in (before, after)]
+        table = pd.concat(tables, keys=["row", "reconstruction"]).sort_index(
+            level=1, sort_remaining=False
+        )
+        return [Panel("Reconstructions", caption, table=_as_text(table.droplevel(1)), wide=True)]
+
+    def samples(self) -> list[Panel]:
+        model = self.model
+        caption = "Rows drawn from the pretrained model, each by a chain of its own."
+        if shares_weights(model):
+            caption += " A filter sees only a patch, so they show textures and not whole images."
+        if model.schema.encoder.picture_shape:
+            image = model.schema.encoder.picture(
+                sampling.draw(model, 6 * ACROSS, mean=True).rows, ACROSS
+            )
+            return [Panel("Samples", caption, plots.uri(image))]
+        rows, labels = sampling.draw(model, 8, steps=500)
+        rows, caption = self.as_shown(rows, caption)
+        table = sampling.as_table(model, rows, labels)
+        return [Panel("Samples", caption, table=_as_text(table.set_axis(range(1, 9))), wide=True)]
+
+    def as_shown(self, samples: Any, caption: str) -> tuple[Any, str]:
+        return samples, caption
+
+    def likeness(
+        self, splits: Splits, held_out: Examples, split: str
+    ) -> tuple[list[Panel], list[Panel]]:
+        """Samples beside held-out rows: panels on whole rows, and any on single columns."""
+        if not (raw := fidelity.beside_samples(self.model, splits, held_out, is_wide=True)):
+            return [], []
+        with withheld():
+            points = [self.points(rows, drawn=rows is not raw[0]) for rows in raw]
+        return fidelity.of_rows(points[:3], points[1:], split), []
+
+    def points(self, inputs: Any, *, drawn: bool) -> Array:
+        """Preprocessed rows, with grey values `drawn` as 0 or 1 to be like those of samples."""
+        values = side_by_side(self.model.encode(inputs).dense())
+        if drawn and self.model.schema.can_binarize:
+            values = values.clamp(0, 1).bernoulli(generator=seeded("report", len(values)))
+        return values.numpy()
+
+
+def shares_weights(model: Model) -> bool:
+    return any(rbm.positions > 1 for rbm in model.machine.layers)
+
+
+def _as_text(table: pd.DataFrame) -> pd.DataFrame:
+    return table.iloc[:, :20].map(
+        lambda cell: f"{cell:.4g}" if isinstance(cell, float) else str(cell)[:300]
+    )

@@ -1,0 +1,45 @@
+"""Which gradient trains an RBM, under its stage's settings."""
+
+from rbmlab import registry
+from rbmlab.config.pretraining import PretrainingConfig
+from rbmlab.core.contracts import set_up
+from rbmlab.core.machines.folded import Folded, MeanFieldGradient
+from rbmlab.core.objectives.autoencoder import AutoencoderGradient
+from rbmlab.core.objectives.autograd import AutogradGradient
+from rbmlab.core.objectives.contrastive import ContrastiveGradient
+from rbmlab.core.objectives.losses import Likelihood, Reconstruction
+from rbmlab.core.rbm import RBM
+from rbmlab.core.samplers.base import Persistent
+from rbmlab.training.stage import Place
+
+CLOSED_FORMS: dict[type, type[ContrastiveGradient]] = {
+    Likelihood: ContrastiveGradient,
+    Reconstruction: AutoencoderGradient,
+}
+
+
+def objective_for(rbm: RBM, settings: PretrainingConfig, place: Place) -> ContrastiveGradient:
+    """A layer's objective, with a new sampler and penalty."""
+    penalty = None
+    if settings.penalty is not None:
+        penalty = registry.create("penalties", settings.penalty)
+        set_up(penalty, rbm.hidden_size // rbm.positions)
+        penalty.to(place.device)
+    sampler = registry.create("samplers", settings.sampler)
+    objective = registry.create("objectives", settings.objective)
+    centred = (
+        rbm.is_plain and type(objective) is Likelihood and penalty is None
+        if settings.centred is None
+        else settings.centred
+    )
+    if isinstance(rbm, Folded):  # whose biases follow the step, which absent weights do not take
+        own = centred, place.dtype, place.ranks, settings.non_negative
+        return MeanFieldGradient(rbm, sampler, penalty, *own, offsets_steps=centred)
+    # An optimiser that scales each gradient by itself leaves the biases behind the weights. Bounded
+    # units on chains that start at the data recover from that, and others run away.
+    unbounded = not rbm.hidden.is_bounded(rbm.hidden_size)
+    offsets = centred and settings.is_adaptive and (unbounded or isinstance(sampler, Persistent))
+    told = centred, place.dtype, place.ranks, settings.non_negative, offsets
+    if rbm.is_plain and (kind := CLOSED_FORMS.get(type(objective))):
+        return kind(rbm, sampler, penalty, *told)
+    return AutogradGradient(rbm, sampler, penalty, *told, objective)
