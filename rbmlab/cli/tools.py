@@ -21,9 +21,9 @@ from rbmlab.config.merging import PlainConfig
 from rbmlab.data.rows import Rows
 from rbmlab.errors import counted, require
 from rbmlab.files import write_bytes
+from rbmlab.io.examples import FileOptions
 from rbmlab.io.formats import PARQUET
 from rbmlab.io.names import listed
-from rbmlab.io.options import FileOptions
 from rbmlab.io.writers import check_suffix, has_types, write_parts, write_table
 from rbmlab.model import folder as files
 from rbmlab.model import imputing, sampling

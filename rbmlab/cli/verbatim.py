@@ -11,8 +11,8 @@ from typing import Any
 from rbmlab import registry
 from rbmlab.config.merging import VERBATIM, PlainConfig, as_spec
 from rbmlab.config.recipes import parse_setting
+from rbmlab.io.examples import FileOptions
 from rbmlab.io.names import listed
-from rbmlab.io.options import FileOptions
 
 _QUOTED_ITEM = re.compile(r"""[\[,]\s*["']""")
 

@@ -16,8 +16,7 @@ from torch import Generator, Tensor
 from rbmlab.config.merging import Spec
 from rbmlab.data.reading import Reading
 from rbmlab.data.rows import Rows
-from rbmlab.io.examples import Array, Examples, SourceFacts
-from rbmlab.io.options import FileOptions
+from rbmlab.io.examples import Array, Examples, FileOptions, SourceFacts
 
 if TYPE_CHECKING:
     from PIL.Image import Image

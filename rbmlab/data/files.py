@@ -14,27 +14,25 @@ import pyarrow as pa
 
 from rbmlab.config.changes import Until, setting
 from rbmlab.core.ranks import Ranks
-from rbmlab.data.groups import linked, people_in
-from rbmlab.data.identifiers import named_as_personal, told_identifiers
 from rbmlab.data.infer_types import text_markers
 from rbmlab.data.labels import find_classes
 from rbmlab.data.module import DataModule, known_classes
 from rbmlab.data.new_rows import expected_by, named_like, open_like, part_like
 from rbmlab.data.prepare import ALONE, Dataset, HeldOut, Loaded, Part, dataset_of
+from rbmlab.data.privacy import named_as_personal, told_identifiers
 from rbmlab.data.schema import Schema
-from rbmlab.data.splits import Split
+from rbmlab.data.splits import Split, linked, people_in
 from rbmlab.data.streams.opening import open_stream
 from rbmlab.data.streams.reservoir import Reservoir
 from rbmlab.data.streams.source import Epochs, load_sample
 from rbmlab.data.targets import read_weights
 from rbmlab.errors import RbmlabError, require, require_choice, require_fraction
 from rbmlab.io import hub
+from rbmlab.io.cells import as_numbers_if_plain
 from rbmlab.io.downloads import Download
-from rbmlab.io.examples import Array, Examples, SourceFacts, facts_of
+from rbmlab.io.examples import Array, Examples, Expected, FileOptions, SourceFacts, facts_of
 from rbmlab.io.formats import naming, read_source
 from rbmlab.io.names import Choice, find_columns, listed, matching
-from rbmlab.io.numbers import as_numbers_if_plain
-from rbmlab.io.options import Expected, FileOptions
 from rbmlab.memory import STREAM
 
 _OPTIONS = [field.name for field in dataclasses.fields(FileOptions)]

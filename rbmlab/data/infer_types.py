@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import regex
 
-from rbmlab.data.identifiers import MOST_CATEGORIES
+from rbmlab.data.privacy import MOST_CATEGORIES
 from rbmlab.data.reading import (
     NUMBER,
     TEXT,
@@ -29,10 +29,24 @@ from rbmlab.data.times import (
     look_like_dates,
 )
 from rbmlab.errors import RbmlabError, require, some
-from rbmlab.io.cells import MISSING, Coded, Found, coded, flag, place, written
+from rbmlab.io.cells import (
+    DOUBTFUL,
+    EMPTY,
+    MARKED,
+    MARKER,
+    MISSING,
+    PLAIN,
+    WRONG,
+    Coded,
+    Found,
+    Numbers,
+    coded,
+    flag,
+    place,
+    written,
+)
 from rbmlab.io.examples import Array, facts_of
 from rbmlab.io.names import words_in
-from rbmlab.io.numbers import DOUBTFUL, EMPTY, MARKED, MARKER, PLAIN, WRONG, Numbers
 from rbmlab.warnings import warn
 
 TimeForm = Callable[[pd.DataFrame, Coded, Array, Sequence[str]], Form | None]

@@ -9,13 +9,12 @@ import numpy as np
 import pandas as pd
 
 from rbmlab.core.labels import UNLABELLED
-from rbmlab.data.anonymity import FEWEST, RARE, holders
+from rbmlab.data.privacy import FEWEST, RARE, holders
 from rbmlab.errors import RbmlabError, counted, require
-from rbmlab.io.cells import as_text, distinct, place, places, without
+from rbmlab.io.cells import WRONG, Numbers, as_labels, as_text, distinct, place, places, without
 from rbmlab.io.examples import Array, Examples, facts_of
 from rbmlab.io.frames import as_frame
 from rbmlab.io.names import find_columns, listed, numbered
-from rbmlab.io.numbers import WRONG, Numbers, as_labels
 
 
 def take_label(

@@ -29,9 +29,8 @@ from rbmlab.data.splits import Split, split_by_group, split_rows
 from rbmlab.errors import require, require_choice, require_non_negative, require_positive
 from rbmlab.io.corpora import vocabulary_of
 from rbmlab.io.documents import Documents
-from rbmlab.io.examples import Array, Examples
+from rbmlab.io.examples import Array, Examples, suffix_of
 from rbmlab.io.formats import is_usual
-from rbmlab.io.options import suffix_of
 from rbmlab.memory import FEWER
 
 

@@ -8,12 +8,11 @@ from rbmlab.data.labels import among_classes, label_cells, take_label
 from rbmlab.data.schema import Schema
 from rbmlab.data.targets import take_targets
 from rbmlab.errors import counted, require, some
-from rbmlab.io.examples import Examples, facts_of, note
+from rbmlab.io.examples import Examples, Expected, FileOptions, facts_of, note
 from rbmlab.io.folders import image_column
 from rbmlab.io.formats import read_source
 from rbmlab.io.frames import require_spread
 from rbmlab.io.names import listed, matching
-from rbmlab.io.options import Expected, FileOptions
 
 
 def expected_by(schema: Schema, split: str) -> Expected:

@@ -15,11 +15,10 @@ import torch
 from rbmlab import registry
 from rbmlab.config.merging import Spec
 from rbmlab.core.ranks import Ranks
-from rbmlab.data.groups import copies_in, linked
 from rbmlab.data.labels import class_numbers
 from rbmlab.data.rows import Rows
 from rbmlab.data.schema import Conventions, Schema
-from rbmlab.data.splits import Split
+from rbmlab.data.splits import Split, copies_in, linked
 from rbmlab.data.streams.spill import Spill
 from rbmlab.data.targets import Targets
 from rbmlab.errors import counted, require, some

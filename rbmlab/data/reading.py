@@ -11,9 +11,20 @@ import pandas as pd
 
 from rbmlab.data.times import as_seconds, as_times
 from rbmlab.errors import RbmlabError, counted, require
-from rbmlab.io.cells import MISSING, Coded, coded, flag, place
+from rbmlab.io.cells import (
+    DOUBTFUL,
+    EMPTY,
+    MARKED,
+    MARKER,
+    MISSING,
+    WRONG,
+    Coded,
+    Numbers,
+    coded,
+    flag,
+    place,
+)
 from rbmlab.io.examples import Array, facts_of
-from rbmlab.io.numbers import DOUBTFUL, EMPTY, MARKED, MARKER, WRONG, Numbers
 
 NUMBER, TIME, TEXT = "number", "time", "text"
 

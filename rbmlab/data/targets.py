@@ -11,8 +11,8 @@ from torch import Tensor
 
 from rbmlab.data.infer_types import infer_types
 from rbmlab.data.labels import label_cells
-from rbmlab.data.quantile_transform import heavy_tailed_columns
 from rbmlab.data.reading import NUMBER, Reading
+from rbmlab.data.scaling import heavy_tailed_columns
 from rbmlab.errors import RbmlabError, require, some
 from rbmlab.io.cells import place
 from rbmlab.io.examples import Array, Examples, note

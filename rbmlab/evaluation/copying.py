@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from rbmlab.core.random import seeded
-from rbmlab.data.anonymity import FEWEST
+from rbmlab.data.privacy import FEWEST
 from rbmlab.evaluation.cells import Cells, independent
 
 NEAR = 6

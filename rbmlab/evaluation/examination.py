@@ -9,7 +9,7 @@ from torch import Generator, Tensor
 from rbmlab.backends.choice import fastest_walk
 from rbmlab.core.machines.dbn import STEPS_WITHOUT_CHAINS
 from rbmlab.core.random import seeded
-from rbmlab.data.anonymity import FEWEST, blurred
+from rbmlab.data.privacy import FEWEST, blurred
 from rbmlab.data.rows import Rows, by_weight
 from rbmlab.errors import RbmlabError
 from rbmlab.evaluation import baselines

@@ -14,10 +14,10 @@ from torchmetrics import Metric
 
 from rbmlab.core.ranks import Ranks
 from rbmlab.core.rbm import Visible, side_by_side
-from rbmlab.data.groups import digests
 from rbmlab.data.prepare import HeldOut, Part, held_out, prepare
 from rbmlab.data.rows import Rows
 from rbmlab.data.schema import Schema
+from rbmlab.data.splits import digests
 from rbmlab.errors import RbmlabError, counted, require
 from rbmlab.evaluation import Metrics
 from rbmlab.evaluation.metrics.heads import HeadMetrics, head_metrics_of

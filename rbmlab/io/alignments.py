@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 
 from rbmlab.errors import RbmlabError, counted, require
-from rbmlab.io.examples import Array, Examples, SourceFacts
-from rbmlab.io.options import open_text, suffix_of
+from rbmlab.io.examples import Array, Examples, SourceFacts, open_text, suffix_of
 
 FASTA_SUFFIXES = (".fasta", ".fa", ".faa", ".fna", ".fas", ".afa", ".a2m", ".a3m")
 SUFFIXES = (*FASTA_SUFFIXES, ".sto", ".stk")

@@ -9,9 +9,8 @@ import pandas as pd
 import scipy.sparse
 
 from rbmlab.errors import RbmlabError, require, some
-from rbmlab.io.examples import Examples, SourceFacts
-from rbmlab.io.numbers import as_labels
-from rbmlab.io.options import Expected, open_text
+from rbmlab.io.cells import as_labels
+from rbmlab.io.examples import Examples, Expected, SourceFacts, open_text
 from rbmlab.warnings import warn_of
 
 

@@ -9,7 +9,7 @@ import scipy.sparse
 
 from rbmlab.errors import RbmlabError, counted, require, some
 from rbmlab.io.documents import Documents
-from rbmlab.io.options import OPENERS, open_text
+from rbmlab.io.examples import OPENERS, open_text
 from rbmlab.warnings import warn
 
 

@@ -14,7 +14,8 @@ import pyarrow.csv
 import regex
 
 from rbmlab.errors import RbmlabError, require
-from rbmlab.io.examples import Array, facts_of, note
+from rbmlab.io.cells import looks_like_number
+from rbmlab.io.examples import Array, Expected, FileOptions, facts_of, note, open_text
 from rbmlab.io.layout import (
     ROWS_TO_LOOK_AT,
     empty_rows,
@@ -24,8 +25,6 @@ from rbmlab.io.layout import (
     table_in,
 )
 from rbmlab.io.names import numbered
-from rbmlab.io.numbers import looks_like_number
-from rbmlab.io.options import Expected, FileOptions, open_text
 
 SEPARATORS = "\t;|,"  # in order of trust: commas also stand inside numbers and prose
 DEFUSED = r"'('*(?:\s*[=+\-@]|[\t\r]))"

@@ -10,9 +10,8 @@ import pandas as pd
 from PIL import Image, ImageOps
 
 from rbmlab.errors import RbmlabError, require
-from rbmlab.io.examples import Array, Examples, SourceFacts
+from rbmlab.io.examples import Array, Examples, SourceFacts, open_text
 from rbmlab.io.frames import first_cells
-from rbmlab.io.options import open_text
 from rbmlab.memory import require_memory
 from rbmlab.warnings import warn_of
 

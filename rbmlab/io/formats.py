@@ -13,8 +13,7 @@ import pandas as pd
 from rbmlab.errors import RbmlabError, require
 from rbmlab.io import alignments, arrays, arrow, corpora, folders, frames, hub
 from rbmlab.io.delimited import read_delimited
-from rbmlab.io.examples import Examples
-from rbmlab.io.options import Expected, FileOptions, open_text, suffix_of, unpacked_size
+from rbmlab.io.examples import Examples, Expected, FileOptions, open_text, suffix_of, unpacked_size
 from rbmlab.memory import STREAM, require_room
 
 # A text file's cells, their numbers and the preprocessed copy take about this many times its size.

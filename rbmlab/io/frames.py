@@ -16,10 +16,9 @@ import pyarrow as pa
 
 from rbmlab.errors import RbmlabError, counted, require, some
 from rbmlab.io.arrow import from_arrow
-from rbmlab.io.examples import facts_of, note
+from rbmlab.io.examples import Expected, FileOptions, facts_of, note, open_text
 from rbmlab.io.layout import refuse_totals, table_in
 from rbmlab.io.names import find_columns, matching, numbered
-from rbmlab.io.options import Expected, FileOptions, open_text
 from rbmlab.warnings import ignoring
 
 UNNAMED_INDEX = "__index_level_"

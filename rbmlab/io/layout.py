@@ -9,11 +9,9 @@ import numpy as np
 import pandas as pd
 
 from rbmlab.errors import RbmlabError, counted, require, some
-from rbmlab.io.cells import MISSING, as_text
-from rbmlab.io.examples import Array, facts_of, note
+from rbmlab.io.cells import MISSING, as_text, looks_like_number
+from rbmlab.io.examples import Array, Expected, FileOptions, facts_of, note
 from rbmlab.io.names import name_key, numbered
-from rbmlab.io.numbers import looks_like_number
-from rbmlab.io.options import Expected, FileOptions
 
 ROWS_TO_LOOK_AT = 500
 

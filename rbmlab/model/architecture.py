@@ -11,7 +11,7 @@ from rbmlab.core.machines.base import Layout, Machine
 from rbmlab.core.machines.dbn import BELOW
 from rbmlab.core.rbm import RBM
 from rbmlab.core.units import Units
-from rbmlab.data.anonymity import FEWEST
+from rbmlab.data.privacy import FEWEST
 from rbmlab.data.schema import Schema
 from rbmlab.errors import RbmlabError, require
 

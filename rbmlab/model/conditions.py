@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from rbmlab.core.rbm import Visible
-from rbmlab.data.anonymity import FEWEST
+from rbmlab.data.privacy import FEWEST
 from rbmlab.errors import RbmlabError, require, some
 from rbmlab.io.cells import places, written
 from rbmlab.io.examples import Examples

@@ -23,9 +23,8 @@ from rbmlab.data.streams.mapping import in_parts
 from rbmlab.data.times import typed_times
 from rbmlab.errors import require, require_positive
 from rbmlab.io.cells import places, written
-from rbmlab.io.examples import Array, Examples, facts_of, note
+from rbmlab.io.examples import Array, Examples, FileOptions, facts_of, note
 from rbmlab.io.frames import as_frame, tidy
-from rbmlab.io.options import FileOptions
 from rbmlab.model.energies import completed
 from rbmlab.model.verdict import IMPUTE
 from rbmlab.warnings import warn

@@ -16,11 +16,10 @@ from rbmlab.data.new_rows import part_like
 from rbmlab.data.rows import Rows
 from rbmlab.data.streams.mapping import in_parts
 from rbmlab.errors import RbmlabError, require, some
-from rbmlab.io.examples import Examples
+from rbmlab.io.examples import Examples, Expected, FileOptions
 from rbmlab.io.formats import naming, read_source
 from rbmlab.io.frames import as_frame
 from rbmlab.io.names import find_columns
-from rbmlab.io.options import Expected, FileOptions
 from rbmlab.model.anomalies import anomalies
 
 if TYPE_CHECKING:

@@ -66,6 +66,8 @@ class KeepSignals(Passive):
 
     def on_sanity_check_start(self, *_: Any) -> None:
         self.on_train_start()
+
+
 class Saver(Passive):
     """Saves before a step, where the ranks can agree to. Only rank 0's `path` is used.
 

@@ -15,8 +15,8 @@ from rbmlab.core.supervised.backpropagation import Backpropagation, ByAutograd, 
 from rbmlab.core.supervised.network import add_pieces, is_plain, rectify, weights_of
 from rbmlab.core.supervised.piecewise import MOST_IN_ALL, SURVEYED_ROWS, Pieces
 from rbmlab.core.supervised.trend import fit_trend
-from rbmlab.data.anonymity import blurred
 from rbmlab.data.batches import BatchSource
+from rbmlab.data.privacy import blurred
 from rbmlab.data.rows import Rows
 from rbmlab.data.streams.spill import LABELLED
 from rbmlab.data.streams.windows import Windows

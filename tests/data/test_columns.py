@@ -15,7 +15,7 @@ from rbmlab import RbmlabError, RbmlabWarning, registry
 from rbmlab.data.new_rows import open_like, part_like
 from rbmlab.data.prepare import prepare
 from rbmlab.estimators import DBNClassifier, RBMTransformer, TopicModel
-from rbmlab.io.options import FileOptions
+from rbmlab.io.examples import FileOptions
 from tests.helpers import (
     CLASSIFIER,
     GENERATIVE,

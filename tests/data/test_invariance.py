@@ -15,8 +15,8 @@ import rbmlab
 from rbmlab.config.merging import merge
 from rbmlab.config.recipes import dump_config, parse_setting, read_config
 from rbmlab.data.new_rows import open_like, part_like
+from rbmlab.io.examples import FileOptions
 from rbmlab.io.names import name_key
-from rbmlab.io.options import FileOptions
 from tests.helpers import CLASSIFIER, INTO, load, repeatable, run_cli
 
 pytestmark = pytest.mark.filterwarnings("ignore::rbmlab.RbmlabWarning")

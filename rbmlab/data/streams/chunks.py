@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 from rbmlab.core.ranks import Ranks
-from rbmlab.data.identifiers import MOST_CATEGORIES
+from rbmlab.data.privacy import MOST_CATEGORIES
 from rbmlab.io.examples import Examples
 from rbmlab.io.frames import spread
 

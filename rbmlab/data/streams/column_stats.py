@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rbmlab.data.identifiers import MOST_CATEGORIES
+from rbmlab.data.privacy import MOST_CATEGORIES
 from rbmlab.io.examples import Array
 
 MOST_NUMBERS = 20

@@ -13,9 +13,9 @@ from rbmlab.core.ranks import Ranks
 from rbmlab.data.streams.chunks import BYTES_A_PIECE, FEW_PIECES, Chunk, Stream, done_with, share_of
 from rbmlab.errors import RbmlabError, require
 from rbmlab.io import delimited, frames
-from rbmlab.io.examples import Examples
-from rbmlab.io.options import (
+from rbmlab.io.examples import (
     OPENERS,
+    Examples,
     Expected,
     FileOptions,
     not_text,

@@ -10,9 +10,8 @@ from rbmlab.data.new_rows import expected_by, named_like, open_like
 from rbmlab.data.schema import Schema
 from rbmlab.data.streams.opening import open_stream, parts_of, watched
 from rbmlab.errors import require
-from rbmlab.io.examples import Examples
+from rbmlab.io.examples import Examples, FileOptions
 from rbmlab.io.formats import naming
-from rbmlab.io.options import FileOptions
 
 T = TypeVar("T")
 

@@ -17,7 +17,7 @@ from rbmlab.data.streams.lines import Delimited, JsonLines, Prose
 from rbmlab.data.streams.typed import Hub, Numpy, Parquet
 from rbmlab.errors import counted
 from rbmlab.io import formats, hub
-from rbmlab.io.options import Expected, FileOptions
+from rbmlab.io.examples import Expected, FileOptions
 from rbmlab.warnings import SECONDS_BETWEEN_LINES
 
 _OF_LINES: dict[str, Callable[..., Stream]] = {

@@ -14,12 +14,11 @@ from torch import Tensor
 from rbmlab import registry
 from rbmlab.core.labels import UNLABELLED
 from rbmlab.core.ranks import Ranks
-from rbmlab.data.groups import digests, people_in
 from rbmlab.data.new_rows import part_like
 from rbmlab.data.prepare import Loaded, Splits
 from rbmlab.data.rows import Rows
 from rbmlab.data.schema import LATENT, Schema
-from rbmlab.data.splits import Split
+from rbmlab.data.splits import Split, digests, people_in
 from rbmlab.data.streams.chunks import Stream
 from rbmlab.data.streams.lines import Prose
 from rbmlab.data.streams.opening import open_stream, parts_of, watched
@@ -28,10 +27,9 @@ from rbmlab.data.streams.spill import ROWS, Spill
 from rbmlab.data.streams.windows import Windows
 from rbmlab.errors import RbmlabError, counted, require
 from rbmlab.io.cells import Coded
-from rbmlab.io.examples import Array, Examples, note
+from rbmlab.io.examples import Array, Examples, Expected, note
 from rbmlab.io.formats import naming
 from rbmlab.io.frames import as_frame, require_spread
-from rbmlab.io.options import Expected
 from rbmlab.warnings import pooled, reworded, withheld
 
 if TYPE_CHECKING:

@@ -26,10 +26,9 @@ from rbmlab.data.streams.chunks import (
 from rbmlab.errors import RbmlabError, require
 from rbmlab.io import arrow, hub
 from rbmlab.io.arrays import read_numpy
-from rbmlab.io.examples import Examples
+from rbmlab.io.cells import LARGEST
+from rbmlab.io.examples import Examples, Expected
 from rbmlab.io.frames import numbered_rows, with_named_index
-from rbmlab.io.numbers import LARGEST
-from rbmlab.io.options import Expected
 from rbmlab.warnings import reworded
 
 ROWS_OF_UNKNOWN_SIZE = 2000

@@ -14,27 +14,25 @@ from torch import Generator, Tensor
 
 from rbmlab import registry
 from rbmlab.config.merging import Spec
-from rbmlab.data.anonymity import rounded_out
 from rbmlab.data.encoder import Affine, BlockPlan, Encoder, decimals_for, lower_state_of
-from rbmlab.data.quantile_transform import (
-    QuantileKnots,
-    inverse_transformed,
-    spreads,
-)
+from rbmlab.data.privacy import rounded_out
 from rbmlab.data.scaling import (
     REAL_UNITS,
     SPIN,
     TRANSFORMED,
+    QuantileKnots,
     Scaling,
     are_spins,
     check_reach,
     fit_scaling,
+    inverse_transformed,
     scaled,
+    spreads,
     unscaled,
 )
 from rbmlab.data.schema import Schema
 from rbmlab.errors import RbmlabError, counted, require, some
-from rbmlab.io import numbers
+from rbmlab.io import cells
 from rbmlab.io.examples import Array, Examples, SourceFacts
 from rbmlab.io.folders import image_column, stack_images
 from rbmlab.io.names import find_columns
@@ -75,8 +73,8 @@ class ArrayEncoder(Encoder):
         values = _as_matrix(inputs)
         stored = values.data if sparse else values
         low, high = (f.reduce(stored, axis=None, initial=0) for f in (np.fmin, np.fmax))
-        if not -numbers.LARGEST < float(low) <= float(high) < numbers.LARGEST:
-            rows, columns = (abs(values.astype(np.float64)) >= numbers.LARGEST).nonzero()
+        if not -cells.LARGEST < float(low) <= float(high) < cells.LARGEST:
+            rows, columns = (abs(values.astype(np.float64)) >= cells.LARGEST).nonzero()
             raise RbmlabError(f"{_cell(values, rows[0], columns[0])} is infinite or far too large.")
         shape = np.shape(inputs)[1:]
         if units is None and len(shape) > 1 and values.dtype == np.uint8:

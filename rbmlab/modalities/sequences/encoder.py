@@ -20,9 +20,8 @@ from rbmlab.data.rows import Rows
 from rbmlab.data.schema import Schema
 from rbmlab.errors import RbmlabError, counted, require, some
 from rbmlab.io.alignments import FASTA_SUFFIXES, SUFFIXES, as_bytes, read_alignment
-from rbmlab.io.examples import Array, Examples, SourceFacts
+from rbmlab.io.examples import Array, Examples, FileOptions, SourceFacts, suffix_of
 from rbmlab.io.formats import naming
-from rbmlab.io.options import FileOptions, suffix_of
 from rbmlab.io.writers import write_fasta
 from rbmlab.model.model import Model
 from rbmlab.warnings import warn_of

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Generator, Tensor
 
-from rbmlab.data.anonymity import FEWEST, blurred, holders
+from rbmlab.data.privacy import FEWEST, blurred, holders
 from rbmlab.io.examples import Array
 
 SPIKE = 0.05

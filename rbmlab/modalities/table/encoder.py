@@ -12,11 +12,9 @@ import torch
 from torch import Generator, Tensor
 
 from rbmlab import registry
-from rbmlab.data.anonymity import FEWEST, RARE, holders
 from rbmlab.data.encoder import Affine, BlockPlan, Encoder, Span, decimals_for, lower_state_of
-from rbmlab.data.identifiers import found_identifiers, named_as_personal
 from rbmlab.data.infer_types import infer_types
-from rbmlab.data.quantile_transform import inverse_transformed, spreads
+from rbmlab.data.privacy import FEWEST, RARE, found_identifiers, holders, named_as_personal
 from rbmlab.data.reading import NUMBER, TEXT, TIME, Form, Reading
 from rbmlab.data.scaling import (
     REAL_UNITS,
@@ -25,16 +23,26 @@ from rbmlab.data.scaling import (
     are_spins,
     check_reach,
     fit_scaling,
+    inverse_transformed,
     scaled,
+    spreads,
     unscaled,
 )
 from rbmlab.data.schema import Schema
 from rbmlab.data.times import as_dates, typed_times
 from rbmlab.errors import require, some
-from rbmlab.io.cells import Coded, Found, places, value_key, warn_of_lookalikes, written
+from rbmlab.io.cells import (
+    Coded,
+    Found,
+    as_numbers_if_plain,
+    numbers_among,
+    places,
+    value_key,
+    warn_of_lookalikes,
+    written,
+)
 from rbmlab.io.examples import Array, Examples
 from rbmlab.io.names import require_columns
-from rbmlab.io.numbers import as_numbers_if_plain, numbers_among
 from rbmlab.memory import STREAM, require_memory
 from rbmlab.modalities.table.bins import Bins
 from rbmlab.modalities.table.select_columns import (

@@ -10,20 +10,19 @@ import scipy.sparse
 from rbmlab.config.changes import Until, setting
 from rbmlab.data.encoder import Encoder
 from rbmlab.data.files import FileModule, require_names, with_people
-from rbmlab.data.identifiers import found_identifiers
 from rbmlab.data.infer_types import infer_types
 from rbmlab.data.labels import among_classes, check_labels, common_classes, take_label
 from rbmlab.data.prepare import Dataset, Loaded
+from rbmlab.data.privacy import found_identifiers
 from rbmlab.data.reading import Reading, with_unused
 from rbmlab.data.schema import Schema
 from rbmlab.data.streams.reservoir import Reservoir
 from rbmlab.data.targets import take_targets
 from rbmlab.errors import require, require_positive, some
-from rbmlab.io.examples import Array, Examples, facts_of, note
+from rbmlab.io.examples import Array, Examples, Expected, facts_of, note
 from rbmlab.io.folders import image_column, stack_images
 from rbmlab.io.frames import as_frame
 from rbmlab.io.names import Choice, find_columns, listed, matching
-from rbmlab.io.options import Expected
 from rbmlab.memory import STREAM, require_memory
 from rbmlab.modalities.array.encoder import ArrayEncoder
 from rbmlab.modalities.table.encoder import TableEncoder

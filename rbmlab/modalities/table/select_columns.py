@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rbmlab.data.anonymity import FEWEST, RARE, holders, singles_out
+from rbmlab.data.privacy import FEWEST, RARE, holders, singles_out
 from rbmlab.data.reading import NUMBER, TEXT, Form, Reading
 from rbmlab.errors import some
 from rbmlab.io.cells import Coded, distinct, places, without

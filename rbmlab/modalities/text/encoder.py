@@ -16,9 +16,9 @@ from torch import Generator, Tensor
 
 from rbmlab import registry
 from rbmlab.config.pretraining import PretrainingConfig
-from rbmlab.data.anonymity import FEWEST
 from rbmlab.data.encoder import BlockPlan, Encoder
 from rbmlab.data.prepare import Dataset
+from rbmlab.data.privacy import FEWEST
 from rbmlab.data.rows import Rows
 from rbmlab.data.schema import Schema
 from rbmlab.errors import RbmlabError, counted, require, require_choice, require_positive, some

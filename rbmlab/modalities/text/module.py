@@ -19,9 +19,8 @@ from rbmlab.data.schema import Schema
 from rbmlab.errors import require, require_non_negative, require_positive, some
 from rbmlab.io.corpora import read_word_list
 from rbmlab.io.documents import Documents
-from rbmlab.io.examples import Examples
+from rbmlab.io.examples import Examples, Expected
 from rbmlab.io.names import Choice, listed
-from rbmlab.io.options import Expected
 from rbmlab.modalities.text.encoder import BagOfWordsEncoder, text_columns, texts_in
 from rbmlab.modalities.text.tokens import CONTRACTIONS, Tokens
 from rbmlab.warnings import warn

@@ -19,8 +19,8 @@ from rbmlab.data.streams.chunks import Chunk, joined
 from rbmlab.data.streams.opening import open_stream
 from rbmlab.data.streams.reservoir import Reservoir
 from rbmlab.errors import RbmlabError
+from rbmlab.io.examples import Expected, FileOptions
 from rbmlab.io.formats import read_source
-from rbmlab.io.options import Expected, FileOptions
 from tests.helpers import many_rows, repeatable, write
 
 

@@ -7,7 +7,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rbmlab.data.quantile_transform import fit_knots, inverse_transformed, quantile_transformed
+from rbmlab.data.scaling import fit_knots, inverse_transformed, quantile_transformed
 from rbmlab.estimators import DBNClassifier, RBMTransformer
 from rbmlab.io.examples import Examples
 from rbmlab.modalities.array.encoder import ArrayEncoder

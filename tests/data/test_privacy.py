@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rbmlab.data.anonymity import blurred, blurred_ends, ends_of, rounded_out
+from rbmlab.data.privacy import blurred, blurred_ends, ends_of, rounded_out
 from tests.helpers import repeatable
 
 COLUMNS = st.lists(st.integers(2, 60).map(lambda n: n * 1.37), min_size=5, max_size=80).map(
