@@ -28,7 +28,7 @@ def onednn_linear(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return result
 
 
-class Team(NamedTuple):
+class OpenMP(NamedTuple):
     """OpenMP's functions, as GCC calls them."""
 
     run: Callable[[int, int, int, int], None]
@@ -38,7 +38,7 @@ class Team(NamedTuple):
 
 
 @cache
-def openmp() -> Team | None:
+def openmp() -> OpenMP | None:
     """The OpenMP runtime that torch is linked with, if it has these functions."""
     library = ctypes.CDLL(torch._C.__file__)
     names = "GOMP_parallel", "omp_get_thread_num", "omp_get_num_threads", "GOMP_barrier"
@@ -46,7 +46,9 @@ def openmp() -> Team | None:
         return None
     run, *others = (getattr(library, name) for name in names)
     run.argtypes, run.restype = [ctypes.c_void_p] * 2 + [ctypes.c_uint] * 2, None
-    return Team(run, tuple(ctypes.cast(own, ctypes.c_void_p).value or 0 for own in others))
+    return OpenMP(
+        run, tuple(ctypes.cast(function, ctypes.c_void_p).value or 0 for function in others)
+    )
 
 
 def newsgroup_rules() -> Any:

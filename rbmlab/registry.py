@@ -51,7 +51,9 @@ def _package(point: EntryPoint) -> str:
 def names(group: str) -> list[str]:
     """Every name in a group. Nothing is imported."""
     require_choice("group", group, BASES)
-    return sorted({*_points(group), *(name for of, name in _registered if of == group)})
+    return sorted(
+        {*_points(group), *(name for its_group, name in _registered if its_group == group)}
+    )
 
 
 def register(name: str, cls: C) -> C:
@@ -67,10 +69,7 @@ def register(name: str, cls: C) -> C:
 def get(group: str, name: str) -> type:
     """The class of that name. Only its own package is imported."""
     known = names(group)
-    require(
-        name in known,
-        f"No {name!r} among the {group}. Known: {', '.join(known)}.",
-    )
+    require(name in known, f"No {name!r} among the {group}. Known: {', '.join(known)}.")
     if (group, name) in _registered:
         return _registered[group, name]
     points = _points(group)[name]
@@ -214,7 +213,7 @@ def specs_in(config: Any, group: str | None = None) -> Iterator[tuple[str | None
             yield group, config
         for key, item in config.items():
             if key == "init_args" and group == "datamodules":
-                item = {name: own for name, own in item.items() if is_spec(name, own)}
+                item = {name: value for name, value in item.items() if is_spec(name, value)}
             yield from specs_in(item, GROUP_OF_KEY.get(key, group))
 
 
@@ -248,10 +247,5 @@ def listing() -> Iterator[tuple[str, str, str, str, str]]:
                     summary = (get(group, name).__doc__ or "").strip().partition("\n")[0]
                 except RbmlabError as error:
                     summary = f"BROKEN: {error}"
-                yield (
-                    group,
-                    name,
-                    _package(point),
-                    point.dist.version if point.dist else "",
-                    summary,
-                )
+                version = point.dist.version if point.dist else ""
+                yield group, name, _package(point), version, summary

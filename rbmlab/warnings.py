@@ -53,17 +53,19 @@ _held: ContextVar[dict[str, Message] | None] = ContextVar("held", default=None)
 
 def _callers_level() -> int:
     """The `stacklevel` at which a warning points to the line that called rbmlab."""
-    modules = [own.f_globals.get("__name__", "") for own, _ in walk_stack(inspect.currentframe())]
+    modules = [
+        frame.f_globals.get("__name__", "") for frame, _ in walk_stack(inspect.currentframe())
+    ]
     return 1 + max(level for level, name in enumerate(modules) if name.startswith("rbmlab."))
 
 
-def _give(notice: Message) -> None:
+def _give(warning: Message) -> None:
     held = _held.get()
     if held is None:
-        warnings.warn(str(notice), RbmlabWarning, stacklevel=_callers_level())
-    elif (earlier := held.setdefault(notice.text, notice)) is not notice:
-        earlier.count += notice.count
-        earlier.examples = [*dict.fromkeys(earlier.examples + notice.examples)][:MOST_EXAMPLES]
+        warnings.warn(str(warning), RbmlabWarning, stacklevel=_callers_level())
+    elif (earlier := held.setdefault(warning.text, warning)) is not warning:
+        earlier.count += warning.count
+        earlier.examples = [*dict.fromkeys(earlier.examples + warning.examples)][:MOST_EXAMPLES]
 
 
 def warn(text: str) -> None:
@@ -95,8 +97,8 @@ def gathered() -> Iterator[None]:
         with withheld() as held:
             yield
     finally:
-        for notice in held.values():
-            _give(notice)
+        for warning in held.values():
+            _give(warning)
 
 
 @contextmanager
@@ -107,9 +109,9 @@ def reworded(change: Callable[[str], str]) -> Iterator[None]:
             yield
     except RbmlabError as error:
         raise RbmlabError(change(str(error))) from error
-    for notice in held.values():
-        own = [Verbatim(change(e)) if isinstance(e, Verbatim) else e for e in notice.examples]
-        _give(replace(notice, examples=own))
+    for warning in held.values():
+        examples = [Verbatim(change(e)) if isinstance(e, Verbatim) else e for e in warning.examples]
+        _give(replace(warning, examples=examples))
 
 
 @contextmanager
@@ -118,8 +120,9 @@ def pooled(gather: Callable[[Any], list[Any]]) -> Iterator[None]:
     with withheld() as held:
         yield
     with gathered():
-        for notice in (own for each in gather(held) for own in each.values()):
-            _give(replace(notice))
+        for of_a_process in gather(held):
+            for warning in of_a_process.values():
+                _give(replace(warning))
 
 
 _lock, _changes, _inside = threading.Lock(), ExitStack(), 0
@@ -127,7 +130,7 @@ _lock, _changes, _inside = threading.Lock(), ExitStack(), 0
 
 @contextmanager
 def ignoring(messages: Iterable[str], loggers: Iterable[str] = ()) -> Iterator[None]:
-    """Silence other libraries' warnings and logged notices until the last thread has left."""
+    """Silence other libraries' warnings and log lines until the last thread has left."""
     global _inside
     with _lock:
         if not _inside:

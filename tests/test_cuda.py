@@ -179,6 +179,27 @@ def test_the_estimators():
     play(estimators)
 
 
+def a_model_on_the_gpu():
+    model = DBNClassifier([8], pretrain_epochs=5, random_state=0).fit(BITS, LABELS).model_.to("cpu")
+    gaps = np.where(np.eye(*BITS.shape), np.nan, BITS)
+    on_the_cpu = model.predict_proba(BITS), model.transform(BITS), model.free_energy(BITS)
+    assert model.to("cuda").machine.device.type == "cuda"
+    on_the_gpu = model.predict_proba(BITS), model.transform(BITS), model.free_energy(BITS)
+    for first, second in zip(on_the_cpu, on_the_gpu, strict=True):
+        assert first == pytest.approx(second, abs=1e-4)
+    model = RBMTransformer(8, random_state=0).fit(BITS).model_.to("cuda")
+    assert model.sample(5, steps=5).shape == (5, BITS.shape[1])
+    assert np.isfinite(model.impute(gaps, steps=5)).all() and len(model.anomalies(gaps)) == len(
+        BITS
+    )
+    assert (model.log_likelihood(BITS) < 0).all()
+    assert pickle.loads(pickle.dumps(model)).machine.device.type == "cpu"
+
+
+def test_a_model_computes_where_it_is_moved():
+    play(a_model_on_the_gpu)
+
+
 def too_large():
     many_rows(40_000).to_csv("t.csv", index=False)
     line = (

@@ -24,7 +24,7 @@ def setting(default: Any, until: Until, *, in_test: bool = False, but: str = "")
     return field(default=default, metadata={"until": until, "in_test": in_test, "but": but})
 
 
-def _said(cls: Any, name: str) -> Any:
+def _metadata(cls: Any, name: str) -> Any:
     return getattr(cls.__dataclass_fields__.get(name), "metadata", {})
 
 
@@ -33,9 +33,9 @@ def until_of(cls: Any, key: str, usual: Until) -> Until:
     name, _, rest = key.partition(".")
     if name in getattr(cls, "locations", ()):
         return Until.ALWAYS
-    if rest and rest == _said(cls, name).get("but"):
+    if rest and rest == _metadata(cls, name).get("but"):
         return Until.STAGE_END
-    return Until(_said(cls, name).get("until", usual))
+    return Until(_metadata(cls, name).get("until", usual))
 
 
 def free_in_test(cls: Any) -> list[str]:
@@ -43,5 +43,6 @@ def free_in_test(cls: Any) -> list[str]:
     return [
         name
         for name in dict.fromkeys([*cls.__dataclass_fields__, *getattr(cls, "locations", ())])
-        if _said(cls, name).get("in_test") or until_of(cls, name, Until.RUN_START) == Until.ALWAYS
+        if _metadata(cls, name).get("in_test")
+        or until_of(cls, name, Until.RUN_START) == Until.ALWAYS
     ]

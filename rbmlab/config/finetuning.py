@@ -107,9 +107,10 @@ def _checked(class_weight: Any) -> Any:
     require(
         isinstance(class_weight, Mapping)
         and all(
-            isinstance(own, Real) and 0 <= float(own) < math.inf for own in class_weight.values()
+            isinstance(weight, Real) and 0 <= float(weight) < math.inf
+            for weight in class_weight.values()
         ),
         "finetune.class_weight takes balanced, or a number of 0 or more by class, as in "
         f"'{{fraud: 20}}', not {class_weight!r}.",
     )
-    return {str(name): float(own) for name, own in class_weight.items()}
+    return {str(name): float(weight) for name, weight in class_weight.items()}

@@ -1,4 +1,4 @@
-"""Configs as plain nested dictionaries: finding recipes, reading files and layering them."""
+"""Configs as plain nested dictionaries: layering them, comparing them, and their flags."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -74,16 +74,18 @@ def as_spec(value: str | Mapping[str, Any]) -> Spec:
     return spec
 
 
-def merge(base: Mapping[str, Any], over: Mapping[Any, Any], *, ours: bool = True) -> PlainConfig:
+def merge(
+    base: Mapping[str, Any], over: Mapping[Any, Any], *, names_classes: bool = True
+) -> PlainConfig:
     """`over` laid on `base`. Naming another class drops the arguments of the one before.
 
-    A trainer's keys are not `ours`, so a logger's tag `machine` names no class.
+    No key of a trainer names a registered class, so a logger may have the tag `machine`.
     """
     merged = dict(base)
     for given_key, given in over.items():
         [(key, value)] = nested(str(given_key), given).items()
         old = merged.get(key)
-        if ours and key in GROUP_OF_KEY and isinstance(value, str | Mapping):
+        if names_classes and key in GROUP_OF_KEY and isinstance(value, str | Mapping):
             merged[key] = _merge_spec(old, value)
         elif key == BY_CLASS and isinstance(value, Mapping):
             merged[key] = {
@@ -92,7 +94,7 @@ def merge(base: Mapping[str, Any], over: Mapping[Any, Any], *, ours: bool = True
             }
         elif isinstance(value, Mapping):
             below = old if isinstance(old, Mapping) else {}
-            merged[key] = merge(below, value, ours=ours and key != "trainer")
+            merged[key] = merge(below, value, names_classes=names_classes and key != "trainer")
         else:
             merged[key] = value
     return merged

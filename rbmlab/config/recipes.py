@@ -50,8 +50,10 @@ def _settings_in(value: Any, key: str = "") -> Iterator[str]:
     if not isinstance(value, Mapping):
         yield key
         return
-    for name, own in value.items():
-        yield from _settings_in(own, f"{key}.{name}".replace(".init_args", "", 1).removeprefix("."))
+    for name, item in value.items():
+        yield from _settings_in(
+            item, f"{key}.{name}".replace(".init_args", "", 1).removeprefix(".")
+        )
 
 
 def parse_setting(text: str, source: str, key: str = "") -> Any:

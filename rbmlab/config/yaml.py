@@ -35,7 +35,7 @@ class _Dumper(yaml.SafeDumper):
 
 
 _Loader.yaml_implicit_resolvers = {
-    start: [own for own in rules if own[0].removeprefix(_TAG) in ("bool", "null", "merge")]
+    start: [rule for rule in rules if rule[0].removeprefix(_TAG) in ("bool", "null", "merge")]
     for start, rules in yaml.SafeLoader.yaml_implicit_resolvers.items()
 }
 for _cls in (_Loader, _Dumper):  # the dumper quotes what this or any other YAML would not keep

@@ -108,7 +108,7 @@ class Module(Named, LightningModule, ABC):
         )
         resuming = self.is_to_be_fitted
         self.hold(Model.from_checkpoint(checkpoint, resuming=resuming))
-        self.restore_own_state(checkpoint)
+        self.restore_subclass_state(checkpoint)
         vars(self).pop("progress", None)
         self.unfinished = False
         if resuming:
@@ -139,7 +139,7 @@ class Module(Named, LightningModule, ABC):
         checkpoint, takes = read_checkpoint(checkpoint_path), inspect.signature(cls).parameters
         stored = checkpoint.get("hyper_parameters", {}) | (checkpoint["config"][cls.section] or {})
         known = {*takes}
-        if any(own.kind is own.VAR_KEYWORD for own in takes.values()):
+        if any(parameter.kind is parameter.VAR_KEYWORD for parameter in takes.values()):
             known |= {*(checkpoint["config"][cls.section] or ())}
         module = cls(**{name: stored[name] for name in known & {*stored}} | settings)
         module.on_load_checkpoint(checkpoint)
@@ -175,11 +175,11 @@ class Module(Named, LightningModule, ABC):
 
     def resume(self, progress: Progress) -> None:
         self.keep_stored_defaults(self.model)
-        config = self.config_with_own(data=self.data.spec())
+        config = self.config_with_section(data=self.data.spec())
         splits = take_up_again(self.model, progress, config, self.data, Ranks.current())
         self.attach(self.model, splits, progress)
 
-    def config_with_own(self, **others: Any) -> Config:
+    def config_with_section(self, **others: Any) -> Config:
         """Its model's config, with this module's section."""
         return replace(self.model.config, **{self.section: self.config}, **others)  # type: ignore[arg-type]
 
@@ -238,11 +238,11 @@ class Module(Named, LightningModule, ABC):
         )
         model.origin[self.section] = self.subclass
 
-    def own_state(self) -> dict[str, Tensor]:
+    def subclass_state(self) -> dict[str, Tensor]:
         """The parameters and buffers that a subclass has added."""
         return {k: v.cpu() for k, v in self.state_dict().items() if not k.startswith("machine.")}
 
-    def restore_own_state(self, checkpoint: Checkpoint) -> None:
+    def restore_subclass_state(self, checkpoint: Checkpoint) -> None:
         self.load_state_dict(checkpoint.get("subclass", {}).get(self.section, {}), strict=False)
 
     def snapshot(self) -> Checkpoint:
@@ -250,8 +250,8 @@ class Module(Named, LightningModule, ABC):
         if hasattr(self, "fitting"):
             self.fitting.store()
         progress = {"progress": vars(self.progress)} if hasattr(self, "progress") else {}
-        own = {"subclass": {self.section: state}} if (state := self.own_state()) else {}
-        return self.model.checkpoint() | progress | own
+        added = {"subclass": {self.section: state}} if (state := self.subclass_state()) else {}
+        return self.model.checkpoint() | progress | added
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy or a pickle holds neither the rows nor their Trainer."""

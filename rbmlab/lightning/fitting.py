@@ -204,8 +204,9 @@ class Fit:
             self.store()
         self.is_open, self.module.unfinished = False, not has_ended or bool(self.later_stages)
         if self.module.unfinished and not assignment:
-            untrained = f", and {', '.join(self.later_stages)} untrained" * bool(self.later_stages)
-            cap = " max_epochs and max_steps count over all stages." * self.is_capped
+            later = ", ".join(self.later_stages)
+            untrained = f", and {later} untrained" if later else ""
+            cap = " max_epochs and max_steps count over all stages." if self.is_capped else ""
             warn(
                 f"The Trainer was stopped in {name}, so the model is unfinished{untrained}.{cap} "
                 "To go on, fit it with a new Trainer."
@@ -219,6 +220,5 @@ def is_validated(trainer: Trainer, loop: Loop) -> bool:
         return isinstance(interval, int) and progress.updates % interval == 0
     if isinstance(interval, float):
         interval = max(1, int(interval * loop.batches))
-    return (progress.epoch + 1) % epochs == 0 and progress.position % (
-        interval or loop.batches
-    ) == 0
+    is_due = progress.position % (interval or loop.batches) == 0
+    return is_due and (progress.epoch + 1) % epochs == 0

@@ -47,8 +47,7 @@ UNFIT_CALLBACKS: dict[type, str] = {
 
 
 def callbacks_of(trainer: Trainer) -> list[Callback]:
-    own: list[Callback] = trainer.callbacks  # type: ignore[attr-defined]
-    return own
+    return trainer.callbacks  # type: ignore[attr-defined, no-any-return]
 
 
 class Passive(Callback):
@@ -59,8 +58,8 @@ def overrides(owner: Any, hook: str) -> bool:
     """Whether a callback, a data module or a subclass of ours has its own such hook."""
     if isinstance(owner, Callback):
         return hasattr(owner, hook) and is_overridden(hook, owner, Callback)
-    ours = next((cls for cls in type(owner).__mro__ if "section" in vars(cls)), None)
-    return bool(is_overridden(hook, owner, ours))
+    base = next((cls for cls in type(owner).__mro__ if "section" in vars(cls)), None)
+    return bool(is_overridden(hook, owner, base))
 
 
 def is_watched(trainer: Trainer, hooks: Sequence[str]) -> bool:
@@ -133,23 +132,20 @@ def monitor_of(callback: Callback) -> str:
 
 
 def refuse_monitors(
-    trainer: Trainer,
-    model: Model,
-    splits: Splits,
-    stages: Iterable[str],
-    subclassed: bool,
+    trainer: Trainer, model: Model, splits: Splits, stages: Iterable[str], subclassed: bool
 ) -> None:
     """Refuse a callback that monitors what none of the stages logs, as a trial on a copy shows."""
-    strict = [own for own in callbacks_of(trainer) if getattr(own, "strict", True)]
+    strict = [callback for callback in callbacks_of(trainer) if getattr(callback, "strict", True)]
     monitors = [name for name in map(monitor_of, strict) if name not in ("", "step", "epoch")]
     if not monitors:
         return
     require(
         trainer.limit_val_batches, f"A callback monitors {monitors[0]!r}, but validation is off."
     )
-    if blind := [name for name in monitors if "/val/" in name]:
+    if of_validation := [name for name in monitors if "/val/" in name]:
         require(
-            len(splits.val), f"A callback monitors {blind[0]!r}, but no rows are for validation."
+            len(splits.val),
+            f"A callback monitors {of_validation[0]!r}, but no rows are for validation.",
         )
     rows, names = (splits.pretrain, splits.train, splits.val), []
     task = Task(
@@ -162,7 +158,9 @@ def refuse_monitors(
         names += [f"{stage}/{name}" for name in loop.metrics]
     silent = Passive | callbacks.EarlyStopping | callbacks.Checkpoint | callbacks.ProgressBar
     silent |= callbacks.ModelSummary | callbacks.Timer
-    others_log = subclassed or not all(isinstance(own, silent) for own in callbacks_of(trainer))
+    others_log = subclassed or not all(
+        isinstance(callback, silent) for callback in callbacks_of(trainer)
+    )
     for monitor in monitors:
         meant = [name for name in names if name.endswith(f"/{monitor}".replace("val_", "val/"))]
         meant = meant or get_close_matches(monitor, names, 1, 0.85)

@@ -1,4 +1,4 @@
-"""What loggers, callbacks and Lightning's progress bars are told."""
+"""Settings and metrics for loggers, callbacks and Lightning's progress bars."""
 
 from collections.abc import Iterable
 
@@ -12,7 +12,9 @@ from rbmlab.evaluation import Metrics
 
 def log_settings(loggers: Iterable[Logger], config: PlainConfig) -> None:
     """Each setting under its flag's name. Columns' names, which may not do as keys, are text."""
-    flags = {key: str(own) if isinstance(own, dict) else own for key, own in as_flags(config)}
+    flags = {
+        key: str(value) if isinstance(value, dict) else value for key, value in as_flags(config)
+    }
     for logger in loggers:
         logger.log_hyperparams(flags)
 

@@ -60,7 +60,7 @@ class Pretraining(Module):
                 Config(data.spec(), self.config, seed=seed), data, Ranks.current()
             )
             return self.hold(model)
-        model, config = self.model, self.config_with_own(finetune=None)
+        model, config = self.model, self.config_with_section(finetune=None)
         late = model.comparable(config).late_changes(config, Until.WEIGHTS)
         require(not late, f"{', '.join(late)} cannot change once there are weights.")
         model.config = config
@@ -102,6 +102,6 @@ class Finetuning(Module):
             model.machine.network, self._from_the_layers = None, False
         self.splits = take_up(model, data, model.config.seed, Ranks.current())
         require_tunable(model, self.splits, self.config)
-        model.config = self.config_with_own().stored()
+        model.config = self.config_with_section().stored()
         if names != model.schema.output_names:
             model.machine.network = None

@@ -82,11 +82,13 @@ def _identifiers(columns: Mapping[str, Any], reading: Reading) -> list[str]:
     found = []
     for name, cells in columns.items():
         if isinstance(cells, Coded):
-            found += [name] * (len(cells.counts) > min(1000, max(20, cells.counts.total() / 2)))
+            if len(cells.counts) > min(1000, max(20, cells.counts.total() / 2)):
+                found.append(name)
         elif reading.forms[name]["kind"] == NUMBER:
             known = cells[~np.isnan(cells)]
             if (count := len(np.unique(known))) == len(known) >= 20 and not (known % 1).any():
                 in_order = abs(np.sign(np.diff(known)).sum()) == count - 1
                 named = re.search(r"\b(id|index|key|no|nr|number)$|^(id|unnamed)\b", words_in(name))
-                found += [name] * bool(in_order or named or np.ptp(known) < 2 * count)
+                if in_order or named or np.ptp(known) < 2 * count:
+                    found.append(name)
     return found

@@ -30,7 +30,12 @@ def earlier_attempt(folder: Path | None, config: Config, *, asked: bool) -> Path
     stored, new = model.comparable(config).with_full_data().plain(), config.plain()
     # The settings that had other defaults are compared once they are settled.
     new = merge(
-        new, {key: own for key, own in model.origin.get("defaults", {}).items() if new[key]}
+        new,
+        {
+            section: defaults
+            for section, defaults in model.origin.get("defaults", {}).items()
+            if new[section]
+        },
     )
     sections = ["seed_everything", "data", FINETUNE]
     sections += [] if config.finetune and config.finetune.start_from else ["model"]

@@ -27,7 +27,7 @@ from rbmlab.errors import RbmlabError, counted, require
 SECONDS_BETWEEN_LOOKS = 0.5
 SECONDS_OF_GRACE = 3
 """In which a rank that is about to end can do so in its own way."""
-SECONDS_TO_TELL = 60
+SECONDS_TO_REPORT = 60
 """For which a rank that fails before the ranks have met waits for them."""
 
 
@@ -36,8 +36,8 @@ class _Meeting:
     store: Any = None
     ranks: Ranks = field(default_factory=Ranks)
     turn: int = 0
-    """Counts the pieces of work, so that a failure that was handled ends no later one."""
-    told: BaseException | None = None
+    """Counts the jobs, so that a failure that was handled ends no later one."""
+    reported: BaseException | None = None
 
     def open(self, host: str, port: object, ranks: Ranks, **timeout: timedelta) -> None:
         if self.store is None:
@@ -62,15 +62,14 @@ class _Meeting:
         except dist.DistError:
             return 0
 
-    def tell(self, key: str, error: BaseException) -> None:
-        self.told, rank = error, self.ranks.rank
+    def report(self, key: str, error: BaseException) -> None:
+        self.reported, rank = error, self.ranks.rank
         with suppress(dist.DistError):
             self.store.compare_set(key, "", f"Rank {rank} failed, so all end: {error}")
         self.leave(key)
         # The store may go with rank 0. A traceback must not wait, for a launcher may kill it then.
-        until = time.monotonic() + 2 * SECONDS_OF_GRACE * (
-            not rank and isinstance(error, RbmlabError)
-        )
+        waits = rank == 0 and isinstance(error, RbmlabError)
+        until = time.monotonic() + (2 * SECONDS_OF_GRACE if waits else 0)
         while time.monotonic() < until and self.leave(key, 0) > 0:
             time.sleep(0.05)
 
@@ -111,8 +110,8 @@ def _alone() -> Iterator[Ranks]:
 def _joined(trainer: Trainer) -> Iterator[Ranks]:
     strategy: Any = trainer.strategy
     _launch(trainer)
-    place, ranks = strategy.cluster_environment, Ranks(trainer.global_rank, trainer.world_size)
-    _meeting.open(place.main_address, place.main_port, ranks)
+    cluster, ranks = strategy.cluster_environment, Ranks(trainer.global_rank, trainer.world_size)
+    _meeting.open(cluster.main_address, cluster.main_port, ranks)
     key, ended = _meeting.next_key(), threading.Event()
     watcher = threading.Thread(target=_watch, args=(key, ended), daemon=True)
     watcher.start()
@@ -122,9 +121,9 @@ def _joined(trainer: Trainer) -> Iterator[Ranks]:
     except Exception as error:
         ended.set()
         if isinstance(error, RuntimeError) and (cause := _meeting.failure(key)):
-            _meeting.told = RbmlabError(cause)  # the lost connection is only its effect
-            raise _meeting.told from error
-        _meeting.tell(key, error)
+            _meeting.reported = RbmlabError(cause)  # the lost connection is only its effect
+            raise _meeting.reported from error
+        _meeting.report(key, error)
         raise
     finally:
         ended.set()
@@ -156,20 +155,22 @@ def _watch(key: str, ended: threading.Event) -> None:
 
 def tell_the_others(error: BaseException) -> None:
     """Of a failure outside `together`, where the other ranks will wait for this one."""
-    if error is _meeting.told:
+    if error is _meeting.reported:
         return
     with suppress(RuntimeError, KeyError, ValueError):  # there is nobody to tell
-        if "RANK" in (found := os.environ):
-            address = found["MASTER_ADDR"], found["MASTER_PORT"]
-            ranks = Ranks(int(found["RANK"]), int(found["WORLD_SIZE"]))
-        elif "SLURM_PROCID" in found and "SLURM_STEP_ID" in found:  # and so not the script itself
+        if "RANK" in os.environ:
+            address = os.environ["MASTER_ADDR"], os.environ["MASTER_PORT"]
+            ranks = Ranks(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]))
+        elif (
+            "SLURM_PROCID" in os.environ and "SLURM_STEP_ID" in os.environ
+        ):  # and so not the script itself
             job = SLURMEnvironment()
             address = job.main_address, str(job.main_port)
             ranks = Ranks(job.global_rank(), job.world_size())
         else:
             return
-        _meeting.open(*address, ranks, timeout=timedelta(seconds=SECONDS_TO_TELL))
-        _meeting.tell(_meeting.next_key(), error)
+        _meeting.open(*address, ranks, timeout=timedelta(seconds=SECONDS_TO_REPORT))
+        _meeting.report(_meeting.next_key(), error)
 
 
 def slurm_job() -> str | None:

@@ -21,6 +21,7 @@ from rbmlab.run.trainers import (
     instantiate,
     interruptible,
     keeping_torch_flags,
+    listed,
     make_trainer,
     quiet_lightning,
 )
@@ -29,7 +30,7 @@ T = TypeVar("T")
 
 
 class _Job(LightningModule):
-    """One piece of work that a Trainer starts on every rank, with the model on its device."""
+    """Work that a Trainer starts on every rank, with the model on its device."""
 
     def __init__(self, model: Model, work: Callable[[], Any]) -> None:
         super().__init__()
@@ -41,9 +42,9 @@ class _Job(LightningModule):
 
 def _on_every_rank(model: Model, work: Callable[[], T], settings: Mapping[str, Any] | None) -> T:
     """The result of `work`, in float32 whatever the precision of training."""
-    own = {"precision": "32-true", "inference_mode": False, "fast_dev_run": False}
+    fixed = {"precision": "32-true", "inference_mode": False, "fast_dev_run": False}
     with quiet_lightning(), interruptible(), keeping_torch_flags():
-        trainer = make_trainer({"logger": False} | instantiate(settings or {}) | own)
+        trainer = make_trainer({"logger": False} | instantiate(settings or {}) | fixed)
         job, device = _Job(model, work), model.machine.device
         with together(trainer):
             trainer.test(job, ONE_STEP, verbose=False)
@@ -75,9 +76,9 @@ def measured(
 ) -> Metrics:
     rows, settings = held_out.rows, dict(trainer)
     loggers = instantiate({"logger": settings.pop("logger", None)})["logger"]
-    found = _on_every_rank(model, lambda: measure(model, data, rows), settings)
-    metrics = {f"{held_out.part}/{name}": value for name, value in found.items()}
-    for logger in loggers if isinstance(loggers, list) else [loggers]:
+    values = _on_every_rank(model, lambda: measure(model, data, rows), settings)
+    metrics = {f"{held_out.part}/{name}": value for name, value in values.items()}
+    for logger in listed(loggers):
         if hasattr(logger, "log_metrics"):
             logger.log_metrics(metrics)
             logger.finalize("success")
@@ -89,7 +90,7 @@ def predict_rows(model: Model, rows: Rows, trainer: Mapping[str, Any] | None = N
 
     def work() -> Tensor:
         ranks = Ranks.current()
-        mine = rows if ranks.size == 1 else rows.take(ranks.share(torch.arange(len(rows))))
-        return torch.cat(ranks.gather(model.results_of(mine).cpu()))
+        share = rows if ranks.size == 1 else rows.take(ranks.share(torch.arange(len(rows))))
+        return torch.cat(ranks.gather(model.results_of(share).cpu()))
 
     return _on_every_rank(model, work, trainer)

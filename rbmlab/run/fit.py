@@ -88,9 +88,8 @@ def fit(
         seed,
         save_every,
     )
-    return Run(
-        config, data, getattr(start_from, "model_", start_from), [model, *filter(None, [finetune])]
-    ).fit(ckpt_path)
+    pretrained = getattr(start_from, "model_", start_from)
+    return Run(config, data, pretrained, [model, finetune] if finetune else [model]).fit(ckpt_path)
 
 
 class Run:
@@ -118,9 +117,8 @@ class Run:
         self.modules = {module.section: module for module in modules}
         if not modules:
             self.modules["model"] = Pretraining(**config.model.arguments)
-            self.modules |= (
-                {FINETUNE: Finetuning(**config.finetune.arguments)} if config.finetune else {}
-            )
+            if config.finetune:
+                self.modules[FINETUNE] = Finetuning(**config.finetune.arguments)
         self.saver: Saver | None = None
         self.leads = False
         self._held, self._signals = ExitStack(), Signals()
@@ -240,7 +238,7 @@ class Run:
             self._keep_layer_settings()
         for section, module in self.modules.items():
             module.sign(self.model)
-            module.restore_own_state(checkpoint)
+            module.restore_subclass_state(checkpoint)
             module.keep_stored_defaults(self.model)
             self.config = replace(self.config, **{section: module.config})  # type: ignore[arg-type]
         precision: str | None = self.model.config.trainer.get("precision")
@@ -297,9 +295,9 @@ class Run:
             log.info("Nothing is left to train. To go on, give the last stage more epochs.")
         self.model.examined().require_no_copies()
         self.model.schema.encoder.save_beside(folder, self.model, self.splits.dataset)
-        paths = without_folders({"config": self.model.config.plain(), "origin": self.model.origin})[
-            1
-        ]
+        _, paths = without_folders(
+            {"config": self.model.config.plain(), "origin": self.model.origin}
+        )
         write_bytes(folder / files.PATHS, json.dumps(paths, indent=2).encode() + b"\n")
         self.model.save(folder / files.MODEL)
         log.info("Saved %s", folder / files.MODEL)

@@ -31,7 +31,7 @@ STOPS = signal.SIGTERM, signal.SIGINT, REQUEUE
 
 
 class Signals(set[int]):
-    """Those that have come."""
+    """The signals that have come."""
 
     @contextmanager
     def catching(self, *numbers: int) -> Iterator[None]:
@@ -91,9 +91,8 @@ class Saver(Passive):
     def on_train_batch_start(self, trainer: Trainer, module: Any, *_: Any) -> None:
         ranks, now = Ranks.current(), time.monotonic()
         due = ranks.rank == 0 and now - self.saved_at >= self.every_seconds
-        late = (
-            now >= self.deadline and module.progress.step > self.first_step
-        )  # so each gets further
+        has_advanced = module.progress.step > self.first_step  # so each attempt gets further
+        late = now >= self.deadline and has_advanced
         votes = [due, late, *(number in self.signals for number in STOPS)]
         if ranks.size > 1:
             votes = ranks.sum([torch.tensor(votes, device=module.device).float()])[0].tolist()
@@ -116,8 +115,12 @@ class Saver(Passive):
 
     def save(self, module: Module, *, can_wait: bool = True) -> None:
         trainer = module.trainer
-        states = {own.state_key: own.state_dict() for own in module.fitting.callbacks}
-        module.progress.callbacks = {k: own for k, own in states.items() if own and _is_plain(own)}
+        states = {
+            callback.state_key: callback.state_dict() for callback in module.fitting.callbacks
+        }
+        module.progress.callbacks = {
+            key: state for key, state in states.items() if state and _is_plain(state)
+        }
         checkpoint = module.snapshot()
         if trainer.is_global_zero:
             try:

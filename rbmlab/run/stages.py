@@ -25,7 +25,7 @@ from rbmlab.lightning.logs import log_settings
 from rbmlab.model.model import Model
 from rbmlab.run.display import Display
 from rbmlab.run.saving import KeepSignals, Saver
-from rbmlab.run.trainers import instantiate, make_trainer
+from rbmlab.run.trainers import instantiate, listed, make_trainer
 from rbmlab.warnings import warn
 
 _OF_THE_LOOP = {"max_epochs", "max_steps", "check_val_every_n_epoch"}
@@ -59,7 +59,9 @@ class StageTrainers:
     def check(self, model: Model, splits: Splits, subclassed: bool, has_folder: bool) -> None:
         for trainer in self.as_given.values():
             refuse_monitors(trainer, model, splits, model.config.stages, subclassed)
-            rates = any(isinstance(own, LearningRateMonitor) for own in callbacks_of(trainer))
+            rates = any(
+                isinstance(callback, LearningRateMonitor) for callback in callbacks_of(trainer)
+            )
             logs = trainer.loggers or (has_folder and self.settings.get("logger") is not False)
             require(logs or not rates, "LearningRateMonitor needs trainer.logger or a run folder.")
         if min(map(_seconds_allowed, self.as_given.values())) < math.inf and not has_folder:
@@ -70,7 +72,7 @@ class StageTrainers:
         """Within it, all stages write to one log, and any time limit is that of them all."""
         self.saver, self._started = saver, time.monotonic()
         is_default = self.settings.get("logger", True) in (True, None)
-        given = {id(own): own for t in self.as_given.values() for own in t.loggers}
+        given = {id(logger): logger for t in self.as_given.values() for logger in t.loggers}
         loggers = [*given.values()] if self.settings.get("logger") is not True else []
         log_settings(loggers if self.first.enable_autolog_hparams else [], model.config.plain())
         if is_default:
@@ -88,13 +90,11 @@ class StageTrainers:
 
     def fit(self, module: Module, *, shows: bool) -> None:
         """Train the stage at which the module stands. The loop, not the Trainer, holds any caps."""
-        given, saver, settings = (
-            self.as_given[module.section],
-            self.saver,
-            self._settings(module.section),
-        )
-        theirs = settings.get("callbacks") or []
-        theirs = [c for c in (theirs if isinstance(theirs, list) else [theirs]) if not _limits(c)]
+        given, settings = self.as_given[module.section], self._settings(module.section)
+        callbacks = [
+            callback for callback in listed(settings.get("callbacks")) if not _limits(callback)
+        ]
+        saver = self.saver
         seconds = _seconds_allowed(given)
         if saver is not None:
             saver.deadline = min(saver.deadline, self._started + seconds)
@@ -105,18 +105,18 @@ class StageTrainers:
         differs = module.section == FINETUNE and {*self.of_finetuning} - _OF_THE_LOOP
         if self._current is None or differs or settings.get("fast_dev_run"):
             unlimited = {"max_epochs": -1, "max_steps": -1, "max_time": None}
-            self._current = self._trainer(module.section, callbacks=theirs, **unlimited)
+            self._current = self._trainer(module.section, callbacks=callbacks, **unlimited)
         trainer, loggers, before = self._current, self._current.loggers, callbacks_of(self._current)
-        ours = [KeepSignals(), timer, saver, Hooks(), Display() if shows else None, _KeepLoggers()]
+        added = [KeepSignals(), timer, saver, Hooks(), Display() if shows else None, _KeepLoggers()]
         savers = [callback for callback in before if isinstance(callback, Checkpoint)]
         others = [callback for callback in before if callback not in savers]
-        vars(trainer)["callbacks"] = [*others, *filter(None, ours), *savers]
+        vars(trainer)["callbacks"] = [*others, *filter(None, added), *savers]
         trainer.check_val_every_n_epoch = given.check_val_every_n_epoch
         module.assignment = Assignment(
             given.max_epochs,
             given.max_steps,
             (given.check_val_every_n_epoch or 1) if given.limit_val_batches else None,
-            is_alone=not (theirs or module.subclass),
+            is_alone=not (callbacks or module.subclass),
             before_finish=partial(saver.save, module) if saver else lambda: None,
         )
         try:

@@ -43,7 +43,7 @@ _NOISE = [
 
 @contextmanager
 def quiet_lightning() -> Iterator[None]:
-    """Silence the notices and warnings of Lightning that no user of rbmlab can act on."""
+    """Silence the log lines and warnings of Lightning that no user of rbmlab can act on."""
     names = ["pytorch_lightning", "lightning_fabric"]
     names += [f"{name}.utilities.rank_zero" for name in names]
     with ignoring(_NOISE, names):
@@ -78,6 +78,11 @@ def keeping_torch_flags() -> Iterator[None]:
         os.environ.update({} if workspace is None else {_WORKSPACE: workspace})
 
 
+def listed(value: Any) -> list[Any]:
+    """A Trainer takes its callbacks, loggers and plugins as a list, singly, or as None."""
+    return [*value] if isinstance(value, list) else [value] if value else []
+
+
 def instantiate(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Trainer settings with each `class_path` among them, such as a logger's, made an object."""
     specs = {key: value for key, value in settings.items() if any(registry.specs_in(value))}
@@ -98,8 +103,7 @@ def make_trainer(settings: Mapping[str, Any]) -> Trainer:
     """A Trainer on one device or on DDP."""
     # Only callbacks, such as LearningRateMonitor, log by steps.
     refuse_keys({*settings} - ({"log_every_n_steps"} if settings.get("callbacks") else set()))
-    given = settings.get("callbacks") or []
-    callbacks = [*given] if isinstance(given, list) else [given]
+    callbacks = listed(settings.get("callbacks"))
     arguments = {
         **DEFAULTS,
         "enable_checkpointing": any(hasattr(c, "dirpath") for c in callbacks),
@@ -107,7 +111,7 @@ def make_trainer(settings: Mapping[str, Any]) -> Trainer:
         **settings,
         "callbacks": callbacks,
         "accelerator": accelerator_of(settings),
-        "enable_progress_bar": any(isinstance(own, ProgressBar) for own in callbacks),
+        "enable_progress_bar": any(isinstance(callback, ProgressBar) for callback in callbacks),
         "use_distributed_sampler": False,
     }
     if not (
@@ -118,9 +122,8 @@ def make_trainer(settings: Mapping[str, Any]) -> Trainer:
         # Under SLURM, Lightning would load any `hpc_ckpt_N.ckpt` of the working folder unasked.
         arguments["default_root_dir"] = os.devnull
     if is_one_process(arguments):  # whatever job or launcher this process belongs to
-        plugins = arguments.get("plugins") or []
-        plugins = plugins if isinstance(plugins, list) else [plugins]
-        if not any(isinstance(own, ClusterEnvironment) for own in plugins):
+        plugins = listed(arguments.get("plugins"))
+        if not any(isinstance(plugin, ClusterEnvironment) for plugin in plugins):
             arguments["plugins"] = [*plugins, LightningEnvironment()]
     try:
         trainer = Trainer(**arguments)
