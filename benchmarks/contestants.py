@@ -166,8 +166,10 @@ def stack(folder):
 
     def work():
         configs = [
-            complete({"data": "pendigits", "model": model | {"penalty": own}, "seed_everything": s})
-            for own in ({"class_path": "laplace", "strength": n / 100} for n in range(1, 51))
+            complete(
+                {"data": "pendigits", "model": model | {"penalty": penalty}, "seed_everything": s}
+            )
+            for penalty in ({"class_path": "laplace", "strength": n / 100} for n in range(1, 51))
             for s in range(5)
         ]
         outcomes = dict(run_trials(configs, Workers({"accelerator": "cpu"})))

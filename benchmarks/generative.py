@@ -30,12 +30,12 @@ from rbmlab.cli.main import main
 def fitted(table, seed, flags):
     with tempfile.TemporaryDirectory() as folder:
         table.to_csv(path := f"{folder}/rows.csv", index=False)
-        own = [f"--data.path={path}", f"--trainer.default_root_dir={folder}/run"]
+        paths = [f"--data.path={path}", f"--trainer.default_root_dir={folder}/run"]
         main(
             [
                 "fit",
                 *flags,
-                *own,
+                *paths,
                 f"--seed_everything={seed}",
                 "--trainer.enable_progress_bar=false",
             ]
@@ -48,10 +48,10 @@ def shares(seed, path, column, *flags):
     table = pd.read_csv(path)
     samples = fitted(table, seed, flags).sample(2000, random_state=seed)
     both = [
-        own[column] == 0 if table[column].dtype.kind in "if" else own[column]
-        for own in (table, samples)
+        rows[column] == 0 if table[column].dtype.kind in "if" else rows[column]
+        for rows in (table, samples)
     ]
-    wanted, found = (own.value_counts(normalize=True) for own in both)
+    wanted, found = (column.value_counts(normalize=True) for column in both)
     return {"points": 100 * wanted.sub(found, fill_value=0).abs().max()}
 
 
@@ -59,12 +59,12 @@ def copula(table, count, seed):
     """A Gaussian copula, in which a category is a stretch of its column's distribution."""
     rng = np.random.default_rng(seed)
     shuffled = (table.sample(frac=1, random_state=rng)[name] for name in table)
-    ranks = pd.concat([own.rank(method="first") for own in shuffled], axis=1)
+    ranks = pd.concat([part.rank(method="first") for part in shuffled], axis=1)
     correlations = np.corrcoef(norm.ppf(ranks / (len(table) + 1)).T)
     drawn = norm.cdf(rng.multivariate_normal(np.zeros(table.shape[1]), correlations, count))
     places = (drawn * len(table)).astype(int).clip(max=len(table) - 1)
     return pd.DataFrame(
-        {n: np.sort(table[n].to_numpy())[own] for n, own in zip(table, places.T, strict=True)}
+        {n: np.sort(table[n].to_numpy())[order] for n, order in zip(table, places.T, strict=True)}
     )
 
 
@@ -102,13 +102,14 @@ def anomalies(seed, train_path, test_path, *flags):
     found = []
     for odd in np.unique(train[:, -1]):
         rows, new = (
-            pd.DataFrame(own[:, :-1]).add_prefix("c") for own in (train[train[:, -1] != odd], test)
+            pd.DataFrame(rows[:, :-1]).add_prefix("c")
+            for rows in (train[train[:, -1] != odd], test)
         )
         scores = {
             "rbmlab": fitted(rows, seed, flags).anomalies(new).anomaly_score,
             "IsolationForest": -IsolationForest(random_state=seed).fit(rows).score_samples(new),
         }
-        found.append({k: roc_auc_score(test[:, -1] == odd, own) for k, own in scores.items()})
+        found.append({k: roc_auc_score(test[:, -1] == odd, score) for k, score in scores.items()})
     return pd.DataFrame(found).mean().to_dict()
 
 
@@ -132,9 +133,10 @@ def gaps(seed, path, *flags):
         fills[type(peer).__name__] = filled * wide.std() + wide.mean()
     missing = holed[numbers.columns].isna().to_numpy()
     errors = {
-        k: ((own[numbers.columns] - numbers) / numbers.std()).to_numpy() for k, own in fills.items()
+        k: ((filled[numbers.columns] - numbers) / numbers.std()).to_numpy()
+        for k, filled in fills.items()
     }
-    return {name: np.sqrt(np.nanmean(own[missing] ** 2)) for name, own in errors.items()}
+    return {name: np.sqrt(np.nanmean(error[missing] ** 2)) for name, error in errors.items()}
 
 
 def copies(seed, rows, columns, answers, *flags):
@@ -147,13 +149,13 @@ def copies(seed, rows, columns, answers, *flags):
     real = everyone[:count]
     found = {"samples": fitted(real, seed, flags).sample(2000, random_state=seed)}
     found["new rows"] = everyone[count:]
-    apart = {k: (own.to_numpy()[:, None] != real.to_numpy()).sum(-1) for k, own in found.items()}
-    return {name: 100 * (own.min(1) <= 2).mean() for name, own in apart.items()}
+    apart = {k: (rows.to_numpy()[:, None] != real.to_numpy()).sum(-1) for k, rows in found.items()}
+    return {name: 100 * (cells.min(1) <= 2).mean() for name, cells in apart.items()}
 
 
 if __name__ == "__main__":
     warnings.filterwarnings("ignore", module="sklearn")
-    task = {own.__name__: own for own in (shares, adult, anomalies, gaps, copies)}[sys.argv[1]]
+    task = {job.__name__: job for job in (shares, adult, anomalies, gaps, copies)}[sys.argv[1]]
     seeds = [*map(int, os.environ.get("SEEDS", "0,1,2").split(","))]
     results = pd.DataFrame({f"seed {seed}": task(seed, *sys.argv[2:]) for seed in seeds})
     print(results.assign(mean=results.mean(axis=1)).round(3).to_string())

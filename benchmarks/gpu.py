@@ -66,11 +66,11 @@ def several(folder):
         sep="\n",
     )
     first, agree = None, True
-    for devices in (own for own in (1, 2, 4) if own <= most):
+    for devices in (count for count in (1, 2, 4) if count <= most):
         for source in ("in memory", "streamed"):
-            told = ["--accelerator", c.ACCELERATOR, "--train", str(devices), source]
+            arguments = ["--accelerator", c.ACCELERATOR, "--train", str(devices), source]
             subprocess.run(
-                [sys.executable, Path(__file__).absolute(), *told], cwd=folder, check=True
+                [sys.executable, Path(__file__).absolute(), *arguments], cwd=folder, check=True
             )
             seconds, error = json.loads(Path(folder, "result.json").read_text())
             first = first or (seconds, error)
@@ -84,15 +84,15 @@ def train(devices, source):
     """Twice, since the first time also starts the ranks and reads the rows."""
     import rbmlab
 
-    told = {"batch_size": BATCH, "validation": 0, "test_fraction": 0}
+    arguments = {"batch_size": BATCH, "validation": 0, "test_fraction": 0}
     data = rbmlab.create(
-        "datamodules", "table", path="rows.npy", stream=source == "streamed", **told
+        "datamodules", "table", path="rows.npy", stream=source == "streamed", **arguments
     )
     hidden, epochs = HIDDEN_AND_EPOCHS[c.ACCELERATOR]
     trainer = c.QUIET | {"devices": int(devices), "check_val_every_n_epoch": epochs}
-    for own in (1, epochs):
+    for passes in (1, epochs):
         began = time.perf_counter()
-        settings = rbmlab.Pretraining([hidden], own, lr=0.01, centred=False)
+        settings = rbmlab.Pretraining([hidden], passes, lr=0.01, centred=False)
         model = rbmlab.fit(settings, data, trainer=trainer)
     seconds = (time.perf_counter() - began) / model.history[-1]["step"]
     if os.environ.get("LOCAL_RANK", "0") == "0":

@@ -44,20 +44,20 @@ def exact():
         return np.trace(np.linalg.matrix_power(matrix, SIDE)).real
 
     beta, step, totals = 1 / TEMPERATURE, 1e-4, np.arange(-(SIDE**2), SIDE**2 + 1)
-    low, middle, high = (np.log(partition(beta + own)) for own in (-step, 0, step))
+    low, middle, high = (np.log(partition(beta + shift)) for shift in (-step, 0, step))
     angles = 2 * np.pi * np.arange(len(totals)) / len(totals)
-    shares = np.cos(np.outer(totals, angles)) @ [partition(beta, own) for own in angles]
+    shares = np.cos(np.outer(totals, angles)) @ [partition(beta, angle) for angle in angles]
     heat = beta**2 * (high - 2 * middle + low) / step**2
     return np.array([(low - high) / (2 * step), abs(totals) @ shares / shares.sum(), heat])
 
 
 def errors(rows, truth):
     found = observables(rows) / truth - 1
-    return ", ".join(f"{name} {own:+.2%}" for name, own in zip(NAMES, found, strict=True))
+    return ", ".join(f"{name} {error:+.2%}" for name, error in zip(NAMES, found, strict=True))
 
 
 if __name__ == "__main__":
-    count, seeds = (int(own) for own in [*sys.argv[1:3], *[20_000, 3][len(sys.argv[1:3]) :]])
+    count, seeds = (int(number) for number in [*sys.argv[1:3], *[20_000, 3][len(sys.argv[1:3]) :]])
     truth = exact()
     print("exact, a site:", dict(zip(NAMES, (truth / SIDE**2).round(4).tolist(), strict=True)))
     for seed in range(seeds):

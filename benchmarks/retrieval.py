@@ -39,7 +39,9 @@ def _lda(splits, test):
         lda.train(sweeps - lda.global_step, workers=cores)
         seconds += time.perf_counter() - began
         index = np.array([document.get_topic_dist() for document in lda.docs])
-        queries = np.array(lda.infer([lda.make_doc(own) for own in tests], 50, workers=cores)[0])
+        queries = np.array(
+            lda.infer([lda.make_doc(words) for words in tests], 50, workers=cores)[0]
+        )
         yield f"LDA on square roots, {sweeps} sweeps", seconds, index**0.5, queries**0.5
 
 

@@ -66,11 +66,11 @@ def kunitz(folder, run, flags):
         wanted.single.view(-1, size), range(1, sites.length + 1), [*sites.letters]
     )
     cysteines, margins = shares.index[shares.C > 0.5], []
-    whole = [own for own in sequences if all(own[at - 1] == "C" for at in cysteines)]
+    whole = [sequence for sequence in sequences if all(sequence[at - 1] == "C" for at in cysteines)]
     for wild in whole[:: len(whole) // WILD_TYPES][:WILD_TYPES]:
-        for at, own in model.mutations(wild).set_index("to").groupby("position").effect:
-            if at in cysteines and (seen := shares.loc[at, own.index] > 0).nunique() == 2:
-                margins.append(own[seen].median() - own[~seen].max())
+        for at, effects in model.mutations(wild).set_index("to").groupby("position").effect:
+            if at in cysteines and (seen := shares.loc[at, effects.index] > 0).nunique() == 2:
+                margins.append(effects[seen].median() - effects[~seen].max())
     print(
         f"cysteines {[*cysteines]}: the median seen residue leads the best unseen one in "
         f"{np.mean(np.array(margins) >= 0):.1%} of {len(margins)} cases, by "

@@ -28,8 +28,8 @@ AS_PEERS = {"penalty": None, "momentum": None, "sampler": "persistent", "bias_fr
 
 
 def both_paths(contestant, **settings):
-    own = partial(contestant, **settings)
-    return {"the eager path": partial(c.eagerly, own), "rbmlab": own}
+    work = partial(contestant, **settings)
+    return {"the eager path": partial(c.eagerly, work), "rbmlab": work}
 
 
 # The first contestant of each contest is the one that ratios are taken to.
@@ -98,7 +98,10 @@ def spread(values, digits):
 def contest(title, folder):
     with ExitStack() as stack:
         pools = {name: stack.enter_context(process()) for name in CONTESTS[title]}
-        for ready in [pools[n].submit(prepare, own, folder) for n, own in CONTESTS[title].items()]:
+        for ready in [
+            pools[n].submit(prepare, contestant, folder)
+            for n, contestant in CONTESTS[title].items()
+        ]:
             ready.result()
         rounds = [{n: p.submit(timed).result() for n, p in pools.items()} for _ in range(ROUNDS)]
     times = {name: [results[name][0] for results in rounds] for name in pools}
@@ -106,10 +109,11 @@ def contest(title, folder):
     whole = title == "scaling"
     heads = "seconds | times as long" if whole else "µs an update | times as fast"
     print(f"\n| {title} | {heads} | peak GB |\n|---|---|---|---|")
-    for name, own in times.items():
-        ratio = statistics.median(own) / first
+    for name, seconds in times.items():
+        ratio = statistics.median(seconds) / first
         shown = spread(
-            own if whole else [1e6 * t for t in own], 1 if min(own) < 1e-4 or whole else 0
+            seconds if whole else [1e6 * t for t in seconds],
+            1 if min(seconds) < 1e-4 or whole else 0,
         )
         ratio, peak = ratio if whole else 1 / ratio, rounds[-1][name][1]
         print(f"| {name} | {shown} | {ratio:.2f} | {peak:.2f} |")
@@ -147,13 +151,15 @@ def whole(folder, arguments):
 def commands(folder):
     tiny_runs(folder)
     lines = ["--help", "--version", "recipes", *STARTS]
-    cases = {f"rbmlab {own.split(' --ckpt')[0]}": ["-m", "rbmlab", *own.split()] for own in lines}
+    cases = {
+        f"rbmlab {line.split(' --ckpt')[0]}": ["-m", "rbmlab", *line.split()] for line in lines
+    }
     cases["rbmlab.load"] = ["-c", "import rbmlab; rbmlab.load('table')"]
     cases["import torch"] = ["-c", "import torch"]
     print("\n| command | seconds | peak GB |\n|---|---|---|")
     for name, arguments in cases.items():
         rounds = [whole(folder, arguments) for _ in range(2 * ROUNDS - 1)]
-        print(f"| `{name}` | {spread([own[0] for own in rounds], 2)} | {rounds[-1][1]:.2f} |")
+        print(f"| `{name}` | {spread([timing[0] for timing in rounds], 2)} | {rounds[-1][1]:.2f} |")
 
 
 if __name__ == "__main__":

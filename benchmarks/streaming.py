@@ -24,22 +24,22 @@ MILLION = 10**6
 SHUFFLED_AND_SORTED = [("", False), ("", True), ("-sorted", True)]
 CONTESTS = {
     "recipe": [
-        *((f"1{order}.parquet", own, "") for order, own in SHUFFLED_AND_SORTED),
+        *((f"1{order}.parquet", streamed, "") for order, streamed in SHUFFLED_AND_SORTED),
         ("10.parquet", False, ""),
         ("10-sorted.parquet", True, ""),
     ],
     "small": [
         *(
-            (f"1{order}.parquet", own, f"{SMALL} --seed_everything {seed}")
+            (f"1{order}.parquet", streamed, f"{SMALL} --seed_everything {seed}")
             for seed in range(3)
-            for order, own in SHUFFLED_AND_SORTED
+            for order, streamed in SHUFFLED_AND_SORTED
         ),
-        *(("1.csv", own, SMALL) for own in (False, True)),
+        *(("1.csv", streamed, SMALL) for streamed in (False, True)),
     ],
     "wide": [
-        (f"wide.{kind}", own, f"{SMALL} --data.validation 1000")
+        (f"wide.{kind}", streamed, f"{SMALL} --data.validation 1000")
         for kind in ("parquet", "csv")
-        for own in (False, True)
+        for streamed in (False, True)
     ],
 }
 
@@ -49,11 +49,11 @@ def table(rows, seed, columns=50):
     import numpy as np
     import pyarrow as pa
 
-    fixed, own = np.random.default_rng(0), np.random.default_rng(seed)
+    fixed, rng = np.random.default_rng(0), np.random.default_rng(seed)
     centres, mixing = fixed.normal(size=(12, 10)), fixed.normal(size=(10, columns))
-    clusters = own.integers(12, size=rows)
-    values = (centres[clusters] + own.normal(size=(rows, 10))) @ mixing
-    values = (values + 2 * own.normal(size=(rows, columns))).astype(np.float32).round(3)
+    clusters = rng.integers(12, size=rows)
+    values = (centres[clusters] + rng.normal(size=(rows, 10))) @ mixing
+    values = (values + 2 * rng.normal(size=(rows, columns))).astype(np.float32).round(3)
     return pa.table({f"x{at}": values[:, at] for at in range(columns)} | {"label": clusters % 4})
 
 
@@ -125,7 +125,7 @@ def bytes_read(name):
 
     each = Ranks.current().gather(psutil.Process().io_counters().read_chars - before)
     if Ranks.current().rank == 0:
-        shares = ", ".join(f"{own / sum(each):.1%}" for own in each)
+        shares = ", ".join(f"{read / sum(each):.1%}" for read in each)
         size = Path(name).stat().st_size / 1e9
         print(f"{name}, {size:.2f} GB: {sum(each) / 1e9:.2f} GB read, as {shares}")
 

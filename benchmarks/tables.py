@@ -58,7 +58,7 @@ def read(folder, path, **options):
 
 def joined(*parts):
     """The rows, their targets, and the training and test rows of each run."""
-    rows, y = (pd.concat(own, ignore_index=True) for own in zip(*parts, strict=True))
+    rows, y = (pd.concat(halves, ignore_index=True) for halves in zip(*parts, strict=True))
     rows = rows.astype(dict.fromkeys(rows.select_dtypes(exclude="number"), "category"))
     if len(parts) == 1:
         return rows, y.to_numpy(), list(KFold(5, shuffle=True, random_state=0).split(rows))
@@ -68,12 +68,14 @@ def joined(*parts):
 def tables(folder):
     digits = rbmlab.create("datamodules", "pendigits")
     parts = digits.read(), digits.read_test()
-    frames = [(pd.DataFrame(own.inputs).add_prefix("x"), own.labels.astype(str)) for own in parts]
+    frames = [
+        (pd.DataFrame(part.inputs).add_prefix("x"), part.labels.astype(str)) for part in parts
+    ]
     yield "Pendigits", joined(*((rows, pd.Series(y)) for rows, y in frames))
-    for name, told in TABLES.items():
-        options = {key: own for key, own in told.items() if key != "test"}
-        files = [options, options | told["test"]] if "test" in told else [options]
-        yield name, joined(*(read(folder, **own) for own in files))
+    for name, settings in TABLES.items():
+        options = {key: value for key, value in settings.items() if key != "test"}
+        files = [options, options | settings["test"]] if "test" in settings else [options]
+        yield name, joined(*(read(folder, **file) for file in files))
 
 
 def scaled(model):
@@ -101,10 +103,10 @@ def contestants(y, seed, labels):
         boosting = ensemble.HistGradientBoostingClassifier(**trees)
         mlp = neural_network.MLPClassifier(**network)
     # The peers train on every label, so with few of them we keep none for validation either.
-    own = {"data.validation": 0} if labels == FEW else {}
+    overrides = {"data.validation": 0} if labels == FEW else {}
     found = {
-        "rbmlab": ours(y, seed, own),
-        "not pretrained": ours(y, seed, own | {"model.epochs": 0}),
+        "rbmlab": ours(y, seed, overrides),
+        "not pretrained": ours(y, seed, overrides | {"model.epochs": 0}),
     }
     return found | {"boosting": boosting, "MLP": scaled(mlp)}
 
@@ -178,4 +180,4 @@ if __name__ == "__main__":
         for number, (name, figures) in enumerate(PARTS[part](sys.argv[1])):
             if not number:
                 print(f"\n| {part} | {' | '.join(figures.index)} |\n|---{'|---' * len(figures)}|")
-            print(f"| {name} | {' | '.join(f'{own:.1f}' for own in figures)} |", flush=True)
+            print(f"| {name} | {' | '.join(f'{figure:.1f}' for figure in figures)} |", flush=True)

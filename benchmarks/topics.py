@@ -42,7 +42,7 @@ def newsgroups(part):
     posts = posts_in(Newsgroups().file(ARCHIVE))
     rows = [(split, group, PARTS[part](post)) for (split, group, _), post in posts.items()]
     splits = pd.DataFrame(rows, columns=["split", "group", "text"]).groupby("split")
-    test, train = (own for _, own in splits)
+    test, train = (numbers for _, numbers in splits)
     return {"path": train, "test_path": test, "text": "text", "label": "group"}
 
 
@@ -62,7 +62,7 @@ def planted():
 def raw_counts(splits):
     words = replace(splits.schema.encoder, log_counts=False)
     parts = splits.dataset.examples.take(splits.split.train), splits.held_out("test").examples
-    return [words.counts(own.inputs) for own in parts]
+    return [words.counts(part.inputs) for part in parts]
 
 
 def ours(splits, topics, seed, **changes):
@@ -94,8 +94,8 @@ def lda(splits, topics, seed):
     scores[:, [*map(int, model.used_vocabs)]] = [
         model.get_topic_word_dist(k) for k in range(topics)
     ]
-    index, queries = (np.tile(model.alpha, (len(own), 1)) for own in (train, test))
-    index[[*map(bool, train)]] = [own.get_topic_dist() for own in model.docs]
+    index, queries = (np.tile(model.alpha, (len(part), 1)) for part in (train, test))
+    index[[*map(bool, train)]] = [document.get_topic_dist() for document in model.docs]
     new = [model.make_doc(words) for words in filter(None, test)]
     queries[[*map(bool, test)]] = model.infer(new, workers=1)[0]
     return as_peer(scores, index, queries)
@@ -125,14 +125,14 @@ def figures(splits, lists, features):
 def themes_found(lists):
     """The themes of which some topic has three or more words, and none of another theme."""
     owners = [[word.split("_")[0] for word in words if word[0] == "t"] for words in lists]
-    return len({own[0] for own in owners if len(own) >= 3 and len({*own}) == 1})
+    return len({themes[0] for themes in owners if len(themes) >= 3 and len({*themes}) == 1})
 
 
 def compare(corpus, given):
     source = {"path": corpus, "text": given.text, "label": given.label}
     source = newsgroups(corpus) if corpus in PARTS else planted() if corpus == "planted" else source
     data, topics = Text(**source), THEMES if corpus == "planted" else given.topics
-    methods = {"rbmlab": lambda *own: ours(*own, label=None), "with labels": ours}
+    methods = {"rbmlab": lambda *arguments: ours(*arguments, label=None), "with labels": ours}
     methods = (methods if source["label"] else {"rbmlab": ours}) | {"NMF": nmf, "LDA": lda}
     for name, method in methods.items():
         runs = []
@@ -158,5 +158,5 @@ if __name__ == "__main__":
     parser.add_argument("--show", action="store_true", help="print the last seed's topics")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
-    for own in arguments.corpora:
-        compare(own, arguments)
+    for corpus in arguments.corpora:
+        compare(corpus, arguments)

@@ -35,7 +35,7 @@ def filled_gaps(axes, folder):
     gaps = 255 * images.numpy().reshape(-1, 28, 28)
     gaps[:, 11:19] = np.nan
     filled = rbmlab.load(folder / "mnist").impute(gaps.reshape(-1, 784)).reshape(gaps.shape)
-    rows = [np.hstack(own[at : at + 4]) for at in (0, 4) for own in (gaps, filled)]
+    rows = [np.hstack(images[at : at + 4]) for at in (0, 4) for images in (gaps, filled)]
     axes.imshow(np.vstack(rows), cmap=plt.get_cmap("Greys").with_extremes(bad="#f0bcc2"))
     axes.set(title="Fill gaps", xlabel="unseen digits, before and after")
 

@@ -16,6 +16,7 @@ from rbmlab.config import recipes
 from rbmlab.config.yaml import dump_yaml
 from rbmlab.data.files import FileModule
 from rbmlab.estimators.base import Estimator
+from rbmlab.io.examples import SourceFacts
 from rbmlab.sweeps.space import Search
 
 NOTICE = "<!-- `make docs` writes this page from the source's docstrings. Edit those. -->"
@@ -113,11 +114,11 @@ def about(documented: Any) -> str:
 def meanings(owner: Any) -> dict[str, str]:
     """What its docstrings, or those of its bases, say of each argument and attribute."""
     found: dict[str, str] = {}
-    for own in reversed(getattr(owner, "__mro__", [owner])):
-        if own.__module__.startswith("rbmlab"):
-            found |= {p.arg_name: p.description for p in parse(own.__doc__, Style.GOOGLE).params}
-            if inspect.isclass(own):
-                found |= {k: v[0] for k, v in AttributeDocstrings().get_attr_docs(own).items()}
+    for base in reversed(getattr(owner, "__mro__", [owner])):
+        if base.__module__.startswith("rbmlab"):
+            found |= {p.arg_name: p.description for p in parse(base.__doc__, Style.GOOGLE).params}
+            if inspect.isclass(base):
+                found |= {k: v[0] for k, v in AttributeDocstrings().get_attr_docs(base).items()}
     return {name: prose(text) for name, text in found.items()}
 
 
@@ -125,9 +126,9 @@ def kinds(hint: Any) -> list[str]:
     """The values that a type allows, in a config's words."""
     origin = get_origin(hint) or hint
     if origin in (Union, UnionType):
-        return [*dict.fromkeys(kind for own in get_args(hint) for kind in kinds(own))]
+        return [*dict.fromkeys(kind for argument in get_args(hint) for kind in kinds(argument))]
     if origin is Literal:
-        return [f"`{own}`" for own in get_args(hint)]
+        return [f"`{value}`" for value in get_args(hint)]
     if hasattr(origin, "registry_group"):
         return ["name"]
     return [KINDS.get(origin, "list" if origin is list else "mapping")]
@@ -135,7 +136,11 @@ def kinds(hint: Any) -> list[str]:
 
 def arguments(cls: type) -> dict[str, inspect.Parameter]:
     found = [*inspect.signature(cls.__init__).parameters.values()][1:]
-    return {own.name: own for own in found if own.kind not in (own.VAR_POSITIONAL, own.VAR_KEYWORD)}
+    return {
+        parameter.name: parameter
+        for parameter in found
+        if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+    }
 
 
 def keys_of(cls: type, prefix: str = "") -> list[list[str]]:
@@ -143,11 +148,13 @@ def keys_of(cls: type, prefix: str = "") -> list[list[str]]:
     return [
         [
             f"`{prefix}{name}`",
-            ", ".join(kinds(own.annotation)),
-            "required" if own.default is own.empty else f"`{written(own.default)}`",
+            ", ".join(kinds(parameter.annotation)),
+            "required"
+            if parameter.default is parameter.empty
+            else f"`{written(parameter.default)}`",
             said[name],
         ]
-        for name, own in arguments(cls).items()
+        for name, parameter in arguments(cls).items()
     ]
 
 
@@ -174,8 +181,8 @@ def data_keys() -> Iterator[str]:
     yield from keys("### Files", "The data modules `table` and `text` also have these.", of_files)
     for name, cls in built_in("datamodules").items():
         shown = common + of_files * issubclass(cls, FileModule)
-        own = [row for row in keys_of(cls, "data.") if row not in shown]
-        yield from keys(f"### {name}", about(cls), own)
+        rows = [row for row in keys_of(cls, "data.") if row not in shown]
+        yield from keys(f"### {name}", about(cls), rows)
 
 
 def keys_page() -> Iterator[str]:
@@ -196,45 +203,52 @@ def keys_page() -> Iterator[str]:
 
 def call(name: str, function: Any) -> str:
     """The name with its arguments and their defaults."""
-    found = [
-        own.replace(annotation=own.empty)
-        for own in inspect.signature(function).parameters.values()
-        if own.name != "self"
+    parameters = [
+        parameter.replace(annotation=parameter.empty)
+        for parameter in inspect.signature(function).parameters.values()
+        if parameter.name != "self"
     ]
-    return f"{name}{inspect.Signature(found)}"
+    return f"{name}{inspect.Signature(parameters)}".replace(repr(SourceFacts()), "{}")
 
 
 def members(cls: type, names: list[str]) -> Iterator[str]:
     attributes = meanings(cls)
     for name in names:
-        own = getattr(cls, name, None)
-        is_method = inspect.isroutine(own)
-        text = about(own) if is_method or isinstance(own, property) else attributes[name]
-        yield f"**`{call(name, own) if is_method else name}`**\\\n{text}"
+        member = getattr(cls, name, None)
+        is_method = inspect.isroutine(member)
+        text = about(member) if is_method or isinstance(member, property) else attributes[name]
+        yield f"**`{call(name, member) if is_method else name}`**\\\n{text}"
 
 
 def entry(module: Any, name: str, promised: list[str]) -> Iterator[str]:
-    own, path = getattr(module, name), f"{module.__name__}.{name}"
+    member, path = getattr(module, name), f"{module.__name__}.{name}"
     yield f"### {name}"
     if name in BY_KEYS:
-        yield f"{about(own)}\n\nThe arguments of `{path}` are [its keys](keys.md#{BY_KEYS[name]})."
+        yield about(member)
+        yield f"The arguments of `{path}` are [its keys](keys.md#{BY_KEYS[name]})."
     else:
-        start = own.__init__ if inspect.isclass(own) and not issubclass(own, tuple) else own
+        start = (
+            member.__init__ if inspect.isclass(member) and not issubclass(member, tuple) else member
+        )
         is_ours = getattr(start, "__module__", "").startswith("rbmlab")
         yield f"```python\n{call(path, start) if is_ours and name != 'Model' else path}\n```"
-        yield about(own)
-        if described := parse(own.__doc__, Style.GOOGLE).params:
+        yield about(member)
+        if described := parse(member.__doc__, Style.GOOGLE).params:
             rows = [[f"`{each.arg_name}`", prose(each.description)] for each in described]
             yield table(["Argument", "Meaning"], rows)
-    yield from members(own, promised)
+    yield from members(member, promised)
 
 
 def estimator_members(cls: type, *, beyond: tuple[type, ...] = ()) -> list[str]:
     bases = [
-        own for own in cls.__mro__ if own.__module__.startswith("rbmlab") and own not in beyond
+        base for base in cls.__mro__ if base.__module__.startswith("rbmlab") and base not in beyond
     ]
-    found = {name: own for base in bases for name, own in vars(base).items() if name[0] != "_"}
-    is_ours = (name for name, own in found.items() if own is not None and "_request" not in name)
+    found = {
+        name: member for base in bases for name, member in vars(base).items() if name[0] != "_"
+    }
+    is_ours = (
+        name for name, member in found.items() if member is not None and "_request" not in name
+    )
     return [name for name in is_ours if name not in ("holding", "set_output")]
 
 

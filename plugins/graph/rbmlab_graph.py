@@ -32,7 +32,7 @@ class PseudoLikelihood(Objective):
                 )
             shape = self.flips, len(values), 1
             places = torch.randint(block.size, shape, generator=generator, device=values.device)
-            copies = {k: own.expand(self.flips, -1, -1) for k, own in data.visible.items()}
+            copies = {k: values.expand(self.flips, -1, -1) for k, values in data.visible.items()}
             flipped = copies[name].scatter(-1, places, low + high - copies[name].gather(-1, places))
             gaps = energy - rbm.free_energy(copies | {name: flipped})
             total = total + block.size * nn.functional.softplus(gaps).mean(0)
