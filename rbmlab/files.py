@@ -28,7 +28,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     """
     try:
         is_stream = path.exists() and not path.is_file()  # such as /dev/stdout
-        with path.open("wb") if is_stream else _beside(Path(os.path.realpath(path))) as file:
+        with path.open("wb") if is_stream else _partial_file(Path(os.path.realpath(path))) as file:
             yield file
     except BrokenPipeError:
         raise
@@ -39,32 +39,28 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 
 @contextmanager
-def _beside(path: Path) -> Iterator[BinaryIO]:
+def _partial_file(path: Path) -> Iterator[BinaryIO]:
     partial = path.with_name(f".{path.name[:50]}.{uuid4().hex[:8]}.partial")  # one for each writer
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         with partial.open("wb") as file:
             if path.exists():
-                _inherit(path, partial)
+                _copy_permissions(path, partial)
             yield file
             file.flush()
             os.fsync(file.fileno())
-        _put_in_place(partial, path)
+        # Windows replaces no file while another program, such as a virus scanner, has it open.
+        for _ in range(ATTEMPTS):
+            with suppress(PermissionError):
+                partial.replace(path)
+                return
+            time.sleep(PAUSE)
+        raise InUse(f"Could not replace {path}, which another program may have open. It is intact.")
     finally:
         partial.unlink(missing_ok=True)
 
 
-def _put_in_place(new: Path, path: Path) -> None:
-    """Windows replaces no file while another program, such as a virus scanner, has it open."""
-    for _ in range(ATTEMPTS):
-        with suppress(PermissionError):
-            new.replace(path)
-            return
-        time.sleep(PAUSE)
-    raise InUse(f"Could not replace {path}, which another program may have open. It is intact.")
-
-
-def _inherit(old: Path, new: Path) -> None:
+def _copy_permissions(old: Path, new: Path) -> None:
     if not os.access(old, os.W_OK):
         raise PermissionError(errno.EACCES, "it is read-only")
     with suppress(OSError, AttributeError):  # not every user or system can

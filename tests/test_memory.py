@@ -22,7 +22,7 @@ def group(folder, **files):
 
 @pytest.fixture
 def membership(monkeypatch):
-    monkeypatch.setattr(memory, "GROUPS", Path("groups"))
+    monkeypatch.setattr(memory, "CGROUPS", Path("groups"))
     monkeypatch.setattr(memory, "MEMBERSHIP", Path("membership"))
     return Path("membership").write_text
 

@@ -28,8 +28,8 @@ def read_numpy(path: Path, label: object) -> Examples:
         raise RbmlabError(
             f"It is damaged, or holds Python objects and not numbers: {error}"
         ) from error
-    named = isinstance(label, str) and label in arrays
-    labels = as_labels(pd.Series(arrays.pop(label).ravel())) if named else None
+    has_labels = isinstance(label, str) and label in arrays
+    labels = as_labels(pd.Series(arrays.pop(label).ravel())) if has_labels else None
     tables = [name for name, array in arrays.items() if array.ndim > 1]
     require(
         len(tables) == 1,

@@ -13,7 +13,7 @@ import pyarrow as pa
 from rbmlab.errors import RbmlabError, require, some
 from rbmlab.memory import STREAM, require_memory
 
-BYTES_A_CELL = 40
+BYTES_PER_CELL = 40
 """At the peak of preprocessing, which holds several copies of a number as float64."""
 
 _SPLITS = {"train", "test", "validation", "valid", "val", "dev"}
@@ -30,62 +30,65 @@ def from_arrow(table: pa.Table, classes: Mapping[str, Sequence[object]]) -> pd.D
     return frame
 
 
-def conformed(table: pa.Table, schema: pa.Schema, fills: Mapping[str, object]) -> pa.Table:
+def cast_to_schema(table: pa.Table, schema: pa.Schema, fills: Mapping[str, object]) -> pa.Table:
     """The table with the schema's columns and types. Any that it lacks has its fill, or nulls."""
     if table.schema.equals(schema, check_metadata=True):
         return table
-    own = dict(zip(table.column_names, table.columns, strict=True))
-    columns = [own[n] if n in own else pa.repeat(fills.get(n), len(table)) for n in schema.names]
+    present = dict(zip(table.column_names, table.columns, strict=True))
+    columns = [
+        present[name] if name in present else pa.repeat(fills.get(name), len(table))
+        for name in schema.names
+    ]
     return pa.table(columns, schema.names).cast(schema)
 
 
 @contextmanager
-def as_parquet(subject: str = "It") -> Iterator[None]:
+def parquet_errors(subject: str = "It") -> Iterator[None]:
     try:
         yield
     except (pa.ArrowException, OSError) as error:
         raise RbmlabError(f"{subject} is not readable as Parquet: {error}") from error
 
 
-def open_parquet(files: list[Path], folder: Path | None) -> Any:
-    """One file, or the parts in a folder, where a subfolder `year=2024` gives a column."""
+def open_parquet(path: Path, files: list[Path]) -> Any:
+    """The `files` at a path as an Arrow dataset. A subfolder `year=2024` gives a column."""
     import pyarrow.dataset
 
-    paths = [own.relative_to(folder or own.parent).as_posix().lower() for own in files]
-    splits = {frozenset(_SPLITS.intersection(re.findall("[a-z]+", path))) for path in paths}
+    is_folder = path.is_dir()
+    names = [file.relative_to(path if is_folder else path.parent) for file in files]
+    splits = {frozenset(re.findall("[a-z]+", str(name).lower())) & _SPLITS for name in names}
     require(
-        len(splits) == 1 or not any("train" in own for own in splits),
+        len(splits) == 1 or not any("train" in words for words in splits),
         "It holds both training and test parts. Name one split's file or folder.",
     )
-    place = {"partitioning": "hive", "partition_base_dir": str(folder)} if folder else {}
-    parts = pyarrow.dataset.dataset([*map(str, files)], **place)
-    schemas = [part.physical_schema for part in parts.get_fragments()]
-    for file, schema in zip(files, schemas, strict=True):
-        if other := set(schema.names) ^ set(schemas[0].names):
-            first, second = (own.relative_to(folder or own.parent) for own in (files[0], file))
-            raise RbmlabError(f"{first} and {second} differ in {some(other)}.")
-    schema = pa.unify_schemas([parts.schema, *schemas], promote_options="permissive")
-    return parts.replace_schema(schema)
+    partitioning = {"partitioning": "hive", "partition_base_dir": str(path)} if is_folder else {}
+    dataset = pyarrow.dataset.dataset([*map(str, files)], **partitioning)
+    schemas = [fragment.physical_schema for fragment in dataset.get_fragments()]
+    for name, schema in zip(names, schemas, strict=True):
+        if unshared := set(schema.names) ^ set(schemas[0].names):
+            raise RbmlabError(f"{names[0]} and {name} differ in {some(unshared)}.")
+    schema = pa.unify_schemas([dataset.schema, *schemas], promote_options="permissive")
+    return dataset.replace_schema(schema)
 
 
-def read_parquet(files: list[Path], named_classes: bool, folder: Path | None) -> pd.DataFrame:
-    with as_parquet():
-        parts = open_parquet(files, folder)
-        groups = [group for part in parts.get_fragments() for group in part.row_groups]
-        require_table(parts.count_rows(), len(parts.schema), sum(g.total_byte_size for g in groups))
-        return from_arrow(parts.to_table(), classes_in(parts.schema, named_classes))
+def read_parquet(path: Path, files: list[Path], named_classes: bool) -> pd.DataFrame:
+    with parquet_errors():
+        dataset = open_parquet(path, files)
+        size = sum(g.total_byte_size for file in dataset.get_fragments() for g in file.row_groups)
+        require_table_fits(dataset.count_rows(), len(dataset.schema), size)
+        return from_arrow(dataset.to_table(), classes_in(dataset.schema, named_classes))
 
 
-def require_table(rows: int, columns: int, size: int) -> None:
+def require_table_fits(rows: int, columns: int, size: int) -> None:
     """Refuse a table of `size` bytes whose copies, on its way to the model, would not fit."""
-    require_memory(rows, columns, max(BYTES_A_CELL, 4 * size // max(1, rows * columns)), STREAM)
+    require_memory(rows, columns, max(BYTES_PER_CELL, 4 * size // max(1, rows * columns)), STREAM)
 
 
 def classes_in(schema: pa.Schema, named: bool) -> dict[str, Sequence[object]]:
     """The classes that Hugging Face has noted in a file, by name or as their numbers."""
-    about = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+    metadata = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
     return {
-        name: own["names"] if named else range(len(own["names"]))
-        for name, own in about.get("info", {}).get("features", {}).items()
-        if isinstance(own, dict) and own.get("_type") == "ClassLabel" and "names" in own
+        name: feature["names"] if named else range(len(feature["names"]))
+        for name, feature in metadata.get("info", {}).get("features", {}).items()
+        if isinstance(feature, dict) and feature.get("_type") == "ClassLabel" and "names" in feature
     }

@@ -38,8 +38,9 @@ FEW_ROWS = 50
 _WHOLE = re.compile(r"\+?(-?(?:0|[1-9]\d*))(?:\.0+)?")
 CELLS_AT_ONCE = 500_000
 LARGEST = 1e150  # its square must be finite
-# The kinds of cell. A plain one reads the same under both marks; a marked one is a number under
-# one alone (2.5); a doubtful one is a thousand times as much under one as under the other (1.234).
+# The kinds of cell. PLAIN is the same number under both decimal marks, MARKER stands for a missing
+# value, and WRONG is no number. MARKED is a number under one mark alone (2.5), and DOUBTFUL is a
+# thousand times as much under one mark as under the other (1.234).
 PLAIN, EMPTY, MARKER, WRONG = range(4)
 MARKED = {".": 4, ",": 5}
 DOUBTFUL = {".": 6, ",": 7}
@@ -71,18 +72,18 @@ def written(cell: Any) -> str | None:
 
 @dataclass
 class Coded:
-    """A column of text, in which each spelling is worked on once. `values` ends in None."""
+    """A factorised column of text. `values` ends in None, for the code -1 of a missing cell."""
 
     codes: Array
     values: Array
 
     @classmethod
     def of(cls, cells: Array | pd.Series) -> Self:
-        codes, found = np.arange(len(cells)), cells
+        codes, uniques = np.arange(len(cells)), cells
         if len(cells) > FEW_ROWS:
             with suppress(TypeError, NotImplementedError):  # lists have no hash
-                codes, found = pd.factorize(cells)
-        return cls(codes, np.array([*map(written, found.tolist()), None], object))
+                codes, uniques = pd.factorize(cells)
+        return cls(codes, np.array([*map(written, uniques.tolist()), None], object))
 
     def without(self, markers: Sequence[str]) -> "Coded":
         return Coded(self.codes, without(self.values, markers))
@@ -94,14 +95,14 @@ class Coded:
 
     @property
     def categorical(self) -> pd.Categorical:
-        codes, found = pd.factorize(self.values)
-        return pd.Categorical.from_codes(codes[self.codes], pd.Index(found, object))
+        codes, categories = pd.factorize(self.values)
+        return pd.Categorical.from_codes(codes[self.codes], pd.Index(categories, object))
 
     @property
     def counts(self) -> Counter[str]:
         counts: Counter[str] = Counter()
-        found = np.bincount(self.codes % len(self.values), minlength=len(self.values))
-        for value, count in zip(self.values, found.tolist(), strict=True):
+        by_code = np.bincount(self.codes % len(self.values), minlength=len(self.values))
+        for value, count in zip(self.values, by_code.tolist(), strict=True):
             if value is not None and count:
                 counts[value] += count
         return counts
@@ -114,8 +115,8 @@ def coded(frame: pd.DataFrame) -> list[Coded]:
 
 
 def as_text(frame: pd.DataFrame) -> Array:
-    """Every cell, `written`."""
-    return np.array([own.cells for own in coded(frame)], object).reshape(frame.shape[::-1])
+    """Every cell as trimmed text or None: [columns, rows]."""
+    return np.array([column.cells for column in coded(frame)], object).reshape(frame.shape[::-1])
 
 
 def place(frame: pd.DataFrame, mask: Array) -> str:
@@ -162,26 +163,26 @@ def distinct(values: Iterable[Any], merge_lookalikes: bool = False) -> list[Any]
 
 
 def places(values: Array, known: Sequence[Any], merge_lookalikes: bool = False) -> Array:
-    """Each value's place in `known`: -1 for None, and `len(known)` if it is not there."""
-    keys: list[Callable[[object], object]] = [str, value_key, _number_key]
-    found: dict[Any, int] = {None: -1}
-    left = set(values) - {None}
-    for key in keys + [_lookalike_key] * merge_lookalikes:
-        if left:
-            owners: dict[object, int | None] = {}
-            for number, own in enumerate(map(key, known)):
-                owners[own] = None if own in owners else number
-            found |= {value: at for value in left if (at := owners.get(key(value))) is not None}
-            left.difference_update(found)
-    found |= dict.fromkeys(left, len(known))
-    return np.fromiter(map(found.__getitem__, values), np.int64, len(values))
+    """Each value's index in `known`: -1 for None, and `len(known)` if it is not there."""
+    keys: list[Callable[[object], object]] = [str, value_key, _number_key]  # strictest first
+    indices: dict[Any, int] = {None: -1}
+    unmatched = set(values) - {None}
+    for key in [*keys, _lookalike_key] if merge_lookalikes else keys:
+        if unmatched:
+            by_key: dict[object, int | None] = {}  # None for a key that two known values share
+            for index, spelling in enumerate(map(key, known)):
+                by_key[spelling] = None if spelling in by_key else index
+            indices |= {v: at for v in unmatched if (at := by_key.get(key(v))) is not None}
+            unmatched.difference_update(indices)
+    indices |= dict.fromkeys(unmatched, len(known))
+    return np.fromiter(map(indices.__getitem__, values), np.int64, len(values))
 
 
 def without(values: Array, markers: Sequence[str]) -> Array:
     """A column with None in place of the markers."""
     keys = set(map(value_key, markers))
-    gone = {value for value in set(values) - {None} if value_key(value) in keys} if keys else ()
-    return np.array([None if v in gone else v for v in values], object) if gone else values
+    marked = {value for value in set(values) - {None} if value_key(value) in keys} if keys else ()
+    return np.array([None if v in marked else v for v in values], object) if marked else values
 
 
 def flag(key: str, value: object) -> str:
@@ -196,7 +197,7 @@ def warn_of_lookalikes(columns: Mapping[str, Iterable[Any]]) -> None:
         spellings: dict[str, list[Any]] = {}
         for value in values:
             spellings.setdefault(_lookalike_key(value), []).append(value)
-        alike += [Found(name, tuple(own)) for own in spellings.values() if len(own) > 1]
+        alike += [Found(name, tuple(group)) for group in spellings.values() if len(group) > 1]
     if alike:
         warn(
             f"Some values look alike but count as different: {some(alike, 5)}. To merge them, "
@@ -221,22 +222,21 @@ class Numbers:
         """`missing` holds markers beside the usual ones, which may be numbers such as -999."""
         values, kinds = np.empty(frame.shape[::-1]), np.zeros(frame.shape[::-1], np.int8)
         typed = np.array([dtype.kind in "biuf" for dtype in frame.dtypes], bool)
-        for part in _in_steps(np.flatnonzero(typed), len(frame)):
-            values[part] = own = frame.iloc[:, part].to_numpy(np.float64, na_value=np.nan).T
-            kinds[part] = np.isnan(own) * np.int8(EMPTY)
-        for part in _in_steps(np.flatnonzero(~typed), len(frame)):
-            found = _read(frame.iloc[:, part], missing)
-            values[part], kinds[part] = (own.reshape(len(part), len(frame)) for own in found)
+        for columns in _column_batches(typed, len(frame)):
+            numbers = frame.iloc[:, columns].to_numpy(np.float64, na_value=np.nan).T
+            values[columns], kinds[columns] = numbers, np.isnan(numbers) * np.int8(EMPTY)
+        for columns in _column_batches(~typed, len(frame)):
+            parsed = _parse_frame(frame.iloc[:, columns], missing)
+            values[columns], kinds[columns] = (flat.reshape(len(columns), -1) for flat in parsed)
         kinds[(values > LARGEST) | (values < -LARGEST)] = WRONG
-        if codes := numbers_among(missing):
-            coded = np.isin(values, codes)
-            values[coded], kinds[coded] = np.nan, MARKER
+        if sentinels := numbers_among(missing):
+            is_sentinel = np.isin(values, sentinels)
+            values[is_sentinel], kinds[is_sentinel] = np.nan, MARKER
         return cls(values, kinds)
 
     def shown(self, kind: int) -> Array:
         """Whether each column has a cell of that kind."""
-        found: Array = (self.kinds == kind).any(1)
-        return found
+        return np.asarray((self.kinds == kind).any(1))
 
     def under(self, marks: Array) -> Array:
         """The values, with each column's doubtful cells read by its decimal mark."""
@@ -247,46 +247,41 @@ class Numbers:
         return values
 
 
-def _in_steps(columns: Array, rows: int) -> Iterator[Array]:
-    step = max(1, CELLS_AT_ONCE // max(1, rows))
+def _column_batches(mask: Array, rows: int) -> Iterator[Array]:
+    columns, step = np.flatnonzero(mask), max(1, CELLS_AT_ONCE // max(1, rows))
     return (columns[start : start + step] for start in range(0, len(columns), step))
 
 
 def numbers_among(markers: Sequence[str]) -> list[float]:
-    found = []
+    numbers = []
     for marker in markers:
         with suppress(ValueError):
-            found.append(float(re.sub(r",(?!\d{3}$)", ".", marker)))
-    return found
+            numbers.append(float(re.sub(r",(?!\d{3}$)", ".", marker)))
+    return numbers
 
 
-def _read(frame: pd.DataFrame, missing: Sequence[str]) -> tuple[Array, Array]:
+def _parse_frame(frame: pd.DataFrame, missing: Sequence[str]) -> tuple[Array, Array]:
     """The values and kinds of all cells, column after column."""
-    if len(frame) > FEW_ROWS and all(isinstance(own, pd.StringDtype) for own in frame.dtypes):
-        columns = pa.table({str(n): own for n, (_, own) in enumerate(frame.items())}).columns
-        chunks = [chunk.cast(pa.large_string()) for own in columns for chunk in own.chunks]
-        return _parse_each_once(pa.concat_arrays(chunks), missing)
+    if len(frame) > FEW_ROWS and all(isinstance(dtype, pd.StringDtype) for dtype in frame.dtypes):
+        columns = pa.table({str(n): cells for n, (_, cells) in enumerate(frame.items())}).columns
+        chunks = [chunk.cast(pa.large_string()) for column in columns for chunk in column.chunks]
+        return _parse_uniques(pa.concat_arrays(chunks), missing)
     cells = frame.to_numpy(object).T.ravel()
     if pd.api.types.infer_dtype(cells) == "string":
-        return _parse_each_once(pa.array(cells, pa.large_string(), from_pandas=True), missing)
+        return _parse_uniques(pa.array(cells, pa.large_string(), from_pandas=True), missing)
     # As in a spreadsheet, some cells have a type.
     typed = np.array([isinstance(cell, Real | Decimal | np.bool_) for cell in cells], bool)
-    text = [None if own else written(cell) for own, cell in zip(typed, cells, strict=True)]
+    text = [None if skip else written(cell) for skip, cell in zip(typed, cells, strict=True)]
     values, kinds = _parse(pa.array(text, pa.large_string()), missing)
     values[typed] = cells[typed]
     kinds[typed] = np.where(np.isnan(values[typed]), EMPTY, PLAIN)
     return values, kinds
 
 
-def _parse_each_once(text: pa.Array, missing: Sequence[str]) -> tuple[Array, Array]:
-    found = text.fill_null("").dictionary_encode()
-    values, kinds = _parse(found.dictionary, missing)
-    return values[found.indices], kinds[found.indices]
-
-
-def _matches(text: pa.Array, pattern: str) -> Array:
-    found: Array = pc.match_substring_regex(text, f"^(?:{pattern})$").to_numpy(False)
-    return found
+def _parse_uniques(text: pa.Array, missing: Sequence[str]) -> tuple[Array, Array]:
+    encoded = text.fill_null("").dictionary_encode()
+    values, kinds = _parse(encoded.dictionary, missing)
+    return values[encoded.indices], kinds[encoded.indices]
 
 
 def _parse(text: pa.Array, missing: Sequence[str]) -> tuple[Array, Array]:
@@ -295,13 +290,14 @@ def _parse(text: pa.Array, missing: Sequence[str]) -> tuple[Array, Array]:
 
     def take(pattern: str, kind: int, mark: str = ".", dropped: str = "") -> None:
         """Of the cells that are still unread, read those that match."""
-        left = np.flatnonzero(kinds == WRONG)
-        found = left[_matches(text.take(left), f"[+-]?(?:{pattern})")]
-        if len(found):
-            digits = text.take(found)
+        unread = np.flatnonzero(kinds == WRONG)
+        is_match = pc.match_substring_regex(text.take(unread), f"^[+-]?(?:{pattern})$")
+        matched = unread[is_match.to_numpy(False)]
+        if len(matched):
+            digits = text.take(matched)
             digits = pc.replace_substring_regex(digits, f"[{dropped}]", "") if dropped else digits
-            values[found] = pc.replace_substring(digits, mark, ".").cast(pa.float64()).to_numpy()
-            kinds[found] = kind
+            values[matched] = pc.replace_substring(digits, mark, ".").cast(pa.float64()).to_numpy()
+            kinds[matched] = kind
 
     kinds[pc.is_in(text, pa.array(missing, pa.large_string())).to_numpy(False)] = MARKER
     exponent, thousands = r"(?:[eE][+-]?\d+)?", r"[1-9]\d{0,2}(?:[%s]\d{3})+"
@@ -312,9 +308,9 @@ def _parse(text: pa.Array, missing: Sequence[str]) -> tuple[Array, Array]:
     take(thousands % _SPACES, PLAIN, dropped=_SPACES)
     for mark, grouping in [(".", "," + _SPACES), (",", "." + _SPACES)]:
         take(rf"{thousands % grouping}(?:[{mark}]\d*)?", MARKED[mark], mark, grouping)
-    left = np.flatnonzero(kinds == WRONG)
-    rest = text.take(left)
-    kinds[left[pc.is_in(pc.ascii_lower(rest), pa.array(MISSING)).to_numpy(False)]] = MARKER
+    unread = np.flatnonzero(kinds == WRONG)
+    is_marker = pc.is_in(pc.ascii_lower(text.take(unread)), pa.array(MISSING))
+    kinds[unread[is_marker.to_numpy(False)]] = MARKER
     kinds[pc.equal(text, "").to_numpy(False)] = EMPTY
     return values, kinds
 
@@ -333,8 +329,8 @@ def as_numbers_if_plain(names: list[Any]) -> list[Any]:
 
 def as_labels(cells: pd.Series, missing: Sequence[str] = (), classes: Sequence[Any] = ()) -> Array:
     """Labels as they were written, and None where one is missing. Known `classes` never are."""
-    codes, found = pd.factorize(Coded.of(cells.to_numpy(object)).without(missing).cells)
-    names: list[Any] = list(found)
+    codes, uniques = pd.factorize(Coded.of(cells.to_numpy(object)).without(missing).cells)
+    names: list[Any] = list(uniques)
     markers = MISSING - {str(name).lower() for name in classes}
     if all(looks_like_number(name) or name.lower() in markers for name in names):
         names = as_numbers_if_plain([None if name.lower() in markers else name for name in names])

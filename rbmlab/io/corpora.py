@@ -47,8 +47,8 @@ def read_bag_of_words(path: Path, encoding: str | None) -> Documents:
         documents, words, entries = map(int, itertools.islice(lines, 3))
         try:
             rows, columns, counts = np.loadtxt(lines, ndmin=2, unpack=True)
-            places = rows.astype(np.int64) - 1, columns.astype(np.int64) - 1
-            matrix = scipy.sparse.coo_array((counts, places), shape=(documents, words))
+            indices = rows.astype(np.int64) - 1, columns.astype(np.int64) - 1
+            matrix = scipy.sparse.coo_array((counts, indices), shape=(documents, words))
         except ValueError as error:
             raise RbmlabError(
                 f"After three lines of sizes, each must be `document word count`, from 1: {error}"
@@ -58,12 +58,14 @@ def read_bag_of_words(path: Path, encoding: str | None) -> Documents:
         f"Its third line promises {counted(entries, 'entry', 'entries')}, "
         f"but it has {len(counts):,}.",
     )
-    names = vocabulary_of(path)
-    if names == path or not names.is_file():
+    vocab_file = vocabulary_of(path)
+    if vocab_file == path or not vocab_file.is_file():
         return Documents.from_counts(matrix)
-    vocabulary = [word.strip() for word in read_lines(names, encoding) if word.strip()]
+    vocabulary = [word.strip() for word in read_lines(vocab_file, encoding) if word.strip()]
     distinct = len(set(vocabulary[:words]))
-    require(distinct == words, f"{names} must list {words:,} distinct words, but has {distinct:,}.")
+    require(
+        distinct == words, f"{vocab_file} must list {words:,} distinct words, but has {distinct:,}."
+    )
     if extra := vocabulary[words:]:
-        warn(f"{names.name} goes on after word {words:,}; left out: {some(extra, 3)}.")
+        warn(f"{vocab_file.name} goes on after word {words:,}; left out: {some(extra, 3)}.")
     return Documents.from_counts(matrix, vocabulary[:words])

@@ -1,4 +1,4 @@
-"""CSV, TSV and their kin: choosing the options with which Arrow parses them, as text."""
+"""CSV, TSV and the like: finding their dialect, and parsing every cell as text with Arrow."""
 
 import re
 from collections import Counter
@@ -16,84 +16,82 @@ import regex
 from rbmlab.errors import RbmlabError, require
 from rbmlab.io.cells import looks_like_number
 from rbmlab.io.examples import Array, Expected, FileOptions, facts_of, note, open_text
-from rbmlab.io.layout import (
-    ROWS_TO_LOOK_AT,
-    empty_rows,
-    named,
-    ragged,
-    refuse_totals,
-    table_in,
-)
+from rbmlab.io.layout import HEAD_ROWS, data_rows, empty_rows, find_table, ragged_row, refuse_totals
 from rbmlab.io.names import numbered
 
 SEPARATORS = "\t;|,"  # in order of trust: commas also stand inside numbers and prose
-DEFUSED = r"'('*(?:\s*[=+\-@]|[\t\r]))"
+ESCAPED_FORMULA = r"'('*(?:\s*[=+\-@]|[\t\r]))"
 """The start of text that has an apostrophe before it, so that a spreadsheet does not run it."""
 
 
 def read_delimited(path: Path, options: FileOptions, expected: Expected) -> pd.DataFrame:
     """A frame of text, indexed by line."""
     with open_text(path, options.encoding) as file:
-        return first_rows(file.read(), options, expected, path.name)[0]
+        return parse_start(file.read(), options, expected, path.name)[0]
 
 
-def first_rows(
-    text: str, options: FileOptions, expected: Expected, name: str, *, is_all: bool = True
+def parse_start(
+    text: str, options: FileOptions, expected: Expected, name: str, *, is_last: bool = True
 ) -> tuple[pd.DataFrame, int]:
-    """The same for the start of a file, and the usual number of cells in its lines."""
+    """The table at the start of a file, and the usual number of cells in its lines."""
     skipped = min(options.skip_rows or 0, len(text))
     text = "\n" * skipped + "".join(text.split("\n", skipped)[skipped:]).rstrip("\n")
     if hint := re.match(r'(\n*)"?sep=(.)"?[^\S\n]*(?=\n)', text):  # as Excel writes it
         text = hint[1] + text[hint.end() :]
     require(text.strip(), "The file has no rows.")
     _refuse_nul(text)
-    quoted = expected.quoted if options.quoted is None else options.quoted
-    head = "\n".join(text.lstrip(" \n").split("\n", ROWS_TO_LOOK_AT)[:ROWS_TO_LOOK_AT])
+    quoted = is_quoted(options, expected)
+    head = "\n".join(text.lstrip(" \n").split("\n", HEAD_ROWS)[:HEAD_ROWS])
     separator = options.delimiter or (hint[2] if hint else _separator(head, quoted, expected))
     require(separator.isascii(), f"{separator!r} cannot part cells. Use an ASCII character.")
     width = _usual_width(head, separator, quoted)[0]
-    grid, lengths = _grid(text, separator, quoted, width, undoes=expected.undoes_apostrophes)
-    table = table_in(grid, lengths, options, expected, name)
-    if is_all:
+    grid, lengths = _grid(text, separator, quoted, width, unescape=expected.undoes_apostrophes)
+    table = find_table(grid, lengths, options, expected, name)
+    if is_last:
         refuse_totals(table, expected)
     if quoted and "NA" in text and '"' in text:
         note(table, quoted_na=_quoted_na(text, table, width))
     return table, width
 
 
-def _quoted_na(text: str, table: pd.DataFrame, width: int) -> dict[str, bool]:
-    """Whether each column's NA has quotes, if the file tells text from gaps by them, as R does."""
-    separator = str(facts_of(table).separator)
-    bare = _grid(text, separator, True, width, gaps=("", "NA"))[0].loc[table.index]
-    found, quotes_text = {}, re.search(r'"[A-Za-z]+"', text.partition("\n")[2])
-    for at, (name, cells) in enumerate(table.items()):
-        if total := (cells == "NA").sum():
-            found[name] = (bare.iloc[:, at] == "NA").sum(), total
-    tells = quotes_text and any(own < total for own, total in found.values())
-    return {name: bool(own) for name, (own, _) in found.items()} if tells else {}
-
-
-def further_rows(
-    text: str, before: int, first: pd.DataFrame, width: int, expected: Expected, *, is_last: bool
+def parse_more(
+    text: str, lines_before: int, first: pd.DataFrame, width: int, expected: Expected, is_last: bool
 ) -> pd.DataFrame:
-    """The rows of a text that follows that many lines, in a file that began with `first`."""
-    facts, names = facts_of(first), list(first.columns)
-    _refuse_nul(text := text.rstrip("\n"), before)
-    told = str(facts.separator), bool(facts.quoted), width, before
-    grid, lengths = _grid(text, *told, undoes=expected.undoes_apostrophes)
+    """Later rows of a file, for whose start `parse_start` gave `first` and `width`."""
+    facts, names, text = facts_of(first), list(first.columns), text.rstrip("\n")
+    _refuse_nul(text, lines_before)
+    separator, quoted = str(facts.separator), bool(facts.quoted)
+    grid, lengths = _grid(text, separator, quoted, width, lines_before, expected.undoes_apostrophes)
     filled = ~empty_rows(grid)
-    table = named(grid[filled], lengths[filled], names, names if facts.header else None)
+    table = data_rows(grid[filled], lengths[filled], names, names if facts.header else None)
     if is_last and len(table):
         refuse_totals(table, expected)
     note(table, **facts._asdict())
     return table
 
 
+def is_quoted(options: FileOptions, expected: Expected) -> bool:
+    return expected.quoted if options.quoted is None else options.quoted
+
+
+def _quoted_na(text: str, table: pd.DataFrame, width: int) -> dict[str, bool]:
+    """Whether each column's NA has quotes, if quotes tell text from a missing cell, as in R."""
+    separator = str(facts_of(table).separator)
+    without_bare = _grid(text, separator, True, width, nulls=("", "NA"))[0].loc[table.index]
+    has_quotes, has_bare = {}, False
+    for at, (name, cells) in enumerate(table.items()):
+        if total := (cells == "NA").sum():
+            in_quotes = (without_bare.iloc[:, at] == "NA").sum()
+            has_quotes[name] = bool(in_quotes)
+            has_bare |= in_quotes < total
+    return has_quotes if has_bare and re.search(r'"[A-Za-z]+"', text.partition("\n")[2]) else {}
+
+
 def _parse(
-    text: str, separator: str, quoted: bool, width: int, gaps: Sequence[str] = ("",)
+    text: str, separator: str, quoted: bool, width: int, nulls: Sequence[str] = ("",)
 ) -> tuple[pa.Table, list[Any]]:
-    """The rows that have `width` cells, and Arrow's account of the others."""
-    odd: list[Any] = []
+    """The rows that have `width` cells, and an `InvalidRow` for each of the others."""
+    ragged: list[Any] = []
     names, data = numbered(width), (text + "\n").encode()
     table = pyarrow.csv.read_csv(
         pa.BufferReader(data),
@@ -105,16 +103,16 @@ def _parse(
             quote_char=quoted and '"',
             newlines_in_values=True,
             ignore_empty_lines=False,
-            invalid_row_handler=lambda row: odd.append(row) or "skip",  # type: ignore[func-returns-value]
+            invalid_row_handler=lambda row: ragged.append(row) or "skip",  # type: ignore[func-returns-value]
         ),
         pyarrow.csv.ConvertOptions(
             column_types=dict.fromkeys(names, pa.large_string()),
             strings_can_be_null=True,
             quoted_strings_can_be_null=False,
-            null_values=gaps,
+            null_values=nulls,
         ),
     )
-    return table, odd
+    return table, ragged
 
 
 def _grid(
@@ -122,49 +120,47 @@ def _grid(
     separator: str,
     quoted: bool,
     width: int,
-    before: int = 0,
-    *,
-    gaps: Sequence[str] = ("",),
-    undoes: bool = False,
+    lines_before: int = 0,
+    unescape: bool = False,
+    nulls: Sequence[str] = ("",),
 ) -> tuple[pd.DataFrame, Array]:
-    """Every row, filled up or trimmed to `width`, and the number of cells that it had.
+    """Every row, padded or trimmed to `width`, and the number of cells that it had.
 
-    It `undoes` the apostrophes that keep a spreadsheet from running text, if asked.
+    `unescape` removes the apostrophes that keep a spreadsheet from running text as a formula.
     """
     text = _unpadded(text, separator, quoted)
     if quoted and '"' in text:
-        _refuse_stray_quote(text, separator, before)
-    table, odd = _parse(text, separator, quoted, width, gaps)
-    lengths = np.full(len(table) + len(odd), width)
-    if odd:
-        places = np.array([row.number - 1 for row in odd])
-        lengths[places] = [row.actual_columns for row in odd]
-        trimmed = [row.text.rstrip(f"{separator} ") for row in odd]
-        counts = lengths[places] - [
-            row.text[len(own) :].count(separator) for row, own in zip(odd, trimmed, strict=True)
-        ]
-        if (counts > width).any():
-            row = odd[(counts > width).argmax()]
-            line = text.count("\n", 0, f"\n{text}\n".index(f"\n{row.text}\n")) + 1
-            raise ragged(before + line, row.actual_columns, width, separator)
-        filled = (own + separator * (width - n) for own, n in zip(trimmed, counts, strict=True))
-        table = pa.concat_tables([table, _parse("\n".join(filled), separator, quoted, width)[0]])
-        table = table.take(np.argsort(np.r_[np.delete(np.arange(len(lengths)), places), places]))
-    spans = np.ones(len(table), np.int64)
+        _refuse_stray_quote(text, separator, lines_before)
+    table, ragged = _parse(text, separator, quoted, width, nulls)
+    lengths = np.full(len(table) + len(ragged), width)
+    if ragged:
+        positions, padded = [row.number - 1 for row in ragged], []
+        lengths[positions] = [row.actual_columns for row in ragged]
+        for row in ragged:
+            trimmed = row.text.rstrip(f"{separator} ")
+            cells = row.actual_columns - row.text[len(trimmed) :].count(separator)
+            if cells > width:
+                line = text.count("\n", 0, f"\n{text}\n".index(f"\n{row.text}\n")) + 1
+                raise ragged_row(lines_before + line, row.actual_columns, width, separator)
+            padded.append(trimmed + separator * (width - cells))
+        table = pa.concat_tables([table, _parse("\n".join(padded), separator, quoted, width)[0]])
+        regular = np.delete(np.arange(len(lengths)), positions)
+        table = table.take(np.argsort(np.r_[regular, positions]))
+    spans = np.ones(len(table), np.int64)  # the lines of each row
     if text.count("\n") >= len(table):  # some cells hold line breaks
-        spans += sum(pc.count_substring(own, "\n").fill_null(0).to_numpy() for own in table.columns)
-    if undoes and "'" in text and re.search(DEFUSED, text):
-        undone = (pc.replace_substring_regex(own, f"^{DEFUSED}", r"\1") for own in table.columns)
-        table = pa.table([*undone], table.column_names)
+        spans += sum(pc.count_substring(column, "\n").fill_null(0).to_numpy() for column in table)
+    if unescape and "'" in text and re.search(ESCAPED_FORMULA, text):
+        plain = [pc.replace_substring_regex(cells, f"^{ESCAPED_FORMULA}", r"\1") for cells in table]
+        table = pa.table(plain, table.column_names)
     grid = table.to_pandas(types_mapper={pa.large_string(): pd.StringDtype("pyarrow")}.get)
     note(grid, separator=separator, quoted=quoted)
-    return grid.set_axis(pd.Index(before + spans.cumsum() - spans + 1, name="line")), lengths
+    return grid.set_axis(pd.Index(lines_before + spans.cumsum() - spans + 1, name="line")), lengths
 
 
 def _usual_width(head: str, separator: str, quoted: bool) -> tuple[int, int]:
     """The commonest number of cells in a row, and how many rows have it."""
-    single, odd = _parse(_unpadded(head, separator, quoted), separator, quoted, 1)
-    widths = Counter(row.actual_columns for row in odd if row.text.strip(f"{separator} "))
+    single, ragged = _parse(_unpadded(head, separator, quoted), separator, quoted, 1)
+    widths = Counter(row.actual_columns for row in ragged if row.text.strip(f"{separator} "))
     widths[1] = sum(bool(cell and cell.strip()) for cell in single[0].to_pylist())
     return widths.most_common(1)[0]
 
@@ -199,22 +195,22 @@ def _unpadded(text: str, separator: str, quoted: bool) -> str:
     return re.sub(_quoted_cell(separator), r"\1", text) if padded else text
 
 
-def _refuse_stray_quote(text: str, separator: str, before: int) -> None:
+def _refuse_stray_quote(text: str, separator: str, lines_before: int) -> None:
     """Arrow would read on to the next quote, and so join rows."""
     opening = rf'(?<![^{re.escape(separator)}\n])"'
-    if found := regex.search(f"{_quoted_cell(separator)}(*SKIP)(*FAIL)|{opening}", text):
-        line = before + text.count("\n", 0, found.start()) + 1
+    if stray := regex.search(f"{_quoted_cell(separator)}(*SKIP)(*FAIL)|{opening}", text):
+        line = lines_before + text.count("\n", 0, stray.start()) + 1
         raise RbmlabError(
             f"The row at line {line} has a stray double quote. Correct it, or set "
             "--data.quoted false if the file never quotes its cells."
         )
 
 
-def _refuse_nul(text: str, before: int = 0) -> None:
+def _refuse_nul(text: str, lines_before: int = 0) -> None:
     if "\0" in text:
         require(
             text.count("\0") < len(text) / 3,
             "This is not text in UTF-8. Set --data.encoding, such as to utf-16-le.",
         )
-        line = before + text.count("\n", 0, text.index("\0")) + 1
+        line = lines_before + text.count("\n", 0, text.index("\0")) + 1
         raise RbmlabError(f"Line {line} has a NUL byte, as damaged and binary files do. Remove it.")

@@ -65,9 +65,9 @@ class Download:
             logging.getLogger("rbmlab").info("Downloading %s", url)
             try:
                 # pooch makes its files private, so what it fetched is written again.
-                with TemporaryDirectory() as aside:
-                    found = pooch.retrieve(url, f"sha256:{checksum}", name, aside, None, downloader)
-                    content = Path(found).read_bytes()
+                with TemporaryDirectory() as scratch:
+                    pooch.retrieve(url, f"sha256:{checksum}", name, scratch, downloader=downloader)
+                    content = Path(scratch, name).read_bytes()
             except ValueError:
                 failures.append(f"{url}: wrong checksum")
             except OSError as error:

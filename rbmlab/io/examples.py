@@ -19,7 +19,7 @@ from rbmlab.errors import RbmlabError, counted, require, require_choice, require
 
 Array = NDArray[Any]
 OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-_DAMAGE = EOFError, OSError, lzma.LZMAError, zlib.error
+_READ_ERRORS = EOFError, OSError, lzma.LZMAError, zlib.error
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class SourceFacts:
         return cls(**{key: values[key] for key in values if key in cls.__dataclass_fields__})
 
     def state(self) -> dict[str, Any]:
-        """What is known, less what tells of single rows."""
+        """The fields that are set, without those that describe single rows."""
         known = [f for f in fields(self) if getattr(self, f.name) != f.default]
         return {f.name: getattr(self, f.name) for f in known if f.metadata.get("stored", True)}
 
@@ -102,11 +102,10 @@ def note(frame: pd.DataFrame, **facts: Any) -> None:
     frame.attrs["rbmlab"] = facts_of(frame)._replace(**facts)
 
 
-def _plain_labels(given: Any) -> Array:
-    """Labels as objects that a checkpoint can hold, with dates as text and None for any gap."""
-    if getattr(getattr(given, "dtype", None), "kind", "") == "M":
-        given = pd.Series(given)
-    labels = np.array(given, dtype=object)
+def _plain_labels(raw: Any) -> Array:
+    """Labels as objects that a checkpoint can hold, with dates as text and None where missing."""
+    is_datetime = getattr(getattr(raw, "dtype", None), "kind", "") == "M"
+    labels = np.array(pd.Series(raw) if is_datetime else raw, dtype=object)
     if pd.api.types.infer_dtype(labels.ravel()) in ("date", "datetime", "datetime64"):
         known = pd.notna(labels)
         labels[known] = [str(label).removesuffix(" 00:00:00") for label in labels[known]]
@@ -134,8 +133,8 @@ class Examples:
     person's."""
 
     def __post_init__(self) -> None:
-        if isinstance(given := cast(Any, self.source), Mapping):
-            self.source = SourceFacts.of(given)
+        if isinstance(source := cast(Any, self.source), Mapping):
+            self.source = SourceFacts.of(source)
         if self.targets is not None:
             self.targets = pd.DataFrame(self.targets, dtype=np.float64)
             require(
@@ -169,18 +168,20 @@ class Examples:
             inputs = [self.inputs[number] for number in numbers]
         else:
             inputs = getattr(self.inputs, "iloc", self.inputs)[numbers]
-        each = self.labels, self.weights, self.groups
-        labels, weights, groups = (None if own is None else own[numbers] for own in each)
-        targets = None if self.targets is None else self.targets.iloc[numbers]
-        return type(self)(inputs, labels, weights=weights, targets=targets, groups=groups)
+        return type(self)(
+            inputs,
+            labels=None if self.labels is None else self.labels[numbers],
+            weights=None if self.weights is None else self.weights[numbers],
+            targets=None if self.targets is None else self.targets.iloc[numbers],
+            groups=None if self.groups is None else self.groups[numbers],
+        )
 
     @property
     def target_marks(self) -> Array:
         """What regression has for class numbers: 0 if a row has any target, else `UNLABELLED`."""
-        known = (
-            np.zeros(len(self), bool) if self.targets is None else self.targets.notna().any(axis=1)
-        )
-        return np.where(known, 0, UNLABELLED)
+        if self.targets is None:
+            return np.full(len(self), UNLABELLED)
+        return np.where(self.targets.notna().any(axis=1), 0, UNLABELLED)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -245,7 +246,7 @@ class Expected:
     separator: str | None = None
     quoted: bool = True
     units_row: bool | None = None
-    """Whether training passed over a row that looked like units, if it was told."""
+    """Whether training skipped a row that looked like units, if the user set that."""
     image_shape: Any = None
     first_index: int | None = None
     """The number of the first feature in the libsvm file of training."""
@@ -260,7 +261,7 @@ def unpacked_size(path: Path) -> int:
     """A file's bytes. Those of a compressed one are estimated from its start."""
     size = path.stat().st_size
     if path.suffix.lower() in OPENERS and path.is_file():
-        with suppress(*_DAMAGE), path.open("rb") as packed:  # its reader says what is wrong
+        with suppress(*_READ_ERRORS), path.open("rb") as packed:  # its reader says what is wrong
             start = len(OPENERS[path.suffix.lower()](packed).read(2**22))
             return size * start // max(1, packed.tell())
     return size
@@ -281,7 +282,7 @@ def open_text(path: Path, encoding: str | None) -> Iterator[TextIO]:
             yield file
     except UnicodeError as error:
         raise not_text(path, encoding) from error
-    except _DAMAGE as error:
+    except _READ_ERRORS as error:
         cause = getattr(error, "strerror", None) or f"it is damaged ({error})"
         raise RbmlabError(f"{path} cannot be read: {cause}.") from error
     except LookupError as error:

@@ -31,7 +31,7 @@ def files_in(folder: Path) -> list[Path]:
     return files
 
 
-def _examples(inputs: object, folder: Path, files: list[Path]) -> Examples:
+def _labelled_by_folder(inputs: object, folder: Path, files: list[Path]) -> Examples:
     labels = [None if path.parent == folder else path.parent.name for path in files]
     names = [path.relative_to(folder).as_posix() for path in files]
     return Examples(inputs, labels, SourceFacts(files=names))
@@ -42,7 +42,7 @@ def read_text_folder(folder: Path, encoding: str | None) -> Examples:
     for path in files:
         with open_text(path, encoding) as file:
             texts.append(file.read())
-    return _examples(texts, folder, files)
+    return _labelled_by_folder(texts, folder, files)
 
 
 def read_images(path: Path, shape: Sequence[int] | None) -> Examples:
@@ -53,7 +53,7 @@ def read_images(path: Path, shape: Sequence[int] | None) -> Examples:
     others = [file.name for file in files if file.suffix.lower() not in IMAGE_SUFFIXES]
     nouns = "file that is no image", "files that are not images"
     warn_of(len(others), nouns, "Left out {count}: {examples}.", others)
-    return _examples(stack_images(images, shape), folder, images)
+    return _labelled_by_folder(stack_images(images, shape), folder, images)
 
 
 def stack_images(images: Sequence[Any], shape: Sequence[int] | None) -> Array:
@@ -78,7 +78,7 @@ def stack_images(images: Sequence[Any], shape: Sequence[int] | None) -> Array:
     return stack[..., 0].copy() if grey else stack
 
 
-def _opened(source: Any) -> Image.Image:
+def _open_image(source: Any) -> Image.Image:
     """An image from its path, from a file's bytes, or from a cell of a Hugging Face data set."""
     if isinstance(source, dict):
         source = source.get("bytes") or Path(source.get("path") or "")
@@ -93,7 +93,7 @@ def is_image(cell: Any) -> bool:
     if isinstance(cell, dict) and {*cell} != {"bytes", "path"}:
         return False
     try:
-        return bool(_opened(cell))
+        return bool(_open_image(cell))
     except OSError:
         return False
 
@@ -101,7 +101,7 @@ def is_image(cell: Any) -> bool:
 def _rgb(content: Any, number: int) -> Image.Image:
     source = content if isinstance(content, Path) else f"The image of row {number + 1:,}"
     try:
-        image = ImageOps.exif_transpose(_opened(content))
+        image = ImageOps.exif_transpose(_open_image(content))
         require(not image.mode.startswith(("I", "F")), f"{source} has more than 8 bits a value.")
         # What is transparent shows as white, as it does in a viewer.
         white = Image.new("RGBA", image.size, "white")

@@ -17,15 +17,16 @@ from rbmlab.io.examples import Examples, Expected, FileOptions, open_text, suffi
 from rbmlab.memory import STREAM, require_room
 
 # A text file's cells, their numbers and the preprocessed copy take about this many times its size.
-MEMORY_A_BYTE = 8
+MEMORY_PER_BYTE = 8
 
 PARQUET = (".parquet", ".pq")
 _BY_SUFFIX = {
-    **{f".{name}": name for name in ("arff", "jsonl", "npy", "npz", "xlsx")},
-    **{".json": "jsonl", ".ndjson": "jsonl", ".xlsm": "xlsx"},
-    **{".csv": "delimited", ".tsv": "delimited"},
+    **dict.fromkeys([".csv", ".tsv"], "delimited"),
+    **dict.fromkeys([".json", ".jsonl", ".ndjson"], "jsonl"),
+    **dict.fromkeys([".xlsx", ".xlsm"], "xlsx"),
+    **{".arff": "arff", ".npy": "npy", ".npz": "npz"},
 }
-AS_A_STREAM = "Save it as CSV or Parquet, and set --data.stream true."
+CONVERT_AND_STREAM = "Save it as CSV or Parquet, and set --data.stream true."
 _UNSUPPORTED = (".xls", ".ods", ".zip", ".pkl", ".pdf", ".docx")
 _OPTION = re.compile(
     rf"--data\.(?=({'|'.join(f.name for f in dataclasses.fields(FileOptions))})\b)"
@@ -63,7 +64,7 @@ def read_source(source: Any, options: FileOptions, expected: Expected) -> Exampl
 
 def parquet_files(path: Path) -> list[Path]:
     files = folders.files_in(path) if path.is_dir() else [path]
-    return [own for own in files if suffix_of(own) in PARQUET]
+    return [file for file in files if suffix_of(file) in PARQUET]
 
 
 def format_of(path: Path, options: FileOptions, expected: Expected) -> str:
@@ -101,8 +102,7 @@ def _read_path(path: Path, options: FileOptions, expected: Expected) -> Examples
     encoding = options.encoding
     match kind := format_of(path, options, expected):
         case "parquet":
-            folder = path if path.is_dir() else None
-            table = arrow.read_parquet(parquet_files(path), expected.named_classes, folder)
+            table = arrow.read_parquet(path, parquet_files(path), expected.named_classes)
             table = frames.with_named_index(table) if expected.keeps_index else table
             return read_source(table, options, expected)
         case "texts":
@@ -111,8 +111,8 @@ def _read_path(path: Path, options: FileOptions, expected: Expected) -> Examples
             return folders.read_images(path, expected.image_shape)
         case "npy" | "npz":
             return arrays.read_numpy(path, expected.label)
-    cure = STREAM if kind in ("jsonl", "lines", "delimited") else AS_A_STREAM
-    require_room(MEMORY_A_BYTE * unpacked_size(path), "Reading it needs about", cure)
+    cure = STREAM if kind in ("jsonl", "lines", "delimited") else CONVERT_AND_STREAM
+    require_room(MEMORY_PER_BYTE * unpacked_size(path), "Reading it needs about", cure)
     match kind:
         case "xlsx":
             return Examples(frames.read_workbook(path, options, expected))
@@ -131,6 +131,5 @@ def _read_path(path: Path, options: FileOptions, expected: Expected) -> Examples
 
 def _is_libsvm(path: Path, encoding: str | None) -> bool:
     with open_text(path, encoding) as file:
-        return bool(
-            re.search(r"(?m)^\s*[+-]?[\d.]+\s+(qid:\d+\s+)?\d+:[+-]?[\d.]", file.read(10_000))
-        )
+        start = file.read(10_000)
+    return bool(re.search(r"(?m)^\s*[+-]?[\d.]+\s+(qid:\d+\s+)?\d+:[+-]?[\d.]", start))

@@ -17,7 +17,7 @@ import pyarrow as pa
 from rbmlab.errors import RbmlabError, counted, require, some
 from rbmlab.io.arrow import from_arrow
 from rbmlab.io.examples import Expected, FileOptions, facts_of, note, open_text
-from rbmlab.io.layout import refuse_totals, table_in
+from rbmlab.io.layout import find_table, refuse_totals
 from rbmlab.io.names import find_columns, matching, numbered
 from rbmlab.warnings import ignoring
 
@@ -28,7 +28,7 @@ def with_named_index(frame: pd.DataFrame) -> pd.DataFrame:
     """With Arrow's names for an index that has none, so that it is kept like any other."""
     if isinstance(frame.index, pd.RangeIndex) and frame.index.start == 0 and frame.index.step == 1:
         return frame
-    names = [own or f"{UNNAMED_INDEX}{at}__" for at, own in enumerate(frame.index.names)]
+    names = [name or f"{UNNAMED_INDEX}{at}__" for at, name in enumerate(frame.index.names)]
     return frame.rename_axis(names)
 
 
@@ -42,16 +42,15 @@ def as_frame(matrix: Any) -> pd.DataFrame:
 def first_cells(frame: pd.DataFrame) -> dict[str, Any]:
     """The first cell that is not empty, of each column that may hold more than text or numbers."""
     plain = pd.StringDtype | pd.CategoricalDtype
-    mixed = [own.kind == "O" and not isinstance(own, plain) for own in frame.dtypes]
-    part = frame.loc[:, mixed]
-    cells = part.to_numpy(object)
+    mixed = frame.loc[:, [t.kind == "O" and not isinstance(t, plain) for t in frame.dtypes]]
+    cells = mixed.to_numpy(object)
     firsts = cells[pd.notna(cells).argmax(0), np.arange(cells.shape[1])] if len(cells) else []
-    return dict(zip(part.columns, firsts, strict=False))
+    return dict(zip(mixed.columns, firsts, strict=False))
 
 
 def tidy(frame: pd.DataFrame, ignore: Sequence[Any] = ()) -> pd.DataFrame:
     """Rows numbered from 1, names as text, and a column of equal lists as one for each place."""
-    return spread(numbered_rows(frame), ignore)
+    return expand_lists(numbered_rows(frame), ignore)
 
 
 def numbered_rows(frame: pd.DataFrame) -> pd.DataFrame:
@@ -61,7 +60,8 @@ def numbered_rows(frame: pd.DataFrame) -> pd.DataFrame:
     ]
     frame = frame.set_axis(names, axis=1)
     frame.attrs = {}
-    if levels := [own for own in frame.index.names if own is not None and str(own) not in names]:
+    levels = [level for level in frame.index.names if level is not None and str(level) not in names]
+    if levels:
         frame = frame.reset_index(levels).rename(columns=str)
         note(frame, index_columns=[*map(str, levels)])
     require(frame.shape[1], "The table has no columns.")
@@ -71,26 +71,21 @@ def numbered_rows(frame: pd.DataFrame) -> pd.DataFrame:
     return frame
 
 
-def spread(frame: pd.DataFrame, ignore: Sequence[Any] = ()) -> pd.DataFrame:
+def expand_lists(frame: pd.DataFrame, ignore: Sequence[Any] = ()) -> pd.DataFrame:
+    """Replace each column `a` of lists of one length by columns `a_0`, `a_1` and so on."""
     ignored = matching(frame.columns.tolist(), [*map(str, ignore)]).values()
     optional: list[str] = []
-    before, lists = facts_of(frame), {}
+    facts, lists = facts_of(frame), {}
     for name, cell in first_cells(frame).items():
         if isinstance(cell, list | np.ndarray) and name not in ignored:
-            at = frame.columns.get_loc(name)
-            parts = frame.iloc[:, :at], _spread(frame[name]), frame.iloc[:, at + 1 :]
-            optional += [*parts[1].columns] if frame[name].hasnans else []
-            frame = pd.concat(parts, axis=1)
+            at, expanded = frame.columns.get_loc(name), _as_columns(frame[name])
+            optional += [*expanded.columns] if frame[name].hasnans else []
+            frame = pd.concat([frame.iloc[:, :at], expanded, frame.iloc[:, at + 1 :]], axis=1)
             if name not in frame:
                 lists[name] = _shape_of(cell)
     frame.attrs = {}
-    note(
-        frame,
-        index_columns=before.index_columns,
-        paths=before.paths,
-        lists=lists,
-        optional=optional or None,
-    )
+    note(frame, index_columns=facts.index_columns, paths=facts.paths)
+    note(frame, lists=lists, optional=optional or None)
     return frame
 
 
@@ -98,8 +93,8 @@ def _shape_of(cell: Any) -> list[int]:
     return [len(cell), *_shape_of(cell[0])] if np.ndim(cell) and len(cell) else []
 
 
-def with_lists(frame: pd.DataFrame) -> pd.DataFrame:
-    """The inverse of `spread`. A list whose cells are all empty is itself missing."""
+def collapse_lists(frame: pd.DataFrame) -> pd.DataFrame:
+    """The inverse of `expand_lists`. A list whose cells are all empty is itself missing."""
     facts = facts_of(frame)
     for name, shape in facts.lists.items():
         names = [f"{name}_{at}" for at in range(math.prod(shape))]
@@ -125,27 +120,28 @@ def require_spread(frame: pd.DataFrame, names: Sequence[Any]) -> None:
     for name, cell in first_cells(frame).items():
         if isinstance(cell, list | np.ndarray) and f"{name}_0" in names and name not in names:
             wanted = next(at for at in count() if f"{name}_{at}" not in names)
-            for row, own in _flattened(frame[name]).items():
+            for row, values in _flattened(frame[name]).items():
                 require(
-                    len(own) == wanted,
+                    len(values) == wanted,
                     f"The list at {frame.index.name} {row}, column {name!r}, has "
-                    f"{counted(len(own), 'value')}, where the model takes {wanted:,}.",
+                    f"{counted(len(values), 'value')}, where the model takes {wanted:,}.",
                 )
 
 
 def _flattened(cells: pd.Series) -> dict[Any, Any]:
-    def flat(cell: Any) -> list[Any]:
+    """Each row's nested list as a flat array, by the row's index."""
+
+    def leaves(cell: Any) -> list[Any]:
         if isinstance(cell, np.ndarray) and cell.dtype != object:
             return [cell.ravel()]
-        is_list = isinstance(cell, list | np.ndarray)
-        return (
-            [part for own in cell for part in flat(own)] if is_list else [np.array([cell], object)]
-        )
+        if isinstance(cell, list | np.ndarray):
+            return [leaf for element in cell for leaf in leaves(element)]
+        return [np.array([cell], object)]
 
-    return {n: np.concatenate(flat(c) or [[]]) for n, c in cells.items() if np.iterable(c)}
+    return {row: np.concatenate(leaves(c) or [[]]) for row, c in cells.items() if np.iterable(c)}
 
 
-def _spread(cells: pd.Series) -> pd.DataFrame:
+def _as_columns(cells: pd.Series) -> pd.DataFrame:
     """Lists or arrays as columns, or as they are if their lengths differ."""
     rows = _flattened(cells)
     if len({len(row) for row in rows.values()}) > 1:
@@ -156,7 +152,7 @@ def _spread(cells: pd.Series) -> pd.DataFrame:
 
 def read_json_lines(path: Path, encoding: str | None, ignore: Sequence[Any]) -> pd.DataFrame:
     with open_text(path, encoding) as file:
-        return from_json(json_rows(enumerate(file, 1)), ignore)
+        return expand_json(json_rows(enumerate(file, 1)), ignore)
 
 
 def json_rows(lines: Iterable[tuple[int, str]]) -> pd.DataFrame:
@@ -173,7 +169,7 @@ def json_rows(lines: Iterable[tuple[int, str]]) -> pd.DataFrame:
     frame = pd.json_normalize([*rows.values()])
     floats = frame.select_dtypes("float")
     if rounded := floats.columns[floats.isna().any()].tolist():
-        # Whole numbers among gaps became floats. Beside a text, each cell keeps its type.
+        # Integers among missing cells became floats. Beside a text, each cell keeps its type.
         exact = pd.json_normalize([*rows.values(), dict.fromkeys(rounded, "")])[rounded][:-1]
         for name, cells in exact.where(exact.notna(), None).items():
             if pd.api.types.infer_dtype(cells) == "integer":
@@ -185,8 +181,8 @@ def json_rows(lines: Iterable[tuple[int, str]]) -> pd.DataFrame:
     return frame
 
 
-def from_json(frame: pd.DataFrame, ignore: Sequence[Any]) -> pd.DataFrame:
-    frame = spread(frame, ignore)
+def expand_json(frame: pd.DataFrame, ignore: Sequence[Any]) -> pd.DataFrame:
+    frame = expand_lists(frame, ignore)
     note(frame, optional=frame.columns[frame.isna().any()].tolist())
     return frame
 
@@ -213,7 +209,7 @@ def read_workbook(path: Path, options: FileOptions, expected: Expected) -> pd.Da
         tables = find_columns(grids, options.sheet, "--data.sheet", "sheet")
     grid = grids[tables[0]]
     require(grid.size, "The sheet has no rows.")
-    table = table_in(grid, np.full(len(grid), grid.shape[1]), options, expected, path.name)
+    table = find_table(grid, np.full(len(grid), grid.shape[1]), options, expected, path.name)
     refuse_totals(table, expected)
     return table
 
@@ -227,12 +223,12 @@ def read_arff(path: Path, encoding: str | None) -> pd.DataFrame:
     attribute = r"""(?im)^(\s*@attribute\s+(?:'.*?'|".*?"|\S+)\s+)"""
     text = re.sub(attribute + r"date\b.*", r"\1string", text)
     try:
-        found = arff.loads(re.sub(attribute + r"(?:integer|real|numeric)\b.*", r"\1real", text))
+        parsed = arff.loads(re.sub(attribute + r"(?:integer|real|numeric)\b.*", r"\1real", text))
     except (arff.ArffException, ValueError) as error:
         raise RbmlabError(f"It is not valid ARFF: {error}") from error
-    kinds = dict(found["attributes"])
+    kinds = dict(parsed["attributes"])
     nominal = {name: "category" for name, kind in kinds.items() if isinstance(kind, list)}
-    return pd.DataFrame(found["data"], columns=list(kinds)).astype(nominal)
+    return pd.DataFrame(parsed["data"], columns=list(kinds)).astype(nominal)
 
 
 def is_polars(rows: Any) -> bool:

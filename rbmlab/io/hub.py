@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from rbmlab.errors import RbmlabError, require, some
-from rbmlab.io.arrow import from_arrow, require_table
+from rbmlab.io.arrow import from_arrow, require_table_fits
 from rbmlab.io.names import find_columns, listed
 from rbmlab.memory import STREAM
 
@@ -40,22 +40,21 @@ def _open_dataset(source: Any) -> Any:
 
 
 def has_test_split(source: Any, label: Any) -> bool:
-    """Whether a source brings test rows of its own. Those whose labels are withheld are no use."""
+    """Whether a source has a test split. One whose labels are withheld does not count."""
     splits = _open_dataset(source) if is_dataset(source) else None
     if not isinstance(splits, dict) or "test" not in splits:
         return False
     if not listed(label):
         return True
-    names = find_columns(
-        splits["train" if "train" in splits else "test"].column_names, label, "the label"
-    )
-    if not {*names} <= {*splits["test"].column_names}:
+    test, train = splits["test"], splits["train" if "train" in splits else "test"]
+    names = find_columns(train.column_names, label, "the label")
+    if not {*names} <= {*test.column_names}:
         return False
-    parts = splits["test"].select_columns(names).with_format("arrow").iter(2**16)
-    return any(from_arrow(own, classes_of(splits["test"])).notna().any(axis=None) for own in parts)
+    tables = test.select_columns(names).with_format("arrow").iter(2**16)
+    return any(from_arrow(table, classes_of(test)).notna().any(axis=None) for table in tables)
 
 
-def split_of(source: Any, split: str) -> Any:
+def open_split(source: Any, split: str) -> Any:
     dataset = _open_dataset(source)
     if isinstance(dataset, dict):
         require(
@@ -70,10 +69,10 @@ def split_of(source: Any, split: str) -> Any:
 
 
 def read_dataset(source: Any, split: str) -> pd.DataFrame:
-    dataset = split_of(source, split)
+    dataset = open_split(source, split)
     require(hasattr(dataset, "num_rows"), f"A streamed data set cannot be read whole. {STREAM}")
     size = dataset.data.nbytes * len(dataset) // max(1, len(dataset.data))
-    require_table(len(dataset), dataset.num_columns, size)
+    require_table_fits(len(dataset), dataset.num_columns, size)
     return from_arrow(dataset.with_format("arrow")[:], classes_of(dataset))
 
 

@@ -28,42 +28,47 @@ def name_key(name: object) -> str:
 def matching(columns: Iterable[Any], wanted: Sequence[str]) -> dict[str, Any]:
     """The column for each wanted name that has one. Exact names come first; none serves twice."""
     spare = {str(column): column for column in columns}
-    found = {name: spare.pop(name) for name in wanted if name in spare}
-    if len(found) < len(wanted):
-        alike: dict[str, list[Any]] = {}
+    matches = {name: spare.pop(name) for name in wanted if name in spare}
+    if len(matches) < len(wanted):
+        by_key: dict[str, list[Any]] = {}
         for column in spare.values():
-            alike.setdefault(name_key(column), []).append(column)
+            by_key.setdefault(name_key(column), []).append(column)
         for name in wanted:
-            if name not in found and (own := alike.pop(name_key(name), None)):
-                require(len(own) == 1, f"Any of {some(own)} could be {name!r}. Rename one.")
-                found[name] = own[0]
-    return found
+            if name not in matches and (alike := by_key.pop(name_key(name), None)):
+                require(len(alike) == 1, f"Any of {some(alike)} could be {name!r}. Rename one.")
+                matches[name] = alike[0]
+    return matches
+
+
+def match_choice(columns: list[Any], choice: Any) -> dict[str, Any]:
+    """The column for each name or else position, from 0 or from -1 for the last, that has one."""
+    wanted = [str(name) for name in listed(choice)]
+    matches = matching(columns, wanted)
+    for name in wanted:
+        if re.fullmatch(r"0|-?[1-9]\d*", name) and -len(columns) <= int(name) < len(columns):
+            matches.setdefault(name, columns[int(name)])
+    return {name: matches[name] for name in wanted if name in matches}
 
 
 def find_columns(columns: Iterable[Any], choice: Any, role: str, noun: str = "column") -> list[Any]:
-    """Columns by name or else by position, from 0, or from -1 for the last."""
+    """The chosen columns, all of which must be there."""
     columns, wanted = list(columns), [str(name) for name in listed(choice)]
-    found = matching(columns, wanted)
-    for name in wanted:
-        if name not in found:
-            require(
-                re.fullmatch(r"0|-?[1-9]\d*", name) and -len(columns) <= int(name) < len(columns),
-                f"There is no {noun} {name!r} for {role}. The {noun}s are {some(columns, 15)}; "
-                "a position from 0, or -1 for the last, works too.",
-            )
-            found[name] = columns[int(name)]
-    return [found[name] for name in wanted]
+    matches = match_choice(columns, wanted)
+    if absent := [name for name in wanted if name not in matches]:
+        raise RbmlabError(
+            f"There is no {noun} {absent[0]!r} for {role}. The {noun}s are {some(columns, 15)}; "
+            "a position from 0, or -1 for the last, works too."
+        )
+    return [matches[name] for name in wanted]
 
 
 def require_columns(columns: list[Any], wanted: Sequence[str]) -> dict[str, Any]:
     """The column for each wanted name, in their order."""
-    found = matching(columns, wanted)
-    if absent := [name for name in wanted if name not in found]:
-        raise RbmlabError(
-            f"The rows lack the column{'s' * (len(absent) > 1)} {some(absent)}. They "
-            f"have {some(columns)}."
-        )
-    return {name: found[name] for name in wanted}
+    matches = matching(columns, wanted)
+    if absent := [name for name in wanted if name not in matches]:
+        noun = "columns" if len(absent) > 1 else "column"
+        raise RbmlabError(f"The rows lack the {noun} {some(absent)}. They have {some(columns)}.")
+    return {name: matches[name] for name in wanted}
 
 
 def words_in(name: object) -> str:

@@ -8,7 +8,7 @@ from PIL import Image
 
 from rbmlab.io.examples import Array
 
-GAP = 3
+MARGIN = 3
 
 
 def grid(rows: Array, shape: Sequence[int], columns: int | None = None) -> Image.Image:
@@ -16,14 +16,13 @@ def grid(rows: Array, shape: Sequence[int], columns: int | None = None) -> Image
     columns = columns or math.ceil(math.sqrt(len(rows)))
     height, width = shape[:2]
     zoom = max(1, 56 // max(height, width))
-    size = (
-        columns * (width * zoom + GAP) + GAP,
-        math.ceil(len(rows) / columns) * (height * zoom + GAP) + GAP,
-    )
+    tile_size = width * zoom, height * zoom
+    x_step, y_step = (side + MARGIN for side in tile_size)
+    size = columns * x_step + MARGIN, math.ceil(len(rows) / columns) * y_step + MARGIN
     sheet = Image.new("RGB", size, "white")
     for number, row in enumerate((255 * rows.clip(0, 1)).round().astype(np.uint8)):
         tile = Image.fromarray(row.reshape(shape[:2] if row.size == height * width else shape))
         down, across = divmod(number, columns)
-        corner = GAP + across * (width * zoom + GAP), GAP + down * (height * zoom + GAP)
-        sheet.paste(tile.resize((width * zoom, height * zoom), Image.Resampling.NEAREST), corner)
+        corner = MARGIN + across * x_step, MARGIN + down * y_step
+        sheet.paste(tile.resize(tile_size, Image.Resampling.NEAREST), corner)
     return sheet

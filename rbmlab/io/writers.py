@@ -19,11 +19,11 @@ import pyarrow as pa
 from rbmlab.errors import RbmlabError, require, some
 from rbmlab.files import replacing, scratch_folder
 from rbmlab.io.alignments import FASTA_SUFFIXES
-from rbmlab.io.arrow import conformed
-from rbmlab.io.delimited import DEFUSED
+from rbmlab.io.arrow import cast_to_schema
+from rbmlab.io.delimited import ESCAPED_FORMULA
 from rbmlab.io.examples import FrameFacts, facts_of
 from rbmlab.io.formats import PARQUET
-from rbmlab.io.frames import UNNAMED_INDEX, with_lists
+from rbmlab.io.frames import UNNAMED_INDEX, collapse_lists
 from rbmlab.warnings import warn_of
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
@@ -34,17 +34,17 @@ _HARMLESS = re.compile(
     r"|[+-](?![A-Za-z]{1,3}\d+\b)\w[\w .%]*) *"  # words, but for a cell's address
 )
 """Text that begins like a formula, but can neither call anything nor read a cell."""
-_DEFUSED = re.compile(DEFUSED)
+_ESCAPED = re.compile(ESCAPED_FORMULA)
 _TYPED = (*PARQUET, ".jsonl", ".ndjson")
 _SUFFIXES = (*_TYPED, ".npy", ".csv", ".tsv", ".txt", "")
-_KNOWN = "Use .csv, .tsv, .parquet, .jsonl or .npy."
+_ADVICE = "Use .csv, .tsv, .parquet, .jsonl or .npy."
 
 
 def check_suffix(path: Path) -> None:
     """Refuse a name that promises a format which the file would not have."""
     suffix = path.suffix.lower()
-    require(suffix not in FASTA_SUFFIXES, f"{path.suffix} is for samples of sequences. {_KNOWN}")
-    require(suffix in _SUFFIXES, f"{path.suffix} files cannot be written. {_KNOWN}")
+    require(suffix not in FASTA_SUFFIXES, f"{path.suffix} is for samples of sequences. {_ADVICE}")
+    require(suffix in _SUFFIXES, f"{path.suffix} files cannot be written. {_ADVICE}")
 
 
 def has_types(path: Path) -> bool:
@@ -54,7 +54,7 @@ def has_types(path: Path) -> bool:
 
 def write_fasta(sequences: list[str], path: Path) -> None:
     with replacing(path) as file:
-        file.writelines(f">sample_{n}\n{own}\n".encode() for n, own in enumerate(sequences, 1))
+        file.writelines(f">sample_{n}\n{text}\n".encode() for n, text in enumerate(sequences, 1))
 
 
 def write_table(frame: pd.DataFrame, path: Path) -> None:
@@ -67,37 +67,36 @@ def write_parts(parts: Iterable[pd.DataFrame], path: Path, *, as_read: bool = Fa
     Rows `as_read` keep their source's separator, any lack of a header, its index, its lists and
     its nested objects, as far as the format has them.
     """
-    suffix, count = path.suffix.lower(), 0
+    suffix, rest, count = path.suffix.lower(), iter(parts), 0
 
-    def counting() -> Iterator[pd.DataFrame]:
+    def tally(frame: pd.DataFrame) -> pd.DataFrame:
         nonlocal count
-        for frame in parts:
-            count += len(frame)
-            yield frame
+        count += len(frame)
+        return frame
 
-    first = next(rest := counting())  # so that most mistakes show before anything is made
-    frames: Iterable[pd.DataFrame] = chain([first], rest)
+    first = next(rest)  # so that most mistakes show before anything is made
+    frames = map(tally, chain([first], rest))
     facts = facts_of(first) if as_read else FrameFacts()
     with replacing(path) as file:
-        frames = map(with_lists, frames) if as_read and has_types(path) else frames
+        frames = map(collapse_lists, frames) if as_read and has_types(path) else frames
         if suffix in PARQUET:
             _write_parquet(frames, file, [*facts.index_columns])
         elif has_types(path):
             file.writelines(chain.from_iterable(map(_json_lines, frames)))
         elif suffix == ".npy":
-            _write_numpy(_alike(frames, first), file, path.name)
+            _write_numpy(_with_same_columns(frames, first), file, path.name)
         else:
             separator = "\t" if suffix == ".tsv" else facts.separator or ","
-            for at, frame in enumerate(_alike(frames, first)):
+            for at, frame in enumerate(_with_same_columns(frames, first)):
                 header = facts.header and not at
-                text = _without_formulas(frame, header).to_csv(
-                    sep=separator, header=header, index=False
-                )
-                file.write(text.encode())
+                safe = _escape_formulas(frame, header)
+                file.write(safe.to_csv(sep=separator, header=header, index=False).encode())
     return count
 
 
-def _alike(frames: Iterable[pd.DataFrame], first: pd.DataFrame) -> Iterator[pd.DataFrame]:
+def _with_same_columns(
+    frames: Iterable[pd.DataFrame], first: pd.DataFrame
+) -> Iterator[pd.DataFrame]:
     for frame in frames:
         late = frame.columns.difference(first.columns)
         require(late.empty, f"Only later rows have {some(late)}. Write .jsonl or .parquet.")
@@ -108,38 +107,38 @@ def _write_parquet(frames: Iterable[pd.DataFrame], file: BinaryIO, index: list[s
     """The parts wait on the disk, since a column's type is known only once all have been seen."""
     from pyarrow.parquet import ParquetWriter
 
-    with tempfile.TemporaryFile(dir=scratch_folder()) as waiting:
+    with tempfile.TemporaryFile(dir=scratch_folder()) as scratch:
         schemas, filled = [], []
-        for frame in frames:
-            own = _of_one_type(frame)
+        for frame in map(_mixed_as_text, frames):
             if index:
                 names = [None if name.startswith(UNNAMED_INDEX) else name for name in index]
-                own = own.set_index(index).rename_axis(names)
-            own.attrs = {}  # which Arrow would store
-            table = pa.Table.from_pandas(own, preserve_index=bool(index))
+                frame = frame.set_index(index).rename_axis(names)
+            frame.attrs = {}  # which Arrow would store
+            table = pa.Table.from_pandas(frame, preserve_index=bool(index))
             schemas.append(table.schema)
             filled.append(pa.schema(compress(table.schema, (c.null_count < len(c) for c in table))))
-            with pa.ipc.new_stream(waiting, table.schema) as stream:
+            with pa.ipc.new_stream(scratch, table.schema) as stream:
                 stream.write_table(table)
-        waiting.seek(0)
-        with ParquetWriter(file, schema := _common(schemas, filled)) as writer:
-            for own in filled:
-                table = pa.ipc.open_stream(waiting).read_all().select(own.names)
-                writer.write_table(conformed(table, schema, {}))
+        scratch.seek(0)
+        schema = _common_schema(schemas, filled)
+        with ParquetWriter(file, schema) as writer:
+            for fields in filled:
+                table = pa.ipc.open_stream(scratch).read_all().select(fields.names)
+                writer.write_table(cast_to_schema(table, schema, {}))
 
 
-def _common(schemas: list[pa.Schema], filled: list[pa.Schema]) -> pa.Schema:
-    """Each column's type, by the parts in which it is `filled` if there are any."""
+def _common_schema(schemas: list[pa.Schema], filled: list[pa.Schema]) -> pa.Schema:
+    """Each column's type, by the parts in which it is `filled` (not all null) if there are any."""
     if all(map(schemas[0].equals, schemas)):
         return schemas[0]
-    types = {own.name: own.type for schema in schemas for own in schema}
-    shown = defaultdict(list)
-    for own in dict.fromkeys(chain.from_iterable(filled)):
-        shown[own.name].append(pa.schema([own]))
-    for name, each in shown.items():
+    types = {field.name: field.type for schema in schemas for field in schema}
+    variants = defaultdict(list)
+    for field in dict.fromkeys(chain.from_iterable(filled)):
+        variants[field.name].append(pa.schema([field]))
+    for name in variants:
         try:
-            [types[name]] = pa.unify_schemas(each, promote_options="permissive").types
-        except pa.ArrowException:  # as in `_of_one_type`
+            [types[name]] = pa.unify_schemas(variants[name], promote_options="permissive").types
+        except pa.ArrowException:  # as in `_mixed_as_text`
             types[name] = pa.large_string()
     return pa.schema(types, schemas[0].metadata)
 
@@ -154,9 +153,9 @@ def _write_numpy(frames: Iterable[pd.DataFrame], file: BinaryIO, name: str) -> N
             raise RbmlabError(f"{name} can hold numbers only. Write .csv or .parquet.") from error
         if rows:
             file.seek(0)
-        about = np.lib.format.header_data_from_array_1_0(values)
+        header = np.lib.format.header_data_from_array_1_0(values)
         shape = rows + len(values), values.shape[1]
-        np.lib.format.write_array_header_1_0(file, about | {"shape": shape})
+        np.lib.format.write_array_header_1_0(file, header | {"shape": shape})
         if rows:
             file.seek(0, io.SEEK_END)
         file.write(values.data)
@@ -168,10 +167,8 @@ def _json_lines(frame: pd.DataFrame) -> Iterator[bytes]:
     nested = {*facts_of(frame).paths}
     lines = frame.to_json(orient="records", lines=True, date_format="iso", double_precision=15)
     for line, cells in zip(lines.splitlines(), frame.to_numpy(object), strict=False):
-        row = {
-            key: _exact(cell, own)
-            for (key, own), cell in zip(json.loads(line).items(), cells, strict=True)
-        }
+        pairs = zip(json.loads(line).items(), cells, strict=True)
+        row = {key: _exact(cell, written) for (key, written), cell in pairs}
         row = _nested(row, nested) if nested else row
         yield f"{json.dumps(row, ensure_ascii=False, separators=(',', ':'))}\n".encode()
 
@@ -182,9 +179,9 @@ def _exact(cell: Any, written: Any) -> Any:
         return None
     if isinstance(cell, list):
         return [*map(_exact, cell, written)]
-    return (
-        cell if isinstance(cell, float) else cell.isoformat() if isinstance(cell, date) else written
-    )
+    if isinstance(cell, date):
+        return cell.isoformat()
+    return cell if isinstance(cell, float) else written
 
 
 def _nested(row: dict[str, Any], paths: set[str]) -> dict[str, Any]:
@@ -200,30 +197,30 @@ def _nested(row: dict[str, Any], paths: set[str]) -> dict[str, Any]:
     return whole
 
 
-def _of_one_type(frame: pd.DataFrame) -> pd.DataFrame:
+def _mixed_as_text(frame: pd.DataFrame) -> pd.DataFrame:
     """A sheet's column can hold both numbers and words, which Parquet takes as text alone."""
     objects = frame.loc[:, frame.dtypes == "object"]
     mixed = [n for n, cells in objects.items() if {str} < {*map(type, cells.dropna())}]
     return frame.astype(dict.fromkeys(mixed, "string"))
 
 
-def _without_formulas(frame: pd.DataFrame, header: bool) -> pd.DataFrame:
+def _escape_formulas(frame: pd.DataFrame, header: bool) -> pd.DataFrame:
     """Put an apostrophe before any text that a spreadsheet would run. Reading takes it off."""
     changed = 0
 
-    def defused(cell: object) -> object:
+    def escaped(cell: object) -> object:
         nonlocal changed
         if isinstance(cell, str) and (
-            _DEFUSED.match(cell) or (_FORMULA.match(cell) and not _HARMLESS.fullmatch(cell))
+            _ESCAPED.match(cell) or (_FORMULA.match(cell) and not _HARMLESS.fullmatch(cell))
         ):
             changed += 1
             return f"'{cell}"
         return cell
 
-    safe = frame.set_axis([*map(defused if header else str, frame.columns)], axis=1)
+    safe = frame.set_axis([*map(escaped if header else str, frame.columns)], axis=1)
     texts = np.flatnonzero([dtype.kind == "O" for dtype in frame.dtypes])
     cells = frame.iloc[:, texts].to_numpy(object)
-    new = np.frompyfunc(defused, 1, 1)(cells)
+    new = np.frompyfunc(escaped, 1, 1)(cells)
     for at in np.flatnonzero(np.frompyfunc(operator.is_not, 2, 1)(new, cells).any(0)):
         safe.isetitem(texts[at], new[:, at])
     warn_of(

@@ -1,4 +1,4 @@
-"""What every stream is: numbered pieces, of which a rank reads its share.
+"""What every stream is: numbered chunks, of which a rank reads its share.
 
 Where a source is cut follows from the source alone, never from the ranks. A stream's sample goes by
 those cuts, and a stored run finds its test rows by that sample, so they must not move.
@@ -18,11 +18,11 @@ import pandas as pd
 from rbmlab.core.ranks import Ranks
 from rbmlab.data.privacy import MOST_CATEGORIES
 from rbmlab.io.examples import Examples
-from rbmlab.io.frames import spread
+from rbmlab.io.frames import expand_lists
 
-CELLS_A_PIECE, BYTES_A_PIECE, MOST_ROWS = 2**20, 2**23, 2**16
+CELLS_PER_CHUNK, BYTES_PER_CHUNK, MOST_ROWS = 2**20, 2**23, 2**16
 FEW_PIECES = 4
-"""A source of up to about this many full pieces is small enough to be read whole."""
+"""A source of up to about this many full chunks is small enough to be read whole."""
 
 
 @dataclass
@@ -30,10 +30,10 @@ class Chunk:
     """Consecutive rows, indexed by their line or row in `file`. A list is still one cell."""
 
     number: int
-    """Rises through the source."""
+    """Rises through the source, though not always by 1."""
     frame: pd.DataFrame
     file: Any
-    done: float | None = None
+    progress: float | None = None
     """How much of this rank's share has been read with it, if that is known."""
     content: Any = None
     """The bytes that it was made of, if they are at hand."""
@@ -43,13 +43,13 @@ class Chunk:
         if self.content is not None:
             return zlib.crc32(self.content, self.number)
         total = self.number
-        for values in _as_numbers(spread(self.frame.copy(deep=False))):
+        for values in _numeric_columns(expand_lists(self.frame.copy(deep=False))):
             total = zlib.crc32(np.ascontiguousarray(values).data, total)
         return total
 
 
-def _as_numbers(frame: pd.DataFrame) -> Iterator[Any]:
-    """The columns in order, with hashes for what is no number. Like ones come together."""
+def _numeric_columns(frame: pd.DataFrame) -> Iterator[Any]:
+    """The columns in order, with hashes for what is no number. Numbers of one dtype are batched."""
     stop = 0
     for dtype, run in groupby(frame.dtypes):
         start, stop = stop, stop + len([*run])
@@ -69,47 +69,47 @@ class Stream(ABC):
     ignore: Sequence[Any] = ()
 
     @abstractmethod
-    def pieces(self, ranks: Ranks) -> Iterator[Chunk]:
+    def chunks(self, ranks: Ranks) -> Iterator[Chunk]:
         """This rank's share."""
 
-    def offset(self, ranks: Ranks) -> int:
-        """What the index of the pieces just read was too low by. Every rank must ask, or none."""
+    def index_offset(self, ranks: Ranks) -> int:
+        """What to add to the index of the chunks just read. Every rank must call it, or none."""
         return 0
 
     def examples(self, frame: pd.DataFrame) -> Examples:
         """Some of its rows, as the reader of the whole source would give them."""
-        return Examples(spread(frame, self.ignore))
+        return Examples(expand_lists(frame, self.ignore))
 
-    def numbering(self, frame: pd.DataFrame) -> AbstractContextManager[None]:
+    def source_row_numbers(self, frame: pd.DataFrame) -> AbstractContextManager[None]:
         """Within it, messages about those `examples` name their rows as the source does."""
         return nullcontext()
 
 
-def rows_a_piece(columns: int, bytes_a_row: float) -> int:
-    most = min(CELLS_A_PIECE // max(1, columns), BYTES_A_PIECE // max(1, bytes_a_row), MOST_ROWS)
-    return max(1, int(most))
+def rows_per_chunk(columns: int, bytes_per_row: float) -> int:
+    fitting = min(CELLS_PER_CHUNK // max(1, columns), BYTES_PER_CHUNK // max(1, bytes_per_row))
+    return max(1, int(min(fitting, MOST_ROWS)))
 
 
 def share_of(count: int, ranks: Ranks) -> range:
-    """This rank's run of that many pieces."""
+    """This rank's run of that many chunks."""
     return range(count * ranks.rank // ranks.size, count * (ranks.rank + 1) // ranks.size)
 
 
-def done_with(number: int, share: range) -> float:
+def progress_at(number: int, share: range) -> float:
     return min(1, (number + 1 - share.start) / len(share))
 
 
-def joined(frames: Iterable[pd.DataFrame]) -> pd.DataFrame:
-    """One below the other. A column of categories stays one, though each part has its own."""
+def concat_frames(frames: Iterable[pd.DataFrame]) -> pd.DataFrame:
+    """As `pd.concat`, but a categorical column stays so, though its parts' categories differ."""
     frames = list(frames)
-    whole = pd.concat(frames)
+    combined = pd.concat(frames)
     for name, dtype in frames[0].dtypes.items():
         if isinstance(dtype, pd.CategoricalDtype):
-            cells = whole[name].astype("category").cat.remove_unused_categories()
+            cells = combined[name].astype("category").cat.remove_unused_categories()
             levels = pd.Index([], object)
-            for own in [*(frame[name] for frame in frames), cells]:
-                levels = levels.union(own.cat.categories, sort=False)
+            for part in [*(frame[name] for frame in frames), cells]:
+                levels = levels.union(part.cat.categories, sort=False)
             few = len(levels) <= MOST_CATEGORIES
-            whole[name] = cells.cat.set_categories(levels) if few else cells
-    whole.attrs = dict(frames[0].attrs)
-    return whole
+            combined[name] = cells.cat.set_categories(levels) if few else cells
+    combined.attrs = dict(frames[0].attrs)
+    return combined

@@ -8,7 +8,7 @@ import pandas as pd
 
 from rbmlab.data.new_rows import expected_by, named_like, open_like
 from rbmlab.data.schema import Schema
-from rbmlab.data.streams.opening import open_stream, parts_of, watched
+from rbmlab.data.streams.opening import open_stream, parts_of, with_progress
 from rbmlab.errors import require
 from rbmlab.io.examples import Examples, FileOptions
 from rbmlab.io.formats import naming
@@ -31,28 +31,29 @@ def in_parts(
     `width` is how many values it makes of a row, if more than the model takes.
     """
     with naming(source, "--"):
-        is_rows = schema.encoder.reader() is None
+        can_stream = schema.encoder.reader() is None
         expected = replace(expected_by(schema, "train"), keeps_index=keeps_index)
-        stream = open_stream(source, options, expected) if is_rows else None
+        stream = open_stream(source, options, expected) if can_stream else None
         if stream is None or stream.is_small:
-            yield use(
-                open_like(schema, getattr(stream, "dataset", source), options, expected), None
-            )
+            source = getattr(stream, "dataset", source)  # so that none is loaded twice
+            yield use(open_like(schema, source, options, expected), None)
             return
         number, columns = 0, pd.Index([])
-        for piece in () if stream.has_fixed_columns else watched(stream, "finding the fields"):
-            columns = _with_columns(stream.examples(piece.frame), columns)
-        for piece in watched(stream, title):
-            for part in parts_of(piece.frame, max(width, schema.width)):
-                with naming(piece.file, "--"), stream.numbering(part):
-                    columns = _with_columns(opened := stream.examples(part), columns)
+        if not stream.has_fixed_columns:
+            for chunk in with_progress(stream, "finding the fields"):
+                columns = _align_columns(stream.examples(chunk.frame), columns)
+        for chunk in with_progress(stream, title):
+            for part in parts_of(chunk.frame, max(width, schema.width)):
+                with naming(chunk.file, "--"), stream.source_row_numbers(part):
+                    opened = stream.examples(part)
+                    columns = _align_columns(opened, columns)
                     result = use(named_like(schema, opened, options), number)
                 number += 1
                 yield result
         require(number, "It has no rows.")
 
 
-def _with_columns(opened: Examples, columns: pd.Index) -> pd.Index:
+def _align_columns(opened: Examples, columns: pd.Index) -> pd.Index:
     """Give a part the columns that others had, since it may lack any that is null in it."""
     if isinstance(frame := opened.inputs, pd.DataFrame):
         columns = columns.union(frame.columns, sort=False)

@@ -7,6 +7,7 @@ the same for every seed and on any number of ranks, and spread over the file how
 import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -15,31 +16,29 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rbmlab.core.ranks import Ranks
-from rbmlab.data.streams.chunks import Chunk, Stream, joined
-from rbmlab.data.streams.column_stats import Column
-from rbmlab.data.streams.opening import watched
+from rbmlab.data.streams.chunks import Chunk, Stream, concat_frames
+from rbmlab.data.streams.column_stats import ColumnStats
+from rbmlab.data.streams.opening import with_progress
 from rbmlab.data.times import look_like_dates
 from rbmlab.errors import require
 from rbmlab.io.cells import MISSING, Coded
 from rbmlab.io.examples import Array
-from rbmlab.io.names import listed, matching
+from rbmlab.io.names import match_choice
 
 MOST_ROWS, FEWEST_ROWS = 100_000, 2000
 MOST_VALUES = 2**23
 """Of the sample, once it is preprocessed."""
 MOST_CHARACTERS, SHORT = 2**25, 32
-"""Of all that its cells have beyond the length of a short one."""
-LABELLED_PART = 4
+"""Of the sample's cells, in which only what is beyond the length `SHORT` counts."""
+LABELLED_DIVISOR = 4
 """Where few rows have a label, the sample has more of those, up to its size over this."""
 RARE = 20
 """A value that the sample has more often than this is among its training rows anyway."""
-MOST_CLASSES, MOST_WATCHED_COLUMNS, MOST_PARTS = 10_000, 256, 200
-
-_LAST = np.iinfo(np.uint64).max
+MOST_CLASSES, MOST_COLUMNS_WITH_STATS, MOST_PARTS = 10_000, 256, 200
 
 
-def ids_of(piece: Chunk) -> Array:
-    return (piece.number << 32) + np.arange(len(piece.frame))
+def row_ids(chunk: Chunk) -> Array:
+    return (chunk.number << 32) + np.arange(len(chunk.frame))
 
 
 @dataclass
@@ -50,7 +49,7 @@ class Sample:
     ids: Array
     places: Array
     """Their numbers among all rows, from 0."""
-    stand_for_a_value: Array
+    must_train: Array
     """Which of them must be training rows, so that preprocessing meets all that a column holds."""
     total: int
     checksum: int
@@ -70,125 +69,128 @@ class Reservoir:
     units_a_number: int = 1
 
     parts: list[tuple[pd.DataFrame, pd.DataFrame]] = field(default_factory=list, init=False)
-    """The rows so far that may be in the sample, and their marks: id, key, labelled and length."""
-    ends: list[int] = field(default_factory=lambda: [_LAST, _LAST], init=False)
+    """The rows so far that may be in the sample, and their info: id, key, labelled and length."""
+    cutoffs: list[int] = field(default_factory=lambda: [np.iinfo(np.uint64).max] * 2, init=False)
     """The lowest key that is known to be out, among all rows and among those with a label."""
-    columns: dict[Any, Column] = field(default_factory=dict, init=False)
+    stats: dict[Any, ColumnStats] = field(default_factory=dict, init=False)
 
     def of(self, stream: Stream, ranks: Ranks) -> Sample:
         """Every rank must call this, and each gets the whole sample."""
-        counts, checksum, rows, length = {}, 0, 0, 0
-        for piece in watched(stream, "sampling", ranks):
-            counts[piece.number], checksum = len(piece.frame), checksum + piece.checksum
-            marks = self._add(piece, stream.has_several_files)
-            rows, length = rows + len(marks), length + marks.length.sum()
-            is_full = rows > _size(piece.frame.shape[1]) / 2 or length > MOST_CHARACTERS / 2
+        chunk_sizes, checksum, rows, length = {}, 0, 0, 0
+        for chunk in with_progress(stream, "sampling", ranks):
+            chunk_sizes[chunk.number] = len(chunk.frame)
+            checksum += chunk.checksum
+            info = self._add(chunk, stream.has_several_files)
+            rows, length = rows + len(info), length + info.length.sum()
+            is_full = rows > _capacity(chunk.frame.shape[1]) / 2 or length > MOST_CHARACTERS / 2
             if is_full or len(self.parts) > MOST_PARTS:
                 rows = length = 0
-                self._thin()
-        if offset := stream.offset(ranks):
-            self.parts = [(own.set_axis(own.index + offset), marks) for own, marks in self.parts]
-        frame, marks = self._of_all(ranks)
-        each, checksums = zip(*ranks.gather((pd.Series(counts, dtype=int), checksum)), strict=True)
-        sizes, ids = pd.concat(each).sort_index(), marks.id.to_numpy()
-        places, total = (sizes.cumsum() - sizes)[ids >> 32].to_numpy() + ids % 2**32, sizes.sum()
-        few = RARE * total / len(ids) * (len(ids) < total)
-        rare = [own.id for column in self.columns.values() for own in column if own.rows <= few]
-        return Sample(frame, ids, places, np.isin(ids, rare), int(total), sum(checksums))
+                self._prune()
+        if offset := stream.index_offset(ranks):
+            self.parts = [(part.set_axis(part.index + offset), info) for part, info in self.parts]
+        frame, info = self._merge_ranks(ranks)
+        sizes = pd.concat(ranks.gather(pd.Series(chunk_sizes, dtype=int))).sort_index()
+        ids, total = info.id.to_numpy(), int(sizes.sum())
+        places = (sizes.cumsum() - sizes)[ids >> 32].to_numpy() + ids % 2**32
+        few = RARE * total / len(ids) if len(ids) < total else 0
+        representatives = (row for stats in self.stats.values() for row in stats.representatives)
+        rare = [row.row_id for row in representatives if row.rows <= few]
+        return Sample(frame, ids, places, np.isin(ids, rare), total, sum(ranks.gather(checksum)))
 
-    def _add(self, piece: Chunk, names_the_file: bool) -> pd.DataFrame:
-        frame, ids = piece.frame, ids_of(piece)
-        keys, label = pd.util.hash_array(ids), _found(frame, self.label)
-        marks = pd.DataFrame({"id": ids, "key": keys, "labelled": False})
+    def _add(self, chunk: Chunk, names_the_file: bool) -> pd.DataFrame:
+        """Keep the chunk's rows that may be in the sample, and return their info."""
+        frame, ids = chunk.frame, row_ids(chunk)
+        keys, label = pd.util.hash_array(ids), _columns(frame, self.label)
+        info = pd.DataFrame({"id": ids, "key": keys, "labelled": False})
         if label:
             cells = Coded.of(frame[label[0]]).without(self.markers)
-            known = [own is not None and own.lower() not in MISSING for own in cells.values]
-            marks["labelled"] = np.array(known)[cells.codes]
-        codes = [*label * self.has_classes, *_found(frame, self.categorical)]
-        is_narrow = self.is_table and frame.shape[1] <= MOST_WATCHED_COLUMNS
-        others = frame.columns.drop(_found(frame, self.ignore)) if is_narrow else []
+            known = [value is not None and value.lower() not in MISSING for value in cells.values]
+            info["labelled"] = np.array(known)[cells.codes]
+        codes = (label if self.has_classes else []) + _columns(frame, self.categorical)
+        is_narrow = self.is_table and frame.shape[1] <= MOST_COLUMNS_WITH_STATS
+        others = frame.columns.drop(_columns(frame, self.ignore)) if is_narrow else []
         for name in dict.fromkeys([*label, *codes, *others]):
-            column = self.columns.setdefault(name, Column(name in codes))
+            stats = self.stats.setdefault(name, ColumnStats(name in codes))
             if name in label:
-                column.words.most = MOST_CLASSES
-            column.add(frame[name], keys, ids)
-        chosen = self._chosen(marks)
-        frame = frame.take(np.flatnonzero(chosen))
+                stats.words.limit = MOST_CLASSES
+            stats.add(frame[name], keys, ids)
+        kept = self._to_keep(info)
+        frame = frame.take(kept)
         if names_the_file:
-            rows = [f"{row} of {piece.file}" for row in frame.index]
+            rows = [f"{row} of {chunk.file}" for row in frame.index]
             frame.index = pd.Index(rows, object, name=frame.index.name)
-        marks = marks[chosen].assign(length=_lengths(frame))
-        self.parts.append((frame, marks))
-        return marks
+        info = info.take(kept).assign(length=_lengths(frame))
+        self.parts.append((frame, info))
+        return info
 
-    def _chosen(self, marks: pd.DataFrame, *, is_final: bool = False) -> Array:
-        keys, (end, labelled_end) = marks.key.to_numpy(), self.ends
-        low = (keys < end) | (marks.labelled.to_numpy() & (keys < labelled_end))
-        each = ([own.id for own in c] if is_final else c.wanted for c in self.columns.values())
-        chosen: Array = low | marks.id.isin([own for ids in each for own in ids]).to_numpy()
-        return chosen
+    def _to_keep(self, info: pd.DataFrame, *, is_final: bool = False) -> Array:
+        """The positions of the rows with a low key, and of those that represent a value."""
+        keys, (cutoff, labelled_cutoff) = info.key.to_numpy(), self.cutoffs
+        is_low = (keys < cutoff) | (info.labelled.to_numpy() & (keys < labelled_cutoff))
+        ids = [row.row_id for stats in self.stats.values() for row in stats.representatives]
+        if not is_final:  # a column may yet turn out to hold a quantity
+            ids += [row.row_id for stats in self.stats.values() for row in stats.extremes]
+        return np.flatnonzero(is_low | info.id.isin(ids).to_numpy())
 
-    def _lower_ends(self, marks: pd.DataFrame, width: int) -> None:
-        marks = marks.sort_values("key")
-        for at, (own, part) in enumerate([(marks, 1), (marks[marks.labelled], LABELLED_PART)]):
-            over = np.arange(len(own)) >= _size(width) // part
-            over |= own.length.cumsum().to_numpy() > MOST_CHARACTERS // part
-            self.ends[at] = min([self.ends[at], *own.key[over][:1].tolist()])
+    def _lower_cutoffs(self, info: pd.DataFrame, width: int) -> None:
+        info = info.sort_values("key")
+        for at, (rows, divisor) in enumerate([(info, 1), (info[info.labelled], LABELLED_DIVISOR)]):
+            is_out = np.arange(len(rows)) >= _capacity(width) // divisor
+            is_out |= rows.length.cumsum().to_numpy() > MOST_CHARACTERS // divisor
+            self.cutoffs[at] = min([self.cutoffs[at], *rows.key[is_out][:1].tolist()])
 
-    def _thin(self, *, is_final: bool = False) -> None:
+    def _prune(self, *, is_final: bool = False) -> None:
+        """Join the parts in the order of the source, without the rows that are out."""
         if self.parts:
-            frames, marks = zip(*self.parts, strict=True)
-            frame, whole = joined(frames), pd.concat(marks)
-            del frames, self.parts[:]
-            self._lower_ends(whole, self._width(frame) if is_final else frame.shape[1])
-            chosen = np.flatnonzero(self._chosen(whole, is_final=is_final))
-            chosen = chosen[whole.id.to_numpy()[chosen].argsort()]
-            self.parts.append((frame.take(chosen), whole.take(chosen)))
+            frame = concat_frames(part for part, _ in self.parts)
+            info = pd.concat(info for _, info in self.parts)
+            self.parts.clear()
+            self._lower_cutoffs(info, self._encoded_width(frame) if is_final else frame.shape[1])
+            kept = self._to_keep(info, is_final=is_final)
+            kept = kept[info.id.to_numpy()[kept].argsort()]
+            self.parts.append((frame.take(kept), info.take(kept)))
 
-    def _of_all(self, ranks: Ranks) -> tuple[pd.DataFrame, pd.DataFrame]:
+    def _merge_ranks(self, ranks: Ranks) -> tuple[pd.DataFrame, pd.DataFrame]:
         """The ranks agree on what is wanted first, so that no more rows travel than that."""
-        self._thin()
-        mine = self.ends, self.columns, [(frame.shape[1], marks) for frame, marks in self.parts]
-        ends, columns, parts = zip(*ranks.gather(mine), strict=True)
-        require(found := [own for some in parts for own in some], "The data has no rows.")
-        self.ends, self.columns = [*map(min, zip(*ends, strict=True))], {}
-        for name, column in (own for some in columns for own in some.items()):
-            if name in self.columns:
-                self.columns[name].merge(column)
+        self._prune()
+        state = self.cutoffs, self.stats, [(frame.shape[1], info) for frame, info in self.parts]
+        cutoffs_by_rank, stats_by_rank, parts_by_rank = zip(*ranks.gather(state), strict=True)
+        require(any(parts_by_rank), "The data has no rows.")
+        self.cutoffs, self.stats = [*map(min, zip(*cutoffs_by_rank, strict=True))], {}
+        for name, stats in chain.from_iterable(map(dict.items, stats_by_rank)):
+            if name in self.stats:
+                self.stats[name].merge(stats)
             else:
-                self.columns[name] = copy.deepcopy(column)
-        widths, marks = zip(*found, strict=True)
-        self._lower_ends(pd.concat(marks), max(widths))
-        self._thin()
-        self.parts = [own for some in ranks.gather(self.parts) for own in some]
-        self._thin(is_final=True)
+                self.stats[name] = copy.deepcopy(stats)
+        widths, infos = zip(*chain(*parts_by_rank), strict=True)
+        self._lower_cutoffs(pd.concat(infos), max(widths))
+        self._prune()
+        self.parts = [*chain(*ranks.gather(self.parts))]
+        self._prune(is_final=True)
         return self.parts.pop()
 
-    def _width(self, frame: pd.DataFrame) -> int:
+    def _encoded_width(self, frame: pd.DataFrame) -> int:
         """About how many values a row has, once its categories and bins are one-hot."""
-        label, more = _found(frame, self.label), 0
-        for name, column in self.columns.items():
-            words = [*map(str, column.words.seen or ())]
+        label, width = _columns(frame, self.label), int(frame.shape[1])
+        for name, stats in self.stats.items():
+            words = [*map(str, stats.words.seen or ())]
             if name not in label:
-                more += max(0 if look_like_dates(words) else len(words), self.units_a_number) - 1
-        return int(frame.shape[1]) + more
+                width += max(0 if look_like_dates(words) else len(words), self.units_a_number) - 1
+        return width
 
 
-def _size(width: int) -> int:
+def _capacity(width: int) -> int:
     return min(MOST_ROWS, max(FEWEST_ROWS, MOST_VALUES // max(1, width)))
 
 
-def _found(frame: pd.DataFrame, choice: Any) -> list[Any]:
-    names, columns = [*map(str, listed(choice))], frame.columns.tolist()
-    places = {str(at): columns[at] for at in range(-len(columns), len(columns))} if names else {}
-    found = places | matching(columns, names)
-    return [found[name] for name in names if name in found]
+def _columns(frame: pd.DataFrame, choice: Any) -> list[Any]:
+    return [*match_choice(frame.columns.tolist(), choice).values()]
 
 
 def _lengths(frame: pd.DataFrame) -> Array:
     """What each row's long cells add to it. No one row can fill the sample."""
     total = np.zeros(len(frame))
-    for _, cells in frame.loc[:, [own.kind == "O" for own in frame.dtypes]].items():
+    for _, cells in frame.loc[:, [dtype.kind == "O" for dtype in frame.dtypes]].items():
         if isinstance(cells.dtype, pd.StringDtype):
             lengths = pc.utf8_length(pa.array(cells.array)).to_numpy(zero_copy_only=False)
         else:

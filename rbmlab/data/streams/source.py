@@ -21,8 +21,8 @@ from rbmlab.data.schema import LATENT, Schema
 from rbmlab.data.splits import Split, digests, people_in
 from rbmlab.data.streams.chunks import Stream
 from rbmlab.data.streams.lines import Prose
-from rbmlab.data.streams.opening import open_stream, parts_of, watched
-from rbmlab.data.streams.reservoir import Sample, ids_of
+from rbmlab.data.streams.opening import open_stream, parts_of, with_progress
+from rbmlab.data.streams.reservoir import Sample, row_ids
 from rbmlab.data.streams.spill import ROWS, Spill
 from rbmlab.data.streams.windows import Windows
 from rbmlab.errors import RbmlabError, counted, require
@@ -50,8 +50,9 @@ def load_sample(
         if isinstance(stream, Prose):
             stream.keeps_blank_lines = False
         sample = module.reservoir().of(stream, ranks)
-    with stream.numbering(sample.frame), naming(module.path):
-        frame = (opened := stream.examples(sample.frame)).inputs
+    with stream.source_row_numbers(sample.frame), naming(module.path):
+        opened = stream.examples(sample.frame)
+        frame = opened.inputs
         loaded = module.interpret(opened, schema)
     people = {name: people_in(frame[name]) for name in loaded.examples.source.identifiers}
     # The rows live on as the examples. Their names and places are all that is needed again.
@@ -74,57 +75,52 @@ class StreamedSource:
         size = counted(len(self.sample.ids), "row")
         with reworded(lambda cause: f"{cause} A stream takes them from its sample of {size}."):
             split = usual()
-        rare = np.flatnonzero(self.sample.stand_for_a_value)
+        rare = np.flatnonzero(self.sample.must_train)
         if groups is not None:  # a person stays whole, on either side
             rare = rare[np.bincount(groups)[groups[rare]] == 1]
-        val, test = (np.setdiff1d(own, rare) for own in (split.val, split.test))
+        val, test = np.setdiff1d(split.val, rare), np.setdiff1d(split.test, rare)
         return split._replace(train=np.union1d(split.train, rare), val=val, test=test)
 
     def spill(self, splits: Splits, ranks: Ranks) -> Spill:
         """The second pass."""
-        rows, about = self._training_rows(splits, ranks), self.sample.total // ranks.size
+        chunks, rows_per_rank = self._training_rows(splits, ranks), self.sample.total // ranks.size
         with pooled(ranks.gather):
-            return Spill(rows, splits.schema, splits.train, about, ranks)
+            return Spill(chunks, splits.schema, splits.train, rows_per_rank, ranks)
 
     def _training_rows(self, splits: Splits, ranks: Ranks) -> Iterator[Rows]:
         stream, sample, split, checksum = self.stream, self.sample, splits.split, 0
-        held_out, weights = (
-            sample.ids[np.r_[split.val, split.test]],
-            splits.dataset.examples.weights,
-        )
-        usual = 1.0 if weights is None else weights[split.train].mean()
-        fractions, (people, copies) = (
-            self._scaled_by_their_range(splits),
-            self._kin_of_held_out_rows(splits),
-        )
+        held_out, weights = np.r_[split.val, split.test], splits.dataset.examples.weights
+        mean_weight = 1.0 if weights is None else weights[split.train].mean()
+        fractions = self._min_max_scaled_blocks(splits)
+        people, copies = self._reserved_for_held_out(splits, held_out)
         with naming(self.module.path):
-            for piece in watched(stream, "preparing", ranks):
-                checksum += piece.checksum
-                frame = piece.frame[~np.isin(ids_of(piece), held_out)]
-                for name, own in people.items():
-                    frame = frame[~pd.Index(Coded.of(frame[name]).cells).isin(own)]
+            for chunk in with_progress(stream, "preparing", ranks):
+                checksum += chunk.checksum
+                frame = chunk.frame[~np.isin(row_ids(chunk), sample.ids[held_out])]
+                for name, reserved in people.items():
+                    frame = frame[~pd.Index(Coded.of(frame[name]).cells).isin(reserved)]
                 for part in parts_of(frame, splits.schema.width):
-                    with naming(piece.file), stream.numbering(part):
-                        rows = self._encoded(splits.schema, stream.examples(part), usual)
+                    with naming(chunk.file), stream.source_row_numbers(part):
+                        rows = self._encoded(splits.schema, stream.examples(part), mean_weight)
                     for name in fractions:
                         rows.blocks[name].clamp_(0, 1)
                     if len(copies):
-                        rows = rows.take(
-                            torch.tensor(np.flatnonzero(~np.isin(digests(rows), copies)))
-                        )
+                        kept = np.flatnonzero(~np.isin(digests(rows), copies))
+                        rows = rows.take(torch.tensor(kept))
                     yield rows
             require(
                 sum(ranks.gather(checksum)) == sample.checksum,
                 "It changed while it was being read, or does not give the same rows each time.",
             )
 
-    def _kin_of_held_out_rows(self, splits: Splits) -> tuple[dict[str, Array], Array]:
+    def _reserved_for_held_out(
+        self, splits: Splits, held_out: Array
+    ) -> tuple[dict[str, Array], Array]:
         """The identifiers' values, and the rows' digests, that only held-out rows may have."""
-        split = splits.split
-        held_out = np.r_[split.val, split.test]
+        train = splits.split.train
         people = {
-            name: pd.Index(own[held_out]).dropna().difference(own[split.train], sort=False)
-            for name, own in self.people.items()
+            name: pd.Index(values[held_out]).dropna().difference(values[train], sort=False)
+            for name, values in self.people.items()
         }
         if not splits.dataset.has_copies or not len(held_out):
             return people, np.empty(0)
@@ -132,7 +128,7 @@ class StreamedSource:
             rows = splits.schema.encode(splits.dataset.examples.take(held_out))
         return people, np.setdiff1d(digests(rows), digests(splits.train))
 
-    def _scaled_by_their_range(self, splits: Splits) -> list[str]:
+    def _min_max_scaled_blocks(self, splits: Splits) -> list[str]:
         """The blocks that the sample's lowest and highest values brought within 0..1."""
         return [
             name
@@ -141,7 +137,7 @@ class StreamedSource:
             and 0 <= splits.train.blocks[name].min() <= splits.train.blocks[name].max() <= 1
         ]
 
-    def _encoded(self, schema: Schema, opened: Examples, usual_weight: float) -> Rows:
+    def _encoded(self, schema: Schema, opened: Examples, mean_weight: float) -> Rows:
         frame = opened.inputs
         if is_frame := isinstance(frame, pd.DataFrame):
             require_spread(frame, schema.encoder.used)
@@ -151,7 +147,7 @@ class StreamedSource:
         rows = schema.encode(examples, of_gaps=LATENT)
         if self.module.weight is not None:
             frame = frame if is_frame else as_frame(examples.inputs)
-            rows.weights = torch.tensor(self.module.weights_in(frame)).div(usual_weight).float()
+            rows.weights = torch.tensor(self.module.weights_in(frame)).div(mean_weight).float()
         if schema.classes:
             rows.labels[rows.labels == len(schema.classes)] = UNLABELLED
         return rows

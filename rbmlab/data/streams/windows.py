@@ -1,8 +1,8 @@
 """A stage's batches from a spill. Like all batches, they follow from the seed and the epoch.
 
-An epoch takes a rank's blocks in an order in which every part of the source is always near. A
-window of that order is read and shuffled at a time, and a stretch of the window is made ready at a
-time. Each rank gives every batch as many rows as its share of them all says, which may be none.
+An epoch takes a rank's blocks in an order that interleaves all parts of the source. It reads and
+shuffles a window of that order at a time, and prepares a stretch of consecutive batches at a time.
+Each rank gives every batch rows in proportion to its share of them all, which may be none.
 """
 
 from collections.abc import Callable, Iterator
@@ -22,7 +22,7 @@ from rbmlab.data.rows import Rows
 from rbmlab.data.streams.spill import LABELLED, ROWS, WEIGHT, Spill
 from rbmlab.io.examples import Array
 
-BYTES_A_STRETCH, MOST_BATCHES_A_STRETCH = 2**23, 500
+BYTES_PER_STRETCH, MOST_BATCHES_A_STRETCH = 2**23, 500
 
 
 class Windows:
@@ -32,19 +32,19 @@ class Windows:
         self.spill, self.measure, self.key = spill, measure, (*key, spill.ranks.rank)
         ends = np.r_[0, spill.shares[:, measure].cumsum()]
         ends = (ends * len(spill) / ends[-1] if measure == WEIGHT else ends).round().astype(int)
-        self.first, self.last = ends[spill.ranks.rank :][:2].tolist()
+        self.first, self.last = int(ends[spill.ranks.rank]), int(ends[spill.ranks.rank + 1])
         self.total = int(ends[-1])
         self.count = -(-self.total // batch_size)
         self.largest_share = -(-int(np.diff(ends).max()) // self.count)
-        """Of one batch."""
-        self._plan: tuple[int, Array, Array] | None = None
-        self._held: tuple[tuple[int, int], Rows, torch.Tensor] | None = None
+        """The most rows that any rank gives to one batch."""
+        self._cached_order: tuple[int, Array, Array] | None = None
+        self._cached_window: tuple[tuple[int, int], Rows, torch.Tensor] | None = None
 
     def _dealt(self, rows: int, batches: int) -> int:
         """How many of that many rows, dealt like cards to all batches, go to the first ones."""
         return rows // self.count * batches + min(rows % self.count, batches)
 
-    def edge(self, batch: int) -> int:
+    def rows_before(self, batch: int) -> int:
         """This rank's rows before that batch."""
         return self._dealt(self.last, batch) - self._dealt(self.first, batch)
 
@@ -58,40 +58,40 @@ class Windows:
         for low, high in pairwise(cuts):
             first = low - low % length
             rows, order = self._window(epoch, first, min(first + length, self.count))
-            at = self.edge(first)
-            parts.append(rows.take(order[self.edge(low) - at : self.edge(high) - at]))
+            begin, end = (self.rows_before(at) - self.rows_before(first) for at in (low, high))
+            parts.append(rows.take(order[begin:end]))
         return Rows.joined(parts)
 
     def _window(self, epoch: int, start: int, stop: int) -> tuple[Rows, torch.Tensor]:
-        if self._held is None or self._held[0] != (epoch, start):
-            self._held, (low, high) = None, map(self.edge, (start, stop))
-            order, edges = self._blocks(epoch)
+        if self._cached_window is None or self._cached_window[0] != (epoch, start):
+            self._cached_window = None  # so that two are never in memory at once
+            low, high = self.rows_before(start), self.rows_before(stop)
+            order, edges = self._block_order(epoch)
             parts = []
             for at in range(edges.searchsorted(low, "right") - 1, edges.searchsorted(high)):
                 first, last = edges[at : at + 2].tolist()
                 if first < last:
-                    own = self._of_block(int(order[at]), last - first, epoch)
-                    parts.append(own[max(0, low - first) : high - first])
+                    block = self._rows_of_block(int(order[at]), last - first, epoch)
+                    parts.append(block[max(0, low - first) : high - first])
             shuffled = torch.randperm(high - low, generator=seeded(*self.key, epoch, start))
-            self._held = (epoch, start), self.spill.rows(parts), shuffled
-        return self._held[1:]
+            self._cached_window = (epoch, start), self.spill.rows(parts), shuffled
+        return self._cached_window[1:]
 
-    def _blocks(self, epoch: int) -> tuple[Array, Array]:
+    def _block_order(self, epoch: int) -> tuple[Array, Array]:
         """The blocks in the epoch's order, and how many rows come before each, and after all."""
-        if self._plan is None or self._plan[0] != epoch:
-            chance = np.random.default_rng(seeded(*self.key, "blocks", epoch).initial_seed())
-            # Each load's blocks are spaced evenly over the epoch.
-            times = [
-                (chance.permutation(n) + chance.random()) / n for n in map(len, self.spill.loads)
-            ]
+        if self._cached_order is None or self._cached_order[0] != epoch:
+            generator = np.random.default_rng(seeded(*self.key, "blocks", epoch).initial_seed())
+            # Each segment's blocks are spaced evenly over the epoch.
+            counts = map(len, self.spill.segments)
+            times = [(generator.permutation(n) + generator.random()) / n for n in counts]
             order = np.concatenate([[], *times]).argsort(kind="stable")
             edges = np.r_[0, self.spill.blocks[order, self.measure].cumsum()]
             if self.measure == WEIGHT and edges[-1]:
-                edges = edges / edges[-1] * (self.last - self.first) + 0.999 * chance.random()
-            self._plan = epoch, order, edges.astype(int)
-        return self._plan[1:]
+                edges = edges / edges[-1] * (self.last - self.first) + 0.999 * generator.random()
+            self._cached_order = epoch, order, edges.astype(int)
+        return self._cached_order[1:]
 
-    def _of_block(self, number: int, count: int, epoch: int) -> pa.RecordBatch:
+    def _rows_of_block(self, number: int, count: int, epoch: int) -> pa.RecordBatch:
         block = self.spill.block(number)
         if self.measure == WEIGHT:
             scores = torch.tensor(block["weights"].to_numpy()).log()
@@ -100,7 +100,7 @@ class Windows:
         return block if is_whole else block.filter(block["labels"].to_numpy() != UNLABELLED)
 
 
-class Dealt(Numbered):
+class LocalBatches(Numbered):
     """Batches of rows that are all this rank's, and in order."""
 
     def __init__(
@@ -139,11 +139,11 @@ class Streamed(BatchSource):
         by_weight = self.repeats and self.spill.has_weights
         measure = LABELLED if self.labelled else WEIGHT if by_weight else ROWS
         self.windows = Windows(self.spill, measure, self.batch_size, self.seed, self.stage)
-        a_row = max(self.spill.bytes_a_row, self.rows.bytes / len(self.rows))
-        fitting = BYTES_A_STRETCH // (a_row * self.windows.largest_share)
-        most = BATCHES_WITH_GAPS if self.spill.has_gaps else MOST_BATCHES_A_STRETCH
+        bytes_per_row = max(self.spill.bytes_per_row, self.rows.bytes / len(self.rows))
+        fitting = BYTES_PER_STRETCH // (bytes_per_row * self.windows.largest_share)
+        most = BATCHES_WITH_GAPS if self.spill.has_missing else MOST_BATCHES_A_STRETCH
         self.stretch = int(max(1, min(most, fitting)))
-        self._ready: tuple[tuple[int, int], Rows] | None = None
+        self._cached_stretch: tuple[tuple[int, int], Rows] | None = None
 
     def __len__(self) -> int:
         return self.windows.count
@@ -153,14 +153,15 @@ class Streamed(BatchSource):
 
     def batches(self, epoch: int, start: int, stop: int) -> Numbered:
         first, windows = start - start % self.stretch, self.windows
-        if self._ready is None or self._ready[0] != (epoch, first):
-            self._ready, last = None, min(first + self.stretch, len(self))
-            self._ready = (epoch, first), self.ready(windows.rows(epoch, first, last), epoch, first)
-        rows, before = self._ready[1], windows.edge(first)
-        edges = [windows.edge(at) - before for at in range(start, stop + 1)]
+        if self._cached_stretch is None or self._cached_stretch[0] != (epoch, first):
+            self._cached_stretch = None  # so that two are never in memory at once
+            rows = windows.rows(epoch, first, min(first + self.stretch, len(self)))
+            self._cached_stretch = (epoch, first), self.ready(rows, epoch, first)
+        rows, before = self._cached_stretch[1], windows.rows_before(first)
+        edges = [windows.rows_before(at) - before for at in range(start, stop + 1)]
         assert edges[-1] <= len(rows)
         sizes = [*map(windows.size, range(start, stop))]
-        return Dealt(rows, edges, sizes, self.to_batch, self.noise)
+        return LocalBatches(rows, edges, sizes, self.to_batch, self.noise)
 
     def data_of(self, data: Rows, epoch: int, number: int) -> Rows:
         return self.windows.rows(epoch, number, number + 1)

@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rbmlab.core.ranks import Ranks
-from rbmlab.data.streams.chunks import Chunk, joined
+from rbmlab.data.streams.chunks import Chunk, concat_frames
 from rbmlab.data.streams.opening import open_stream
 from rbmlab.data.streams.reservoir import Reservoir
 from rbmlab.errors import RbmlabError
@@ -81,8 +81,8 @@ SOURCES = "t.csv t.csv.gz excel.csv mac.tsv wide.csv t.jsonl t.parquet groups.pa
 def pieces_of(source, size, expected=Expected(), **options):  # noqa: B008
     def read_twice(ranks):
         stream = open_stream(source, FileOptions(**options), expected)
-        first, offset = [*stream.pieces(ranks)], stream.offset(ranks)
-        second = [*stream.pieces(ranks)]
+        first, offset = [*stream.chunks(ranks)], stream.index_offset(ranks)
+        second = [*stream.chunks(ranks)]
         assert [own.frame.index[0] + offset for own in first] == [
             own.frame.index[0] for own in second
         ]
@@ -99,7 +99,7 @@ def test_the_pieces_of_all_ranks_are_the_whole_source(name, small_pieces):
     found = []
     for size in (1, 4):
         pieces, shares = pieces_of(source, size, **options)
-        frame = joined(piece.frame for piece in pieces)
+        frame = concat_frames(piece.frame for piece in pieces)
         if name == "folder":  # each file counts its own rows
             assert frame.index.tolist() == [*range(1, 501)] * 3
             frame.index = whole.index
@@ -118,7 +118,7 @@ def test_no_cut_falls_within_a_quoted_cell(small_pieces, cells, quoting):
     notes = [f"{cells[at % len(cells)]}x{at}" + " \n"[at % 2] * (at % 3 == 0) for at in range(900)]
     pd.DataFrame({"n": range(900), "note": notes}).to_csv("t.csv", index=False, quoting=quoting)
     pieces, _ = pieces_of("t.csv", 3, header=True, separator=",")
-    frame = joined(piece.frame for piece in pieces)
+    frame = concat_frames(piece.frame for piece in pieces)
     assert frame.note.tolist() == notes and len(pieces) > 1
     assert frame.index.tolist() == [*np.cumsum([2, *(own.count("\n") + 1 for own in notes[:-1])])]
 
@@ -128,26 +128,29 @@ def test_arrays_lines_and_iterable_data_sets(small_pieces):
     np.save("t.npy", np.asfortranarray(images))
     stream = open_stream("t.npy", FileOptions(), Expected())
     assert (
-        stream.examples(joined(p.frame for p in pieces_of("t.npy", 3)[0])).inputs == images
+        stream.examples(concat_frames(p.frame for p in pieces_of("t.npy", 3)[0])).inputs == images
     ).all()
     lines = [f"line {number}" * (number % 5) for number in range(2000)]
     Path("t.txt.gz").write_bytes(gzip.compress("\n".join(lines).encode()))
     assert (
-        joined(p.frame for p in pieces_of("t.txt.gz", 2, Expected(True))[0]).text.tolist() == lines
+        concat_frames(p.frame for p in pieces_of("t.txt.gz", 2, Expected(True))[0]).text.tolist()
+        == lines
     )
     rows = datasets.Dataset.from_dict({"n": range(500)}).to_iterable_dataset()
-    assert joined(p.frame for p in pieces_of(rows, 2)[0]).n.tolist() == [*range(500)]
+    assert concat_frames(p.frame for p in pieces_of(rows, 2)[0]).n.tolist() == [*range(500)]
 
 
 def test_a_later_rank_names_the_true_line(small_pieces):
     write("t.csv", "a,b", *["1,2"] * 5000, "1,2,3", "1,2")
     with pytest.raises(RbmlabError, match="Line 5002 has 3 cells"):
-        [*open_stream("t.csv", FileOptions(), Expected()).pieces(Ranks(1, 2))]
+        [*open_stream("t.csv", FileOptions(), Expected()).chunks(Ranks(1, 2))]
 
 
 def test_a_named_range_of_pandas_is_a_column(small_pieces):
     pd.DataFrame({"x": np.ones(300)}, pd.RangeIndex(5, 305, name="id")).to_parquet("t.parquet")
-    assert joined(p.frame for p in pieces_of("t.parquet", 1)[0]).id.tolist() == [*range(5, 305)]
+    assert concat_frames(p.frame for p in pieces_of("t.parquet", 1)[0]).id.tolist() == [
+        *range(5, 305)
+    ]
 
 
 def sample_of(source, size=1, **settings):
@@ -165,7 +168,7 @@ def test_the_sample_is_spread_over_the_source_and_the_same_on_any_ranks(name, sm
     [alone] = sample_of(name, label="group")
     assert alone.total == 1500 and 200 <= len(alone.frame) <= 208
     assert alone.frame.x.astype(float).tolist() == frame.x[alone.places].tolist()
-    assert {700, 1499} <= {*alone.places[alone.stand_for_a_value]}
+    assert {700, 1499} <= {*alone.places[alone.must_train]}
     assert all(45 < count < 90 for count in np.bincount(alone.places // 500))
     for shared in sample_of(name, 3, label="group") + sample_of(name, 40, label="group")[-1:]:
         pd.testing.assert_frame_equal(shared.frame, alone.frame, check_categorical=False)
@@ -178,7 +181,7 @@ def test_a_sample_has_each_columns_ends_markers_and_words(small_pieces):
     save(frame, "t.csv")
     for sample in sample_of("t.csv", 2):
         wanted = {11, 1400, 800, frame.x.argmin(), frame.x.argmax()}
-        assert wanted <= {*sample.places[sample.stand_for_a_value]}
+        assert wanted <= {*sample.places[sample.must_train]}
 
 
 def test_a_sample_keeps_more_of_the_few_rows_that_have_a_label(small_pieces):
@@ -220,7 +223,7 @@ def test_stored_runs_will_find_the_sample_that_they_had(name, checksum, places):
 
 def test_a_wide_file_is_not_cut_into_slivers():
     pd.DataFrame(np.ones((5000, 500), int)).add_prefix("x").to_csv("wide.csv", index=False)
-    pieces = open_stream("wide.csv", FileOptions(), Expected()).pieces(Ranks())
+    pieces = open_stream("wide.csv", FileOptions(), Expected()).chunks(Ranks())
     sizes = [len(piece.frame) for piece in pieces]
     assert sum(sizes) == 5000
     assert len(sizes) == 3
