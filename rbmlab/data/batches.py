@@ -15,7 +15,7 @@ from rbmlab.core.ranks import Ranks
 from rbmlab.data.rows import Rows, by_weight
 
 BATCHES_WITH_GAPS = 100
-"""The gaps of this many batches are drawn together, so the model must not move far in them."""
+"""The missing cells of this many batches are drawn together: the model must not move far."""
 
 
 class Noise(NamedTuple):
@@ -31,7 +31,7 @@ class Noise(NamedTuple):
 
 @dataclass
 class Numbered:
-    """Batches by their rows' numbers, from which a fast update can gather them itself."""
+    """Batches as row indices, from which a fast update can gather them itself."""
 
     rows: Rows
     order: Tensor
@@ -57,7 +57,7 @@ class Numbered:
         return [stop - start for start, stop in pairwise(self.edges)]
 
     def shares(self, ranks: Ranks) -> Iterator[Tensor]:
-        """This rank's numbers of each batch."""
+        """This rank's indices of each batch."""
         return map(ranks.share, self.numbers)
 
     def __iter__(self) -> Iterator[Batch]:
@@ -117,11 +117,11 @@ class BatchSource:
         return order[..., torch.arange(count, device=order.device) % order.shape[-1]]
 
     def shuffled(self, *key: object) -> Tensor:
-        """The rows' numbers in an order that follows from the seed and the key."""
+        """The row indices in an order that follows from the seed and the key."""
         generator = seeded(self.seed, *key)
         if self.repeats and self.rows.weights is not None:
             return by_weight(self.rows.weights, generator)
         return torch.randperm(len(self.rows), generator=generator)
 
-    def take(self, numbers: Tensor) -> Batch:
-        return self.to_batch(self.rows.take(self.ranks.share(numbers)), numbers.shape[-1])
+    def take(self, indices: Tensor) -> Batch:
+        return self.to_batch(self.rows.take(self.ranks.share(indices)), indices.shape[-1])

@@ -50,7 +50,7 @@ class Affine(NamedTuple):
     markers: list[float]
     """The numbers that stand for a missing cell, which gets the `fill`."""
     knots: dict[int, Tensor]
-    """Those of any column's quantile transform, which comes first."""
+    """The knots of any column's quantile transform, which comes first."""
 
 
 class BlockPlan(NamedTuple):
@@ -79,7 +79,7 @@ class Encoder(ABC):
     holds_documents: ClassVar[bool] = False
     """Whether folders and .txt files are read as text."""
     sample_suffixes: ClassVar[tuple[str, ...]] = ()
-    """Those of the files that `write_samples` writes, the usual one first."""
+    """The suffixes that `write_samples` can write, the usual one first."""
     why_no_imputation: ClassVar[str | None] = None
 
     # Raw rows to blocks, and back
@@ -113,7 +113,7 @@ class Encoder(ABC):
         return None
 
     def fills(self) -> dict[str, Tensor]:
-        """Each block's training mean, if it can have gaps."""
+        """Each block's training mean, if it can have missing cells."""
         return {}
 
     def spans(self, names: list[str]) -> dict[str, Span]:
@@ -146,7 +146,7 @@ class Encoder(ABC):
 
     @property
     def used(self) -> list[str]:
-        """Those of the `known` columns that reach the model."""
+        """The `known` columns that reach the model."""
         return []
 
     @property
@@ -176,12 +176,8 @@ class Encoder(ABC):
 
     @property
     def usual_draws(self) -> list[int]:
-        """The lengths from which samples of counts take theirs."""
+        """The document lengths from which a sample of counts draws its length."""
         return [100]
-
-    def texts(self) -> set[str]:
-        """The values that its cells of text may have."""
-        return set()
 
     def value_names(self, names: list[str]) -> list[str]:
         """A name for each visible unit."""
@@ -196,11 +192,11 @@ class Encoder(ABC):
         return rows if isinstance(rows, pd.DataFrame) else pd.DataFrame(rows, columns=names)
 
     def for_filling(self) -> tuple[Self, list[Span]]:
-        """One that takes every marker for a gap, and the units that no gap is filled with."""
+        """For imputing: an encoder that takes every marker as missing, and units never to fill."""
         return self, []
 
     def typed(self, table: pd.DataFrame) -> pd.DataFrame:
-        """Such a table with booleans, numbers and times in place of their text."""
+        """A decoded table with booleans, numbers and times in place of their text."""
         return table
 
     def as_given(self, rows: Any, schema: Schema, *, as_table: bool = False) -> Any:

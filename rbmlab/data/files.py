@@ -19,7 +19,7 @@ from rbmlab.data.labels import find_classes
 from rbmlab.data.module import DataModule, known_classes
 from rbmlab.data.new_rows import expected_by, named_like, open_like, part_like
 from rbmlab.data.prepare import ALONE, Dataset, HeldOut, Loaded, Part, dataset_of
-from rbmlab.data.privacy import named_as_personal, told_identifiers
+from rbmlab.data.privacy import declared_identifiers, named_as_personal
 from rbmlab.data.schema import Schema
 from rbmlab.data.splits import Split, linked, people_in
 from rbmlab.data.streams.opening import open_stream
@@ -76,8 +76,8 @@ class PathModule(DataModule):
     def prepare_data(self) -> None:
         """Say before training, and not hours later, that the test file is not there."""
         if isinstance(self.test_path, str | os.PathLike) and not hub.is_dataset(self.test_path):
-            found = Path(self.test_path).expanduser().exists()
-            require(found, f"There is no file or folder {self.test_path} for data.test_path.")
+            exists = Path(self.test_path).expanduser().exists()
+            require(exists, f"There is no file or folder {self.test_path} for data.test_path.")
 
     def test_share(self) -> float:
         if self.test_fraction is not None:
@@ -142,11 +142,12 @@ class FileModule(FileOptions, PathModule):
         return Reservoir(self.label, self.markers or ())
 
     def load(self, schema: Schema | None, ranks: Ranks) -> Loaded:
-        path, habits = self.training_source(schema), schema.source if schema else SourceFacts()
+        path = self.training_source(schema)
+        trained_on = schema.source if schema else SourceFacts()
         expected = replace(
             self.expected(),
-            units_row=habits.units_row,
-            named_classes=habits.named_classes,
+            units_row=trained_on.units_row,
+            named_classes=trained_on.named_classes,
             undoes_apostrophes=(schema or self).conventions.undoes_apostrophes,
         )
         if self.stream:
@@ -157,8 +158,9 @@ class FileModule(FileOptions, PathModule):
         return loaded
 
     def split(self, dataset: Dataset, seed: int, held_out: float) -> Split:
-        usual, stream = partial(super().split, dataset, seed, held_out), dataset.loaded.stream
-        return usual() if stream is None else stream.split(usual, dataset.groups)
+        split = partial(super().split, dataset, seed, held_out)
+        stream = dataset.loaded.stream
+        return split() if stream is None else stream.split(split, dataset.groups)
 
     @property
     def is_streamed(self) -> bool:
@@ -171,15 +173,17 @@ class FileModule(FileOptions, PathModule):
 
     @property
     def markers(self) -> list[str] | None:
-        return None if self.missing is None else [str(own).strip() for own in listed(self.missing)]
+        if self.missing is None:
+            return None
+        return [str(marker).strip() for marker in listed(self.missing)]
 
     def classes_in(self, examples: Examples, schema: Schema | None) -> list[Any]:
         if known := known_classes(examples, schema):
             return known
         classes, source = find_classes(examples.labels, self.merge_lookalikes), examples.source
         is_text = all(isinstance(name, str) for name in classes)
-        is_written = source.label in (source.columns or ())
-        return as_numbers_if_plain(classes) if is_written and is_text else classes
+        is_column = source.label in (source.columns or ())
+        return as_numbers_if_plain(classes) if is_column and is_text else classes
 
     def label_markers(
         self, opened: Examples, schema: Schema | None, among_numbers: Sequence[str] = ()
@@ -195,18 +199,18 @@ class FileModule(FileOptions, PathModule):
     def told_identifiers(
         self, frame: pd.DataFrame, used: Collection[str], schema: Schema | None
     ) -> dict[str, bool]:
-        """Whether each column is one, as far as the user, its name or a trained model says.
+        """Whether a column is an identifier, for those that the user, a name or a model decides.
 
-        The settings have another use for the columns `used`.
+        The settings have another use for the columns in `used`.
         """
         if schema is not None:
             return dict.fromkeys(matching(frame.columns, schema.source.identifiers).values(), True)
         if not self.conventions.finds_people:
             return {}
-        given = told_identifiers(list(frame.columns), self.identifiers)
-        rest = frame.drop(columns=[*used, *given], errors="ignore")
+        declared = declared_identifiers(list(frame.columns), self.identifiers)
+        rest = frame.drop(columns=[*used, *declared], errors="ignore")
         index = [name for name in facts_of(frame).index_columns if name in rest]
-        return dict.fromkeys([*index, *named_as_personal(rest)], True) | given
+        return dict.fromkeys([*index, *named_as_personal(rest)], True) | declared
 
     def weights_in(self, frame: pd.DataFrame) -> Array | None:
         return None if self.weight is None else read_weights(frame, self.weight, self.decimal)
@@ -216,8 +220,8 @@ class FileModule(FileOptions, PathModule):
     @cached_property
     def _has_test_split(self) -> bool:
         with naming(self.path):
-            is_asked = self.test_path is None and self.test_fraction is None
-            return is_asked and hub.has_test_split(self.path, self.label)
+            is_unset = self.test_path is None and self.test_fraction is None
+            return is_unset and hub.has_test_split(self.path, self.label)
 
     def test_share(self) -> float:
         return 0.0 if self._has_test_split else super().test_share()
@@ -233,19 +237,21 @@ class FileModule(FileOptions, PathModule):
         return FileOptions(**{key: getattr(self, key) for key in _OPTIONS} | given)
 
     def rows_apart(self, schema: Schema, part: Part) -> HeldOut | None:
-        if part != "test" or (self.test_path is None and not self._has_test_split):
+        if part != "test":
             return None
-        if (
-            self.test_path is None
-            and schema.held_out
-            and dataset_of(self, schema).is_that_of(schema)
+        if self.test_path is not None:
+            path: Any = self.test_path
+            origin = f"from {name_of_source(path)}"
+        elif not self._has_test_split or (
+            schema.held_out and dataset_of(self, schema).matches(schema)
         ):
             return None
-        path, options = self.path if self.test_path is None else self.test_path, self._test_options
-        origin = f"from {'the test split of ' * (self.test_path is None)}{name_of_source(path)}"
+        else:
+            path, origin = self.path, f"from the test split of {self.source_name}"
         if schema.source.label is None:  # a model fitted in memory may not know its column
             schema = replace(schema, source=replace(schema.source, label=self.label))
         schema = schema.merging_lookalikes() if self.merge_lookalikes else schema
+        options = self._test_options
         trained_with = schema.reading.decimal if schema.encoder.known else None
         if options.decimal == trained_with and not self._given_test_options.get("decimal"):
             options = replace(options, decimal=None)  # so that another mark is noticed
@@ -254,20 +260,22 @@ class FileModule(FileOptions, PathModule):
             if stream := self.stream and open_stream(path, options, expected):
                 sample = Reservoir().of(stream, ALONE)
                 opened = named_like(schema, stream.examples(sample.frame), options)
-                origin += f", a sample of its {sample.total:,}" * (len(opened) < sample.total)
+                if len(opened) < sample.total:
+                    origin += f", a sample of its {sample.total:,}"
             else:
                 opened = open_like(schema, path, options, expected)
-            schema.require_known_labels(examples := part_like(schema, opened))
+            examples = part_like(schema, opened)
+            schema.require_known_labels(examples)
             examples = replace(examples, weights=self._test_weights(opened.inputs, schema))
             return HeldOut(part, examples, schema.encode(examples), origin)
 
     def _test_weights(self, frame: Any, schema: Schema) -> Array | None:
-        """Those in the column that training had, if a test file has it too."""
+        """The weights in the column that training had, if the test file has it too."""
         columns = schema.source.columns
         if self.weight is None or not (columns and isinstance(frame, pd.DataFrame)):
             return None
-        found = matching(frame.columns, find_columns(columns, self.weight, "data.weight"))
-        return read_weights(frame, [*found.values()], self._test_options.decimal) if found else None
+        names = matching(frame.columns, find_columns(columns, self.weight, "data.weight"))
+        return read_weights(frame, [*names.values()], self._test_options.decimal) if names else None
 
 
 def name_of_source(source: Any) -> str:
@@ -275,7 +283,7 @@ def name_of_source(source: Any) -> str:
 
 
 def with_people(examples: Examples, frame: pd.DataFrame, names: list[str]) -> Examples:
-    """The rows, linked by the identifiers of those `names` in the frame that they came from."""
+    """The examples, grouped by person. `names` are the identifier columns of `frame`."""
     if not names:
         return examples
     groups = linked([*(people_in(frame[name]) for name in names), examples.groups])

@@ -7,27 +7,9 @@ import numpy as np
 import pandas as pd
 import regex
 
+from rbmlab.data import times
 from rbmlab.data.privacy import MOST_CATEGORIES
-from rbmlab.data.reading import (
-    NUMBER,
-    TEXT,
-    TIME,
-    Form,
-    Reading,
-    assume_point,
-    markers_of,
-    not_a_number,
-)
-from rbmlab.data.times import (
-    DAY,
-    DURATIONS,
-    as_seconds,
-    clock_or_duration,
-    compact_pattern,
-    how_written,
-    likely_patterns,
-    look_like_dates,
-)
+from rbmlab.data.reading import NUMBER, TEXT, TIME, Form, Reading, assume_point, not_a_number
 from rbmlab.errors import RbmlabError, require, some
 from rbmlab.io.cells import (
     DOUBTFUL,
@@ -54,12 +36,18 @@ TimeForm = Callable[[pd.DataFrame, Coded, Array, Sequence[str]], Form | None]
 TEXT_SHARE = 0.1
 """A column with this share of words may be text. With fewer, they are faults among numbers."""
 
-_DECORATED = regex.compile(
+_NUMBER_WITH_SIGNS = regex.compile(
     r"[(+\-−]?[$€£¥]? ?[+\-−]?\d+(?:[.,]\d{3})*(?:[.,]\d+)? ?[%$€£¥]?[)\-]?|(?i:[+-]?inf(inity)?)"
 )
-
-
 _CODE_NAME = re.compile(r"(?:^| )(?:id|code|zip|zipcode|postcode|plz|fips|sku)$")
+
+# Markers of a missing cell in a column of text.
+ALWAYS = ("?", "NaN", "nan", "NULL", "\\N", *sorted(m.upper() for m in MISSING if m[:1] == "#"))
+NA = "NA"
+UNLESS_COMMON = ("N/A", "n/a", "null")
+IF_NUMBERS_USE_THEM = ("-", "--", "na")
+MOST_MISSING = 0.25
+"""With a larger share of a column, and nothing else to go by, a word is one of its categories."""
 
 
 def infer_types(
@@ -80,12 +68,13 @@ def infer_types(
         if name not in quantities and (form := _code_or_date(name, frame[name], values)):
             forms[name] = form
     for name, form in forms.items():
-        if form["kind"] == TIME and form["pattern"] not in DURATIONS:
-            form |= how_written(Coded.of(frame[name].dropna()[:10_000]), frame[name].dtype)
+        if form["kind"] == TIME and form["pattern"] not in times.DURATIONS:
+            form |= times.how_written(Coded.of(frame[name].dropna()[:10_000]), frame[name].dtype)
         elif form["kind"] == TEXT and missing is None and "unfit" not in form:
             form |= text_markers(frame, name, markers)
     among_numbers = markers if missing is None else []
-    return with_whole_days(Reading(forms, [*(missing or ())], decimal, False, among_numbers), frame)
+    reading = Reading(forms, [*(missing or ())], decimal, among_numbers=among_numbers)
+    return with_whole_days(reading, frame)
 
 
 def plain_forms(
@@ -98,25 +87,32 @@ def plain_forms(
 ) -> tuple[dict[str, Form], list[str], dict[str, Array]]:
     """Each column as text, time or numbers; the markers among numbers; and those numbers."""
     forms: dict[str, Form] = {name: {"kind": TEXT} for name in categorical}
-    forms |= {name: {"kind": TIME, "pattern": own} for name, own in (dates or {}).items()}
+    for name, pattern in (dates or {}).items():
+        forms[name] = {"kind": TIME, "pattern": pattern}
     types = dict(frame.dtypes)
-    forms |= {
-        name: {"kind": TEXT}
-        for name, dtype in types.items()
-        if name not in forms and (isinstance(dtype, pd.CategoricalDtype) or dtype.kind == "b")
-    }
     for name, dtype in types.items():
-        if isinstance(dtype, pd.CategoricalDtype) and forms[name]["kind"] == TEXT:
-            forms[name] |= _levels(dtype)
+        is_categorical = isinstance(dtype, pd.CategoricalDtype)
+        if is_categorical or dtype.kind == "b":
+            forms.setdefault(name, {"kind": TEXT})
+        # A filter can leave a column of ids with far more levels than any model should have.
+        if (
+            is_categorical
+            and forms[name]["kind"] == TEXT
+            and len(dtype.categories) <= MOST_CATEGORIES
+        ):
+            forms[name]["levels"] = [*filter(None, map(written, dtype.categories.tolist()))]
     rest = frame.drop(columns=list(forms))
     numbers = Numbers.of(rest, missing or ())
     if decimal == ".":
         numbers.kinds[numbers.kinds == MARKED[","]] = WRONG
-    wordy = numbers.shown(WRONG) | _hold_truths(rest)
-    markers = _markers(rest, numbers, ~wordy) if missing is None else list(missing)
-    forms |= _word_forms(rest.loc[:, wordy], numbers.kinds[wordy], markers, time_form)
-    if wordy.any():
-        rest, numbers = rest.loc[:, ~wordy], Numbers(numbers.values[~wordy], numbers.kinds[~wordy])
+    is_text = numbers.shown(WRONG) | _hold_booleans(rest)
+    markers = _markers_among_numbers(rest, numbers, ~is_text) if missing is None else list(missing)
+    forms |= _word_forms(rest.loc[:, is_text], numbers.kinds[is_text], markers, time_form)
+    if is_text.any():
+        rest, numbers = (
+            rest.loc[:, ~is_text],
+            Numbers(numbers.values[~is_text], numbers.kinds[~is_text]),
+        )
     forms |= _number_forms(rest, numbers, decimal)
     by_column = dict(zip(rest.columns, numbers.values, strict=True))
     return {name: forms[name] for name in types}, markers, by_column
@@ -124,19 +120,40 @@ def plain_forms(
 
 def with_whole_days(reading: Reading, frame: pd.DataFrame) -> Reading:
     forms = reading.forms
-    times = {name: name for name, form in forms.items() if form["kind"] == TIME}
-    for name, seconds in reading.cells(frame, times).items():
-        forms[name]["whole_days"] = not ((seconds % DAY > 0).any() or "zone" in forms[name])
+    dated = {name: name for name, form in forms.items() if form["kind"] == TIME}
+    for name, seconds in reading.cells(frame, dated).items():
+        forms[name]["whole_days"] = not ((seconds % times.DAY > 0).any() or "zone" in forms[name])
     return reading
 
 
 def text_markers(frame: pd.DataFrame, name: str, of_numbers: Sequence[str]) -> Form:
-    """Which cells of a column of text are missing."""
+    """Which values of a column of text mean missing. `of_numbers` do so among the numbers."""
     counts = Coded.of(frame[name]).counts
-    own = markers_of(name, counts, of_numbers, facts_of(frame).quoted_na.get(name))
-    if all(value.isdecimal() or value.lower() in MISSING for value in counts):  # as among numbers
-        own += [value for value in counts if value.lower() in MISSING and value not in own]
-    return {"missing": own, "marked": [marker for marker in own if marker in counts]}
+
+    def is_marker(word: str) -> bool:
+        return word in of_numbers or counts[word] <= MOST_MISSING * counts.total()
+
+    markers = [*ALWAYS, *filter(is_marker, UNLESS_COMMON)]
+    values = [value for value in counts if value.lower() not in MISSING]
+    if all(re.search(r"\w", value) for value in values):  # beside `+`, a `-` is a value
+        markers += [word for word in IF_NUMBERS_USE_THEM if word in of_numbers]
+    is_quoted = facts_of(frame).quoted_na.get(name)
+    if is_quoted is None:
+        codes = [value for value in values if re.fullmatch("[A-Z]{2,5}", value)]
+        could_be_code = 2 * len(codes) > len(values) and len(NA) in map(len, codes)
+        if could_be_code and NA in counts and NA in of_numbers:
+            raise RbmlabError(
+                f"NA in the column {name!r} could be a code like {codes[0]!r}, or a missing cell "
+                f"as it is among the numbers. Set {flag('missing', [])} for a code, or "
+                f"{flag('missing', [NA])} for a missing cell."
+            )
+        if is_marker(NA) and not could_be_code:
+            markers.append(NA)
+    elif not is_quoted:  # the file quotes its text, and not its missing cells
+        markers.append(NA)
+    if all(value.isdecimal() for value in values):  # as among numbers
+        markers += [value for value in counts if value.lower() in MISSING and value not in markers]
+    return {"missing": markers, "marked": [marker for marker in markers if marker in counts]}
 
 
 def _code_or_date(name: str, cells: pd.Series, values: Array) -> Form | None:
@@ -145,28 +162,22 @@ def _code_or_date(name: str, cells: pd.Series, values: Array) -> Form | None:
     if not len(known) or (known[:100] % 1).any() or (known % 1).any() or known.min() < 0:
         return None
     is_code = _CODE_NAME.search(words_in(name))
-    if not is_code and known.min() >= 190_000 and (pattern := compact_pattern(known)):
+    if not is_code and known.min() >= 190_000 and (pattern := times.compact_pattern(known)):
         return {"kind": TIME, "pattern": pattern}
     if not is_code and cells.dtype.kind == "O":
         is_code = cells.astype("string").str.fullmatch(r"\s*0\d+\s*").any()
     return {"kind": TEXT} if is_code and len(pd.unique(known)) > 2 else None
 
 
-def _levels(dtype: pd.CategoricalDtype) -> Form:
-    """A filter can leave a column of ids with far more levels than any model should have."""
-    few = len(dtype.categories) <= MOST_CATEGORIES
-    return {"levels": [*filter(None, map(written, dtype.categories.tolist()))]} if few else {}
+def _hold_booleans(frame: pd.DataFrame) -> Array:
+    """Which columns hold True, False and missing cells, and so are text as in a file."""
+    mask = np.array(frame.dtypes == "object", bool)
+    cells = frame.loc[:, mask].to_numpy(object).T
+    mask[mask] = [pd.api.types.infer_dtype(column) == "boolean" for column in cells]
+    return mask
 
 
-def _hold_truths(frame: pd.DataFrame) -> Array:
-    """Which columns hold True and False among gaps, and so are text as they are in a file."""
-    mixed = np.array(frame.dtypes == "object", bool)
-    cells = frame.loc[:, mixed].to_numpy(object).T
-    mixed[mixed] = [pd.api.types.infer_dtype(column) == "boolean" for column in cells]
-    return mixed
-
-
-def _markers(frame: pd.DataFrame, numbers: Numbers, numeric: Array) -> list[str]:
+def _markers_among_numbers(frame: pd.DataFrame, numbers: Numbers, numeric: Array) -> list[str]:
     """What the columns of numbers have in place of one."""
     marked = numbers.kinds == MARKER
     using = numeric & marked.any(1) & ~np.isnan(numbers.values).all(1)
@@ -184,7 +195,7 @@ def _word_forms(
         known, wrong = (kinds[at] != EMPTY) & (kinds[at] != MARKER), kinds[at] == WRONG
         column = text.cells
         forms[name] = {"kind": TEXT}
-        if _is_no_value(frame.iat[known.argmax(), at]):
+        if _is_binary_or_nested(frame.iat[known.argmax(), at]):
             forms[name]["unfit"] = "neither numbers nor text, or lists of unequal length"
         elif form := time_form(frame[[name]], text, column[known], markers):
             forms[name] = form
@@ -204,7 +215,7 @@ def _word_forms(
 def _cure(name: str, cells: Array, markers: Sequence[str]) -> str:
     words = [cell[:60] for cell in dict.fromkeys(cells)][:3]
     first = f"Correct the cell or, if it means missing, set {flag('missing', [*markers, *words])}."
-    if _DECORATED.fullmatch(cells[0]) and any(map(str.isdigit, cells[0])):
+    if _NUMBER_WITH_SIGNS.fullmatch(cells[0]) and any(map(str.isdigit, cells[0])):
         first = "Remove signs such as % and $, and write negative numbers as -5."
     return f"{first} If the column holds categories, set {flag('units', {name: 'categorical'})}."
 
@@ -212,23 +223,26 @@ def _cure(name: str, cells: Array, markers: Sequence[str]) -> str:
 def _time_form(
     frame: pd.DataFrame, text: Coded, cells: Array, markers: Sequence[str]
 ) -> Form | None:
-    if look_like_dates(cells):
+    if times.look_like_dates(cells):
         return _date_form(frame, text.without(markers))
-    pattern = clock_or_duration([*pd.unique(cells)])
+    pattern = times.clock_or_duration([*pd.unique(cells)])
     return {"kind": TIME, "pattern": pattern} if pattern else None
 
 
 def _date_form(frame: pd.DataFrame, text: Coded) -> Form:
     """Time, in the one format that fits all of a column. Text, if none fits even half of it."""
-    [name], wrong = frame.columns, as_seconds([text], None)[1]
+    [name] = frame.columns
+    _, wrong = times.as_seconds([text], None)
     if not wrong.any():
         return {"kind": TIME, "pattern": None}
     cell = text.cells[wrong[0]][0]
-    tried = {own: as_seconds([text], own) for own in (None, *likely_patterns(cell))}
-    fitting = {seconds.tobytes(): own for own, (seconds, bad) in tried.items() if not bad.any()}
+    patterns = [None, *times.likely_patterns(cell)]
+    tried = {pattern: times.as_seconds([text], pattern) for pattern in patterns}
+    # Patterns that give the same times count as one.
+    fitting = {parsed.tobytes(): key for key, (parsed, bad) in tried.items() if not bad.any()}
     if len(fitting) == 1:
         return {"kind": TIME, "pattern": fitting.popitem()[1]}
-    cures = " or ".join(flag("dates", {name: own}) for own in fitting.values())
+    cures = " or ".join(flag("dates", {name: pattern}) for pattern in fitting.values())
     require(
         not fitting,
         f"The date {place(frame, wrong)} could begin with its day or its month. Set {cures}.",
@@ -242,21 +256,22 @@ def _date_form(frame: pd.DataFrame, text: Coded) -> Form:
     return {"kind": TEXT}
 
 
-def _is_no_value(cell: object) -> bool:
+def _is_binary_or_nested(cell: object) -> bool:
     if isinstance(cell, bytes):
         return b"\0" in cell or "\ufffd" in cell.decode(errors="replace")
     return isinstance(cell, list | np.ndarray | dict)
 
 
-def _is_text(cells: Array, others: Array) -> bool:
+def _is_text(cells: Array, non_numbers: Array) -> bool:
     """Whether a column is text, given its cells and those of them that are not numbers."""
-    spellings = set(others)
-    decorated = {cell for cell in spellings if _DECORATED.fullmatch(cell)}
-    words = sum(cell not in decorated for cell in others) if decorated else len(others)
-    if 2 * len(others) > len(cells):
+    spellings = set(non_numbers)
+    signed = {cell for cell in spellings if _NUMBER_WITH_SIGNS.fullmatch(cell)}
+    words = sum(cell not in signed for cell in non_numbers) if signed else len(non_numbers)
+    if 2 * len(non_numbers) > len(cells):
         return words >= TEXT_SHARE * len(cells) or len(set(cells)) <= 2
     # Codes come in many spellings, and categories repeat; a stray marker does neither.
-    codes, categories = len(spellings - decorated) > 3, len(set(cells)) <= min(20, len(cells) / 2)
+    codes = len(spellings - signed) > 3
+    categories = len(set(cells)) <= min(20, len(cells) / 2)
     return words >= max(2, TEXT_SHARE * len(cells)) and (codes or categories)
 
 
@@ -285,11 +300,12 @@ def _refuse_conflict(frame: pd.DataFrame, numbers: Numbers, both: Array) -> None
     point, comma = (numbers.kinds[at] == kind for kind in MARKED.values())
     frame = frame.iloc[:, at]
     codes = flag("units", {frame.columns[comma.any(1).argmax()]: "categorical"})
-    cure = "Correct one" if both.any() else "If both are numbers, set --data.decimal ,"
+    cure = (
+        "If both are numbers, set --data.decimal , (each column then keeps the mark that it shows)"
+    )
     raise RbmlabError(
         f"{place(frame, point)} has a decimal point, but {place(frame, comma)} has a decimal "
-        f"comma. If that column holds codes, set {codes}. {cure}"
-        + ("." if both.any() else " (each column then keeps the mark that it shows).")
+        f"comma. If that column holds codes, set {codes}. {'Correct one' if both.any() else cure}."
     )
 
 
@@ -297,18 +313,19 @@ def _check_doubts(
     frame: pd.DataFrame, numbers: Numbers, values: Array, unmarked: Array, usual: str
 ) -> None:
     """Refuse, or point out, columns whose only marks are as in 1.234 or 1,234."""
-    separator, guided, notes = facts_of(frame).separator, not unmarked.all(), []
+    separator, notes = facts_of(frame).separator, []
+    has_evidence = not unmarked.all()  # another column shows the usual mark
     for sign, kind in DOUBTFUL.items():
-        if sign == usual == "." and (guided or separator != ";"):
+        if sign == usual == "." and (has_evidence or separator != ";"):
             continue
         for at in np.flatnonzero(unmarked & numbers.shown(kind)):
             doubtful = numbers.kinds[at] == kind
             doubt = place(frame.iloc[:, [at]], doubtful[None])
-            if guided and (separator, usual, sign) == (",", ",", "."):
+            if has_evidence and (separator, usual, sign) == (",", ",", "."):
                 assume_point(frame, doubt, sign, refuse=True)
-            elif not guided and (sign == "," or (numbers.kinds[at] == PLAIN).any()):
+            elif not has_evidence and (sign == "," or (numbers.kinds[at] == PLAIN).any()):
                 return assume_point(frame, doubt, sign)
             notes.append(f"{doubt} is read as {values[at][doubtful][0]:g}")
     if notes:
-        others = ", and so on" * (len(notes) > 1)
+        others = ", and so on" if len(notes) > 1 else ""
         warn(f"{notes[0]}{others}. If that is wrong, set --data.decimal to the other mark.")

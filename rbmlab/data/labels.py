@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from rbmlab.core.labels import UNLABELLED
-from rbmlab.data.privacy import FEWEST, RARE, holders
+from rbmlab.data.privacy import FEWEST, RARE, people_per_value
 from rbmlab.errors import RbmlabError, counted, require
 from rbmlab.io.cells import WRONG, Numbers, as_labels, as_text, distinct, place, places, without
 from rbmlab.io.examples import Array, Examples, facts_of
@@ -24,9 +24,9 @@ def take_label(
     rest, cells = label_cells(examples, label)
     if cells is None:
         return rest if rest.labels is None else replace(rest, labels=without(rest.labels, missing))
-    one = cells.shape[1] == 1
-    labels = as_labels(cells.iloc[:, 0], missing, classes) if one else _hot_column(cells)
-    return replace(rest, labels=labels)
+    if cells.shape[1] > 1:
+        return replace(rest, labels=_from_one_hot(cells))
+    return replace(rest, labels=as_labels(cells.iloc[:, 0], missing, classes))
 
 
 def label_cells(examples: Examples, label: Any) -> tuple[Examples, pd.DataFrame | None]:
@@ -40,35 +40,36 @@ def label_cells(examples: Examples, label: Any) -> tuple[Examples, pd.DataFrame 
     if examples.labels is not None or examples.targets is not None or not listed(label):
         return replace(examples, source=source), None
     if isinstance(inputs, pd.DataFrame):
-        found = find_columns(inputs.columns, label, "the label")
-        rest, cells = inputs.drop(columns=found), inputs[found]
+        names = find_columns(inputs.columns, label, "the label")
+        rest, cells = inputs.drop(columns=names), inputs[names]
     else:
         shape: tuple[int, ...] = getattr(inputs, "shape", ())
         require(len(shape) == 2, f"This source has no column {label!r} for the label.")
-        found = find_columns(range(shape[1]), label, "the label")
-        kept = np.delete(np.arange(shape[1]), found)
+        names = find_columns(range(shape[1]), label, "the label")
+        kept = np.delete(np.arange(shape[1]), names)
         # A slice, unlike a list of columns, leaves a memory-mapped file on disk.
-        in_one_piece = len(kept) and kept[-1] - kept[0] < len(kept)
-        rest = inputs[:, slice(kept[0], kept[-1] + 1) if in_one_piece else kept]
-        cells = as_frame(inputs[:, found]).set_axis(np.array(numbered(shape[1]))[found], axis=1)
-    source = replace(source, label=found[0] if len(found) == 1 else found)
+        is_contiguous = len(kept) and kept[-1] - kept[0] < len(kept)
+        rest = inputs[:, slice(kept[0], kept[-1] + 1) if is_contiguous else kept]
+        cells = as_frame(inputs[:, names]).set_axis(np.array(numbered(shape[1]))[names], axis=1)
+    source = replace(source, label=names[0] if len(names) == 1 else names)
     return replace(examples, inputs=rest, source=source), cells
 
 
-def _hot_column(cells: pd.DataFrame) -> Array:
+def _from_one_hot(cells: pd.DataFrame) -> Array:
     """The name of the column that holds each row's 1, or None if none does."""
     text = as_text(cells)
-    hot = places(text.ravel(), [0, 1]).reshape(text.shape)
+    bits = places(text.ravel(), [0, 1]).reshape(text.shape)  # 2 for any other value
+    hot = bits == 1
     numbers = Numbers.of(cells)
-    wrong = (hot == 2) & ((numbers.kinds == WRONG) | ~np.isnan(numbers.values))
-    wrong |= (hot == 1) & ((hot == 1).cumsum(0) > 1)
+    wrong = (bits == 2) & ((numbers.kinds == WRONG) | ~np.isnan(numbers.values))
+    wrong |= hot & (hot.cumsum(0) > 1)
     if wrong.any():
         raise RbmlabError(
             "A label in several columns must be one-hot, with one 1 in a row and 0 elsewhere, but "
             f"there is {place(cells, wrong)}. To predict numbers, use table/regressor."
         )
     names = np.array([*map(str, cells.columns), None], object)
-    labels: Array = names[np.where((hot == 1).any(0), (hot == 1).argmax(0), -1)]
+    labels: Array = names[np.where(hot.any(0), hot.argmax(0), -1)]
     return labels
 
 
@@ -78,9 +79,9 @@ def check_labels(examples: Examples) -> None:
         return
     name, counts = examples.source.label, pd.Series(examples.labels).value_counts()
     require(len(counts), f"The label {name!r} is empty in every row.")
-    measured = (pd.to_numeric(counts.index, errors="coerce") % 1 > 0).any()
+    has_fractions = (pd.to_numeric(counts.index, errors="coerce") % 1 > 0).any()
     require(
-        len(counts) <= (20 if measured else max(50, counts.sum() / 3)),
+        len(counts) <= (20 if has_fractions else max(50, counts.sum() / 3)),
         f"The label {name!r} has {len(counts):,} values in {counted(counts.sum(), 'row')}, so it "
         "does not hold classes. To predict a number, use table/regressor; else group the values, "
         "or choose another column.",
@@ -88,19 +89,19 @@ def check_labels(examples: Examples) -> None:
 
 
 def common_classes(examples: Examples) -> list[Any]:
-    """Those that enough people have, and one for the rest if those are enough together."""
+    """The classes that enough people have, and one for the rest if those are enough together."""
     classes = find_classes(examples.labels)
     groups = None if examples.groups is None else pd.factorize(examples.groups)[0]
 
     def counts(known: list[Any]) -> Array:
-        return holders(places(examples.labels, known) + 1, groups, len(known) + 2)[1:]
+        return people_per_value(places(examples.labels, known) + 1, groups, len(known) + 2)[1:]
 
     kept = list(compress(classes, counts(classes) >= FEWEST))
     return [*kept, RARE] if counts(kept)[-1] >= FEWEST else kept
 
 
 def among_classes(labels: Array | None, classes: Sequence[Any]) -> Array | None:
-    """With any other label as the rare class or, if there is none, as unknown."""
+    """The labels, with any other than `classes` as the rare class, or unknown if there is none."""
     if labels is None:
         return None
     others = places(labels, classes, merge_lookalikes=True) == len(classes)
@@ -108,25 +109,25 @@ def among_classes(labels: Array | None, classes: Sequence[Any]) -> Array | None:
 
 
 def look_like_a_quantity(classes: Sequence[Any], counts: Array) -> bool:
-    """Fractions, or many whole numbers, unless they count off classes of much the same size."""
+    """Fractions, or many whole numbers, unless they number classes of much the same size."""
     numbers = pd.to_numeric(pd.Series([*map(str, classes)]), errors="coerce").to_numpy(float)
     if len(numbers) < 3 or not np.isfinite(numbers).all():
         return False
-    counts_off = numbers.min() in (0, 1) and np.ptp(numbers) == len(numbers) - 1
-    are_codes = len(numbers) <= 10 or (counts_off and counts.max() <= 3 * counts.min())
+    are_consecutive = numbers.min() in (0, 1) and np.ptp(numbers) == len(numbers) - 1
+    are_codes = len(numbers) <= 10 or (are_consecutive and counts.max() <= 3 * counts.min())
     return bool((numbers % 1).any() or not are_codes)
 
 
 def find_classes(labels: Array | None, merge_lookalikes: bool = False) -> list[Any]:
     """The distinct labels in order: by value if all read as numbers, else as text."""
-    found = distinct(() if labels is None else labels, merge_lookalikes)
-    found = [np.asarray(label).item() for label in found]
-    if len({isinstance(label, str) for label in found}) > 1:
-        found = [str(label) for label in found]
+    classes = distinct(() if labels is None else labels, merge_lookalikes)
+    classes = [np.asarray(label).item() for label in classes]
+    if len({isinstance(label, str) for label in classes}) > 1:
+        classes = [str(label) for label in classes]
     try:
-        return sorted(found, key=float)
+        return sorted(classes, key=float)
     except (TypeError, ValueError):
-        return found
+        return classes
 
 
 def class_numbers(

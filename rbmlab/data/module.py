@@ -3,7 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -29,7 +29,7 @@ from rbmlab.data.splits import Split, split_by_group, split_rows
 from rbmlab.errors import require, require_choice, require_non_negative, require_positive
 from rbmlab.io.corpora import vocabulary_of
 from rbmlab.io.documents import Documents
-from rbmlab.io.examples import Array, Examples, suffix_of
+from rbmlab.io.examples import Examples, suffix_of
 from rbmlab.io.formats import is_usual
 from rbmlab.memory import FEWER
 
@@ -74,9 +74,10 @@ class DataModule(Component, LightningDataModule, ABC):
         require_non_negative(validation=self.validation)
         require_choice("binarize", self.binarize, [None, "sample", "threshold"])
         require(self.per_class or not self.pretrain_on_all, "pretrain_on_all needs per_class.")
-        self._model: tuple[int, Schema | None] = 0, None
-        self.last_read: tuple[Dataset, list[Schema | None]] | None = None
-        """What `prepare` need not read again, and for which schemas."""
+        self._model_seed = 0
+        self._model_schema: Schema | None = None
+        self.dataset_cache: tuple[Dataset, list[Schema | None]] | None = None
+        """The rows that were loaded last, and the schemas for which they hold."""
         self.lent: dict[str, Any] = {}
         """By split, a loader that one of rbmlab's modules wants its Trainer to get next."""
 
@@ -100,10 +101,10 @@ class DataModule(Component, LightningDataModule, ABC):
         in a format of ours and the training file was not.
         """
         arguments = arguments_of(self)
-        own = arguments[self.locations[0]] if self.locations else None
-        if not isinstance(own, str | os.PathLike):
+        trained_on = arguments[self.locations[0]] if self.locations else None
+        if not isinstance(trained_on, str | os.PathLike):
             return None
-        if is_usual(Path(path)) and suffix_of(Path(path)) != suffix_of(Path(own)):
+        if is_usual(Path(path)) and suffix_of(Path(path)) != suffix_of(Path(trained_on)):
             return None
         arguments[self.locations[0]] = path
         return type(self)(**arguments).read()
@@ -132,23 +133,20 @@ class DataModule(Component, LightningDataModule, ABC):
         return 0.2 if self._test_examples is None else 0.0
 
     def split(self, dataset: Dataset, seed: int, held_out: float) -> Split:
-        def by_class(numbers: Array, validation: float) -> Split:
-            return split_rows(
-                numbers,
-                dataset.classes,
-                seed,
-                validation=validation,
-                held_out=held_out,
-                per_class=self.per_class,
-                # Made-up columns are often the draws of the seed 0, whose lowest would be held
-                # out. Classes keep that seed, by which stored runs know their test rows.
-                test_seed=0 if dataset.examples.targets is None else 0x5EED_7E57,
-            )
-
+        stratified = partial(
+            split_rows,
+            classes=dataset.classes,
+            seed=seed,
+            held_out=held_out,
+            per_class=self.per_class,
+            # Made-up columns are often the draws of the seed 0, whose lowest would be held out.
+            # Classes keep that seed, by which stored runs know their test rows.
+            test_seed=0 if dataset.examples.targets is None else 0x5EED_7E57,
+        )
         if dataset.groups is None:
-            return by_class(dataset.numbers, self.validation)
+            return stratified(dataset.strata, validation=self.validation)
         return split_by_group(
-            dataset.groups, dataset.numbers, self.validation, by_class, self.per_class
+            dataset.groups, dataset.strata, self.validation, stratified, self.per_class
         )
 
     def fit_encoder(self, train: Examples, dataset: Dataset) -> Encoder:
@@ -168,9 +166,8 @@ class DataModule(Component, LightningDataModule, ABC):
         """That part, if it has a source of its own and is not held out of `read`'s rows."""
         if part != "test" or (examples := self._test_examples) is None:
             return None
-        return HeldOut(
-            part, examples, schema.encode(examples), f"from the test set of {self.source_name}"
-        )
+        origin = f"from the test set of {self.source_name}"
+        return HeldOut(part, examples, schema.encode(examples), origin)
 
     @property
     def source_name(self) -> str:
@@ -192,8 +189,8 @@ class DataModule(Component, LightningDataModule, ABC):
 
     def source_files(self) -> list[Path]:
         """The files and folders that the data is read from."""
-        paths = [path for key in self.locations for path in paths_in(arguments_of(self)[key])]
-        return [own.absolute() for path in paths for own in (path, vocabulary_of(path))]
+        paths = [path for key in self.locations for path in _paths_in(arguments_of(self)[key])]
+        return [file.absolute() for path in paths for file in (path, vocabulary_of(path))]
 
     def spec(self) -> Spec:
         """The name and arguments to store. Paths become absolute, to work from any folder."""
@@ -206,20 +203,20 @@ class DataModule(Component, LightningDataModule, ABC):
 
     @property
     def seed(self) -> int:
-        return self._model[0]
+        return self._model_seed
 
     def use(self, seed: int, schema: Schema, splits: Splits | None = None) -> None:
         """Make the loaders give a model's own splits, under its preprocessing."""
-        self._model = seed, schema
+        self._model_seed, self._model_schema = seed, schema
         vars(self).pop("splits", None)
         if splits is not None:
             self.splits = splits
 
     @cached_property
     def splits(self) -> Splits:
-        """Those that its loaders give."""
+        """The rows that its loaders give."""
         with torch.inference_mode(False):  # they are kept for any later use
-            return prepare(self, *self._model)
+            return prepare(self, self._model_seed, self._model_schema)
 
     def train_dataloader(self) -> Any:
         return self.lent.pop("train") if "train" in self.lent else self._training_loader()
@@ -231,9 +228,9 @@ class DataModule(Component, LightningDataModule, ABC):
         return self.lent.pop("test") if "test" in self.lent else self.predict_dataloader()
 
     def predict_dataloader(self) -> Any:
-        seed, schema = self._model
         with torch.inference_mode(False):
-            return self._loader(held_out(self, seed, schema or self.splits.schema, "test").rows)
+            schema = self._model_schema or self.splits.schema
+            return self._loader(held_out(self, self._model_seed, schema, "test").rows)
 
     def _training_loader(self) -> Any:
         return self._loader(self.splits.train, shuffle=True)
@@ -241,16 +238,16 @@ class DataModule(Component, LightningDataModule, ABC):
     def _loader(self, rows: Rows, shuffle: bool = False) -> Any:
         """Batches of (preprocessed inputs, class numbers)."""
 
-        def collate(numbers: list[int]) -> tuple[Tensor, Tensor]:
-            return rows.take(torch.tensor(numbers)).tensors()
+        def collate(indices: list[int]) -> tuple[Tensor, Tensor]:
+            return rows.take(torch.tensor(indices)).tensors()
 
-        numbers: Any = range(len(rows))
-        return DataLoader(numbers, batch_size=self.batch_size, shuffle=shuffle, collate_fn=collate)
+        indices: Any = range(len(rows))
+        return DataLoader(indices, batch_size=self.batch_size, shuffle=shuffle, collate_fn=collate)
 
 
-def paths_in(location: Any) -> list[Path]:
-    places = location if _lists_files(location) else [location]
-    return [Path(own).expanduser() for own in places if isinstance(own, str | os.PathLike)]
+def _paths_in(location: Any) -> list[Path]:
+    paths = location if _lists_files(location) else [location]
+    return [Path(path).expanduser() for path in paths if isinstance(path, str | os.PathLike)]
 
 
 def storable(location: Any) -> Any:
@@ -259,13 +256,14 @@ def storable(location: Any) -> Any:
         return [*map(storable, location)]
     if not isinstance(location, str | os.PathLike):
         return None
-    return path.absolute() if (path := Path(location).expanduser()).exists() else location
+    path = Path(location).expanduser()
+    return path.absolute() if path.exists() else location
 
 
 def _lists_files(location: Any) -> bool:
     """Whether it is a list of files, and not, say, of documents."""
     return isinstance(location, list) and all(
-        isinstance(own, str | os.PathLike) and os.path.lexists(own) for own in location
+        isinstance(path, str | os.PathLike) and os.path.lexists(path) for path in location
     )
 
 
@@ -273,6 +271,7 @@ def known_classes(examples: Examples, schema: Schema | None) -> list[Any] | None
     """The classes that occur, as a trained model knows them, if it knows them all."""
     if schema is None or not schema.classes:
         return None
-    found = np.unique(schema.class_numbers(examples.labels, len(examples)))
-    is_known = len(schema.classes) not in found
-    return [schema.classes[n] for n in found if n != UNLABELLED] if is_known else None
+    numbers = np.unique(schema.class_numbers(examples.labels, len(examples)))
+    if len(schema.classes) in numbers:
+        return None
+    return [schema.classes[number] for number in numbers if number != UNLABELLED]

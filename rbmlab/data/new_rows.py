@@ -18,15 +18,15 @@ from rbmlab.io.names import listed, matching
 def expected_by(schema: Schema, split: str) -> Expected:
     source, encoder = schema.source, schema.encoder
     named = source.has_names and schema.input_names is not None
-    label = source.label
     width = max(schema.layouts)
+    categories = {value for name in encoder.known for value in encoder.categories_of(name) or ()}
     return Expected(
         documents=encoder.holds_documents,
         split=split,
-        label=label,
+        label=source.label,
         names=(schema.input_names or []) if named else [],
-        widths=[width, width + len(listed(label))],
-        values=encoder.texts() | {*map(str, schema.classes)},
+        widths=[width, width + len(listed(source.label))],
+        values=categories | {*map(str, schema.classes)},
         unnamed=not named,
         named_classes=source.named_classes,
         undoes_apostrophes=schema.conventions.undoes_apostrophes,
@@ -44,13 +44,12 @@ def open_like(
     """A new source as it is, but with the training table's names on columns that lack their own."""
     if reader := schema.encoder.reader():
         return reader(path, options)
-    return named_like(
-        schema, read_source(path, options, expected or expected_by(schema, "train")), options
-    )
+    opened = read_source(path, options, expected or expected_by(schema, "train"))
+    return named_like(schema, opened, options)
 
 
 def named_like(schema: Schema, opened: Examples, options: FileOptions) -> Examples:
-    """The same for rows that have been read."""
+    """Rows that have been read, with the training table's names on columns that have none."""
     frame, source, inputs = opened.inputs, schema.source, schema.input_names
     if not isinstance(frame, pd.DataFrame):
         return opened
@@ -59,8 +58,8 @@ def named_like(schema: Schema, opened: Examples, options: FileOptions) -> Exampl
     named = source.header is not False
     if not facts_of(frame).separator and (optional := source.optional):
         # A field that is null, or left out, in all of these rows has given no column.
-        found = matching(frame.columns, optional)
-        absent = [name for name in optional if name not in found]
+        present = matching(frame.columns, optional)
+        absent = [name for name in optional if name not in present]
         opened.inputs = frame = frame.reindex(columns=[*frame.columns, *absent])
     if inputs is None or source.width is not None or (named and facts_of(frame).header):
         return opened
@@ -69,13 +68,13 @@ def named_like(schema: Schema, opened: Examples, options: FileOptions) -> Exampl
         f"It has no header, and columns are matched by name: {some(inputs)}. Add the header or, "
         "if the columns are in the training file's order, set --data.header false.",
     )
-    fitting = [own for own in (source.columns or [], inputs) if len(own) == frame.shape[1]]
+    layouts = [names for names in (source.columns or [], inputs) if len(names) == frame.shape[1]]
     require(
-        fitting,
+        layouts,
         f"The model takes {counted(len(inputs), 'column')}, but this has {frame.shape[1]:,}.",
     )
     note(frame, written_names=list(frame.columns))
-    frame.columns = fitting[0]
+    frame.columns = layouts[0]
     return opened
 
 
@@ -86,14 +85,14 @@ def _label_in(schema: Schema, inputs: Any) -> list[Any]:
     by_name = schema.input_names is not None and schema.source.width is None
     if is_frame and (by_name or schema.encoder.holds_documents or image_column(inputs)):
         wanted = [*map(str, label)]
-        found = matching(inputs.columns.tolist(), [*(schema.input_names or []), *wanted])
-        return [found[name] for name in wanted] if {*wanted} <= {*found} else []
+        present = matching(inputs.columns.tolist(), [*(schema.input_names or []), *wanted])
+        return [present[name] for name in wanted] if {*wanted} <= {*present} else []
     if is_frame and len(label) < 2:
         label = [*matching(inputs.columns, ["label"]).values()] or label
     if by_name and (columns := schema.source.columns) and {*label} <= {*columns}:
         label = [columns.index(name) for name in label]
-    extra = getattr(inputs, "shape", ())[1:] == (max(schema.layouts) + len(label),)
-    return label if extra else []
+    has_label = getattr(inputs, "shape", ())[1:] == (max(schema.layouts) + len(label),)
+    return label if has_label else []
 
 
 def part_like(schema: Schema, opened: Examples, *, labelled: bool = True) -> Examples:
@@ -108,8 +107,6 @@ def part_like(schema: Schema, opened: Examples, *, labelled: bool = True) -> Exa
         examples = take_label(opened, label, source.missing, schema.classes)
         if source.pooled_classes:
             examples.labels = among_classes(examples.labels, schema.classes)
-    frame = examples.inputs
-    if not isinstance(frame, pd.DataFrame):
-        return examples
-    examples.inputs = schema.encoder.inputs_in(frame, source)
+    if isinstance(examples.inputs, pd.DataFrame):
+        examples.inputs = schema.encoder.inputs_in(examples.inputs, source)
     return examples

@@ -6,6 +6,7 @@ a person.
 
 import re
 from collections.abc import Mapping
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -14,17 +15,18 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from rbmlab.data.reading import NUMBER, TEXT, Reading
 from rbmlab.errors import require
-from rbmlab.io.cells import Coded
-from rbmlab.io.examples import Array
+from rbmlab.io.cells import Coded, places
+from rbmlab.io.examples import Array, Examples
 from rbmlab.io.names import find_columns, listed, words_in
 
 FEWEST = 5
+"""The fewest people who must share a value for a model to store it."""
 RARE = "_rare_"
 """The category that stands for all those which fewer have."""
-TELL_NOTHING = (-1, 0, 1)
-"""Flags and spins are these, whoever is in the data."""
+FLAG_VALUES = (-1, 0, 1)
+"""Flags and spins are these whoever is in the data, so they reveal nothing."""
 MOST_CATEGORIES = 1000
-ORDINARY = 50
+USUAL_CATEGORIES = 50
 """Up to this many values can be categories, however few rows each has, if most rows repeat one."""
 _PERSON = (
     "applicant|author|borrower|buyer|candidate|client|contact|customer|cust|doctor|donor|driver"
@@ -51,7 +53,7 @@ _THING = re.compile(
     "branch|store|shop|site|office|city|town|state|country|county|region|district|area|station"
     "|school|hospital|company|brand|model|make|product|item|team|club|job|title|category|type"
 )
-_FORM = re.compile(
+_CONTACT_OR_CODE = re.compile(
     r"[^@\s]+@[^@\s]+\.\w+"  # an e-mail address
     r"|(?=(?:\D*\d){7})\+?[\d ()./-]+(?:x\d+)?"  # a phone, a card, an IP address
     r"|(?i:[0-9a-f-]{24,})|[A-Z]{2}\d\d[A-Z\d ]{11,}"  # a digest, an IBAN
@@ -59,27 +61,56 @@ _FORM = re.compile(
 _FULL_NAME = re.compile(r"[^\W\d_]{2,},?(?: [^\W\d_][\w.'-]*){1,3}")
 
 
-def holders(places: Array, groups: Array | None, count: int) -> Array:
-    """How many people have each of `count` values, given the place of each row's value."""
+def people_per_value(codes: Array, groups: Array | None, count: int) -> Array:
+    """How many people have each of `count` values, given the index of each row's value."""
     if groups is not None:
-        places = np.unique(groups.astype(np.int64) * count + places) % count
-    return np.bincount(places, minlength=count)
+        codes = np.unique(groups.astype(np.int64) * count + codes) % count
+    return np.bincount(codes, minlength=count)
+
+
+def common_values(
+    name: str, values: list[str], cells: Coded, groups: Array | None, all_rows: Examples | None
+) -> list[str]:
+    """A column's `values` that enough people have, and `RARE` if the rest are enough together.
+
+    The held-out people of `all_rows` count too, as long as training has more than one.
+    """
+    counts = _people_per_category(values, cells, groups)[:-1]
+    if all_rows is not None and (counts < FEWEST).any():
+        overall = _people_per_category(values, Coded.of(all_rows.inputs[name]), all_rows.groups)
+        counts = np.where(counts > 1, overall[:-1], 0)
+    kept = [value for value in compress(values, counts >= FEWEST) if value != RARE]
+    rest = _people_per_category(kept, cells, groups)[-1]
+    return [*kept, RARE] if rest >= FEWEST or not kept else kept
+
+
+def _people_per_category(known: list[str], cells: Coded, groups: Array | None) -> Array:
+    """How many people have each of the `known` values, and last, any other value."""
+    codes = places(cells.values, known, merge_lookalikes=True)[cells.codes]
+    return people_per_value(codes + 1, groups, len(known) + 2)[1:]
+
+
+def _distinct_numbers(column: Array, groups: Array | None) -> tuple[Array, Array, Array]:
+    """A column's distinct numbers, the index of each known cell's, and how many people have it."""
+    known = ~np.isnan(column)
+    values, codes = np.unique(column[known], return_inverse=True)
+    counts = people_per_value(codes, None if groups is None else groups[known], len(values))
+    return values, codes, counts
 
 
 def blurred(column: Array, groups: Array | None = None) -> Array:
-    """The numbers, with each that too few share as the mean of the five around it in order.
+    """Microaggregation: a number that too few share becomes the mean of the five around it.
 
     The two most extreme at either end count as the third, so that no outlier shows in a mean.
     """
     known = ~np.isnan(column)
-    found, places = np.unique(column[known], return_inverse=True)
-    counts = holders(places, None if groups is None else groups[known], len(found))
-    ranked, result = found.repeat(counts).astype(np.float64), column.astype(np.float64)
+    values, codes, counts = _distinct_numbers(column, groups)
+    ranked, result = values.repeat(counts).astype(np.float64), column.astype(np.float64)
     if len(ranked) < FEWEST:
         return np.where(known, ranked.sum() / max(1, len(ranked)), np.nan)
     means = sliding_window_view(ranked.clip(ranked[2], ranked[-3]), FEWEST).mean(1)
     starts = (counts.cumsum() - counts // 2 - 1 - FEWEST // 2).clip(0, len(means) - 1)
-    result[known] = np.where(counts >= FEWEST, found, means[starts])[places]
+    result[known] = np.where(counts >= FEWEST, values, means[starts])[codes]
     return result
 
 
@@ -89,16 +120,18 @@ def ends_of(values: Array) -> Array:
 
 
 def blurred_ends(values: Array, groups: Array | None = None) -> Array:
-    """Those of the `blurred` columns."""
+    """The lowest and highest number of each column, once it is `blurred`."""
     ends = ends_of(values)
-    for at in np.flatnonzero(~np.isin(ends, TELL_NOTHING).all(0)):
+    for at in np.flatnonzero(~np.isin(ends, FLAG_VALUES).all(0)):
         column = values[:, at]
-        if groups is None and len(column := column[~np.isnan(column)]) > 4 * FEWEST:
+        if groups is None:
+            column = column[~np.isnan(column)]
+        if groups is None and len(column) > 4 * FEWEST:
             column = np.partition(column, [2 * FEWEST, -2 * FEWEST])  # the middle plays no part
             column = np.r_[column[: 2 * FEWEST], column[-2 * FEWEST :]]
         if len(column):
-            own = ends_of(blurred(column, groups))
-            ends[:, at] = np.where(np.isin(ends[:, at], TELL_NOTHING), ends[:, at], own)
+            safe_ends = ends_of(blurred(column, groups))
+            ends[:, at] = np.where(np.isin(ends[:, at], FLAG_VALUES), ends[:, at], safe_ends)
     return ends
 
 
@@ -110,81 +143,82 @@ def rounded_out(ends: Array) -> Array:
 
 def singles_out(column: Array, groups: Array | None) -> bool:
     """Whether all that varies in a column of numbers, or all that it holds, is a few people's."""
-    known = ~np.isnan(column)
-    found, places = np.unique(column[known], return_inverse=True)
-    if len(column) < 4 * FEWEST or np.isin(found, TELL_NOTHING).all():
+    values, _, counts = _distinct_numbers(column, groups)
+    if len(column) < 4 * FEWEST or np.isin(values, FLAG_VALUES).all():
         return False
-    counts = holders(places, None if groups is None else groups[known], len(found))
     return bool(counts.sum() < FEWEST or 0 < counts.sum() - counts.max() < FEWEST)
 
 
-def told_identifiers(columns: list[str], given: Any) -> dict[str, bool]:
+def declared_identifiers(columns: list[str], given: Any) -> dict[str, bool]:
     """What `data.identifiers` says of each column that it covers."""
-    if given is not None and not len(listed(given) if not isinstance(given, Mapping) else given):
+    flags = given if isinstance(given, Mapping) else dict.fromkeys(listed(given), True)
+    if given is not None and not flags:
         return dict.fromkeys(columns, False)
-    own = given if isinstance(given, Mapping) else dict.fromkeys(listed(given), True)
-    answers = [str(answer).lower() for answer in own.values()]
+    answers = [str(answer).lower() for answer in flags.values()]
     require(
         {*answers} <= {"true", "false"},
         "data.identifiers takes a list of columns, or true or false for each, as in "
         f"'{{code: true, branch: false}}', not {given!r}.",
     )
-    names = find_columns(columns, list(own), "data.identifiers")
+    names = find_columns(columns, list(flags), "data.identifiers")
     return {name: answer == "true" for name, answer in zip(names, answers, strict=True)}
 
 
 def named_as_personal(frame: pd.DataFrame) -> list[str]:
     """The columns whose name says so, unless they hold a few categories or a quantity."""
-    found = []
+    personal = []
     for name in frame.columns:
-        if _PERSONAL.search(words := words_in(name)) and not _MEASURE.search(words):
+        words = words_in(name)
+        if _PERSONAL.search(words) and not _MEASURE.search(words):
             counts = Coded.of(frame[name]).counts
             has_fractions = any(re.fullmatch(r"-?\d+[.,]\d+", value) for value in counts)
             if len(counts) > min(FEWEST, max(2, counts.total() / 2)) and not has_fractions:
-                found.append(name)
-    return found
+                personal.append(name)
+    return personal
 
 
-def found_identifiers(columns: Mapping[str, Any], reading: Reading) -> list[str]:
-    """Those that show it by their values. `columns` are as `Reading.cells` gives them."""
-    found = []
+def identifiers_by_value(columns: Mapping[str, Any], reading: Reading) -> list[str]:
+    """The columns whose values show them to be identifiers. `columns` are `Reading.cells`."""
+    identifiers = []
     for at, (name, cells) in enumerate(columns.items()):
-        kind, words = reading.forms[name]["kind"], words_in(name)
-        if (kind == TEXT and "unfit" not in reading.forms[name] and _are_names(words, cells)) or (
-            kind == NUMBER and _are_serials(words, cells, leads=at == 0 and len(columns) > 1)
+        form, words = reading.forms[name], words_in(name)
+        is_first = at == 0 and len(columns) > 1
+        if (form["kind"] == TEXT and "unfit" not in form and _text_identifies(words, cells)) or (
+            form["kind"] == NUMBER and _numbers_identify(words, cells, is_first=is_first)
         ):
-            found.append(name)
-    return found
+            identifiers.append(name)
+    return identifiers
 
 
-def _are_names(words: str, cells: Coded) -> bool:
+def _text_identifies(words: str, cells: Coded) -> bool:
+    """Too many values for categories, or values such as phone numbers or full names."""
     counts = cells.counts
     levels, sizes = len(counts), np.fromiter(counts.values(), int)
     if levels <= FEWEST:
         return False
     usual = np.median(sizes.repeat(sizes))  # how many rows share the value of a typical row
     if levels > min(MOST_CATEGORIES, max(20, counts.total() / 2)) or (
-        levels > ORDINARY and usual**2 < 2 * levels
+        levels > USUAL_CATEGORIES and usual**2 < 2 * levels
     ):
         return True
-    if sum(bool(_FORM.fullmatch(value)) for value in counts) > levels / 2:
+    if sum(bool(_CONTACT_OR_CODE.fullmatch(value)) for value in counts) > levels / 2:
         return True
-    names = [own.split() for own in counts if _FULL_NAME.fullmatch(own) and own.istitle()]
-    varied = min(len({own[at] for own in names}) for at in (0, -1)) > levels / 3
+    names = [value.split() for value in counts if _FULL_NAME.fullmatch(value) and value.istitle()]
+    varied = min(len({name[at] for name in names}) for at in (0, -1)) > levels / 3
     return (
         levels >= 2 * FEWEST and len(names) > 0.9 * levels and varied and not _THING.search(words)
     )
 
 
-def _are_serials(words: str, cells: Array, *, leads: bool) -> bool:
+def _numbers_identify(words: str, cells: Array, *, is_first: bool) -> bool:
     """Whole numbers that count rows off, or that are long codes. Their order tells nothing."""
     known = cells[~np.isnan(cells)]
     if len(known) < 20 or (known % 1).any() or _MEASURE.search(words):
         return False
-    (low, high), distinct = (known.min(), known.max()), len(pd.unique(known))
-    if distinct == len(known) and (_KEY.search(words) or (leads and high - low < 2 * distinct)):
+    low, high, distinct = known.min(), known.max(), len(pd.unique(known))
+    if distinct == len(known) and (_KEY.search(words) or (is_first and high - low < 2 * distinct)):
         return True
     is_epoch = any(size <= low <= high < 2.2 * size for size in (1e9, 1e12, 1e15, 1e18))
-    alike = low >= 1e8 and np.log10(low) // 1 == np.log10(high) // 1 and not is_epoch
+    same_length = low >= 1e8 and np.log10(low) // 1 == np.log10(high) // 1 and not is_epoch
     scattered = high - low > (low if distinct == len(known) else 1000 * distinct)
-    return bool(alike and scattered and distinct > FEWEST and (known % 10).any())
+    return bool(same_length and scattered and distinct > FEWEST and (known % 10).any())

@@ -1,8 +1,6 @@
 """How each column of a table is read: decided once, at training, and stored with the model."""
 
-import re
-from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -16,12 +14,10 @@ from rbmlab.io.cells import (
     EMPTY,
     MARKED,
     MARKER,
-    MISSING,
     WRONG,
     Coded,
     Numbers,
     coded,
-    flag,
     place,
 )
 from rbmlab.io.examples import Array, facts_of
@@ -33,7 +29,7 @@ Form = dict[str, Any]
 
 A number has its `decimal` mark, and in `settled` the marks whose doubtful cells (1.234, 1,234)
 training has explained. A time has its `pattern`, or None for ISO 8601, `whole_days`, and any `zone`
-and `layout`. Text has its markers of a gap in `missing`, and in `marked` those that training met.
+and `layout`. Text has its missing-value markers in `missing`, and those seen in `marked`.
 Text that no units suit has the reason in `unfit`, and a categorical has its declared `levels`.
 """
 
@@ -55,40 +51,43 @@ class Reading:
     by_file: bool = False
     """Whether it has no marks of its own, and takes the one that each file shows."""
     among_numbers: list[str] = field(default_factory=list)
-    """The markers that stood among the numbers, and so are the file's way of writing a gap."""
+    """The markers that stood among the numbers: the file's way of marking a missing cell."""
 
-    def cells(self, frame: pd.DataFrame, columns: dict[str, Any]) -> dict[str, Any]:
-        """The cells of each of our names, from its column of `frame`: floats, or `Coded` text."""
+    def cells(self, frame: pd.DataFrame, columns: dict[str, Any] | None = None) -> dict[str, Any]:
+        """The parsed cells of each column: floats, or `Coded` text.
+
+        `columns` gives the frame's column for each name to read; by default all are read.
+        """
+        if columns is None:
+            columns = {name: name for name in frame.columns}
         cells: dict[str, Any] = {}
         given = facts_of(frame).decimal or (file_mark(frame) if self.by_file else None)
         for kind in (NUMBER, TIME, TEXT):
             if names := [name for name in columns if self.forms[name]["kind"] == kind]:
                 part = frame.take(frame.columns.get_indexer([columns[n] for n in names]), axis=1)
                 forms = [self.forms[name] for name in names]
-                own: Iterable[Any]
+                parsed: Iterable[Any]
                 if kind == NUMBER:
-                    own = self._numbers(part, forms, given)
+                    parsed = self._numbers(part, forms, given)
                 else:
                     text = [
                         column.without([*self.missing, *form.get("missing", ())])
                         for column, form in zip(coded(part), forms, strict=True)
                     ]
-                    own = _times(part, text, forms) if kind == TIME else text
-                cells.update(zip(names, own, strict=True))
+                    parsed = _times(part, text, forms) if kind == TIME else text
+                cells.update(zip(names, parsed, strict=True))
         return {name: cells[name] for name in columns}
 
-    def typed(self, frame: pd.DataFrame, columns: dict[str, Any]) -> pd.DataFrame:
-        """The same as a frame, which reads as `frame` does and needs no more parsing."""
-        return self.as_frame(self.cells(frame, columns)).set_axis(frame.index)
-
-    def as_frame(self, cells: dict[str, Any]) -> pd.DataFrame:
-        cells = dict(cells)
-        for name, own in cells.items():
-            if isinstance(own, Coded):
-                cells[name] = own.categorical
-            elif (form := self.forms[name])["kind"] == TIME:
-                cells[name] = as_times(own).tz_localize("UTC" if "zone" in form else None)
-        return pd.DataFrame(cells)
+    def as_frame(self, cells: dict[str, Any], index: pd.Index) -> pd.DataFrame:
+        """Parsed cells as a frame, which reads as their source did and needs no more parsing."""
+        columns = dict(cells)
+        for name, column in cells.items():
+            form = self.forms[name]
+            if form["kind"] == TEXT:
+                columns[name] = column.categorical
+            elif form["kind"] == TIME:
+                columns[name] = as_times(column).tz_localize("UTC" if "zone" in form else None)
+        return pd.DataFrame(columns).set_axis(index)
 
     def _numbers(self, frame: pd.DataFrame, forms: Sequence[Form], given: str | None) -> Array:
         numbers = Numbers.of(frame, self.missing)
@@ -99,7 +98,8 @@ class Reading:
             return numbers.under(stored if given == self.decimal else np.full(len(forms), given))
         shown = {mark: numbers.shown(kind) for mark, kind in MARKED.items()}
         marks = stored.copy()
-        evidence = {own: {m for m in shown if shown[m][stored == own].any()} for own in ".,"}
+        # For each stored mark, the marks that its columns show in these rows.
+        evidence = {old: {new for new in shown if shown[new][stored == old].any()} for old in ".,"}
         for sign, kind in DOUBTFUL.items():
             for at in np.flatnonzero(numbers.shown(kind)).tolist():
                 known = {stored[at]} if sign in forms[at]["settled"] else set()
@@ -129,9 +129,10 @@ def not_a_number(frame: pd.DataFrame, wrong: Array, cure: str) -> RbmlabError:
 
 def _times(frame: pd.DataFrame, columns: Sequence[Coded], forms: Sequence[Form]) -> Array:
     times = np.empty(frame.shape[::-1])
-    kinds = [(form["pattern"], form.get("zone")) for form in forms]
-    for pattern, zone in dict.fromkeys(kinds):
-        alike = [at for at, own in enumerate(kinds) if own == (pattern, zone)]
+    by_format: dict[tuple[str | None, str | None], list[int]] = {}
+    for at, form in enumerate(forms):
+        by_format.setdefault((form["pattern"], form.get("zone")), []).append(at)
+    for (pattern, zone), alike in by_format.items():
         times[alike], wrong = as_seconds([columns[at] for at in alike], pattern, zone)
         if wrong.any():
             raise RbmlabError(
@@ -151,49 +152,12 @@ def file_mark(frame: pd.DataFrame) -> str | None:
     return "," if (commas > points).any() else "." if points.any() else None
 
 
-ALWAYS = ("?", "NaN", "nan", "NULL", "\\N", *sorted(m.upper() for m in MISSING if m[:1] == "#"))
-NA = "NA"
-UNLESS_COMMON = ("N/A", "n/a", "null")
-IF_NUMBERS_USE_THEM = ("-", "--", "na")
-MOST_GAPS = 0.25
-"""With a larger share of a column, and nothing else to go by, a word is one of its categories."""
-
-
-def markers_of(
-    name: str, counts: Counter[str], of_numbers: Collection[str], is_quoted: bool | None
-) -> list[str]:
-    """For the column that has those `counts` of values.
-
-    `of_numbers` are the markers in the table's columns of numbers. `is_quoted` tells whether the
-    column's NA has quotes, in a file that writes its text with them and its gaps without.
-    """
-
-    def is_gap(marker: str) -> bool:
-        return marker in of_numbers or counts[marker] <= MOST_GAPS * counts.total()
-
-    found = [*ALWAYS, *filter(is_gap, UNLESS_COMMON)]
-    others = [value for value in counts if value.lower() not in MISSING]
-    if all(re.search(r"\w", value) for value in others):  # beside `+`, a `-` is a value
-        found += [own for own in IF_NUMBERS_USE_THEM if own in of_numbers]
-    if is_quoted is not None:
-        return found if is_quoted else [*found, NA]
-    codes = [value for value in others if re.fullmatch("[A-Z]{2,5}", value)]
-    is_like_them = 2 * len(codes) > len(others) and len(NA) in map(len, codes)
-    if is_like_them and NA in counts and NA in of_numbers:
-        raise RbmlabError(
-            f"NA in the column {name!r} could be a code like {codes[0]!r}, or a missing cell "
-            f"as it is among the numbers. Set {flag('missing', [])} for a code, or "
-            f"{flag('missing', [NA])} for a missing cell."
-        )
-    return [*found, NA] if is_gap(NA) and not is_like_them else found
-
-
 def with_unused(reading: Reading, frame: pd.DataFrame, names: list[str]) -> Reading:
     """The reading with a form for any column that has none, since the digest covers them all."""
     unused = [name for name in names if name not in reading.forms and name in frame.columns]
     if not unused:
         return reading
     number = PLAIN_NUMBER | {"decimal": reading.decimal or ".", "settled": ".,"}
-    wordy = Numbers.of(frame[unused]).shown(WRONG)
-    forms = {n: {"kind": TEXT} if own else number for n, own in zip(unused, wordy, strict=True)}
+    has_words = Numbers.of(frame[unused]).shown(WRONG)
+    forms = {name: {"kind": TEXT} if has_words[at] else number for at, name in enumerate(unused)}
     return replace(reading, forms=reading.forms | forms)

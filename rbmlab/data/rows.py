@@ -1,4 +1,4 @@
-"""Rows as they are read, and as the model takes them."""
+"""Preprocessed rows, as the model takes them."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ VALUES_AT_ONCE = 2**21
 
 
 def by_weight(weights: Tensor, generator: Generator) -> Tensor:
-    """As many rows' numbers, in which each comes as often as its weight says, to within one."""
+    """Resampled row indices, in which each comes as often as its weight says, to within one."""
     order = torch.randperm(len(weights), generator=generator)
     return order[picks(weights.cpu()[order].log(), len(weights), generator)]
 
@@ -30,9 +30,9 @@ class Rows:
     weights: Tensor | None = None
     """How much each row counts, where they differ. Their mean is 1."""
     observed: dict[str, Tensor] | None = None
-    """For each block that has gaps, which of its values are known. The others hold a fill."""
+    """For each block with missing cells, which of its values are known. The others hold a fill."""
     values: Tensor | None = None
-    """In regression, the standardised targets, with NaN for gaps. `labels` marks who has any."""
+    """In regression, the standardised targets, NaN if missing. `labels` marks rows with any."""
     groups: Tensor | None = None
     """For training rows, a number that is the same for one person's, and for copies."""
 
@@ -42,23 +42,23 @@ class Rows:
         if len(parts) == 1:
             return parts[0]
 
-        def stacked(each: list[Any]) -> Any:
-            if each[0] is None:
+        def stacked(arrays: list[Any]) -> Any:
+            if arrays[0] is None:
                 return None
-            return torch.cat(each) if isinstance(each[0], Tensor) else vstack(each, "csr")
+            return torch.cat(arrays) if isinstance(arrays[0], Tensor) else vstack(arrays, "csr")
 
-        def known(own: Rows, name: str) -> Tensor:
-            return (own.observed or {}).get(
-                name, torch.ones_like(own.blocks[name], dtype=torch.bool)
-            )
+        def mask(part: Rows, name: str) -> Tensor:
+            complete = torch.ones_like(part.blocks[name], dtype=torch.bool)
+            return (part.observed or {}).get(name, complete)
 
-        with_gaps = [k for k in parts[0].blocks if any(k in (own.observed or ()) for own in parts)]
+        names = parts[0].blocks
+        masked = [name for name in names if any(name in (part.observed or ()) for part in parts)]
         return cls(
-            {name: stacked([own.blocks[name] for own in parts]) for name in parts[0].blocks},
-            stacked([own.labels for own in parts]),
-            stacked([own.weights for own in parts]),
-            {name: stacked([known(own, name) for own in parts]) for name in with_gaps} or None,
-            stacked([own.values for own in parts]),
+            {name: stacked([part.blocks[name] for part in parts]) for name in names},
+            stacked([part.labels for part in parts]),
+            stacked([part.weights for part in parts]),
+            {name: stacked([mask(part, name) for part in parts]) for name in masked} or None,
+            stacked([part.values for part in parts]),
         )
 
     def __len__(self) -> int:
@@ -75,7 +75,7 @@ class Rows:
 
     @property
     def effective(self) -> float:
-        """Their number, if the heaviest counts as one."""
+        """The number of rows, if the heaviest counts as one."""
         return len(self) if self.weights is None else len(self) / self.weights.max().item()
 
     def by_class(self, classes: int) -> Tensor:
@@ -99,7 +99,7 @@ class Rows:
         """What a head is to predict."""
         return self.labels if self.values is None else self.values
 
-    def _each(self, dense: Callable[[Tensor], Tensor], sparse: Callable[[Any], Any]) -> Self:
+    def _map(self, dense: Callable[[Tensor], Tensor], sparse: Callable[[Any], Any]) -> Self:
         return type(self)(
             {k: dense(v) if isinstance(v, Tensor) else sparse(v) for k, v in self.blocks.items()},
             dense(self.labels),
@@ -116,12 +116,12 @@ class Rows:
 
     def to(self, device: torch.device) -> Self:
         """Move all but the sparse blocks, which are sliced on the host."""
-        return self._each(lambda values: values.to(device), lambda block: block)
+        return self._map(lambda values: values.to(device), lambda block: block)
 
-    def take(self, numbers: Tensor) -> Self:
-        """The rows that `numbers`, a tensor on the host, picks. Sparse blocks stay sparse."""
-        there = numbers.to(self.labels.device, non_blocking=True)
-        return self._each(lambda v: v.index_select(0, there), lambda v: v[numbers.numpy()])
+    def take(self, indices: Tensor) -> Self:
+        """The rows that `indices`, a tensor on the host, picks. Sparse blocks stay sparse."""
+        on_device = indices.to(self.labels.device, non_blocking=True)
+        return self._map(lambda v: v.index_select(0, on_device), lambda v: v[indices.numpy()])
 
     def spread(self, most: int) -> Self:
         """At most `most` rows, evenly spaced."""
@@ -137,28 +137,28 @@ class Rows:
         }
 
     def with_gaps(self) -> dict[str, Tensor]:
-        """The same, with NaN in place of any fill."""
+        """The dense blocks, with NaN in missing cells."""
         blocks = self.dense()
         return blocks | {k: blocks[k].where(v, torch.nan) for k, v in (self.observed or {}).items()}
 
     def filled_from(self, blocks: dict[str, Tensor]) -> dict[str, Tensor]:
-        """Those of its blocks that have gaps, with the values that `blocks` have there."""
+        """Its blocks that have missing cells, with those cells taken from `blocks`."""
         return {k: self.blocks[k].where(v, blocks[k]) for k, v in (self.observed or {}).items()}
 
     @property
     def has_gaps(self) -> Tensor:
-        """Whether each row has any."""
-        whole = [known.all(1) for known in (self.observed or {}).values()]
-        return ~torch.stack([torch.ones_like(self.labels, dtype=torch.bool), *whole]).all(0)
+        """Whether each row has a missing cell."""
+        complete = [known.all(1) for known in (self.observed or {}).values()]
+        return ~torch.stack([torch.ones_like(self.labels, dtype=torch.bool), *complete]).all(0)
 
     def tensors(self) -> tuple[Tensor, Tensor]:
         """The blocks side by side, and the targets: a batch as other modules take it."""
         return side_by_side(self.dense()), self.targets
 
     def chunks(
-        self, numbers: Tensor | None = None, copies: int = 1
+        self, indices: Tensor | None = None, copies: int = 1
     ) -> Iterator[tuple[Tensor, Self]]:
-        """The rows, or those in `numbers`, in pieces small enough for that many dense copies."""
-        numbers = torch.arange(len(self)) if numbers is None else numbers
-        for part in numbers.split(min(2048, max(1, VALUES_AT_ONCE // (copies * self.width)))):
-            yield part, self.take(part)
+        """The rows, or those in `indices`, in chunks small enough for that many dense copies."""
+        indices = torch.arange(len(self)) if indices is None else indices
+        for chunk in indices.split(min(2048, max(1, VALUES_AT_ONCE // (copies * self.width)))):
+            yield chunk, self.take(chunk)

@@ -27,21 +27,21 @@ FAR = 10
 LARGEST = 1e15
 """Scaled values beyond this would overflow float32 in the model's products and squares."""
 QuantileKnots = dict[int, Tensor]
-"""By a column's place, its knots: the numbers, above what they become."""
-WILD = 2.5
-"""A column is wild if its standard deviation is this many times its usual one. Normal: 0.9."""
-SURVEYED_ROWS = 2000
+"""By a column's index, its knots: the numbers, above what they become."""
+HEAVY_TAILED = 2.5
+"""A column is heavy-tailed if its standard deviation is this many robust ones. Normal: 0.9."""
+SAMPLED_ROWS = 2000
 KNOTS = 65
-GULF = 10
-"""A gap between knots is a gulf if it is this many times as wide as all on its near side."""
-APART = 0.5
+WIDE_INTERVAL = 10
+"""An interval between knots is wide at this many times the width of all on its inner side."""
+LOG_WEIGHT = 0.5
 """The weight of a number's logarithm beside its normal score. It keeps outliers apart."""
-BEYOND = ((0.1, 0.03), (1, 0.1), (10, 0.17), (100, 0.24), (1e4, 0.3), (1e6, 0.36), (1e9, 0.45))
+OUTER_KNOTS = ((0.1, 0.03), (1, 0.1), (10, 0.17), (100, 0.24), (1e4, 0.3), (1e6, 0.36), (1e9, 0.45))
 """Distances from a range in its widths, and what they become."""
 
 
 class Scaling(NamedTuple):
-    """For each column. A wild one has knots, and its line and its mean are of evened numbers."""
+    """For each column. A heavy-tailed one has knots, and the rest applies after their transform."""
 
     shift: Array
     scale: Array
@@ -59,23 +59,26 @@ def fit_scaling(
     private: bool = False,
     evens: bool = True,
 ) -> Scaling:
-    """For one of `Units.scaling`'s choices. If `private`, no end or knot is a single row's."""
+    """For one of `Units.scaling`'s choices. If `private`, no end or knot is a single row's.
+
+    `evens` says whether heavy-tailed columns get a quantile transform.
+    """
     ends = blurred_ends(values, groups) if private else ends_of(values)
-    fitted, deviations = _fit_line(values, scaling, weights, ends)
-    wild = heavy_tailed_columns(values, deviations) if evens and scaling != "none" else []
-    tails = QuantileKnots()
-    for at in wild:
+    fitted, deviations = _fit_affine(values, scaling, weights, ends)
+    heavy_tailed = heavy_tailed_columns(values, deviations) if evens and scaling != "none" else []
+    knots = QuantileKnots()
+    for at in heavy_tailed:
         column = blurred(values[:, at], groups) if private else values[:, at]
         if np.nanmin(column) < np.nanmax(column):
-            tails[at] = with_outer_knots(fit_knots(column)) if private else fit_knots(column)
+            knots[at] = _with_outer_knots(fit_knots(column)) if private else fit_knots(column)
             ends[:, at] = ends_of(column)
-            own = quantile_transformed(values[:, [at]], tails[at])
-            fitted[:, [at]] = _fit_line(own, scaling, weights, ends[:, [at]])[0]
+            transformed = quantile_transformed(values[:, [at]], knots[at])
+            fitted[:, [at]] = _fit_affine(transformed, scaling, weights, ends[:, [at]])[0]
     shift, scale, mean = fitted
-    return Scaling(shift, scale, mean, np.nan_to_num(ends), tails)
+    return Scaling(shift, scale, mean, np.nan_to_num(ends), knots)
 
 
-def _fit_line(
+def _fit_affine(
     values: Array, scaling: str, weights: Array | None, ends: Array
 ) -> tuple[Array, Array]:
     """The shifts, scales and means; and the standard deviations. `ends` are those to be stored."""
@@ -85,18 +88,19 @@ def _fit_line(
     rows = max(1, 2**22 // values.shape[1])
     with np.errstate(invalid="ignore"):
         for start in range(0, len(values), rows):
-            own = None if weights is None else weights[start : start + rows]
-            moments.partial_fit(values[start : start + rows].astype(np.float64), sample_weight=own)
+            chunk = slice(start, start + rows)
+            chunk_weights = None if weights is None else weights[chunk]
+            moments.partial_fit(values[chunk].astype(np.float64), sample_weight=chunk_weights)
     mean = np.nan_to_num(moments.mean_)
     if scaling == "standard":
-        line = mean, np.nan_to_num(moments.scale_, nan=1.0)
+        shift, scale = mean, np.nan_to_num(moments.scale_, nan=1.0)
     elif scaling == "none":
-        line = np.zeros_like(mean), np.ones_like(mean)
+        shift, scale = np.zeros_like(mean), np.ones_like(mean)
     else:
         exact = np.nan_to_num(ends_of(values))
         low, high = np.where(exact == ends, exact, rounded_out(exact))
-        line = low, np.where(high == low, 1, high - low)
-    return np.stack([*line, mean]), np.sqrt(moments.var_.clip(min=0))
+        shift, scale = low, np.where(high == low, 1, high - low)
+    return np.stack([shift, scale, mean]), np.sqrt(moments.var_.clip(min=0))
 
 
 def scaled(
@@ -107,10 +111,10 @@ def scaled(
     result = torch.empty(values.shape)
     rows = max(1, 2**20 // values.shape[1])
     for start in range(0, len(values), rows):
-        part = np.array(values[start : start + rows], dtype=np.float64)
+        chunk = np.array(values[start : start + rows], dtype=np.float64)
         for at, knots in (tails or {}).items():
-            part[:, at] = quantile_transformed(part[:, at], knots)
-        result[start : start + rows] = torch.from_numpy(part).sub_(shift).div_(scale)
+            chunk[:, at] = quantile_transformed(chunk[:, at], knots)
+        result[start : start + rows] = torch.from_numpy(chunk).sub_(shift).div_(scale)
     return result
 
 
@@ -134,11 +138,11 @@ def check_reach(block: Any, ends: Tensor | None, describe: Callable[[int, int], 
             return describe(int(block.indptr.searchsorted(at, "right")) - 1, block.indices[at])
         return describe(*divmod(at, values.shape[1]))
 
-    if (wild := (values > LARGEST) | (values < -LARGEST)).any():
-        raise RbmlabError(f"{first(wild)} is infinite or far too large. Correct or empty it.")
+    if (huge := (values > LARGEST) | (values < -LARGEST)).any():
+        raise RbmlabError(f"{first(huge)} is infinite or far too large. Correct or empty it.")
     if ends is not None:
         margin = FAR * (ends[1] - ends[0]).clamp(min=1)
-        low, high = (own.float().numpy() for own in (ends[0] - margin, ends[1] + margin))
+        low, high = (ends[0] - margin).float().numpy(), (ends[1] + margin).float().numpy()
         columns = block.indices if sparse else slice(None)
         if (far := (values < low[columns]) | (values > high[columns])).any():
             warn_of(
@@ -152,24 +156,24 @@ def check_reach(block: Any, ends: Tensor | None, describe: Callable[[int, int], 
 
 def are_spins(values: Array) -> bool:
     """Whether all that are known are -1 or +1."""
-    parts = np.array_split(values, 1 + values.size // 2**20)  # other data is soon seen to be so
-    return all(((own == 1) | (own == -1) | (own != own)).all() for own in parts)
+    chunks = np.array_split(values, 1 + values.size // 2**20)  # to stop early on other data
+    return all(((chunk == 1) | (chunk == -1) | (chunk != chunk)).all() for chunk in chunks)
 
 
-def _usual_deviations(values: Array) -> Array:
+def _robust_deviations(values: Array) -> Array:
     """The distance from a column's median within which lie three in four of the other values."""
-    own = torch.from_numpy(np.array(values, np.float64))
-    distances = (own - own.nanmedian(0).values).abs_()
+    numbers = torch.from_numpy(np.array(values, np.float64))
+    distances = (numbers - numbers.nanmedian(0).values).abs_()
     distances.masked_fill_(distances == 0, torch.nan)
-    places = ((~distances.isnan()).sum(0, keepdim=True) - 1).clamp_(min=0) * 3 // 4
-    return distances.sort(0).values.gather(0, places)[0].numpy()
+    quartile = ((~distances.isnan()).sum(0, keepdim=True) - 1).clamp_(min=0) * 3 // 4
+    return distances.sort(0).values.gather(0, quartile)[0].numpy()
 
 
 def heavy_tailed_columns(values: Array, deviations: Array) -> list[int]:
     """The columns whose standard `deviations` are made by a few of their cells."""
-    count = min(len(values), SURVEYED_ROWS)
-    some = values[np.arange(count) * len(values) // count]
-    return np.flatnonzero(deviations > WILD * _usual_deviations(some)).tolist()
+    count = min(len(values), SAMPLED_ROWS)
+    sample = values[np.arange(count) * len(values) // count]
+    return np.flatnonzero(deviations > HEAVY_TAILED * _robust_deviations(sample)).tolist()
 
 
 def fit_knots(column: Array) -> Tensor:
@@ -180,31 +184,33 @@ def fit_knots(column: Array) -> Tensor:
     levels = torch.special.ndtr(torch.linspace(-farthest, farthest, KNOTS, dtype=torch.float64))
     numbers = known[(levels * count).long()].unique()
     ranks = torch.searchsorted(known, numbers) + torch.searchsorted(known, numbers, right=True)
-    middle, usual = known.median(), _usual_deviations(known.numpy()).item()
+    median, deviation = known.median(), _robust_deviations(known.numpy()).item()
     scores = torch.special.ndtri(ranks.double() / (2 * count))
-    scores += APART * ((numbers - middle) / usual).asinh()
-    numbers, scores = _bridged(numbers, scores, middle, usual)
+    scores += LOG_WEIGHT * ((numbers - median) / deviation).asinh()
+    numbers, scores = _with_knots_before_outliers(numbers, scores, median, deviation)
     shares = (scores - scores[0]) / (scores[-1] - scores[0])
     return torch.stack([numbers, numbers[0].lerp(numbers[-1], shares)])
 
 
-def _bridged(numbers: Tensor, scores: Tensor, middle: Tensor, usual: float) -> Tensor:
-    """With a further knot in each gulf before an outlier, near the ordinary numbers.
+def _with_knots_before_outliers(
+    numbers: Tensor, scores: Tensor, median: Tensor, deviation: float
+) -> Tensor:
+    """With a further knot in each wide interval before an outlier, near the ordinary numbers.
 
     Without it, a draw that overshoots those by a hair would come back halfway to the outlier.
     """
     knots = torch.stack([numbers, scores])
-    rising = numbers[1:] > middle
+    rising = numbers[1:] > median
     near, far = knots[:, :-1].where(rising, knots[:, 1:]), knots[:, 1:].where(rising, knots[:, :-1])
-    step = ((near[0] - middle).abs() + usual) * (far[0] - near[0]).sign()
+    step = ((near[0] - median).abs() + deviation) * (far[0] - near[0]).sign()
     added = torch.stack([near[0] + step, near[1].lerp(far[1], 0.75)])
-    knots = torch.cat([knots, added[:, numbers.diff() > GULF * step.abs()]], 1)
+    knots = torch.cat([knots, added[:, numbers.diff() > WIDE_INTERVAL * step.abs()]], 1)
     return knots[:, knots[0].argsort()]
 
 
-def with_outer_knots(knots: Tensor) -> Tensor:
+def _with_outer_knots(knots: Tensor) -> Tensor:
     """For a range that leaves out the most extreme training rows, which must still come near it."""
-    steps = knots.new_tensor(BEYOND).mT * (knots[0, -1] - knots[0, 0])
+    steps = knots.new_tensor(OUTER_KNOTS).mT * (knots[0, -1] - knots[0, 0])
     return torch.cat([knots[:, :1] - steps.flip(1), knots, knots[:, -1:] + steps], 1)
 
 
@@ -215,15 +221,15 @@ def quantile_transformed(column: Array, knots: Tensor) -> Array:
 
 
 def inverse_transformed(values: Array, tails: QuantileKnots | None) -> Array:
-    """Rows of evened numbers, changed in place to the data's own, within its range."""
+    """Quantile-transformed rows, changed in place to the data's units, within its range."""
     for at, knots in (tails or {}).items():
         values[:, at] = np.interp(values[:, at], *knots.flip(0).numpy())
     return values
 
 
 def spreads(scale: Tensor, tails: QuantileKnots | None) -> list[float]:
-    """Each column's scale, but for a wild one the scale of its ordinary numbers."""
-    found: list[float] = scale.tolist()
+    """Each column's scale, but for a heavy-tailed one the scale of its ordinary numbers."""
+    scales: list[float] = scale.tolist()
     for at, knots in (tails or {}).items():
-        found[at] = min(found[at], KNOTS / 4 * knots[0].diff().median().item())
-    return found
+        scales[at] = min(scales[at], KNOTS / 4 * knots[0].diff().median().item())
+    return scales

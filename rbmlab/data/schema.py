@@ -68,8 +68,8 @@ class Schema:
     @property
     def head(self) -> Head:
         """What a network that predicts the targets has at its end."""
-        if own := self.targets:
-            return Quantities(len(own.names), own.shift, own.scale)
+        if targets := self.targets:
+            return Quantities(len(targets.names), targets.shift, targets.scale)
         return Classes(len(self.classes))
 
     @property
@@ -95,15 +95,15 @@ class Schema:
 
     @property
     def feature_names(self) -> list[str] | None:
-        """The same, where a program would know the columns by them."""
+        """The `input_names`, if a program would know the columns by them."""
         is_named = self.source.header is not False or self.encoder.known
         return self.input_names if is_named and self.source.text is None else None
 
     @property
     def layouts(self) -> dict[int, list[str]]:
         """The columns that rows without names must have, by their number, the fullest first."""
-        lists = self.input_names or numbered(self.width), self.encoder.known, self.encoder.used
-        return {len(names): names for names in lists if names}
+        layouts = self.input_names or numbered(self.width), self.encoder.known, self.encoder.used
+        return {len(names): names for names in layouts if names}
 
     def layout(self, width: int) -> list[str]:
         takes = counted(max(self.layouts), "column")
@@ -126,12 +126,12 @@ class Schema:
         if named or {*used} <= {*frame.columns} <= {*(self.encoder.known or used)}:
             return require_columns(frame.columns.tolist(), used)
         columns = dict(zip(self.layout(frame.shape[1]), frame.columns, strict=True))
-        return {name: columns[own] for name, own in require_columns([*columns], used).items()}
+        return {name: columns[key] for name, key in require_columns([*columns], used).items()}
 
     @property
     def reading(self) -> Reading:
-        own = self.encoder.column_reading
-        return own or Reading(dict.fromkeys(self.layout(self.width), PLAIN_NUMBER))
+        reading = self.encoder.column_reading
+        return reading or Reading(dict.fromkeys(self.layout(self.width), PLAIN_NUMBER))
 
     def split(self, inputs: Tensor) -> dict[str, Tensor]:
         """The blocks of preprocessed rows that lie side by side, in any shape."""
@@ -162,10 +162,11 @@ class Schema:
     def encode(self, examples: Examples, *, of_gaps: str | None = FILLED) -> Rows:
         """Preprocessed rows. `of_gaps` is what a warning says becomes of any missing cells."""
         blocks, observed = self.filled(self.encoder.encode(self.arranged(examples.inputs)))
-        self._require_its_states(blocks, observed or {})
+        self._require_same_states(blocks, observed or {})
         if observed and of_gaps:
             counts = {name: (~known).sum(0).tolist() for name, known in observed.items()}
-            cells = sum(counts[k][at.start] for k, at in self.spans.values() if k in counts)
+            spans = self.spans.values()
+            cells = sum(counts[block][units.start] for block, units in spans if block in counts)
             warn_of(cells, ("missing cell was", "missing cells were"), f"{{count}} {of_gaps}")
         numbers, values = self.class_numbers(examples.labels, len(examples)), None
         if self.targets:
@@ -176,17 +177,15 @@ class Schema:
                 unseen.sum(),
                 ("row has", "rows have"),
                 "{count} a label that no training row has, which counts as an error: {examples}."
-                + self._cure(labels),
+                + self._lookalike_hint(labels),
                 labels,
             )
         weights = examples.weights
         if weights is not None:
-            weights = torch.from_numpy(
-                weights / weights.mean() if weights.any() else weights
-            ).float()
+            weights = torch.from_numpy(weights / (weights.mean() if weights.any() else 1)).float()
         return Rows(blocks, torch.from_numpy(numbers).long(), weights, observed, values)
 
-    def _require_its_states(self, blocks: dict[str, Any], observed: dict[str, Tensor]) -> None:
+    def _require_same_states(self, blocks: dict[str, Any], observed: dict[str, Tensor]) -> None:
         """Refuse 0 and 1 for a model of spins, and the other way round."""
         if (low := self.encoder.lower_state) is None:
             return
@@ -201,14 +200,14 @@ class Schema:
             )
 
     def filled(self, blocks: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Tensor] | None]:
-        """Blocks with a fill for each NaN, and rounded if they are to be; and what was known."""
+        """Blocks with each NaN filled, rounded if `binarize` says so; and the observed masks."""
         dense = {name: block for name, block in blocks.items() if isinstance(block, Tensor)}
-        observed = {name: ~own.isnan() for name, own in dense.items() if own.sum().isnan()}
-        blocks = blocks | {
-            k: dense[k].where(v, self.encoder.fills()[k]) for k, v in observed.items()
-        }
+        observed = {name: ~block.isnan() for name, block in dense.items() if block.sum().isnan()}
+        blocks = dict(blocks)
+        for name, known in observed.items():
+            blocks[name] = dense[name].where(known, self.encoder.fills()[name])
         if self.binarize == "threshold":
-            blocks |= {name: _rounded(blocks[name]) for name in self._fractions()}
+            blocks |= {name: _rounded(blocks[name]) for name in self._binary_blocks()}
         return blocks, observed or None
 
     def class_numbers(self, labels: Array | None, rows: int) -> Array:
@@ -219,16 +218,17 @@ class Schema:
         numbers = self.class_numbers(examples.labels, len(examples))
         if len(labelled := np.flatnonzero(numbers >= 0)):
             labels = pd.unique(examples.labels[labelled])
-            cure = self._cure(labels) or " Check that it is the same column, written alike."
+            hint = self._lookalike_hint(labels)
+            cure = hint or " Check that it is the same column, written alike."
             require(
                 (numbers[labelled] < len(self.classes)).any(),
                 f"None of its labels, {some(labels, 4)}, is one of the model's classes, "
                 f"{some(self.classes, 4)}.{cure}",
             )
 
-    def _cure(self, unseen: Array) -> str:
+    def _lookalike_hint(self, unseen: Array) -> str:
         alike = (places(unseen, self.classes, merge_lookalikes=True) < len(self.classes)).any()
-        return " To match those that look alike, set --data.merge_lookalikes true." * bool(alike)
+        return " To match those that look alike, set --data.merge_lookalikes true." if alike else ""
 
     def drawn(self, data: dict[str, Tensor], generator: Generator) -> dict[str, Tensor]:
         """Dense rows with their fractions drawn as 0 or 1, if binarising is by sampling."""
@@ -236,15 +236,15 @@ class Schema:
 
     @property
     def drawn_blocks(self) -> list[str]:
-        return self._fractions() if self.binarize == "sample" else []
+        return self._binary_blocks() if self.binarize == "sample" else []
 
-    def _fractions(self) -> list[str]:
+    def _binary_blocks(self) -> list[str]:
         kinds = {name: plan.units["class_path"] for name, plan in self.encoder.blocks().items()}
         return [name for name, kind in kinds.items() if kind in ("bernoulli", "spin")]
 
     @property
     def can_binarize(self) -> bool:
-        return bool(self._fractions())
+        return bool(self._binary_blocks())
 
     def state(self) -> dict[str, Any]:
         return vars(self) | {

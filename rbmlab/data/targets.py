@@ -35,12 +35,12 @@ def take_targets(
         return rest
     note(cells, decimal=decimal)
     if reading is None:
-        cells = cells.astype({n: object for n, own in cells.dtypes.items() if own == "category"})
+        cells = cells.astype(dict.fromkeys(cells.columns[cells.dtypes == "category"], object))
         reading = vars(infer_types(cells, missing=missing, decimal=decimal, quantities=[*cells]))
-    others = [name for name, form in reading["forms"].items() if form["kind"] != NUMBER]
+    non_numeric = [name for name, form in reading["forms"].items() if form["kind"] != NUMBER]
     require(
-        not others,
-        f"Regression needs numbers, and the label {some(others)} holds something else. For "
+        not non_numeric,
+        f"Regression needs numbers, and the label {some(non_numeric)} holds something else. For "
         "classes, use table/classifier.",
     )
     numbers = Reading(**reading).cells(cells, dict(zip(reading["forms"], cells, strict=True)))
@@ -64,10 +64,11 @@ class Targets:
         require(empty.empty, f"The label {some(empty)} is empty in every training row.")
         values = targets.to_numpy()
         mean, deviation = np.nanmean(values, 0), np.nanstd(values, 0)
-        if wild := heavy_tailed_columns(values, deviation):
+        if heavy_tailed := heavy_tailed_columns(values, deviation):
             warn(
-                f"A few values of the label {some(targets.columns[wild])} lie so far out that they "
-                "will rule the fit, R² and RMSE. Correct any mistakes, or predict the logarithm."
+                f"A few values of the label {some(targets.columns[heavy_tailed])} lie so far out "
+                "that they will rule the fit, R² and RMSE. Correct any mistakes, or predict the "
+                "logarithm."
             )
         is_constant = np.nanmin(values, 0) == np.nanmax(values, 0)
         scale = np.where(is_constant, 1, deviation)
@@ -90,7 +91,7 @@ def read_weights(frame: pd.DataFrame, choice: Any, decimal: str | None) -> Array
     cells = frame[[name]]
     reading = infer_types(cells, decimal=decimal, quantities=[name])
     require(reading.forms[name]["kind"] == NUMBER, f"The weights in {name!r} must be numbers.")
-    weights: Array = reading.cells(cells, {name: name})[name]
+    weights: Array = reading.cells(cells)[name]
     if np.isnan(weights).any():
         row = f"{cells.index.name or 'row'} {cells.index[np.isnan(weights).argmax()]}"
         raise RbmlabError(f"The weight at {row}, column {name!r}, is missing. Give each row one.")

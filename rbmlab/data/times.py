@@ -61,7 +61,7 @@ def clock_or_duration(values: Sequence[str]) -> str | None:
     """The pattern that all of a column's distinct values have, if they are such times."""
     if values and re.match(r"\d\d?:\d\d", values[0]):
         for pattern in CLOCKS:
-            if not any(np.isnan(_seconds(own, pattern)).any() for own in (values[:1], values)):
+            if _all_fit(values[:1], pattern) and _all_fit(values, pattern):
                 return pattern
     for pattern, form in DURATIONS.items():
         if values and all(re.fullmatch(form, value) for value in values):
@@ -75,24 +75,28 @@ def clock_or_duration(values: Sequence[str]) -> str | None:
 
 def compact_pattern(numbers: Array) -> str | None:
     """The pattern of whole numbers that are all dates of the last or the next century."""
-    found = np.unique(numbers[~np.isnan(numbers)])
-    pattern = COMPACT.get(len(f"{found[0]:.0f}")) if len(found) > 5 else None
-    if not (pattern and all("1900" <= f"{end:.0f}" < "2100" for end in found[[0, -1]])):
+    distinct = np.unique(numbers)
+    pattern = COMPACT.get(len(f"{distinct[0]:.0f}")) if len(distinct) > 5 else None
+    if not (pattern and all("1900" <= f"{end:.0f}" < "2100" for end in distinct[[0, -1]])):
         return None
-    cells = [f"{number:.0f}" for number in found]
-    fit = len(cells[0]) == len(cells[-1]) and not np.isnan(_seconds(cells, pattern)).any()
-    return pattern if fit else None
+    cells = [f"{number:.0f}" for number in distinct]
+    return pattern if len(cells[0]) == len(cells[-1]) and _all_fit(cells, pattern) else None
+
+
+def _all_fit(cells: Sequence[str], pattern: str) -> bool:
+    return not np.isnan(_seconds(cells, pattern)).any()
 
 
 def how_written(text: Coded, dtype: Any) -> dict[str, Any]:
     """The time `zone` that a column has, or most of its cells, and the `layout` of ISO times."""
     cells = [cell for cell in text.cells if cell and cell[0].isdigit()]
-    offsets = Counter(found[1] for found in map(_OFFSET.search, cells) if found)
+    offsets = Counter(match[1] for match in map(_OFFSET.search, cells) if match)
     layout = "%Y-%m-%dT%H:%M:%S" if cells and "T" in cells[0] else "%Y-%m-%d %H:%M:%S"
     stamps = {"timestamps": True} if dtype.kind == "M" else {}
     if not offsets:
         return {"layout": "%Y-%m" if {*map(len, cells)} == {7} else layout, **stamps}
-    [(offset, _)], zone = offsets.most_common(1), getattr(dtype, "tz", None)
+    [(offset, _)] = offsets.most_common(1)
+    zone = getattr(dtype, "tz", None)
     digits = offset[1:].replace(":", "").ljust(4, "0")
     fixed = "UTC" if digits == "0000" else f"{offset[0]}{digits[:2]}:{digits[2:]}"
     name = getattr(zone, "key", None) or getattr(zone, "zone", None) or fixed
@@ -106,28 +110,29 @@ def as_seconds(
 
     A time without an offset is in the `zone`, or else in UTC.
     """
-    found = [value or "" for column in columns for value in column.values]
-    spots = np.split(np.arange(len(found)), np.cumsum([len(own.values) for own in columns])[:-1])
-    codes = np.stack([own[column.codes] for own, column in zip(spots, columns, strict=True)])
-    seconds = _seconds([cell if _ISO.fullmatch(cell) else None for cell in found], "ISO8601")
+    texts = [value or "" for column in columns for value in column.values]
+    ends = np.cumsum([len(column.values) for column in columns])
+    indices = np.split(np.arange(len(texts)), ends[:-1])
+    codes = np.stack([at[column.codes] for at, column in zip(indices, columns, strict=True)])
+    seconds = _seconds([text if _ISO.fullmatch(text) else None for text in texts], "ISO8601")
     if pattern:
-        own = _lengths(found) if pattern in DURATIONS else _seconds(found, pattern)
-        seconds = np.where(np.isnan(own), seconds, own)
+        parsed = _duration_seconds(texts) if pattern in DURATIONS else _seconds(texts, pattern)
+        seconds = np.where(np.isnan(parsed), seconds, parsed)
     if zone:
-        local = np.array([not _OFFSET.search(cell) for cell in found]) & ~np.isnan(seconds)
+        local = np.array([not _OFFSET.search(text) for text in texts]) & ~np.isnan(seconds)
         times = as_times(seconds[local]).tz_localize(
-            zone, np.ones(local.sum(), bool), "shift_forward"
+            zone, ambiguous=np.ones(local.sum(), bool), nonexistent="shift_forward"
         )
         seconds[local] = times.as_unit("us").asi8 / 1e6
-    wrong = np.isnan(seconds) & np.array([cell.lower() not in MISSING for cell in found], bool)
+    wrong = np.isnan(seconds) & np.array([text.lower() not in MISSING for text in texts], bool)
     return seconds[codes], wrong[codes]
 
 
-def _lengths(cells: Sequence[str]) -> Array:
+def _duration_seconds(cells: Sequence[str]) -> Array:
     form = re.compile("|".join(DURATIONS.values()))
-    own = [cell if form.fullmatch(cell) else None for cell in cells]
-    own = [f"{cell}:00" if cell and cell.count(":") == 1 else cell for cell in own]
-    return np.asarray(pd.to_timedelta(own, errors="coerce").total_seconds(), np.float64)
+    durations = [cell if form.fullmatch(cell) else None for cell in cells]
+    durations = [f"{cell}:00" if cell and cell.count(":") == 1 else cell for cell in durations]
+    return np.asarray(pd.to_timedelta(durations, errors="coerce").total_seconds(), np.float64)
 
 
 def _seconds(cells: Sequence[str | None], pattern: str) -> Array:
@@ -148,26 +153,26 @@ def as_dates(seconds: Array, form: Mapping[str, Any]) -> Array:
     step, pattern = DAY if form["whole_days"] else 1, form["pattern"]
     seconds = np.round(seconds / step) * step
     if pattern in DURATIONS:
-        return np.array([_duration(int(own), pattern) for own in seconds], object)
+        return np.array([_duration_text(int(length), pattern) for length in seconds], object)
     layout = pattern or form.get("layout", "%Y-%m-%d %H:%M:%S")
     layout = layout[: len("%Y-%m-%d")] if step == DAY and not pattern else layout
-    cells = (
-        as_times(seconds).tz_localize("UTC").tz_convert(form.get("zone", "UTC")).strftime(layout)
-    )
+    times = as_times(seconds).tz_localize("UTC").tz_convert(form.get("zone", "UTC"))
+    cells = times.strftime(layout)
     if layout.endswith("%z") and not pattern:
         cells = cells.str[:-2] + ":" + cells.str[-2:]
     return np.array(cells, object)
 
 
-def _duration(seconds: int, pattern: str) -> str:
-    sign, (hours, rest) = "-" * (seconds < 0), divmod(abs(seconds), 3600)
-    minutes, last = divmod(rest, 60)
+def _duration_text(total: int, pattern: str) -> str:
+    sign = "-" if total < 0 else ""
+    hours, rest = divmod(abs(total), 3600)
+    minutes, seconds = divmod(rest, 60)
     return {
         "[h]:mm": f"{sign}{hours}:{minutes:02}",
-        "[h]:mm:ss": f"{sign}{hours}:{minutes:02}:{last:02}",
-        "ISO duration": f"PT{hours}H{minutes}M{last}S",
-        "units": f"{hours}h {minutes}m" + f" {last}s" * bool(last),
-    }.get(pattern) or str(pd.Timedelta(seconds=seconds))
+        "[h]:mm:ss": f"{sign}{hours}:{minutes:02}:{seconds:02}",
+        "ISO duration": f"PT{hours}H{minutes}M{seconds}S",
+        "units": f"{hours}h {minutes}m" + (f" {seconds}s" if seconds else ""),
+    }.get(pattern) or str(pd.Timedelta(seconds=total))
 
 
 def typed_times(cells: pd.Series, form: Mapping[str, Any]) -> pd.Series:

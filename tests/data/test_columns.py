@@ -40,9 +40,9 @@ def later(data, *lines, **options):
     frame = part_like(
         data.splits.schema, open_like(data.splits.schema, "new.csv", FileOptions(**options))
     ).inputs
-    return data.splits.schema.reading.typed(frame, data.splits.schema.columns_in(frame)).to_dict(
-        "list"
-    )
+    reading = data.splits.schema.reading
+    cells = reading.cells(frame, data.splits.schema.columns_in(frame))
+    return reading.as_frame(cells, frame.index).to_dict("list")
 
 
 def small(**settings):

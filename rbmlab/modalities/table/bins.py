@@ -7,16 +7,16 @@ import numpy as np
 import torch
 from torch import Generator, Tensor
 
-from rbmlab.data.privacy import FEWEST, blurred, holders
+from rbmlab.data.privacy import FEWEST, blurred, people_per_value
 from rbmlab.io.examples import Array
 
-SPIKE = 0.05
+SPIKE_SHARE = 0.05
 """A value that this share of the rows have always gets a bin of its own."""
-APART = 5
+FEWEST_ROWS = 5
 """The fewest rows in any other spike, and between two stored quantiles."""
 MOST_QUANTILES = 65
 MOST_DECIMALS = 10
-ODD = 0.1
+OFF_GRID_SHARE = 0.1
 """The share of values that may have more decimals than draws get, as infants' ages do."""
 
 
@@ -36,7 +36,7 @@ class Bins:
     def fit(
         cls,
         values: Array,
-        weights: Array,
+        weights: Array | None,
         most: int,
         groups: Array | None = None,
         *,
@@ -47,63 +47,68 @@ class Bins:
         If `private`, each bin has five people or more, and no quantile is a single row's value.
         """
         known = ~np.isnan(values)
-        found, firsts, places = np.unique(values[known], return_index=True, return_inverse=True)
-        counts = holders(places, None if groups is None else groups[known], len(found))
-        masses = np.bincount(places, weights[known] / weights[known].mean())
+        numbers, firsts, codes = np.unique(values[known], return_index=True, return_inverse=True)
+        counts = people_per_value(codes, None if groups is None else groups[known], len(numbers))
+        weights = np.ones(len(codes)) if weights is None else weights[known]
+        masses = np.bincount(codes, weights / weights.mean())
         size = min(most, max(2, round(counts.sum() ** 0.5 / 2)))
         shared = counts >= (FEWEST if private else 1)
-        is_discrete = len(found) <= most and 2 * counts[shared].sum() > counts.sum()
+        is_discrete = len(numbers) <= most and 2 * counts[shared].sum() > counts.sum()
         spikes = shared if is_discrete else shared & _spikes(masses, size)
-        grid, rest = _grid(found, masses, spikes), np.flatnonzero(~spikes)
+        grid, rest = _grid(numbers, masses, spikes), np.flatnonzero(~spikes)
         if private and spikes.any() and (is_discrete or counts[rest].sum() < FEWEST):
             rest = rest[:0]  # these rows go with the nearest spike
         elif private:
-            own = np.where(np.isin(values, found[rest]), values, np.nan)
-            found[rest] = _on_grid(blurred(own, groups)[known][firsts[rest]], *grid)
+            others = np.where(np.isin(values, numbers[rest]), values, np.nan)
+            numbers[rest] = _on_grid(blurred(others, groups)[known][firsts[rest]], *grid)
         middles = (masses[rest].cumsum() - masses[rest] / 2) / masses[rest].sum()
-        size = min(size, max(1, counts[rest].sum() // (2 * APART)))
-        owners = (middles * size).astype(int)
-        bins = [*np.flatnonzero(spikes)[:, None], *(rest[owners == n] for n in np.unique(owners))]
-        bins.sort(key=lambda own: own[0])
-        count = np.clip(counts[rest].sum() // (size * APART) + 1, 2, MOST_QUANTILES)
+        size = min(size, max(1, counts[rest].sum() // (2 * FEWEST_ROWS)))
+        bin_of = (middles * size).astype(int)
+        bins = [*np.flatnonzero(spikes)[:, None], *(rest[bin_of == n] for n in np.unique(bin_of))]
+        bins.sort(key=lambda members: members[0])
+        count = np.clip(counts[rest].sum() // (size * FEWEST_ROWS) + 1, 2, MOST_QUANTILES)
         levels = np.linspace(0, 1, count)
         quantiles = [
-            np.quantile(found[own], levels, weights=masses[own], method="inverted_cdf")
-            for own in bins
+            np.quantile(numbers[members], levels, weights=masses[members], method="inverted_cdf")
+            for members in bins
         ]
-        means = [np.average(found[own], weights=masses[own]) for own in bins]
+        means = [np.average(numbers[members], weights=masses[members]) for members in bins]
         return cls(torch.tensor(np.array(quantiles)), torch.tensor(np.array(means)), *grid)
 
     @property
     def ends(self) -> tuple[float, float]:
         return self.quantiles.min().item(), self.quantiles.max().item()
 
+    @property
+    def names(self) -> list[str]:
+        edges = [(f"{low:g}", f"{high:g}") for low, high in self.quantiles[:, [0, -1]].tolist()]
+        return [low if low == high else f"{low} to {high}" for low, high in edges]
+
     def places(self, values: Array) -> Array:
         """Each value's spike, or else the nearest bin; NaN for NaN."""
         low, high = self.quantiles[:, 0].numpy(), self.quantiles[:, -1].numpy()
         spikes, wide = np.flatnonzero(low == high), np.flatnonzero(low < high)
         wide = wide if len(wide) else spikes
-        found = wide[np.searchsorted((high[wide[:-1]] + low[wide[1:]]) / 2, values)].astype(float)
+        codes = wide[np.searchsorted((high[wide[:-1]] + low[wide[1:]]) / 2, values)].astype(float)
         for spike in spikes:
             # A value that has passed through float32 is still the spike, but the next one is not.
-            found[np.abs(values - low[spike]) <= min(1e-7 * abs(low[spike]), self.step / 2)] = spike
-        return np.where(np.isnan(values), np.nan, found)
+            codes[np.abs(values - low[spike]) <= min(1e-7 * abs(low[spike]), self.step / 2)] = spike
+        return np.where(np.isnan(values), np.nan, codes)
 
     def values(self, shares: Tensor, generator: Generator | None) -> Array:
         """The mean under each row's shares of the bins or, with a generator, a draw in its bin."""
         if generator is None:
             return self._rounded((shares.double() @ self.means).numpy())
-        own, pieces = self.quantiles[shares.argmax(1)], self.quantiles.shape[1] - 1
-        at = (
-            pieces
-            * torch.rand(
-                len(own), 1, dtype=torch.float64, generator=generator, device=generator.device
-            ).cpu()
+        bins = shares.argmax(1)
+        quantiles = self.quantiles[bins]
+        uniform = torch.rand(
+            len(bins), 1, dtype=torch.float64, generator=generator, device=generator.device
         )
-        low, high = (own.gather(1, at.long() + n)[:, 0] for n in (0, 1))
-        drawn = self._rounded(low.lerp(high, at[:, 0] % 1).numpy())
+        position = (quantiles.shape[1] - 1) * uniform.cpu()
+        low, high = (quantiles.gather(1, position.long() + step)[:, 0] for step in (0, 1))
+        drawn = self._rounded(low.lerp(high, position[:, 0] % 1).numpy())
         # A bin may lie on both sides of a spike, which must not grow by it.
-        return np.where(self.places(drawn) == shares.argmax(1).numpy(), drawn, low.numpy())
+        return np.where(self.places(drawn) == bins.numpy(), drawn, low.numpy())
 
     def _rounded(self, values: Array) -> Array:
         values = _on_grid(values, self.origin, self.step, self.decimals)
@@ -120,26 +125,26 @@ def _spikes(counts: Array, size: int) -> Array:
     """Which values are common, or would fill one of `size` bins of the rarer ones alone."""
     order = np.argsort(-counts, kind="stable")
     ranked = counts[order]
-    fills = (ranked * size >= ranked[::-1].cumsum()[::-1]) & (ranked >= APART)
-    common = (ranked >= SPIKE * ranked.sum()) & (ranked >= APART)
+    fills = (ranked * size >= ranked[::-1].cumsum()[::-1]) & (ranked >= FEWEST_ROWS)
+    common = (ranked >= SPIKE_SHARE * ranked.sum()) & (ranked >= FEWEST_ROWS)
     spikes = np.zeros(len(counts), bool)
     spikes[order[:size][(fills | common)[:size]]] = True
     return spikes
 
 
-def _grid(found: Array, counts: Array, spikes: Array) -> tuple[float, float, int | None]:
+def _grid(numbers: Array, counts: Array, spikes: Array) -> tuple[float, float, int | None]:
     """The origin, largest step and decimals of a grid that holds the spikes and most others."""
-    single = np.abs(found).max() < 2**24 and (found == found.astype(np.float32)).all()
+    is_float32 = np.abs(numbers).max() < 2**24 and (numbers == numbers.astype(np.float32)).all()
     for decimals in range(MOST_DECIMALS + 1):
-        whole = np.round(found * 10.0**decimals)
+        whole = np.round(numbers * 10.0**decimals)
         back = whole / 10.0**decimals
-        same = back.astype(np.float32) == found if single else np.isclose(back, found, 1e-14, 0)
-        usual = same[spikes].all() and counts[~same].sum() <= ODD * counts[~spikes].sum()
-        if usual and np.abs(whole).max() < 2**53:
-            multiple = max(1, int(np.gcd.reduce((whole[same] - whole[same][0]).astype(np.int64))))
-            return (
-                float(whole[same][0] % multiple / 10**decimals),
-                multiple / 10**decimals,
-                decimals,
-            )
+        if is_float32:
+            exact = back.astype(np.float32) == numbers
+        else:
+            exact = np.isclose(back, numbers, rtol=1e-14, atol=0)
+        mostly_exact = counts[~exact].sum() <= OFF_GRID_SHARE * counts[~spikes].sum()
+        if exact[spikes].all() and mostly_exact and np.abs(whole).max() < 2**53:
+            whole = whole[exact]
+            step = max(1, int(np.gcd.reduce((whole - whole[0]).astype(np.int64))))
+            return float(whole[0] % step / 10**decimals), step / 10**decimals, decimals
     return 0.0, 0.0, None

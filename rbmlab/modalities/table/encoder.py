@@ -1,6 +1,7 @@
 """Preprocessing for tables: each column gets the units that suit it."""
 
-from collections.abc import Collection, Mapping, Sized
+from collections import defaultdict
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate, pairwise
@@ -12,9 +13,10 @@ import torch
 from torch import Generator, Tensor
 
 from rbmlab import registry
+from rbmlab.data import privacy
 from rbmlab.data.encoder import Affine, BlockPlan, Encoder, Span, decimals_for, lower_state_of
 from rbmlab.data.infer_types import infer_types
-from rbmlab.data.privacy import FEWEST, RARE, found_identifiers, holders, named_as_personal
+from rbmlab.data.privacy import FEWEST, RARE
 from rbmlab.data.reading import NUMBER, TEXT, TIME, Form, Reading
 from rbmlab.data.scaling import (
     REAL_UNITS,
@@ -35,26 +37,24 @@ from rbmlab.io.cells import (
     Coded,
     Found,
     as_numbers_if_plain,
+    distinct,
     numbers_among,
     places,
     value_key,
     warn_of_lookalikes,
+    without,
     written,
 )
 from rbmlab.io.examples import Array, Examples
 from rbmlab.io.names import require_columns
 from rbmlab.memory import STREAM, require_memory
 from rbmlab.modalities.table.bins import Bins
-from rbmlab.modalities.table.select_columns import (
-    CATEGORICAL,
-    IDENTIFIER,
-    KINDS,
-    all_spins,
-    suited_units,
-    told_units,
-    used_values,
-)
-from rbmlab.warnings import warn_of
+from rbmlab.warnings import warn, warn_of
+
+CATEGORICAL = "categorical"
+KINDS = {"real": "gaussian", "binary": "bernoulli"}
+"""The plain words for some units."""
+IDENTIFIER = "identifiers or prose"
 
 
 @dataclass
@@ -67,8 +67,8 @@ class TableEncoder(Encoder):
     names: list[str]
     """Every column of the training rows, in order, whether it is used or not."""
     groups: dict[str, dict[str, Any]]
-    """By block: `columns`, `units` and `fill` for gaps. Numbers also have `shift`, `scale`,
-    `range` and any `tails`."""
+    """By block: `columns`, `units` and the `fill` for missing cells. Numbers also have `shift`,
+    `scale`, `range` and, in `tails`, the knots of any quantile transform."""
     categories: dict[str, list[str]]
     """The values of each text column, and of any other that is categorical."""
     whole: list[str]
@@ -80,133 +80,223 @@ class TableEncoder(Encoder):
     bins: dict[str, dict[str, Any]] | None = None
     """The fields of the `Bins` of each column of numbers that is one-hot."""
     markers: dict[str, str] | None = None
-    """With bins, any marker of a column's own, such as `?`. It is a category, for samples."""
+    """With bins, any marker of a single column, such as `?`. It is a category, for samples."""
 
     @classmethod
     def fit(
         cls,
         train: Examples,
         reading: Reading | None = None,
-        chosen: Mapping[str, str] | None = None,
+        units: Mapping[str, str] | None = None,
         *,
         merge_lookalikes: bool = False,
         bins: int | None = None,
         private: bool = False,
-        source: Examples | None = None,
+        all_rows: Examples | None = None,
     ) -> Self:
-        """`chosen` holds the user's units. Without a `reading`, these rows decide it.
+        """`units` are the user's choice by column. Without a `reading`, these rows decide it.
 
         If `private`, it holds no category, end or quantile that fewer than five people have.
+        For categories, people are counted in `all_rows`, which include the held-out ones.
         """
-        frame, chosen = train.inputs.rename(columns=str), chosen or {}
-        weights, groups = train.weights, train.groups
-        names, decided = {name: name for name in frame.columns}, reading is not None
-        columns = (reading := reading or infer_types(frame)).cells(frame, names)
-        for name in (
-            [] if decided else named_as_personal(frame) + found_identifiers(columns, reading)
-        ):
-            reading.forms[name]["unfit"] = IDENTIFIER
-        masses = np.ones(len(frame)) if weights is None else weights
-        found = used_values(
-            columns, reading, chosen, merge_lookalikes, groups, private=private, source=source
+        frame, units = train.inputs.rename(columns=str), units or {}
+        weights, people = train.weights, train.groups
+        if reading is None:
+            reading = infer_types(frame)
+            columns = reading.cells(frame)
+            by_value = privacy.identifiers_by_value(columns, reading)
+            for name in privacy.named_as_personal(frame) + by_value:
+                reading.forms[name]["unfit"] = IDENTIFIER
+        else:
+            columns = reading.cells(frame)
+        selected = _select_columns(
+            columns, reading, units, people, all_rows, merge=merge_lookalikes, private=private
         )
-        stored = replace(reading, forms={n: _to_store(own) for n, own in reading.forms.items()})
-        encoder = cls(list(frame.columns), {}, {}, [], vars(stored), merge_lookalikes=True)
-        members: dict[str, dict[str, Array]] = {"gaussian": {}}
-        spins = all_spins(found, reading)
-        for name, values in found.items():
+        encoder = cls(list(frame.columns), {}, {}, [], _to_store(reading), merge_lookalikes=True)
+        blocks: dict[str, dict[str, Array]] = {"gaussian": {}}
+        is_spins = _all_spins(selected, reading)
+        for name, values in selected.items():
             form, cells = reading.forms[name], columns[name]
-            is_text, told = form["kind"] == TEXT, told_units(name, form, chosen)
-            kind = told or (SPIN if spins else suited_units(form, len(values)))
-            if (
-                bins
-                and is_text
-                and not told
-                and (marker := _own_marker(form, cells, reading, groups))
-            ):
+            is_text = form["kind"] == TEXT
+            chosen = units.get(name, units.get("*") if form["kind"] == NUMBER else None)
+            kind = chosen or (SPIN if is_spins else _default_units(is_text, len(values)))
+            keeps_marker = bins and is_text and not chosen
+            if keeps_marker and (marker := _common_marker(form, cells, reading, people)):
                 kind, values = CATEGORICAL, [*values, marker]
                 encoder.markers = (encoder.markers or {}) | {name: marker}
             if is_text or kind == CATEGORICAL:
-                encoder._note_categories(name, [str(written(value)) for value in values], kind)
-            elif (
-                form["kind"] == NUMBER
-                and (np.mod(values, 1) == 0).all()
-                and (np.abs(values) < 2**53).all()
-            ):
+                encoder.categories[name] = _categories(name, values, kind)
+            elif form["kind"] == NUMBER and ((values % 1 == 0) & (abs(values) < 2**53)).all():
                 encoder.whole.append(name)
-            if bins and not is_text and not told:
-                kind, own = CATEGORICAL, Bins.fit(cells, masses, bins, groups, private=private)
-                encoder.bins = (encoder.bins or {}) | {name: vars(own)}
-            members.setdefault(kind, {})[name] = encoder._placed(name, cells)
+            if bins and not chosen and not is_text:
+                kind, fitted = CATEGORICAL, Bins.fit(cells, weights, bins, people, private=private)
+                encoder.bins = (encoder.bins or {}) | {name: vars(fitted)}
+            blocks.setdefault(kind, {})[name] = encoder._codes(name, cells)
         warn_of_lookalikes(encoder.categories)
-        encoder.groups = {
-            kind: encoder._fit_group(kind, own, weights, groups, private)
-            for kind, own in members.items()
-            if own
-        }
+        for kind, members in blocks.items():
+            if kind == CATEGORICAL:
+                encoder.groups[kind] = encoder._fit_categorical(members, weights)
+            elif members:
+                encoder.groups[kind] = encoder._fit_scaled(kind, members, weights, people, private)
         require(
             encoder.groups, "Every column is empty, an id or prose. For prose, use text/topics."
         )
         return encoder
 
-    def _note_categories(self, name: str, values: list[str], kind: str) -> None:
-        require(values, f"The column {name!r} is empty.")
-        require(
-            kind == CATEGORICAL or len(values) <= 2,
-            f"The column {name!r} holds text, so its units must be categorical, not {kind}.",
-        )
-        self.categories[name] = values
+    def _fit_categorical(self, columns: dict[str, Array], weights: Array | None) -> dict[str, Any]:
+        frequencies = []
+        for name, codes in columns.items():
+            known = ~np.isnan(codes)
+            counts = np.bincount(
+                codes[known].astype(int),
+                None if weights is None else weights[known],
+                minlength=len(self.categories.get(name, ())),
+            )
+            frequencies.append(counts / counts.sum())
+        spec = {"class_path": CATEGORICAL, "sizes": [*map(len, frequencies)]}
+        fill = torch.tensor(np.concatenate(frequencies)).float()
+        return {"columns": list(columns), "units": registry.full_spec("units", spec), "fill": fill}
 
-    def _fit_group(
+    def _fit_scaled(
         self,
         kind: str,
         columns: dict[str, Array],
         weights: Array | None,
-        groups: Array | None,
+        people: Array | None,
         private: bool,
     ) -> dict[str, Any]:
-        if kind == CATEGORICAL:
-            counts = [
-                _counts(own, weights, self.categories.get(k, ())) for k, own in columns.items()
-            ]
-            sizes = [len(own) for own in counts]
-            fill = torch.tensor(np.concatenate([own / own.sum() for own in counts])).float()
-            units = registry.full_spec("units", {"class_path": kind, "sizes": sizes})
-            return {"columns": list(columns), "units": units, "fill": fill}
         units = registry.full_spec("units", REAL_UNITS if kind == "gaussian" else kind)
         values = np.column_stack(list(columns.values()))
-        is_binary = kind == "bernoulli" and {*columns} == {*self.whole} and not self.categories
-        others = [self._other_value(n, kind, own, is_binary) for n, own in columns.items()]
-        if not np.isnan(others).all():  # a row without weight widens the range, and not the mean
+        are_bits = kind == "bernoulli" and {*columns} == {*self.whole} and not self.categories
+        absent = [self._absent_value(name, kind, columns[name], are_bits) for name in columns]
+        if not np.isnan(absent).all():  # a row without weight widens the range, and not the mean
             weights = np.append(np.ones(len(values)) if weights is None else weights, 0)
-            values, groups = (
-                np.vstack([values, others]),
-                groups if groups is None else np.r_[groups, 0],
-            )
+            people = None if people is None else np.append(people, 0)
+            values = np.vstack([values, absent])
         scaling = registry.create("units", units).scaling
-        fitted = fit_scaling(values, scaling, weights, groups, private=private)
+        fitted = fit_scaling(values, scaling, weights, people, private=private)
         shift, scale, mean, ends = map(torch.tensor, fitted[:4])
-        own = {"shift": shift, "scale": scale, "range": ends, "tails": fitted.tails}
         fill = ((mean - shift) / scale).float()
-        return {"columns": list(columns), "units": units, "fill": fill, **own}
+        group = {"columns": list(columns), "units": units, "fill": fill}
+        return group | {"shift": shift, "scale": scale, "range": ends, "tails": fitted.tails}
 
-    def _other_value(self, name: str, kind: str, numbers: Array, among_binary: bool) -> float:
+    def _absent_value(self, name: str, kind: str, numbers: Array, are_bits: bool) -> float:
         """Of a column that has two values, any that no training row has; or else NaN."""
         low, high = np.fmin.reduce(numbers), np.fmax.reduce(numbers)
         if low != high:
             return np.nan
-        if len(self.categories.get(name, ())) == 2 or (among_binary and low in (0, 1)):
+        if len(self.categories.get(name, ())) == 2 or (are_bits and low in (0, 1)):
             return float(1 - low)
         return float(-low) if kind == SPIN and are_spins(numbers) else np.nan
+
+    # Rows to blocks
+
+    def blocks(self) -> dict[str, BlockPlan]:
+        return {
+            kind: BlockPlan(len(group["fill"]), group["units"])
+            for kind, group in self.groups.items()
+        }
+
+    def encode(self, inputs: Any) -> dict[str, Any]:
+        require_memory(len(inputs), sum(plan.size for plan in self.blocks().values()), 16, STREAM)
+        cells, blocks = self._cells(inputs), {}
+        for kind, group in self.groups.items():
+            names = group["columns"]
+            values = np.column_stack([self._codes(name, cells[name]) for name in names])
+            if kind == CATEGORICAL:
+                blocks[kind] = _one_hot(values, _widths(kind, group))
+                self._warn_of_many_rare(cells, blocks[kind])
+            else:
+                blocks[kind] = scaled(values, group["shift"], group["scale"], group.get("tails"))
+                describe_cell = partial(_describe_cell, values, inputs.index, names)
+                check_reach(blocks[kind], self.ends()[kind], describe_cell)
+        return blocks
+
+    def _cells(self, inputs: pd.DataFrame) -> dict[str, Any]:
+        columns = require_columns(inputs.columns.tolist(), self.used)
+        return self.column_reading.cells(inputs, columns)
+
+    def numbers(self, inputs: pd.DataFrame) -> dict[str, Array]:
+        """Each used column as `_numbers` gives it, with dates in seconds."""
+        return {name: self._numbers(name, cells) for name, cells in self._cells(inputs).items()}
+
+    def _numbers(self, name: str, cells: Any) -> Array:
+        """A column's numbers, or its values' indices among its categories.
+
+        A value that is not among them counts as rare or, if no rare ones were pooled, as infinite.
+        """
+        if name not in self.categories:
+            return np.asarray(cells)
+        column, known = _as_text(cells), self.categories[name]
+        indices = places(column.values, known, self.merge_lookalikes)
+        unseen = known.index(RARE) if RARE in known else np.inf
+        marker = (self.markers or {}).get(name)
+        missing = np.nan if marker is None else known.index(marker)
+        numbers = np.select([indices < 0, indices == len(known)], [missing, unseen], indices)
+        return np.asarray(numbers[column.codes])
+
+    def _codes(self, name: str, cells: Any) -> Array:
+        """Like `_numbers`, but a binned number is its bin's index, and an unseen value is NaN."""
+        numbers = self._numbers(name, cells)
+        if self.bins and name in self.bins:
+            return Bins(**self.bins[name]).places(numbers)
+        if name in self.categories and (unseen := np.isinf(numbers)).any():
+            _warn_of_unseen(
+                name, pd.unique(_as_text(cells).cells[unseen])[:1000], unseen, "missing"
+            )
+            numbers[unseen] = np.nan
+        return numbers
+
+    def _warn_of_many_rare(self, cells: dict[str, Any], block: Tensor) -> None:
+        """Far more rare values than in training are a sign of another way of writing them."""
+        for name, (kind, units) in self.spans([]).items():
+            known = self.categories.get(name, [])
+            if kind == CATEGORICAL and RARE in known:
+                unit = units.start + known.index(RARE)
+                expected, rare = self.groups[kind]["fill"][unit] * len(block), block[:, unit] == 1
+                if rare.sum() > 3 * expected + 0.05 * len(block) + 1:
+                    _warn_of_unseen(name, _as_text(cells[name]).cells[rare.numpy()][:9], rare, RARE)
+
+    # Blocks to rows
+
+    def decode(self, blocks: dict[str, Tensor], generator: Generator | None = None) -> pd.DataFrame:
+        columns: dict[str, Array] = {}
+        binned = self._binned
+        for kind, group in self.groups.items():
+            block, names = blocks[kind].cpu(), group["columns"]
+            if kind == CATEGORICAL:
+                for name, units in zip(names, block.split(_widths(kind, group), 1), strict=True):
+                    if name in binned:
+                        columns[name] = binned[name].values(units, generator)
+                    else:
+                        columns[name] = units.argmax(1).numpy()
+            else:
+                clamped = unscaled(block, group["shift"], group["scale"]).clamp(*group["range"])
+                values = inverse_transformed(clamped.numpy(), group.get("tails"))
+                columns.update(zip(names, values.T, strict=True))
+        return self._from_numbers(columns)
+
+    def _from_numbers(self, columns: dict[str, Array]) -> pd.DataFrame:
+        """The inverse of `numbers`."""
+        for name, categories in self.categories.items():
+            indices = columns[name].round().clip(0, len(categories) - 1).astype(int)
+            columns[name] = np.array(categories, dtype=object)[indices]
+        for name in self.whole:
+            columns[name] = columns[name].round().astype(np.int64)
+        for name, form in self.reading["forms"].items():
+            if form["kind"] == TIME and name in columns:
+                columns[name] = as_dates(columns[name], form)
+        return pd.DataFrame({name: columns[name] for name in self.used})
+
+    # The rest of `Encoder`
 
     def unscale(self) -> None:
         group = next(iter(self.groups.values()))
         if "scale" in group:
             shift, scale = group["shift"], group["scale"]
             means = (group["fill"] * scale + shift)[None].numpy()
-            group["fill"] = torch.tensor(
-                inverse_transformed(means, group.pop("tails", None))[0]
-            ).float()
+            [fill] = inverse_transformed(means, group.pop("tails", None))
+            group["fill"] = torch.tensor(fill).float()
             group["shift"], group["scale"] = torch.zeros_like(shift), torch.ones_like(scale)
 
     @property
@@ -215,79 +305,40 @@ class TableEncoder(Encoder):
 
     @property
     def lower_state(self) -> int | None:
-        own, *others = self.groups.values()
-        if others or "shift" not in own:
+        group, *others = self.groups.values()
+        if others or "shift" not in group:
             return None
-        return lower_state_of(own["units"], own["shift"], own["scale"])
+        return lower_state_of(group["units"], group["shift"], group["scale"])
 
     @property
     def _binned(self) -> dict[str, Bins]:
         return {name: Bins(**fields) for name, fields in (self.bins or {}).items()}
 
-    def _numbers(self, name: str, cells: Any) -> Array:
-        """A column's numbers, or its values' places among its categories.
-
-        A value that is not among them counts as rare or, if no rare ones were pooled, as infinite.
-        """
-        if name not in self.categories:
-            return np.asarray(cells)
-        column, known = _coded(cells), self.categories[name]
-        found = places(column.values, known, self.merge_lookalikes)
-        other = known.index(RARE) if RARE in known else np.inf
-        gap = known.index(self.markers[name]) if self.markers and name in self.markers else np.nan
-        numbers = np.select([found < 0, found == len(known)], [gap, other], found)
-        own: Array = numbers[column.codes]
-        return own
-
-    def _placed(self, name: str, cells: Any) -> Array:
-        """The same with a bin's place for its numbers, and an unseen value as missing."""
-        numbers = self._numbers(name, cells)
-        if self.bins and name in self.bins:
-            return Bins(**self.bins[name]).places(numbers)
-        if name in self.categories and (unseen := np.isinf(numbers)).any():
-            warn_of(
-                unseen.sum(),
-                ("cell holds", "cells hold"),
-                "{count} a value that no training row has, or too few, which counts as missing: "
-                "{examples}.",
-                [Found(name, (own,)) for own in pd.unique(_coded(cells).cells[unseen])[:1000]],
-            )
-            numbers[unseen] = np.nan
-        return numbers
-
-    def _cells(self, inputs: pd.DataFrame) -> dict[str, Any]:
-        found = require_columns(inputs.columns.tolist(), self.used)
-        return Reading(**self.reading).cells(inputs, found)
-
-    def numbers(self, inputs: pd.DataFrame) -> dict[str, Array]:
-        """Each used column as `_numbers` gives it, with dates in seconds."""
-        return {name: self._numbers(name, cells) for name, cells in self._cells(inputs).items()}
-
     def overshoots(self, inputs: Any) -> dict[str, Array]:
         numbers = self.numbers(inputs)
-        found = {name: np.where(np.isinf(numbers[name]), np.inf, 0) for name in self.categories}
+        beyond = {name: np.where(np.isinf(numbers[name]), np.inf, 0) for name in self.categories}
         for name, bins in self._binned.items():
-            (low, high), own = bins.ends, numbers[name]
-            found[name] = np.fmax(np.fmax(low - own, own - high), 0) / (high - low or 1)
-        return found
+            (low, high), column = bins.ends, numbers[name]
+            beyond[name] = np.fmax(np.fmax(low - column, column - high), 0) / (high - low or 1)
+        return beyond
 
     def fills(self) -> dict[str, Tensor]:
         return {kind: group["fill"] for kind, group in self.groups.items()}
 
     def ends(self) -> dict[str, Tensor]:
-        groups = {kind: own for kind, own in self.groups.items() if "range" in own}
-        return {k: ((g["range"] - g["shift"]) / g["scale"]).float() for k, g in groups.items()}
+        return {
+            kind: ((group["range"] - group["shift"]) / group["scale"]).float()
+            for kind, group in self.groups.items()
+            if "range" in group
+        }
 
     def spans(self, names: list[str]) -> dict[str, Span]:
-        found = {}
+        spans = {}
         for kind, group in self.groups.items():
-            columns = group["columns"]
-            sizes = (
-                group["units"]["init_args"]["sizes"] if kind == CATEGORICAL else [1] * len(columns)
-            )
-            for name, edges in zip(columns, pairwise(accumulate(sizes, initial=0)), strict=True):
-                found[name] = Span(kind, slice(*edges))
-        return {name: found[name] for name in self.used}
+            edges = pairwise(accumulate(_widths(kind, group), initial=0))
+            for name, (start, stop) in zip(group["columns"], edges, strict=True):
+                spans[name] = Span(kind, slice(start, stop))
+        return {name: spans[name] for name in self.used}
 
     @property
     def known(self) -> list[str]:
@@ -298,33 +349,24 @@ class TableEncoder(Encoder):
         used = {name for group in self.groups.values() for name in group["columns"]}
         return [name for name in self.names if name in used]
 
-    def texts(self) -> set[str]:
-        return {value for own in self.categories.values() for value in own}
-
     def value_names(self, names: list[str]) -> list[str]:
-        values = self.categories | {
-            name: [" to ".join(dict.fromkeys(f"{end:g}" for end in own)) for own in ends]
-            for name, bins in self._binned.items()
-            for ends in [bins.quantiles[:, [0, -1]].tolist()]
-        }
-        return [
-            label
-            for kind, group in self.groups.items()
-            for name in group["columns"]
-            for label in (
-                [f"{name} = {v}" for v in values[name]] if kind == CATEGORICAL else [name]
-            )
-        ]
+        values = self.categories | {name: bins.names for name, bins in self._binned.items()}
+        labels = []
+        for kind, group in self.groups.items():
+            for name in group["columns"]:
+                labels += [f"{name} = {v}" for v in values[name]] if kind == CATEGORICAL else [name]
+        return labels
 
     def decimals(self, names: list[str]) -> dict[str, int]:
-        found: dict[str, int] = {}
-        for group in filter(lambda own: "scale" in own, self.groups.values()):
-            sizes = spreads(group["scale"], group.get("tails"))
-            found |= zip(group["columns"], map(decimals_for, sizes), strict=True)
+        digits: dict[str, int] = {}
+        for group in self.groups.values():
+            if "scale" in group:
+                sizes = spreads(group["scale"], group.get("tails"))
+                digits |= zip(group["columns"], map(decimals_for, sizes), strict=True)
         for name, bins in self._binned.items():
             spread = bins.means.std(correction=0).item() or 1
-            found[name] = decimals_for(spread) if bins.decimals is None else bins.decimals
-        return found
+            digits[name] = decimals_for(spread) if bins.decimals is None else bins.decimals
+        return digits
 
     def for_filling(self) -> tuple[Self, list[Span]]:
         spans, markers = self.spans([]), self.markers or {}
@@ -341,9 +383,9 @@ class TableEncoder(Encoder):
         table = table.copy()
         for name, values in self.categories.items():
             keys = [*map(value_key, values)]
-            truths = {*keys} <= {"true", "false"}
-            own = [key == "true" for key in keys] if truths else as_numbers_if_plain(values)
-            table[name] = table[name].map(dict(zip(values, own, strict=True)))
+            is_boolean = {*keys} <= {"true", "false"}
+            typed = [key == "true" for key in keys] if is_boolean else as_numbers_if_plain(values)
+            table[name] = table[name].map(dict(zip(values, typed, strict=True)))
         for name in self.used:
             form = self.reading["forms"][name]
             if form["kind"] == TIME and (times is None or name in times):
@@ -365,7 +407,7 @@ class TableEncoder(Encoder):
         numbers = self.numbers(row)
         for name in given.keys() & self.whole:
             require(numbers[name] % 1 == 0, f"{name!r} holds whole numbers, not {given[name]!r}.")
-        return self.written({name: np.nan_to_num(column) for name, column in numbers.items()})
+        return self._from_numbers({name: np.nan_to_num(column) for name, column in numbers.items()})
 
     def affine(self, schema: Schema) -> Affine | None:
         kinds = {self.reading["forms"][name]["kind"] for name in self.used}
@@ -373,146 +415,167 @@ class TableEncoder(Encoder):
             return None
         groups = self.groups.values()
         used = [name for group in groups for name in group["columns"]]
-        places = {n: pd.Index(names).get_indexer(used) for n, names in schema.layouts.items()}
-        shift, scale, fill = (
-            torch.cat([g[key] for g in groups]) for key in ("shift", "scale", "fill")
-        )
-        knots = {
-            used.index(g["columns"][at]): k for g in groups for at, k in g.get("tails", {}).items()
-        }
         columns: dict[int | None, list[int]] = {
-            n: at.tolist() for n, at in places.items() if (at >= 0).all()
+            width: pd.Index(names).get_indexer(used).tolist()
+            for width, names in schema.layouts.items()
+            if {*used} <= {*names}
         }
+        shift, scale, fill = (
+            torch.cat([group[key] for group in groups]) for key in ("shift", "scale", "fill")
+        )
+        knots = {used.index(name): knots for name, knots in self._knots.items()}
         return Affine(columns, shift, scale, fill, numbers_among(self.reading["missing"]), knots)
+
+    @property
+    def _knots(self) -> dict[str, Tensor]:
+        """By the name of each quantile-transformed column."""
+        groups = self.groups.values()
+        return {g["columns"][at]: knots for g in groups for at, knots in g.get("tails", {}).items()}
 
     def merging_lookalikes(self) -> Self:
         return replace(self, merge_lookalikes=True)
 
-    def blocks(self) -> dict[str, BlockPlan]:
-        return {
-            kind: BlockPlan(len(own["fill"]), own["units"]) for kind, own in self.groups.items()
-        }
-
     def describe(self) -> list[str]:
-        words = {units: f"{kind} ({units})" for kind, units in KINDS.items()}
-        forms = {name: self.reading["forms"][name] for name in self.used}
-        lists = {
-            words.get(kind, kind): [
-                name for name in own["columns"] if name not in (self.bins or ())
-            ]
-            for kind, own in self.groups.items()
-        } | {
-            TRANSFORMED: [
-                g["columns"][at] for g in self.groups.values() for at in g.get("tails", ())
-            ],
-            "in bins": [*(self.bins or ())],
+        titles = {units: f"{word} ({units})" for word, units in KINDS.items()}
+        reading, binned = self.column_reading, self.bins or {}
+        forms = {name: reading.forms[name] for name in self.used}
+        marked = [Found(name, (word,)) for name in forms for word in forms[name].get("marked", ())]
+        pooled = [name for name, values in self.categories.items() if RARE in values]
+        lists: dict[str, list[Any]] = {
+            titles.get(kind, kind): [name for name in group["columns"] if name not in binned]
+            for kind, group in self.groups.items()
+        }
+        lists |= {
+            TRANSFORMED: list(self._knots),
+            "in bins": list(binned),
             "read as time": [name for name in forms if forms[name]["kind"] == TIME],
             "read with decimal commas": [n for n in forms if forms[n].get("decimal") == ","],
-            "read as a missing cell": [
-                *self.reading["missing"],
-                *self.column_reading.among_numbers,
-            ]
-            + [Found(name, (own,)) for name in forms for own in forms[name].get("marked", ())],
-            f"with rare values pooled as {RARE}": [
-                name for name, own in self.categories.items() if RARE in own
-            ],
+            "read as a missing cell": [*reading.missing, *reading.among_numbers, *marked],
+            f"with rare values pooled as {RARE}": pooled,
         }
-        return [f"{title}: {some(own, 12)}" for title, own in lists.items() if own]
-
-    def encode(self, inputs: Any) -> dict[str, Any]:
-        require_memory(len(inputs), sum(plan.size for plan in self.blocks().values()), 16, STREAM)
-        cells, blocks = self._cells(inputs), {}
-        for kind, group in self.groups.items():
-            names = group["columns"]
-            values = np.column_stack([self._placed(name, cells[name]) for name in names])
-            if kind == CATEGORICAL:
-                blocks[kind] = _one_hot(values, group["units"]["init_args"]["sizes"])
-                self._warn_of_new_values(cells, blocks[kind])
-            else:
-                blocks[kind] = scaled(values, group["shift"], group["scale"], group.get("tails"))
-                cell = partial(_cell, values, inputs.index, names)
-                check_reach(blocks[kind], self.ends()[kind], cell)
-        return blocks
-
-    def _warn_of_new_values(self, cells: dict[str, Any], block: Tensor) -> None:
-        """Far more rare values than in training are a sign of another way of writing them."""
-        for name, (kind, units) in self.spans([]).items():
-            if kind == CATEGORICAL and RARE in (known := self.categories.get(name, [])):
-                unit = units.start + known.index(RARE)
-                usual, rare = self.groups[kind]["fill"][unit] * len(block), block[:, unit] == 1
-                warn_of(
-                    int(rare.sum()) * bool(rare.sum() > 3 * usual + 0.05 * len(block) + 1),
-                    ("cell holds", "cells hold"),
-                    "{count} a value that no training row has, or too few, which counts as "
-                    f"{RARE}: {{examples}}.",
-                    [Found(name, (own,)) for own in _coded(cells[name]).cells[rare.numpy()][:9]],
-                )
-
-    def decode(self, blocks: dict[str, Tensor], generator: Generator | None = None) -> pd.DataFrame:
-        columns: dict[str, Array] = {}
-        for kind, group in self.groups.items():
-            block, names = blocks[kind].cpu(), group["columns"]
-            if kind != CATEGORICAL:
-                values = unscaled(block, group["shift"], group["scale"]).clamp(*group["range"])
-                columns |= dict(
-                    zip(
-                        names,
-                        inverse_transformed(values.numpy(), group.get("tails")).T,
-                        strict=True,
-                    )
-                )
-                continue
-            parts, binned = block.split(group["units"]["init_args"]["sizes"], 1), self._binned
-            for name, part in zip(names, parts, strict=True):
-                bins = binned.get(name)
-                columns[name] = bins.values(part, generator) if bins else part.argmax(1).numpy()
-        return self.written(columns)
-
-    def written(self, columns: dict[str, Array]) -> pd.DataFrame:
-        """The inverse of `numbers`."""
-        columns = dict(columns)
-        for name, categories in self.categories.items():
-            found = columns[name].round().clip(0, len(categories) - 1).astype(int)
-            columns[name] = np.array(categories, dtype=object)[found]
-        for name in self.whole:
-            columns[name] = columns[name].round().astype(np.int64)
-        for name, form in self.reading["forms"].items():
-            if form["kind"] == TIME and name in columns:
-                columns[name] = as_dates(columns[name], form)
-        return pd.DataFrame({name: columns[name] for name in self.used})
+        return [f"{title}: {some(names, 12)}" for title, names in lists.items() if names]
 
 
-def _own_marker(form: Form, cells: Coded, reading: Reading, groups: Array | None) -> str | None:
-    """One that enough people have in a column of text, and that the table's numbers do not use."""
-    own = [marker for marker in form.get("marked", ()) if marker not in reading.among_numbers]
-    gaps = holders(pd.isna(cells.values)[cells.codes].astype(int), groups, 2)[1]
-    return own[0] if own and gaps >= FEWEST else None
+def _select_columns(
+    columns: Mapping[str, Any],
+    reading: Reading,
+    units: Mapping[str, str],
+    people: Array | None,
+    all_rows: Examples | None,
+    *,
+    merge: bool,
+    private: bool,
+) -> dict[str, Any]:
+    """The distinct values of each column that reaches the model. It warns of the other columns."""
+    selected: dict[str, Any] = {}
+    left_out: dict[str, list[str]] = defaultdict(list)
+    for name, cells in columns.items():
+        form, kind = reading.forms[name], units.get(name)
+        if "unfit" in form and kind is None:
+            left_out[form["unfit"]].append(name)
+            continue
+        is_text = form["kind"] == TEXT
+        values: Any = (
+            distinct(cells.counts, merge) if is_text else np.unique(cells[~np.isnan(cells)])
+        )
+        if not len(values) and kind is None:
+            left_out["empty"].append(name)
+        elif private and is_text:
+            selected[name] = values and privacy.common_values(name, values, cells, people, all_rows)
+        elif private and kind is None and privacy.singles_out(cells, people):
+            left_out[f"alike in all but fewer than {FEWEST} rows"].append(name)
+        elif "levels" in form and kind in (None, CATEGORICAL):
+            markers = [*reading.missing, *form.get("missing", ())]
+            levels = without(np.array(form["levels"], object), markers)
+            unused = levels[places(levels, values, merge) == len(values)]
+            selected[name] = distinct([*values, *unused], merge)
+        else:
+            selected[name] = values
+    for reason, names in left_out.items():
+        subject = f"columns {some(names)} are" if len(names) > 1 else f"column {some(names)} is"
+        warn(
+            f"The {subject} left out, as {reason}. To use a column, name its units in "
+            "--data.units; to silence this, name it in --data.ignore."
+        )
+    texts = [name for name in selected if reading.forms[name]["kind"] == TEXT]
+    if all_rare := [name for name in texts if selected[name] == [RARE]]:
+        warn(
+            f"No value of {some(all_rare)} is in {FEWEST} rows or more, so the model learns none "
+            "of them. If the rows are no secret, set --data.public true."
+        )
+    return selected
 
 
-def _to_store(form: Form) -> Form:
-    """How a column is read, without any of its values."""
-    return {key: own for key, own in form.items() if key not in ("levels", "unfit")}
+def _common_marker(form: Form, cells: Coded, reading: Reading, people: Array | None) -> str | None:
+    """A missing-value marker that enough people have in a column, and that numbers do not use."""
+    markers = [marker for marker in form.get("marked", ()) if marker not in reading.among_numbers]
+    is_missing = pd.isna(cells.values)[cells.codes]
+    count = privacy.people_per_value(is_missing.astype(int), people, 2)[1]
+    return markers[0] if markers and count >= FEWEST else None
 
 
-def _counts(found: Array, weights: Array | None, categories: Sized) -> Array:
-    known = ~np.isnan(found)
-    own = None if weights is None else weights[known]
-    return np.bincount(found[known].astype(int), own, len(categories))
+def _all_spins(distinct_values: Mapping[str, Any], reading: Reading) -> bool:
+    """Whether a table's columns hold -1 and +1 and nothing else."""
+    if any(reading.forms[name]["kind"] != NUMBER for name in distinct_values):
+        return False
+    return {number for values in distinct_values.values() for number in values[:3]} == {-1, 1}
 
 
-def _coded(cells: Any) -> Coded:
+def _default_units(is_text: bool, distinct_values: int) -> str:
+    """A constant number is binary too, since its density under a Gaussian would have no bound."""
+    if is_text:
+        return "bernoulli" if distinct_values == 2 else CATEGORICAL
+    return "bernoulli" if distinct_values <= 2 else "gaussian"
+
+
+def _categories(name: str, values: Any, kind: str) -> list[str]:
+    require(len(values), f"The column {name!r} is empty.")
+    require(
+        kind == CATEGORICAL or len(values) <= 2,
+        f"The column {name!r} holds text, so its units must be categorical, not {kind}.",
+    )
+    return [str(written(value)) for value in values]
+
+
+def _to_store(reading: Reading) -> dict[str, Any]:
+    """How the columns are read, without any of their values."""
+    forms = {
+        name: {key: form[key] for key in form if key not in ("levels", "unfit")}
+        for name, form in reading.forms.items()
+    }
+    return vars(reading) | {"forms": forms}
+
+
+def _widths(kind: str, group: dict[str, Any]) -> list[int]:
+    """The number of units of each of a block's columns."""
+    if kind == CATEGORICAL:
+        return list(group["units"]["init_args"]["sizes"])
+    return [1] * len(group["columns"])
+
+
+def _as_text(cells: Any) -> Coded:
     return cells if isinstance(cells, Coded) else Coded.of(cells)
 
 
-def _cell(values: Array, rows: pd.Index, names: list[str], row: int, column: int) -> str:
-    return f"{values[row, column]:g} at {rows.name or 'row'} {rows[row]}, column {names[column]!r}"
-
-
-def _one_hot(found: Array, sizes: list[int]) -> Tensor:
-    """Places among categories, [rows, columns], as groups of units. A gap's group is all NaN."""
-    gaps, starts = np.isnan(found), np.cumsum([0, *sizes[:-1]])
-    block = np.zeros((len(found), sum(sizes)), np.float32)
-    np.put_along_axis(block, starts + np.nan_to_num(found).astype(int), 1, axis=1)
-    if gaps.any():
-        block[gaps.repeat(sizes, axis=1)] = np.nan
+def _one_hot(codes: Array, sizes: list[int]) -> Tensor:
+    """Category indices, [rows, columns], as groups of units. A missing cell's group is all NaN."""
+    missing, starts = np.isnan(codes), np.cumsum([0, *sizes[:-1]])
+    block = np.zeros((len(codes), sum(sizes)), np.float32)
+    np.put_along_axis(block, starts + np.nan_to_num(codes).astype(int), 1, axis=1)
+    if missing.any():
+        block[missing.repeat(sizes, axis=1)] = np.nan
     return torch.from_numpy(block)
+
+
+def _warn_of_unseen(name: str, examples: Array, mask: Array | Tensor, counts_as: str) -> None:
+    warn_of(
+        int(mask.sum()),
+        ("cell holds", "cells hold"),
+        "{count} a value that no training row has, or too few, which counts as "
+        f"{counts_as}: {{examples}}.",
+        [Found(name, (value,)) for value in examples],
+    )
+
+
+def _describe_cell(values: Array, rows: pd.Index, names: list[str], row: int, column: int) -> str:
+    return f"{values[row, column]:g} at {rows.name or 'row'} {rows[row]}, column {names[column]!r}"

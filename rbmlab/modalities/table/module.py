@@ -13,7 +13,7 @@ from rbmlab.data.files import FileModule, require_names, with_people
 from rbmlab.data.infer_types import infer_types
 from rbmlab.data.labels import among_classes, check_labels, common_classes, take_label
 from rbmlab.data.prepare import Dataset, Loaded
-from rbmlab.data.privacy import found_identifiers
+from rbmlab.data.privacy import identifiers_by_value
 from rbmlab.data.reading import Reading, with_unused
 from rbmlab.data.schema import Schema
 from rbmlab.data.streams.reservoir import Reservoir
@@ -25,8 +25,7 @@ from rbmlab.io.frames import as_frame
 from rbmlab.io.names import Choice, find_columns, listed, matching
 from rbmlab.memory import STREAM, require_memory
 from rbmlab.modalities.array.encoder import ArrayEncoder
-from rbmlab.modalities.table.encoder import TableEncoder
-from rbmlab.modalities.table.select_columns import CATEGORICAL, IDENTIFIER, KINDS, chosen_units
+from rbmlab.modalities.table.encoder import CATEGORICAL, IDENTIFIER, KINDS, TableEncoder
 from rbmlab.warnings import warn
 
 MOST_COLUMNS_TYPED_SINGLY = 256
@@ -35,11 +34,20 @@ MOST_BINS = 500
 _EXAMPLES = {"units": "'{zip: categorical}'", "dates": """'{joined: "%d/%m/%Y"}'"""}
 
 
+class Parsed(NamedTuple):
+    """A table's input columns, whose cells need no more parsing."""
+
+    frame: pd.DataFrame
+    reading: Reading
+    identifiers: list[str]
+    units: dict[str, str]
+    """The user's choice, by column."""
+
+
 @dataclass
 class LoadedColumns(Loaded):
     reading: Reading
     units: dict[str, str]
-    """The user's choice, by column."""
 
 
 @dataclass(eq=False, kw_only=True)
@@ -67,10 +75,10 @@ class Table(FileModule):
             self.bins is None or 2 <= self.bins <= MOST_BINS,
             f"data.bins must be from 2 to {MOST_BINS}, not {self.bins}.",
         )
-        for key, own in {"units": self.units or {}, "dates": self.dates or {}}.items():
+        for key, given in {"units": self.units or {}, "dates": self.dates or {}}.items():
             require(
-                isinstance(own, Mapping) and all(isinstance(value, str) for value in own.values()),
-                f"data.{key} takes a value for each column, as in {_EXAMPLES[key]}, not {own!r}.",
+                isinstance(given, Mapping) and all(isinstance(v, str) for v in given.values()),
+                f"data.{key} takes a value for each column, as in {_EXAMPLES[key]}, not {given!r}.",
             )
 
     def expected(self) -> Expected:
@@ -82,169 +90,153 @@ class Table(FileModule):
             image_shape=self.image_size and (self.image_size, self.image_size),
         )
 
+    def reservoir(self) -> Reservoir:
+        return Reservoir(
+            self.label,
+            self.markers or (),
+            has_classes=not self.regression,
+            is_table=True,
+            ignore=self.ignore,
+            categorical=[name for name, kind in (self.units or {}).items() if kind == CATEGORICAL],
+            units_a_number=self.bins or 1,
+        )
+
     def interpret(self, opened: Examples, schema: Schema | None) -> Loaded:
         if isinstance(opened.inputs, pd.DataFrame):
             loaded = self._from_frame(opened, schema)
         else:
-            loaded = Loaded(self._with_label(opened, self.markers or ()))
-            # Rows that come ready-made, from the estimators, stay as they are.
-            if not isinstance(self.path, Examples) or self._goes_by_column:
-                loaded = self._from_array(loaded.examples, schema)
+            loaded = self._from_array(self._with_label(opened, self.markers or ()), schema)
         check_labels(loaded.examples)
         return replace(loaded, examples=self._with_rare_classes_pooled(loaded.examples, schema))
-
-    def _with_rare_classes_pooled(self, examples: Examples, schema: Schema | None) -> Examples:
-        """With bins, samples hold the label like any other column."""
-        if schema is not None:
-            classes = schema.classes if schema.source.pooled_classes else None
-        else:
-            pools = self.bins and self.conventions.protects and not self.public
-            classes = common_classes(examples) if pools and examples.labels is not None else None
-        if classes is None:
-            return examples
-        labels, source = among_classes(examples.labels, classes), examples.source
-        return replace(examples, labels=labels, source=replace(source, pooled_classes=True))
-
-    def reservoir(self) -> Reservoir:
-        named = [name for name, kind in (self.units or {}).items() if kind == CATEGORICAL]
-        told = self.label, self.markers or (), not self.regression, True, self.ignore
-        return Reservoir(*told, named, self.bins or 1)
-
-    @property
-    def _goes_by_column(self) -> bool:
-        told = self.ignore or self.identifiers or self.dates or self.missing or self.bins
-        told = told or self.weight is not None
-        return bool(told or set(self.units or "*") != {"*"})
-
-    def _from_array(self, examples: Examples, schema: Schema | None) -> Loaded:
-        inputs = examples.inputs
-        require(
-            inputs.ndim > 1, f"Expected rows of values, but the array has shape {inputs.shape}."
-        )
-        if inputs.ndim > 2 or (inputs.shape[1] > MOST_COLUMNS_TYPED_SINGLY and not self.bins):
-            require(
-                not self._goes_by_column,
-                f"Images and arrays of over {MOST_COLUMNS_TYPED_SINGLY} columns are one block, so "
-                "ignore, identifiers, dates, missing, weight and bins do not apply, and units "
-                "takes only the key '*'.",
-            )
-            if not scipy.sparse.issparse(inputs):
-                require_memory(len(inputs), inputs[:1].size, 4 + inputs.itemsize, STREAM)
-            return Loaded(examples)
-        require_memory(inputs.shape[0], inputs.shape[1], 32, STREAM)
-        frame = as_frame(inputs)
-        typed = self._typed(self._kept(frame, schema), frame, schema, is_array=True)
-        source = replace(examples.source, width=frame.shape[1])
-        return self._loaded(replace(examples, source=source), frame, typed)
 
     def _from_frame(self, opened: Examples, schema: Schema | None) -> Loaded:
         frame = opened.inputs
         label = self.label if opened.labels is None and opened.targets is None else []
-        kept = self._kept(frame, schema, find_columns(frame.columns, label, "the label"))
-        if (name := image_column(kept)) is not None:
-            return self._from_images(opened, kept, name, schema)
-        typed = self._typed(kept, frame, schema)
-        reading = typed.reading
+        inputs = self._input_columns(frame, schema, find_columns(frame.columns, label, "the label"))
+        if (name := image_column(inputs)) is not None:
+            return self._from_images(opened, inputs, name, schema)
+        parsed = self._parse(inputs, frame, schema)
+        reading = parsed.reading
         missing = reading.missing or self.label_markers(opened, schema, reading.among_numbers)
-        dated = [name for name, dtype in kept.dtypes.items() if dtype.kind in "mM"]
-        zones = {name: str(getattr(kept[name].dt, "tz", "") or "") for name in dated}
+        dated = [name for name, dtype in inputs.dtypes.items() if dtype.kind in "mM"]
+        zones = {name: str(getattr(inputs[name].dt, "tz", "") or "") for name in dated}
         examples = self._with_label(opened, missing)
         examples.source = replace(examples.source, missing=missing, zones=zones or None)
-        return self._loaded(examples, frame, typed)
+        return self._with_columns(examples, frame, parsed)
 
-    def _loaded(self, examples: Examples, frame: pd.DataFrame, typed: "Typed") -> Loaded:
-        examples = replace(examples, inputs=typed.frame, weights=self._weights(examples, frame))
-        return LoadedColumns(with_people(examples, frame, typed.people), typed.reading, typed.units)
+    def _from_array(self, examples: Examples, schema: Schema | None) -> Loaded:
+        by_column = self._has_column_settings
+        if isinstance(self.path, Examples) and not by_column:  # an estimator's rows stay as given
+            return Loaded(examples)
+        array = examples.inputs
+        require(array.ndim > 1, f"Expected rows of values, but the array has shape {array.shape}.")
+        if array.ndim > 2 or (array.shape[1] > MOST_COLUMNS_TYPED_SINGLY and not self.bins):
+            require(
+                not by_column,
+                f"Images and arrays of over {MOST_COLUMNS_TYPED_SINGLY} columns are one block, so "
+                "ignore, identifiers, dates, missing, weight and bins do not apply, and units "
+                "takes only the key '*'.",
+            )
+            if not scipy.sparse.issparse(array):
+                require_memory(len(array), array[:1].size, 4 + array.itemsize, STREAM)
+            return Loaded(examples)
+        require_memory(array.shape[0], array.shape[1], 32, STREAM)
+        frame = as_frame(array)
+        parsed = self._parse(self._input_columns(frame, schema), frame, schema, is_array=True)
+        source = replace(examples.source, width=frame.shape[1])
+        return self._with_columns(replace(examples, source=source), frame, parsed)
+
+    @property
+    def _has_column_settings(self) -> bool:
+        settings = self.ignore, self.identifiers, self.dates, self.missing, self.bins
+        return any(settings) or self.weight is not None or bool({*(self.units or ())} - {"*"})
 
     def _from_images(
-        self, opened: Examples, kept: pd.DataFrame, name: str, schema: Schema | None
+        self, opened: Examples, inputs: pd.DataFrame, name: str, schema: Schema | None
     ) -> Loaded:
-        if len(others := kept.columns.drop(name)):
+        if len(others := inputs.columns.drop(name)):
             warn(
                 f"The model takes the images in {name!r}, and leaves out {some(others)}. To use "
                 f"those instead, name {name!r} in --data.ignore."
             )
         require(not self.bins, "Images cannot be put in bins. Set data.bins to null.")
         frame, missing = opened.inputs, self.label_markers(opened, schema)
-        images = stack_images(kept[name].tolist(), self.expected().image_shape)
-        told = self.told_identifiers(frame, [name, *frame.columns.difference(kept.columns)], schema)
+        images = stack_images(inputs[name].tolist(), self.expected().image_shape)
+        used = [name, *frame.columns.difference(inputs.columns)]
+        is_identifier = self.told_identifiers(frame, used, schema)
         examples = self._with_label(opened, missing)
         source = replace(examples.source, images=name, missing=missing)
-        examples = replace(
-            examples, inputs=images, source=source, weights=self._weights(opened, frame)
-        )
-        return Loaded(with_people(examples, frame, [column for column in told if told[column]]))
+        weights = self._weights(opened, frame)
+        examples = replace(examples, inputs=images, source=source, weights=weights)
+        identifiers = [column for column in is_identifier if is_identifier[column]]
+        return Loaded(with_people(examples, frame, identifiers))
 
-    def _with_label(self, opened: Examples, markers: Sequence[str]) -> Examples:
-        if self.regression:
-            return take_targets(opened, self.label, self.markers, self.decimal)
-        return take_label(opened, self.label, markers)
-
-    def _weights(self, examples: Examples, frame: pd.DataFrame) -> Array | None:
-        require(
-            examples.weights is None or self.weight is None,
-            "The rows have weights already, so data.weight cannot take effect.",
-        )
-        return self.weights_in(frame) if examples.weights is None else examples.weights
-
-    def _kept(
+    def _input_columns(
         self, frame: pd.DataFrame, schema: Schema | None, label: Sequence[str] = ()
     ) -> pd.DataFrame:
         ignored = find_columns(frame.columns, self.ignore, "data.ignore")
         weight = find_columns(frame.columns, self.weight, "data.weight")
         require(not {*weight} & {*label}, "One column cannot be the label and the weight.")
-        named = schema.encoder.known if schema else chosen_units(list(frame.columns), self.units)
+        named = schema.encoder.known if schema else self._units_by_column(frame)
         index = facts_of(frame).index_columns if (schema or self).conventions.finds_people else ()
         unused = [name for name in index if name not in named]
         return frame.drop(columns=[*ignored, *weight, *label, *unused])
 
-    def _typed(
+    def _units_by_column(self, frame: pd.DataFrame) -> dict[str, str]:
+        """The user's units by column name. The key `*` stays, for all other columns of numbers."""
+        kinds = {key: KINDS.get(name, name) for key, name in (self.units or {}).items()}
+        others = {"*": kinds.pop("*")} if "*" in kinds else {}
+        names = find_columns(frame.columns, list(kinds), "data.units")
+        return others | dict(zip(names, kinds.values(), strict=True))
+
+    def _parse(
         self,
+        inputs: pd.DataFrame,
         frame: pd.DataFrame,
-        whole: pd.DataFrame,
         schema: Schema | None,
         *,
         is_array: bool = False,
-    ) -> "Typed":
-        """As a trained model reads the columns, or else as they decide."""
-        if schema is not None and (names := schema.encoder.known):
-            note(frame, decimal=self.decimal)
-            reading = with_unused(schema.reading, frame, names)
-            found = matching(frame.columns, names) | schema.columns_in(frame)
-            known = {name: found[name] for name in names if name in found and name in reading.forms}
-            people = [*self.told_identifiers(whole, (), schema)]
-            return Typed(reading.typed(frame, known), reading, people, {})
+    ) -> Parsed:
+        """The `inputs` among a frame's columns: as a model reads them, or by inferred types."""
+        if schema is not None and schema.encoder.known:
+            return self._parse_as_trained(inputs, frame, schema)
         require(
-            frame.shape[1],
+            inputs.shape[1],
             "No column is left to learn from. If the cells ran together, set --data.separator.",
         )
-        columns = list(whole.columns)
-        chosen, patterns = chosen_units(columns, self.units), self.dates or {}
-        ignored = [
-            *find_columns(columns, self.ignore, "data.ignore"),
-            *facts_of(whole).index_columns,
-        ]
-        used = {*columns} - {*frame.columns, *ignored}
-        told = self.told_identifiers(whole, [*used, *chosen, *patterns], schema)
-        people = [name for name in told if told[name]]
-        both = [name for name in people if name in chosen]
+        units, patterns = self._units_by_column(frame), self.dates or {}
+        ignored = find_columns(frame.columns, self.ignore, "data.ignore")
+        label_and_weight = {*frame} - {*inputs, *ignored, *facts_of(frame).index_columns}
+        is_identifier = self.told_identifiers(frame, [*label_and_weight, *units, *patterns], schema)
+        identifiers = [name for name in is_identifier if is_identifier[name]]
+        both = [name for name in identifiers if name in units]
         require(not both, f"{some(both)} cannot be in both data.identifiers and data.units.")
-        dated = zip(
-            find_columns(columns, list(patterns), "data.dates"), patterns.values(), strict=True
-        )
-        reading = self.infer_types(
-            frame,
-            [name for name in frame.columns if name in people or chosen.get(name) == CATEGORICAL],
-            {name: pattern for name, pattern in dated if name in frame},
-            quantities={*columns} if is_array or "*" in chosen else chosen,
-        )
-        cells = reading.cells(frame, {name: name for name in frame.columns})
-        found_by_values = self.find_identifiers(cells, reading, is_array=is_array)
-        people += [name for name in found_by_values if name not in told and name not in chosen]
-        for name in filter(reading.forms.__contains__, people):
+
+        texts = [name for name in inputs if name in identifiers or units.get(name) == CATEGORICAL]
+        dated = find_columns(frame.columns, list(patterns), "data.dates")
+        dates = {n: form for n, form in zip(dated, patterns.values(), strict=True) if n in inputs}
+        quantities = {*frame} if is_array or "*" in units else units
+        reading = self.infer_types(inputs, texts, dates, quantities)
+        cells = reading.cells(inputs)
+
+        by_value = self.find_identifiers(cells, reading, is_array=is_array)
+        identifiers += [n for n in by_value if n not in is_identifier and n not in units]
+        for name in reading.forms.keys() & identifiers:
             reading.forms[name]["unfit"] = IDENTIFIER
-        people = people if self.conventions.finds_people else []
-        return Typed(reading.as_frame(cells).set_axis(frame.index), reading, people, chosen)
+        identifiers = identifiers if self.conventions.finds_people else []
+        return Parsed(reading.as_frame(cells, inputs.index), reading, identifiers, units)
+
+    def _parse_as_trained(
+        self, inputs: pd.DataFrame, frame: pd.DataFrame, schema: Schema
+    ) -> Parsed:
+        names = schema.encoder.known
+        note(inputs, decimal=self.decimal)
+        reading = with_unused(schema.reading, inputs, names)
+        present = matching(inputs.columns, names) | schema.columns_in(inputs)
+        known = {name: present[name] for name in names if name in present and name in reading.forms}
+        identifiers = list(self.told_identifiers(frame, (), schema))
+        cells = reading.cells(inputs, known)
+        return Parsed(reading.as_frame(cells, inputs.index), reading, identifiers, {})
 
     def infer_types(
         self,
@@ -258,7 +250,36 @@ class Table(FileModule):
     def find_identifiers(
         self, cells: dict[str, Any], reading: Reading, *, is_array: bool
     ) -> list[str]:
-        return [] if is_array else found_identifiers(cells, reading)
+        return [] if is_array else identifiers_by_value(cells, reading)
+
+    def _with_label(self, opened: Examples, markers: Sequence[str]) -> Examples:
+        if self.regression:
+            return take_targets(opened, self.label, self.markers, self.decimal)
+        return take_label(opened, self.label, markers)
+
+    def _with_columns(self, examples: Examples, frame: pd.DataFrame, parsed: Parsed) -> Loaded:
+        examples = replace(examples, inputs=parsed.frame, weights=self._weights(examples, frame))
+        examples = with_people(examples, frame, parsed.identifiers)
+        return LoadedColumns(examples, parsed.reading, parsed.units)
+
+    def _weights(self, examples: Examples, frame: pd.DataFrame) -> Array | None:
+        require(
+            examples.weights is None or self.weight is None,
+            "The rows have weights already, so data.weight cannot take effect.",
+        )
+        return self.weights_in(frame) if examples.weights is None else examples.weights
+
+    def _with_rare_classes_pooled(self, examples: Examples, schema: Schema | None) -> Examples:
+        """With bins, samples hold the label like any other column."""
+        if schema is not None:
+            classes = schema.classes if schema.source.pooled_classes else None
+        else:
+            pools = self.bins and self.conventions.protects and not self.public
+            classes = common_classes(examples) if pools and examples.labels is not None else None
+        if classes is None:
+            return examples
+        labels, source = among_classes(examples.labels, classes), examples.source
+        return replace(examples, labels=labels, source=replace(source, pooled_classes=True))
 
     def fit_encoder(self, train: Examples, dataset: Dataset) -> Encoder:
         if isinstance(loaded := dataset.loaded, LoadedColumns):
@@ -269,18 +290,8 @@ class Table(FileModule):
                 merge_lookalikes=self.merge_lookalikes,
                 bins=self.bins,
                 private=dataset.is_private,
-                source=Examples(dataset.examples.inputs, groups=dataset.groups),
+                all_rows=Examples(dataset.examples.inputs, groups=dataset.groups),
             )
         units = (self.units or {}).get("*")
-        return ArrayEncoder.fit(
-            train, units and KINDS.get(units, units), private=dataset.is_private
-        )
-
-
-class Typed(NamedTuple):
-    frame: pd.DataFrame
-    """Its cells need no more parsing."""
-    reading: Reading
-    people: list[str]
-    """The columns that are identifiers."""
-    units: dict[str, str]
+        units = units and KINDS.get(units, units)
+        return ArrayEncoder.fit(train, units, private=dataset.is_private)

@@ -34,15 +34,12 @@ class TablePanels(Panels):
         """How well each column of a table comes back from the first layer."""
         model = self.model
         machine, data, real = model.machine, rows.dense(), rows.with_gaps()
-        again = machine.to_data(machine.reconstruct(0, machine.from_data(data))[2])
+        reconstructed = machine.to_data(machine.reconstruct(0, machine.from_data(data))[2])
         shares = {}
         for name, (block, units) in model.schema.spans.items():
-            own = real[block][:, units]
-            errors = [
-                (own - guess).square().nansum()
-                for guess in (again[block][:, units], own.nanmean(0))
-            ]
-            shares[name] = (errors[0] / errors[1]).item()
+            column = real[block][:, units]
+            error = (column - reconstructed[block][:, units]).square().nansum()
+            shares[name] = (error / (column - column.nanmean(0)).square().nansum()).item()
         worst = pd.Series(shares).replace(np.inf, np.nan).dropna().nlargest(MOST_ERRORS)
         caption = (
             f"The squared error with which the first layer reconstructs {split} rows, beside "
@@ -62,15 +59,17 @@ class TablePanels(Panels):
             tables = [pd.DataFrame(encoder.numbers(rows)) for rows in raw]
         sizes = {name: len(values) for name, values in encoder.categories.items()}
         points = fidelity.as_points(tables[:3], sizes)
-        # The gaps stay, since anyone could tell real rows from samples by them.
-        judged = [own[: len(tables[1])].replace(np.inf, -1).to_numpy() for own in tables[1:]]
-        panels = of_rows(points, judged, split)
-        owners = np.array(tables[0].columns).repeat([sizes.get(name, 1) for name in tables[0]])
+        # Missing cells stay, since anyone could tell real rows from samples by them.
+        compared = [table[: len(tables[1])].replace(np.inf, -1).to_numpy() for table in tables[1:]]
+        panels = of_rows(points, compared, split)
+        column_names = np.array(tables[0].columns).repeat(
+            [sizes.get(name, 1) for name in tables[0]]
+        )
         columns = [
             _column(encoder, name, tables[1][name], tables[2][name])
             for name in encoder.used[:MOST_SHOWN]
         ]
-        return [panels[0], *copies, *panels[1:], *_correlations(points, owners)], columns
+        return [panels[0], *copies, *panels[1:], *_correlations(points, column_names)], columns
 
 
 def _copies(model: Model, train: Rows) -> list[Panel]:
@@ -79,9 +78,9 @@ def _copies(model: Model, train: Rows) -> list[Panel]:
     with withheld():
         drawn = model.encode(sampling.draw(model, FEWEST_SAMPLES, checked=False).rows)
     blocks = as_sampled(model, train)
-    found = Copying(Cells(model.schema.spans, blocks), blocks, train.groups).shares(drawn.dense())
-    titles = ["in every cell", *(f"in all but {n}" for n in range(1, found.shape[1]))]
-    table = pd.DataFrame(found.mT.numpy(), titles, ["samples", "training rows"])
+    shares = Copying(Cells(model.schema.spans, blocks), blocks, train.groups).shares(drawn.dense())
+    titles = ["in every cell", *(f"in all but {n}" for n in range(1, shares.shape[1]))]
+    table = pd.DataFrame(shares.mT.numpy(), titles, ["samples", "training rows"])
     caption = (
         "The shares that equal a training row or, for training rows, another person's. Numbers "
         f"count as equal within one of {BINS} bins. Samples should be no nearer than real rows."
@@ -89,45 +88,46 @@ def _copies(model: Model, train: Rows) -> list[Panel]:
     return [Panel("Copies", caption, table=table.iloc[[*{0, len(table) - 1}]].map("{:.1%}".format))]
 
 
-def _correlations(points: list[Array], owners: Array) -> list[Panel]:
+def _correlations(points: list[Array], column_names: Array) -> list[Panel]:
     _, real, samples = points
     common = (real != np.median(real, 0)).mean(0) > RARE
     kept = np.flatnonzero(common)[:MOST_CORRELATED]
-    pairs, wanted, found = fidelity.correlations(real[:, kept], samples[:, kept], owners[kept])
+    pairs, in_real, in_samples = fidelity.correlations(
+        real[:, kept], samples[:, kept], column_names[kept]
+    )
     if not len(pairs):
         return []
-    worst = np.abs(wanted - found).argmax()
+    worst = np.abs(in_real - in_samples).argmax()
     caption = (
         "A point for each pair of numbers or common categories. The furthest from the line is of "
-        f"{' and '.join(pairs[worst])}: {wanted[worst]:.2f} in real rows, and "
-        f"{found[worst]:.2f} in samples."
+        f"{' and '.join(pairs[worst])}: {in_real[worst]:.2f} in real rows, and "
+        f"{in_samples[worst]:.2f} in samples."
     )
-    return [Panel("Pair correlations", caption, plots.agreement(wanted, found))]
+    return [Panel("Pair correlations", caption, plots.agreement(in_real, in_samples))]
 
 
 def _column(encoder: TableEncoder, name: str, real: pd.Series, samples: pd.Series) -> Panel:
-    if name not in encoder.categories:
-        form = encoder.reading["forms"][name]
-        if form["kind"] == TIME and form["pattern"] in (*CLOCKS, *DURATIONS):
-            hours = (own % DAY if form["pattern"] in CLOCKS else own for own in (real, samples))
-            (real, samples), unit = (own / 3600 for own in hours), "hours"
-        elif form["kind"] == TIME:
-            real, samples, unit = 1970 + real / YEAR, 1970 + samples / YEAR, "year"
-        else:
-            unit = ""
-        shown = real.dropna().clip(
-            samples.min(), samples.max()
-        )  # so that no outlier can be read off
-        return Panel(name, image=plots.histograms(shown.to_numpy(), samples.to_numpy(), unit))
+    if name in encoder.categories:
+        return _frequencies(name, encoder.categories[name], real, samples)
+    form, unit = encoder.reading["forms"][name], ""
+    if form["kind"] == TIME and form["pattern"] in CLOCKS:
+        real, samples, unit = real % DAY / 3600, samples % DAY / 3600, "hours"
+    elif form["kind"] == TIME and form["pattern"] in DURATIONS:
+        real, samples, unit = real / 3600, samples / 3600, "hours"
+    elif form["kind"] == TIME:
+        real, samples, unit = 1970 + real / YEAR, 1970 + samples / YEAR, "year"
+    shown = real.dropna().clip(samples.min(), samples.max())  # so that no outlier can be read off
+    return Panel(name, image=plots.histograms(shown.to_numpy(), samples.to_numpy(), unit))
+
+
+def _frequencies(name: str, known: list[str], real: pd.Series, samples: pd.Series) -> Panel:
     both = {"held out": real, "samples": samples}
-    shares = pd.DataFrame({k: own.value_counts(normalize=True) for k, own in both.items()})
+    shares = pd.DataFrame({title: both[title].value_counts(normalize=True) for title in both})
     shares = shares.loc[shares.max(axis=1).sort_values(ascending=False).index].fillna(0)
-    known = encoder.categories[name]
     shares.index = ["(unseen)" if np.isinf(at) else known[int(at)][:40] for at in shares.index]
     if len(shares) > MOST_CATEGORIES + 1:
         rest = shares[MOST_CATEGORIES:]
-        shares = pd.concat(
-            [shares[:MOST_CATEGORIES], rest.sum().to_frame(f"({len(rest)} others)").T]
-        )
+        others = rest.sum().to_frame(f"({len(rest)} others)").T
+        shares = pd.concat([shares[:MOST_CATEGORIES], others])
     shading = (shares * [1, -1]).to_numpy().tolist()
     return Panel(name, table=shares.map("{:.1%}".format), shading=shading)
