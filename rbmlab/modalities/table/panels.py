@@ -21,10 +21,10 @@ from rbmlab.report.panel import Panel
 from rbmlab.report.panels import Panels
 from rbmlab.warnings import withheld
 
-MOST_SHOWN = 24
-MOST_CATEGORIES = 8
+COLUMNS_SHOWN = 24
+CATEGORIES_SHOWN = 8
 MOST_CORRELATED = 300
-RARE = 0.02
+COMMON_SHARE = 0.02
 YEAR = 365.25 * DAY
 MOST_ERRORS = 12
 
@@ -67,7 +67,7 @@ class TablePanels(Panels):
         )
         columns = [
             _column(encoder, name, tables[1][name], tables[2][name])
-            for name in encoder.used[:MOST_SHOWN]
+            for name in encoder.used[:COLUMNS_SHOWN]
         ]
         return [panels[0], *copies, *panels[1:], *_correlations(points, column_names)], columns
 
@@ -90,7 +90,7 @@ def _copies(model: Model, train: Rows) -> list[Panel]:
 
 def _correlations(points: list[Array], column_names: Array) -> list[Panel]:
     _, real, samples = points
-    common = (real != np.median(real, 0)).mean(0) > RARE
+    common = (real != np.median(real, 0)).mean(0) > COMMON_SHARE
     kept = np.flatnonzero(common)[:MOST_CORRELATED]
     pairs, in_real, in_samples = fidelity.correlations(
         real[:, kept], samples[:, kept], column_names[kept]
@@ -125,9 +125,9 @@ def _frequencies(name: str, known: list[str], real: pd.Series, samples: pd.Serie
     shares = pd.DataFrame({title: both[title].value_counts(normalize=True) for title in both})
     shares = shares.loc[shares.max(axis=1).sort_values(ascending=False).index].fillna(0)
     shares.index = ["(unseen)" if np.isinf(at) else known[int(at)][:40] for at in shares.index]
-    if len(shares) > MOST_CATEGORIES + 1:
-        rest = shares[MOST_CATEGORIES:]
+    if len(shares) > CATEGORIES_SHOWN + 1:
+        rest = shares[CATEGORIES_SHOWN:]
         others = rest.sum().to_frame(f"({len(rest)} others)").T
-        shares = pd.concat([shares[:MOST_CATEGORIES], others])
+        shares = pd.concat([shares[:CATEGORIES_SHOWN], others])
     shading = (shares * [1, -1]).to_numpy().tolist()
     return Panel(name, table=shares.map("{:.1%}".format), shading=shading)
