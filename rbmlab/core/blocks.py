@@ -82,5 +82,5 @@ class Block(nn.Module):
         return draws * mean if self.has_draws and draws is not None else mean
 
     def log_partition(self, field: Tensor, draws: Tensor | None) -> Tensor:
-        one = self.units.log_partition(field)
-        return draws[..., 0] * one if self.has_draws and draws is not None else one
+        per_draw = self.units.log_partition(field)
+        return draws[..., 0] * per_draw if self.has_draws and draws is not None else per_draw

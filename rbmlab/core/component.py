@@ -26,9 +26,10 @@ class Named:
     _named: frozenset[str] = frozenset()
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        made, names = super().__new__(cls), list(inspect.signature(cls.__init__).parameters)
-        vars(made)["_named"] = frozenset([*names[1 : 1 + len(args)], *kwargs])
-        return made
+        instance = super().__new__(cls)
+        positional = list(inspect.signature(cls.__init__).parameters)[1 : 1 + len(args)]
+        vars(instance)["_named"] = frozenset([*positional, *kwargs])
+        return instance
 
 
 def arguments_of(component: Component) -> dict[str, Any]:

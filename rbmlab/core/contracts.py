@@ -1,4 +1,7 @@
-"""Quick checks that the classes of plugins return what their interfaces promise."""
+"""Quick checks, made before training, that a plugin returns what its interface promises.
+
+`rbmlab.testing` adds the slow checks of its mathematics.
+"""
 
 from pathlib import Path
 from traceback import extract_tb
@@ -9,7 +12,7 @@ from torch import Tensor
 
 from rbmlab.core.labels import LABEL
 from rbmlab.core.machines.base import Layout, Machine
-from rbmlab.core.mcmc.base_rates import base_sample
+from rbmlab.core.mcmc.gibbs import base_sample
 from rbmlab.core.objectives.losses import Objective, losses_of
 from rbmlab.core.penalties.base import Penalty, defines
 from rbmlab.core.random import normal, seeded
@@ -23,23 +26,29 @@ ROWS = 3
 COSTS = ("mean_cost", "row_cost", "weight_cost")
 
 
-def call(owner: object, method: str, *arguments: Any) -> Any:
+def call(component: object, method: str, *arguments: Any) -> Any:
     """Call a method that may be a plugin's, and make any failure one message."""
     try:
-        return getattr(owner, method)(*arguments)
+        return getattr(component, method)(*arguments)
     except RbmlabError:
         raise
     except ValueError as error:
-        raise RbmlabError(f"{type(owner).__name__}: {error}") from error
+        raise RbmlabError(f"{type(component).__name__}: {error}") from error
     except Exception as error:
-        name, frame = f"{type(owner).__name__}.{method}", extract_tb(error.__traceback__)[:2][-1]
+        name, frame = (
+            f"{type(component).__name__}.{method}",
+            extract_tb(error.__traceback__)[:2][-1],
+        )
         place = f"{Path(frame.filename).name}, line {frame.lineno}"
         raise RbmlabError(f"{name} failed: {type(error).__name__}: {error} ({place})") from error
 
 
-def _expect(owner: object, method: str, shape: tuple[int, ...], *arguments: Any) -> Tensor:
-    result = call(owner, method, *arguments)
-    name = f"{type(owner).__name__}.{method}"
+def _checked_call(
+    component: object, method: str, shape: tuple[int, ...], *arguments: Any
+) -> Tensor:
+    """Call a method whose result must have that shape, and the type of its first argument."""
+    result: Tensor = call(component, method, *arguments)
+    name = f"{type(component).__name__}.{method}"
     require(
         isinstance(result, Tensor), f"{name} must return a tensor, not {type(result).__name__}."
     )
@@ -52,8 +61,7 @@ def _expect(owner: object, method: str, shape: tuple[int, ...], *arguments: Any)
         result.dtype == arguments[0].dtype,
         f"{name} returned {result.dtype}; it must keep its input's type, {arguments[0].dtype}.",
     )
-    checked: Tensor = result
-    return checked
+    return result
 
 
 def _require_module(component: Units | Penalty | Machine) -> None:
@@ -79,7 +87,7 @@ def built(machine: Machine, rbms: list[RBM], layout: Layout) -> Machine:
         "blocks keep their names.",
     )
     require(
-        not any(own.any() for rbm in layers for own in weights_of(rbm)),
+        not any(weight.any() for rbm in layers for weight in weights_of(rbm)),
         f"{type(machine).__name__}.build must create its weights as zeros, since their first "
         "values come from the seed and model.init_std. Keep fixed values in buffers.",
     )
@@ -92,14 +100,15 @@ def trial_rows(rbm: RBM) -> Visible:
 
 
 def _data_rows(machine: Machine) -> Visible:
-    return {name: own for name, own in trial_rows(machine.layers[0]).items() if name != LABEL}
+    return {name: values for name, values in trial_rows(machine.layers[0]).items() if name != LABEL}
 
 
 def verify_machine(machine: Machine) -> None:
     """Refuse a machine whose layers do not fit together."""
-    size, found = machine.feature_count, call(machine, "features", _data_rows(machine))
+    size = machine.feature_count
+    features = call(machine, "features", _data_rows(machine))
     require(
-        isinstance(found, Tensor) and found.shape == (ROWS, size),
+        isinstance(features, Tensor) and features.shape == (ROWS, size),
         f"{type(machine).__name__}.features must return {size} values for each row, as "
         "feature_count says.",
     )
@@ -115,12 +124,16 @@ def verify_network(machine: Machine) -> None:
         f"{name} must copy the weights, or fine-tuning would change the generative model.",
     )
     rows, generator = side_by_side(_data_rows(machine)), seeded(device=machine.device)
-    for own in weights_of(network):  # since the outputs' weights may start at zero
-        own.add_(normal(own, generator), alpha=0.1)
-    trained, used = (call(network.train(mode), "forward", rows) for mode in (True, False))
-    require(used.shape == (ROWS, 2), f"{name} must give as many outputs as it is asked for.")
+    for weight in weights_of(network):  # since the outputs' weights may start at zero
+        weight.add_(normal(weight, generator), alpha=0.1)
+    in_training, in_evaluation = (
+        call(network.train(mode), "forward", rows) for mode in (True, False)
+    )
     require(
-        torch.allclose(trained, used, equal_nan=True),
+        in_evaluation.shape == (ROWS, 2), f"{name} must give as many outputs as it is asked for."
+    )
+    require(
+        torch.allclose(in_training, in_evaluation, equal_nan=True),
         f"{name} has a layer that acts otherwise in training, as dropout and batch norms do. "
         "Leave it out, and set finetune.dropout.",
     )
@@ -146,13 +159,15 @@ def verify_units(units: Units, size: int) -> None:
     """Refuse units, already set up, whose results have the wrong shape or type."""
     for leading in ((ROWS,), (2, ROWS)):
         field = torch.zeros(*leading, size)
-        _expect(units, "log_partition", leading, field)
-        values = _expect(units, "sample", field.shape, field, seeded())
-        _expect(units, "mean", field.shape, field)
-        _expect(units, "log_base", leading, values)
-        _expect(units, "from_data", field.shape, _expect(units, "to_data", field.shape, values))
+        _checked_call(units, "log_partition", leading, field)
+        values = _checked_call(units, "sample", field.shape, field, seeded())
+        _checked_call(units, "mean", field.shape, field)
+        _checked_call(units, "log_base", leading, values)
+        _checked_call(
+            units, "from_data", field.shape, _checked_call(units, "to_data", field.shape, values)
+        )
         if (draws := units.draws(values)) is not None:
-            _expect(units, "sample_sum", field.shape, field, draws, seeded())
+            _checked_call(units, "sample_sum", field.shape, field, draws, seeded())
 
 
 def verify_penalty(penalty: Penalty, size: int, hidden: Units) -> None:
@@ -171,13 +186,13 @@ def verify_penalty(penalty: Penalty, size: int, hidden: Units) -> None:
         for cost, point, shape in zip(COSTS, inputs, [(), (ROWS,), ()], strict=True):
             if defines(term, cost):
                 with torch.enable_grad():
-                    value = _expect(term, cost, shape, point.clone().requires_grad_())
+                    value = _checked_call(term, cost, shape, point.clone().requires_grad_())
                 require(
                     value.requires_grad,
                     f"{name}.{cost} has no gradient. Compute it from its input with torch.",
                 )
         if defines(term, "mean_cost"):
-            _expect(term, "mean_slope", (size,), inputs[0])
+            _checked_call(term, "mean_slope", (size,), inputs[0])
 
 
 def verify_sampler(sampler: Sampler, rbm: RBM, data: Phase) -> None:
@@ -200,8 +215,8 @@ def verify_sampler(sampler: Sampler, rbm: RBM, data: Phase) -> None:
     model, chains = result
     verify_chains("draw", chains)
     wanted = {key: [len(model.field), block.size] for key, block in rbm.blocks.items()}
-    found = {key: list(values.shape) for key, values in model.visible.items()}
+    shapes = {key: list(values.shape) for key, values in model.visible.items()}
     require(
-        model.field.ndim == 2 and found == wanted,
-        f"{name}.draw returned blocks of shapes {found}; each must be [rows, the block's size].",
+        model.field.ndim == 2 and shapes == wanted,
+        f"{name}.draw returned blocks of shapes {shapes}; each must be [rows, the block's size].",
     )

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -80,15 +80,6 @@ class LabelBlock(Block):
         self.register_buffer("codes", codes, persistent=False)
 
 
-class Posterior(NamedTuple):
-    """What each code would make of some unlabelled rows."""
-
-    fields: Tensor
-    """The hidden field under each code: [..., rows, codes, hidden]."""
-    scores: Tensor
-    """The terms of -F(row, code) that depend on the code: [..., rows, codes]."""
-
-
 def label_block(rbm: RBM) -> LabelBlock | None:
     block = rbm.blocks.get(LABEL)
     return block if isinstance(block, LabelBlock) else None
@@ -102,20 +93,25 @@ def with_label(rbm: RBM, visible: Visible, labels: Tensor) -> Visible:
     return visible | {LABEL: torch.cat([block.codes, unknown])[labels]}
 
 
-def posterior(rbm: RBM, field: Tensor, codes: Tensor) -> Posterior:
-    """Try every one of `codes` on the hidden field of unlabelled rows. p(code | row) is exact."""
+def posterior(rbm: RBM, field: Tensor, codes: Tensor) -> tuple[Tensor, Tensor]:
+    """Try each of `codes` on the hidden field of unlabelled rows.
+
+    Returns the field under each code, [..., rows, codes, hidden], and the terms of -F(row, code)
+    that depend on the code, [..., rows, codes], whose softmax is p(code | row).
+    """
     block = rbm.blocks[LABEL]
     fields = field.unsqueeze(-2) + block.up(codes)
-    return Posterior(fields, codes @ block.bias + rbm.hidden.log_partition(fields))
+    return fields, codes @ block.bias + rbm.hidden.log_partition(fields)
 
 
 def code_scores(rbm: RBM, visible: Visible, codes: Tensor) -> Tensor:
     """`posterior`'s scores, without holding every code's field at once."""
     field = rbm.hidden_field(visible)
-    # Filled in place: small pieces kept between the large fields would fragment the heap.
+    # Filled in place: small chunks kept between the large fields would fragment the heap.
     partitions = field.new_empty(*field.shape[:-1], len(codes))
-    for n, own in enumerate(_fields_by_code(rbm, field, codes)):
-        partitions[..., n * CODES_AT_ONCE : (n + 1) * CODES_AT_ONCE] = rbm.hidden.log_partition(own)
+    for number, fields in enumerate(_fields_by_code(rbm, field, codes)):
+        start = number * CODES_AT_ONCE
+        partitions[..., start : start + CODES_AT_ONCE] = rbm.hidden.log_partition(fields)
     return codes @ rbm.blocks[LABEL].bias + partitions
 
 
@@ -128,16 +124,16 @@ def hidden_activity(rbm: RBM, visible: Visible, labels: Tensor | None = None) ->
     """The mean hidden activity of rows that lack the label block, given any known `labels`."""
     block, field = label_block(rbm), rbm.hidden_field(visible)
     if block is None or block.settings.unknown == "zero":
-        guessed = rbm.hidden.mean(field)
+        inferred = rbm.hidden.mean(field)
     else:
-        shares = code_scores(rbm, visible, block.codes).softmax(-1).split(CODES_AT_ONCE, -1)
-        guessed = torch.zeros_like(field)
-        for share, own in zip(shares, _fields_by_code(rbm, field, block.codes), strict=True):
-            guessed = guessed + (share.unsqueeze(-2) @ rbm.hidden.mean(own)).squeeze(-2)
+        chunks = code_scores(rbm, visible, block.codes).softmax(-1).split(CODES_AT_ONCE, -1)
+        inferred = torch.zeros_like(field)
+        for weights, fields in zip(chunks, _fields_by_code(rbm, field, block.codes), strict=True):
+            inferred = inferred + (weights.unsqueeze(-2) @ rbm.hidden.mean(fields)).squeeze(-2)
     if block is None or labels is None:
-        return guessed
+        return inferred
     known = rbm.hidden.mean(field + block.up(block.codes)[labels.clamp(min=0)])
-    return torch.where(labels[..., None] == UNLABELLED, guessed, known)
+    return torch.where(labels[..., None] == UNLABELLED, inferred, known)
 
 
 def with_likeliest_label(rbm: RBM, visible: Visible) -> Visible:

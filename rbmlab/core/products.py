@@ -14,14 +14,15 @@ NARROW = 16
 
 
 def rounded(values: Tensor, dtype: torch.dtype | None) -> Tensor:
-    """`values` in the precision of the products, if they have their own."""
+    """`values` in the precision of the products, if one is set."""
     return values if dtype is None else values.to(dtype)
 
 
 def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
     """left @ right, plus `bias` ([..., columns]) on each row. The result has the bias's type."""
     if left.ndim == right.ndim == 2 and left.dtype == torch.float32:
-        if left.shape[0] * right.numel() >= ONEDNN_FROM and _suits_onednn(left):
+        is_large = left.shape[0] * right.numel() >= ONEDNN_FROM
+        if is_large and ONEDNN and left.is_cpu and not torch.is_grad_enabled():
             return private.onednn_linear(left, right.mT, bias)
         return left.mm(right) if bias is None else bias.addmm(left, right)
     if left.ndim == right.ndim == 3 and right.shape[-1] < NARROW and left.is_cpu:
@@ -30,7 +31,3 @@ def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
         return flipped.mT.contiguous()
     result = left @ right
     return result if bias is None else result.to(bias.dtype).add_(bias.unsqueeze(-2))
-
-
-def _suits_onednn(left: Tensor) -> bool:
-    return ONEDNN and left.is_cpu and not torch.is_grad_enabled()

@@ -11,8 +11,6 @@ from torch import Generator, Tensor
 SPLIT_WORDS_FROM = 4096
 _MIDDLE = torch.tensor(0.5 + 2**-17)
 
-Fill = Callable[[Tensor, Generator], Tensor]
-
 
 def seeded(*key: object, device: torch.device | str = "cpu") -> Generator:
     """A generator that depends on `key` alone, such as (seed, stage, rank)."""
@@ -27,27 +25,25 @@ class Streams(Generator):
     """
 
     generators: list[Generator]
-    owners: Tensor
+    index: Tensor
+    """Each model's place among the `generators`."""
 
     @classmethod
     def of(cls, keys: Sequence[tuple[object, ...]], device: torch.device) -> Self:
         streams, distinct = cls(device), list(dict.fromkeys(keys))
         streams.generators = [seeded(*key, device=device) for key in distinct]
-        streams.owners = torch.tensor([distinct.index(key) for key in keys], device=device)
+        streams.index = torch.tensor([distinct.index(key) for key in keys], device=device)
         return streams
 
 
-def _filled(fill: Fill, noise: Tensor, generator: Generator) -> Tensor:
+def _filled(fill: Callable[..., Tensor], noise: Tensor, generator: Generator) -> Tensor:
+    """`noise` after an in-place method such as `Tensor.uniform_`, which `Streams` cannot serve."""
     if type(generator) is not Streams:
-        return fill(noise, generator)
+        return fill(noise, generator=generator)
     draws = noise.new_empty(len(generator.generators), *noise.shape[1:])
-    for part, own in zip(draws, generator.generators, strict=True):
-        fill(part, own)
-    return torch.index_select(draws, 0, generator.owners, out=noise)
-
-
-def _uniform(noise: Tensor, generator: Generator) -> Tensor:
-    return noise.uniform_(generator=generator)
+    for part, stream in zip(draws, generator.generators, strict=True):
+        fill(part, generator=stream)
+    return torch.index_select(draws, 0, generator.index, out=noise)
 
 
 def _coarse_uniform(noise: Tensor, generator: Generator) -> Tensor:
@@ -59,27 +55,19 @@ def _coarse_uniform(noise: Tensor, generator: Generator) -> Tensor:
     return torch.add(_MIDDLE, noise.copy_(levels.view(noise.shape)), alpha=2**-16, out=noise)
 
 
-def _normal(noise: Tensor, generator: Generator) -> Tensor:
-    return noise.normal_(generator=generator)
-
-
-def _words(noise: Tensor, generator: Generator) -> Tensor:
-    return noise.random_(generator=generator)
-
-
 def uniform(like: Tensor, generator: Generator) -> Tensor:
     """Uniform draws in [0, 1) with the shape, type and device of `like`."""
-    return _filled(_uniform, like.new_empty(like.shape), generator)
+    return _filled(Tensor.uniform_, like.new_empty(like.shape), generator)
 
 
 def normal(like: Tensor, generator: Generator) -> Tensor:
     """Standard normal draws with the shape, type and device of `like`."""
-    return _filled(_normal, like.new_empty(like.shape), generator)
+    return _filled(Tensor.normal_, like.new_empty(like.shape), generator)
 
 
 def keys(shape: tuple[int, ...], generator: Generator) -> Tensor:
     """Random words on the host, from each of which a kernel makes the noise of a whole update."""
-    return _filled(_words, torch.empty(shape, dtype=torch.int64), generator)
+    return _filled(Tensor.random_, torch.empty(shape, dtype=torch.int64), generator)
 
 
 def bernoulli(probability: Tensor, generator: Generator) -> Tensor:
@@ -105,7 +93,7 @@ def choice(probabilities: Tensor, generator: Generator) -> Tensor:
 
 
 def picks(scores: Tensor, count: int, generator: Generator) -> Tensor:
-    """`count` places for each row of log-weights, spread evenly over them, in random order."""
+    """Systematic resampling: `count` indices for each row of log-weights, in random order."""
     edges = scores.double().softmax(-1).cumsum(-1)
     order = torch.randperm(count, generator=generator, device=edges.device)
     points = (order + uniform(edges[..., :1], generator)) / count

@@ -14,14 +14,14 @@ has_several_ranks = ContextVar("has_several_ranks", default=False)
 
 @dataclass(frozen=True)
 class Ranks:
-    """This process's place among all of them. The default is a process on its own."""
+    """This process's place among all of them. The default is a single process."""
 
     rank: int = 0
     size: int = 1
 
     @classmethod
     def current(cls) -> Self:
-        """Those of the Trainer at work. A group that the user's own code has made is not ours."""
+        """The running Trainer's ranks. A process group that the user's code made is ignored."""
         active = has_several_ranks.get() and dist.is_available() and dist.is_initialized()
         return cls(dist.get_rank(), dist.get_world_size()) if active else cls()
 

@@ -71,7 +71,7 @@ class RBM(nn.Module):
         self.visible = nn.ModuleDict(blocks)
         add_zeros(self, "bias", hidden_size)
         self.offset = offset if self.has_draws else 0.0
-        self._refuse_impossible()
+        self._check_units()
 
     @classmethod
     def from_weights(
@@ -86,26 +86,26 @@ class RBM(nn.Module):
 
         Give others as objects, such as `visible=rbmlab.create("units", "gaussian")`.
         """
-        given = [torch.as_tensor(own).detach() for own in (weight, visible_bias, hidden_bias)]
-        w, a, b = given
+        tensors = [torch.as_tensor(array).detach() for array in (weight, visible_bias, hidden_bias)]
+        w, a, b = tensors
         require(
             a.ndim == b.ndim == 1 and w.shape == (len(a), len(b)) and w.numel(),
             "W, a and b must have the shapes [visible, hidden], [visible] and [hidden], not "
-            f"{', '.join(str(list(own.shape)) for own in given)}.",
+            f"{list(w.shape)}, {list(a.shape)}, {list(b.shape)}.",
         )
-        require(all(own.isfinite().all() for own in given), "W, a and b must be finite.")
+        require(all(tensor.isfinite().all() for tensor in tensors), "W, a and b must be finite.")
         require(
-            all(own is None or isinstance(own, Units) for own in (visible, hidden)),
+            isinstance(visible, Units | None) and isinstance(hidden, Units | None),
             "Give the units as objects, such as rbmlab.create('units', 'gaussian').",
         )
         block = Block(deepcopy(visible) or Bernoulli(), *w.shape)
         rbm = cls({"inputs": block}, deepcopy(hidden) or Bernoulli(), len(b))
         rbm.to(w.device, torch.promote_types(w.dtype, torch.float32))
-        for parameter, values in zip((block.weight, block.bias, rbm.bias), given, strict=True):
+        for parameter, values in zip((block.weight, block.bias, rbm.bias), tensors, strict=True):
             parameter.detach().copy_(values)
         return rbm
 
-    def _refuse_impossible(self) -> None:
+    def _check_units(self) -> None:
         hidden = type(self.hidden).__name__
         require(
             self.hidden.draws(torch.zeros(1, self.hidden_size)) is None,
@@ -128,16 +128,16 @@ class RBM(nn.Module):
     @property
     def is_plain(self) -> bool:
         """Whether the closed forms and the kernels are known to hold. Else autograd trains it."""
-        return type(self) is RBM and all(block.is_plain for block in self._blocks)
+        return type(self) is RBM and all(block.is_plain for block in self.blocks.values())
 
     @property
-    def shared(self) -> list[nn.Parameter]:
+    def shared_parameters(self) -> list[nn.Parameter]:
         """The trained parameters that serve all `positions`."""
         return []
 
     @property
     def visible_size(self) -> int:
-        return sum(block.size for block in self._blocks)
+        return sum(block.size for block in self.blocks.values())
 
     @property
     def has_draws(self) -> bool:
@@ -146,28 +146,25 @@ class RBM(nn.Module):
     @property
     def weight(self) -> Tensor:
         """W: [visible, hidden]. That of several blocks is a copy, with any label last."""
-        return _joined([b.weight if b.gain == 1 else b.gain * b.weight for b in self._blocks], -2)
+        blocks = self.blocks.values()
+        return _cat([b.weight if b.gain == 1 else b.gain * b.weight for b in blocks], -2)
 
     @property
     def visible_bias(self) -> Tensor:
         """a, in the order of W's rows."""
-        return _joined([block.bias for block in self._blocks], -1)
+        return _cat([block.bias for block in self.blocks.values()], -1)
 
     @property
     def hidden_bias(self) -> Tensor:
         """b, in the order of W's columns."""
         return self.bias
 
-    @property
-    def _blocks(self) -> list[Block]:
-        return list(self.blocks.values())
-
     def as_blocks(self, rows: Any) -> Visible:
         """Rows by block, as they are or from a matrix that holds all blocks side by side."""
         if isinstance(rows, dict):
             return rows
         values = self._as_matrix(rows, self.visible_size, "visible")
-        parts = values.split([block.size for block in self._blocks], -1)
+        parts = values.split([block.size for block in self.blocks.values()], -1)
         return dict(zip(self.blocks, parts, strict=True))
 
     def _as_matrix(self, rows: Any, width: int, side: str) -> Tensor:
@@ -213,7 +210,8 @@ class RBM(nn.Module):
 
     def phase(self, visible: Visible | Tensor) -> Phase:
         """One upward pass: a `Phase` with the rows' hidden field and mean activity."""
-        field = self.hidden_field(visible := self.as_blocks(visible))
+        visible = self.as_blocks(visible)
+        field = self.hidden_field(visible)
         return Phase(visible, field, self.hidden.mean(field))
 
     @property
@@ -254,18 +252,19 @@ class RBM(nn.Module):
             with torch.no_grad():
                 given = self.as_blocks(start)
                 last = self.gibbs(self.phase(given), generator, steps, temperature)
-            return _joined([last.visible[name] for name in given], -1)
+            return _cat([last.visible[name] for name in given], -1)
 
-        def cooled(field: Tensor) -> Tensor:
+        def tempered(field: Tensor) -> Tensor:
             return field if temperature == 1 else field / temperature
 
         phase, draws = start, self.draws(start.visible)
         for _ in range(steps):
-            hidden = self.hidden.sample(cooled(phase.field), generator)
-            fields = {name: cooled(block.field(hidden)) for name, block in self.blocks.items()}
-            phase = self.phase(
-                {name: self.blocks[name].sample(f, draws, generator) for name, f in fields.items()}
-            )
+            hidden = self.hidden.sample(tempered(phase.field), generator)
+            visible = {
+                name: block.sample(tempered(block.field(hidden)), draws, generator)
+                for name, block in self.blocks.items()
+            }
+            phase = self.phase(visible)
         return phase
 
     def visible_score(self, visible: Visible) -> Tensor:
@@ -310,20 +309,20 @@ class RBM(nn.Module):
         generator = seeded("log Z", seed, device=self.bias.device)
         return log_partition(self, chains, steps, generator, lengths).log_z.item()
 
-    def tilt(self, visible: Visible) -> Tensor:
+    def annealed_score(self, visible: Visible) -> Tensor:
         """sum_k (a_k - a0_k) . v_k: what β multiplies in -F, beside the hidden field."""
-        tilts = [
+        scores = [
             values @ (self.blocks[name].bias - self.blocks[name].base_field)
             for name, values in visible.items()
         ]
-        return sum(tilts[1:], tilts[0])
+        return sum(scores[1:], scores[0])
 
 
-def _joined(parts: list[Tensor], axis: int) -> Tensor:
+def _cat(parts: list[Tensor], axis: int) -> Tensor:
+    """`torch.cat`, without the copy of a single part."""
     return parts[0] if len(parts) == 1 else torch.cat(parts, axis)
 
 
 def side_by_side(visible: Visible) -> Tensor:
     """The blocks as one matrix, which is what the fine-tuned network takes."""
-    blocks = list(visible.values())
-    return blocks[0] if len(blocks) == 1 else torch.cat(blocks, -1)
+    return _cat(list(visible.values()), -1)

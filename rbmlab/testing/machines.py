@@ -34,35 +34,36 @@ def check_machine(
     Both passes must come from one energy, and every parameter must learn. With at most 12 values
     in a row, its samples are also held against its likelihood.
     """
-    own, name = _built(machine, shape, hidden_sizes), type(machine).__name__
-    verify_machine(own)
+    original, name = machine, type(machine).__name__
+    machine = _built(original, shape, hidden_sizes)
+    verify_machine(machine)
     generator, size = seeded(0), math.prod(shape)
-    for parameter in own.parameters():
+    for parameter in machine.parameters():
         parameter.normal_(0, 0.5, generator=generator)
     rows = bernoulli(torch.full((ROWS, size), 0.5), generator)
-    for number, rbm in enumerate(own.layers):
-        _check_layer(rbm, own.input_of(number, {INPUTS: rows}), f"Layer {number + 1} of {name}")
-    for stage in own.stages({"hidden_sizes": hidden_sizes, "sampler": as_spec("cd")}):
+    for number, rbm in enumerate(machine.layers):
+        _check_layer(rbm, machine.input_of(number, {INPUTS: rows}), f"Layer {number + 1} of {name}")
+    for stage in machine.stages({"hidden_sizes": hidden_sizes, "sampler": as_spec("cd")}):
         if stage.kind == "rbm":
-            own.part(stage, lambda: {INPUTS: rows})
-    features = own.features({INPUTS: rows})
-    expect_close(own.features({INPUTS: rows[:2]}), features[:2], f"{name}.features mixes rows")
+            machine.part(stage, lambda: {INPUTS: rows})
+    features = machine.features({INPUTS: rows})
+    expect_close(machine.features({INPUTS: rows[:2]}), features[:2], f"{name}.features mixes rows")
     expect(
-        own.decode(features)[INPUTS].shape == rows.shape,
+        machine.decode(features)[INPUTS].shape == rows.shape,
         f"{name}.decode must turn features into rows of the first layer.",
     )
-    verify_network(own)
-    fresh = _built(machine, shape, hidden_sizes)
-    fresh.load_state_dict(tools.through_a_file(own.state_dict(), machine))
+    verify_network(machine)
+    fresh = _built(original, shape, hidden_sizes)
+    fresh.load_state_dict(tools.through_a_file(machine.state_dict(), machine))
     message = f"{name} differs after a checkpoint; keep its state in parameters and buffers"
     expect_close(fresh.features({INPUTS: rows}), features, message, 1e-7)
     if size <= MOST_ENUMERATED:
-        _check_samples(own)
+        _check_samples(machine)
 
 
 def _built(machine: Machine, shape: Sequence[int], sizes: Sequence[int]) -> Machine:
     rbms, block, below = [], INPUTS, math.prod(shape)
-    columns = {f"column_{at + 1}": (INPUTS, slice(at, at + 1)) for at in range(below)}
+    columns = {f"column_{index + 1}": (INPUTS, slice(index, index + 1)) for index in range(below)}
     for size in sizes:
         rbms.append(RBM({block: Block(Bernoulli(), below, size)}, Bernoulli(), size))
         block, below = BELOW, size
@@ -76,13 +77,13 @@ def _check_layer(rbm: RBM, visible: dict[str, Tensor], name: str) -> None:
     [(block, values)] = visible.items()
     values = values.clone().requires_grad_()
     hidden = normal(values.new_empty(len(values), rbm.hidden_size), seeded(1))
-    (slope,) = torch.autograd.grad(-rbm.energy({block: values}, hidden).sum(), values)
+    (visible_grad,) = torch.autograd.grad(-rbm.energy({block: values}, hidden).sum(), values)
     message = f"{name} passes down by other weights than it passes up"
-    expect_close(rbm.blocks[block].field(hidden), slope, message)
-    named = {key: own for key, own in rbm.named_parameters() if own.requires_grad}
+    expect_close(rbm.blocks[block].field(hidden), visible_grad, message)
+    named = {key: p for key, p in rbm.named_parameters() if p.requires_grad}
     energy = rbm.free_energy(visible).sum()
-    slopes = torch.autograd.grad(energy, [*named.values()], allow_unused=True)
-    idle = [key for key, own in zip(named, slopes, strict=True) if own is None]
+    grads = torch.autograd.grad(energy, [*named.values()], allow_unused=True)
+    idle = [key for key, grad in zip(named, grads, strict=True) if grad is None]
     expect(not idle, f"{name} could not learn {', '.join(idle)}: its free energy has no gradient.")
     expect(weights_of(rbm), f"{name} needs a parameter of two or more axes for its first weights.")
 
@@ -94,12 +95,12 @@ def _check_samples(machine: Machine) -> None:
         return
     log_z = machine.log_z(2, 1, seeded()).log_z
     rows = next(states.batches(states.count))
-    tools.expect_own_generator(lambda g: machine.sample(20, 2, g)[0][INPUTS], f"{name}.sample")
+    tools.expect_seeded(lambda g: machine.sample(20, 2, g)[0][INPUTS], f"{name}.sample")
     drawn = machine.sample(SAMPLES, STEPS, seeded(2))[0][INPUTS]
     numbers = (drawn @ 2.0 ** torch.arange(rows.shape[1])).long()
-    found = numbers.bincount(minlength=len(rows)) / SAMPLES
+    frequencies = numbers.bincount(minlength=len(rows)) / SAMPLES
     scores = machine.log_bound({INPUTS: rows.repeat(DRAWS, 1)}, seeded(3)).view(DRAWS, -1)
     least = (scores.mean(0) - tools.STANDARD_ERRORS * scores.std(0) / DRAWS**0.5 - log_z).exp()
     margin = tools.STANDARD_ERRORS * (least / SAMPLES).sqrt()
     message = f"{name}'s samples have a row less often than its likelihood allows"
-    expect_close(found.double().minimum(least), least, message, margin)
+    expect_close(frequencies.double().minimum(least), least, message, margin)

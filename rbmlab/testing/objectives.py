@@ -20,18 +20,18 @@ ROWS, SIZE = 6, 5
 @tools.as_assertions()
 def check_objective(objective: Objective) -> None:
     """Check an objective on a tiny binary RBM: its gradient, its draws, its range and its rows."""
-    own, name = tools.rebuilt(objective, Objective), type(objective).__name__
+    objective, name = tools.rebuilt(objective, Objective), type(objective).__name__
     rbm = tools.small_rbm(Bernoulli(), SIZE, Bernoulli(), 3, deviation=0.7).double()
     rows = bernoulli(rbm.bias.new_full((ROWS, SIZE), 0.5), seeded(0))
-    verify_objective(own, rbm, {"rows": rows})
-    for method in losses_of(own):
-        _check_loss(own, method, rbm, rows)
+    verify_objective(objective, rbm, {"rows": rows})
+    for method in losses_of(objective):
+        _check_loss(objective, method, rbm, rows)
     for deviation, count, case in [(200.0, ROWS, "weights of ±200"), (0.7, 0, "an empty share")]:
         rbm = tools.small_rbm(Bernoulli(), SIZE, Bernoulli(), 3, deviation)
-        learner = AutogradGradient(rbm, ContrastiveDivergence(), objective=own)
-        gradients, _ = learner.gradients(Batch({"rows": rows[:count].float()}, ROWS), {}, seeded())
+        gradient = AutogradGradient(rbm, ContrastiveDivergence(), objective=objective)
+        gradients, _ = gradient.gradients(Batch({"rows": rows[:count].float()}, ROWS), {}, seeded())
         expect(
-            all(gradient.isfinite().all() for gradient in gradients.values()),
+            all(grad.isfinite().all() for grad in gradients.values()),
             f"The gradient of {name} is not finite for {case}.",
         )
 
@@ -40,10 +40,10 @@ def _check_loss(objective: Objective, method: str, rbm: RBM, rows: Tensor) -> No
     name = f"{type(objective).__name__}.{method}"
 
     def losses(values: Tensor, generator: torch.Generator) -> Tensor:
-        found: Tensor = getattr(objective, method)(rbm, rbm.phase({"rows": values}), generator)
-        return found
+        per_row: Tensor = getattr(objective, method)(rbm, rbm.phase({"rows": values}), generator)
+        return per_row
 
-    tools.expect_own_generator(lambda generator: losses(rows, generator), name)
+    tools.expect_seeded(lambda generator: losses(rows, generator), name)
     expect(
         torch.autograd.gradcheck(
             lambda *_: losses(rows, seeded()), [*rbm.parameters()], raise_exception=False

@@ -12,12 +12,15 @@ from torch import Generator, Tensor
 from rbmlab import registry
 from rbmlab.core.blocks import Block
 from rbmlab.core.component import Component, arguments_of
+from rbmlab.core.contracts import set_up
+from rbmlab.core.penalties import Penalty
 from rbmlab.core.random import seeded
 from rbmlab.core.rbm import RBM
 from rbmlab.core.units import Units
 from rbmlab.errors import RbmlabError
 
 C = TypeVar("C", bound=Component)
+Sized = TypeVar("Sized", Units, Penalty)
 
 STANDARD_ERRORS = 5.5
 
@@ -37,20 +40,21 @@ def as_assertions() -> Iterator[None]:
 
 
 def expect_close(
-    found: Tensor, wanted: Tensor, message: str, tolerance: float | Tensor = 1e-3
+    actual: Tensor, expected: Tensor, message: str, tolerance: float | Tensor = 1e-3
 ) -> None:
-    gap = (found - wanted).abs()
-    limit = tolerance if isinstance(tolerance, Tensor) else tolerance * (1 + wanted.abs())
-    if not (gap <= limit).all():
-        worst = (gap - limit).nan_to_num(torch.inf).argmax()
-        got, right = (x.expand_as(gap).flatten()[worst].item() for x in (found, wanted))
-        raise AssertionError(f"{message}: {got:.5g} where {right:.5g} is right.")
+    error = (actual - expected).abs()
+    limit = tolerance if isinstance(tolerance, Tensor) else tolerance * (1 + expected.abs())
+    if not (error <= limit).all():
+        worst = (error - limit).nan_to_num(torch.inf).argmax()
+        wrong = actual.expand_as(error).flatten()[worst].item()
+        right = expected.expand_as(error).flatten()[worst].item()
+        raise AssertionError(f"{message}: {wrong:.5g} where {right:.5g} is right.")
 
 
-def expect_mean(draws: Tensor, wanted: Tensor, message: str) -> None:
-    """The mean of independent `draws` is `wanted`, but for a chance of one in ten million."""
+def expect_mean(draws: Tensor, expected: Tensor, message: str) -> None:
+    """The mean of independent `draws` is `expected`, but for a chance of one in ten million."""
     error = STANDARD_ERRORS * draws.std(0) / len(draws) ** 0.5 + 10 / len(draws)
-    expect_close(draws.mean(0), wanted, message, error)
+    expect_close(draws.mean(0), expected, message, error)
 
 
 def rebuilt(component: C, base: type) -> C:
@@ -63,10 +67,17 @@ def rebuilt(component: C, base: type) -> C:
 
     def fresh(value: Any) -> Any:
         if isinstance(value, list):
-            return [fresh(item) for item in value]
+            return [fresh(element) for element in value]
         return rebuilt(value, Component) if isinstance(value, Component) else registry.plain(value)
 
     return type(component)(**{key: fresh(value) for key, value in arguments_of(component).items()})
+
+
+def rebuilt_for(component: Sized, base: type, size: int) -> Sized:
+    """The same, set up for `size` units."""
+    fresh = rebuilt(component, base)
+    set_up(fresh, size)
+    return fresh
 
 
 def through_a_file(state: Any, owner: object) -> Any:
@@ -75,12 +86,11 @@ def through_a_file(state: Any, owner: object) -> Any:
         torch.save(state, buffer)
         return torch.load(io.BytesIO(buffer.getvalue()), weights_only=True)
     except (pickle.PickleError, AttributeError) as error:
-        raise AssertionError(
-            f"The state of {type(owner).__name__} must be tensors only."
-        ) from error
+        message = f"The state of {type(owner).__name__} must be tensors only."
+        raise AssertionError(message) from error
 
 
-def expect_own_generator(draw: Callable[[Generator], Tensor], name: str) -> None:
+def expect_seeded(draw: Callable[[Generator], Tensor], name: str) -> None:
     message = f"{name} must take all its randomness from the generator that it is given."
     expect(torch.equal(draw(seeded(1)), draw(seeded(1))), message)
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from rbmlab.core.contracts import set_up, verify_units
+from rbmlab.core.contracts import verify_units
 from rbmlab.core.likelihood.states import States
 from rbmlab.core.objectives.contrastive import ContrastiveGradient
 from rbmlab.core.objectives.gradient import Batch
@@ -23,19 +23,19 @@ def check_units(units: Units, size: int = 4) -> None:
     Its samples are held against the derivatives of `log_partition`, also with any learned
     parameters moved, and it is tried as a hidden layer.
     """
-    own = _set_up(units, size)
-    verify_units(own, size)
+    trial = tools.rebuilt_for(units, Units, size)
+    verify_units(trial, size)
     with torch.no_grad():
         for seed in range(3):
             field = torch.rand(size, generator=seeded(seed)) * 2 - 1
             if seed:  # at their first values, a method that ignores the parameters may be right
-                _perturb(own, seed)
-            _check_derivatives(own, field)
-            _check_samples(own, field)
-        _check_extremes(own, size)
-        _check_state(own, _set_up(units, size), field)
+                _perturb(trial, seed)
+            _check_derivatives(trial, field)
+            _check_samples(trial, field)
+        _check_extremes(trial, size)
+        _check_state(trial, tools.rebuilt_for(units, Units, size), field)
     _check_gradients(tools.rebuilt(units, Units), size, hidden=False)
-    if own.draws(torch.zeros(1, size)) is None:
+    if trial.draws(torch.zeros(1, size)) is None:
         _check_gradients(tools.rebuilt(units, Units), size, hidden=True)
 
 
@@ -48,50 +48,34 @@ def _perturb(units: Units, seed: int) -> None:
             parameter.add_(1 + torch.rand(parameter.shape, generator=generator), alpha=0.15)
 
 
-def _set_up(units: Units, size: int) -> Units:
-    own = tools.rebuilt(units, Units)
-    set_up(own, size)
-    return own
-
-
 def _check_derivatives(units: Units, field: Tensor) -> None:
     name, mean = type(units).__name__, units.mean(field)
-    expect_close(
-        mean, Units.mean(units, field), f"{name}.mean is not the gradient of log_partition"
-    )
-    slope = torch.linspace(-1, 2, len(field))
-    wanted = Units.field_slope(units, field, mean, slope)
-    expect_close(
-        units.field_slope(field, mean, slope), wanted, f"{name}.field_slope disagrees with autograd"
-    )
+    message = f"{name}.mean is not the gradient of log_partition"
+    expect_close(mean, Units.mean(units, field), message)
+    grad = torch.linspace(-1, 2, len(field))
+    by_autograd = Units.field_slope(units, field, mean, grad)
+    message = f"{name}.field_slope disagrees with autograd"
+    expect_close(units.field_slope(field, mean, grad), by_autograd, message)
     expect_close(units.mean(units.field_for(mean)), mean, f"{name}.field_for does not invert mean")
 
 
 def _check_samples(units: Units, field: Tensor) -> None:
     name, fields = type(units).__name__, field.expand(DRAWS, -1).contiguous()
-    tools.expect_own_generator(
-        lambda generator: units.sample(fields[:100], generator), f"{name}.sample"
-    )
+    tools.expect_seeded(lambda generator: units.sample(fields[:100], generator), f"{name}.sample")
     samples = units.sample(fields, seeded(2))
     expect(torch.equal(fields[0], field), f"{name}.sample changes its field in place.")
     mean = units.mean(field)
     expect_mean(samples, mean, f"The mean of {name}.sample disagrees with log_partition")
     variance = torch.func.jacrev(torch.func.grad(units.log_partition))(field).diagonal()
-    expect_mean(
-        (samples - mean).square(),
-        variance,
-        f"The variance of {name}.sample disagrees with log_partition",
-    )
+    message = f"The variance of {name}.sample disagrees with log_partition"
+    expect_mean((samples - mean).square(), variance, message)
     low, high = units.bounds(len(field))
     expect(
         low <= samples.min() and samples.max() <= high,
         f"{name}.sample leaves its bounds, {low:g} to {high:g}.",
     )
-    expect_close(
-        units.from_data(units.to_data(samples)),
-        samples,
-        f"{name}.from_data does not invert to_data",
-    )
+    message = f"{name}.from_data does not invert to_data"
+    expect_close(units.from_data(units.to_data(samples)), samples, message)
     _check_normalised(units, field, samples)
 
 
@@ -143,9 +127,10 @@ def _check_state(units: Units, fresh: Units, field: Tensor) -> None:
 
 
 def _check_gradients(units: Units, size: int, *, hidden: bool) -> None:
-    own, other = (units, size), (Bernoulli(), 3)
-    below, above = (other, own) if hidden else (own, other)
-    rbm = tools.small_rbm(*below, *above, deviation=0.3)
+    if hidden:
+        rbm = tools.small_rbm(Bernoulli(), 3, units, size, deviation=0.3)
+    else:
+        rbm = tools.small_rbm(units, size, Bernoulli(), 3, deviation=0.3)
     _perturb(units, 3)
     with torch.no_grad():
         ones = torch.ones(8, rbm.hidden_size)
@@ -154,19 +139,15 @@ def _check_gradients(units: Units, size: int, *, hidden: bool) -> None:
     loss = rbm.free_energy(rows).mean() - rbm.free_energy(chains).mean()
     name, named = type(units).__name__, {k: p for k, p in rbm.named_parameters() if p.requires_grad}
     role = " as hidden units" if hidden else ""
-    automatic = torch.autograd.grad(loss, list(named.values()), allow_unused=True)
-    for key, wanted in zip(named, automatic, strict=True):
+    by_autograd = torch.autograd.grad(loss, list(named.values()), allow_unused=True)
+    for key, grad in zip(named, by_autograd, strict=True):
         expect(
-            wanted is not None,
+            grad is not None,
             f"{name}'s parameter {key.rpartition('.')[2]} is not in "
             f"{'log_partition' if hidden else 'log_base'}, so it is never learned.",
         )
-    gradients, _ = ContrastiveGradient(rbm, ContrastiveDivergence()).gradients(
-        Batch(rows, 8), {}, seeded(5)
-    )
-    for (key, parameter), wanted in zip(named.items(), automatic, strict=True):
-        expect_close(
-            gradients[parameter],
-            wanted,
-            f"With {name}{role}, the gradient of {key} disagrees with autograd",
-        )
+    closed_form = ContrastiveGradient(rbm, ContrastiveDivergence())
+    gradients, _ = closed_form.gradients(Batch(rows, 8), {}, seeded(5))
+    for (key, parameter), grad in zip(named.items(), by_autograd, strict=True):
+        message = f"With {name}{role}, the gradient of {key} disagrees with autograd"
+        expect_close(gradients[parameter], grad, message)

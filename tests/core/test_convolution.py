@@ -92,7 +92,7 @@ def test_its_gradient_is_the_mean_of_the_dense_ones_over_the_positions(case):
 @cases
 def test_a_penalty_sees_each_filters_mean_activity_and_its_weights(case):
     rbm = convolutional(*case)
-    batch, shared = Batch(some_rows(rbm, 6), 6), rbm.shared
+    batch, shared = Batch(some_rows(rbm, 6), 6), rbm.shared_parameters
     plain, pulled = (
         AutogradGradient(rbm, ContrastiveDivergence(), own).gradients(batch, {}, seeded())[0]
         for own in (None, Combined([Quadratic(3, 0.1), L1(0.2)]))

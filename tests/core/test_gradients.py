@@ -14,10 +14,10 @@ from rbmlab.core.objectives.centring import Centring
 from rbmlab.core.objectives.contrastive import ContrastiveGradient
 from rbmlab.core.objectives.gradient import Batch
 from rbmlab.core.penalties import Combined, CrossEntropy, L1Activity, Laplace, Quadratic
-from rbmlab.core.penalties.base import penalty_value
 from rbmlab.core.random import seeded
 from rbmlab.core.samplers.base import ContrastiveDivergence, Persistent, Tempering
 from rbmlab.core.units import Bernoulli, Categorical, Counts, Gaussian
+from rbmlab.testing.penalties import penalty_value
 from tests.helpers import random_rbm, some_rows
 
 PAIRS = {

@@ -105,7 +105,9 @@ def test_the_bound_of_a_dbn_is_its_definition_and_lies_below_the_truth():
     log_joint += (-top.free_energy({BELOW: hidden})).log_softmax(0)
     log_q = log_bernoulli(row @ block.weight + lower.bias, hidden)
     wanted = (log_q.exp() * (log_joint - log_q)).sum().item()
-    above, terms = DBN().holding([lower, top]).climb({"v": row.expand(50_000, -1)}, seeded())
+    above, terms = (
+        DBN().holding([lower, top]).sample_upward({"v": row.expand(50_000, -1)}, seeded())
+    )
     found = (terms + log_score(top, above) - exact_log_partition(top)).mean().item()
     assert found == approx(wanted, abs=0.02)
     assert found < log_joint.logsumexp(0).item()

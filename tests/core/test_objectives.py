@@ -11,13 +11,13 @@ from rbmlab.core import products
 from rbmlab.core.objectives.autoencoder import AutoencoderGradient
 from rbmlab.core.objectives.gradient import Batch
 from rbmlab.core.penalties import Laplace
-from rbmlab.core.penalties.base import penalty_value
 from rbmlab.core.random import kept, seeded
 from rbmlab.core.samplers.base import ContrastiveDivergence
 from rbmlab.core.supervised.backpropagation import Backpropagation
 from rbmlab.core.supervised.heads import Classes
 from rbmlab.core.supervised.network import unroll
 from rbmlab.core.units import Bernoulli, Categorical, Counts, Gaussian
+from rbmlab.testing.penalties import penalty_value
 from tests.helpers import random_rbm, some_rows
 
 

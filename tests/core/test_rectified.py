@@ -11,7 +11,7 @@ from sklearn.datasets import load_wine
 from torch.testing import assert_close
 
 from rbmlab import RBM, RbmlabError
-from rbmlab.core.likelihood.unbounded import LARGEST_FACTOR, confine, unbounded_pairs
+from rbmlab.core.likelihood.unbounded import LARGEST_FACTOR, limit_weights, unbounded_blocks
 from rbmlab.core.random import seeded
 from rbmlab.core.units import DoubleReLU, Gaussian, ReLU, Spin
 from rbmlab.estimators import DBNClassifier, RBMTransformer
@@ -96,7 +96,7 @@ def test_a_model_without_a_partition_function_is_refused_and_can_be_confined():
     with pytest.raises(RbmlabError, match="no partition function"):
         (rbm := facing([[0.4, 0.4]])).log_partition(steps=10)
     with torch.no_grad():
-        confine(rbm, unbounded_pairs(rbm))
+        limit_weights(rbm, unbounded_blocks(rbm))
     assert_close(rbm.weight, torch.full((1, 2), (LARGEST_FACTOR / 8) ** 0.5))
 
 

@@ -1,4 +1,4 @@
-"""Trajectory tempering, its log Z, and the pool that samples start from, against enumeration."""
+"""Trajectory tempering, its log Z, and the states that samples start from, against enumeration."""
 
 import pytest
 import torch
@@ -11,7 +11,7 @@ from rbmlab.core.likelihood.partition import (
     log_partition,
 )
 from rbmlab.core.machines.dbn import DBN
-from rbmlab.core.mcmc.chain_init import MEAN, balancing, start_states
+from rbmlab.core.mcmc.chain_init import MEAN, chain_init_of, moment_matching
 from rbmlab.core.mcmc.sampling import complete
 from rbmlab.core.random import seeded
 from rbmlab.core.samplers.base import Persistent, Tempering
@@ -116,8 +116,8 @@ def test_a_fill_weighs_the_modes_by_what_is_known():
     rbm.bias.copy_(-rbm.weight.sum(0) / 2)
     wanted = (-rbm.free_energy(known := STATES[STATES[:, 0] == 1])).softmax(0) @ known
     rbm.chains = {"hidden": torch.arange(2).double()[:, None].expand(2, 4)}
-    given, pool = torch.tensor([[1.0] + [torch.nan] * 7]).double(), start_states(rbm, 1, seeded())
-    found = complete(rbm, {"inputs": given}, 10, seeded(), chains=100, pool=pool)["inputs"]
+    given, init = torch.tensor([[1.0] + [torch.nan] * 7]).double(), chain_init_of(rbm, 1, seeded())
+    found = complete(rbm, {"inputs": given}, 10, seeded(), chains=100, init=init)["inputs"]
     assert wanted[1] > 0.7 and found[0] == pytest.approx(wanted, abs=0.02)
 
 
@@ -142,5 +142,5 @@ def test_a_long_walk_does_not_drift_from_the_training_mean():
 
 @pytest.mark.parametrize("rows", [torch.zeros(5, 3), torch.ones(1, 3), torch.ones(40, 30)])
 def test_a_mean_that_no_tilt_can_reach_leaves_the_weights_equal(rows):
-    weights = balancing(rows, seeded()).softmax(0)
+    weights = moment_matching(rows, seeded()).softmax(0)
     assert weights == pytest.approx(torch.full((len(rows),), 1 / len(rows)))

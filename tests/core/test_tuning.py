@@ -77,7 +77,9 @@ def test_a_regressors_rows_move_too():
 
 
 def test_a_row_that_is_beyond_doubt_still_has_a_direction():
-    away = Classes(3).worsening(torch.tensor([[500.0, 0, 0]]), torch.eye(3)[:1], seeded())
+    away = Classes(3).adversarial_direction(
+        torch.tensor([[500.0, 0, 0]]), torch.eye(3)[:1], seeded()
+    )
     assert away.tolist() == [[-1, 0.5, 0.5]]
 
 
@@ -90,10 +92,10 @@ def test_rows_without_a_label_aim_at_the_sharpened_prediction():
     assert_gradient_of(cross_entropy(net(rows), aims), learner, found)
 
 
-def test_own_aims_lean_against_a_class_that_has_grown_too_large():
+def test_pseudo_targets_lean_against_a_class_that_has_grown_too_large():
     outputs, guessed = torch.tensor([[0.8, 0.2]] * 1000).log(), torch.ones(1000, dtype=torch.bool)
     for labels, wanted in [([0, 1], 0.5), ([0, 0, 0, 0, 1], 1 / (1 + 0.25 ** (1 / 0.7)))]:
-        aims = Classes(2).for_training(torch.tensor(labels), 0).own_aims(outputs, guessed)
+        aims = Classes(2).for_training(torch.tensor(labels), 0).pseudo_targets(outputs, guessed)
         assert aims[0, 0].item() == pytest.approx(wanted, abs=0.01)
 
 

@@ -12,12 +12,12 @@ from rbmlab.core.likelihood.partition import exact_log_partition
 from rbmlab.core.objectives.contrastive import ContrastiveGradient
 from rbmlab.core.objectives.gradient import Batch
 from rbmlab.core.penalties import CrossEntropy, L1Activity, Laplace, Quadratic
-from rbmlab.core.penalties.base import penalty_value
 from rbmlab.core.random import seeded
 from rbmlab.core.rbm import RBM
 from rbmlab.core.samplers.base import ContrastiveDivergence
 from rbmlab.core.units import Bernoulli, Counts
 from rbmlab.evaluation.metrics.rows import hoyer
+from rbmlab.testing.penalties import penalty_value
 
 ROWS = {"v": torch.tensor([[1.0, 0, 1], [0, 1, 1]]).double()}
 DOCUMENT = {"v": torch.tensor([[2.0, 0, 1]]).double()}
@@ -92,6 +92,6 @@ def test_supervised_replicated_softmax():
     rbm = worked(Counts(), labelled=True)
     codes = rbm.blocks[LABEL].codes
     assert codes.tolist() == [[0, 1], [1, 0], [1, 1]]
-    probabilities = posterior(rbm, rbm.hidden_field(DOCUMENT), codes).scores.softmax(-1)
+    probabilities = posterior(rbm, rbm.hidden_field(DOCUMENT), codes)[1].softmax(-1)
     assert probabilities[0].tolist() == close([0.214490, 0.423428, 0.362082])
     assert hidden_activity(rbm, DOCUMENT)[0].tolist() == close([0.806730, 0.531645])

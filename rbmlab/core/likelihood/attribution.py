@@ -1,4 +1,4 @@
-"""Which of a row's values the model would rather see changed."""
+"""How a row's score would change with some of its values, which says why it is unlikely."""
 
 from collections.abc import Callable
 from functools import partial
@@ -11,7 +11,7 @@ from rbmlab.core.units import Units
 
 
 def _log_base(block: Block, units: slice, values: Tensor) -> Tensor | float:
-    """That of some units alone, less a constant."""
+    """The log base measure of some of a block's units, less a constant."""
     if type(block.units).log_base is Units.log_base:
         return 0.0
     padded = values.new_zeros(len(values), block.size)
@@ -21,20 +21,20 @@ def _log_base(block: Block, units: slice, values: Tensor) -> Tensor | float:
 
 def changes(rbm: RBM, rows: Phase, name: str, units: slice, candidates: Tensor) -> Tensor:
     """What -F gains if some units of a block take each of the candidates: [rows, candidates]."""
-    block, own = rbm.blocks[name], rows.visible[name][:, units]
+    block, current = rbm.blocks[name], rows.visible[name][:, units]
     weight, bias = block.gain * block.weight[units], block.bias[units]
 
-    def alone(values: Tensor) -> Tensor:
+    def visible_terms(values: Tensor) -> Tensor:
         """The terms of -E in these units alone, less a constant."""
         return values @ bias + _log_base(block, units, values)
 
-    fields = (rows.field - own @ weight).unsqueeze(-2) + candidates @ weight
-    before = rbm.hidden.log_partition(rows.field) + alone(own)
-    return rbm.hidden.log_partition(fields) + alone(candidates) - before.unsqueeze(-1)
+    fields = (rows.field - current @ weight).unsqueeze(-2) + candidates @ weight
+    before = rbm.hidden.log_partition(rows.field) + visible_terms(current)
+    return rbm.hidden.log_partition(fields) + visible_terms(candidates) - before.unsqueeze(-1)
 
 
 def changes_of(rbm: RBM, rows: Phase) -> Callable[[str, slice, Tensor], Tensor]:
-    """`changes` of these rows or, for shared weights, the least that they can be.
+    """`changes` of these rows or, for shared weights, a lower bound on them.
 
     That is the gain with the hidden units held at their means, which takes one pass down for all.
     """
@@ -42,12 +42,13 @@ def changes_of(rbm: RBM, rows: Phase) -> Callable[[str, slice, Tensor], Tensor]:
         return partial(changes, rbm, rows)
     fields = {name: block.field(rows.activity) for name, block in rbm.blocks.items()}
 
-    def least(name: str, units: slice, candidates: Tensor) -> Tensor:
-        block, own, field = rbm.blocks[name], rows.visible[name][:, units], fields[name][:, units]
-        before = (field * own).sum(-1) + _log_base(block, units, own)
+    def lower_bound(name: str, units: slice, candidates: Tensor) -> Tensor:
+        block, field = rbm.blocks[name], fields[name][:, units]
+        current = rows.visible[name][:, units]
+        before = (field * current).sum(-1) + _log_base(block, units, current)
         return field @ candidates.mT + _log_base(block, units, candidates) - before.unsqueeze(-1)
 
-    return least
+    return lower_bound
 
 
 def word_costs(rbm: RBM, rows: Phase, name: str) -> Tensor:

@@ -10,18 +10,23 @@ from torch.nn.functional import logsigmoid
 
 from rbmlab.core.likelihood.states import States
 from rbmlab.core.likelihood.unbounded import require_partition_function
-from rbmlab.core.mcmc.base_rates import base_log_partition, base_sample
-from rbmlab.core.mcmc.gibbs import Route, Walk, rising, walk
+from rbmlab.core.mcmc.gibbs import Route, Walk, base_log_partition, base_sample, rising, walk
 from rbmlab.core.rbm import RBM, Visible
-from rbmlab.core.samplers.trajectory import exchange, has_ladder, rungs_of, standing_for, works
+from rbmlab.core.samplers.trajectory import (
+    as_ladder,
+    has_ladder,
+    replica_exchange,
+    rung_differences,
+    rungs_of,
+)
 
 if TYPE_CHECKING:
     from rbmlab.core.machines.base import Machine
 
 MOST_STATES = 2**20
 VALUES_AT_ONCE = 2**21
-BETWEEN_LOOKS = 3
-"""Rounds of a ladder between two uses of its rows, which change little in one."""
+THINNING = 3
+"""Rounds of a ladder between two samples of its rows, which change little in one."""
 
 
 class Estimate(NamedTuple):
@@ -49,7 +54,7 @@ def log_partition(
         return Estimate(exact, torch.zeros_like(exact), torch.full_like(exact, math.inf), "exact")
     if rbm.chains and has_ladder(rbm.chains) and not rbm.has_draws:
         rounds = chains * steps // rbm.chains["hidden"].shape[:2].numel()
-        return ladder_log_partition(rbm, max(rounds, BETWEEN_LOOKS), generator)
+        return ladder_log_partition(rbm, max(rounds, THINNING), generator)
     return annealed_log_partition(rbm, chains, steps, generator, lengths, walk)
 
 
@@ -68,34 +73,34 @@ def split_blocks(rbm: RBM, names: list[str], values: Tensor) -> Visible:
     return dict(zip(names, values.split([rbm.blocks[k].size for k in names], -1), strict=True))
 
 
-def _few_states(rbm: RBM) -> dict[str, States]:
-    """Those of the layers that are small enough to enumerate."""
-    sides = {
+def _enumerable_layers(rbm: RBM) -> dict[str, States]:
+    """The states of each layer that is small enough to enumerate."""
+    layers = {
         "hidden": States.of([(rbm.hidden, rbm.hidden_size)], rbm.bias),
         "visible": None if rbm.has_draws else visible_states(rbm, list(rbm.blocks)),
     }
-    return {side: own for side, own in sides.items() if own and own.count <= MOST_STATES}
+    return {k: states for k, states in layers.items() if states and states.count <= MOST_STATES}
 
 
 def can_enumerate(rbm: RBM) -> bool:
-    return bool(_few_states(rbm))
+    return bool(_enumerable_layers(rbm))
 
 
 def exact_log_partition(rbm: RBM, lengths: Tensor | None = None) -> Tensor | None:
     """log Z for each of `lengths` (one value without counts), or None if no layer is small."""
-    if not (sides := _few_states(rbm)):
+    if not (layers := _enumerable_layers(rbm)):
         return None
-    (side, smallest), parts = min(sides.items(), key=lambda own: own[1].count), []
-    for states in smallest.batches(_rows_at_once(rbm, 0 if lengths is None else len(lengths))):
+    side = min(layers, key=lambda name: layers[name].count)
+    parts = []
+    for states in layers[side].batches(_rows_at_once(rbm, 0 if lengths is None else len(lengths))):
         if side == "visible":
             energies = rbm.free_energy(states)[None]
         elif lengths is None:
             energies = rbm.hidden_free_energy(states)[None]
         else:
             # The hidden free energy is linear in the length, so two lengths give them all.
-            empty, one = (
-                rbm.hidden_free_energy(states, states.new_full((1, 1), d)) for d in (0, 1)
-            )
+            empty = rbm.hidden_free_energy(states, states.new_zeros(1, 1))
+            one = rbm.hidden_free_energy(states, states.new_ones(1, 1))
             energies = empty + lengths[:, None].double() * (one - empty)
         parts.append((-energies.double()).logsumexp(-1))
     return torch.stack(parts).logsumexp(0)
@@ -110,47 +115,47 @@ def annealed_log_partition(
     walk: Walk = walk,
 ) -> Estimate:
     """Annealed importance sampling (AIS), with `chains` chains for each of `lengths`."""
-    each = [None] if lengths is None else lengths.split(max(1, _rows_at_once(rbm) // (4 * chains)))
+    chunk_size = max(1, _rows_at_once(rbm) // (4 * chains))
     parts = []
-    for some in each:
-        draws = None if some is None else some.repeat_interleave(chains)[:, None]
+    for chunk in [None] if lengths is None else lengths.split(chunk_size):
+        draws = None if chunk is None else chunk.repeat_interleave(chains)[:, None]
         start = base_sample(rbm, chains if draws is None else len(draws), draws, generator)
         log_weights = walk(rbm, start, Route(rising(steps)), generator).log_weights
         parts.append((log_weights + base_log_partition(rbm, draws)).view(-1, chains))
     log_weights = torch.cat(parts)
-    shares = log_weights.softmax(-1)
+    weights = log_weights.softmax(-1)
     return Estimate(
         log_z=log_weights.logsumexp(-1) - math.log(chains),
-        error=shares.std(-1) * math.sqrt(chains),
-        effective_chains=1 / shares.square().sum(-1),
+        error=weights.std(-1) * math.sqrt(chains),
+        effective_chains=1 / weights.square().sum(-1),
     )
 
 
 def ladder_log_partition(rbm: RBM, rounds: int, generator: Generator) -> Estimate:
     """The first rung's exact log Z, and each next one's from it by Bennett's acceptance ratio."""
     assert rbm.chains is not None
-    rungs, hidden, found = rungs_of(rbm, rbm.chains), rbm.chains["hidden"].to(rbm.bias), []
-    with standing_for(rbm := deepcopy(rbm), rungs):
+    rungs, hidden = rungs_of(rbm, rbm.chains), rbm.chains["hidden"].to(rbm.bias)
+    rbm, works = deepcopy(rbm), []
+    with as_ladder(rbm, rungs):
         for number in range(1, rounds + 1):
-            visible, field = exchange(rbm, hidden, None, number, generator)
+            visible, field = replica_exchange(rbm, hidden, None, number, generator)
             hidden = rbm.hidden.sample(field, generator)
-            if number % BETWEEN_LOOKS == 0:
-                found.append(torch.stack(works(rbm, visible)).double())
-        nothing = torch.zeros_like(hidden[:, :1])
-        parts = [block.log_partition(block.field(nothing), None) for block in rbm.blocks.values()]
-        first = (sum(parts) + rbm.hidden.log_partition(nothing))[0].double()
-    lower, upper = torch.stack(found, 2)  # [pairs, looks, chains]
-    ratios = (lower.mean((1, 2), keepdim=True) + upper.mean((1, 2), keepdim=True)) / 2
+            if number % THINNING == 0:
+                works.append(torch.stack(rung_differences(rbm, visible)).double())
+        zeros = torch.zeros_like(hidden[:, :1])
+        parts = [block.log_partition(block.field(zeros), None) for block in rbm.blocks.values()]
+        first_log_z = (sum(parts) + rbm.hidden.log_partition(zeros))[0].double()
+    lower, upper = torch.stack(works, 2)  # [pairs, samples, chains]
+    log_ratios = (lower.mean((1, 2), keepdim=True) + upper.mean((1, 2), keepdim=True)) / 2
     for _ in range(30):
-        up, down = (
-            own.logsumexp(1, keepdim=True)
-            for own in (logsigmoid(lower - ratios), logsigmoid(ratios - upper))
-        )
-        ratios = ratios + up.logsumexp(2, keepdim=True) - down.logsumexp(2, keepdim=True)
-    # Each chain goes up and down the ladder alone, so their shares are independent.
-    shares = torch.stack([up, down]).softmax(-1)
-    error = (shares[0] - shares[1]).sum(0).norm(dim=-1)
-    return Estimate(first + ratios.sum(), error, 1 / shares.square().sum(-1).max()[None], "ladder")
+        up = logsigmoid(lower - log_ratios).logsumexp(1, keepdim=True)
+        down = logsigmoid(log_ratios - upper).logsumexp(1, keepdim=True)
+        log_ratios = log_ratios + up.logsumexp(2, keepdim=True) - down.logsumexp(2, keepdim=True)
+    # Each chain goes up and down the ladder alone, so their weights are independent.
+    weights = torch.stack([up, down]).softmax(-1)
+    error = (weights[0] - weights[1]).sum(0).norm(dim=-1)
+    effective_chains = 1 / weights.square().sum(-1).max()[None]
+    return Estimate(first_log_z + log_ratios.sum(), error, effective_chains, "ladder")
 
 
 def reverse_log_partition(

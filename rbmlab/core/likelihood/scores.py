@@ -8,8 +8,7 @@ from torch import Generator, Tensor
 from rbmlab.core.labels import LABEL, code_scores
 from rbmlab.core.likelihood.partition import split_blocks, visible_states
 from rbmlab.core.likelihood.states import States
-from rbmlab.core.mcmc.base_rates import base_sample
-from rbmlab.core.mcmc.gibbs import Route, Walk, rising, walk
+from rbmlab.core.mcmc.gibbs import Route, Walk, base_sample, rising, walk
 from rbmlab.core.mcmc.sampling import with_held
 from rbmlab.core.random import choice
 from rbmlab.core.rbm import RBM, Visible, side_by_side

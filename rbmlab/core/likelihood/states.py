@@ -18,7 +18,8 @@ class States:
     """
 
     def __init__(self, groups: list[Tensor], like: Tensor) -> None:
-        self.count = math.prod(sizes := [group.shape[0] for group in groups])
+        sizes = [len(group) for group in groups]
+        self.count = math.prod(sizes)
         rows = torch.arange(max(sizes))
         padded = {g: g[rows.clamp(max=len(g) - 1)] for g in {*groups}}  # most are one tensor
         self.table = torch.cat([padded[group] for group in groups], -1).to(like)
@@ -28,27 +29,26 @@ class States:
 
     @classmethod
     def of(cls, blocks: list[tuple[Units, int]], like: Tensor) -> Self | None:
-        """The states of several (units, size) side by side, or None if any has no end of them."""
+        """The states of several (units, size) side by side, or None if any has infinitely many."""
         groups: list[Tensor] = []
         for units, size in blocks:
-            own = units.states(size)
-            if own is None:
+            if (states := units.states(size)) is None:
                 return None
-            groups += own
+            groups += states
         return cls(groups, like)
 
     def batches(self, rows: int) -> Iterator[Tensor]:
         """Every state, `rows` at a time."""
-        places = self.choices.cumprod(0) // self.choices
+        strides = self.choices.cumprod(0) // self.choices
         for start in range(0, self.count, rows):
-            numbers = torch.arange(start, min(start + rows, self.count), device=places.device)
-            digits = numbers[:, None] // places % self.choices
+            numbers = torch.arange(start, min(start + rows, self.count), device=strides.device)
+            digits = numbers[:, None] // strides % self.choices
             yield self.table.gather(0, digits[:, self.group])
 
     def contains(self, values: Tensor) -> Tensor:
         """Whether each row of `values` is a state, and not a blend of states such as grey."""
         matched = torch.zeros(len(values), len(self.choices), device=values.device).bool()
         for state in self.table:
-            wrong = torch.zeros_like(matched, dtype=values.dtype)
-            matched |= wrong.index_add_(1, self.group, (values - state).abs()) < 1e-4
+            distance = torch.zeros_like(matched, dtype=values.dtype)
+            matched |= distance.index_add_(1, self.group, (values - state).abs()) < 1e-4
         return matched.all(-1)

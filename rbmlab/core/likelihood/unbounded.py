@@ -16,44 +16,44 @@ LARGEST_FACTOR = 0.99
 FAR, STARTS, STEPS = 1e6, 32, 100
 
 
-def unbounded_pairs(rbm: RBM) -> list[Block]:
+def unbounded_blocks(rbm: RBM) -> list[Block]:
     """The blocks without bounds, if the hidden units have none either."""
     if rbm.hidden.is_bounded(rbm.hidden_size):
         return []
     return [b for b in rbm.blocks.values() if not (b.has_draws or b.units.is_bounded(b.size))]
 
 
-def _deviations(units: Units, like: Tensor) -> Tensor:
-    """Those of the normals that each unit tends to, on its wider side."""
-    slopes = [units.mean(torch.full_like(like, far)) / far for far in (FAR, -FAR)]
-    return torch.maximum(*slopes).sqrt()
+def _tail_std(units: Units, like: Tensor) -> Tensor:
+    """The standard deviation of the normal that each unit tends to, on its wider side."""
+    variances = [units.mean(torch.full_like(like, far)) / far for far in (FAR, -FAR)]
+    return torch.maximum(*variances).sqrt()
 
 
-def confine(rbm: RBM, blocks: list[Block]) -> None:
+def limit_weights(rbm: RBM, blocks: list[Block]) -> None:
     """Shorten the weights along any direction whose factor is too large, in place."""
-    across = _deviations(rbm.hidden, rbm.bias)
-    scaled = torch.cat([b.weight * _deviations(b.units, b.bias)[:, None] for b in blocks]) * across
+    hidden_std = _tail_std(rbm.hidden, rbm.bias)
+    weights = [block.weight * _tail_std(block.units, block.bias)[:, None] for block in blocks]
+    scaled = torch.cat(weights) * hidden_std
     if not scaled.isfinite().all():
         return  # the stage will say that it has diverged
     factors, directions = torch.linalg.eigh(scaled.mT @ scaled)
-    cuts = directions * (1 - (LARGEST_FACTOR / factors.clamp(min=LARGEST_FACTOR)).sqrt())
+    shrinkage = directions * (1 - (LARGEST_FACTOR / factors.clamp(min=LARGEST_FACTOR)).sqrt())
     for block in blocks:
-        block.weight.sub_((block.weight * across) @ cuts @ directions.mT / across)
+        block.weight.sub_((block.weight * hidden_std) @ shrinkage @ directions.mT / hidden_std)
 
 
 @torch.no_grad()
 def require_partition_function(rbm: RBM) -> None:
     """Refuse a model in which some state that lies far out moves further out."""
-    if not unbounded_pairs(rbm):
+    if not unbounded_blocks(rbm):
         return
     like = rbm.bias.expand(STARTS, -1)
-    hidden, growth = normal(like, seeded("runaway", device=like.device)), like.new_zeros(STARTS)
-    for _ in range(STEPS):
+    hidden = normal(like, seeded("runaway", device=like.device))
+    for _ in range(STEPS):  # power iteration
         hidden = FAR * torch.nn.functional.normalize(hidden)
         hidden = rbm.phase(rbm.mean_visible(hidden, like.new_ones(STARTS, 1))).activity
-        growth = hidden.norm(dim=-1) / FAR
     require(
-        growth.max() < 1,
+        (hidden.norm(dim=-1) / FAR).max() < 1,
         "This model has no partition function: neither of its layers has bounds, and its chains "
         "would grow for ever. It gives features and predictions. For samples and likelihoods, "
         "train with the sampler persistent or trajectory, which keep the weights small enough.",

@@ -16,7 +16,7 @@ from rbmlab.core.mcmc.gibbs import Walk, walk
 from rbmlab.core.rbm import RBM, Visible
 from rbmlab.errors import RbmlabError
 
-STEPS = 2000
+SAMPLING_STEPS = 2000
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class Machine(Component, nn.Module, ABC):
         return self
 
     def stages(self, settings: Mapping[str, Any]) -> list[StageSpec]:
-        """Those of its pretraining, in order, under a config's section `model`."""
+        """The stages of its pretraining, in order, under a config's section `model`."""
         return [StageSpec(f"layer{n + 1}", n) for n in range(len(settings["hidden_sizes"]))]
 
     def part(self, stage: StageSpec, rows: Callable[[], Visible]) -> RBM:
@@ -98,7 +98,7 @@ class Machine(Component, nn.Module, ABC):
 
     @property
     def rbms_with_chains(self) -> list[RBM]:
-        """Those whose `chains` a checkpoint stores."""
+        """The RBMs whose `chains` a checkpoint stores."""
         return self.layers
 
     @property
@@ -107,15 +107,16 @@ class Machine(Component, nn.Module, ABC):
 
     @property
     def growth(self) -> int:
-        """How many times a row's values it holds at once, where shared weights make that many."""
+        """The memory that a row takes, in multiples of its width. Shared weights raise it."""
         return 1
 
     @property
     def multiplications(self) -> int:
-        """About how many a Gibbs step of one row takes."""
+        """About how many multiplications a Gibbs step of one row takes."""
         return sum(parameter.numel() for parameter in self.parameters())
 
     # The data's side
+
     @property
     @abstractmethod
     def blocks(self) -> Mapping[str, Block]:
@@ -132,8 +133,8 @@ class Machine(Component, nn.Module, ABC):
 
     def to_data(self, visible: Visible) -> dict[str, Tensor]:
         """The inverse of `from_data`, without any block that is not the data's."""
-        names = [name for name in visible if name in self._data_blocks]
-        return {name: self._data_blocks[name].units.to_data(visible[name]) for name in names}
+        blocks = self._data_blocks
+        return {k: blocks[k].units.to_data(values) for k, values in visible.items() if k in blocks}
 
     @property
     def _data_blocks(self) -> Mapping[str, Block]:
@@ -152,10 +153,10 @@ class Machine(Component, nn.Module, ABC):
 
     def reconstruct(self, layer: int, visible: Visible) -> tuple[Visible, Tensor, Visible]:
         """What the layer at that index sees of some rows, its activity, and the mean given that."""
-        rbm, seen = self.layers[layer], self.input_of(layer, visible)
-        hidden = hidden_activity(rbm, seen)
-        again = rbm.mean_visible(hidden, rbm.draws(seen))
-        return seen, hidden, {name: again[name] for name in seen}
+        rbm, inputs = self.layers[layer], self.input_of(layer, visible)
+        hidden = hidden_activity(rbm, inputs)
+        means = rbm.mean_visible(hidden, rbm.draws(inputs))
+        return inputs, hidden, {name: means[name] for name in inputs}
 
     @abstractmethod
     def features(self, visible: Visible, labels: Tensor | None = None) -> Tensor:
@@ -216,7 +217,7 @@ class Machine(Component, nn.Module, ABC):
     @property
     def usual_steps(self) -> int:
         """The Gibbs steps that a sample gets by default."""
-        return STEPS
+        return SAMPLING_STEPS
 
     def label_scores(self, seen: Visible) -> Tensor:
         """Each class's score under the label block, given what that sees."""
@@ -274,7 +275,7 @@ class Machine(Component, nn.Module, ABC):
         lengths: Tensor | None = None,
         walk: Walk = walk,
     ) -> Estimate:
-        """With draws and not `is_deep`, there is one for each of the `lengths`."""
+        """log Z. With draws and not `is_deep`, there is one for each of the `lengths`."""
 
     @property
     def has_exact_z(self) -> bool:
@@ -284,7 +285,7 @@ class Machine(Component, nn.Module, ABC):
     def reverse_log_z(
         self, visible: Visible, steps: int, generator: Generator, walk: Walk = walk
     ) -> Tensor:
-        """An estimate by reverse AIS from each of these rows."""
+        """An estimate of log Z by reverse AIS from each of these rows."""
 
     def require_distribution(self) -> None:
         """Refuse weights under which Z is infinite."""
@@ -298,4 +299,3 @@ class Machine(Component, nn.Module, ABC):
 class Completion(Protocol):
     def __call__(self, visible: Visible, labels: Tensor, *, mean: bool, chains: int) -> Visible:
         """The conditional mean over some chains for each row, or else a draw."""
-        ...

@@ -99,9 +99,9 @@ class ConvolutionalRBM(RBM):
         return self.filter_bias.repeat(self.positions)
 
     @property
-    def shared(self) -> list[nn.Parameter]:
-        own = [self.filter_bias, *(block.weight for block in self.blocks.values())]
-        return [parameter for parameter in own if parameter.requires_grad]
+    def shared_parameters(self) -> list[nn.Parameter]:
+        parameters = [self.filter_bias, *(block.weight for block in self.blocks.values())]
+        return [parameter for parameter in parameters if parameter.requires_grad]
 
     @property
     def output_size(self) -> int:

@@ -11,7 +11,7 @@ from rbmlab.core.units import Bernoulli
 from rbmlab.errors import counted, require, require_positive
 
 MOST_CHANNELS = 4
-"""Those of an ordinary image."""
+"""The most channels that an ordinary image has."""
 
 
 class Convolutional(DBN):
@@ -33,7 +33,7 @@ class Convolutional(DBN):
     def build(self, rbms: list[RBM], layout: Layout) -> list[RBM]:
         shape, layers = _image_shape(layout), list[RBM]()
         require(LABEL not in rbms[-1].blocks, "It takes no label block. Fine-tune it instead.")
-        kernels, pools = (self._for_each(name, len(rbms)) for name in self.sides)
+        kernels, pools = (self._per_layer(name, len(rbms)) for name in self.sides)
         for number, (rbm, kernel, pool) in enumerate(zip(rbms, kernels, pools, strict=True), 1):
             require(type(rbm.hidden) is Bernoulli, "Its hidden_units must be bernoulli.")
             require(not rbm.has_draws, "Its visible_units cannot be counts.")
@@ -49,8 +49,9 @@ class Convolutional(DBN):
             shape = block.pools
         return layers
 
-    def _for_each(self, name: str, layers: int) -> list[int]:
-        sides = [given] * layers if isinstance(given := self.sides[name], int) else given
+    def _per_layer(self, name: str, layers: int) -> list[int]:
+        given = self.sides[name]
+        sides = [given] * layers if isinstance(given, int) else given
         require(
             len(sides) == layers,
             f"hidden_sizes has {counted(layers, 'layer')}, so model.machine.{name} must be one "
@@ -59,7 +60,7 @@ class Convolutional(DBN):
         return sides
 
     @property
-    def stack(self) -> list[RBM]:
+    def generative_layers(self) -> list[RBM]:
         """Pooling forgets where a feature was, so the first layer alone is the generative model."""
         return self.layers[:1]
 

@@ -15,10 +15,15 @@ from rbmlab.core.rbm import RBM, Visible
 from rbmlab.core.supervised.network import linears_of
 from rbmlab.errors import require, require_positive
 
-SHARE = 0.5
 _JOINT_DEFAULTS: dict[str, Any] = {
-    **{"optimizer": "Adam", "lr": 0.003, "momentum": None, "optimizer_args": None},
-    **{"schedule": "linear", "schedule_args": None, "max_grad_norm": None, "centred": True},
+    "optimizer": "Adam",
+    "lr": 0.003,
+    "momentum": None,
+    "optimizer_args": None,
+    "schedule": "linear",
+    "schedule_args": None,
+    "max_grad_norm": None,
+    "centred": True,
 }
 """A rate that suits one RBM would outrun a DBM's chains."""
 _JOINT_KEYS = *_JOINT_DEFAULTS, "epochs", "auto_epochs", "weight_decay", "non_negative", "sampler"
@@ -62,8 +67,7 @@ class DBM(DBN):
         """The folded machine is one RBM that faces the data, so it trains as a first layer does."""
         return super().part(stage, rows) if stage.is_greedy else self.joint or self.join(rows())
 
-    def folded(self) -> Folded:
-        """A new RBM for all the layers."""
+    def _new_joint(self) -> Folded:
         return Folded(self.layers, self.steps).to(self.device, self.first.bias.dtype)
 
     @torch.no_grad()
@@ -74,20 +78,21 @@ class DBM(DBN):
         between them are halved. At the mean activities, the biases make up for that and for the
         input from above.
         """
-        joint, first, means = self.folded(), self.layers[0], []
+        joint, first, means = self._new_joint(), self.layers[0], []
         for rbm in self.layers:
             rows = {BELOW: rbm.output(rows)}
             means.append(rows[BELOW].mean(0))
         for name, block in first.blocks.items():
-            own = joint.blocks[name]
-            own.units.load_state_dict(block.units.state_dict())
-            own.weight[:, joint.reach[name]] = block.weight
-            own.bias.copy_(block.bias)
-            own.base_field.copy_(block.base_field)
-        for bias, rbm in zip(biases := joint.biases(), self.layers, strict=True):
+            target = joint.blocks[name]
+            target.units.load_state_dict(block.units.state_dict())
+            target.weight[:, joint.reach[name]] = block.weight
+            target.bias.copy_(block.bias)
+            target.base_field.copy_(block.base_field)
+        biases = joint.biases()
+        for bias, rbm in zip(biases, self.layers, strict=True):
             bias.copy_(rbm.bias)
         for n, (weight, rbm) in enumerate(zip(joint.couplings(), self.layers[1:], strict=True)):
-            weight.copy_(SHARE * rbm.weight)
+            weight.copy_(0.5 * rbm.weight)
             biases[n] -= weight @ means[n + 1]
             biases[n + 1] += means[n] @ (rbm.weight - weight)
         for name, mean in zip(joint.unseen, means[1::2], strict=True):
@@ -98,13 +103,13 @@ class DBM(DBN):
     def keep_layers_alone(self) -> None:
         self.network = self.joint = None
 
-    def load_state_dict(self, state_dict: Mapping[str, Any], *more: Any, **options: Any) -> Any:
+    def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
         if self.joint is None and "joint.bias" in state_dict:
-            self.joint = self.folded()
-        return super().load_state_dict(state_dict, *more, **options)
+            self.joint = self._new_joint()
+        return super().load_state_dict(state_dict, *args, **kwargs)
 
     @property
-    def stack(self) -> list[RBM]:
+    def generative_layers(self) -> list[RBM]:
         return self.layers if self.joint is None else [self.joint]
 
     @property
@@ -116,10 +121,10 @@ class DBM(DBN):
             return super().reconstruct(layer, visible)
         phase = joint.phase(visible)
         means = joint.by_layer(phase.activity, phase.visible)
-        again = joint.mean_visible(phase.activity)
+        reconstructed = joint.mean_visible(phase.activity)
         if not layer:
-            return visible, means[0], {name: again[name] for name in visible}
-        below = joint.by_layer(phase.activity, again)[layer - 1]
+            return visible, means[0], {name: reconstructed[name] for name in visible}
+        below = joint.by_layer(phase.activity, reconstructed)[layer - 1]
         return {BELOW: means[layer - 1]}, means[layer], {BELOW: below}
 
     def features(self, visible: Visible, labels: Tensor | None = None) -> Tensor:
@@ -132,8 +137,9 @@ class DBM(DBN):
         """By mean field with the top layer held, from the base rates."""
         if (joint := self.joint) is None:
             return super().decode(features, draws)
-        visible = {k: base_rates(own).repeat(len(features), 1) for k, own in joint.blocks.items()}
-        hidden = features.new_zeros(len(features), joint.hidden_size)
+        rows = len(features)
+        visible = {name: base_rates(block).repeat(rows, 1) for name, block in joint.blocks.items()}
+        hidden = features.new_zeros(rows, joint.hidden_size)
         for _ in range(self.steps):
             joint.by_layer(hidden, visible)[-1].copy_(features)
             hidden = joint.phase(visible).activity
@@ -147,7 +153,7 @@ class DBM(DBN):
         network = super().unrolled(outputs)
         if (joint := self.joint) is None:
             return network
-        rates = {name: base_rates(own)[None] for name, own in joint.blocks.items()}
+        rates = {name: base_rates(block)[None] for name, block in joint.blocks.items()}
         means = joint.by_layer(joint.phase(rates).activity, rates)
         first = torch.cat([joint.blocks[name].weight[:, joint.odd[0]] for name in joint.seen])
         linears, couplings, biases = linears_of(network), joint.couplings(), joint.biases()

@@ -25,8 +25,8 @@ from rbmlab.core.likelihood.partition import (
 )
 from rbmlab.core.likelihood.scores import log_score, marginal_log_score, with_rest_drawn
 from rbmlab.core.likelihood.unbounded import require_partition_function
-from rbmlab.core.machines.base import STEPS, Attribution, Completion, Machine
-from rbmlab.core.mcmc.chain_init import MEAN, start_states, suitability
+from rbmlab.core.machines.base import SAMPLING_STEPS, Attribution, Completion, Machine
+from rbmlab.core.mcmc.chain_init import MEAN, chain_init_of, held_log_likelihood
 from rbmlab.core.mcmc.gibbs import Route, Walk, walk
 from rbmlab.core.mcmc.sampling import LAST_STEPS, complete, equilibrate, with_held
 from rbmlab.core.random import picks
@@ -35,12 +35,12 @@ from rbmlab.core.supervised.network import unroll
 
 BELOW = "below"
 """The name of the block through which a layer sees the one below."""
-CANDIDATES = 2000
+FEWEST_CANDIDATES = 2000
 STEPS_WITHOUT_CHAINS = 400
 """Contrastive divergence trains short chains, and long ones drift away from the data."""
 MARGINAL_CHAINS, MARGINAL_STEPS = 10, 100
-"""With which a row's missing cells are summed out."""
-BRIEF_ROUNDS = 10
+"""The size of the AIS that sums out a row's missing cells."""
+SHORTENING_ROUNDS = 10
 
 
 def _of_first(name: str) -> Any:
@@ -59,26 +59,26 @@ class DBN(Machine):
     log_partition, gibbs = map(_of_first, ("log_partition", "gibbs"))
 
     @property
-    def stack(self) -> list[RBM]:
+    def generative_layers(self) -> list[RBM]:
         """The RBMs that make the generative model, from the data up."""
         return self.layers
 
     @property
     def first(self) -> RBM:
         """The RBM that faces the data. It scores rows, and fills their missing cells."""
-        return self.stack[0]
+        return self.generative_layers[0]
 
     @property
     def top(self) -> RBM:
         """The RBM whose chains give samples. It alone can have a label block."""
-        return self.stack[-1]
+        return self.generative_layers[-1]
 
     def rbm_for(self, purpose: str) -> RBM:
         return self.first
 
     @property
     def rbms_with_chains(self) -> list[RBM]:
-        return [*dict.fromkeys([*self.layers, *self.stack])]
+        return [*dict.fromkeys([*self.layers, *self.generative_layers])]
 
     @property
     def growth(self) -> int:
@@ -87,7 +87,7 @@ class DBN(Machine):
 
     @property
     def multiplications(self) -> int:
-        return sum(rbm.weight.numel() * rbm.positions for rbm in self.stack)
+        return sum(rbm.weight.numel() * rbm.positions for rbm in self.generative_layers)
 
     @property
     def blocks(self) -> Mapping[str, Block]:
@@ -107,11 +107,11 @@ class DBN(Machine):
         return visible
 
     def features(self, visible: Visible, labels: Tensor | None = None) -> Tensor:
-        top, seen = self.layers[-1], self.input_of(-1, visible)
-        return top.output(seen) if self.label is None else hidden_activity(top, seen, labels)
+        top, inputs = self.layers[-1], self.input_of(-1, visible)
+        return top.output(inputs) if self.label is None else hidden_activity(top, inputs, labels)
 
     def outputs(self, visible: Visible) -> Tensor:
-        """Those of the fine-tuned network or, without one, the label block's class scores."""
+        """The fine-tuned network's outputs or, without one, the label block's class scores."""
         if self.network is not None:
             outputs: Tensor = self.network(side_by_side(visible))
             return outputs
@@ -140,61 +140,60 @@ class DBN(Machine):
         """Chains in the top RBM, then one pass down.
 
         The top of several layers cannot hold what is given, so more rows are passed down, and
-        picked by the probability that they give it.
+        resampled by the probability that they give it.
         """
-        top, given, held = self.top, given or {}, {} if code is None else {LABEL: code[None]}
-        picking = given and top is not self.first
-        chains = equilibrate(
+        first, top, given = self.first, self.top, given or {}
+        held = {} if code is None else {LABEL: code[None]}
+        resamples = given and self.is_deep
+        phase = equilibrate(
             top,
-            max(CANDIDATES, 4 * rows) if picking else rows,
+            max(FEWEST_CANDIDATES, 4 * rows) if resamples else rows,
             steps,
             generator,
-            held if picking else held | given,
+            held if resamples else held | given,
             draws if top.has_draws else None,
             walk,
         )
-        hidden = top.hidden.sample(chains.field, generator)
-        for rbm in reversed(self.stack[1:]):
-            again = rbm.mean_visible(hidden) if mean else rbm.sample_visible(hidden, generator)
-            hidden = again[BELOW]
-        if picking:
-            places = picks(suitability(self.first, hidden, given)[0], rows, generator)
-            hidden, chains = hidden[places], top.phase({k: v[places] for k, v in chains[0].items()})
-        first = self.first
-        visible = (
-            first.mean_visible(hidden, draws)
-            if mean
-            else first.sample_visible(hidden, generator, draws)
-        )
-        seen = {BELOW: chains.visible[BELOW]} if self.is_deep else {}
-        return with_held(visible, given), seen
+        hidden = top.hidden.sample(phase.field, generator)
+        for rbm in reversed(self.generative_layers[1:]):
+            below = rbm.mean_visible(hidden) if mean else rbm.sample_visible(hidden, generator)
+            hidden = below[BELOW]
+        top_inputs = {BELOW: phase.visible[BELOW]} if self.is_deep else {}
+        if resamples:
+            index = picks(held_log_likelihood(first, hidden, given)[0], rows, generator)
+            hidden, top_inputs = hidden[index], {BELOW: top_inputs[BELOW][index]}
+        if mean:
+            visible = first.mean_visible(hidden, draws)
+        else:
+            visible = first.sample_visible(hidden, generator, draws)
+        return with_held(visible, given), top_inputs
 
     @property
     def usual_steps(self) -> int:
         """A ladder gives thousands of starts in the right proportions, so few steps need follow."""
         if not self.top.chains or self.top.has_draws:
             return STEPS_WITHOUT_CHAINS
-        return LAST_STEPS if self.top.chains["hidden"].ndim == 3 else STEPS
+        return LAST_STEPS if self.top.chains["hidden"].ndim == 3 else SAMPLING_STEPS
 
     def shorten_sampling(self, generator: Generator) -> None:
-        """A ladder is climbed once, and gives way to its top rung."""
-        for rbm in self.stack:
-            if rbm.chains and (starts := start_states(rbm, BRIEF_ROUNDS, generator)):
+        """Run any ladder once, and keep only the states of its top rung."""
+        for rbm in self.generative_layers:
+            if rbm.chains and (chain_init := chain_init_of(rbm, SHORTENING_ROUNDS, generator)):
                 means = {name: mean for name, mean in rbm.chains.items() if name.startswith(MEAN)}
-                rbm.chains = means | {"hidden": starts.hidden}
+                rbm.chains = means | {"hidden": chain_init.hidden}
 
     def completion(self, steps: int, generator: Generator, walk: Walk = walk) -> Completion:
         """The steps are shared among a row's chains."""
         rbm = self.first
-        pool = start_states(rbm, steps, generator)
+        chain_init = chain_init_of(rbm, steps, generator)
 
-        def filled(visible: Visible, labels: Tensor, *, mean: bool, chains: int) -> Visible:
-            held, each = with_label(rbm, visible, labels), steps // chains
+        def fill(visible: Visible, labels: Tensor, *, mean: bool, chains: int) -> Visible:
+            held, length = with_label(rbm, visible, labels), steps // chains
             return complete(
-                rbm, held, each, generator, mean=mean, chains=chains, pool=pool, walk=walk
+                rbm, held, length, generator, mean=mean, chains=chains, init=chain_init, walk=walk
             )
 
-        return filled
+        return fill
 
     def redraw(
         self,
@@ -223,12 +222,12 @@ class DBN(Machine):
         return changes_of(self.first, self.first.phase(with_likeliest_label(self.first, visible)))
 
     def log_bound(self, visible: Visible, generator: Generator) -> Tensor:
-        above, lower_terms = self.climb(visible, generator)
+        above, lower_terms = self.sample_upward(visible, generator)
         return lower_terms + log_score(self.top, above)
 
     @property
     def is_deep(self) -> bool:
-        return len(self.stack) > 1
+        return len(self.generative_layers) > 1
 
     def log_z(
         self,
@@ -247,7 +246,7 @@ class DBN(Machine):
     def reverse_log_z(
         self, visible: Visible, steps: int, generator: Generator, walk: Walk = walk
     ) -> Tensor:
-        starts = with_rest_drawn(self.top, self.climb(visible, generator)[0], generator)
+        starts = with_rest_drawn(self.top, self.sample_upward(visible, generator)[0], generator)
         return reverse_log_partition(self.top, starts, steps, generator, walk)
 
     def require_distribution(self) -> None:
@@ -263,14 +262,14 @@ class DBN(Machine):
             features = rbm.mean_visible(features)[BELOW]
         return self.first.mean_visible(features, draws)
 
-    def climb(self, visible: Visible, generator: Generator) -> tuple[Visible, Tensor]:
+    def sample_upward(self, visible: Visible, generator: Generator) -> tuple[Visible, Tensor]:
         """Draw each layer from the one below.
 
         With the top RBM's log p of those rows added, the mean over draws is the variational lower
         bound on log p(v). Each layer gives log p(v | h) - log p(h | v) = F(h) - F(v), free of Z.
         """
         total = self.first.bias.new_zeros(len(next(iter(visible.values()))))
-        for rbm in self.stack[:-1]:
+        for rbm in self.generative_layers[:-1]:
             hidden = rbm.hidden.sample(rbm.hidden_field(visible), generator)
             total += rbm.hidden_free_energy(hidden, rbm.draws(visible)) - rbm.free_energy(visible)
             visible = {BELOW: hidden}

@@ -39,7 +39,7 @@ class Folded(RBM):
         blocks |= {k: Block(deepcopy(first.hidden), size, ends[-1]) for k, size in even.items()}
         super().__init__(blocks, deepcopy(first.hidden), ends[-1])
         self.steps, self.seen, self.unseen = steps, [*first.blocks], [*even]
-        self.odd = [slice(*own) for own in pairwise(ends)]
+        self.odd = [slice(start, stop) for start, stop in pairwise(ends)]
         """Each odd layer's place among the hidden units."""
         self.reach = dict.fromkeys(self.seen, self.odd[0])
         """The hidden units that each block touches. Its weights to the others stay at zero."""
@@ -48,7 +48,7 @@ class Folded(RBM):
             self.reach[name] = slice(neighbours[0].start, neighbours[-1].stop)
 
     def by_layer(self, hidden: Tensor, visible: Visible) -> list[Tensor]:
-        """Each hidden layer's share, from the first up, of what the units have. They are views."""
+        """Views of each hidden layer's values, from the first up: the odd and the even in turn."""
         return [
             visible[self.unseen[n // 2]] if n % 2 else hidden[..., self.odd[n // 2]]
             for n in range(len(self.odd) + len(self.unseen))
@@ -59,11 +59,11 @@ class Folded(RBM):
 
     def couplings(self) -> list[Tensor]:
         """Views of the weights between each hidden layer and the next: [lower, upper]."""
-        found = []
+        weights = []
         for n, name in enumerate(self.unseen):
-            lower, *upper = (self.blocks[name].weight[:, own] for own in self.odd[n : n + 2])
-            found += [lower.mT, *upper]
-        return found
+            lower, *upper = (self.blocks[name].weight[:, layer] for layer in self.odd[n : n + 2])
+            weights += [lower.mT, *upper]
+        return weights
 
     def base_rates(self) -> Visible:
         """The even layers' mean activity in training."""
@@ -72,18 +72,18 @@ class Folded(RBM):
     def _mean_field(self, visible: Visible) -> tuple[Visible, Visible, Tensor]:
         """The even layers' fields and means, and the hidden field that those means give."""
         from_data, fields = super().hidden_field(visible), Visible()
-        means = {name: own[None] for name, own in self.base_rates().items()}
+        means = {name: rates[None] for name, rates in self.base_rates().items()}
 
         def field() -> Tensor:
-            return sum((self.blocks[name].up(own) for name, own in means.items()), from_data)
+            return sum((self.blocks[name].up(mean) for name, mean in means.items()), from_data)
 
         for _ in range(self.steps):
             activity = self.hidden.mean(field())
             fields = {name: self.blocks[name].field(activity) for name in self.unseen}
-            means = {name: self.blocks[name].units.mean(own) for name, own in fields.items()}
+            means = {name: self.blocks[name].units.mean(fields[name]) for name in self.unseen}
         return fields, means, field()
 
-    def _is_whole(self, visible: Visible) -> bool:
+    def _has_even_layers(self, visible: Visible) -> bool:
         return self.unseen[0] in visible
 
     def as_blocks(self, rows: Any) -> Visible:
@@ -94,33 +94,35 @@ class Folded(RBM):
         return split_blocks(self, self.seen, self._as_matrix(rows, width, "visible"))
 
     def hidden_field(self, visible: Visible) -> Tensor:
-        if self._is_whole(visible):
+        if self._has_even_layers(visible):
             return super().hidden_field(visible)
         return self._mean_field(visible)[2]
 
     def phase(self, visible: Visible | Tensor) -> Phase:
-        if self._is_whole(visible := self.as_blocks(visible)):
+        visible = self.as_blocks(visible)
+        if self._has_even_layers(visible):
             return super().phase(visible)
         _, means, field = self._mean_field(visible)
         return Phase(visible | means, field, self.hidden.mean(field))
 
     def energy(self, visible: Visible | Tensor, hidden: Tensor) -> Tensor:
         require(
-            self._is_whole(self.as_blocks(visible)),
+            self._has_even_layers(self.as_blocks(visible)),
             "A DBM's energy takes the rows with the even layers beside them, and the odd layers.",
         )
         return super().energy(visible, hidden)
 
     def free_energy(self, visible: Visible | Tensor) -> Tensor:
-        if self._is_whole(visible := self.as_blocks(visible)):
+        visible = self.as_blocks(visible)
+        if self._has_even_layers(visible):
             return super().free_energy(visible)
         fields, means, field = self._mean_field(visible)
         score = self.visible_score(visible) + self.hidden.log_partition(field)
-        for name, own in fields.items():
+        for name, even_field in fields.items():
             # The bias's term and the entropy, which is log_partition(field) - field . mean.
             block = self.blocks[name]
-            score = score + block.units.log_partition(own)
-            score = score + ((block.bias - own) * means[name]).sum(-1)
+            score = score + block.units.log_partition(even_field)
+            score = score + ((block.bias - even_field) * means[name]).sum(-1)
         return -score
 
 
@@ -132,14 +134,14 @@ class MeanFieldGradient(ContrastiveGradient):
     def _contrast(self, data: Phase, model: Phase, errors: Errors | None, n: int) -> Gradients:
         """The even layers' base rates, on which they are centred, follow their activity."""
         means = self.ranks.sum_values({k: data.visible[k].sum(-2) / n for k in self.rbm.unseen})
-        for name, own in self.rbm.base_rates().items():
+        for name, rates in self.rbm.base_rates().items():
             block = self.rbm.blocks[name]
-            block.base_field.copy_(block.units.field_for(own.lerp(means[name], RATE)))
+            block.base_field.copy_(block.units.field_for(rates.lerp(means[name], RATE)))
         return super()._contrast(data, model, errors, n)
 
     def finished(self, gradients: Gradients, mean_activity: Tensor | None) -> Gradients:
         gradients = super().finished(gradients, mean_activity)
         for name, reach in self.rbm.reach.items():
-            on_weight = gradients[self.rbm.blocks[name].weight]
-            on_weight[:, : reach.start], on_weight[:, reach.stop :] = 0, 0
+            weight_grad = gradients[self.rbm.blocks[name].weight]
+            weight_grad[:, : reach.start], weight_grad[:, reach.stop :] = 0, 0
         return gradients

@@ -37,13 +37,26 @@ Walk = Callable[[RBM, Visible, Route, Generator], Walked]
 """`walk`, or a faster function with the same meaning."""
 
 
+def base_sample(rbm: RBM, rows: int, draws: Tensor | None, generator: Generator) -> Visible:
+    """Exact draws from the base rates alone (β = 0), where annealing starts."""
+    return rbm.sample_visible(rbm.bias.new_zeros(rows, rbm.hidden_size), generator, draws, 0.0)
+
+
+def base_log_partition(rbm: RBM, draws: Tensor | None) -> Tensor:
+    """log Z at β = 0, where the blocks are independent."""
+    total = rbm.hidden.log_partition(torch.zeros_like(rbm.bias)).double()
+    for block in rbm.blocks.values():
+        total = total + block.log_partition(block.base_field.double(), draws)
+    return total
+
+
 def rising(steps: int) -> Tensor:
-    """From the base rates to the model."""
+    """Betas that anneal from the base rates to the model."""
     return torch.linspace(0, 1, steps + 1, dtype=torch.float64)
 
 
 def steady(steps: int) -> Tensor:
-    """At the model's own temperature."""
+    """Betas that stay at the model's temperature."""
     return torch.ones(steps + 1, dtype=torch.float64)
 
 
@@ -52,12 +65,13 @@ def walk(rbm: RBM, visible: Visible, route: Route, generator: Generator) -> Walk
     draws, rows = rbm.draws(visible), next(iter(visible.values())).shape[:-1]
     log_weights = rbm.bias.new_zeros(rows, dtype=torch.float64)
     means = {name: torch.zeros_like(values) for name, values in visible.items() if route.averaged}
-    for step, (before, beta) in enumerate(pairwise(route.betas.tolist())):
+    for step, (last_beta, beta) in enumerate(pairwise(route.betas.tolist())):
         upward = rbm.hidden_field(visible)
         tempered = upward if beta == 1 else beta * upward
-        if beta != before:
-            gain = rbm.hidden.log_partition(tempered) - rbm.hidden.log_partition(before * upward)
-            log_weights += gain + (beta - before) * rbm.tilt(visible)
+        if beta != last_beta:
+            new = rbm.hidden.log_partition(tempered)
+            old = rbm.hidden.log_partition(last_beta * upward)
+            log_weights += new - old + (beta - last_beta) * rbm.annealed_score(visible)
         hidden, visible = rbm.hidden.sample(tempered, generator), {}
         for name, block in rbm.blocks.items():
             downward = block.field(hidden, None if beta == 1 else beta)

@@ -5,20 +5,18 @@ from torch import Generator, Tensor
 
 from rbmlab.core.blocks import Block
 from rbmlab.core.likelihood.unbounded import require_partition_function
-from rbmlab.core.mcmc.base_rates import base_sample
-from rbmlab.core.mcmc.chain_init import StartStates, balanced, start_states
-from rbmlab.core.mcmc.gibbs import Route, Walk, rising, steady, walk
+from rbmlab.core.mcmc.chain_init import ChainInit, chain_init_of, reweighted
+from rbmlab.core.mcmc.gibbs import Route, Walk, base_sample, rising, steady, walk
 from rbmlab.core.rbm import RBM, Phase, Visible
 
 LAST_STEPS = 100
 """Enough for chains with the same start to part, and too few to change the proportions."""
-
-
 FITTING_ROUNDS = 20
 
 
 def with_held(visible: Visible, held: Visible) -> Visible:
-    return visible | {name: own.where(own.isfinite(), visible[name]) for name, own in held.items()}
+    """The rows with the values of `held` in place, but for its NaNs."""
+    return visible | {k: values.where(values.isfinite(), visible[k]) for k, values in held.items()}
 
 
 def equilibrate(
@@ -32,28 +30,23 @@ def equilibrate(
 ) -> Phase:
     """Chains after some `steps`. `given` has one row of values to hold, with NaN for the others.
 
-    Without a pool they anneal from the base rates for the first half. With one, a long walk
-    forgets its balanced starts, so chains that hold nothing are balanced again near the end.
+    If training left no chains to start from, they anneal from the base rates for the first half.
+    A long run forgets its weighted starts, so chains that hold nothing are resampled near the end.
     """
     require_partition_function(rbm)
     held = {name: values.expand(rows, -1) for name, values in given.items()}
-    if (pool := start_states(rbm, steps, generator)) is None:
+    if (chain_init := chain_init_of(rbm, steps, generator)) is None:
         visible = base_sample(rbm, rows, draws, generator)
         betas = torch.cat([rising((steps + 1) // 2), steady(steps // 2)[1:]])
     else:
+        visible = chain_init.draw(rbm, given, rows, generator)
         if not given and steps > LAST_STEPS:
-            pool, steps = _walked(rbm, pool, rows, steps - LAST_STEPS, generator, walk), LAST_STEPS
-        visible = rbm.sample_visible(pool.starts(rbm, given, rows, generator), generator)
+            visible = walk(rbm, visible, Route(steady(steps - LAST_STEPS)), generator).visible
+            hidden = rbm.hidden.sample(rbm.hidden_field(visible), generator)
+            visible = reweighted(rbm, hidden, generator).draw(rbm, given, rows, generator)
+            steps = LAST_STEPS
         betas = steady(steps)
     return rbm.phase(walk(rbm, with_held(visible, held), Route(betas, held), generator).visible)
-
-
-def _walked(
-    rbm: RBM, pool: StartStates, rows: int, steps: int, generator: Generator, walk: Walk
-) -> StartStates:
-    visible = rbm.sample_visible(pool.starts(rbm, {}, rows, generator), generator)
-    last = rbm.phase(walk(rbm, visible, Route(steady(steps)), generator).visible)
-    return balanced(rbm, rbm.hidden.sample(last.field, generator), generator)
 
 
 def complete(
@@ -64,27 +57,28 @@ def complete(
     *,
     mean: bool = True,
     chains: int = 1,
-    pool: StartStates | None = None,
+    init: ChainInit | None = None,
     walk: Walk = walk,
 ) -> Visible:
     """Fill the NaNs of `visible` by Gibbs sampling with the other values held.
 
     The result is the conditional mean over some `chains` for each row, after a fifth of the steps
-    for burn-in, or the last draw of one. Without a pool they anneal in that fifth.
+    for burn-in, or the last draw of one. Without an `init` they anneal in that fifth.
     """
     require_partition_function(rbm)
-    chains, burn_in = chains if mean else 1, steps // 5
+    chains = chains if mean else 1
+    burn_in = steps // 5
     held = {name: values.repeat_interleave(chains, 0) for name, values in visible.items()}
-    if pool is None:
+    if init is None:
         start = base_sample(rbm, len(next(iter(held.values()))), rbm.draws(held), generator)
         betas = torch.cat([rising(burn_in), steady(steps - burn_in)[1:]])
     else:
-        start = rbm.sample_visible(pool.starts(rbm, visible, chains, generator), generator)
+        start = init.draw(rbm, visible, chains, generator)
         betas = steady(steps)
-    route = Route(betas, held, mean * (steps - burn_in))
+    route = Route(betas, held, averaged=steps - burn_in if mean else 0)
     walked = walk(rbm, with_held(start, held), route, generator)
-    found = walked.means if mean else walked.visible
-    return with_held({k: found[k].unflatten(0, (-1, chains)).mean(1) for k in visible}, visible)
+    filled = walked.means if mean else walked.visible
+    return with_held({k: filled[k].unflatten(0, (-1, chains)).mean(1) for k in visible}, visible)
 
 
 def poorly_mixed(rbm: RBM, before: Phase | None, after: Phase) -> str | None:
@@ -97,14 +91,14 @@ def poorly_mixed(rbm: RBM, before: Phase | None, after: Phase) -> str | None:
         return None
     if before is not None:
         first, last = (phase.activity - phase.activity.mean(0) for phase in (before, after))
-        memory = (first * last).sum() / (first.norm() * last.norm()).clamp(min=1e-6)
-        if memory > 0.9:
-            return f"they keep a correlation of {memory:.2f} with their earlier states"
+        correlation = (first * last).sum() / (first.norm() * last.norm()).clamp(min=1e-6)
+        if correlation > 0.9:
+            return f"they keep a correlation of {correlation:.2f} with their earlier states"
     for name, block in rbm.blocks.items():
         values = after.visible[name]
-        miss = (values.mean(0) - block.units.mean(block.base_field)).abs().mean()
-        if miss > 0.1 + 3 * values.std(0).mean() / len(values) ** 0.5:
-            return f"their mean is {miss:.2f} away from the data's, averaged over the units"
+        distance = (values.mean(0) - block.units.mean(block.base_field)).abs().mean()
+        if distance > 0.1 + 3 * values.std(0).mean() / len(values) ** 0.5:
+            return f"their mean is {distance:.2f} away from the data's, averaged over the units"
     return None
 
 
@@ -117,6 +111,6 @@ def at_base_rates(block: Block, means: Tensor, generator: Generator) -> Tensor:
     draws, wanted = means.sum(-1, keepdim=True).round(), block.base_field.softmax(-1)
     field = means.clamp(min=1e-30).log()
     for _ in range(FITTING_ROUNDS):
-        found = (draws * field.softmax(-1)).sum(0) / draws.sum()
-        field = field + (wanted / found.clamp(min=1e-30)).log()
+        rates = (draws * field.softmax(-1)).sum(0) / draws.sum()
+        field = field + (wanted / rates.clamp(min=1e-30)).log()
     return block.units.sample_sum(field, draws, generator)

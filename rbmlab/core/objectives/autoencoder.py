@@ -15,7 +15,7 @@ from rbmlab.errors import require
 
 
 class AutoencoderGradient(ContrastiveGradient):
-    """A learner that draws nothing, and so uses no sampler."""
+    """It draws nothing, and so uses no sampler."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -36,20 +36,20 @@ class AutoencoderGradient(ContrastiveGradient):
         rbm, n = self.rbm, batch.size
         with rbm.products_in(self.dtype):
             data, draws = rbm.phase(batch.visible), rbm.draws(batch.visible)
-            again = rbm.mean_visible(data.activity, draws)
-            errors = {name: (again[name] - v).div_(n) for name, v in batch.visible.items()}
-            slope = torch.zeros_like(data.activity)
+            means = rbm.mean_visible(data.activity, draws)
+            errors = {name: (means[name] - v).div_(n) for name, v in batch.visible.items()}
+            grad = torch.zeros_like(data.activity)
             for name, error in errors.items():
-                slope += rbm.blocks[name].up(error)
+                grad += rbm.blocks[name].up(error)
         (mean_activity,) = self.ranks.sum([data.activity.sum(-2) / n])
-        pull = activity_slope(self.penalty, data.activity, mean_activity)
-        slope = slope if pull is None else slope.add_(pull, alpha=1 / n)
-        slope = rbm.hidden.field_slope(data.field, data.activity, slope)
+        penalty_grad = activity_slope(self.penalty, data.activity, mean_activity)
+        grad = grad if penalty_grad is None else grad.add_(penalty_grad, alpha=1 / n)
+        grad = rbm.hidden.field_slope(data.field, data.activity, grad)
 
-        gradients = {rbm.bias: (slope if draws is None else draws * slope).sum(-2)}
-        hidden = rounded(torch.cat([slope, data.activity], -2), self.dtype)
+        gradients = {rbm.bias: (grad if draws is None else draws * grad).sum(-2)}
+        hidden = rounded(torch.cat([grad, data.activity], -2), self.dtype)
         for name, error in errors.items():
             visible = rounded(torch.cat([batch.visible[name], error], -2), self.dtype)
-            gradients[rbm.blocks[name].weight] = product(visible.mT, hidden).to(slope.dtype)
+            gradients[rbm.blocks[name].weight] = product(visible.mT, hidden).to(grad.dtype)
             gradients[rbm.blocks[name].bias] = error.sum(-2)
         return self.finished(gradients, mean_activity), chains

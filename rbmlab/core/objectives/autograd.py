@@ -10,13 +10,13 @@ from rbmlab.core.labels import LABEL, UNLABELLED, code_scores
 from rbmlab.core.objectives.contrastive import ContrastiveGradient
 from rbmlab.core.objectives.gradient import Batch, Gradients
 from rbmlab.core.objectives.losses import Likelihood, Objective, uses_sampler
-from rbmlab.core.penalties.base import Penalty, activity_slope, add_weight_slope, defines
+from rbmlab.core.penalties.base import Penalty, activity_slope, add_weight_grad, defines
 from rbmlab.core.rbm import Chains, Phase
 
 
 @dataclass
 class AutogradGradient(ContrastiveGradient):
-    """Where hidden units share weights, each of their positions counts as a row of its own.
+    """Where hidden units share weights, each of their positions counts as a separate row.
 
     So the penalty sees one activity for each filter, and the shared parameters get the mean of
     their positions' gradients, which lets the usual strengths and rates serve.
@@ -46,25 +46,26 @@ class AutogradGradient(ContrastiveGradient):
                 start = Phase(visible, data.field.detach(), data.activity.detach())
                 model, chains = self.sampler.draw(rbm, start, chains, generator)
             (count,) = self.ranks.sum([loss.new_full((), len(model.field))])
-            of_chains = call(self.objective, "chain_loss", rbm, rbm.phase(model.visible), generator)
-            loss = loss + of_chains.sum() / count.clamp(min=1)
-        loss = self.generative * loss + self._misclassified(batch) / n
+            losses = call(self.objective, "chain_loss", rbm, rbm.phase(model.visible), generator)
+            loss = loss + losses.sum() / count.clamp(min=1)
+        loss = self.generative * loss + self._discriminative_loss(batch) / n
 
         activity = data.activity.reshape(-1, rbm.hidden_size // rbm.positions)
         (mean_activity,) = self.ranks.sum([activity.detach().sum(0) / (n * rbm.positions)])
-        if (pull := activity_slope(self.penalty, activity.detach(), mean_activity)) is not None:
-            loss = loss + (pull * activity).sum() / n
-        gradients = self._of(loss)
+        penalty_grad = activity_slope(self.penalty, activity.detach(), mean_activity)
+        if penalty_grad is not None:
+            loss = loss + (penalty_grad * activity).sum() / n
+        gradients = self._gradients_of(loss)
         with torch.no_grad():
-            for own in rbm.shared:
-                gradients[own] = gradients[own] / rbm.positions
+            for parameter in rbm.shared_parameters:
+                gradients[parameter] = gradients[parameter] / rbm.positions
             return self.finished(gradients, mean_activity), chains
 
-    def _of(self, loss: Tensor) -> Gradients:
-        found = torch.autograd.grad(loss, self.trained, materialize_grads=True)
-        return dict(zip(self.trained, (own.contiguous() for own in found), strict=True))
+    def _gradients_of(self, loss: Tensor) -> Gradients:
+        grads = torch.autograd.grad(loss, self.trained, materialize_grads=True)
+        return dict(zip(self.trained, (grad.contiguous() for grad in grads), strict=True))
 
-    def _misclassified(self, batch: Batch) -> Tensor | float:
+    def _discriminative_loss(self, batch: Batch) -> Tensor | float:
         """Any discriminative term, summed over the rows that have a label."""
         if self.label is None or not (weight := self.label.settings.discriminative):
             return 0.0
@@ -75,13 +76,13 @@ class AutogradGradient(ContrastiveGradient):
         )
 
     @torch.enable_grad()
-    def _add_weight_slopes(self, penalty: Penalty, gradients: Gradients) -> None:
+    def _add_weight_penalty(self, penalty: Penalty, gradients: Gradients) -> None:
         """By the chain rule, since a block may compute its weights from other parameters."""
         if not any(defines(term, "weight_cost") for _, term in penalty.terms()):
             return
         for name, block in self.rbm.blocks.items():
             if name != LABEL and (weight := block.weight).requires_grad:
-                slope = torch.zeros_like(weight)
-                add_weight_slope(penalty, weight.detach(), slope, block.units.in_gauge)
-                for own, more in self._of((slope * weight).sum()).items():
-                    gradients[own] = gradients[own] + more
+                weight_grad = torch.zeros_like(weight)
+                add_weight_grad(penalty, weight.detach(), weight_grad, block.units.in_gauge)
+                for parameter, grad in self._gradients_of((weight_grad * weight).sum()).items():
+                    gradients[parameter] = gradients[parameter] + grad

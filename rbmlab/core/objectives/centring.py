@@ -37,18 +37,18 @@ class Centring(nn.Module):
         self.seen += 1
         self.centre.lerp_(mean_activity, rate.clamp(min=RATE))
 
-    def shift(self, rbm: RBM, gradients: Gradients) -> None:
+    def centre_weight_grads(self, rbm: RBM, gradients: Gradients) -> None:
         """Turn the plain gradients of the weights into the centred ones, in place."""
-        q, on_hidden = self.centre.unsqueeze(-2), gradients[rbm.bias].unsqueeze(-2)
+        centre, hidden_grad = self.centre.unsqueeze(-2), gradients[rbm.bias].unsqueeze(-2)
         for block in rbm.blocks.values():
-            on_weight, on_visible = gradients[block.weight], gradients[block.bias].unsqueeze(-1)
-            on_weight.addcmul_(base_rates(block).unsqueeze(-1), on_hidden, value=-1)
-            on_weight.addcmul_(on_visible, q, value=-block.gain)
+            weight_grad, visible_grad = gradients[block.weight], gradients[block.bias].unsqueeze(-1)
+            weight_grad.addcmul_(base_rates(block).unsqueeze(-1), hidden_grad, value=-1)
+            weight_grad.addcmul_(visible_grad, centre, value=-block.gain)
 
-    def offset(self, rbm: RBM, changes: Gradients) -> None:
+    def offset_biases(self, rbm: RBM, changes: Gradients) -> None:
         """Let the biases' changes make up for what the weights' do at the centre, in place."""
         for block in rbm.blocks.values():
-            on_weight = changes[block.weight]
-            along = on_weight @ self.centre.unsqueeze(-1)
-            changes[block.bias].unsqueeze(-1).sub_(along, alpha=block.gain)
-            changes[rbm.bias].unsqueeze(-2).sub_(base_rates(block).unsqueeze(-2) @ on_weight)
+            weight_change = changes[block.weight]
+            at_centre = weight_change @ self.centre.unsqueeze(-1)
+            changes[block.bias].unsqueeze(-1).sub_(at_centre, alpha=block.gain)
+            changes[rbm.bias].unsqueeze(-2).sub_(base_rates(block).unsqueeze(-2) @ weight_change)

@@ -1,7 +1,7 @@
 """The gradient of one update, in closed form.
 
 The loss is  g [mean F(data) - mean F(chains)] - d mean log p(class | row) + penalty.
-Each of its terms reaches the weights through the hidden field alone. So the terms' slopes with
+Each of its terms reaches the weights through the hidden field alone. So the terms' gradients with
 respect to that field are added first, and one product of stacked rows gives the whole gradient.
 """
 
@@ -15,15 +15,35 @@ from torch import Generator, Tensor, nn
 
 from rbmlab.core.blocks import Block
 from rbmlab.core.labels import LABEL, UNLABELLED, LabelBlock, label_block, posterior
-from rbmlab.core.likelihood.unbounded import confine, unbounded_pairs
+from rbmlab.core.likelihood.unbounded import limit_weights, unbounded_blocks
 from rbmlab.core.objectives.centring import Centring
 from rbmlab.core.objectives.gradient import Batch, Gradient, Gradients
-from rbmlab.core.penalties.base import Penalty, activity_slope, add_weight_slope
+from rbmlab.core.penalties.base import Penalty, activity_slope, add_weight_grad
 from rbmlab.core.products import product, rounded
 from rbmlab.core.random import choice
 from rbmlab.core.ranks import Ranks
 from rbmlab.core.rbm import RBM, Chains, Phase, Visible
 from rbmlab.core.samplers.base import Persistent, Sampler
+
+
+@dataclass
+class Errors:
+    """The gradient of the discriminative term, for each row and class."""
+
+    label: LabelBlock
+    fields: Tensor
+    """Each class's hidden field: [..., rows, classes, hidden]."""
+    score_grad: Tensor
+    """With respect to each class's score: [..., rows, classes]."""
+    by_class: Tensor
+    """With respect to `fields`."""
+
+    def correct(self, gradients: Gradients, row_codes: Tensor) -> None:
+        """The stacked product credited every class's gradient to the row's code: move it."""
+        label, by_class = self.label, self.by_class
+        moved = label.codes.mT @ by_class.sum(-3) - row_codes.mT @ by_class.sum(-2)
+        gradients[label.weight] += label.gain * moved
+        gradients[label.bias] += self.score_grad.sum(-2) @ label.codes
 
 
 @dataclass
@@ -79,7 +99,7 @@ class ContrastiveGradient(Gradient):
                 model, chains = self.sampler.draw(self.rbm, data, chains, generator)
         return self._contrast(data, model, errors, batch.size), chains
 
-    def positive(self, batch: Batch, generator: Generator) -> tuple[Phase, "Errors | None"]:
+    def positive(self, batch: Batch, generator: Generator) -> tuple[Phase, Errors | None]:
         """The data phase, with any label block filled in, and any discriminative term."""
         if self.label is None:
             return self.rbm.phase(batch.visible), None
@@ -87,7 +107,7 @@ class ContrastiveGradient(Gradient):
 
     def labelled(
         self, field: Tensor, batch: Batch, generator: Generator
-    ) -> tuple[Phase, "Errors | None"]:
+    ) -> tuple[Phase, Errors | None]:
         """The same, from the hidden field that the other blocks give."""
         assert self.label is not None and batch.targets is not None
         fields, scores = posterior(self.rbm, field, self.label.codes)
@@ -95,61 +115,62 @@ class ContrastiveGradient(Gradient):
         known = batch.targets != UNLABELLED
         # A class drawn from its posterior makes the gradient that of log p(row), without bias.
         classes = torch.where(known, batch.targets, choice(probabilities, generator))[..., None]
-        own = fields.take_along_dim(classes[..., None], -2).squeeze(-2)
+        class_field = fields.take_along_dim(classes[..., None], -2).squeeze(-2)
         visible = batch.visible | {LABEL: self.label.codes[classes[..., 0]]}
-        data = Phase(visible, own, self.rbm.hidden.mean(own))
+        data = Phase(visible, class_field, self.rbm.hidden.mean(class_field))
         if not self.label.settings.discriminative:
             return data, None
-        truth = torch.zeros_like(probabilities).scatter_(-1, classes, 1.0)
-        slopes = (probabilities - truth) * (self.label.settings.discriminative / batch.size)
-        slopes = slopes * known[..., None]
-        by_class = slopes.unsqueeze(-1) * self.rbm.hidden.mean(fields)
-        return data, Errors(self.label, fields, slopes, by_class)
+        one_hot = torch.zeros_like(probabilities).scatter_(-1, classes, 1.0)
+        weight = self.label.settings.discriminative / batch.size
+        score_grad = (probabilities - one_hot) * weight * known[..., None]
+        by_class = score_grad.unsqueeze(-1) * self.rbm.hidden.mean(fields)
+        return data, Errors(self.label, fields, score_grad, by_class)
 
-    def _contrast(self, data: Phase, model: Phase, errors: "Errors | None", n: int) -> Gradients:
+    def _contrast(self, data: Phase, model: Phase, errors: Errors | None, n: int) -> Gradients:
+        """The gradients from both phases, for a batch of `n` rows over all ranks."""
         rbm, rows = self.rbm, data.field.shape[-2]
         mean_activity, signs = self._totals(data, model, n)
         stacked = {k: torch.cat([v, model.visible[k]], -2) for k, v in data.visible.items()}
-        slopes = torch.cat([data.activity, model.activity], -2).mul_(signs.unsqueeze(-1))
+        field_grad = torch.cat([data.activity, model.activity], -2).mul_(signs.unsqueeze(-1))
 
-        pull = None
+        penalty_grad = None
         if mean_activity is not None:
-            pull = activity_slope(self.penalty, data.activity, mean_activity)
-        if pull is not None:
-            on_field = rbm.hidden.field_slope(data.field, data.activity, pull)
-            slopes[..., :rows, :].add_(on_field, alpha=1 / n)
+            penalty_grad = activity_slope(self.penalty, data.activity, mean_activity)
+        if penalty_grad is not None:
+            through_units = rbm.hidden.field_slope(data.field, data.activity, penalty_grad)
+            field_grad[..., :rows, :].add_(through_units, alpha=1 / n)
         if errors is not None:
-            slopes[..., :rows, :] += errors.by_class.sum(-2)
+            field_grad[..., :rows, :] += errors.by_class.sum(-2)
 
-        gradients = self._linear_gradients(stacked, signs, slopes)
+        gradients = self._linear_gradients(stacked, signs, field_grad)
         if errors is not None:
             errors.correct(gradients, data.visible[LABEL])
         if self.unit_parameters:
-            gradients |= self._unit_gradients(data, model, stacked, signs, errors, pull, n)
+            gradients |= self._unit_gradients(data, model, stacked, signs, errors, penalty_grad, n)
         return self.finished(gradients, mean_activity)
 
     def finished(self, gradients: Gradients, mean_activity: Tensor | None) -> Gradients:
         """The sum of all ranks' gradients, with any penalty on the weights and any centring."""
         gradients = self.ranks.sum_values(gradients)
         if self.penalty is not None:
-            self._add_weight_slopes(self.penalty, gradients)
+            self._add_weight_penalty(self.penalty, gradients)
         if self.centring is not None and mean_activity is not None:
             self.centring.observe(mean_activity)
-            self.centring.shift(self.rbm, gradients)
+            self.centring.centre_weight_grads(self.rbm, gradients)
             if not self.offsets_steps:
-                self.centring.offset(self.rbm, gradients)
+                self.centring.offset_biases(self.rbm, gradients)
         return gradients
 
-    def _add_weight_slopes(self, penalty: Penalty, gradients: Gradients) -> None:
+    def _add_weight_penalty(self, penalty: Penalty, gradients: Gradients) -> None:
         for name, block in self.rbm.blocks.items():
             if name != LABEL:
-                on_weight = gradients[block.weight]
-                add_weight_slope(penalty, block.weight, on_weight, block.units.in_gauge)
+                grad = gradients[block.weight]
+                add_weight_grad(penalty, block.weight, grad, block.units.in_gauge)
 
     @cached_property
     def confined(self) -> list[Block]:
         """Chains that persist would run away from a model without a partition function."""
-        return unbounded_pairs(self.rbm) if isinstance(self.sampler, Persistent) else []
+        return unbounded_blocks(self.rbm) if isinstance(self.sampler, Persistent) else []
 
     @contextmanager
     def stepping(self) -> Iterator[None]:
@@ -157,12 +178,11 @@ class ContrastiveGradient(Gradient):
         before = {block.weight: block.weight.clone() for block in blocks}
         yield
         if before and self.centring is not None:
-            changes = {
-                own: own - before[own] if own in before else own for own in self.rbm.parameters()
-            }
-            self.centring.offset(self.rbm, changes)
+            # The biases stand for their changes, so that the offsets act on them in place.
+            changes = {p: p - before[p] if p in before else p for p in self.rbm.parameters()}
+            self.centring.offset_biases(self.rbm, changes)
         if self.confined:
-            confine(self.rbm, self.confined)
+            limit_weights(self.rbm, self.confined)
 
     def _totals(self, data: Phase, model: Phase, n: int) -> tuple[Tensor | None, Tensor]:
         """The mean activity over all ranks, if it is needed, and each stacked row's sign.
@@ -171,23 +191,27 @@ class ContrastiveGradient(Gradient):
         """
         needed = self.centred or self.penalty is not None
         mean_activity = data.activity.sum(-2) / n if needed else None
-        shape = rows, chains, _ = data.field.shape[-2], model.field.shape[-2], n
+        rows, chains = data.field.shape[-2], model.field.shape[-2]
+        shape = rows, chains, n
         if self.ranks.size == 1 and shape in self._signs:
             return mean_activity, self._signs[shape]
-        mine = [data.field.new_full((), chains)]
-        total, *means = self.ranks.sum(mine if mean_activity is None else [*mine, mean_activity])
+        count = data.field.new_full((), chains)
+        if mean_activity is None:
+            (total,) = self.ranks.sum([count])
+        else:
+            total, mean_activity = self.ranks.sum([count, mean_activity])
         signs = self._signs[shape] = data.field.new_full((rows + chains,), -self.generative / n)
         signs[rows:] = self.generative / total
-        return (means[0] if means else None), signs
+        return mean_activity, signs
 
-    def _linear_gradients(self, stacked: Visible, signs: Tensor, slopes: Tensor) -> Gradients:
+    def _linear_gradients(self, stacked: Visible, signs: Tensor, field_grad: Tensor) -> Gradients:
         draws = self.rbm.draws(stacked)
-        gradients = {self.rbm.bias: (slopes if draws is None else draws * slopes).sum(-2)}
-        low = rounded(slopes, self.dtype)
+        gradients = {self.rbm.bias: (field_grad if draws is None else draws * field_grad).sum(-2)}
+        rounded_grad = rounded(field_grad, self.dtype)
         for name, values in stacked.items():
             block = self.rbm.blocks[name]
-            on_weight = product(rounded(values, self.dtype).mT, low).to(slopes.dtype)
-            gradients[block.weight] = on_weight if block.gain == 1 else block.gain * on_weight
+            grad = product(rounded(values, self.dtype).mT, rounded_grad).to(field_grad.dtype)
+            gradients[block.weight] = grad if block.gain == 1 else block.gain * grad
             gradients[block.bias] = signs @ values
         return gradients
 
@@ -197,38 +221,20 @@ class ContrastiveGradient(Gradient):
         model: Phase,
         stacked: Visible,
         signs: Tensor,
-        errors: "Errors | None",
-        pull: Tensor | None,
+        errors: Errors | None,
+        penalty_grad: Tensor | None,
         n: int,
     ) -> Gradients:
-        """Autograd for the units' own parameters, such as a variance, with the fields fixed."""
+        """Autograd for the units' parameters, such as a variance, with the fields fixed."""
         hidden = self.rbm.hidden
         with torch.enable_grad():
             score = hidden.log_partition(torch.cat([data.field, model.field], -2))
             for name, values in stacked.items():
                 score = score + self.rbm.blocks[name].units.log_base(values)
             loss = (signs * score).sum()
-            if pull is not None:
-                loss = loss + (pull * hidden.mean(data.field)).sum() / n
+            if penalty_grad is not None:
+                loss = loss + (penalty_grad * hidden.mean(data.field)).sum() / n
             if errors is not None:
-                loss = loss + (errors.slopes * hidden.log_partition(errors.fields)).sum()
+                loss = loss + (errors.score_grad * hidden.log_partition(errors.fields)).sum()
             gradients = torch.autograd.grad(loss, self.unit_parameters, materialize_grads=True)
         return dict(zip(self.unit_parameters, gradients, strict=True))
-
-
-@dataclass
-class Errors:
-    """The discriminative term: its slope for each class's score, [..., rows, classes]."""
-
-    label: LabelBlock
-    fields: Tensor
-    slopes: Tensor
-    by_class: Tensor
-    """The slopes for each class's hidden field: [..., rows, classes, hidden]."""
-
-    def correct(self, gradients: Gradients, own_codes: Tensor) -> None:
-        """The stacked product credited each class's slope to the row's own code: move it."""
-        label, by_class = self.label, self.by_class
-        moved = label.codes.mT @ by_class.sum(-3) - own_codes.mT @ by_class.sum(-2)
-        gradients[label.weight] += label.gain * moved
-        gradients[label.bias] += self.slopes.sum(-2) @ label.codes

@@ -22,7 +22,7 @@ class Batch:
     weights: Tensor | None = None
     """In fine-tuning, how much each row counts, where they differ: [..., rows]."""
     guessed: Tensor | None = None
-    """In fine-tuning, the rows that have no target and learn from the network's own outputs."""
+    """In fine-tuning, the rows that have no target and learn from the network's prediction."""
 
 
 class Gradient(ABC):

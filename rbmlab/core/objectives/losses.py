@@ -32,7 +32,7 @@ def uses_sampler(kind: type[Any]) -> bool:
 
 
 def losses_of(objective: Objective) -> list[str]:
-    """The names of those that it defines."""
+    """The names of the losses that it defines."""
     return ["loss", "chain_loss"] if uses_sampler(type(objective)) else ["loss"]
 
 

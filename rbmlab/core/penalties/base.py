@@ -1,6 +1,6 @@
 """The interface of a penalty."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import ClassVar
 
 import torch
@@ -8,8 +8,6 @@ from torch import Tensor, nn
 
 from rbmlab.core.component import Component
 from rbmlab.errors import require_non_negative
-
-Cost = Callable[[Tensor], Tensor]
 
 
 class Penalty(Component, nn.Module):
@@ -70,48 +68,37 @@ def defines(penalty: Penalty, cost: str) -> bool:
     return getattr(type(penalty), cost) is not getattr(Penalty, cost)
 
 
-def penalty_value(penalty: Penalty, activity: Tensor, weights: Iterable[Tensor]) -> Tensor:
-    """The penalty on one whole batch, with `weights` as they are. Training needs only slopes."""
-    weights = list(weights)
-    value = activity.new_zeros(())
-    for strength, term in penalty.terms():
-        if defines(term, "mean_cost"):
-            value = value + strength * term.mean_cost(activity.mean(-2))
-        if defines(term, "row_cost"):
-            value = value + strength * term.row_cost(activity).mean(-1)
-        if defines(term, "weight_cost"):
-            value = value + strength * sum(map(term.weight_cost, weights))
-    return value
-
-
 def activity_slope(
     penalty: Penalty | None, activity: Tensor, mean_activity: Tensor
 ) -> Tensor | None:
     """N times the gradient with respect to `activity`, for a whole batch of N rows."""
-    slopes = []
+    grads = []
     for strength, term in [] if penalty is None else penalty.terms():
         term.observe(mean_activity)
         if defines(term, "mean_cost"):
-            slopes.append(strength * term.mean_slope(mean_activity).unsqueeze(-2))
+            grads.append(strength * term.mean_slope(mean_activity).unsqueeze(-2))
         if defines(term, "row_cost"):
-            slopes.append(strength * _gradient(term.row_cost, activity))
-    return sum(slopes[1:], slopes[0]) if slopes else None
+            grads.append(strength * _gradient(term.row_cost, activity))
+    return sum(grads[1:], grads[0]) if grads else None
 
 
-def add_weight_slope(
-    penalty: Penalty, weight: Tensor, gradient: Tensor, gauge: Cost = Tensor.detach
+def add_weight_grad(
+    penalty: Penalty,
+    weight: Tensor,
+    grad: Tensor,
+    gauge: Callable[[Tensor], Tensor] = Tensor.detach,
 ) -> None:
-    """Add the gradient with respect to `weight` to `gradient`, in place.
+    """Add the gradient with respect to `weight` to `grad`, in place.
 
     `gauge` is the units' `in_gauge`. As a projection, it is its own chain rule.
     """
     for strength, term in penalty.terms():
         if defines(term, "weight_cost"):
-            own = gauge if term.gauged else Tensor.detach
-            gradient.add_(own(_gradient(term.weight_cost, own(weight))), alpha=strength)
+            project = gauge if term.gauged else Tensor.detach
+            grad.add_(project(_gradient(term.weight_cost, project(weight))), alpha=strength)
 
 
 @torch.enable_grad()
-def _gradient(cost: Cost, point: Tensor) -> Tensor:
+def _gradient(cost: Callable[[Tensor], Tensor], point: Tensor) -> Tensor:
     point = point.detach().requires_grad_()
     return torch.autograd.grad(cost(point).sum(), point)[0]

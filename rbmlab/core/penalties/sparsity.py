@@ -40,8 +40,8 @@ class Laplace(Targeted):
         return -(torch.exp(-distance / self.scale) / (2 * self.scale)).sum(-1)
 
     def mean_slope(self, mean_activity: Tensor) -> Tensor:
-        gap = mean_activity - self.target
-        return gap.abs().div_(-self.scale).exp_().mul_(gap.sign()).div_(2 * self.scale**2)
+        excess = mean_activity - self.target
+        return excess.abs().div_(-self.scale).exp_().mul_(excess.sign()).div_(2 * self.scale**2)
 
 
 class Quadratic(Targeted):
@@ -102,7 +102,7 @@ class CrossEntropy(Targeted):
         return (self.average if self.decay else mean_activity).clamp(self.MARGIN, 1 - self.MARGIN)
 
     def mean_cost(self, mean_activity: Tensor) -> Tensor:
-        # The estimate's value with the batch's full slope, so that decay does not weaken the pull.
+        # The estimate's value with the batch's full gradient, so that decay does not weaken it.
         q = self._estimate(mean_activity).detach() + (mean_activity - mean_activity.detach())
         return -(self.target * q.log() + (1 - self.target) * torch.log1p(-q)).sum(-1)
 

@@ -76,9 +76,9 @@ class Persistent(Sampler):
         last = rbm.gibbs(first, generator, self.steps - 1)
         return last, chains | {"hidden": rbm.hidden.sample(last.field, generator)}
 
-    def joined(self, each: list[Chains]) -> Chains:
+    def joined(self, by_rank: list[Chains]) -> Chains:
         """What the finished model keeps of all processes' chains."""
-        return {"hidden": torch.cat([chains["hidden"] for chains in each], -2)}
+        return {"hidden": torch.cat([chains["hidden"] for chains in by_rank], -2)}
 
 
 class Tempering(Persistent):
@@ -114,7 +114,7 @@ class Tempering(Persistent):
         for _ in range(self.steps):
             visible = rbm.sample_visible(hidden, generator, chains.get("draws"), beta)
             field = rbm.hidden_field(visible)
-            order, accepted = _swap(rbm, rbm.tilt(visible), field, beta, generator)
+            order, accepted = _swap(rbm, rbm.annealed_score(visible), field, beta, generator)
             field = field.take_along_dim(order[..., None], 0)
             hidden = rbm.hidden.sample(beta * field, generator)
             swaps += accepted
@@ -123,7 +123,7 @@ class Tempering(Persistent):
         return negative, self.counted(chains, swaps) | {"hidden": hidden}
 
     def counted(self, chains: Chains, swaps: Tensor) -> Chains:
-        """The chains with one update's swaps added to their fading counts."""
+        """The chains with one update's swaps added to their decaying counts."""
         tries = 0.99 * chains["tries"] + self.steps * chains["hidden"].shape[1]
         return chains | {"swaps": 0.99 * chains["swaps"] + swaps, "tries": tries}
 
@@ -136,31 +136,32 @@ def with_lengths(draws: Tensor | None, chains: Chains) -> Chains:
     """Give chains of documents the batch's lengths, in order, so that each one's changes little."""
     if draws is None or not len(draws):
         return chains
-    places = torch.linspace(0, len(draws) - 1, len(chains["draws"]), device=draws.device)
-    return chains | {"draws": draws.sort(0).values[places.round().long()]}
+    quantiles = torch.linspace(0, len(draws) - 1, len(chains["draws"]), device=draws.device)
+    return chains | {"draws": draws.sort(0).values[quantiles.round().long()]}
 
 
 def _swap(
-    rbm: RBM, tilt: Tensor, field: Tensor, beta: Tensor, generator: Generator
+    rbm: RBM, scores: Tensor, field: Tensor, beta: Tensor, generator: Generator
 ) -> tuple[Tensor, Tensor]:
     """Metropolis swaps between the even pairs of rungs, then the odd ones.
 
+    `scores` are the rows' `annealed_score`.
     Returns the rung that each state comes from, [rungs, chains], and each pair's count of swaps.
     """
 
-    def score(states: Tensor, at: Tensor) -> Tensor:
-        partition = rbm.hidden.log_partition(at * field.take_along_dim(states[..., None], 0))
-        return at[..., 0] * tilt.take_along_dim(states, 0) + partition
+    def log_density(states: Tensor, betas: Tensor) -> Tensor:
+        partition = rbm.hidden.log_partition(betas * field.take_along_dim(states[..., None], 0))
+        return betas[..., 0] * scores.take_along_dim(states, 0) + partition
 
-    rungs = len(tilt)
-    order = torch.arange(rungs, device=tilt.device)[:, None].repeat(1, tilt.shape[1])
-    accepted = tilt.new_zeros(rungs - 1)
+    rungs = len(scores)
+    order = torch.arange(rungs, device=scores.device)[:, None].repeat(1, scores.shape[1])
+    accepted = scores.new_zeros(rungs - 1)
     for first in (0, 1):
         low, high = slice(first, rungs - 1, 2), slice(first + 1, rungs, 2)
         hot, cold = order[low], order[high]
-        gain = score(hot, beta[high]) + score(cold, beta[low])
-        gain = gain - score(hot, beta[low]) - score(cold, beta[high])
-        swap = uniform(gain, generator).log() < gain
+        log_ratio = log_density(hot, beta[high]) + log_density(cold, beta[low])
+        log_ratio = log_ratio - log_density(hot, beta[low]) - log_density(cold, beta[high])
+        swap = uniform(log_ratio, generator).log() < log_ratio
         order[low], order[high] = torch.where(swap, cold, hot), torch.where(swap, hot, cold)
         accepted[low] = swap.sum(-1)
     return order, accepted

@@ -18,10 +18,10 @@ from rbmlab.core.samplers.base import Persistent, with_lengths
 from rbmlab.errors import require
 
 LADDER = "ladder/"
-REVIEW = 10
-"""The rounds between two looks at the ladder."""
-JUDGES = 200
-"""The most chains whose states are compared at such a look."""
+ADAPT_EVERY = 10
+"""The rounds between two adaptations of the ladder."""
+COMPARED_CHAINS = 200
+"""The most chains from which swap rates are estimated."""
 SLACK = 0.2
 """In the logarithm of a swap rate, so that a rung is not added and dropped by turns."""
 
@@ -52,49 +52,54 @@ class Trajectory(Persistent):
         _require_stackable(rbm, rungs, data.visible)
         hidden = chains["hidden"].repeat(2, 1, 1)
         rounds = torch.zeros((), dtype=torch.int64)
-        return chains | _stored(rungs, hidden, hidden.new_ones(1)) | {"rounds": rounds}
+        return chains | _as_chains(rungs, hidden, hidden.new_ones(1)) | {"rounds": rounds}
 
     def draw(
         self, rbm: RBM, data: Phase, chains: Chains, generator: Generator
     ) -> tuple[Phase, Chains]:
         chains = with_lengths(rbm.draws(data.visible), chains)
         rungs, hidden, before = rungs_of(rbm, chains), chains["hidden"], int(chains["rounds"])
-        with standing_for(rbm, rungs):
+        with as_ladder(rbm, rungs):
             for number in range(before, before + self.steps):
-                visible, field = exchange(rbm, hidden, chains.get("draws"), number, generator)
+                visible, field = replica_exchange(
+                    rbm, hidden, chains.get("draws"), number, generator
+                )
                 hidden = rbm.hidden.sample(field, generator)
         chains = chains | {"hidden": hidden, "rounds": chains["rounds"] + self.steps}
-        if (before + self.steps) // REVIEW > before // REVIEW and hidden.shape[1]:
-            chains |= self._reviewed(rbm, rungs, visible, hidden)
+        if (before + self.steps) // ADAPT_EVERY > before // ADAPT_EVERY and hidden.shape[1]:
+            chains |= self._adapted(rbm, rungs, visible, hidden)
         top = {name: values[-1] for name, values in visible.items()}
         return Phase(top, field[-1], rbm.hidden.mean(field[-1])), chains
 
-    def _reviewed(self, rbm: RBM, rungs: Rungs, visible: Visible, hidden: Tensor) -> Chains:
+    def _adapted(self, rbm: RBM, rungs: Rungs, visible: Visible, hidden: Tensor) -> Chains:
         """Drop a rung that can be spared, and add one where neighbours seldom swap."""
-        with standing_for(rbm, rungs):
-            links, skips = (_log_swap_rates(rbm, visible, apart).tolist() for apart in (1, 2))
+        with as_ladder(rbm, rungs):
+            # The log swap rates of neighbours, and of rungs with one between them.
+            rates, skip_rates = (_log_swap_rates(rbm, visible, apart).tolist() for apart in (1, 2))
         places: list[float] = [*range(len(hidden))]
-        wanted, is_full = math.log(self.swap_rate), len(places) >= self.most_rungs
+        wanted = math.log(self.swap_rate)
         # A rung can be spared if its neighbours swap well, or no worse than they do with it.
-        needs = [min(wanted + SLACK, *pair) for pair in pairwise(links)]
-        needs = [min(links)] * len(needs) if is_full else needs
-        if spare := [at for at, skip in enumerate(skips) if skip > needs[at]]:
-            at = max(spare, key=skips.__getitem__)
-            links[at : at + 2], places[at + 1 : at + 2] = [skips[at]], []
-        at = links.index(min(links))
-        if len(places) < self.most_rungs and links[-1] < wanted:
+        needed = [min(wanted + SLACK, *pair) for pair in pairwise(rates)]
+        if len(places) >= self.most_rungs:
+            needed = [min(rates)] * len(needed)
+        if spare := [pair for pair, rate in enumerate(skip_rates) if rate > needed[pair]]:
+            best = max(spare, key=lambda pair: skip_rates[pair])
+            rates[best : best + 2] = [skip_rates[best]]
+            del places[best + 1]
+        worst, has_room = rates.index(min(rates)), len(places) < self.most_rungs
+        if has_room and rates[-1] < wanted:
             places.append(places[-1])
-            links.append(0.0)
-        elif len(places) < self.most_rungs and links[at] < wanted - 4 * SLACK:
+            rates.append(0.0)
+        elif has_room and rates[worst] < wanted - 4 * SLACK:
             # The model has leapt here, or was trained elsewhere, so a rung goes halfway.
-            places.insert(at + 1, (places[at] + places[at + 1]) / 2)
-            links.insert(at, links[at])
-        low, high = ([rounding(own) for own in places] for rounding in (math.floor, math.ceil))
+            places.insert(worst + 1, (places[worst] + places[worst + 1]) / 2)
+            rates.insert(worst, rates[worst])
+        low, high = [*map(math.floor, places)], [*map(math.ceil, places)]
         rungs = {name: (values[low] + values[high]) / 2 for name, values in rungs.items()}
-        return _stored(rungs, hidden[high], hidden.new_tensor(links).exp())
+        return _as_chains(rungs, hidden[high], hidden.new_tensor(rates).exp())
 
-    def joined(self, each: list[Chains]) -> Chains:
-        return each[0]  # every process has a ladder of its own
+    def joined(self, by_rank: list[Chains]) -> Chains:
+        return by_rank[0]  # every process has a ladder of its own
 
     def statistics(self, chains: Chains) -> dict[str, float]:
         rates = chains["rates"]
@@ -108,12 +113,12 @@ def has_ladder(chains: Chains | None) -> bool:
 
 def rungs_of(rbm: RBM, chains: Chains) -> Rungs:
     return {
-        name: torch.cat([chains[LADDER + name].to(own), own[None]])
-        for name, own in rbm.named_parameters()
+        name: torch.cat([chains[LADDER + name].to(parameter), parameter[None]])
+        for name, parameter in rbm.named_parameters()
     }
 
 
-def _stored(rungs: Rungs, hidden: Tensor, rates: Tensor) -> Chains:
+def _as_chains(rungs: Rungs, hidden: Tensor, rates: Tensor) -> Chains:
     ladder = {LADDER + name: values[:-1].clone() for name, values in rungs.items()}
     return ladder | {"hidden": hidden, "rates": rates}
 
@@ -123,70 +128,73 @@ def _first_rungs(rbm: RBM) -> Rungs:
     base: dict[Tensor, Tensor] = {rbm.bias: torch.zeros_like(rbm.bias)}
     for block in rbm.blocks.values():
         base |= {block.weight: torch.zeros_like(block.weight), block.bias: block.base_field}
-    return {k: torch.stack([base.get(own, own), own]).detach() for k, own in rbm.named_parameters()}
+    return {name: torch.stack([base.get(p, p), p]).detach() for name, p in rbm.named_parameters()}
 
 
 @contextmanager
-def standing_for(rbm: RBM, rungs: Rungs) -> Iterator[None]:
+def as_ladder(rbm: RBM, rungs: Rungs) -> Iterator[None]:
     """Let the RBM be a stack of models for a while, which takes rows as [rungs, rows, units]."""
     parameters, blocks = dict(rbm.named_parameters()), list(rbm.blocks.values())
-    linear = {rbm.bias, *(own for block in blocks for own in (block.weight, block.bias))}
-    before = [own.data for own in parameters.values()], [b.rounded_weight for b in blocks]
+    linear = {rbm.bias, *(p for block in blocks for p in (block.weight, block.bias))}
+    originals = {parameter: parameter.data for parameter in parameters.values()}
+    rounded_weights = {block: block.rounded_weight for block in blocks}
     try:
-        for name, own in parameters.items():
-            # The units' own parameters meet the rows by broadcasting.
-            own.data = rungs[name] if own in linear else _for_rows(rungs[name])
+        for name, parameter in parameters.items():
+            values = rungs[name]
+            if parameter not in linear:  # the units' parameters meet the rows by broadcasting
+                values = values.view(len(values), 1, *values.shape[1:] or [1])
+            parameter.data = values
         for block in blocks:
             block.rounded_weight = None
         yield
     finally:
-        for own, values in zip(parameters.values(), before[0], strict=True):
-            own.data = values
-        for block, rounded in zip(blocks, before[1], strict=True):
-            block.rounded_weight = rounded
-
-
-def _for_rows(values: Tensor) -> Tensor:
-    return values.view(len(values), 1, *values.shape[1:] or [1])
+        for parameter, values in originals.items():
+            parameter.data = values
+        for block, rounded_weight in rounded_weights.items():
+            block.rounded_weight = rounded_weight
 
 
 def _require_stackable(rbm: RBM, rungs: Rungs, visible: Visible) -> None:
     stacked = {name: values.expand(2, -1, -1) for name, values in visible.items()}
     try:
-        with standing_for(rbm, rungs):
-            found = rbm.free_energy(stacked)[-1]
-        fits = torch.allclose(found, rbm.free_energy(visible), rtol=1e-3, atol=1e-3)
+        with as_ladder(rbm, rungs):
+            top_energy = rbm.free_energy(stacked)[-1]
+        fits = torch.allclose(top_energy, rbm.free_energy(visible), rtol=1e-3, atol=1e-3)
     except (RuntimeError, IndexError):
         fits = False
     require(fits, "The sampler trajectory needs units whose parameters broadcast. Use tempering.")
 
 
-def exchange(
+def replica_exchange(
     rbm: RBM, hidden: Tensor, draws: Tensor | None, number: int, generator: Generator
 ) -> tuple[Visible, Tensor]:
     """Rows of every rung and their fields, after Metropolis swaps of the even pairs, or the odd."""
-    visible, own = rbm.sample_visible(hidden, generator, draws), range(len(hidden))
-    partners = [min(max(at + 1 - 2 * ((at + number) % 2), 0), own[-1]) for at in own]
-    offered = {name: values[partners] for name, values in visible.items()}
-    field, other = rbm.hidden_field(visible), rbm.hidden_field(offered)
-    gain = rbm.visible_score(offered) + rbm.hidden.log_partition(other)
-    gain -= rbm.visible_score(visible) + rbm.hidden.log_partition(field)
-    luck = uniform(gain, generator).log()[[*map(min, own, partners)]]
-    swap = (luck < gain + gain[partners]).unsqueeze(-1)
-    return {k: offered[k].where(swap, v) for k, v in visible.items()}, other.where(swap, field)
+    visible, rungs = rbm.sample_visible(hidden, generator, draws), range(len(hidden))
+    neighbours = [rung - 1 if (rung + number) % 2 else rung + 1 for rung in rungs]
+    partners = [min(max(neighbour, 0), rungs[-1]) for neighbour in neighbours]
+    proposed = {name: values[partners] for name, values in visible.items()}
+    field, proposed_field = rbm.hidden_field(visible), rbm.hidden_field(proposed)
+    log_ratio = rbm.visible_score(proposed) + rbm.hidden.log_partition(proposed_field)
+    log_ratio -= rbm.visible_score(visible) + rbm.hidden.log_partition(field)
+    # Both rungs of a pair take the lower one's random number.
+    threshold = uniform(log_ratio, generator).log()[[*map(min, rungs, partners)]]
+    swap = (threshold < log_ratio + log_ratio[partners]).unsqueeze(-1)
+    swapped = {name: proposed[name].where(swap, values) for name, values in visible.items()}
+    return swapped, proposed_field.where(swap, field)
 
 
-def works(rbm: RBM, visible: Visible, apart: int = 1) -> tuple[Tensor, Tensor]:
+def rung_differences(rbm: RBM, visible: Visible, apart: int = 1) -> tuple[Tensor, Tensor]:
     """For rungs that far apart, F(lower) - F(upper) of the lower's rows and of the upper's."""
-    own, of_lower, of_upper = (
+    energy, of_lower, of_upper = (
         rbm.free_energy({name: values.roll(shift, 0) for name, values in visible.items()})
         for shift in (0, apart, -apart)
     )
-    return own[:-apart] - of_lower[apart:], of_upper[:-apart] - own[apart:]
+    return energy[:-apart] - of_lower[apart:], of_upper[:-apart] - energy[apart:]
 
 
 def _log_swap_rates(rbm: RBM, visible: Visible, apart: int) -> Tensor:
-    lower, upper = works(rbm, {k: values[:, :JUDGES] for k, values in visible.items()}, apart)
-    # Rows with a number of draws only ever meet those of their own chain.
-    gains = (lower - upper)[:, None] if rbm.has_draws else lower[:, None] - upper[:, :, None]
-    return gains.clamp(max=0).logsumexp((1, 2)) - math.log(gains.shape[1:].numel())
+    compared = {name: values[:, :COMPARED_CHAINS] for name, values in visible.items()}
+    lower, upper = rung_differences(rbm, compared, apart)
+    # Rows with a number of draws only ever meet the rows of the same chain.
+    log_ratios = (lower - upper)[:, None] if rbm.has_draws else lower[:, None] - upper[:, :, None]
+    return log_ratios.clamp(max=0).logsumexp((1, 2)) - math.log(log_ratios.shape[1:].numel())

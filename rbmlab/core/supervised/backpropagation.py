@@ -18,10 +18,11 @@ from rbmlab.core.supervised.network import linears_of, weights_of
 from rbmlab.core.units import Units
 
 
-class _Pass(NamedTuple):
-    """What one linear layer met on the way up."""
+class _Saved(NamedTuple):
+    """What the backward pass needs of one linear layer's forward pass."""
 
-    below: Tensor
+    field: Tensor
+    """The outputs of the linear layer below, of which `mean` is the activation."""
     mean: Tensor
     mask: Tensor | None
     inputs: Tensor
@@ -41,8 +42,8 @@ class Backpropagation(Gradient):
     """The objective of a network from `unroll`: its head's loss, under dropout.
 
     `dtype`, if given, is the precision of the matrix products alone. With `adversarial`, each row
-    is first moved that far in the direction that raises its loss fastest. A batch's guessed rows
-    then aim at the network's prediction for them as they were and, without it, at any sure guess.
+    is first moved that far in the direction that raises its loss fastest. Unlabelled rows then
+    learn the prediction from before that move. Without it they learn any confident pseudo-label.
     """
 
     network: nn.Sequential
@@ -64,7 +65,7 @@ class Backpropagation(Gradient):
 
     @property
     def trained(self) -> list[nn.Parameter]:
-        return [p for own in self.linears[self.frozen_layers :] for p in own.parameters()]
+        return [p for linear in self.linears[self.frozen_layers :] for p in linear.parameters()]
 
     @cached_property
     def _weights(self) -> list[nn.Parameter]:
@@ -73,81 +74,89 @@ class Backpropagation(Gradient):
     @torch.no_grad()
     def outputs(self, values: Tensor) -> Tensor:
         """The network's outputs, with nothing dropped or rounded."""
-        return self._up(self.expand(values), None, None)[0]
+        return self._forward(self.expand(values), None, None)[0]
 
     @torch.no_grad()
     def gradients(
         self, batch: Batch, chains: Chains, generator: Generator
     ) -> tuple[Gradients, Chains]:
-        values, aims, weights = self._lesson(batch, generator)
-        outputs, passes = self._up(values, self.dtype, generator)
-        shares = (1 if weights is None else weights[..., None]) / batch.size
-        slope, prior = self.head.slope(outputs, aims), self.prior
-        pull = prior and prior.strength * (self.head.noise(slope) * shares).sum(-2, keepdim=True)
-        gradients = self._to_parameters(slope.mul_(shares), passes)
-        if prior and pull is not None:
-            for weight, mean in zip(self._weights, prior.means, strict=True):
+        values, targets, weights = self._training_rows(batch, generator)
+        outputs, saved = self._forward(values, self.dtype, generator)
+        row_weights = (1 if weights is None else weights[..., None]) / batch.size
+        grad = self.head.grad(outputs, targets)
+        noise = self.head.noise_scale(grad) if self.prior else None  # before `grad` is scaled
+        gradients = self._parameter_grads(grad.mul_(row_weights), saved)
+        if self.prior and noise is not None:
+            decay = self.prior.strength * (noise * row_weights).sum(-2, keepdim=True)
+            for weight, mean in zip(self._weights, self.prior.means, strict=True):
                 if weight in gradients:
-                    gradients[weight] = gradients[weight].addcmul(weight - mean, pull)
+                    gradients[weight] = gradients[weight].addcmul(weight - mean, decay)
         return self.ranks.sum_values(gradients), chains
 
-    def _lesson(self, batch: Batch, generator: Generator) -> tuple[Tensor, Tensor, Tensor | None]:
-        """The inputs to train on, with their aims and weights."""
+    def _training_rows(
+        self, batch: Batch, generator: Generator
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
+        """The inputs to train on, with their soft targets and weights."""
         assert batch.targets is not None
-        head, guessed, weights = self.head, batch.guessed, batch.weights
-        values, aims = self.expand(side_by_side(batch.visible)), head.aims(batch.targets)
-        if guessed is None and not self.adversarial:
-            return values, aims, weights
-        outputs, passes = self._up(values, self.dtype, None)
-        if guessed is not None and self.adversarial:
-            aims = head.own_aims(outputs, guessed).where(guessed[..., None], aims)
-        elif guessed is not None:
-            guesses, sure = head.guesses(outputs)
-            aims = guesses.where(guessed[..., None], aims)
-            weights = (sure | ~guessed) * (1.0 if weights is None else weights)
+        head, unlabelled, weights = self.head, batch.guessed, batch.weights
+        values, targets = self.expand(side_by_side(batch.visible)), head.soft_targets(batch.targets)
+        if unlabelled is None and not self.adversarial:
+            return values, targets, weights
+        outputs, saved = self._forward(values, self.dtype, None)
+        if unlabelled is not None and self.adversarial:
+            targets = head.pseudo_targets(outputs, unlabelled).where(unlabelled[..., None], targets)
+        elif unlabelled is not None:
+            pseudo_labels, confident = head.pseudo_labels(outputs)
+            targets = pseudo_labels.where(unlabelled[..., None], targets)
+            weights = (confident | ~unlabelled) * (1.0 if weights is None else weights)
         if self.adversarial:
-            slope = self._to_inputs(head.worsening(outputs, aims, generator), passes)
-            values = values.add(nn.functional.normalize(slope, dim=-1), alpha=self.adversarial)
-        return values, aims, weights
+            grad = self._input_grad(head.adversarial_direction(outputs, targets, generator), saved)
+            values = values.add(nn.functional.normalize(grad, dim=-1), alpha=self.adversarial)
+        return values, targets, weights
 
-    def _up(
-        self, values: Tensor, dtype: torch.dtype | None, dropping: Generator | None
+    def _forward(
+        self, values: Tensor, dtype: torch.dtype | None, generator: Generator | None
     ) -> tuple[Tensor, Any]:
-        """The outputs, and what the way back needs."""
-        passes = []
+        """The outputs, and what the backward pass needs. Without a generator nothing is dropped."""
+        saved = []
         for number, linear in enumerate(self.linears):
             mean = self.units[number - 1].mean(values) if number else values
-            mask = self._mask(number, mean, dropping)
+            mask = self._dropout_mask(number, mean, generator)
             inputs = rounded(mean if mask is None else mean * mask, dtype)
-            passes.append(_Pass(values, mean, mask, inputs, rounded(linear.weight, dtype)))
-            values = product(inputs, passes[-1].weight.mT, linear.bias)
-        return values, passes
+            saved.append(_Saved(values, mean, mask, inputs, rounded(linear.weight, dtype)))
+            values = product(inputs, saved[-1].weight.mT, linear.bias)
+        return values, saved
 
-    def _mask(self, number: int, inputs: Tensor, dropping: Generator | None) -> Tensor | None:
+    def _dropout_mask(
+        self, number: int, inputs: Tensor, generator: Generator | None
+    ) -> Tensor | None:
         rate = self.dropout if number else self.input_dropout
-        return kept(inputs, rate, dropping).div_(1 - rate) if rate and dropping else None
+        return kept(inputs, rate, generator).div_(1 - rate) if rate and generator else None
 
-    def _to_parameters(self, slope: Tensor, passes: Any) -> Gradients:
+    def _parameter_grads(self, grad: Tensor, saved: Any) -> Gradients:
         gradients: Gradients = {}
-        for number, own in self._down(slope, passes, self.frozen_layers):
-            of_weight = product(rounded(own, self.dtype).mT, passes[number].inputs).to(own.dtype)
-            parameters = self.linears[number].parameters()
-            gradients.update(zip(parameters, (of_weight, own.sum(-2)), strict=True))
+        for number, output_grad in self._backward(grad, saved, self.frozen_layers):
+            linear = self.linears[number]
+            weight_grad = product(rounded(output_grad, self.dtype).mT, saved[number].inputs)
+            grads = weight_grad.to(output_grad.dtype), output_grad.sum(-2)
+            gradients.update(zip(linear.parameters(), grads, strict=True))
         return gradients
 
-    def _to_inputs(self, slope: Tensor, passes: Any) -> Tensor:
-        *_, (_, first) = self._down(slope, passes, 0)
-        return product(rounded(first, self.dtype), passes[0].weight).to(slope.dtype)
+    def _input_grad(self, grad: Tensor, saved: Any) -> Tensor:
+        *_, (_, first_grad) = self._backward(grad, saved, 0)
+        return product(rounded(first_grad, self.dtype), saved[0].weight).to(grad.dtype)
 
-    def _down(self, slope: Tensor, passes: list[_Pass], last: int) -> Iterator[tuple[int, Tensor]]:
-        """Each layer's number from the top to `last`, and the slope with respect to its outputs."""
-        for number in reversed(range(last, len(passes))):
-            yield number, slope
+    def _backward(
+        self, grad: Tensor, saved: list[_Saved], last: int
+    ) -> Iterator[tuple[int, Tensor]]:
+        """Each layer's number from the top to `last`, and the gradient of its outputs."""
+        for number in reversed(range(last, len(saved))):
+            yield number, grad
             if number > last:
-                below, mean, mask, _, weight = passes[number]
-                slope = product(rounded(slope, self.dtype), weight).to(slope.dtype)
-                slope = slope if mask is None else slope.mul_(mask)
-                slope = self.units[number - 1].field_slope(below, mean, slope)
+                field, mean, mask, _, weight = saved[number]
+                grad = product(rounded(grad, self.dtype), weight).to(grad.dtype)
+                grad = grad if mask is None else grad.mul_(mask)
+                grad = self.units[number - 1].field_slope(field, mean, grad)
 
 
 class ByAutograd(Backpropagation):
@@ -161,22 +170,22 @@ class ByAutograd(Backpropagation):
         return [p for p in self.network[self.frozen_layers :].parameters() if p.requires_grad]
 
     @torch.enable_grad()
-    def _up(
-        self, values: Tensor, dtype: torch.dtype | None, dropping: Generator | None
+    def _forward(
+        self, values: Tensor, dtype: torch.dtype | None, generator: Generator | None
     ) -> tuple[Tensor, Any]:
-        # Only the pass without dropout is asked for the slope of its inputs.
-        inputs = values = values.detach().requires_grad_(dropping is None)
+        # Only the pass without dropout is asked for the gradient of its inputs.
+        inputs = values = values.detach().requires_grad_(generator is None)
         for number, layer in enumerate(self.network):
-            mask = self._mask(number, values, dropping)
+            mask = self._dropout_mask(number, values, generator)
             values = layer(values if mask is None else values * mask)
         return values.detach(), (inputs, values)
 
-    def _to_parameters(self, slope: Tensor, passes: Any) -> Gradients:
-        (_, outputs), trained = passes, self.trained
-        found = torch.autograd.grad(outputs, trained, slope, allow_unused=True)
-        return {p: own for p, own in zip(trained, found, strict=True) if own is not None}
+    def _parameter_grads(self, grad: Tensor, saved: Any) -> Gradients:
+        (_, outputs), trained = saved, self.trained
+        grads = torch.autograd.grad(outputs, trained, grad, allow_unused=True)
+        return {p: g for p, g in zip(trained, grads, strict=True) if g is not None}
 
-    def _to_inputs(self, slope: Tensor, passes: Any) -> Tensor:
-        inputs, outputs = passes
-        found: Tensor = torch.autograd.grad(outputs, inputs, slope)[0]
-        return found
+    def _input_grad(self, grad: Tensor, saved: Any) -> Tensor:
+        inputs, outputs = saved
+        input_grad: Tensor = torch.autograd.grad(outputs, inputs, grad)[0]
+        return input_grad

@@ -13,7 +13,7 @@ from rbmlab.core.random import normal
 class Head(ABC):
     """The meaning of `size` outputs, which are shaped [..., rows, size].
 
-    `aims` are targets in that same shape, which is how training takes them.
+    Soft targets have that same shape, which is how training takes them.
     """
 
     size: int
@@ -22,9 +22,9 @@ class Head(ABC):
         """The head to train with, given the known targets and `label_smoothing`."""
         return self
 
-    def noise(self, slope: Tensor) -> Tensor:
-        """The targets' noise as each row's slope shows it, to scale a prior: [..., rows, 1]."""
-        return torch.ones_like(slope[..., :1])
+    def noise_scale(self, grad: Tensor) -> Tensor:
+        """The targets' noise as each row's gradient shows it, to scale a prior: [..., rows, 1]."""
+        return torch.ones_like(grad[..., :1])
 
     @abstractmethod
     def predictions(self, outputs: Tensor) -> Tensor:
@@ -35,24 +35,26 @@ class Head(ABC):
         """Each row's loss, as it is reported: [..., rows]."""
 
     @abstractmethod
-    def aims(self, targets: Tensor) -> Tensor:
-        """What the outputs are trained towards. Those of a row without a target mean nothing."""
+    def soft_targets(self, targets: Tensor) -> Tensor:
+        """What the outputs are trained towards. For a row without a target they mean nothing."""
 
     @abstractmethod
-    def own_aims(self, outputs: Tensor, guessed: Tensor) -> Tensor:
-        """The aims of the rows `guessed`, which take the network's prediction for their target."""
+    def pseudo_targets(self, outputs: Tensor, unlabelled: Tensor) -> Tensor:
+        """Soft targets for the `unlabelled` rows, from the network's prediction."""
 
     @abstractmethod
-    def slope(self, outputs: Tensor, aims: Tensor) -> Tensor:
+    def grad(self, outputs: Tensor, soft_targets: Tensor) -> Tensor:
         """The gradient, with respect to its outputs, of the loss that each row is trained on."""
 
     @abstractmethod
-    def worsening(self, outputs: Tensor, aims: Tensor, generator: Generator) -> Tensor:
-        """A direction, of any length, in which each row's outputs leave its aims fastest."""
+    def adversarial_direction(
+        self, outputs: Tensor, soft_targets: Tensor, generator: Generator
+    ) -> Tensor:
+        """A direction, of any length, in which each row's loss rises fastest."""
 
     @abstractmethod
-    def guesses(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
-        """The aims that the outputs come nearest, and whether each is sure enough to train on."""
+    def pseudo_labels(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        """The soft targets nearest to the outputs, and whether each is confident enough to use."""
 
 
 @dataclass
@@ -60,13 +62,13 @@ class Classes(Head):
     """A softmax under the cross-entropy. Training spreads `smoothing` of a target over all."""
 
     smoothing: float = 0.0
-    shares: Tensor | None = None
-    """Of each class among the labelled rows."""
+    frequencies: Tensor | None = None
+    """Each class's share of the labelled rows."""
 
-    SURE = 0.95
-    """A guess is sure once its probability reaches this share of a label's target."""
+    CONFIDENT = 0.95
+    """A pseudo-label is used once its probability reaches this share of a label's soft target."""
     TEMPERATURE = 0.7
-    """Below 1, it sharpens the network's own aims, which moves boundaries out of crowds."""
+    """Below 1, it sharpens the pseudo-targets, which moves boundaries away from dense regions."""
 
     def __post_init__(self) -> None:
         self._table = torch.empty(0)
@@ -81,35 +83,38 @@ class Classes(Head):
         # Softmax along the last axis is many times slower when that axis is short.
         return -outputs.mT.double().log_softmax(-2).gather(-2, targets.unsqueeze(-2)).squeeze(-2)
 
-    def aims(self, targets: Tensor) -> Tensor:
-        return nn.functional.embedding(targets.clamp(min=0), self._aims_by_class(targets))
+    def soft_targets(self, targets: Tensor) -> Tensor:
+        return nn.functional.embedding(targets.clamp(min=0), self._targets_by_class(targets))
 
-    def own_aims(self, outputs: Tensor, guessed: Tensor) -> Tensor:
-        """Tilted towards the labels' `shares`, or one class would grow at another's expense."""
-        if self.shares is not None:
-            found = (outputs.softmax(-1) * guessed[..., None]).sum(-2, keepdim=True)
-            wanted = self.shares * found.sum(-1, keepdim=True)
-            outputs = outputs + wanted.log1p() - found.log1p()
+    def pseudo_targets(self, outputs: Tensor, unlabelled: Tensor) -> Tensor:
+        """Aligned to the labels' `frequencies`, or one class would grow at another's expense."""
+        if self.frequencies is not None:
+            predicted = (outputs.softmax(-1) * unlabelled[..., None]).sum(-2, keepdim=True)
+            wanted = self.frequencies * predicted.sum(-1, keepdim=True)
+            outputs = outputs + wanted.log1p() - predicted.log1p()
         return (outputs / self.TEMPERATURE).softmax(-1)
 
-    def slope(self, outputs: Tensor, aims: Tensor) -> Tensor:
-        return outputs.mT.softmax(-2).mT - aims
+    def grad(self, outputs: Tensor, soft_targets: Tensor) -> Tensor:
+        return outputs.mT.softmax(-2).mT - soft_targets
 
-    def worsening(self, outputs: Tensor, aims: Tensor, generator: Generator) -> Tensor:
-        """The cross-entropy's gradient over 1 - p(class), so that a sure row's does not vanish.
+    def adversarial_direction(
+        self, outputs: Tensor, soft_targets: Tensor, generator: Generator
+    ) -> Tensor:
+        """The cross-entropy's gradient over 1 - p(class), so that it never vanishes.
 
-        It is that of the plain class, since a smoothed loss falls as a very sure row gets worse.
+        It ignores smoothing, under which the loss falls as a very confident row gets worse.
         """
-        best = aims.argmax(-1, keepdim=True)
+        best = soft_targets.argmax(-1, keepdim=True)
         return outputs.scatter(-1, best, -torch.inf).softmax(-1).scatter_(-1, best, -1.0)
 
-    def guesses(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
-        certainty, classes = outputs.softmax(-1).max(-1)
-        return self.aims(classes), certainty > self.SURE * self._aims_by_class(outputs)[0, 0]
+    def pseudo_labels(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        confidence, classes = outputs.softmax(-1).max(-1)
+        threshold = self.CONFIDENT * self._targets_by_class(outputs)[0, 0]
+        return self.soft_targets(classes), confidence > threshold
 
-    def _aims_by_class(self, beside: Tensor) -> Tensor:
+    def _targets_by_class(self, like: Tensor) -> Tensor:
         if not self._table.numel():
-            eye = torch.eye(self.size, device=beside.device)
+            eye = torch.eye(self.size, device=like.device)
             self._table = eye * (1 - self.smoothing) + self.smoothing / self.size
         return self._table
 
@@ -127,24 +132,26 @@ class Quantities(Head):
     def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return (outputs.double() - targets).square().nanmean(-1)
 
-    def aims(self, targets: Tensor) -> Tensor:
+    def soft_targets(self, targets: Tensor) -> Tensor:
         return targets
 
-    def own_aims(self, outputs: Tensor, guessed: Tensor) -> Tensor:
+    def pseudo_targets(self, outputs: Tensor, unlabelled: Tensor) -> Tensor:
         return outputs
 
-    def noise(self, slope: Tensor) -> Tensor:
+    def noise_scale(self, grad: Tensor) -> Tensor:
         """The errors' size. Their square would fade as a network overfits, and so let it."""
-        return slope.abs().mean(-1, keepdim=True)
+        return grad.abs().mean(-1, keepdim=True)
 
-    def slope(self, outputs: Tensor, aims: Tensor) -> Tensor:
-        """That of half the sum of the squares."""
-        return (outputs - aims).masked_fill_(aims.isnan(), 0)
+    def grad(self, outputs: Tensor, soft_targets: Tensor) -> Tensor:
+        """The loss here is half the sum of the squares."""
+        return (outputs - soft_targets).masked_fill_(soft_targets.isnan(), 0)
 
-    def worsening(self, outputs: Tensor, aims: Tensor, generator: Generator) -> Tensor:
-        """From outputs that are their own aims, every direction is as bad."""
-        slope = self.slope(outputs, aims)
-        return slope.where(slope.any(-1, keepdim=True), normal(slope, generator))
+    def adversarial_direction(
+        self, outputs: Tensor, soft_targets: Tensor, generator: Generator
+    ) -> Tensor:
+        """Where the outputs equal their targets, every direction is as bad, so it is random."""
+        grad = self.grad(outputs, soft_targets)
+        return grad.where(grad.any(-1, keepdim=True), normal(grad, generator))
 
-    def guesses(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+    def pseudo_labels(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         return outputs, torch.ones_like(outputs[..., 0], dtype=torch.bool)

@@ -59,7 +59,7 @@ class Upward(nn.Module):
 def unroll(rbms: Sequence[RBM], outputs: int) -> nn.Sequential:
     """The RBMs' upward pass on their blocks side by side, then a layer of outputs at zero."""
     layers = [
-        nn.Sequential(_upward(rbm), Activation(rbm.hidden)) if rbm.is_plain else Upward(rbm)
+        nn.Sequential(_as_linear(rbm), Activation(rbm.hidden)) if rbm.is_plain else Upward(rbm)
         for rbm in rbms
     ]
     zeros = rbms[-1].bias.new_zeros
@@ -69,15 +69,16 @@ def unroll(rbms: Sequence[RBM], outputs: int) -> nn.Sequential:
 def is_plain(network: nn.Sequential) -> bool:
     """Whether it has the form that `unroll` gives to plain RBMs."""
     *layers, head = network
-    forms = {tuple(map(type, own)) if isinstance(own, nn.Sequential) else () for own in layers}
-    known = {(nn.Linear, Activation), (Pieces, nn.Linear, Activation)}
-    return type(head) is nn.Linear and bool(forms) and forms <= known
+    forms = [(nn.Linear, Activation), (Pieces, nn.Linear, Activation)]
+    known = [isinstance(layer, nn.Sequential) and (*map(type, layer),) in forms for layer in layers]
+    return type(head) is nn.Linear and bool(layers) and all(known)
 
 
 def weights_of(module: nn.Module) -> list[nn.Parameter]:
     """Its parameters of several axes, but for any that belong to units."""
-    of_units = {p for own in module.modules() if isinstance(own, Units) for p in own.parameters()}
-    return [own for own in module.parameters() if own.ndim > 1 and own not in of_units]
+    all_units = [part for part in module.modules() if isinstance(part, Units)]
+    of_units = {p for units in all_units for p in units.parameters()}
+    return [p for p in module.parameters() if p.ndim > 1 and p not in of_units]
 
 
 @torch.no_grad()
@@ -86,9 +87,8 @@ def add_pieces(network: nn.Sequential, pieces: Pieces) -> None:
     first: Any = network[0]
     linear, activation = first
     weight = nn.functional.pad(linear.weight, (0, len(pieces.columns)))
-    network[0] = nn.Sequential(
-        pieces.to(weight.device), _linear(weight.mT, linear.bias), activation
-    )
+    wider = _linear(weight.mT, linear.bias)
+    network[0] = nn.Sequential(pieces.to(weight.device), wider, activation)
 
 
 def linears_of(network: nn.Sequential) -> list[nn.Linear]:
@@ -103,8 +103,8 @@ def rectify(network: nn.Sequential) -> None:
 
 
 def sigmoids_of(network: nn.Sequential) -> list[Activation]:
-    found = [own for own in network.modules() if isinstance(own, Activation)]
-    return [own for own in found if type(own.units) is Bernoulli]
+    activations = [layer for layer in network.modules() if isinstance(layer, Activation)]
+    return [layer for layer in activations if type(layer.units) is Bernoulli]
 
 
 def shape_as_stored(network: nn.Sequential, state: Mapping[str, Tensor]) -> None:
@@ -116,14 +116,15 @@ def shape_as_stored(network: nn.Sequential, state: Mapping[str, Tensor]) -> None
         add_pieces(network, Pieces(**parts))
 
 
-def _upward(rbm: RBM) -> nn.Linear:
+def _as_linear(rbm: RBM) -> nn.Linear:
     # D is the sum of the counts, so D b is exactly b added to each word's weights.
     weights = [
         block.weight + rbm.bias if block.has_draws else block.weight
         for name, block in rbm.blocks.items()
         if name != LABEL
     ]
-    return _linear(torch.cat(weights), 0 * rbm.bias + rbm.offset if rbm.has_draws else rbm.bias)
+    bias = torch.full_like(rbm.bias, rbm.offset) if rbm.has_draws else rbm.bias
+    return _linear(torch.cat(weights), bias)
 
 
 def _linear(weight: Tensor, bias: Tensor) -> nn.Linear:

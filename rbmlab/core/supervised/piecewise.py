@@ -29,36 +29,36 @@ class Pieces(nn.Module):
     def __init__(self, ends: Tensor, columns: Tensor, ramps: Tensor) -> None:
         """`ends` is [2, inputs], and `ramps` has their starts, widths, and lines: [4, ramps]."""
         super().__init__()
-        for name, own in {"ends": ends, "columns": columns, "ramps": ramps}.items():
-            self.register_buffer(name, own)
+        self.register_buffer("ends", ends)
+        self.register_buffer("columns", columns)
+        self.register_buffer("ramps", ramps)
 
     @classmethod
     def fit(cls, values: Tensor, most: int) -> Self | None:
         """Up to `most` for each column of over two values: fewer for few rows or many columns."""
-        distinct = {at: found for at, own in enumerate(values.mT) if len(found := own.unique()) > 2}
+        uniques = enumerate(column.unique() for column in values.mT)
+        distinct = {index: unique for index, unique in uniques if len(unique) > 2}
         count = min(most, math.isqrt(len(values)), MOST_IN_ALL // max(1, len(distinct)))
         if not distinct or count < 2:
             return None
-        ramps = {at: _ramps(values[:, at], _knots(found, count)) for at, found in distinct.items()}
-        columns = torch.cat([torch.full(own.shape[1:], at) for at, own in ramps.items()])
+        ramps = {index: _ramps(values[:, index], distinct[index], count) for index in distinct}
+        columns = torch.cat([torch.full(ramps[index].shape[1:], index) for index in ramps])
         low, high = values.aminmax(dim=0)
         ends = torch.stack([low.lerp(high, -MARGIN), low.lerp(high, 1 + MARGIN)])
         return cls(ends, columns, torch.cat([*ramps.values()], 1))
 
     def forward(self, values: Tensor) -> Tensor:
-        (starts, widths, slopes, heights), values = self.ramps, values.clamp(*self.ends)
-        own = values.index_select(-1, self.columns) - starts
-        ramps = (own / widths).clamp(0, 1) - heights.addcmul(slopes, own)
+        starts, widths, slopes, heights = self.ramps
+        values = values.clamp(*self.ends)
+        offsets = values.index_select(-1, self.columns) - starts
+        ramps = (offsets / widths).clamp(0, 1) - heights.addcmul(slopes, offsets)
         return torch.cat([values, GAIN * ramps], -1)
 
 
-def _knots(distinct: Tensor, count: int) -> Tensor:
-    """Quantiles of the distinct values, and not of the rows, most of which may lie at one value."""
-    return distinct[torch.linspace(0, len(distinct) - 1, count + 1).round().long().unique()]
-
-
-def _ramps(column: Tensor, knots: Tensor) -> Tensor:
+def _ramps(column: Tensor, distinct: Tensor, count: int) -> Tensor:
     """The starts and widths of a column's ramps, and the slopes and heights of their lines."""
+    # Quantiles of the distinct values, and not of the rows, most of which may lie at one value.
+    knots = distinct[torch.linspace(0, len(distinct) - 1, count + 1).round().long().unique()]
     starts, widths, centred = knots[:-1], knots.diff(), column - column.mean()
     ramps = ((column[:, None] - starts) / widths).clamp_(0, 1)
     slopes = centred @ ramps / centred.square().sum()

@@ -14,13 +14,13 @@ def fit_trend(network: Callable[[Tensor], Tensor], rows: Tensor, ends: Tensor) -
     An input whose ends are infinite has none.
     """
     slopes = rows.new_zeros(*ends.shape, network(rows[:1]).shape[-1])
-    for at in (ends.isfinite().all(0) & (ends[0] < ends[1])).nonzero()[:, 0].tolist():
-        low, high = ends[:, at]
+    for column in (ends.isfinite().all(0) & (ends[0] < ends[1])).nonzero()[:, 0].tolist():
+        low, high = ends[:, column]
         points = low.lerp(high, rows.new_tensor([0, OUTER, 1 - OUTER, 1]))
         moved = rows.repeat(len(points), 1, 1)
-        moved[..., at] = points[:, None]
+        moved[..., column] = points[:, None]
         means = network(moved.flatten(0, 1)).unflatten(0, (2, 2, -1)).mean(2)
-        slopes[:, at] = (means[:, 1] - means[:, 0]) / (OUTER * (high - low))
+        slopes[:, column] = (means[:, 1] - means[:, 0]) / (OUTER * (high - low))
     return slopes
 
 

@@ -52,7 +52,7 @@ class Units(Component, nn.Module, ABC):
         The default tries each unit's field alone, which suits independent units of one kind.
         """
         size, at_zero = field.shape[-1], self.log_partition(torch.zeros_like(field))
-        alone = [self.log_partition(field * one) for one in torch.eye(size).to(field)]
+        alone = [self.log_partition(field * one_hot) for one_hot in torch.eye(size).to(field)]
         return torch.stack(alone, -1) - at_zero.unsqueeze(-1) * (1 - 1 / size)
 
     def log_base(self, values: Tensor) -> Tensor:
@@ -90,9 +90,10 @@ class Units(Component, nn.Module, ABC):
         """The lowest and highest value of a unit: by default, the limits of its mean."""
         if self.values is not None:
             return min(self.values), max(self.values)
-        limits, own = [], next(iter([*self.parameters(), *self.buffers()]), torch.empty(0))
+        device = [*self.parameters(), *self.buffers(), torch.empty(0)][0].device
+        limits = []
         for sign in (-1, 1):
-            fields = (torch.full((size,), sign * f, device=own.device) for f in (1e4, 1e6))
+            fields = (torch.full((size,), sign * f, device=device) for f in (1e4, 1e6))
             near, far = (self.mean(field)[0].item() for field in fields)
             limits.append(round(far, 3) if abs(far - near) < 1e-3 else sign * math.inf)
         return limits[0], limits[1]

@@ -35,23 +35,23 @@ class Categorical(Units):
             sum(self.sizes) == size and min(self.sizes) > 0,
             f"Categorical groups of sizes {sizes} do not fill a block of {size} units.",
         )
-        # Groups are worked on in bands, padded to a band's widest: at most twice their own width.
+        # Groups are worked on in bands, padded to a band's widest: at most twice their width.
         widths = torch.tensor(self.sizes)
         starts, bands = widths.cumsum(0) - widths, widths.log2().ceil()
-        members = [bands == band for band in bands.unique()]
-        self.shapes = [(int(widths[own].max()), int(own.sum())) for own in members]
-        steps = [torch.arange(width)[:, None] for width, _ in self.shapes]
-        used = torch.cat(
-            [(s < widths[own]).flatten() for s, own in zip(steps, members, strict=True)]
-        )
-        slots = torch.cat(
-            [(s + starts[own]).flatten() for s, own in zip(steps, members, strict=True)]
-        )
+        self.shapes, slot_parts, used_parts, band_starts = [], [], [], []
+        for band in bands.unique():
+            in_band = bands == band
+            steps = torch.arange(int(widths[in_band].max()))[:, None]
+            self.shapes.append((len(steps), int(in_band.sum())))
+            slot_parts.append((steps + starts[in_band]).flatten())
+            used_parts.append((steps < widths[in_band]).flatten())
+            band_starts.append(starts[in_band])
+        slots, used = torch.cat(slot_parts), torch.cat(used_parts)
         buffers = {
             "slots": slots * used,
             "padding": torch.where(used, 0.0, -math.inf),
             "places": used.nonzero()[:, 0][slots[used].argsort()],
-            "starts": torch.cat([starts[own] for own in members]),
+            "starts": torch.cat(band_starts),
             "widths": widths,
             "owners": torch.repeat_interleave(widths),
         }
@@ -62,18 +62,17 @@ class Categorical(Units):
         """[..., size] -> for each band, [..., its widest group, its groups], padded with -inf."""
         if len(self.sizes) == 1:
             return [values.unsqueeze(-1)]
-        padded = _picked(values, self.slots).add_(self.padding)
+        padded = _gather(values, self.slots).add_(self.padding)
         parts = padded.split([math.prod(shape) for shape in self.shapes], -1)
-        return [own.unflatten(-1, shape) for own, shape in zip(parts, self.shapes, strict=True)]
+        return [part.unflatten(-1, shape) for part, shape in zip(parts, self.shapes, strict=True)]
 
     def log_partition(self, field: Tensor) -> Tensor:
         return torch.cat([band.logsumexp(-2) for band in self._bands(field)], -1).sum(-1)
 
     def log_partitions(self, field: Tensor) -> Tensor:
-        groups = [
-            own.logsumexp(-1, keepdim=True).expand_as(own) for own in field.split(self.sizes, -1)
-        ]
-        return torch.cat([own / own.shape[-1] for own in groups], -1)
+        groups = field.split(self.sizes, -1)
+        totals = [group.logsumexp(-1, keepdim=True).expand_as(group) for group in groups]
+        return torch.cat([total / total.shape[-1] for total in totals], -1)
 
     def sample(self, field: Tensor, generator: Generator) -> Tensor:
         drawn = [choice(band.softmax(-2).mT, generator) for band in self._bands(field)]
@@ -81,7 +80,7 @@ class Categorical(Units):
 
     def mean(self, field: Tensor) -> Tensor:
         means = [band.softmax(-2).flatten(-2) for band in self._bands(field)]
-        return means[0] if len(self.sizes) == 1 else _picked(torch.cat(means, -1), self.places)
+        return means[0] if len(self.sizes) == 1 else _gather(torch.cat(means, -1), self.places)
 
     def field_for(self, mean: Tensor) -> Tensor:
         return mean.clamp(min=1e-7).log()
@@ -94,9 +93,8 @@ class Categorical(Units):
 
     def in_gauge(self, weight: Tensor) -> Tensor:
         """The zero-sum gauge: each group's weights less their mean."""
-        totals = weight.new_zeros(len(self.sizes), weight.shape[1]).index_add(
-            0, self.owners, weight
-        )
+        zeros = weight.new_zeros(len(self.sizes), weight.shape[1])
+        totals = zeros.index_add(0, self.owners, weight)
         return weight - (totals / self.widths[:, None])[self.owners]
 
     def check(self, values: Tensor) -> None:
@@ -107,6 +105,6 @@ class Categorical(Units):
         )
 
 
-def _picked(values: Tensor, index: Tensor) -> Tensor:
+def _gather(values: Tensor, index: Tensor) -> Tensor:
     """values[..., index]. On the last axis, `gather` is the fastest way."""
     return values.gather(-1, index.expand(*values.shape[:-1], -1))

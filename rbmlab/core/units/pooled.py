@@ -33,11 +33,11 @@ class Pooled(Units):
         return 1 - self._scores(field).softmax(-2)[..., 0, :]
 
     def sample(self, field: Tensor, generator: Generator) -> Tensor:
-        off, *shares = self._scores(field).softmax(-2).unbind(-2)
-        left, drawn = uniform(off, generator), []
-        for share in shares:
-            drawn.append((left >= 0) & (left < share))
-            left = left - share
+        off, *probabilities = self._scores(field).softmax(-2).unbind(-2)
+        remaining, drawn = uniform(off, generator), []
+        for probability in probabilities:
+            drawn.append((remaining >= 0) & (remaining < probability))
+            remaining = remaining - probability
         return torch.cat(drawn, -1).to(field.dtype)
 
     def bounds(self, size: int) -> tuple[float, float]:

@@ -61,9 +61,9 @@ class DoubleReLU(Rectified):
     @property
     def scales(self) -> tuple[Tensor, Tensor]:
         """Above 0 and below it. They shrink as the gap falls, so two states stay 2 apart."""
-        both = 2 * (1 + self.gap.clamp(max=0).square()).rsqrt()
+        total = 2 * (1 + self.gap.clamp(max=0).square()).rsqrt()
         skew = self.skew.clamp(-MOST_SKEW, MOST_SKEW)
-        return both * skew.sigmoid(), both * (-skew).sigmoid()
+        return total * skew.sigmoid(), total * (-skew).sigmoid()
 
     def _sides(self, field: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """For both sides along a first axis: h over t, t's field, its log mass, and that of h."""
@@ -83,7 +83,7 @@ class DoubleReLU(Rectified):
     def sample(self, field: Tensor, generator: Generator) -> Tensor:
         ratios, xs, masses, (up, down) = self._sides(field)
         is_up = uniform(field, generator) < (up - down).sigmoid()
-        ratio, x, mass = (own[0].where(is_up, own[1]) for own in (ratios, xs, masses))
+        ratio, x, mass = (sides[0].where(is_up, sides[1]) for sides in (ratios, xs, masses))
         return ratio * truncated.quantile(x, mass, uniform(field, generator))
 
     def mean(self, field: Tensor) -> Tensor:

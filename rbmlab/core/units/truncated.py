@@ -27,13 +27,13 @@ def mean(x: Tensor, log_masses: Tensor) -> Tensor:
     return torch.where(x > -STEEP, x + torch.exp(-log_masses), 1 / (z + 2 / (z + 3 / (z + 4 / z))))
 
 
-def quantile(x: Tensor, log_masses: Tensor, share: Tensor) -> Tensor:
-    """The t below which that share of the mass lies.
+def quantile(x: Tensor, log_masses: Tensor, probability: Tensor) -> Tensor:
+    """The inverse of the cumulative distribution.
 
-    Far below 0 the log of the share above t is -t / mass - t^2 / 2, to 1 part in 10,000.
+    Far below 0 the log of the probability above t is -t / mass - t^2 / 2, to 1 part in 10,000.
     """
-    above = (1 - share).clamp(max=1 - 2**-24)
+    above = (1 - probability).clamp(max=1 - 2**-24)
     inside = torch.special.erfc(-x.clamp(min=-UNCUT) / math.sqrt(2)) / 2
-    rate, twice = torch.exp(-log_masses), -2 * above.log()
-    far = twice / (rate + (rate.square() + twice).sqrt())
+    rate, twice_log = torch.exp(-log_masses), -2 * above.log()
+    far = twice_log / (rate + (rate.square() + twice_log).sqrt())
     return torch.where(x > -UNCUT, x - ndtri(above * inside), far).clamp(min=0)
