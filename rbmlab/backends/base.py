@@ -47,9 +47,9 @@ class CudaGraphs(Backend):
     name = "CUDA graphs"
 
     def cannot_update(self, work: Work) -> str | None:
-        asked = os.environ.get("RBMLAB_CUDA_GRAPHS") == "1"
-        can = asked and work.repeats_itself and work.objective.trained[0].is_cuda
-        return None if can else "there are no graphs"
+        is_wanted = os.environ.get("RBMLAB_CUDA_GRAPHS") == "1"
+        is_usable = is_wanted and work.repeats_itself and work.objective.trained[0].is_cuda
+        return None if is_usable else "there are no graphs"
 
     def cannot_walk(self, rbm: RBM) -> str | None:
         return "graphs are for updates"

@@ -15,10 +15,12 @@ BACKENDS = Kernels(), CudaGraphs(), Backend()
 
 
 def _first_that_can(cannot: Callable[[Backend], str | None]) -> tuple[Backend, str]:
-    """With its name, and why it is not the fastest."""
-    reason = cannot(BACKENDS[0])
-    chosen = next(b for b in BACKENDS[1:] if not cannot(b)) if reason else BACKENDS[0]
-    return chosen, f"{chosen.name}: {reason}" if reason else chosen.name
+    """The backend, and its name with any reason why it is not the fastest."""
+    fastest, *slower = BACKENDS
+    if not (reason := cannot(fastest)):
+        return fastest, fastest.name
+    chosen = next(backend for backend in slower if not cannot(backend))
+    return chosen, f"{chosen.name}: {reason}"
 
 
 def for_updates(work: Work) -> tuple[Backend, str]:

@@ -20,7 +20,7 @@ WARM_UP = 3
 
 @dataclass
 class Update:
-    """The plain statement: for each batch, the objective's gradient and then a step."""
+    """The eager update: for each batch, the objective's gradient and then a step."""
 
     objective: Gradient
     optimizer: Optimizer
@@ -37,30 +37,31 @@ class Update:
     def __call__(self, batches: Iterable[Batch], chains: Chains) -> Chains:
         for batch in batches:
             gradients, chains = self.objective.gradients(batch, chains, self.generator)
-            self.step(self.seen(gradients))
+            self.step(self.after_hook(gradients))
         return chains
 
     def get_ready(self) -> None:
         """Do anything slow that the first update would otherwise wait for."""
 
-    def seen(self, gradients: Gradients) -> Gradients:
+    def after_hook(self, gradients: Gradients) -> Gradients:
         """The gradients as any `before_step` leaves them."""
         if self.before_step is None:
             return gradients
         for parameter, gradient in gradients.items():
             parameter.grad = gradient.contiguous()
         self.before_step()
-        return {own: own.grad for own in gradients if own.grad is not None}
+        return {parameter: parameter.grad for parameter in gradients if parameter.grad is not None}
 
     def step(self, gradients: Gradients) -> None:
-        before = {} if self.factors is None else {own: own.clone() for own in gradients}
+        scaled = [] if self.factors is None else gradients
+        before = {parameter: parameter.clone() for parameter in scaled}
         with self.objective.stepping():
             self.settings.step(self.optimizer, gradients)
-            for own in self.objective.non_negative:
-                own.clamp_(min=0)
-        for own, old in before.items():
+            for weight in self.objective.non_negative:
+                weight.clamp_(min=0)
+        for parameter, old in before.items():
             assert self.factors is not None
-            torch.lerp(old, own, self.factors.view(-1, *[1] * (old.ndim - 1)), out=own)
+            torch.lerp(old, parameter, self.factors.view(-1, *[1] * (old.ndim - 1)), out=parameter)
 
 
 @dataclass
@@ -79,7 +80,7 @@ class Graphed(Update):
     def __call__(self, batches: Any, chains: Chains) -> Chains:
         self.chains = self.chains or {name: value.clone() for name, value in chains.items()}
         for numbers in batches.numbers:
-            self.step(self.seen(self._replayed(batches, numbers)))
+            self.step(self.after_hook(self._replayed(batches, numbers)))
         return self.chains
 
     def _replayed(self, batches: Numbered, numbers: Tensor) -> Gradients:
@@ -88,17 +89,17 @@ class Graphed(Update):
         if self.counts[size] <= WARM_UP:
             return self._gradients(batches.take(numbers))
         if size not in self.graphs:
-            place = numbers.to(self.generator.device, copy=True)
-            replay = capture(lambda: self._gradients(batches.take(place)), self.generator)
-            self.graphs[size] = place, replay
-        place, replay = self.graphs[size]
-        place.copy_(numbers, non_blocking=True)
+            static_numbers = numbers.to(self.generator.device, copy=True)
+            replay = capture(lambda: self._gradients(batches.take(static_numbers)), self.generator)
+            self.graphs[size] = static_numbers, replay
+        static_numbers, replay = self.graphs[size]
+        static_numbers.copy_(numbers, non_blocking=True)
         return replay()
 
     def _gradients(self, batch: Batch) -> Gradients:
         gradients, chains = self.objective.gradients(batch, self.chains, self.generator)
-        for name, own in self.chains.items():
-            own.copy_(chains[name])
+        for name, states in self.chains.items():
+            states.copy_(chains[name])
         return gradients
 
 

@@ -194,7 +194,7 @@ def test_a_walk_repeats_however_it_is_shared_and_cut(monkeypatch):
     parts = rbm, rows_for(rbm, 300), Route(rising(7), averaged=3)
     wanted = walk(*parts, seeded())
     assert not torch.equal(walk(*parts, seeded(1)).log_weights, wanted.log_weights)
-    monkeypatch.setattr(chains, "WORK_A_CALL", 1)
+    monkeypatch.setattr(chains, "WORK_PER_CALL", 1)
     for threads in (2, 3):
         monkeypatch.setattr(entry, "threads_for", lambda *_, own=threads: own)
         assert_close(walk(*parts, seeded()), wanted, rtol=0, atol=0)

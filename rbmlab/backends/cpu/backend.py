@@ -31,9 +31,9 @@ class Kernels(Backend):
     def cannot_walk(self, rbm: RBM) -> str | None:
         if os.environ.get("RBMLAB_KERNELS") == "0":
             return "RBMLAB_KERNELS is 0"
-        if not all(own.is_cpu for own in rbm.parameters()):
+        if not all(parameter.is_cpu for parameter in rbm.parameters()):
             return "the kernels are for CPUs"
-        if any(own.dtype != torch.float32 for own in rbm.parameters()):
+        if any(parameter.dtype != torch.float32 for parameter in rbm.parameters()):
             return "the kernels need weights in float32"
         if not rbm.is_plain:
             return "the kernels need a plain matrix of weights"
@@ -62,13 +62,12 @@ class Kernels(Backend):
             return reason
         if len(objective.trained) != len([*rbm.parameters()]):
             return "some of the layer's parameters are frozen"
-        if objective.unit_parameters and _trains_activity(objective):
+        if objective.unit_parameters and _has_activity_loss(objective):
             return "the kernels learn the units' own parameters from the likelihood alone"
-        if objective.dtype is not None and rbm.bias.is_cpu and private.cpu_has_bfloat16():
+        if objective.dtype is not None and private.cpu_has_bfloat16():
             values = side_by_side(work.rows()).clamp(max=1)
-            products = (
-                work.batch_size / objective.ranks.size * values.sum(-1).mean() * rbm.hidden_size
-            )
+            rows = work.batch_size / objective.ranks.size
+            products = rows * values.sum(-1).mean() * rbm.hidden_size
             if (values > 0).float().mean() > DENSE_FROM and products > BFLOAT16_FROM:
                 return "products this large and dense are faster in bfloat16"
         return None
@@ -84,7 +83,10 @@ class Kernels(Backend):
         return walk(rbm, visible, route, generator)
 
 
-def _trains_activity(learner: ContrastiveGradient) -> bool:
-    terms = [] if learner.penalty is None else learner.penalty.terms()
-    pulls = any(defines(term, cost) for _, term in terms for cost in ("mean_cost", "row_cost"))
-    return pulls or (learner.label is not None and learner.label.settings.discriminative > 0)
+def _has_activity_loss(objective: ContrastiveGradient) -> bool:
+    """Whether a penalty or a discriminative term depends on the hidden activity."""
+    terms = [] if objective.penalty is None else objective.penalty.terms()
+    penalised = any(defines(term, cost) for _, term in terms for cost in ("mean_cost", "row_cost"))
+    return penalised or (
+        objective.label is not None and objective.label.settings.discriminative > 0
+    )

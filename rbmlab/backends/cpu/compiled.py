@@ -12,7 +12,7 @@ from torch import Tensor
 
 from rbmlab.backends.cpu import entry, optimisers
 from rbmlab.backends.cpu.job import PENALTIES, WEIGHT_PENALTIES, Job
-from rbmlab.backends.cpu.records import DATA, GRADIENT, MEANS, PACK, STEP, UNPACK
+from rbmlab.backends.cpu.records import ALL_PHASES, DATA, GRADIENT, MEANS, PACK, STEP, UNPACK
 from rbmlab.backends.eager import Update
 from rbmlab.core.labels import LABEL
 from rbmlab.core.objectives.centring import HASTE, RATE
@@ -32,16 +32,18 @@ class Compiled(Update):
     pace = 4
 
     def __post_init__(self) -> None:
-        learner = self.objective
-        terms = [] if learner.penalty is None else [term for _, term in learner.penalty.terms()]
-        binary = type(learner.rbm.hidden) is Bernoulli
-        others = [term for term in terms if type(term) not in WEIGHT_PENALTIES]
-        self.torch_penalises = not all(binary and type(term) in PENALTIES for term in others)
-        torch_finishes = learner.ranks.size > 1 or learner.offsets_steps
-        torchs = terms if torch_finishes or learner.label else others
-        self.torch_reads_weights = any(defines(term, "weight_cost") for term in torchs)
-        discriminates = learner.label is not None and learner.label.settings.discriminative > 0
-        self.torch_adds = torch_finishes or self.torch_reads_weights or discriminates
+        objective, penalty, label = self.objective, self.objective.penalty, self.objective.label
+        terms = [] if penalty is None else [term for _, term in penalty.terms()]
+        other_terms = [term for term in terms if type(term) not in WEIGHT_PENALTIES]
+        is_binary = type(objective.rbm.hidden) is Bernoulli
+        self.torch_penalises_activity = not all(
+            is_binary and type(term) in PENALTIES for term in other_terms
+        )
+        torch_finishes = objective.ranks.size > 1 or objective.offsets_steps
+        torch_terms = terms if torch_finishes or label else other_terms
+        self.torch_penalises_weights = any(defines(term, "weight_cost") for term in torch_terms)
+        is_discriminative = label is not None and label.settings.discriminative > 0
+        self.torch_adds = torch_finishes or self.torch_penalises_weights or is_discriminative
         """Whether torch adds to the gradient, after which it must also do any centring."""
         self.job: Job
 
@@ -53,75 +55,84 @@ class Compiled(Update):
         entry.compiled()
 
     def __call__(self, batches: Iterable[Batch], chains: Chains) -> Chains:
-        for some in [batches] if isinstance(batches, Numbered) else map(Numbered.of, batches):
-            chains = self._make(some, chains) if len(some.edges) > 1 else chains
+        for numbered in [batches] if isinstance(batches, Numbered) else map(Numbered.of, batches):
+            if len(numbered.edges) > 1:
+                chains = self._update_all(numbered, chains)
         return chains
 
-    def _make(self, batches: Numbered, chains: Chains) -> Chains:
-        learner, sizes = self.objective, batches.sizes
-        if not (hasattr(self, "job") and self.job.serves(max(sizes), chains)):
-            self.job = Job(learner, max(sizes) + 1, chains)  # an epoch's batches differ by one row
+    def _update_all(self, batches: Numbered, chains: Chains) -> Chains:
+        objective, sizes = self.objective, batches.sizes
+        if not (hasattr(self, "job") and self.job.fits(max(sizes), chains)):
+            self.job = Job(objective, max(sizes) + 1, chains)  # batches differ by one row
         job, parameters = self.job, self.job.space.parameters
-        job.take_up(chains, self._own_terms())
+        job.refresh(chains, self._kernel_terms())
         job.read_from(batches.rows.blocks, *batches.noise)
-        is_plain = not (self.settings.max_grad_norm or learner.offsets_steps or learner.confined)
-        steps = is_plain and optimisers.has_kernel(self.optimizer, parameters)
-        looks = self.before_step or self.torch_reads_weights
-        job.space.keep_resident(steps and len(sizes) > 2 and not looks)
-        stops = looks or self.torch_penalises or self.torch_adds or learner.label or len(chains) > 1
-        if steps:
-            optimisers.describe(
-                self.optimizer, parameters, self.factors, 0 if stops else len(sizes)
-            )
-        if steps and not stops:
-            self._begin(batches.order, batches.edges)
-            job.run(2 * UNPACK - 1, 0, len(sizes))
+        is_plain = not (
+            self.settings.max_grad_norm or objective.offsets_steps or objective.confined
+        )
+        kernels_step = is_plain and optimisers.has_kernel(self.optimizer, parameters)
+        torch_reads_weights = self.before_step or self.torch_penalises_weights
+        job.space.keep_resident(kernels_step and len(sizes) > 2 and not torch_reads_weights)
+        torch_takes_part = (
+            torch_reads_weights
+            or self.torch_penalises_activity
+            or self.torch_adds
+            or objective.label
+            or len(chains) > 1
+        )
+        if kernels_step:
+            updates = 0 if torch_takes_part else len(sizes)
+            optimisers.describe(self.optimizer, parameters, self.factors, updates)
+        if kernels_step and not torch_takes_part:
+            self._set_batches(batches.order, batches.edges)
+            job.run(ALL_PHASES, 0, len(sizes))
         else:
             job.run(PACK)
+            labels = batches.rows.labels
             try:
-                for numbers, size in zip(batches.shares(learner.ranks), sizes, strict=True):
-                    chains = self._one(numbers, size, batches.rows.labels, chains, steps)
+                for numbers, size in zip(batches.shares(objective.ranks), sizes, strict=True):
+                    chains = self._update_one(numbers, size, labels, chains, kernels_step)
             finally:
                 job.run(UNPACK)
-        return chains and chains | {"hidden": job.chain_states.clone()}
+        return chains | {"hidden": job.chain_states.clone()} if chains else chains
 
-    def _own_terms(self) -> list[tuple[float, Penalty]]:
-        """Those of the penalty's terms that torch leaves to the kernels."""
+    def _kernel_terms(self) -> list[tuple[float, Penalty]]:
+        """The penalty's terms that torch leaves to the kernels, with their strengths."""
         penalty = self.objective.penalty
+        on_weights, on_activity = self.torch_penalises_weights, self.torch_penalises_activity
         return [
             (strength, term)
             for strength, term in ([] if penalty is None else penalty.terms())
-            if not (
-                self.torch_reads_weights if type(term) in WEIGHT_PENALTIES else self.torch_penalises
-            )
+            if not (on_weights if type(term) in WEIGHT_PENALTIES else on_activity)
         ]
 
-    def _begin(self, order: Tensor, edges: list[int]) -> None:
-        """Name the batches. Each gets one key from the generator, however the calls are cut."""
+    def _set_batches(self, order: Tensor, edges: list[int]) -> None:
+        """Each batch gets one key from the generator, however the calls are cut."""
         count, centring = len(edges) - 1, self.objective.centring
-        self.job.name_batches(order, edges, keys((*order.shape[:-1], count), self.generator))
+        self.job.set_batches(order, edges, keys((*order.shape[:-1], count), self.generator))
         if centring is not None and not self.torch_adds:
             self.job.table.set(centring=RATE, haste=HASTE, seen=int(centring.seen))
             centring.seen += count
 
-    def _one(
-        self, numbers: Tensor, size: int, labels: Tensor, chains: Chains, steps: bool
+    def _update_one(
+        self, numbers: Tensor, size: int, labels: Tensor, chains: Chains, kernels_step: bool
     ) -> Chains:
-        """One update on this rank's rows, with its stops. The kernels make its step if `steps`."""
-        learner, job, ranks = self.objective, self.job, self.objective.ranks
-        rows, errors, slopes = numbers.shape[-1], None, []
-        self._begin(numbers, [0, rows])
+        """One update on this rank's rows, in which the kernels stop for torch."""
+        objective, job, ranks = self.objective, self.job, self.objective.ranks
+        rows, errors, field_grads = numbers.shape[-1], None, None
+        self._set_batches(numbers, [0, rows])
         job.table.set(batch_size=size)
         data = job.data(rows)
-        if learner.label is not None:
+        if objective.label is not None:
             data.visible[LABEL].zero_()
             job.run_through(DATA)
             batch = Batch({}, size, labels[numbers])
-            whole, errors = learner.labelled(data.field, batch, self.generator)
-            data.visible[LABEL].copy_(whole.visible[LABEL])
-            data.field.copy_(whole.field)
-            data.activity.copy_(whole.activity)
-            slopes += [] if errors is None else [errors.by_class.sum(-2)]
+            labelled, errors = objective.labelled(data.field, batch, self.generator)
+            data.visible[LABEL].copy_(labelled.visible[LABEL])
+            data.field.copy_(labelled.field)
+            data.activity.copy_(labelled.activity)
+            if errors is not None:
+                field_grads = errors.by_class.sum(-2)
         if "draws" in chains:
             job.run_through(DATA)
             chains = with_lengths(job.space.lengths[:rows, None], chains)
@@ -131,33 +142,36 @@ class Compiled(Update):
             total, mean = ranks.sum([job.mean.new_tensor(job.chains if chains else rows), job.mean])
             job.mean.copy_(mean)
             job.table.set(chain_total=int(total))
-        if self.torch_penalises:
+        if self.torch_penalises_activity:
             job.run_through(MEANS)
             activity = data.activity.clone()  # since a plugin may keep what it is given
-            if (pull := activity_slope(learner.penalty, activity, job.mean.clone())) is not None:
-                slopes.append(learner.rbm.hidden.field_slope(data.field, activity, pull / size))
-        job.add_slopes(sum(slopes[1:], slopes[0]) if slopes else None)
-        self._finish(errors, data.visible.get(LABEL), steps)
-        if isinstance(learner.sampler, Tempering):
-            chains = learner.sampler.counted(chains, job.swaps.sum(-1))
+            grad = activity_slope(objective.penalty, activity, job.mean.clone())
+            if grad is not None:
+                grad = objective.rbm.hidden.field_slope(data.field, activity, grad / size)
+                field_grads = grad if field_grads is None else field_grads + grad
+        job.set_extra_grads(field_grads)
+        self._finish(errors, data.visible.get(LABEL), kernels_step)
+        if isinstance(objective.sampler, Tempering):
+            chains = objective.sampler.counted(chains, job.swaps.sum(-1))
             job.swaps.zero_()
         return chains
 
-    def _finish(self, errors: Errors | None, codes: Tensor | None, steps: bool) -> None:
+    def _finish(self, errors: Errors | None, codes: Tensor | None, kernels_step: bool) -> None:
         """The gradient and the step, with whatever torch does between the two."""
         job, gradients = self.job, self.job.gradients
-        if self.torch_adds or self.before_step or not steps:
+        if self.torch_adds or self.before_step or not kernels_step:
             job.run_through(GRADIENT)
             if errors is not None and codes is not None:
                 errors.correct(gradients, codes)
             if self.torch_adds:
                 gradients = self.objective.finished(gradients, job.mean)
             if self.before_step:  # which, too, may keep what it is given
-                gradients = self.seen({own: value.clone() for own, value in gradients.items()})
-            if not steps or len(gradients) < len(job.gradients):
+                copies = {parameter: grad.clone() for parameter, grad in gradients.items()}
+                gradients = self.after_hook(copies)
+            if not kernels_step or len(gradients) < len(job.gradients):
                 self.step(gradients)
                 return job.run(PACK)
-            for parameter, room in job.gradients.items():
-                room.copy_(gradients[parameter])
+            for parameter, grad in job.gradients.items():
+                grad.copy_(gradients[parameter])
         optimisers.describe(self.optimizer, job.space.parameters, self.factors, 1)
         job.run_through(STEP)

@@ -1,8 +1,4 @@
-"""The one compiled function, and the team of threads that runs it.
-
-The team is torch's own. Numba's would be a second one, and each spins on the other's cores for
-milliseconds after every piece of work.
-"""
+"""The one compiled function, and the call that runs it on torch's threads."""
 
 import hashlib
 import logging
@@ -21,13 +17,12 @@ from numba.core import event
 from rbmlab import private
 from rbmlab.backends.cpu.gibbs import walk
 from rbmlab.backends.cpu.intrinsics import OPTIONS, Builder, call, link_kernels, primitive
-from rbmlab.backends.cpu.records import PACK, UNPACK, Call, Walk
-from rbmlab.backends.cpu.tables import Table
-from rbmlab.backends.cpu.threads import share, team_for
+from rbmlab.backends.cpu.records import PACK, UNPACK, Call, Table, Walk
+from rbmlab.backends.cpu.threads import share, thread_for
 from rbmlab.backends.cpu.update import update
 from rbmlab.backends.cpu.weights import pack
 
-WORK_A_THREAD = 500_000
+WORK_PER_THREAD = 500_000
 """Multiplications in a pass, counted as if dense, that pay for one more thread."""
 
 _lock, _first_process = threading.Lock(), os.getpid()
@@ -43,31 +38,33 @@ def _entry(digest: str) -> Any:
 
     def entry(address: int) -> None:
         _ = digest
-        own = _call_at(address)
-        thread, threads, barrier, (first, stop) = 0, 1, own.barrier, (0, own.models)
+        args = _call_at(address)
+        thread_id, threads, barrier = 0, 1, args.barrier
+        first, stop = 0, args.models
         if barrier:
-            thread, threads = call(own.thread_number), call(own.thread_count)
-        if own.models > 1:  # each thread takes whole models
-            (first, stop), thread, threads, barrier = share(0, stop, thread, threads), 0, 1, 0
+            thread_id, threads = call(args.thread_number), call(args.thread_count)
+        if args.models > 1:  # each thread takes whole models, and works alone on them
+            first, stop = share(0, args.models, thread_id, threads)
+            thread_id, threads, barrier = 0, 1, 0
         for model in range(first, stop):
-            net = own.walk.net if own.walks else own.updates[model].net
-            team = team_for(net, thread, threads, barrier)
-            if own.phases & PACK:
-                pack(net, team, False)
-            if own.walks:
-                low, high = share(0, own.walk.rows, thread, threads)
-                walk(own.walk, low, high, own.first, own.stop)
+            net = args.walk.net if args.is_walk else args.updates[model].net
+            thread = thread_for(net, thread_id, threads, barrier)
+            if args.phases & PACK:
+                pack(net, thread, False)
+            if args.is_walk:
+                low, high = share(0, args.walk.rows, thread_id, threads)
+                walk(args.walk, low, high, args.first, args.stop)
             else:
-                for number in range(own.first, own.stop):
-                    update(own.updates[model], team, number, own.phases)
-            if own.phases & UNPACK:
-                pack(net, team, True)
+                for number in range(args.first, args.stop):
+                    update(args.updates[model], thread, number, args.phases)
+            if args.phases & UNPACK:
+                pack(net, thread, True)
         link_kernels()
 
     return entry
 
 
-class _Notice(event.Listener):  # type: ignore[misc]
+class _CompileWarning(event.Listener):  # type: ignore[misc]
     """Numba tells its listeners of a compilation, but not of what it finds in its cache."""
 
     def __init__(self, text: str) -> None:
@@ -84,7 +81,7 @@ class _Notice(event.Listener):  # type: ignore[misc]
 def _compile(text: str, cache: bool) -> Any:
     sources = sorted(Path(__file__).parent.glob("*.py"))
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
-    with event.install_listener("numba:compile", _Notice(text)):
+    with event.install_listener("numba:compile", _CompileWarning(text)):
         return numba.cfunc("void(int64)", cache=cache, **OPTIONS)(_entry(digest))
 
 
@@ -108,7 +105,7 @@ def compiled() -> Any:
 
 def threads_for(models: int, work: int) -> int:
     """As many of torch's threads as pay. A forked process has lost them, and works alone."""
-    wanted = models if models > 1 else work // WORK_A_THREAD
+    wanted = models if models > 1 else work // WORK_PER_THREAD
     return min(torch.get_num_threads(), wanted) if os.getpid() == _first_process else 1
 
 
@@ -118,15 +115,15 @@ class Runner:
     def __init__(self, job: Table, work: int) -> None:
         self.function, self.job, self.work = compiled(), job, work
         self.call = np.zeros(1, Call.layout)
-        self.place = self.call.ctypes.data
+        self.address = self.call.ctypes.data
 
     def __call__(self, phases: int, first: int = 0, stop: int = 0) -> None:
         """Go through those phases, for the updates or steps with those numbers."""
         job, threads = self.job, threads_for(self.job.models, self.work)
-        own = job.address, job.address, job.kind is Walk, job.models, first, stop, phases
-        if threads > 1 and (team := private.openmp()):
-            self.call[0] = *own, *team.addresses
-            team.run(self.function.address, self.place, threads, 0)
+        args = job.address, job.address, job.kind is Walk, job.models, first, stop, phases
+        if threads > 1 and (openmp := private.openmp()):
+            self.call[0] = *args, *openmp.addresses
+            openmp.run(self.function.address, self.address, threads, 0)
         else:
-            self.call[0] = *own, 0, 0, 0
-            self.function.ctypes(self.place)
+            self.call[0] = *args, 0, 0, 0
+            self.function.ctypes(self.address)

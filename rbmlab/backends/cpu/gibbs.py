@@ -3,16 +3,16 @@
 import math
 
 from rbmlab.backends.cpu.intrinsics import Floats, kernel
-from rbmlab.backends.cpu.noise import branch, fraction
+from rbmlab.backends.cpu.noise import fold_in, uniform_scalar
 from rbmlab.backends.cpu.products import ROWS, Matrix, multiply
 from rbmlab.backends.cpu.records import Net, Side, Updates, Walk
-from rbmlab.backends.cpu.threads import Team, own_side, share, wait_for_other_half
-from rbmlab.backends.cpu.units import average, draw, log_partition
+from rbmlab.backends.cpu.threads import Thread, local_hidden, share, wait_for_other_half
+from rbmlab.backends.cpu.units import compute_means, draw, log_partition
 from rbmlab.backends.cpu.vectors import LANES, if_less, load, store, total, vector
 
 
 @kernel
-def send(source: Side, target: Side, first: int, stop: int, lengths: Floats) -> None:
+def compute_fields(source: Side, target: Side, first: int, stop: int, lengths: Floats) -> None:
     """The target's fields from the source's states."""
     pitch, strips = target.pitch, Matrix(target.weights, target.height)
     for low in range(first, stop, ROWS):
@@ -29,8 +29,8 @@ def send(source: Side, target: Side, first: int, stop: int, lengths: Floats) -> 
 
 
 @kernel
-def _score(net: Net, row: int, before: float, beta: float) -> float:
-    """How much a row's -F gains when β takes the place of `before`."""
+def _log_ratio(net: Net, row: int, before: float, beta: float) -> float:
+    """log p*(row at β) - log p*(row at `before`), where log p* = -F."""
     visible, tilt = net.visible, vector(0.0)
     for j in range(0, visible.size, LANES):
         state = load(visible.states + (row * visible.pitch + j))
@@ -40,11 +40,11 @@ def _score(net: Net, row: int, before: float, beta: float) -> float:
 
 
 @kernel
-def _exchange(matrix: Floats, pitch: int, row: int, other: int) -> None:
+def _swap_rows(matrix: Floats, pitch: int, row: int, other: int) -> None:
     for j in range(0, pitch, LANES):
-        kept = load(matrix + (row * pitch + j))
+        saved = load(matrix + (row * pitch + j))
         store(matrix + (row * pitch + j), load(matrix + (other * pitch + j)))
-        store(matrix + (other * pitch + j), kept)
+        store(matrix + (other * pitch + j), saved)
 
 
 @kernel
@@ -57,57 +57,59 @@ def _swap(job: Updates, first: int, stop: int, key: int) -> None:
                 number, low, high = rung * job.chains + chain, rung / top, (rung + 1) / top
                 hot = job.first_chain + number
                 cold = hot + job.chains
-                gain = _score(net, hot, low, high) + _score(net, cold, high, low)
-                if math.log(fraction(branch(key, number))) < gain:
-                    _exchange(net.visible.states, net.visible.pitch, hot, cold)
-                    _exchange(net.hidden.fields, net.hidden.pitch, hot, cold)
+                gain = _log_ratio(net, hot, low, high) + _log_ratio(net, cold, high, low)
+                if math.log(uniform_scalar(fold_in(key, number))) < gain:
+                    _swap_rows(net.visible.states, net.visible.pitch, hot, cold)
+                    _swap_rows(net.hidden.fields, net.hidden.pitch, hot, cold)
                     job.swaps[number] += 1
 
 
 @kernel
 def _draw_visible(
-    net: Net, team: Team, first: int, count: int, beta: float, key: int, origin: int
+    net: Net, thread: Thread, first: int, count: int, beta: float, key: int, origin: int
 ) -> None:
     """Each part's share of the fields, and then the rows from their sum."""
-    visible, (low, high) = net.visible, share(first, count, team.mate, team.mates)
-    for part in range(team.first_part, team.stop_part):
-        send(net.parts[part].hidden, net.parts[part].visible, low, high, net.lengths)
-    wait_for_other_half(team)
-    low, high = share(first, count, team.thread, team.threads)
+    visible, (low, high) = net.visible, share(first, count, thread.local_id, thread.local_total)
+    for part in range(thread.first_part, thread.stop_part):
+        compute_fields(net.parts[part].hidden, net.parts[part].visible, low, high, net.lengths)
+    wait_for_other_half(thread)
+    low, high = share(first, count, thread.id, thread.total)
     for part in range(1, net.part_count):
-        fields, more = visible.fields, net.parts[part].visible.fields
+        fields, part_fields = visible.fields, net.parts[part].visible.fields
         for at in range(low * visible.pitch, high * visible.pitch, LANES):
-            store(fields + at, load(fields + at) + load(more + at))
-    average(visible, low, high, beta, False)
+            store(fields + at, load(fields + at) + load(part_fields + at))
+    compute_means(visible, low, high, beta, False)
     draw(visible, low, high, 0, beta, net.lengths, key, origin)
-    wait_for_other_half(team)
+    wait_for_other_half(thread)
 
 
 @kernel
-def run_chains(job: Updates, team: Team, count: int, key: int) -> None:
+def run_chains(job: Updates, thread: Thread, count: int, key: int) -> None:
     """The negative phase. Contrastive divergence starts each chain at the row with its number."""
     net, origin, rungs = job.net, job.first_chain, job.rungs
-    hidden, lengths = own_side(net, team), net.lengths
+    hidden, lengths = local_hidden(net, thread), net.lengths
     if not job.persistent:
-        low, high = share(origin, count, team.mate, team.mates)
-        draw(hidden, low, high, origin, 1.0, lengths, branch(key, -1), origin)
+        low, high = share(origin, count, thread.local_id, thread.local_total)
+        draw(hidden, low, high, origin, 1.0, lengths, fold_in(key, -1), origin)
     for step in range(job.steps):
         for rung in range(rungs):
             first, beta = origin + rung * job.chains, rung / (rungs - 1) if rungs > 1 else 1.0
-            _draw_visible(net, team, first, count, beta, branch(key, 3 * step), origin)
-            low, high = share(first, count, team.mate, team.mates)
-            send(net.visible, hidden, low, high, lengths)
+            _draw_visible(net, thread, first, count, beta, fold_in(key, 3 * step), origin)
+            low, high = share(first, count, thread.local_id, thread.local_total)
+            compute_fields(net.visible, hidden, low, high, lengths)
         if rungs > 1:
-            wait_for_other_half(team)
-            low, high = share(0, count, team.thread, team.threads)
-            _swap(job, low, high, branch(key, 3 * step + 1))
-            wait_for_other_half(team)
+            wait_for_other_half(thread)
+            low, high = share(0, count, thread.id, thread.total)
+            _swap(job, low, high, fold_in(key, 3 * step + 1))
+            wait_for_other_half(thread)
         for rung in range(rungs):
-            low, high = share(origin + rung * job.chains, count, team.mate, team.mates)
+            low, high = share(
+                origin + rung * job.chains, count, thread.local_id, thread.local_total
+            )
             beta = rung / (rungs - 1) if rungs > 1 else 1.0
-            average(hidden, low, high, beta, step + 1 == job.steps)
+            compute_means(hidden, low, high, beta, step + 1 == job.steps)
             if job.persistent or step + 1 < job.steps:
-                draw(hidden, low, high, 0, beta, lengths, branch(key, 3 * step + 2), origin)
+                draw(hidden, low, high, 0, beta, lengths, fold_in(key, 3 * step + 2), origin)
 
 
 @kernel
@@ -120,17 +122,18 @@ def walk(job: Walk, first: int, stop: int, first_step: int, last_step: int) -> N
         values = range(low * visible.pitch, high * visible.pitch, LANES)
         for step in range(first_step, last_step):
             before, beta, key = job.betas[step], job.betas[step + 1], job.keys[step]
-            send(visible, hidden, low, high, lengths)
-            for row in range(low, high if before != beta else low):
-                job.log_weights[row] += _score(net, row, before, beta)
-            average(hidden, low, high, beta, False)
-            draw(hidden, low, high, 0, beta, lengths, branch(key, 0), 0)
-            send(hidden, visible, low, high, lengths)
-            average(visible, low, high, beta, step >= job.first_summed)
+            compute_fields(visible, hidden, low, high, lengths)
+            if before != beta:
+                for row in range(low, high):
+                    job.log_weights[row] += _log_ratio(net, row, before, beta)
+            compute_means(hidden, low, high, beta, False)
+            draw(hidden, low, high, 0, beta, lengths, fold_in(key, 0), 0)
+            compute_fields(hidden, visible, low, high, lengths)
+            compute_means(visible, low, high, beta, step >= job.first_summed)
             if step >= job.first_summed:
                 for at in values:
                     store(job.sums + at, load(job.sums + at) + load(visible.means + at))
-            draw(visible, low, high, 0, beta, lengths, branch(key, 1), 0)
+            draw(visible, low, high, 0, beta, lengths, fold_in(key, 1), 0)
             if job.holds:
                 for at in values:
                     held, drawn = load(job.held + at), load(visible.states + at)

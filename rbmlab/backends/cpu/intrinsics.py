@@ -80,31 +80,31 @@ class _Fields(AttributeTemplate):  # type: ignore[misc]
 
 def _field(context: Any, b: Builder, record: Any, address: Any, name: str) -> Any:
     hints = Record.kinds[record.name].__annotations__
-    held = context.get_value_type(_numba_type(hints[name]))
-    place = b.gep(address, [I64(8 * [*hints].index(name))])
-    return b.load(b.bitcast(place, held.as_pointer()))
+    kind = context.get_value_type(_numba_type(hints[name]))
+    pointer = b.gep(address, [I64(8 * [*hints].index(name))])
+    return b.load(b.bitcast(pointer, kind.as_pointer()))
 
 
-def _moved(context: Any, b: Builder, signature: Any, values: Any) -> Any:
+def _offset(context: Any, b: Builder, signature: Any, values: Any) -> Any:
     """`pointer + n`, and `record[n]`."""
     (kind, integer), (address, count) = signature.args, values
     size = Record.kinds[kind.name].layout.itemsize if isinstance(kind, _RecordType) else 1
     return b.gep(address, [b.mul(context.cast(b, count, integer, types.int64), I64(size))])
 
 
-def _allow_moving(operation: Any, kind: type) -> None:
+def _allow_offsets(operation: Any, kind: type) -> None:
     def typer(first: Any, second: Any) -> Any:
         return first if isinstance(first, kind) and isinstance(second, types.Integer) else None
 
     extending.type_callable(operation)(lambda context: typer)
-    extending.lower_builtin(operation, kind, types.Integer)(_moved)
+    extending.lower_builtin(operation, kind, types.Integer)(_offset)
 
 
 extending.register_model(_RecordType)(extending.models.OpaqueModel)
 extending.infer_getattr(_Fields)
 extending.lower_getattr_generic(_RecordType)(_field)
-_allow_moving(operator.getitem, _RecordType)
-_allow_moving(operator.add, types.CPointer)
+_allow_offsets(operator.getitem, _RecordType)
+_allow_offsets(operator.add, types.CPointer)
 
 
 def _define(function: Callable[..., Any], hints: Iterable[Any], write: Callable[..., Any]) -> None:
@@ -173,15 +173,15 @@ def llvm(b: Builder, name: str, result: Any, *values: Any, **options: Any) -> An
 
 
 def never_unroll(body: Any) -> None:
-    """Mark the loop whose last block that is. Its mark must refer to itself, and so be unique."""
+    """Mark the loop that ends in `body`. Its metadata must refer to itself, and so be unique."""
     module = body.module
-    mark = ir.MDValue(module, [], name=str(len(module.metadata)))
-    mark.operands = mark, module.add_metadata(["llvm.loop.unroll.disable"])
-    body.terminator.set_metadata("llvm.loop", mark)
+    metadata = ir.MDValue(module, [], name=str(len(module.metadata)))
+    metadata.operands = metadata, module.add_metadata(["llvm.loop.unroll.disable"])
+    body.terminator.set_metadata("llvm.loop", metadata)
 
 
 @primitive
-def room(b: Builder, count: int) -> Floats:
+def stack_array(b: Builder, count: int) -> Floats:
     """Memory on the stack, which lasts until the kernel returns."""
     memory = b.alloca(F32, count)
     memory.align = 64
@@ -194,9 +194,9 @@ def as_ints(b: Builder, memory: Floats) -> Ints:
 
 
 @primitive
-def prefetch(b: Builder, place: Floats) -> None:
+def prefetch(b: Builder, address: Floats) -> None:
     """Ask for a line of memory in the second-level cache. Any address is safe."""
-    llvm(b, "prefetch.p0", ir.VoidType(), place, I32(0), I32(2), I32(1))
+    llvm(b, "prefetch.p0", ir.VoidType(), address, I32(0), I32(2), I32(1))
 
 
 @primitive

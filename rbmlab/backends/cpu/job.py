@@ -1,5 +1,6 @@
-"""What the kernels need to know of a learner, its rows and its chains."""
+"""What the kernels need to know of an objective, its rows and its chains."""
 
+import math
 from collections.abc import Collection
 from typing import Any
 
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from rbmlab.backends.cpu import records
 from rbmlab.backends.cpu.entry import Runner
-from rbmlab.backends.cpu.tables import Table
+from rbmlab.backends.cpu.records import Table
 from rbmlab.backends.cpu.workspace import Workspace
 from rbmlab.core import penalties
 from rbmlab.core.objectives import centring
@@ -33,82 +34,83 @@ class Job:
     Its tensors are views of the kernels' memory, through which torch takes part in an update.
     """
 
-    def __init__(self, learner: ContrastiveGradient, rows: int, chains: Chains) -> None:
-        rbm, self.learner, self.rows = learner.rbm, learner, rows
+    def __init__(self, objective: ContrastiveGradient, rows: int, chains: Chains) -> None:
+        rbm, self.objective, self.rows = objective.rbm, objective, rows
         self.chain_shape = chains["hidden"].shape if chains else None
         self.chains = chains["hidden"].shape[-2] if chains else rows
-        self.rungs = getattr(learner.sampler, "temperatures", 1)
+        self.rungs = getattr(objective.sampler, "temperatures", 1)
         self.space = space = Workspace(rbm, rows + self.rungs * self.chains)
         visible, hidden = space.visible, space.hidden
         states = hidden.states[..., rows : hidden.rows, : hidden.size]
         self.chain_states = states.view(self.chain_shape or states.shape)
-        self.extra = hidden.zeros(rows + 1, hidden.pitch)
+        self.extra_grads = hidden.zeros(rows + 1, hidden.pitch)
         self.swaps = hidden.zeros(self.rungs - 1, self.chains)
-        chunks = sum(-(-block.size // space.chunk) for block in rbm.blocks.values())
-        on_weights = hidden.zeros(2 * chunks * space.chunk, hidden.pitch)  # for each half's threads
-        on_visible, rates = hidden.zeros(visible.pitch), hidden.zeros(visible.pitch)
-        on_hidden, mean = hidden.zeros(hidden.pitch), hidden.zeros(hidden.pitch)
+        chunks = sum(math.ceil(block.size / space.chunk) for block in rbm.blocks.values())
+        # Twice the rows, so that the threads of each half of the hidden layer have their scratch.
+        weight_grads = hidden.zeros(2 * chunks * space.chunk, hidden.pitch)
+        visible_grads, base_rates = hidden.zeros(visible.pitch), hidden.zeros(visible.pitch)
+        hidden_grads, mean = hidden.zeros(hidden.pitch), hidden.zeros(hidden.pitch)
         self.mean = mean[..., : hidden.size]
-        self.gradients: Gradients = {rbm.bias: on_hidden[..., : hidden.size]}
+        self.gradients: Gradients = {rbm.bias: hidden_grads[..., : hidden.size]}
         for name, block in rbm.blocks.items():
-            place = space.places[name]
-            self.gradients[block.weight] = on_weights[..., place, : hidden.size]
-            self.gradients[block.bias] = on_visible[..., place]
-            rates[..., place] = centring.base_rates(block)
-        shapes = {name: hidden.zeros(hidden.pitch) for name, _ in rbm.hidden.named_parameters()}
+            columns = space.slices[name]
+            self.gradients[block.weight] = weight_grads[..., columns, : hidden.size]
+            self.gradients[block.bias] = visible_grads[..., columns]
+            base_rates[..., columns] = centring.base_rates(block)
+        shape_grads = {}
         for name, parameter in rbm.hidden.named_parameters():
-            self.gradients[parameter] = shapes[name][..., : hidden.size]
-        for weight in learner.non_negative:
+            shape_grads[name] = hidden.zeros(hidden.pitch)
+            self.gradients[parameter] = shape_grads[name][..., : hidden.size]
+        for weight in objective.non_negative:
             space.parameters[weight].set(non_negative=True)
         self.table = Table(records.Updates, space.models).set(
             net=space.table,
-            generative=learner.generative,
+            generative=objective.generative,
             persistent=bool(chains),
             chains=self.chains,
             first_chain=rows,
             rungs=self.rungs,
             swaps=self.swaps,
             mean=mean,
-            extra=self.extra,
-            slopes=hidden.zeros(hidden.columns * (rows + self.chains)),
+            extra_grads=self.extra_grads,
+            field_grads=hidden.zeros(hidden.columns * (rows + self.chains)),
             height=rows + self.chains,
-            centre=learner.centring.centre if learner.centring else hidden.zeros(hidden.size),
-            rates=rates,
-            shifts=hidden.zeros(chunks, hidden.pitch),
-            along=hidden.zeros(2, visible.pitch),
-            on_weights=on_weights,
-            on_visible=on_visible,
-            on_hidden=on_hidden,
-            signs=torch.empty(*hidden.lead, visible.size, hidden.pitch),  # free if unused
+            centre=objective.centring.centre if objective.centring else hidden.zeros(hidden.size),
+            base_rates=base_rates,
+            hidden_shifts=hidden.zeros(chunks, hidden.pitch),
+            visible_shifts=hidden.zeros(2, visible.pitch),
+            weight_grads=weight_grads,
+            visible_grads=visible_grads,
+            hidden_grads=hidden_grads,
+            signs=torch.empty(*hidden.stack_shape, visible.size, hidden.pitch),  # free if unused
             factors=hidden.zeros(len(rbm.blocks), hidden.pitch),
-            **{f"on_{name}": own for name, own in shapes.items()},
+            **{f"{name}_grads": grads for name, grads in shape_grads.items()},
         )
         self.run = Runner(self.table, (rows + self.chains) * space.work // 2)
         self._blocks: dict[str, Any] = {}
         self._terms, self._done = Table(records.Term, space.models, 0), 0
 
-    def serves(self, rows: int, chains: Chains) -> bool:
+    def fits(self, rows: int, chains: Chains) -> bool:
         shape = chains["hidden"].shape if chains else None
         return rows <= self.rows and shape == self.chain_shape
 
-    def take_up(self, chains: Chains, terms: list[tuple[float, penalties.Penalty]]) -> None:
-        """All that may have changed since the last call. `terms` are the kernels' penalties."""
+    def refresh(self, chains: Chains, terms: list[tuple[float, penalties.Penalty]]) -> None:
+        """Pass on all that may have changed since the last call. `terms` are the penalties."""
         self.space.find_parameters()
-        self.table.set(steps=vars(self.learner.sampler)["steps"])
+        self.table.set(steps=vars(self.objective.sampler)["steps"])
         if chains:
             self.chain_states.copy_(chains["hidden"])
         for kind, name in WEIGHT_PENALTIES.items():
-            self.table.set(**{name: sum(own for own, term in terms if type(term) is kind)})
-        terms = [own for own in terms if type(own[1]) in PENALTIES]
+            total = sum(strength for strength, term in terms if type(term) is kind)
+            self.table.set(**{name: total})
+        terms = [(strength, term) for strength, term in terms if type(term) in PENALTIES]
         if self._terms.count != len(terms):
             self._terms = Table(records.Term, self.space.models, len(terms))
             self.table.set(terms=self._terms, term_count=len(terms))
         for number, (strength, term) in enumerate(terms):
-            given = {name: vars(term).get(name, 0) for name in ("target", "scale", "decay")}
-            numbers = {
-                name: _by_model(own) for name, own in (given | {"strength": strength}).items()
-            }
-            self._terms.set(number, kind=PENALTIES[type(term)], **numbers)
+            self._terms.set(number, kind=PENALTIES[type(term)], strength=_by_model(strength))
+            for name in ("target", "scale", "decay"):
+                self._terms.set(number, **{name: _by_model(vars(term).get(name, 0))})
             if isinstance(term, penalties.CrossEntropy):
                 self._terms.set(number, average=term.average, margin=term.MARGIN)
 
@@ -118,45 +120,52 @@ class Job:
         """The rows that batches are gathered from, and the noise that they get."""
         if blocks is self._blocks:
             return
-        self._blocks, rbm = blocks, self.learner.rbm
+        self._blocks, rbm = blocks, self.objective.rbm
         sources = Table(records.Source, self.space.models, len(blocks))
         for number, (name, rows) in enumerate(blocks.items()):
-            block, place = rbm.blocks[name], self.space.blocks[[*rbm.blocks].index(name)]
+            block = rbm.blocks[name]
             assert rows.shape[1] == block.size
-            sources.set(number, block=place, drawn=name in drawn, counts=block.has_draws)
-            sources.set(number, dropout=dropout * block.has_draws, sparse=not torch.is_tensor(rows))
-            sources.set(number, signed=as_data and type(block.units) is Spin)
+            sources.set(
+                number,
+                block=self.space.blocks[[*rbm.blocks].index(name)],
+                sparse=not torch.is_tensor(rows),
+                counts=block.has_draws,
+                drawn=name in drawn,
+                dropout=dropout if block.has_draws else 0,
+                signed=as_data and type(block.units) is Spin,
+            )
             sources.share(number, **_arrays(rows))
         self.table.set(sources=sources, source_count=len(blocks))
 
-    def name_batches(self, order: Tensor, edges: list[int], keys: Tensor) -> None:
+    def set_batches(self, order: Tensor, edges: list[int], keys: Tensor) -> None:
         self.table.set(order=order.contiguous(), keys=keys)
         self.table.share(edges=torch.from_numpy(np.array(edges, np.int64)))
         self._done = records.PACK
 
     def run_through(self, phase: int) -> None:
-        """Take the one batch that was named to the end of that phase."""
+        """Take the one batch that was set to the end of that phase."""
         if due := (2 * phase - 1) & ~self._done:
             self.run(due, 0, 1)
         self._done |= due
 
     def data(self, rows: int) -> Phase:
         space, hidden = self.space, self.space.hidden
-        upward = (own[..., :rows, : hidden.size] for own in (hidden.fields, hidden.means))
-        return Phase(space.blocks_of(space.visible.states[..., :rows, :]), *upward)
+        visible = space.blocks_of(space.visible.states[..., :rows, :])
+        used = ..., slice(rows), slice(hidden.size)
+        return Phase(visible, hidden.fields[used], hidden.means[used])
 
     def set_chain_lengths(self, draws: Tensor) -> None:
         self.space.lengths[self.rows : self.space.hidden.rows] = draws[:, 0].repeat(self.rungs)
 
-    def add_slopes(self, slopes: Tensor | None) -> None:
-        """Any of the loss's slopes for the data's hidden field that the kernels do not find."""
-        self.table.set(has_extra=slopes is not None)
-        if slopes is not None:
-            self.extra[..., : slopes.shape[-2], : slopes.shape[-1]] = slopes
+    def set_extra_grads(self, grads: Tensor | None) -> None:
+        """Any part of the gradient for the data's hidden field that the kernels do not find."""
+        self.table.set(has_extra_grads=grads is not None)
+        if grads is not None:
+            self.extra_grads[..., : grads.shape[-2], : grads.shape[-1]] = grads
 
 
 def _by_model(number: float | Tensor) -> Any:
-    """In a stack, each model has its own."""
+    """In a stack, a setting has one value for each model."""
     return number.detach().numpy().ravel() if isinstance(number, Tensor) else number
 
 
@@ -169,4 +178,4 @@ def _arrays(rows: Any) -> dict[str, Tensor]:
         "starts": np.require(rows.indptr, np.int64, ["C", "W"]),
         "columns": np.require(rows.indices, np.int32, ["C", "W"]),
     }
-    return {name: torch.from_numpy(own) for name, own in arrays.items()}
+    return {name: torch.from_numpy(array) for name, array in arrays.items()}

@@ -11,7 +11,7 @@ def _scrambled(b: Builder, bits: Any, kind: Any, shift: int, factor: int) -> Any
 
 
 @primitive
-def branch(b: Builder, key: int, number: int) -> int:
+def fold_in(b: Builder, key: int, number: int) -> int:
     """A new key for each number, by the mixing function of SplitMix64."""
     bits = b.add(key, b.mul(b.add(number, I64(1)), I64(0x9E3779B97F4A7C15)))
     bits = _scrambled(b, bits, I64, 30, 0xBF58476D1CE4E5B9)
@@ -20,7 +20,7 @@ def branch(b: Builder, key: int, number: int) -> int:
 
 
 @primitive
-def fraction(b: Builder, key: int) -> float:
+def uniform_scalar(b: Builder, key: int) -> float:
     """A key as one uniform draw, strictly between 0 and 1."""
     odd = b.or_(b.lshr(key, I64(11)), I64(1))
     return b.fmul(b.sitofp(odd, F64), F64(2.0**-53))  # type: ignore[no-any-return]

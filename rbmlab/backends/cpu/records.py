@@ -1,4 +1,10 @@
-"""What Python tells the kernels. `workspace.py`, `training.py` and `walking.py` fill it in."""
+"""The structs in which Python passes arguments to the kernels, and the `Table` that writes them."""
+
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
 
 from rbmlab.backends.cpu.intrinsics import Doubles, Floats, Ints, Longs, Record
 
@@ -6,8 +12,10 @@ ONE_HOT, COUNTS, BINARY, SPIN, RELU, DOUBLE_RELU = range(6)
 """Kinds of units. From `BINARY` on, each unit stands alone."""
 SGD, ADAM = range(2)
 LAPLACE, QUADRATIC, L1_ACTIVITY, CROSS_ENTROPY = range(4)
-PACK, DATA, CHAINS, MEANS, SLOPES, GRADIENT, STEP, UNPACK = (1 << n for n in range(8))
+PACK, DATA, CHAINS, MEANS, FIELD_GRADS, GRADIENT, STEP, UNPACK = (1 << n for n in range(8))
 """The phases of an update, in order."""
+ALL_PHASES = 2 * UNPACK - 1
+DTYPES = {Floats: torch.float32, Doubles: torch.float64, Ints: torch.int32, Longs: torch.int64}
 
 
 class Group(Record):
@@ -22,9 +30,8 @@ class Parameter(Record):
     """A tensor of the model, with its optimiser's settings and state."""
 
     values: Floats
-    first: Floats
-    second: Floats
-    """The moments."""
+    first_moment: Floats
+    second_moment: Floats
     steps: int
     rule: int
     rate: float
@@ -61,7 +68,7 @@ class Side(Record):
     fields: Floats
     means: Floats
     states: Floats
-    spare: Floats
+    scratch: Floats
     gap: Parameter
     skew: Parameter
     """Those of double ReLUs."""
@@ -79,6 +86,7 @@ class Block(Record):
     size: int
     gain: float
     resident: int
+    """Whether its weights are stepped in their strips, and copied back only at the end."""
     weight: Parameter
     bias: Parameter
 
@@ -154,16 +162,16 @@ class Updates(Record):
     term_count: int
     l1: float
     l1_squared: float
-    """The strengths of the penalties on the weights, whose slopes are `signs` times `factors`."""
+    """The strengths of the penalties on the weights, whose gradient is `signs` times `factors`."""
     signs: Floats
     factors: Floats
     mean: Floats
     """The hidden activity, averaged over the batch."""
-    has_extra: int
-    extra: Floats
-    """Slopes of the data's hidden field that Python adds."""
-    slopes: Floats
-    """Of the hidden field, in strips."""
+    has_extra_grads: int
+    extra_grads: Floats
+    """What torch adds to the gradient for the data's hidden field."""
+    field_grads: Floats
+    """The gradient for each row's hidden field, in strips."""
     height: int
 
     centring: float
@@ -171,17 +179,17 @@ class Updates(Record):
     haste: float
     centre: Floats
     seen: int
-    rates: Floats
-    shifts: Floats
+    base_rates: Floats
+    hidden_shifts: Floats
     """Each chunk's share of what centring takes from the hidden biases' gradient."""
-    along: Floats
+    visible_shifts: Floats
     """Each part's share of what it takes from the visible biases' gradient."""
 
-    on_weights: Floats
-    on_visible: Floats
-    on_hidden: Floats
-    on_gap: Floats
-    on_skew: Floats
+    weight_grads: Floats
+    visible_grads: Floats
+    hidden_grads: Floats
+    gap_grads: Floats
+    skew_grads: Floats
 
 
 class Walk(Record):
@@ -201,11 +209,11 @@ class Walk(Record):
 
 
 class Call(Record):
-    """One call of the entry point, which every thread of the team gets."""
+    """One call of the entry point, which every thread gets."""
 
     walk: Walk
     updates: Updates
-    walks: int
+    is_walk: int
     """Which of those two the address holds."""
     models: int
     first: int
@@ -215,4 +223,51 @@ class Call(Record):
     thread_number: int
     thread_count: int
     barrier: int
-    """Addresses of OpenMP's functions, or 0 for a thread on its own."""
+    """Addresses of OpenMP's functions, or 0 for a thread that works alone."""
+
+
+class Table:
+    """`count` records for each of some models. It keeps alive whatever they point to."""
+
+    def __init__(self, kind: type[Record], models: int, count: int = 1) -> None:
+        self.kind, self.models, self.count = kind, models, count
+        self.records = np.zeros((models, count), kind.layout)
+        self.address, hints = self.records.ctypes.data, kind.__annotations__
+        self.dtypes = {name: DTYPES.get(hint) for name, hint in hints.items()}
+        self.columns = {name: self.records[name].T for name in hints}
+        self.held: dict[tuple[int, str], Tensor | Table] = {}
+
+    def __getitem__(self, number: int) -> Any:
+        """The address of each model's record with that number."""
+        return self._addresses(self.address + number * self.records.itemsize, self.records.nbytes)
+
+    def set(self, number: int = 0, /, **fields: Any) -> Self:
+        """A tensor, like a table, holds all models' values, one model after another."""
+        for name, value in fields.items():
+            if isinstance(value, Table):
+                self.held[number, name] = value
+                value = value[0]
+            elif self.dtypes[name]:
+                value = self._addresses(self._hold(number, name, value), value.nbytes)
+            self.columns[name][number] = value
+        return self
+
+    def share(self, number: int = 0, /, **tensors: Tensor) -> None:
+        """Give all models the same tensors."""
+        for name, tensor in tensors.items():
+            self.columns[name][number] = self._hold(number, name, tensor)
+
+    def move(self, **floats: int) -> Self:
+        """Move some addresses on by those numbers of floats."""
+        for name, count in floats.items():
+            self.columns[name] += 4 * count
+        return self
+
+    def _addresses(self, address: int, size: int) -> Any:
+        models = self.models
+        return address if models == 1 else address + size // models * np.arange(models)
+
+    def _hold(self, number: int, name: str, tensor: Tensor) -> int:
+        assert tensor.is_contiguous() and tensor.is_cpu and tensor.dtype == self.dtypes[name]
+        self.held[number, name] = tensor
+        return tensor.data_ptr()

@@ -1,4 +1,4 @@
-"""`core/units/truncated.py` and the rectified units, for sixteen at a time."""
+"""`core/units/truncated.py` and the rectified units, for 16 at a time."""
 
 import math
 from collections.abc import Callable
@@ -50,27 +50,27 @@ def _fitted(exact: Callable[[Tensor], Tensor], low: float, high: float) -> Calla
 _mean_below = _fitted(
     lambda z: (z + KNEE) * truncated.mean(-z, truncated.log_mass(-z)), 0, math.inf
 )
-_quantile_gap = _fitted(lambda r: r + torch.special.ndtri(torch.exp(-r * r / 2)), 1.17, 10.5)
+_quantile_offset = _fitted(lambda r: r + torch.special.ndtri(torch.exp(-r * r / 2)), 1.17, 10.5)
 
 
-class Cut(NamedTuple):
-    """A normal around x that is cut off at 0. Its mass is `rest` times exp(max(x, 0)^2 / 2)."""
+class Truncated(NamedTuple):
+    """A normal around x that is truncated at 0. Its mass is `rest` times exp(max(x, 0)^2 / 2)."""
 
     x: Vector
     mean: Vector
     rest: Vector
     tail: Vector
-    """The uncut normal's share beyond |x|."""
+    """The untruncated normal's share beyond |x|."""
 
 
 @inlined
-def cut(x: Vector) -> Cut:
+def truncate(x: Vector) -> Truncated:
     z = absolute(x)
     t, bell = 1 / (z + KNEE), exp(-0.5 * z * z)
     below = t * _mean_below(t)
     mass = 1 / (z + below)
     rest = if_less(x, 0.0, mass, ROOT - bell * mass)
-    return Cut(x, if_less(x, 0.0, below, x + bell / rest), rest, bell * mass * (1 / ROOT))
+    return Truncated(x, if_less(x, 0.0, below, x + bell / rest), rest, bell * mass * (1 / ROOT))
 
 
 @inlined
@@ -79,8 +79,8 @@ def _peak(x: Vector) -> Vector:
 
 
 @inlined
-def log_mass(own: Cut) -> Vector:
-    return _peak(own.x) + log(own.rest)
+def log_mass(normal: Truncated) -> Vector:
+    return _peak(normal.x) + log(normal.rest)
 
 
 @inlined
@@ -90,13 +90,13 @@ def quantile(x: Vector, rest: Vector, tail: Vector, share: Vector) -> Vector:
     below = share + (1 - share) * if_less(x, 0.0, 1 - tail, tail)
     twice = -2 * log(if_less(x, -UNCUT, 1 - share, if_less(above, below, above, below)))
     root = sqrt(twice)
-    distance = root - _quantile_gap(1 / (root + KNEE))
+    distance = root - _quantile_offset(1 / (root + KNEE))
     far = twice * rest / (1 + sqrt(1 + twice * rest * rest))
     return if_less(x, -UNCUT, far, maximum(x + if_less(above, below, distance, 0 - distance), 0.0))
 
 
 class Shape(NamedTuple):
-    """Of some double ReLUs: the gap, the scales of both sides, and their sum."""
+    """Of some double ReLUs: the gap, the scales of both halves, and their sum."""
 
     gap: Vector
     up: Vector
@@ -113,49 +113,51 @@ def shape_of(side: Side, unit: int) -> Shape:
     return Shape(gap, both * ratio / (1 + ratio), both / (1 + ratio), both)
 
 
-class Sides(NamedTuple):
-    """Their masses are `of_up` and `of_down` times exp(`peak`)."""
+class Halves(NamedTuple):
+    """A double ReLU's two halves. Their masses are `up_mass` and `down_mass` times exp(`peak`)."""
 
-    up: Cut
-    down: Cut
-    of_up: Vector
-    of_down: Vector
+    up: Truncated
+    down: Truncated
+    up_mass: Vector
+    down_mass: Vector
     peak: Vector
 
 
 @inlined
-def sides_of(shape: Shape, field: Vector) -> Sides:
-    up, down = cut(shape.up * field - shape.gap), cut(0 - shape.down * field - shape.gap)
+def halves_of(shape: Shape, field: Vector) -> Halves:
+    up, down = truncate(shape.up * field - shape.gap), truncate(0 - shape.down * field - shape.gap)
     lead = _peak(up.x) - _peak(down.x)
     behind = exp(0 - absolute(lead))
-    of_up = shape.up * up.rest * if_less(lead, 0.0, behind, 1.0)
-    of_down = shape.down * down.rest * if_less(lead, 0.0, 1.0, behind)
-    return Sides(up, down, of_up, of_down, maximum(_peak(up.x), _peak(down.x)))
+    up_mass = shape.up * up.rest * if_less(lead, 0.0, behind, 1.0)
+    down_mass = shape.down * down.rest * if_less(lead, 0.0, 1.0, behind)
+    return Halves(up, down, up_mass, down_mass, maximum(_peak(up.x), _peak(down.x)))
 
 
 @inlined
 def double_mean(shape: Shape, field: Vector) -> Vector:
-    up, down, of_up, of_down, _ = sides_of(shape, field)
-    return (of_up * shape.up * up.mean - of_down * shape.down * down.mean) / (of_up + of_down)
+    up, down, up_mass, down_mass, _ = halves_of(shape, field)
+    return (up_mass * shape.up * up.mean - down_mass * shape.down * down.mean) / (
+        up_mass + down_mass
+    )
 
 
 @inlined
 def double_draw(shape: Shape, field: Vector, first: Vector, second: Vector) -> Vector:
     """From two uniform draws."""
-    up, down, of_up, of_down, _ = sides_of(shape, field)
-    luck = first * (of_up + of_down)
-    x, rest = if_less(luck, of_up, up.x, down.x), if_less(luck, of_up, up.rest, down.rest)
-    t = quantile(x, rest, if_less(luck, of_up, up.tail, down.tail), second)
-    return t * if_less(luck, of_up, shape.up, 0 - shape.down)
+    up, down, up_mass, down_mass, _ = halves_of(shape, field)
+    point = first * (up_mass + down_mass)
+    x, rest = if_less(point, up_mass, up.x, down.x), if_less(point, up_mass, up.rest, down.rest)
+    t = quantile(x, rest, if_less(point, up_mass, up.tail, down.tail), second)
+    return t * if_less(point, up_mass, shape.up, 0 - shape.down)
 
 
 @inlined
-def shape_slopes(shape: Shape, field: Vector) -> tuple[Vector, Vector]:
-    """Those of the log-partition function, for the gap and for the skew."""
-    up, down, of_up, of_down, _ = sides_of(shape, field)
-    is_up, is_down = of_up / (of_up + of_down), of_down / (of_up + of_down)
-    on_up = is_up * (1 + shape.up * field * up.mean)  # for the logarithm of its scale
-    on_down = is_down * (1 - shape.down * field * down.mean)
+def shape_grads(shape: Shape, field: Vector) -> tuple[Vector, Vector]:
+    """The log-partition function's gradients for the gap and for the skew."""
+    up, down, up_mass, down_mass, _ = halves_of(shape, field)
+    up_share, down_share = up_mass / (up_mass + down_mass), down_mass / (up_mass + down_mass)
+    up_grad = up_share * (1 + shape.up * field * up.mean)  # for the logarithm of its scale
+    down_grad = down_share * (1 - shape.down * field * down.mean)
     widening = maximum(0 - shape.gap, 0.0) * shape.both * shape.both / 4
-    on_gap = widening * (on_up + on_down) - is_up * up.mean - is_down * down.mean
-    return on_gap, (on_up * shape.down - on_down * shape.up) / shape.both
+    gap_grad = widening * (up_grad + down_grad) - up_share * up.mean - down_share * down.mean
+    return gap_grad, (up_grad * shape.down - down_grad * shape.up) / shape.both

@@ -20,39 +20,37 @@ NEGLIGIBLE = 1e-35
 
 
 @kernel
-def _moment(place: Floats, count: int, kept: float, new: Vector) -> Vector:
-    moment = kept * load_first(place, count) + new
+def _moment(address: Floats, count: int, beta: float, new: Vector) -> Vector:
+    moment = beta * load_first(address, count) + new
     moment = if_less(absolute(moment), NEGLIGIBLE, 0.0, moment)
-    store_first(place, count, moment)
+    store_first(address, count, moment)
     return moment
 
 
 @kernel
 def step(
-    own: Parameter, memory: Parameter, at: int, rows: int, size: int, stride: int,
+    parameter: Parameter, memory: Parameter, at: int, rows: int, size: int, stride: int,
     gradient: Floats, pitch: int, update: int,
 ) -> None:  # fmt: skip
     """Step rows of `size` values, which lie `stride` apart in `memory` from the value `at` on."""
-    rule, rate, decay, shrink, epsilon = own.rule, own.rate, own.decay, own.shrink, own.epsilon
-    beta, second_beta, correction = own.momentum, own.second_momentum, 1.0
-    non_negative = own.non_negative
-    values, first, second = memory.values, memory.first, memory.second
+    rule, rate, decay, shrink = parameter.rule, parameter.rate, parameter.decay, parameter.shrink
+    beta1, beta2, correction = parameter.momentum, parameter.second_momentum, 1.0
+    epsilon, non_negative = parameter.epsilon, parameter.non_negative
+    values, first, second = memory.values, memory.first_moment, memory.second_moment
     if rule != SGD:
-        steps = float(own.steps + update + 1)
-        rate, correction = rate / (1 - beta**steps), 1 / math.sqrt(1 - second_beta**steps)
+        steps = float(parameter.steps + update + 1)
+        rate, correction = rate / (1 - beta1**steps), 1 / math.sqrt(1 - beta2**steps)
     for row in range(rows):
         for j in range(0, size, LANES):
             n, count = at + row * stride + j, size - j
             value = load_first(values + n, count)
             change = load(gradient + (row * pitch + j)) + decay * value
             if rule != SGD:
-                square = _moment(
-                    second + n, count, second_beta, (1 - second_beta) * change * change
-                )
-                mean = _moment(first + n, count, beta, (1 - beta) * change)
+                square = _moment(second + n, count, beta2, (1 - beta2) * change * change)
+                mean = _moment(first + n, count, beta1, (1 - beta1) * change)
                 change = mean / (correction * sqrt(square) + epsilon)
-            elif beta:
-                change = _moment(first + n, count, beta, change)
+            elif beta1:
+                change = _moment(first + n, count, beta1, change)
             value = shrink * value - rate * change
             if non_negative:
                 value = if_less(value, 0.0, 0.0, value)

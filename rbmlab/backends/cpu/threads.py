@@ -11,48 +11,48 @@ from rbmlab.backends.cpu.intrinsics import call, kernel
 from rbmlab.backends.cpu.records import Net, Side
 
 
-class Team(NamedTuple):
-    """One thread's place among all, and among the `mates` that work on the same hidden units."""
+class Thread(NamedTuple):
+    """One of `total` threads, of which `local_total` work on the same hidden units."""
 
-    thread: int
-    threads: int
+    id: int
+    total: int
     barrier: int
-    mate: int
-    mates: int
+    local_id: int
+    local_total: int
     first_part: int
     stop_part: int
     """The parts of the hidden layer that it works on."""
 
 
 @kernel
-def team_for(net: Net, thread: int, threads: int, barrier: int) -> Team:
-    if net.part_count == 1 or threads % 2:
-        return Team(thread, threads, barrier, thread, threads, 0, net.part_count)
-    mates = threads // 2
-    return Team(
-        thread, threads, barrier, thread % mates, mates, thread // mates, thread // mates + 1
-    )
+def thread_for(net: Net, number: int, total: int, barrier: int) -> Thread:
+    if net.part_count == 1 or total % 2:
+        return Thread(number, total, barrier, number, total, 0, net.part_count)
+    half = total // 2
+    return Thread(number, total, barrier, number % half, half, number // half, number // half + 1)
 
 
 @kernel
-def own_side(net: Net, team: Team) -> Side:
-    """The hidden units that it works on."""
-    return net.hidden if team.mates == team.threads else net.parts[team.first_part].hidden
+def local_hidden(net: Net, thread: Thread) -> Side:
+    """The hidden units that the thread works on."""
+    is_whole = thread.local_total == thread.total
+    return net.hidden if is_whole else net.parts[thread.first_part].hidden
 
 
 @kernel
-def share(first: int, count: int, number: int, of: int) -> tuple[int, int]:
-    return first + count * number // of, first + count * (number + 1) // of
+def share(first: int, count: int, number: int, total: int) -> tuple[int, int]:
+    """The start and the stop of one of `total` equal shares of a range."""
+    return first + count * number // total, first + count * (number + 1) // total
 
 
 @kernel
-def wait(team: Team) -> None:
-    if team.barrier:
-        call(team.barrier)
+def wait(thread: Thread) -> None:
+    if thread.barrier:
+        call(thread.barrier)
 
 
 @kernel
-def wait_for_other_half(team: Team) -> None:
+def wait_for_other_half(thread: Thread) -> None:
     """Where only threads with different hidden units need each other's results."""
-    if team.mates != team.threads:
-        call(team.barrier)
+    if thread.local_total != thread.total:
+        call(thread.barrier)

@@ -2,17 +2,17 @@
 
 import math
 
-from rbmlab.backends.cpu.intrinsics import Floats, inlined, kernel, room
-from rbmlab.backends.cpu.noise import branch, fraction, uniform
+from rbmlab.backends.cpu.intrinsics import Floats, inlined, kernel, stack_array
+from rbmlab.backends.cpu.noise import fold_in, uniform, uniform_scalar
 from rbmlab.backends.cpu.records import BINARY, ONE_HOT, RELU, SPIN, Group, Side
 from rbmlab.backends.cpu.rectified import (
-    cut,
     double_draw,
     double_mean,
+    halves_of,
     log_mass,
     quantile,
     shape_of,
-    sides_of,
+    truncate,
 )
 from rbmlab.backends.cpu.vectors import (
     LANES,
@@ -33,7 +33,7 @@ from rbmlab.backends.cpu.vectors import (
     vector,
 )
 
-FACTORS = 63 * LANES
+MOST_FACTORS = 63 * LANES
 """How many factors of at most 2 `total_log` can take."""
 
 
@@ -49,28 +49,29 @@ def _exponentials(
     top = largest(tops)
     for j in range(0, size, LANES):
         field = beta * load(fields + j) + (1 - beta) * load(base + j)
-        own = only_first(size - j, exp(field - top), 0.0)
-        store_first(out + j, size - j, own)
-        sums = sums + own
+        powers = only_first(size - j, exp(field - top), 0.0)
+        store_first(out + j, size - j, powers)
+        sums = sums + powers
     return total(sums), top
 
 
 @inlined
 def _field(side: Side, row: int, unit: int, beta: float) -> Vector:
     """Of 16 units at β."""
-    return beta * load(side.fields + (row * side.pitch + unit)) + (1 - beta) * load(
-        side.base + unit
-    )
+    field = load(side.fields + (row * side.pitch + unit))
+    return beta * field + (1 - beta) * load(side.base + unit)
 
 
 @kernel
-def _average_rectified(side: Side, group: Group, first: int, stop: int, beta: float) -> None:
+def _rectified_means(side: Side, group: Group, first: int, stop: int, beta: float) -> None:
     end = group.start + group.size
     for j in range(group.start, end, LANES):
         means = side.means + j
         if group.kind == RELU:
             for row in range(first, stop):
-                store_first(means + row * side.pitch, end - j, cut(_field(side, row, j, beta)).mean)
+                store_first(
+                    means + row * side.pitch, end - j, truncate(_field(side, row, j, beta)).mean
+                )
             continue
         shape = shape_of(side, j)
         for row in range(first, stop):
@@ -79,7 +80,7 @@ def _average_rectified(side: Side, group: Group, first: int, stop: int, beta: fl
 
 
 @kernel
-def average(side: Side, first: int, stop: int, beta: float, every: bool) -> None:
+def compute_means(side: Side, first: int, stop: int, beta: float, every: bool) -> None:
     """Means from fields: `every` one, or those that `draw` needs. Counts' are for one draw."""
     pitch = side.pitch
     for number in range(side.group_count):
@@ -88,7 +89,7 @@ def average(side: Side, first: int, stop: int, beta: float, every: bool) -> None
         if not every and (kind == ONE_HOT or kind >= RELU):
             continue
         if kind >= RELU:
-            _average_rectified(side, group, first, stop, beta)
+            _rectified_means(side, group, first, stop, beta)
             continue
         low = -1.0 if kind == SPIN else 0.0
         for row in range(first, stop):
@@ -107,17 +108,19 @@ def average(side: Side, first: int, stop: int, beta: float, every: bool) -> None
 @kernel
 def _search(edges: Floats, step: int, count: int, share: float) -> int:
     """The first of some rising edges to reach that share of the last."""
-    point, found = share * edges[(count - 1) * step], 0
+    point, index = share * edges[(count - 1) * step], 0
     while count > 1:
         half = count >> 1
-        found, count = found + half * (edges[(found + half - 1) * step] < point), count - half
-    return found
+        index, count = index + half * (edges[(index + half - 1) * step] < point), count - half
+    return index
 
 
 @kernel
-def _count(means: Floats, size: int, draws: int, key: int, spare: Floats, out: Floats) -> None:
+def _multinomial(
+    means: Floats, size: int, draws: int, key: int, scratch: Floats, out: Floats
+) -> None:
     """Draws from a softmax. Each picks a lane, and then a unit in it, by their running sums."""
-    sums, lanes, edges = vector(0.0), spare, spare + LANES
+    sums, lanes, edges = vector(0.0), scratch, scratch + LANES
     for j in range(0, size, LANES):
         sums = sums + only_first(size - j, load(means + j), 0.0)
         store(edges + j, sums)
@@ -126,15 +129,14 @@ def _count(means: Floats, size: int, draws: int, key: int, spare: Floats, out: F
     for lane in range(1, min(size, LANES)):
         lanes[lane] += lanes[lane - 1]
     for n in range(draws):
-        lane = _search(lanes, 1, min(size, LANES), fraction(branch(key, 2 * n)))
-        deep = (size - lane + LANES - 1) // LANES
-        out[
-            lane + LANES * _search(edges + lane, LANES, deep, fraction(branch(key, 2 * n + 1)))
-        ] += 1
+        lane = _search(lanes, 1, min(size, LANES), uniform_scalar(fold_in(key, 2 * n)))
+        depth = (size - lane + LANES - 1) // LANES
+        level = _search(edges + lane, LANES, depth, uniform_scalar(fold_in(key, 2 * n + 1)))
+        out[lane + LANES * level] += 1
 
 
 @kernel
-def _pick(
+def _categorical(
     fields: Floats,
     pitch: int,
     base: Floats,
@@ -148,22 +150,23 @@ def _pick(
 
     The units come 16 at a time, and take over the draw with their share of the mass so far.
     """
-    turned, top, sums, picked = room(LANES * LANES), vector(-math.inf), vector(0.0), vector(0.0)
+    transposed = stack_array(LANES * LANES)
+    top, sums, picked = vector(-math.inf), vector(0.0), vector(0.0)
     for j in range(0, size, LANES):
-        end, before, own, passed = LANES * min(LANES, size - j), top, vector(0.0), vector(j)
-        transpose(fields + j, pitch, turned, LANES)
+        end, before, mass, passed = LANES * min(LANES, size - j), top, vector(0.0), vector(j)
+        transpose(fields + j, pitch, transposed, LANES)
         for at in range(0, end, LANES):
-            field = beta * load(turned + at) + (1 - beta) * base[j + at // LANES]
-            store(turned + at, field)
+            field = beta * load(transposed + at) + (1 - beta) * base[j + at // LANES]
+            store(transposed + at, field)
             top = maximum(top, field)
         for at in range(0, end, LANES):
-            own = own + exp(load(turned + at) - top)
-            store(turned + at, own)
-        sums = sums * exp(before - top) + own
-        point = sums * uniform(branch(key, j), row)
+            mass = mass + exp(load(transposed + at) - top)
+            store(transposed + at, mass)
+        sums = sums * exp(before - top) + mass
+        point = sums * uniform(fold_in(key, j), row)
         for at in range(0, end, LANES):
-            passed = passed + if_less(load(turned + at), point, 1.0, 0.0)
-        picked = if_less(own, point, picked, passed)
+            passed = passed + if_less(load(transposed + at), point, 1.0, 0.0)
+        picked = if_less(mass, point, picked, passed)
     store(out, picked)
 
 
@@ -171,10 +174,10 @@ def _pick(
 def _draw_one_hot(
     side: Side, group: Group, first: int, stop: int, shift: int, beta: float, key: int, origin: int
 ) -> None:
-    pitch, start, size, picked = side.pitch, group.start, group.size, room(LANES)
+    pitch, start, size, picked = side.pitch, group.start, group.size, stack_array(LANES)
     for low in range(first, stop, LANES):
         fields = side.fields + ((low - shift) * pitch + start)
-        _pick(fields, pitch, side.base + start, size, beta, key, low - origin, picked)
+        _categorical(fields, pitch, side.base + start, size, beta, key, low - origin, picked)
         for row in range(low, min(low + LANES, stop)):
             states = side.states + (row * pitch + start)
             for j in range(0, size, LANES):
@@ -191,14 +194,17 @@ def _draw_rectified(
         states = side.states + j
         if group.kind == RELU:
             for row in range(first, stop):
-                own, noise = cut(_field(side, row - shift, j, beta)), branch(key, row - origin)
-                state = quantile(own.x, own.rest, own.tail, uniform(noise, j))
+                normal, row_key = (
+                    truncate(_field(side, row - shift, j, beta)),
+                    fold_in(key, row - origin),
+                )
+                state = quantile(normal.x, normal.rest, normal.tail, uniform(row_key, j))
                 store_first(states + row * side.pitch, end - j, state)
             continue
         shape = shape_of(side, j)
         for row in range(first, stop):
-            field, noise = _field(side, row - shift, j, beta), branch(key, row - origin)
-            state = double_draw(shape, field, uniform(noise, j), uniform(branch(noise, 0), j))
+            field, row_key = _field(side, row - shift, j, beta), fold_in(key, row - origin)
+            state = double_draw(shape, field, uniform(row_key, j), uniform(fold_in(row_key, 0), j))
             store_first(states + row * side.pitch, end - j, state)
 
 
@@ -208,26 +214,26 @@ def draw(
     origin: int,
 ) -> None:  # fmt: skip
     """States from the means or fields `shift` rows before them. Noise counts rows from `origin`."""
-    pitch, spare = side.pitch, side.spare + first * (side.pitch + LANES)
+    pitch, scratch = side.pitch, side.scratch + first * (side.pitch + LANES)
     for number in range(side.group_count):
         group = side.groups[number]
-        kind, size, own = group.kind, group.size, branch(key, number)
+        kind, size, group_key = group.kind, group.size, fold_in(key, number)
         if kind == ONE_HOT:
-            _draw_one_hot(side, group, first, stop, shift, beta, own, origin)
+            _draw_one_hot(side, group, first, stop, shift, beta, group_key, origin)
             continue
         if kind >= RELU:
-            _draw_rectified(side, group, first, stop, shift, beta, own, origin)
+            _draw_rectified(side, group, first, stop, shift, beta, group_key, origin)
             continue
         low = -1.0 if kind == SPIN else 0.0
         for row in range(first, stop):
-            at, noise = row * pitch + group.start, branch(own, row - origin)
+            at, row_key = row * pitch + group.start, fold_in(group_key, row - origin)
             means, states = side.means + (at - shift * pitch), side.states + at
             if kind >= BINARY:
                 for j in range(0, size, LANES):
-                    luck = low + (1 - low) * uniform(noise, side.offset + j)
-                    store_first(states + j, size - j, if_less(luck, load(means + j), 1.0, low))
+                    noise = low + (1 - low) * uniform(row_key, side.offset + j)
+                    store_first(states + j, size - j, if_less(noise, load(means + j), 1.0, low))
             else:
-                _count(means, size, int(lengths[row]), noise, spare, states)
+                _multinomial(means, size, int(lengths[row]), row_key, scratch, states)
 
 
 @kernel
@@ -236,11 +242,11 @@ def _rectified_log_partition(side: Side, kind: int, row: int, beta: float) -> fl
     for j in range(0, side.size, LANES):
         field = _field(side, row, j, beta)
         if kind == RELU:
-            own = log_mass(cut(field))
+            log_z = log_mass(truncate(field))
         else:
-            sides = sides_of(shape_of(side, j), field)
-            own = sides.peak + log(sides.of_up + sides.of_down)
-        sums = sums + only_first(side.size - j, own, 0.0)
+            halves = halves_of(shape_of(side, j), field)
+            log_z = halves.peak + log(halves.up_mass + halves.down_mass)
+        sums = sums + only_first(side.size - j, log_z, 0.0)
     return total(sums)
 
 
@@ -258,9 +264,9 @@ def log_partition(side: Side, row: int, beta: float) -> float:
             sums, top = _exponentials(fields, side.base, size, beta, side.means + at)
             result += top + math.log(sums)
             continue
-        for first in range(0, size, FACTORS):  # the likelier state's term, times 1 + the odds
+        for first in range(0, size, MOST_FACTORS):  # the likelier state's term, times 1 + the odds
             likelier, factors = vector(0.0), vector(1.0)
-            for j in range(first, min(first + FACTORS, size), LANES):
+            for j in range(first, min(first + MOST_FACTORS, size), LANES):
                 field = beta * load(fields + j)
                 likelier = likelier + only_first(size - j, maximum(field, low * field), 0.0)
                 factors = factors * only_first(size - j, 1 + exp((low - 1) * absolute(field)), 1.0)

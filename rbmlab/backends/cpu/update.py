@@ -1,28 +1,35 @@
-"""One update, in phases, as each thread of a team makes its share of it.
+"""One update, in phases, as each thread makes its share of it.
 
 No sum is cut where the threads' shares happen to end, so their number changes no result.
 """
 
 from typing import NamedTuple
 
-from rbmlab.backends.cpu.gibbs import run_chains, send
-from rbmlab.backends.cpu.gradient import add_phase, centre_rows, column_sums, shape_gradient, slopes
-from rbmlab.backends.cpu.intrinsics import Floats, Longs, kernel, prefetch, room
-from rbmlab.backends.cpu.l1 import add_weight_slopes, weight_slopes
-from rbmlab.backends.cpu.noise import branch, uniform
+from rbmlab.backends.cpu.gibbs import compute_fields, run_chains
+from rbmlab.backends.cpu.gradient import (
+    add_l1_gradient,
+    add_phase,
+    centre_rows,
+    column_sums,
+    field_gradient,
+    l1_gradient,
+    shape_gradient,
+)
+from rbmlab.backends.cpu.intrinsics import Floats, Longs, kernel, prefetch, stack_array
+from rbmlab.backends.cpu.noise import fold_in, uniform
 from rbmlab.backends.cpu.records import (
     CHAINS,
     DATA,
     DOUBLE_RELU,
+    FIELD_GRADS,
     GRADIENT,
     MEANS,
-    SLOPES,
     STEP,
     Updates,
 )
 from rbmlab.backends.cpu.step import step
-from rbmlab.backends.cpu.threads import Team, own_side, share, wait, wait_for_other_half
-from rbmlab.backends.cpu.units import average
+from rbmlab.backends.cpu.threads import Thread, local_hidden, share, wait, wait_for_other_half
+from rbmlab.backends.cpu.units import compute_means
 from rbmlab.backends.cpu.vectors import (
     LANES,
     WIDE,
@@ -42,7 +49,7 @@ def _gather(job: Updates, numbers: Longs, first: int, stop: int, key: int) -> No
     """Copy rows of the batch into the visible states, with any noise, and find their lengths."""
     visible, lengths = job.net.visible, job.net.lengths
     for number in range(job.source_count):
-        source, own = job.sources[number], branch(key, number)
+        source, block_key = job.sources[number], fold_in(key, number)
         size, values, dropout = source.block.size, source.values, source.dropout
         for row in range(first, stop):
             states, sums = visible.states + (row * visible.pitch + source.block.start), vector(0.0)
@@ -60,13 +67,14 @@ def _gather(job: Updates, numbers: Longs, first: int, stop: int, key: int) -> No
                 for j in range(0, size, LANES):
                     state = load(states + j)
                     if source.drawn:
-                        state = if_less(uniform(branch(own, row), j), state, 1.0, 0.0)
+                        state = if_less(uniform(fold_in(block_key, row), j), state, 1.0, 0.0)
                     elif dropout:
-                        state = if_less(uniform(branch(own, row), j), dropout, 0.0, state)
+                        state = if_less(uniform(fold_in(block_key, row), j), dropout, 0.0, state)
                     store(states + j, state)
                     sums = sums + state
-            for j in range(0, size if source.signed else 0, LANES):
-                store_first(states + j, size - j, 2 * load(states + j) - 1)
+            if source.signed:
+                for j in range(0, size, LANES):
+                    store_first(states + j, size - j, 2 * load(states + j) - 1)
             if source.counts:
                 lengths[row] = total(sums)
                 if not job.persistent:
@@ -84,108 +92,114 @@ class Sizes(NamedTuple):
 
 @kernel
 def _gradient(
-    job: Updates, team: Team, sizes: Sizes, unit: int, count: int, gradient: Floats, on_bias: Floats
+    job: Updates,
+    thread: Thread,
+    sizes: Sizes,
+    unit: int,
+    count: int,
+    gradient: Floats,
+    bias_grads: Floats,
 ) -> None:
     """Of the weights and the biases of some visible units, before any centring."""
-    own, pitch, data = own_side(job.net, team), job.net.visible.pitch, job.net.visible.states + unit
+    hidden, pitch = local_hidden(job.net, thread), job.net.visible.pitch
+    data = job.net.visible.states + unit
     chains = data + (job.first_chain + (job.rungs - 1) * job.chains) * pitch
-    add_phase(job, own, data, count, 0, sizes.rows, gradient)
-    add_phase(job, own, chains, count, job.first_chain, sizes.chains, gradient)
+    add_phase(job, hidden, data, count, 0, sizes.rows, gradient)
+    add_phase(job, hidden, chains, count, job.first_chain, sizes.chains, gradient)
     for i in range(0, count, LANES):
         sums = sizes.data_sign * column_sums(data + i, pitch, sizes.rows)
         sums = sums + sizes.chain_sign * column_sums(chains + i, pitch, sizes.chains)
-        store(on_bias + i, sums)
-        if team.first_part == 0:
-            store(job.on_visible + (unit + i), sums)
+        store(bias_grads + i, sums)
+        if thread.first_part == 0:
+            store(job.visible_grads + (unit + i), sums)
 
 
 @kernel
-def _weights(job: Updates, team: Team, sizes: Sizes, number: int, phases: int) -> int:
+def _update_weights(job: Updates, thread: Thread, sizes: Sizes, number: int, phases: int) -> int:
     """The gradient and the step of the weights, a chunk at a time. Returns the number of chunks."""
-    net, chunk, on_bias = job.net, -1, room(WIDE)
-    own, pitch = own_side(net, team), net.hidden.pitch
+    net, chunk, bias_grads = job.net, -1, stack_array(WIDE)
+    hidden, pitch = local_hidden(net, thread), net.hidden.pitch
     # A gradient that is used at once stays in the cache, where the thread's last one was.
-    at_once = phases & GRADIENT and phases & STEP
-    mine = (team.first_part + net.part_count * team.mate) * net.chunk
-    for place in range(net.block_count):
-        block = net.blocks[place]
+    is_fused = phases & GRADIENT and phases & STEP
+    scratch_row = (thread.first_part + net.part_count * thread.local_id) * net.chunk
+    for block_number in range(net.block_count):
+        block = net.blocks[block_number]
         for first in range(0, block.size, net.chunk):
             chunk += 1
-            if chunk % team.mates != team.mate:
+            if chunk % thread.local_total != thread.local_id:
                 continue
             unit, count = block.start + first, min(net.chunk, block.size - first)
-            gradient = job.on_weights + (mine if at_once else unit) * pitch
+            gradient = job.weight_grads + (scratch_row if is_fused else unit) * pitch
             if phases & GRADIENT:
-                _gradient(job, team, sizes, unit, count, gradient, on_bias)
-            if phases & GRADIENT and (job.l1 or job.l1_squared):
-                add_weight_slopes(job, own, place, unit, count, gradient)
-            if phases & GRADIENT and (job.centring or block.gain != 1):
-                for part in range(team.first_part, team.stop_part):
-                    shift = job.shifts + chunk * pitch
-                    centre_rows(job, part, block.gain, unit, count, on_bias, gradient, shift)
+                _gradient(job, thread, sizes, unit, count, gradient, bias_grads)
+                if job.l1 or job.l1_squared:
+                    add_l1_gradient(job, hidden, block_number, unit, count, gradient)
+                if job.centring or block.gain != 1:
+                    shift = job.hidden_shifts + chunk * pitch
+                    for part in range(thread.first_part, thread.stop_part):
+                        centre_rows(job, part, block.gain, unit, count, bias_grads, gradient, shift)
             if phases & STEP:
                 for i in range(0, count, LANES):
-                    step_weights(net, own, block, first + i, gradient + i * pitch, number)
+                    step_weights(net, hidden, block, first + i, gradient + i * pitch, number)
     return chunk + 1
 
 
 @kernel
-def _biases(job: Updates, number: int, phases: int, chunks: int) -> None:
-    """The rest of their centring, and their step, with that of the units' own parameters."""
+def _update_biases(job: Updates, number: int, phases: int, chunks: int) -> None:
+    """The rest of the biases' centring, and their step, with that of any gaps and skews."""
     net, visible, hidden = job.net, job.net.visible, job.net.hidden
     if phases & GRADIENT and job.centring:
         for j in range(0, hidden.size, LANES):
-            shift = column_sums(job.shifts + j, hidden.pitch, chunks)
-            store(job.on_hidden + j, load(job.on_hidden + j) - shift)
+            shift = column_sums(job.hidden_shifts + j, hidden.pitch, chunks)
+            store(job.hidden_grads + j, load(job.hidden_grads + j) - shift)
         for j in range(0, visible.size, LANES):
-            shift = column_sums(job.along + j, visible.pitch, net.part_count)
-            store(job.on_visible + j, load(job.on_visible + j) - shift)
+            shift = column_sums(job.visible_shifts + j, visible.pitch, net.part_count)
+            store(job.visible_grads + j, load(job.visible_grads + j) - shift)
     if phases & STEP:
-        step(net.bias, net.bias, 0, 1, hidden.size, 0, job.on_hidden, 0, number)
+        step(net.bias, net.bias, 0, 1, hidden.size, 0, job.hidden_grads, 0, number)
         if hidden.groups.kind == DOUBLE_RELU:
-            step(hidden.gap, hidden.gap, 0, 1, hidden.size, 0, job.on_gap, 0, number)
-            step(hidden.skew, hidden.skew, 0, 1, hidden.size, 0, job.on_skew, 0, number)
-        for place in range(net.block_count):
-            block = net.blocks[place]
-            step(
-                block.bias, block.bias, 0, 1, block.size, 0, job.on_visible + block.start, 0, number
-            )
+            step(hidden.gap, hidden.gap, 0, 1, hidden.size, 0, job.gap_grads, 0, number)
+            step(hidden.skew, hidden.skew, 0, 1, hidden.size, 0, job.skew_grads, 0, number)
+        for block_number in range(net.block_count):
+            block = net.blocks[block_number]
+            grads = job.visible_grads + block.start
+            step(block.bias, block.bias, 0, 1, block.size, 0, grads, 0, number)
         pack_biases(net)
 
 
 @kernel
-def update(job: Updates, team: Team, number: int, phases: int) -> None:
+def update(job: Updates, thread: Thread, number: int, phases: int) -> None:
     net, key, start = job.net, job.keys[number], job.edges[number]
-    own, rows = own_side(net, team), job.edges[number + 1] - start
+    hidden, rows = local_hidden(net, thread), job.edges[number + 1] - start
     size = job.batch_size or rows
     chains = (job.chains if job.persistent else rows) if job.generative else 0
     chain_sign = job.generative / max(1, job.chain_total or chains)
     sizes = Sizes(rows, chains, -job.generative / size, chain_sign)
     if phases & DATA:
-        low, high = share(0, rows, team.thread, team.threads)
-        _gather(job, job.order + start, low, high, branch(key, 0))
-        wait_for_other_half(team)
-        low, high = share(0, rows, team.mate, team.mates)
-        send(net.visible, own, low, high, net.lengths)
-        average(own, low, high, 1.0, True)
+        low, high = share(0, rows, thread.id, thread.total)
+        _gather(job, job.order + start, low, high, fold_in(key, 0))
+        wait_for_other_half(thread)
+        low, high = share(0, rows, thread.local_id, thread.local_total)
+        compute_fields(net.visible, hidden, low, high, net.lengths)
+        compute_means(hidden, low, high, 1.0, True)
     if phases & CHAINS:
-        run_chains(job, team, chains, branch(key, 1))
-    wait(team)
-    low, high = share(0, (own.size + LANES - 1) // LANES, team.mate, team.mates)
-    for unit in range(own.offset + low * LANES, own.offset + high * LANES, LANES):
+        run_chains(job, thread, chains, fold_in(key, 1))
+    wait(thread)
+    low, high = share(0, (hidden.size + LANES - 1) // LANES, thread.local_id, thread.local_total)
+    for unit in range(hidden.offset + low * LANES, hidden.offset + high * LANES, LANES):
         if phases & MEANS:
-            store(job.mean + unit, column_sums(net.hidden.means + unit, own.pitch, rows) / size)
-        if phases & SLOPES:
-            slopes(job, unit, rows, size, chains, chain_sign, number)
-        if phases & SLOPES and own.groups.kind == DOUBLE_RELU:
-            shape_gradient(job, unit, 0, rows, sizes.data_sign)
-            coldest = job.first_chain + (job.rungs - 1) * job.chains
-            shape_gradient(job, unit, coldest, chains, chain_sign)
-        if phases & SLOPES and (job.l1 or job.l1_squared):
-            weight_slopes(job, unit)
-    wait(team)
-    chunks = _weights(job, team, sizes, number, phases)
-    wait(team)
-    if team.thread == 0:
-        _biases(job, number, phases, chunks)
-    wait(team)
+            store(job.mean + unit, column_sums(net.hidden.means + unit, hidden.pitch, rows) / size)
+        if phases & FIELD_GRADS:
+            field_gradient(job, unit, rows, size, chains, chain_sign, number)
+            if hidden.groups.kind == DOUBLE_RELU:
+                shape_gradient(job, unit, 0, rows, sizes.data_sign)
+                coldest = job.first_chain + (job.rungs - 1) * job.chains
+                shape_gradient(job, unit, coldest, chains, chain_sign)
+            if job.l1 or job.l1_squared:
+                l1_gradient(job, unit)
+    wait(thread)
+    chunks = _update_weights(job, thread, sizes, number, phases)
+    wait(thread)
+    if thread.id == 0:
+        _update_biases(job, number, phases, chunks)
+    wait(thread)

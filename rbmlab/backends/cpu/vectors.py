@@ -73,12 +73,12 @@ _allow(operator.mul, "fmul")
 _allow(operator.truediv, "fdiv")
 
 
-def read(b: Builder, place: Floats, kind: Any = FLOATS) -> Any:
-    return b.load(b.bitcast(place, kind.as_pointer()), align=4)
+def read(b: Builder, address: Floats, kind: Any = FLOATS) -> Any:
+    return b.load(b.bitcast(address, kind.as_pointer()), align=4)
 
 
-def write(b: Builder, place: Floats, values: Any) -> None:
-    b.store(values, b.bitcast(place, values.type.as_pointer()), align=4)
+def write(b: Builder, address: Floats, values: Any) -> None:
+    b.store(values, b.bitcast(address, values.type.as_pointer()), align=4)
 
 
 def multiply_add(b: Builder, x: Any, y: Any, z: Any) -> Any:
@@ -103,34 +103,31 @@ def vector(b: Builder, number: Vector) -> Vector:
 
 
 @primitive
-def load(b: Builder, place: Floats) -> Vector:
-    return read(b, place)
+def load(b: Builder, address: Floats) -> Vector:
+    return read(b, address)
 
 
 @primitive
-def store(b: Builder, place: Floats, values: Vector) -> None:
-    write(b, place, values)
+def store(b: Builder, address: Floats, values: Vector) -> None:
+    write(b, address, values)
 
 
 @primitive
-def load_first(b: Builder, place: Floats, count: int) -> Vector:
+def load_first(b: Builder, address: Floats, count: int) -> Vector:
     """Reads `count` values at most, and has zeros in any other lanes."""
-    address = b.bitcast(place, FLOATS.as_pointer())
-    return llvm(
-        b, "masked.load.v16f32.p0", FLOATS, address, I32(4), first_lanes(b, count), FLOATS(0.0)
-    )
+    pointer, mask = b.bitcast(address, FLOATS.as_pointer()), first_lanes(b, count)
+    return llvm(b, "masked.load.v16f32.p0", FLOATS, pointer, I32(4), mask, FLOATS(0.0))
 
 
 @primitive
-def store_first(b: Builder, place: Floats, count: int, values: Vector) -> None:
+def store_first(b: Builder, address: Floats, count: int, values: Vector) -> None:
     """Writes `count` values at most."""
     with b.if_else(b.icmp_signed(">=", count, I64(LANES))) as (whole, part):
         with whole:  # AMD's AVX2 processors are slow to store through a mask
-            write(b, place, values)
+            write(b, address, values)
         with part:
-            address = b.bitcast(place, FLOATS.as_pointer())
-            mask = first_lanes(b, count)
-            llvm(b, "masked.store.v16f32.p0", ir.VoidType(), values, address, I32(4), mask)
+            pointer, mask = b.bitcast(address, FLOATS.as_pointer()), first_lanes(b, count)
+            llvm(b, "masked.store.v16f32.p0", ir.VoidType(), values, pointer, I32(4), mask)
 
 
 @primitive
@@ -189,7 +186,7 @@ def log(b: Builder, x: Vector) -> Vector:
     return multiply_add(b, b.sitofp(power, FLOATS), FLOATS(math.log(2)), series)
 
 
-def _folded(b: Builder, values: Any, join: Any) -> Any:
+def _reduce(b: Builder, values: Any, join: Any) -> Any:
     """The lanes joined in halves, in an order that is the same on every processor."""
     for half in (8, 4, 2, 1):
         parts = (ir.VectorType(I32, half)(list(range(at, at + half))) for at in (0, half))
@@ -199,18 +196,18 @@ def _folded(b: Builder, values: Any, join: Any) -> Any:
 
 @primitive
 def total(b: Builder, values: Vector) -> float:
-    return _folded(b, values, b.fadd)  # type: ignore[no-any-return]
+    return _reduce(b, values, b.fadd)  # type: ignore[no-any-return]
 
 
 @primitive
 def largest(b: Builder, values: Vector) -> float:
-    return _folded(b, values, lambda x, y: b.select(b.fcmp_ordered(">", x, y), x, y))  # type: ignore[no-any-return]
+    return _reduce(b, values, lambda x, y: b.select(b.fcmp_ordered(">", x, y), x, y))  # type: ignore[no-any-return]
 
 
 @primitive
 def total_log(b: Builder, values: Vector) -> float:
     """The sum of the logarithms of values from 1 to 2^63, whose product fits in a double."""
-    product = _folded(b, b.fpext(values, ir.VectorType(F64, LANES)), b.fmul)
+    product = _reduce(b, b.fpext(values, ir.VectorType(F64, LANES)), b.fmul)
     return llvm(b, "log.f64", F64, product)  # type: ignore[no-any-return]
 
 
@@ -218,10 +215,8 @@ def total_log(b: Builder, values: Vector) -> float:
 def transpose(b: Builder, source: Floats, step: int, target: Floats, target_step: int) -> None:
     """Copy 16 rows of 16 values as columns. The steps are the distances between rows."""
     rows = [read(b, b.gep(source, [b.mul(step, I64(n))])) for n in range(LANES)]
-    low, high = (INTS([at + n // 2 + LANES * (n % 2) for n in range(LANES)]) for at in (0, 8))
+    masks = [INTS([at + n // 2 + LANES * (n % 2) for n in range(LANES)]) for at in (0, 8)]
     for _ in range(4):
-        rows = [
-            b.shuffle_vector(rows[n], rows[n + 8], own) for n in range(8) for own in (low, high)
-        ]
+        rows = [b.shuffle_vector(rows[n], rows[n + 8], mask) for n in range(8) for mask in masks]
     for n, row in enumerate(rows):
         write(b, b.gep(target, [b.mul(target_step, I64(n))]), row)

@@ -1,13 +1,13 @@
 """The copies of the weights that the products read: strips for the way up, and for the way down.
 
 Over many updates a block is `resident`: its strips are stepped, with moments laid out like them,
-and the model's own tensors get the result at the end.
+and the model's tensors get the result at the end.
 """
 
 from rbmlab.backends.cpu.intrinsics import Floats, kernel
 from rbmlab.backends.cpu.records import SGD, Block, Net, Side
 from rbmlab.backends.cpu.step import step
-from rbmlab.backends.cpu.threads import Team, own_side, share, wait
+from rbmlab.backends.cpu.threads import Thread, local_hidden, share, wait
 from rbmlab.backends.cpu.vectors import LANES, WIDE, load, load_first, store, store_first, transpose
 
 
@@ -24,60 +24,46 @@ def in_strips(height: int, width: int, row: int, column: int) -> int:
 
 @kernel
 def _copy(
-    own: Side, size: int, block: Block, first: int, tensor: Floats, strips: Floats, back: bool
+    part: Side, size: int, block: Block, first: int, tensor: Floats, strips: Floats, back: bool
 ) -> None:
     """Copy 16 rows of a block's matrix, or its last few, into strips or back."""
-    width, gain = strip_width(own), block.gain
+    width, gain = strip_width(part), block.gain
     for i in range(first, min(first + LANES, block.size)):
-        for j in range(own.offset, own.offset + own.size, LANES):
-            place = strips + in_strips(own.height, width, block.start + i, j)
+        for j in range(part.offset, part.offset + part.size, LANES):
+            address = strips + in_strips(part.height, width, block.start + i, j)
             if back:
-                store_first(tensor + (i * size + j), size - j, load(place))
+                store_first(tensor + (i * size + j), size - j, load(address))
             else:
-                store(place, gain * load_first(tensor + (i * size + j), size - j))
+                store(address, gain * load_first(tensor + (i * size + j), size - j))
 
 
 @kernel
-def _mirror(net: Net, own: Side, unit: int) -> None:
-    """Bring the way down up to date for 16 visible units."""
+def _copy_downward(net: Net, part: Side, unit: int) -> None:
+    """Copy 16 visible units' weights from the upward strips into the downward ones."""
     visible, hidden = net.visible, net.hidden
     up_width, down_width = strip_width(hidden), strip_width(visible)
-    for j in range(own.offset, own.offset + own.size, LANES):
+    for j in range(part.offset, part.offset + part.size, LANES):
         up = hidden.weights + in_strips(hidden.height, up_width, unit, j)
-        transpose(
-            up,
-            up_width,
-            visible.weights + in_strips(visible.height, down_width, j, unit),
-            down_width,
-        )
+        down = visible.weights + in_strips(visible.height, down_width, j, unit)
+        transpose(up, up_width, down, down_width)
 
 
 @kernel
 def step_weights(
-    net: Net, own: Side, block: Block, first: int, gradient: Floats, update: int
+    net: Net, part: Side, block: Block, first: int, gradient: Floats, update: int
 ) -> None:
     """Step the weights between some hidden units and 16 visible ones, or a block's last few."""
-    rows, size, width = min(LANES, block.size - first), net.hidden.size, strip_width(own)
-    weight, unit, stop = block.weight, block.start + first, own.offset + own.size
+    rows, size, width = min(LANES, block.size - first), net.hidden.size, strip_width(part)
+    weight, unit, stop = block.weight, block.start + first, part.offset + part.size
     if block.resident:
-        for j in range(own.offset, stop, width):
-            at = in_strips(own.height, width, unit, j)
-            step(
-                weight,
-                net.strips,
-                at,
-                rows,
-                min(width, stop - j),
-                width,
-                gradient + j,
-                own.pitch,
-                update,
-            )
+        for j in range(part.offset, stop, width):
+            at, columns = in_strips(part.height, width, unit, j), min(width, stop - j)
+            step(weight, net.strips, at, rows, columns, width, gradient + j, part.pitch, update)
     else:
-        at = first * size + own.offset
-        step(weight, weight, at, rows, own.size, size, gradient + own.offset, own.pitch, update)
-        _copy(own, size, block, first, weight.values, net.strips.values, False)
-    _mirror(net, own, unit)
+        at = first * size + part.offset
+        step(weight, weight, at, rows, part.size, size, gradient + part.offset, part.pitch, update)
+        _copy(part, size, block, first, weight.values, net.strips.values, False)
+    _copy_downward(net, part, unit)
 
 
 @kernel
@@ -85,30 +71,29 @@ def pack_biases(net: Net) -> None:
     for number in range(net.block_count):
         block = net.blocks[number]
         for i in range(0, block.size, LANES):
-            store(
-                net.visible.bias + (block.start + i),
-                load_first(block.bias.values + i, block.size - i),
-            )
+            bias = load_first(block.bias.values + i, block.size - i)
+            store(net.visible.bias + (block.start + i), bias)
     for j in range(0, net.hidden.size, LANES):
         store(net.hidden.bias + j, load_first(net.bias.values + j, net.hidden.size - j))
 
 
 @kernel
-def pack(net: Net, team: Team, back: bool) -> None:
-    """Take up the model's parameters as they now are, or give `back` those that are resident."""
-    own, size, strips = own_side(net, team), net.hidden.size, net.strips
+def pack(net: Net, thread: Thread, back: bool) -> None:
+    """Copy the model's parameters into the strips or, if `back`, the resident ones out of them."""
+    part, size, strips = local_hidden(net, thread), net.hidden.size, net.strips
     for number in range(net.block_count):
         block = net.blocks[number]
-        weight, (low, high) = block.weight, share(0, -(-block.size // LANES), team.mate, team.mates)
+        weight, vectors = block.weight, (block.size + LANES - 1) // LANES
+        low, high = share(0, vectors, thread.local_id, thread.local_total)
         for first in range(low * LANES, high * LANES, LANES):
             if block.resident or not back:
-                _copy(own, size, block, first, weight.values, strips.values, back)
+                _copy(part, size, block, first, weight.values, strips.values, back)
             if block.resident and (weight.momentum or weight.rule != SGD):
-                _copy(own, size, block, first, weight.first, strips.first, back)
+                _copy(part, size, block, first, weight.first_moment, strips.first_moment, back)
             if block.resident and weight.rule != SGD:
-                _copy(own, size, block, first, weight.second, strips.second, back)
+                _copy(part, size, block, first, weight.second_moment, strips.second_moment, back)
             if not back:
-                _mirror(net, own, block.start + first)
-    if team.thread == 0:
+                _copy_downward(net, part, block.start + first)
+    if thread.id == 0:
         pack_biases(net)
-    wait(team)
+    wait(thread)
