@@ -13,20 +13,23 @@ MOST_COLUMNS = 256
 class Cells:
     """Each column one-hot: by its category, or by its number's bin among some training rows.
 
-    Of a wide table, it takes the columns that vary most. Blocks have NaN for a gap.
+    Of a wide table, it takes the columns that vary most. Blocks have NaN for a missing cell.
     """
 
     def __init__(self, spans: dict[str, Span], blocks: dict[str, Tensor]) -> None:
-        spreads = {name: own.nan_to_num().var(0, correction=0) for name, own in blocks.items()}
-        ranked = sorted(spans.values(), key=lambda own: -spreads[own.block][own.units].sum().item())
-        self.spans = ranked[:MOST_COLUMNS]
+        by_unit = {name: block.nan_to_num().var(0, correction=0) for name, block in blocks.items()}
+        variance = {
+            name: by_unit[block][units].sum().item() for name, (block, units) in spans.items()
+        }
+        ranked = sorted(spans, key=lambda name: -variance[name])
+        self.spans = [spans[name] for name in ranked[:MOST_COLUMNS]]
         self.edges = [_edges(blocks[name][:, units]) for name, units in self.spans]
 
     def __len__(self) -> int:
         return len(self.spans)
 
     def by_column(self, blocks: dict[str, Tensor]) -> list[Tensor]:
-        """A gap has no unit on."""
+        """A missing cell has no unit on."""
         columns = []
         for (name, units), edges in zip(self.spans, self.edges, strict=True):
             values = blocks[name][:, units]
@@ -54,9 +57,8 @@ def _edges(column: Tensor) -> Tensor | None:
 
 
 def independent(columns: list[Tensor], count: int, generator: torch.Generator) -> list[Tensor]:
-    """The trivial model's rows: each cell is that of another random row which has one."""
-    chances = (own.sum(1) + 1e-9 for own in columns)
+    """Rows of independent columns: each cell is that of a random row which has one."""
     return [
-        own[torch.multinomial(chance, count, replacement=True, generator=generator)]
-        for own, chance in zip(columns, chances, strict=True)
+        column[(column.sum(1) + 1e-9).multinomial(count, replacement=True, generator=generator)]
+        for column in columns
     ]

@@ -17,57 +17,61 @@ MOST_OF_ONE_ROW = 0.01
 class Copying:
     """A training row is as near to the other people's rows as a new row would be.
 
-    So it needs no held-out rows. Independent columns, which know no row, set a second yardstick.
-    Rows are compared in the cells that both have, and samples are given the training rows' gaps.
+    So it needs no held-out rows. Independent columns, which know no row, are a second baseline.
+    Rows are compared in the cells that both have, and samples lose those that a training row lacks.
     """
 
     def __init__(self, cells: Cells, blocks: dict[str, Tensor], groups: Tensor | None) -> None:
         columns = cells.by_column(blocks)
         self.cells, self.train = cells, torch.cat(columns, 1)
-        self.known = torch.stack([own.sum(1) for own in columns], 1)
-        self.widths = torch.tensor([own.shape[1] for own in columns])
+        self.known = torch.stack([column.sum(1) for column in columns], 1)
+        self.widths = torch.tensor([column.shape[1] for column in columns])
         groups = torch.arange(len(self.train)) if groups is None else groups
-        some = torch.arange(0, len(groups), 1 + len(groups) // MOST_QUERIES)
-        self.usual = self._rates(self.train[some], some, groups[some, None] == groups)
-        self.people = len(groups[some].unique())
-        self.trivial = self._rates(
-            torch.cat(independent(columns, MOST_QUERIES, seeded("copies")), 1)
+        queries = torch.arange(0, len(groups), 1 + len(groups) // MOST_QUERIES)
+        self.train_rates = self._rates(
+            self.train[queries], queries, groups[queries, None] == groups
         )
+        self.people = len(groups[queries].unique())
+        shuffled = torch.cat(independent(columns, MOST_QUERIES, seeded("copies")), 1)
+        self.independent_rates = self._rates(shuffled)
 
     def _rates(
-        self, rows: Tensor, gaps_of: Tensor | None = None, same_person: Tensor | None = None
+        self, rows: Tensor, missing_like: Tensor | None = None, same_person: Tensor | None = None
     ) -> Tensor:
-        """By distance, the share of rows that near a training row; and near only a few: [2, -1]."""
-        if gaps_of is None:
-            gaps_of = torch.randint(len(self.known), [len(rows)], generator=seeded("gaps"))
-        known = self.known[gaps_of]
+        """By distance, the share of rows near a training row, and near only a few: [2, -1].
+
+        Each row lacks the cells that the training row with its number in `missing_like` lacks.
+        """
+        if missing_like is None:
+            missing_like = torch.randint(len(self.known), [len(rows)], generator=seeded("gaps"))
+        known = self.known[missing_like]
         shared = known @ self.known.mT
         distances = shared - (rows * known.repeat_interleave(self.widths, 1)) @ self.train.mT
         distances[shared < len(self.cells) / 2] = torch.inf
         if same_person is not None:
             distances.masked_fill_(same_person, torch.inf)
-        nearest, places = distances.topk(min(FEWEST, len(self.train)), largest=False)
+        nearest, neighbours = distances.topk(min(FEWEST, len(self.train)), largest=False)
         radii = torch.arange(len(self.cells) // NEAR + 1)[:, None]
         near = nearest[:, 0] <= radii
         alone = (near & (nearest[:, -1] > radii)).float()
-        by_row = alone.new_zeros(len(radii), len(self.train)).index_add_(1, places[:, 0], alone)
+        by_row = alone.new_zeros(len(radii), len(self.train)).index_add_(1, neighbours[:, 0], alone)
         most = len(rows) * max(MOST_OF_ONE_ROW, 1 / len(self.train))
         return torch.stack([near.sum(1), by_row.clamp(max=most).sum(1)]) / len(rows)
 
     def shares(self, samples: dict[str, Tensor]) -> Tensor:
-        """By distance, the share of samples near a training row, above that of training rows."""
-        return torch.stack([self._rates(self.cells(samples))[0], self.usual[0]])
+        """By distance, the share of samples near a training row, and that of training rows."""
+        return torch.stack([self._rates(self.cells(samples))[0], self.train_rates[0]])
 
     def excess(self, samples: dict[str, Tensor], *, strict: bool) -> float:
         """The share of samples that are near a few rows, beyond chance and its noise.
 
         If `strict`, chance at the largest distance is rather taken too low than too high.
         """
-        rows, pairs = self.cells(samples), self.people / 2
-        noise = (self.usual * (1 - self.usual) / pairs).sqrt()
-        chance = self.usual + (1 if strict else 3) * noise + 1 / pairs
+        rows, pairs, deviations = self.cells(samples), self.people / 2, 1 if strict else 3
+        noise = (self.train_rates * (1 - self.train_rates) / pairs).sqrt()
+        chance = self.train_rates + deviations * noise + 1 / pairs
         if strict:
-            chance[:, -1] = self.usual[:, -1] - noise[:, -1] / 2
-        chance = chance.maximum(self.trivial).clamp(max=1)
-        chance += (1 if strict else 3) * (chance * (1 - chance) / len(rows)).sqrt()
+            chance[:, -1] = self.train_rates[:, -1] - noise[:, -1] / 2
+        chance = chance.maximum(self.independent_rates).clamp(max=1)
+        chance += deviations * (chance * (1 - chance) / len(rows)).sqrt()
         return (self._rates(rows) - chance).amin(0).max().item()

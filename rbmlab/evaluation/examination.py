@@ -9,6 +9,7 @@ from torch import Generator, Tensor
 from rbmlab.backends.choice import fastest_walk
 from rbmlab.core.machines.dbn import STEPS_WITHOUT_CHAINS
 from rbmlab.core.random import seeded
+from rbmlab.core.rbm import Visible
 from rbmlab.data.privacy import FEWEST, blurred
 from rbmlab.data.rows import Rows, by_weight
 from rbmlab.errors import RbmlabError
@@ -21,7 +22,7 @@ from rbmlab.warnings import withheld
 
 MOST_ROWS, MOST_VALUES = 5000, 5_000_000
 FEWEST_CHAINS, MOST_CHAINS = 50, 500
-MULTIPLICATIONS_A_STEP = 5e7
+MULTIPLICATIONS_PER_STEP = 5e7
 """Of all chains together, so that a large model gets fewer."""
 MOST_COPIES = 0.01
 MOST_KNOTS = 33
@@ -59,53 +60,48 @@ class Examination:
 
     def _verdict(self, model: Model) -> Verdict:
         generator, work = seeded("examination"), model.machine.multiplications
-        count = int(min(MOST_CHAINS, max(FEWEST_CHAINS, MULTIPLICATIONS_A_STEP // work)))
-        train, val = (_as_often_as_weighted(own) for own in (self.train, self.val))
+        count = int(min(MOST_CHAINS, max(FEWEST_CHAINS, MULTIPLICATIONS_PER_STEP // work)))
+        train, val = _resampled_by_weight(self.train), _resampled_by_weight(self.val)
         real = as_sampled(model, train)
         cells, samples = Cells(model.schema.spans, real), _samples(model, count, generator)
-        parts = [own.spread(count // 2) for own in (train, val) if len(own)]
+        parts = [rows.spread(count // 2) for rows in (train, val) if len(rows)]
         faults = {
-            IMPUTE: baselines.of_fills(model, train, parts, generator),
-            SCORE: baselines.of_scores(model, train, Rows.joined(parts), generator),
+            IMPUTE: baselines.check_fills(model, train, parts, generator),
+            SCORE: baselines.check_scores(model, train, Rows.joined(parts), generator),
         }
+        calibration: dict[str, dict[int, Tensor]] = {}
         # Calibration would make even a broken model pass for independent columns.
-        is_broken = any(faults.values())
-        calibration = (
-            {} if is_broken else self._calibration(model, cells, real, samples, train.groups)
-        )
+        if not (any(faults.values()) or model.schema.encoder.picture_shape):
+            calibration = _calibration(model, cells, real, samples, train.groups)
         samples = calibrated(samples, calibration)
-        faults[SAMPLE] = baselines.of_samples(cells, real, samples, generator)
+        faults[SAMPLE] = baselines.check_samples(cells, real, samples, generator)
         if self.private:
             copying = Copying(cells, as_sampled(model, self.train), self.train.groups)
             if copying.excess(samples, strict=False) > MOST_COPIES:
                 faults[COPIES] = "far more of its samples lie near one than new rows would"
-        return Verdict({job: own for job, own in faults.items() if own}, calibration)
+        return Verdict({job: fault for job, fault in faults.items() if fault}, calibration)
 
-    def _calibration(
-        self,
-        model: Model,
-        cells: Cells,
-        real: dict[str, Tensor],
-        samples: dict[str, Tensor],
-        groups: Tensor | None,
-    ) -> dict[str, dict[int, Tensor]]:
-        """Knots for the columns of numbers whose shape the units miss, as they do any spike."""
-        found: dict[str, dict[int, Tensor]] = {}
-        pairs = zip(cells.spans, cells.by_column(real), cells.by_column(samples), strict=True)
-        for (name, units), wanted, drawn in () if model.schema.encoder.picture_shape else pairs:
-            block, column = model.machine.blocks[name], real[name][:, units.start]
-            misplaced = (wanted.sum(0) / wanted.sum() - drawn.mean(0)).abs().sum() / 2
-            if block.units.states(block.size) is None and misplaced > MISPLACED:
-                people = None if groups is None else groups.numpy()
-                known = torch.tensor(blurred(column.numpy(), people)).float()
-                levels = torch.linspace(0, 1, min(MOST_KNOTS, 2 + len(column) // FEWEST))
-                knots = samples[name][:, units.start].quantile(levels), known.nanquantile(levels)
-                found.setdefault(name, {})[units.start] = torch.stack(knots)
-        return found
+
+def _calibration(
+    model: Model, cells: Cells, real: Visible, samples: Visible, groups: Tensor | None
+) -> dict[str, dict[int, Tensor]]:
+    """Knots for the columns of numbers whose shape the units miss, as they do any spike."""
+    calibration: dict[str, dict[int, Tensor]] = {}
+    columns = zip(cells.spans, cells.by_column(real), cells.by_column(samples), strict=True)
+    for (name, units), wanted, drawn in columns:
+        block, column = model.machine.blocks[name], real[name][:, units.start]
+        misplaced = (wanted.sum(0) / wanted.sum() - drawn.mean(0)).abs().sum() / 2
+        if block.units.states(block.size) is None and misplaced > MISPLACED:
+            people = None if groups is None else groups.numpy()
+            known = torch.tensor(blurred(column.numpy(), people)).float()
+            levels = torch.linspace(0, 1, min(MOST_KNOTS, 2 + len(column) // FEWEST))
+            knots = samples[name][:, units.start].quantile(levels), known.nanquantile(levels)
+            calibration.setdefault(name, {})[units.start] = torch.stack(knots)
+    return calibration
 
 
 def _samples(model: Model, count: int, generator: Generator) -> dict[str, Tensor]:
-    """From no very long chains."""
+    """From chains that are kept short."""
     machine = model.machine
     steps = min(machine.usual_steps, STEPS_WITHOUT_CHAINS)
     machine.shorten_sampling(generator)
@@ -113,19 +109,18 @@ def _samples(model: Model, count: int, generator: Generator) -> dict[str, Tensor
 
 
 def as_sampled(model: Model, rows: Rows) -> dict[str, Tensor]:
-    """Rows with their gaps, and with the grey of images drawn as black or white."""
+    """Rows with NaN for missing cells, and with the grey of images drawn as black or white."""
     blocks, schema = rows.with_gaps(), model.schema
     if schema.binarize or (schema.encoder.picture_shape and schema.can_binarize):
         filled = replace(schema, binarize="sample").drawn(rows.dense(), seeded("grey"))
-        return {name: own.where(blocks[name].isfinite(), torch.nan) for name, own in filled.items()}
+        return {name: filled[name].where(blocks[name].isfinite(), torch.nan) for name in filled}
     return blocks
 
 
-def _as_often_as_weighted(rows: Rows) -> Rows:
+def _resampled_by_weight(rows: Rows) -> Rows:
     rows = replace(rows, blocks=rows.dense())
     if rows.weights is None or not rows.weights.any():
         return replace(rows, weights=None)
     groups = torch.arange(len(rows)) if rows.groups is None else rows.groups
-    return replace(rows, weights=None, groups=groups).take(
-        by_weight(rows.weights, seeded("weights"))
-    )
+    numbers = by_weight(rows.weights, seeded("weights"))
+    return replace(rows, weights=None, groups=groups).take(numbers)

@@ -1,7 +1,8 @@
-"""How like real rows some samples are. Rows are matrices of numbers, with NaN for a gap."""
+"""How like real rows some samples are. Rows are matrices, with NaN for a missing cell."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from itertools import starmap
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,7 @@ from rbmlab.io.examples import Array
 
 FOLDS = 5
 MOST_COLUMNS, COMPONENTS = 256, 50
-"""Wider rows, unless they have gaps, reach the classifier as principal components."""
+"""Wider rows, unless cells are missing, reach the classifier as principal components."""
 
 
 def separability(real: Array, samples: Array) -> float:
@@ -24,17 +25,17 @@ def separability(real: Array, samples: Array) -> float:
         rows = np.vstack(components(real, samples, COMPONENTS, on_both=True))
     rows = rows[:, ~np.isnan(rows).all(0)]
     folds = StratifiedKFold(FOLDS, shuffle=True, random_state=0)
-    judge = HistGradientBoostingClassifier(max_iter=50, min_samples_leaf=10, random_state=0)
-    found = cross_val_predict(judge, rows, is_real, cv=folds, method="decision_function")
-    return float(roc_auc_score(is_real, found))
+    boosting = HistGradientBoostingClassifier(max_iter=50, min_samples_leaf=10, random_state=0)
+    scores = cross_val_predict(boosting, rows, is_real, cv=folds, method="decision_function")
+    return float(roc_auc_score(is_real, scores))
 
 
 def components(real: Array, samples: Array, count: int, on_both: bool = False) -> list[Array]:
     """Both sets along the real rows' first principal components, or along those of both."""
     basis = np.vstack([real, samples]) if on_both else real
     with np.errstate(invalid="ignore"):  # rows that are all alike have no variance to explain
-        found = PCA(min(count, *basis.shape), random_state=0).fit(basis)
-    return [found.transform(own) for own in (real, samples)]
+        pca = PCA(min(count, *basis.shape), random_state=0).fit(basis)
+    return [pca.transform(rows) for rows in (real, samples)]
 
 
 class Nearness(NamedTuple):
@@ -51,41 +52,36 @@ class Nearness(NamedTuple):
 
 
 def nearness(train: Array, real: Array, samples: Array) -> Nearness:
-    found = (pairwise_distances_argmin_min(own, train)[1] for own in (real, samples))
-    return Nearness(*(own.round(5) for own in found))
+    distances = (pairwise_distances_argmin_min(rows, train)[1] for rows in (real, samples))
+    return Nearness(*(nearest.round(5) for nearest in distances))
 
 
 def as_points(tables: Sequence[pd.DataFrame], categories: dict[str, int]) -> list[Array]:
-    """Tables with categories one-hot, and numbers standardised as in the first. Gaps take its mean.
+    """Tables with categories one-hot, and numbers standardised as in the first.
 
-    Another category lies as far away as a number that differs by one standard deviation.
+    Another category lies as far away as a number that differs by one standard deviation. A missing
+    cell takes the first table's mean.
     """
 
-    def spread(table: pd.DataFrame) -> pd.DataFrame:
-        parts = [
-            pd.DataFrame(np.equal.outer(cells.to_numpy(), range(categories[name])) / 2**0.5).mask(
-                cells.isna().reset_index(drop=True)
-            )
-            if name in categories
-            else cells.reset_index(drop=True) / (tables[0][name].std() or 1)
-            for name, cells in table.items()
-        ]
-        return pd.concat(parts, axis=1, ignore_index=True)
+    def encoded(name: Any, cells: pd.Series) -> pd.Series | pd.DataFrame:
+        cells = cells.reset_index(drop=True)
+        if name not in categories:
+            return cells / (tables[0][name].std() or 1)
+        one_hot = np.equal.outer(cells.to_numpy(), range(categories[name]))
+        return pd.DataFrame(one_hot / 2**0.5).mask(cells.isna())
 
-    wide = [*map(spread, tables)]
-    return [(own - wide[0].mean()).fillna(0).to_numpy() for own in wide]
+    points = [
+        pd.concat(starmap(encoded, table.items()), axis=1, ignore_index=True) for table in tables
+    ]
+    return [(table - points[0].mean()).fillna(0).to_numpy() for table in points]
 
 
 def correlations(real: Array, samples: Array, owners: Array) -> tuple[Array, Array, Array]:
     """For each pair of values from different columns: their columns, and both correlations."""
     first, second = np.triu_indices(len(owners), 1)
     with np.errstate(invalid="ignore", divide="ignore"):
-        found = np.stack(
-            [np.atleast_2d(np.corrcoef(own.T))[first, second] for own in (real, samples)]
-        )
-    kept = (owners[first] != owners[second]) & np.isfinite(found[0])
-    return (
-        np.stack([owners[first], owners[second]], 1)[kept],
-        found[0, kept],
-        np.nan_to_num(found[1, kept]),
-    )
+        wanted = np.atleast_2d(np.corrcoef(real.T))[first, second]
+        drawn = np.atleast_2d(np.corrcoef(samples.T))[first, second]
+    kept = (owners[first] != owners[second]) & np.isfinite(wanted)
+    pairs = np.stack([owners[first], owners[second]], 1)
+    return pairs[kept], wanted[kept], np.nan_to_num(drawn[kept])

@@ -8,6 +8,10 @@ LOST = (
     "the model predicts a value from the rest of its row far worse than a guess would, so the "
     "weights have run away from the chains. Lower lr, or give the sampler more steps."
 )
+NOT_MIXING = (
+    "the chains do not mix: {}. Try the sampler trajectory, more Gibbs steps, a lower lr or "
+    "weight_decay."
+)
 
 
 def diagnose(metrics: Metrics) -> dict[str, str]:
@@ -47,10 +51,3 @@ def diagnose(metrics: Metrics) -> dict[str, str]:
             "Raise the sampler's temperatures, or its rungs."
         )
     return problems
-
-
-def mixing_problem(evidence: str) -> str:
-    return (
-        f"the chains do not mix: {evidence}. Try the sampler trajectory, more Gibbs steps, "
-        "a lower lr or weight_decay."
-    )

@@ -12,17 +12,20 @@ import torch
 from torch import Tensor
 from torchmetrics import Metric
 
+from rbmlab.core.likelihood.partition import visible_states
+from rbmlab.core.likelihood.scores import log_score, pseudo_likelihood
 from rbmlab.core.ranks import Ranks
-from rbmlab.core.rbm import Visible, side_by_side
+from rbmlab.core.rbm import RBM, Visible, side_by_side
+from rbmlab.core.supervised.heads import Quantities
 from rbmlab.data.prepare import HeldOut, Part, held_out, prepare
 from rbmlab.data.rows import Rows
 from rbmlab.data.schema import Schema
 from rbmlab.data.splits import digests
 from rbmlab.errors import RbmlabError, counted, require
 from rbmlab.evaluation import Metrics
-from rbmlab.evaluation.metrics.heads import HeadMetrics, head_metrics_of
+from rbmlab.evaluation.metrics.heads import Classification, HeadMetrics, Regression
 from rbmlab.evaluation.metrics.rows import Activity, RowMean
-from rbmlab.model.likelihood import likelihood_metrics
+from rbmlab.model.likelihood import binarized, likelihood_metrics
 from rbmlab.model.model import Model
 from rbmlab.warnings import warn, withheld
 
@@ -36,8 +39,8 @@ REPORTED = ("reconstruction_error", "sparseness", "mean_activity", "dead_units")
 
 def shared(model: Model, rows: Rows) -> Iterator[tuple[Tensor, Visible, Rows]]:
     """This rank's rows a chunk at a time, perhaps one empty chunk: numbers, values and rows."""
-    device, mine = model.machine.device, Ranks.current().share(torch.arange(len(rows)))
-    for numbers, chunk in rows.chunks(mine, model.machine.growth):
+    device, share = model.machine.device, Ranks.current().share(torch.arange(len(rows)))
+    for numbers, chunk in rows.chunks(share, model.machine.growth):
         chunk = chunk.to(device)
         yield numbers.to(device), model.machine.from_data(chunk.dense()), chunk
 
@@ -59,8 +62,44 @@ def layer_metrics(model: Model, layer: int, rows: Rows) -> Metrics:
     return {"reconstruction_error": error.compute().item(), **results(activity)}
 
 
+class EnergyMonitor:
+    """The free energy of fixed rows and, if they are discrete, their pseudo-likelihood."""
+
+    def __init__(self, model: Model, rbm: RBM, layer: int, rows: Rows) -> None:
+        self.model, self.rbm, self.layer, self.rows = model, rbm, layer, binarized(model, rows)
+        has_states = layer == 0 and not model.machine.has_draws
+        states = visible_states(rbm, list(rows.blocks)) if has_states else None
+
+        def are_states(rows: Rows) -> bool:
+            assert states is not None
+            return bool(model.apply(lambda v, _: states.contains(side_by_side(v)), rows).all())
+
+        self.states = None
+        # A few rows usually show grey values, if there are any.
+        if states is not None and len(states.table) <= 64 and are_states(self.rows.spread(10)):
+            self.states = states if are_states(self.rows) else None
+
+    @property
+    def uniform_pseudo_likelihood(self) -> float:
+        """The pseudo-likelihood under which all states are equally likely."""
+        return -math.inf if self.states is None else -math.log(self.states.count)
+
+    def metrics(self) -> Metrics:
+        machine, rbm = self.model.machine, self.rbm
+        names = ["free_energy"] if self.states is None else ["free_energy", "pseudo_likelihood"]
+        mean = RowMean(len(names)).to(rbm.bias.device)
+        for numbers, values, chunk in shared(self.model, self.rows):
+            visible = machine.input_of(self.layer, values)
+            columns = [-log_score(rbm, visible)]
+            if self.states is not None:
+                columns.append(pseudo_likelihood(rbm, visible, self.states, numbers))
+            mean.update(torch.stack(columns, -1), chunk.weights)
+        return dict(zip(names, mean.compute().view(-1).tolist(), strict=True))
+
+
 def head_metrics_for(model: Model) -> HeadMetrics:
-    return head_metrics_of(model.schema.head, model.schema.output_names)
+    head, names = model.schema.head, model.schema.output_names
+    return Regression(head, names) if isinstance(head, Quantities) else Classification(head, names)
 
 
 def head_metrics(model: Model, rows: Rows) -> Metrics:
@@ -75,8 +114,8 @@ def head_metrics(model: Model, rows: Rows) -> Metrics:
 
 def rows_to_measure(model: Model, data: "DataModule", part: Part) -> HeldOut:
     """The `val` or `test` rows, preprocessed for the model, with a warning of what may mislead."""
-    rows = (found := held_out(data, model.config.seed, model.schema, part)).rows
-    role = found.role
+    split = held_out(data, model.config.seed, model.schema, part)
+    rows, role = split.rows, split.role
     cure = "Set data.validation when fitting." if part == "val" else "Give data.test_path."
     require(len(rows), f"There are no {role} rows. {cure}")
     require(rows.weights is None or rows.weights.any(), f"Every {role} row has the weight 0.")
@@ -85,33 +124,33 @@ def rows_to_measure(model: Model, data: "DataModule", part: Part) -> HeldOut:
         column = f" Check that they have the column {label!r}." if label is not None else ""
         metric = head_metrics_for(model).OVERALL[0]
         warn(f"None of these rows has a label, so there is no {metric}.{column}")
-    report_repeats(data, model.config.seed, model.schema, found)
-    return found
+    report_repeats(data, model.config.seed, model.schema, split)
+    return split
 
 
-def training_rows(data: "DataModule", seed: int, schema: Schema) -> Rows | None:
+def _training_rows(data: "DataModule", seed: int, schema: Schema) -> Rows | None:
     """None if the model was fitted in memory."""
     with withheld():
         return prepare(data, seed, schema).train if data.has_training_rows else None
 
 
-def report_repeats(data: "DataModule", seed: int, schema: Schema, found: HeldOut) -> None:
+def report_repeats(data: "DataModule", seed: int, schema: Schema, split: HeldOut) -> None:
     """Count the rows that training also saw, unless its split kept copies together."""
-    rows, seen = found.rows, 0
-    is_kept_apart = found.is_of_the_split and schema.conventions.finds_people
+    rows, repeats = split.rows, 0
+    is_kept_apart = split.is_of_the_split and schema.conventions.finds_people
     if data.is_standard or schema.encoder.is_binned or is_kept_apart:  # binned rows are often alike
         return
     with suppress(RbmlabError, OSError):  # the training file may have gone
-        train = training_rows(data, seed, schema)
-        seen = int(np.isin(digests(rows), digests(train)).sum()) if train else 0
-    count = f"{seen:,} of the {counted(len(rows), f'{found.role} row')}"
-    count += f" {'repeats' if seen == 1 else 'repeat'} a training row"
-    if seen > 1 + MANY_REPEATS * len(rows):
+        train = _training_rows(data, seed, schema)
+        repeats = int(np.isin(digests(rows), digests(train)).sum()) if train else 0
+    count = f"{repeats:,} of the {counted(len(rows), f'{split.role} row')}"
+    count += f" {'repeats' if repeats == 1 else 'repeat'} a training row"
+    if repeats > 1 + MANY_REPEATS * len(rows):
         warn(
             f"{count}, so figures on them may be too good. If they are copies, and not just alike "
             "in what the model sees, remove them."
         )
-    elif seen:
+    elif repeats:
         logging.getLogger("rbmlab").info("%s.", count)
 
 
@@ -120,18 +159,16 @@ def measure(model: Model, data: "DataModule", rows: Rows, *, draws_grey: bool = 
 
     With `draws_grey`, the likelihood of grey values is that of states drawn from them.
     """
-    metrics, names = layer_metrics(model, 0, rows) if model.machine.layers else {}, [*REPORTED]
+    metrics = layer_metrics(model, 0, rows) if model.machine.layers else {}
+    names = [*REPORTED]
     if model.machine.predicts:
-        metrics, names = (
-            metrics | head_metrics(model, rows),
-            head_metrics_for(model).reported + names,
-        )
+        metrics |= head_metrics(model, rows)
+        names = head_metrics_for(model).reported + names
     metrics = {name: metrics[name] for name in names if name in metrics}
     if (settings := model.config.model).likelihood:
         metrics |= likelihood_metrics(
             model, rows, settings.ais_chains, settings.ais_steps, draws_grey
         )
-    metrics |= model.schema.encoder.metrics(
-        model, rows, metrics, partial(training_rows, data, model.config.seed, model.schema)
-    )
+    train = partial(_training_rows, data, model.config.seed, model.schema)
+    metrics |= model.schema.encoder.metrics(model, rows, metrics, train)
     return {name: value for name, value in metrics.items() if not math.isnan(value)}

@@ -38,5 +38,6 @@ def read_metrics(path: Path) -> tuple[Metrics, PlainConfig]:
     except (TypeError, ValueError) as error:
         raise RbmlabError(f"{path} is damaged. Run `rbmlab test` again.") from error
     content.pop(ROWS, None)
-    given = {k.removeprefix("data/"): v for k, v in content.items() if k.startswith("data/")}
-    return {k: v for k, v in content.items() if not k.startswith("data/")}, given
+    notes = [key for key in content if key.startswith("data/")]
+    arguments = {key.removeprefix("data/"): content.pop(key) for key in notes}
+    return content, arguments

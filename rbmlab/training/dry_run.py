@@ -29,14 +29,14 @@ def dry_run(machine: Machine, config: PretrainingConfig, splits: Splits) -> None
     """Try each stage of an RBM on a few training rows, with draws for whatever they lack."""
     few = splits.pretrain.take(torch.arange(ROWS) * len(splits.pretrain) // ROWS)
     rows = machine.from_data(splits.schema.drawn(few.dense(), seeded()))
-    gaps = {
-        name: rows[name].where(known, torch.nan) for name, known in (few.observed or {}).items()
-    }
-    for number, stage in enumerate(own for own in config.declared.values() if own.kind == "rbm"):
-        seen = machine.input_of(stage.layer, rows) if number else rows | gaps
+    observed = (few.observed or {}).items()
+    with_missing = rows | {name: rows[name].where(known, torch.nan) for name, known in observed}
+    stages = [stage for stage in config.declared.values() if stage.kind == "rbm"]
+    for number, stage in enumerate(stages):
+        inputs = machine.input_of(stage.layer, rows) if number else with_missing
         try:
             rbm = machine.part(stage, lambda: rows)
-            _dry_run_stage(rbm, config.stages[stage.name], with_held(trial_rows(rbm), seen))
+            _dry_run_stage(rbm, config.stages[stage.name], with_held(trial_rows(rbm), inputs))
         except RbmlabError as error:
             if not number:
                 raise

@@ -37,34 +37,35 @@ class TuningStage(Stage):
 
     @cached_property
     def data(self) -> Rows:
-        return self.task.pretrain if self._guesses else self._labelled
+        return self.task.pretrain if self._uses_unlabelled else self._labelled
 
     @cached_property
-    def _guesses(self) -> bool:
+    def _uses_unlabelled(self) -> bool:
         """Whether rows without a label take part."""
         wanted = self.settings.self_training or self.settings.adversarial
         return bool(wanted and (self.task.pretrain.labels == UNLABELLED).any())
 
     @cached_property
     def _labelled(self) -> Rows:
-        return self._weighted(self.task.train.labelled.to(self.place.device))
+        return self._weighting(self.task.train.labelled.to(self.place.device))
 
     @cached_property
-    def _weighted(self) -> Weighting:
+    def _weighting(self) -> Weighting:
         task, schema = self.task, self.model.schema
         sums = task.spill.by_class if task.spill else task.train.by_class(len(schema.classes))
         return Weighting(sums, schema, self.settings.class_weight)
 
     @cached_property
     def source(self) -> BatchSource:
-        return self.new_source(labelled=not self._guesses)
+        return self.new_source(labelled=not self._uses_unlabelled)
 
-    def ready(self, rows: Rows, epoch: int, position: int) -> Rows:
-        rows = super().ready(rows, epoch, position)
-        return rows if self._guesses else self._weighted(rows)
+    def prepare_streamed(self, rows: Rows, epoch: int, position: int) -> Rows:
+        rows = super().prepare_streamed(rows, epoch, position)
+        return rows if self._uses_unlabelled else self._weighting(rows)
 
     def prepare(self) -> tuple[nn.Sequential, Rows]:
-        machine, self._made = self.model.machine, self.progress.updates  # batches so far
+        machine = self.model.machine
+        self._batches_made = self.progress.updates
         self._is_new = machine.network is None
         if targets := self.model.schema.targets:
             targets.trend = None
@@ -72,21 +73,21 @@ class TuningStage(Stage):
             machine.network = self._new_network()
             if self.settings.rectified:
                 rectify(machine.network)
-            if pieces := self._pieces():
+            if pieces := self._piecewise():
                 add_pieces(machine.network, pieces)
         return machine.network, self.data.to(self.place.device)
 
     def _new_network(self) -> nn.Sequential:
         return self.model.machine.new_network(self.model.schema.head.size, self.task.seed)
 
-    def _pieces(self) -> Pieces | None:
+    def _piecewise(self) -> Pieces | None:
         rows, encoder = self.task.train.labelled, self.model.schema.encoder
         if not self.settings.pieces or not rows.is_dense or encoder.picture_shape:
             return None
         rows = rows.spread(SURVEYED_ROWS).to(self.place.device)
         blocks = rows.with_gaps() if self.model.schema.conventions.knots_skip_gaps else rows.dense()
         values = side_by_side(self.model.machine.from_data(blocks)).cpu()
-        # A gap's usual filling would be a third value, and make a category look like a number.
+        # A missing cell's usual fill would be a third value, which makes a flag look like a number.
         values = values.where(values.isfinite(), values.nanmedian(0).values.nan_to_num())
         groups = None if rows.groups is None else rows.groups.cpu().numpy()
         for column in values.mT if self.task.private else ():  # the knots are stored
@@ -96,11 +97,19 @@ class TuningStage(Stage):
 
     @cached_property
     def objective(self) -> Backpropagation:
-        own, place = self.settings, self.place
-        head = self.model.schema.head.for_training(self._labelled.targets, own.label_smoothing)
-        told = own.dropout, own.input_dropout, own.frozen_layers, place.dtype, place.ranks
+        settings = self.settings
         kind = Backpropagation if is_plain(self.part) else ByAutograd
-        return kind(self.part, head, *told, own.adversarial, self._prior())
+        return kind(
+            self.part,
+            self.model.schema.head.for_training(self._labelled.targets, settings.label_smoothing),
+            dropout=settings.dropout,
+            input_dropout=settings.input_dropout,
+            frozen_layers=settings.frozen_layers,
+            dtype=self.place.dtype,
+            ranks=self.place.ranks,
+            adversarial=settings.adversarial,
+            prior=self._prior(),
+        )
 
     def _prior(self) -> Prior | None:
         """Centred on the network that pretraining gave. Unequal weights make for fewer rows."""
@@ -111,49 +120,56 @@ class TuningStage(Stage):
             nn.functional.pad(old.detach(), (0, new.shape[-1] - old.shape[-1]))
             for old, new in zip(weights_of(first), weights_of(self.part), strict=True)
         ]
-        return Prior(means, self.settings.prior / self._weighted.count)
+        return Prior(means, self.settings.prior / self._weighting.count)
 
     @property
     def repeats_itself(self) -> bool:
-        return super().repeats_itself and not self._guesses and is_plain(self.part)
+        return super().repeats_itself and not self._uses_unlabelled and is_plain(self.part)
 
     def batch(self, rows: Rows, size: int, generator: Generator | None = None) -> Batch:
-        batch = self._plain(rows, size)
-        return self._beside_labelled(batch, rows.labels == UNLABELLED) if self._guesses else batch
+        batch = self._plain_batch(rows, size)
+        return (
+            self._with_labelled(batch, rows.labels == UNLABELLED)
+            if self._uses_unlabelled
+            else batch
+        )
 
-    def _plain(self, rows: Rows, size: int) -> Batch:
+    def _plain_batch(self, rows: Rows, size: int) -> Batch:
         return Batch(self.model.machine.from_data(rows.dense()), size, rows.targets, rows.weights)
 
-    def _beside_labelled(self, batch: Batch, guessed: Tensor) -> Batch:
+    def _with_labelled(self, batch: Batch, guessed: Tensor) -> Batch:
         """Rows that may lack a label, and labelled ones that count as much as a whole batch."""
-        own, (rows, count) = self.settings, self._some_labelled(batch.size)
-        weight = own.self_training or 1.0
-        if not own.adversarial:  # early guesses are poor, so they count little at first
-            weight *= min(1, 2 * self.progress.epoch / max(1, own.epochs_for(len(self.source))))
-        given = self._plain(rows, count)
-        assert batch.targets is not None and given.targets is not None
-        known = guessed.new_zeros(len(given.targets))
+        settings, weight = self.settings, self.settings.self_training or 1.0
+        if not settings.adversarial:  # early pseudo-labels are poor, so they count little at first
+            epochs = settings.epochs_for(len(self.source))
+            weight *= min(1, 2 * self.progress.epoch / max(1, epochs))
+        rows, count = self._some_labelled(batch.size)
+        labelled = self._plain_batch(rows, count)
+        assert batch.targets is not None and labelled.targets is not None
+        known = guessed.new_zeros(len(labelled.targets))
         weights = [
             weight * guessed * (1.0 if batch.weights is None else batch.weights),
-            batch.size / count * ~known * (1.0 if given.weights is None else given.weights),
+            batch.size / count * ~known * (1.0 if labelled.weights is None else labelled.weights),
         ]
+        blocks = batch.visible.items()
         return Batch(
-            {name: torch.cat([own, given.visible[name]]) for name, own in batch.visible.items()},
+            {name: torch.cat([values, labelled.visible[name]]) for name, values in blocks},
             batch.size,
-            torch.cat([batch.targets, given.targets]),
+            torch.cat([batch.targets, labelled.targets]),
             torch.cat(weights),
             torch.cat([guessed, known]),
         )
 
     def _some_labelled(self, size: int) -> tuple[Rows, int]:
         """This rank's part of the next labelled rows, and their number over all ranks."""
-        made, self._made = self._made, self._made + 1
+        made = self._batches_made
+        self._batches_made += 1
         if windows := self._labelled_windows:
             epoch, number = divmod(made, windows.count)
             rows = windows.rows(epoch, number, number + 1).to(self.place.device)
-            return self._weighted(rows), windows.size(number)
-        count, chooser = min(size, len(self._labelled)), seeded(self.task.seed, "labelled", made)
-        numbers = torch.randint(len(self._labelled), (count,), generator=chooser)
+            return self._weighting(rows), windows.size(number)
+        count, generator = min(size, len(self._labelled)), seeded(self.task.seed, "labelled", made)
+        numbers = torch.randint(len(self._labelled), (count,), generator=generator)
         return self._labelled.take(self.place.ranks.share(numbers)), count
 
     @cached_property
@@ -174,12 +190,13 @@ class TuningStage(Stage):
             for name, value in head_metrics(self.model, rows).items()
         }
         self.keep_if_best(metrics)
-        return {k: v for k, v in metrics.items() if OF not in k or k.endswith(f"/{self._keep}")}
+        kept = f"/{self._kept_metric}"  # the only metric of a single class or target that is logged
+        return {key: value for key, value in metrics.items() if OF not in key or key.endswith(kept)}
 
     @cached_property
-    def _keep(self) -> str:
-        own = self.settings
-        return usual_metric(self.model.schema, own.class_weight) if own.keep == USUAL else own.keep
+    def _kept_metric(self) -> str:
+        keep, class_weight = self.settings.keep, self.settings.class_weight
+        return usual_metric(self.model.schema, class_weight) if keep == USUAL else keep
 
     def loss(self, rows: Rows) -> Tensor:
         machine, rows = self.model.machine, rows.labelled
@@ -187,21 +204,24 @@ class TuningStage(Stage):
         return self.objective.head.losses(outputs, rows.targets).mean()
 
     def keep_if_best(self, metrics: dict[str, Any]) -> None:
-        """Keep the weights of the best epoch so far: for a stack of models, each one's own."""
-        if "val/loss" not in metrics or (keep := self._keep) == "last":
+        """Keep the weights of the best epoch so far: in a stack, for each model apart."""
+        if "val/loss" not in metrics or (keep := self._kept_metric) == "last":
             return
         names = dict.fromkeys([keep, "loss"])  # the loss breaks ties
         signed = [metrics[f"val/{name}"] * (-1 if name.startswith(ERRORS) else 1) for name in names]
-        score = torch.stack([torch.as_tensor(x, dtype=torch.float64) for x in signed], -1)
-        score = score.nan_to_num(-1e300)
-        now = {"score": score.cpu(), "epoch": torch.full(score.shape[:-1], self.progress.epoch + 1)}
-        weights = {name: own.detach().clone() for name, own in self.part.named_parameters()}
+        score = torch.stack([torch.as_tensor(value, dtype=torch.float64) for value in signed], -1)
+        score = score.nan_to_num(-1e300).cpu()
+        epoch = torch.full(score.shape[:-1], self.progress.epoch + 1)
+        weights = {name: value.detach().clone() for name, value in self.part.named_parameters()}
         if best := self.progress.own:
-            gain = now["score"] - now["score"].new_tensor(best["score"])
+            best_score = score.new_tensor(best["score"])
+            gain = score - best_score
             better = (gain[..., 0] > 0) | ((gain[..., 0] == 0) & (gain[..., -1] > 0))
-            now = {k: _where(better, v, v.new_tensor(best[k])) for k, v in now.items()}
-            weights = {k: _where(better, v, best["weights"][k]) for k, v in weights.items()}
-        self.progress.own = {k: v.tolist() for k, v in now.items()} | {"weights": weights}
+            score = _where(better, score, best_score)
+            epoch = _where(better, epoch, epoch.new_tensor(best["epoch"]))
+            for name, value in weights.items():
+                weights[name] = _where(better, value, best["weights"][name])
+        self.progress.own = {"score": score.tolist(), "epoch": epoch.tolist(), "weights": weights}
 
     def finish(self) -> None:
         self.part.load_state_dict(self.progress.own.get("weights", {}), strict=False)
@@ -212,14 +232,15 @@ class TuningStage(Stage):
 
     @torch.no_grad()
     def _trend(self) -> tuple[Tensor, Tensor] | None:
-        """For each column of numbers, unless they are very many."""
+        """The limits and the slope of each column of numbers, unless they are very many."""
         machine, encoder = self.model.machine, self.model.schema.encoder
         rows = self._labelled.spread(TREND_ROWS).to(self.place.device).dense()
         known, unbounded = encoder.ends(), torch.tensor([[-torch.inf], [torch.inf]])
-        ends = {k: known.get(k, unbounded.expand(2, v.shape[1])) for k, v in rows.items()}
-        limits = side_by_side(
-            machine.from_data({k: v.to(self.place.device) for k, v in ends.items()})
-        )
+        ends = {
+            name: known.get(name, unbounded.expand(2, values.shape[1])).to(self.place.device)
+            for name, values in rows.items()
+        }
+        limits = side_by_side(machine.from_data(ends))
         if encoder.picture_shape or limits[0].isfinite().sum() > MOST_IN_ALL:
             return None
         slopes = fit_trend(self.part, side_by_side(machine.from_data(rows)), limits)

@@ -1,5 +1,8 @@
 """Which gradient trains an RBM, under its stage's settings."""
 
+from collections.abc import Callable
+from functools import partial
+
 from rbmlab import registry
 from rbmlab.config.pretraining import PretrainingConfig
 from rbmlab.core.contracts import set_up
@@ -27,19 +30,25 @@ def objective_for(rbm: RBM, settings: PretrainingConfig, place: Place) -> Contra
         penalty.to(place.device)
     sampler = registry.create("samplers", settings.sampler)
     objective = registry.create("objectives", settings.objective)
-    centred = (
-        rbm.is_plain and type(objective) is Likelihood and penalty is None
-        if settings.centred is None
-        else settings.centred
-    )
+    centred = settings.centred
+    if centred is None:
+        centred = rbm.is_plain and type(objective) is Likelihood and penalty is None
+    kind: Callable[..., ContrastiveGradient] = partial(AutogradGradient, objective=objective)
     if isinstance(rbm, Folded):  # whose biases follow the step, which absent weights do not take
-        own = centred, place.dtype, place.ranks, settings.non_negative
-        return MeanFieldGradient(rbm, sampler, penalty, *own, offsets_steps=centred)
-    # An optimiser that scales each gradient by itself leaves the biases behind the weights. Bounded
-    # units on chains that start at the data recover from that, and others run away.
-    unbounded = not rbm.hidden.is_bounded(rbm.hidden_size)
-    offsets = centred and settings.is_adaptive and (unbounded or isinstance(sampler, Persistent))
-    told = centred, place.dtype, place.ranks, settings.non_negative, offsets
-    if rbm.is_plain and (kind := CLOSED_FORMS.get(type(objective))):
-        return kind(rbm, sampler, penalty, *told)
-    return AutogradGradient(rbm, sampler, penalty, *told, objective)
+        kind, offsets_steps = MeanFieldGradient, centred
+    else:
+        kind = CLOSED_FORMS.get(type(objective), kind) if rbm.is_plain else kind
+        # An optimiser that scales each gradient by itself leaves the biases behind the weights.
+        # Bounded units on chains that start at the data recover from that, and others run away.
+        recovers = rbm.hidden.is_bounded(rbm.hidden_size) and not isinstance(sampler, Persistent)
+        offsets_steps = centred and settings.is_adaptive and not recovers
+    return kind(
+        rbm,
+        sampler,
+        penalty,
+        centred,
+        place.dtype,
+        place.ranks,
+        settings.non_negative,
+        offsets_steps,
+    )

@@ -6,26 +6,29 @@ generator, so a position and a generator's state are all that exact resuming nee
 
 import logging
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 
 import torch
+from torch import Tensor
 
 from rbmlab.config.optimisation import SHAPES, step_schedule
 from rbmlab.core.objectives.gradient import Batch
 from rbmlab.core.rbm import Chains
 from rbmlab.data.rows import Rows
+from rbmlab.errors import RbmlabError, require
 from rbmlab.evaluation import Metrics
 from rbmlab.training.finetuning import TuningStage
 from rbmlab.training.pretraining import LayerStage
 from rbmlab.training.progress import Progress
-from rbmlab.training.restoring import require_fitting_state, require_like, restoring
 from rbmlab.training.stage import Stage, Task
-from rbmlab.training.stopping import SLOWER, SLOWEST
+from rbmlab.training.stopping import LR_FACTOR, MIN_LR_FACTOR
 from rbmlab.warnings import warn
 
 STAGES: dict[str, type[Stage]] = {"rbm": LayerStage}
 """By the `kind` that a machine declares."""
-UPDATES_A_RATE = 1000
+UPDATES_PER_RATE = 1000
+_DAMAGED = "The checkpoint is damaged: {} does not fit the model. Restore it from a copy."
 
 
 def stage_of(task: Task, progress: Progress) -> Stage:
@@ -42,33 +45,61 @@ class Loop:
         self.most_updates = math.inf
         self.is_validated: Callable[[], bool] = lambda: False
         """Whether a validation is due where it now stands."""
-        with restoring(self.progress):
+        with self._restoring():
             trained = stage.objective.trained
         self.optimizer, self.schedule = stage.settings.build(trained, self.planned)
         self._scale_rate(self.progress.rate)
         for loss in self.progress.losses:
             step_schedule(self.schedule, loss)
-        state = self.optimizer.state_dict()
-        require_fitting_state(self.optimizer, self.progress.optimizer)
-        state["state"] |= self.progress.optimizer  # some optimisers start with a state
-        self.optimizer.load_state_dict(state)
-        self.chains = self._take_up_chains()
+        self._restore_optimizer()
+        self.chains = self._restore_chains()
         self.update = stage.update(self.optimizer)
         self.metrics: Metrics = {}
         self.report: Callable[[Metrics], None] = lambda row: None
         """Is given each validation's metrics, under their full names."""
         self._measured_at, self._checked_at, self._warned = -1, -1, set[str]()
 
+    @contextmanager
+    def _restoring(self) -> Iterator[None]:
+        """Turn torch's error about a stored state into a message."""
+        try:
+            yield
+        except RuntimeError as error:
+            if not self.progress.updates:
+                raise
+            raise RbmlabError(_DAMAGED.format("the state of its training")) from error
+
+    def _restore_optimizer(self) -> None:
+        """Fused optimisers and the kernels write to its state without checking the size."""
+        groups, message = self.optimizer.param_groups, _DAMAGED.format("the optimiser's state")
+        parameters = [parameter for group in groups for parameter in group["params"]]
+        for number, stored in self.progress.optimizer.items():
+            require(number in range(len(parameters)), message)
+            for name, value in stored.items():
+                if isinstance(value, Tensor):
+                    is_scalar = name in ("step", "mu_product", "eta", "mu")
+                    fits = value.shape == (() if is_scalar else parameters[number].shape)
+                    is_factored = name.endswith("_var")  # Adafactor's have other shapes
+                    require((fits or is_factored) and value.isfinite().all(), message)
+        state = self.optimizer.state_dict()
+        state["state"] |= self.progress.optimizer  # some optimisers start with a state
+        self.optimizer.load_state_dict(state)
+
     @torch.no_grad()
-    def _take_up_chains(self) -> Chains:
+    def _restore_chains(self) -> Chains:
         stage, saved = self.stage, self.progress.ranks
         device, ranks = stage.place.device, stage.place.ranks
-        if [own["device"] for own in saved] == [device.type] * ranks.size:
+        if [state["device"] for state in saved] == [device.type] * ranks.size:
             fresh = stage.first_chains()
-            with restoring(self.progress):
+            with self._restoring():
                 stage.generator.set_state(saved[ranks.rank]["generator"])
             chains = saved[ranks.rank]["chains"]
-            require_like(chains, fresh)
+            if "hidden" in fresh:  # a ladder may have grown, but each rung has the same chains
+                hidden, wanted = chains.get("hidden", torch.empty(0)), fresh["hidden"]
+                fits = hidden.shape[-2:] == wanted.shape[-2:] and hidden.ndim == wanted.ndim
+                require(
+                    fits and hidden.isfinite().all(), _DAMAGED.format("the state of the chains")
+                )
             return {name: value.to(device) for name, value in chains.items()}
         if saved and ranks.rank == 0:
             logging.getLogger("rbmlab").info(
@@ -82,7 +113,7 @@ class Loop:
         for group in self.optimizer.param_groups:
             group |= {key: group[key] * factor for key in ("lr", "initial_lr") if key in group}
         if hasattr(self.schedule, "base_lrs"):
-            self.schedule.base_lrs = [own * factor for own in self.schedule.base_lrs]
+            self.schedule.base_lrs = [lr * factor for lr in self.schedule.base_lrs]
 
     def cap(self, epochs: int | None, updates: int) -> None:
         """End the stage sooner than planned, on the same schedule. A negative cap is none."""
@@ -90,8 +121,10 @@ class Loop:
         self.most_updates = math.inf if updates < 0 else updates
 
     def validate_every(self, epochs: int) -> None:
-        at = self.progress
-        self.is_validated = lambda: at.position == self.batches and (at.epoch + 1) % epochs == 0
+        progress = self.progress
+        self.is_validated = lambda: (
+            progress.position == self.batches and (progress.epoch + 1) % epochs == 0
+        )
 
     def rows_of(self, number: int) -> Rows:
         """This rank's rows of the data in that batch of this epoch."""
@@ -99,36 +132,34 @@ class Loop:
 
     @property
     def done(self) -> bool:
-        own = self.progress
-        return own.stopped or own.epoch >= self.epochs or own.updates >= self.most_updates
+        progress = self.progress
+        is_capped = progress.updates >= self.most_updates
+        return progress.stopped or progress.epoch >= self.epochs or is_capped
 
     @property
     def left(self) -> int:
         """The updates that this epoch still has."""
-        own = self.progress
-        return int(max(0, min(self.batches - own.position, self.most_updates - own.updates)))
+        in_epoch = self.batches - self.progress.position
+        return int(max(0, min(in_epoch, self.most_updates - self.progress.updates)))
 
     def advance(self, count: int) -> None:
         """Make the epoch's next `count` updates."""
-        own = self.progress
-        stop = own.position + count
-        while own.position < stop:
-            count = self.stage.make_ready(min(stop - own.position, self._set_rate()))
-            self.take(
-                self.stage.source.batches(own.epoch, own.position, own.position + count), count
-            )
-            own.position += count
+        progress, stop = self.progress, self.progress.position + count
+        while (start := progress.position) < stop:
+            count = self.stage.prepare_batches(min(stop - start, self._set_rate()))
+            self.take(self.stage.source.batches(progress.epoch, start, start + count), count)
+            progress.position += count
 
     def _set_rate(self) -> int:
-        """A shape also falls within a long epoch. Returns for how many updates the rate holds."""
-        own, shape = self.progress, SHAPES.get(self.stage.settings.schedule)
-        if self.batches <= UPDATES_A_RATE or shape is None or shape(1) == 1:
+        """The rate also falls within a long epoch. Returns for how many updates it holds."""
+        progress, shape = self.progress, SHAPES.get(self.stage.settings.schedule)
+        if self.batches <= UPDATES_PER_RATE or shape is None or shape(1) == 1:
             return self.batches
-        since = own.position % UPDATES_A_RATE
-        done = (own.epoch + (own.position - since) / self.batches) / self.planned
+        since = progress.position % UPDATES_PER_RATE
+        done = (progress.epoch + (progress.position - since) / self.batches) / self.planned
         for group in self.optimizer.param_groups:
             group["lr"] = group["initial_lr"] * shape(done)
-        return UPDATES_A_RATE - since
+        return UPDATES_PER_RATE - since
 
     def take(self, batches: Iterable[Batch], count: int) -> None:
         """Make an update with each of `count` batches."""
@@ -148,24 +179,26 @@ class Loop:
     def end_epoch(self) -> None:
         """Follow the last update of an epoch, whole or cut short. The last is always validated."""
         progress, name = self.progress, self.stage.loss_name
-        whole = progress.position == self.batches
-        if whole and (earlier := self.stage.review(progress.epoch + 1, self.chains)) is not None:
-            self.chains, self._measured_at, progress.rate = earlier, -1, progress.rate * SLOWER
-            self._scale_rate(SLOWER)
-            progress.stopped |= progress.rate < SLOWEST
-        last = self.done or (whole and progress.epoch + 1 >= self.epochs)
-        if last and self._measured_at != progress.updates:
+        is_whole = progress.position == self.batches
+        if is_whole and (earlier := self.stage.review(progress.epoch + 1, self.chains)) is not None:
+            self.chains, self._measured_at = earlier, -1
+            progress.rate *= LR_FACTOR
+            self._scale_rate(LR_FACTOR)
+            progress.stopped |= progress.rate < MIN_LR_FACTOR
+        is_last = self.done or (is_whole and progress.epoch + 1 >= self.epochs)
+        if is_last and self._measured_at != progress.updates:
             self.validate()
-        fresh = self.metrics if self._measured_at == progress.updates else {}
-        if whole:
-            progress.losses.append(fresh.get(f"val/{name}", fresh.get(f"train/{name}")))
+        metrics = self.metrics if self._measured_at == progress.updates else {}
+        if is_whole:
+            progress.losses.append(metrics.get(f"val/{name}", metrics.get(f"train/{name}")))
             progress.epoch, progress.position = progress.epoch + 1, 0
             step_schedule(self.schedule, progress.losses[-1])
-        if last or (fresh and progress.epoch >= self.planned / 2 >= 10 and self._checked_at < 0):
-            self.warn_of_problems()
+        is_halfway = self.planned >= 20 and progress.epoch >= self.planned / 2
+        if is_last or (metrics and is_halfway and self._checked_at < 0):
+            self._warn_of_problems()
 
     @torch.no_grad()
-    def warn_of_problems(self) -> None:
+    def _warn_of_problems(self) -> None:
         stage, name = self.stage, self.progress.stage
         if self._checked_at == self.progress.updates:
             return
@@ -179,7 +212,8 @@ class Loop:
     def run(self, count: float = math.inf) -> None:
         """Make up to `count` updates, through the ends of epochs, but not beyond a validation."""
         while not self.done:
-            self.advance(made := int(min(count, self.left)))
+            made = int(min(count, self.left))
+            self.advance(made)
             count -= made
             if validates := self.is_validated():
                 self.validate()
@@ -194,18 +228,18 @@ class Loop:
         if self.progress.updates and self._measured_at != self.progress.updates:
             self.validate()
         if self.metrics:
-            self.warn_of_problems()
+            self._warn_of_problems()
 
     def store(self) -> None:
         """Put into `progress` all that resuming needs. Every rank must call this."""
         stage, progress = self.stage, self.progress
-        mine = {
+        state = {
             "device": stage.place.device.type,
             "generator": stage.generator.get_state(),
             "chains": {name: value.cpu() for name, value in self.chains.items()},
             **stage.rank_state(),
         }
-        progress.ranks, progress.own = stage.place.ranks.gather(mine), stage.own_state()
+        progress.ranks = stage.place.ranks.gather(state)
         stage.store()
         if self.done:
             stage.examine()

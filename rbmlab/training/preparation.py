@@ -7,9 +7,7 @@ from typing import TYPE_CHECKING
 import torch
 
 from rbmlab.config.config import Config
-from rbmlab.core.contracts import (
-    verify_machine,
-)
+from rbmlab.core.contracts import verify_machine
 from rbmlab.core.machines.base import Machine
 from rbmlab.core.ranks import Ranks
 from rbmlab.data.prepare import Splits, adopted, dataset_of, prepare
@@ -25,9 +23,9 @@ if TYPE_CHECKING:
     from rbmlab.data.module import DataModule
 
 # The weights, their gradient, two moments of the optimiser, and a checkpoint being written.
-BYTES_A_WEIGHT = 4 * 7
-# The fields and activities of both phases, with their slopes.
-BYTES_A_UNIT = 4 * 12
+BYTES_PER_WEIGHT = 4 * 7
+# The fields and activities of both phases, with their gradients.
+BYTES_PER_UNIT = 4 * 12
 
 
 def new_model(config: Config, splits: Splits) -> Model:
@@ -35,11 +33,11 @@ def new_model(config: Config, splits: Splits) -> Model:
     settings, schema = config.model, splits.schema
     plan = plan_of(settings, schema)
     for below, size in pairwise(sizes_of(plan)):
-        require_memory(below, size, BYTES_A_WEIGHT)
+        require_memory(below, size, BYTES_PER_WEIGHT)
     machine = build_machine(settings, plan, schema)
     require_rows_fit(machine, splits, CPU)
     for rbm in machine.layers:
-        require_memory(splits.module.batch_size, rbm.hidden_size, BYTES_A_UNIT)
+        require_memory(splits.module.batch_size, rbm.hidden_size, BYTES_PER_UNIT)
     verify_machine(machine)
     require(machine.has_draws or not settings.word_dropout, "word_dropout needs counts.")
     require_suited(machine, splits.pretrain)
@@ -52,8 +50,10 @@ def require_rows_fit(machine: Machine, splits: Splits, device: torch.device) -> 
     if not splits.module.is_streamed:
         rows, cure = splits.pretrain, splits.module.memory_advice
         needed = 4 * len(rows) * max([0, *(rbm.output_size for rbm in machine.layers[:-1])])
-        copies = (device.type != "cpu") + bool(rows.observed)
-        needed += rows.bytes * copies * rows.is_dense
+        if rows.is_dense and device.type != "cpu":
+            needed += rows.bytes
+        if rows.is_dense and rows.observed:  # the copy in which missing cells are redrawn
+            needed += rows.bytes
         require_room(needed, f"Training on {counted(len(rows), 'row')} needs", cure, device)
 
 
@@ -68,7 +68,7 @@ def begin(config: Config, data: "DataModule", ranks: Ranks) -> tuple[Model, Spli
 
 
 def take_up(model: Model, data: "DataModule", seed: int, ranks: Ranks) -> Splits:
-    """Make some data the model's own, to train it further."""
+    """Give a model other data, to train it further."""
     keep_classes, keep_scales = model.machine.label is not None, model.machine.network is not None
     model.schema = adopted(
         data, seed, model.schema, ranks, keep_classes=keep_classes, keep_scales=keep_scales

@@ -24,10 +24,9 @@ from rbmlab.data.batches import BATCHES_WITH_GAPS, BatchSource, Noise
 from rbmlab.data.rows import Rows
 from rbmlab.data.streams.reservoir import MOST_VALUES
 from rbmlab.evaluation import Metrics
-from rbmlab.evaluation.energies import EnergyMonitor
 from rbmlab.evaluation.examination import Examination
-from rbmlab.evaluation.health import LOST, mixing_problem
-from rbmlab.evaluation.measuring import head_metrics, layer_metrics
+from rbmlab.evaluation.health import LOST, NOT_MIXING
+from rbmlab.evaluation.measuring import EnergyMonitor, head_metrics, layer_metrics
 from rbmlab.training import missing_cells
 from rbmlab.training.first_weights import initialise, totals
 from rbmlab.training.gradients import CLOSED_FORMS, objective_for
@@ -35,8 +34,8 @@ from rbmlab.training.stage import MONITORED_ROWS, Stage, require_suited
 from rbmlab.training.stopping import Review, is_due, is_reviewed
 
 MIXING_STEPS = 100
-SURVEYED_ROWS = 2000
-"""What a part may look at when it is made."""
+SAMPLED_ROWS = 2000
+"""How many rows `Machine.part` may look at."""
 
 
 class LayerStage(Stage):
@@ -61,13 +60,12 @@ class LayerStage(Stage):
     def prepare(self) -> tuple[RBM, Rows]:
         machine, layer, rows = self.model.machine, self.layer, self.data
         if layer and self.task.spill:
-            rows = rows.spread(
-                max(MONITORED_ROWS, MOST_VALUES // machine.layers[layer - 1].output_size)
-            )
-        rows = missing_cells.with_own_fill(rows.to(self.place.device), self.progress.gaps)
+            width = machine.layers[layer - 1].output_size
+            rows = rows.spread(max(MONITORED_ROWS, MOST_VALUES // width))
+        rows = missing_cells.writable_copy(rows.to(self.place.device), self.progress.gaps)
         if layer:
             rows = self._from_below(rows, self._seeded("gaps"))
-        rbm = machine.part(self.spec, lambda: machine.from_data(rows.spread(SURVEYED_ROWS).dense()))
+        rbm = machine.part(self.spec, lambda: machine.from_data(rows.spread(SAMPLED_ROWS).dense()))
         is_blank = not (self.progress.updates or any(weight.any() for weight in weights_of(rbm)))
         if is_blank and self.spec.is_greedy:
             generator = seeded(self.task.seed, self.progress.stage, "weights")
@@ -80,34 +78,35 @@ class LayerStage(Stage):
         below = self.model.apply(lambda v, _: machine.input_of(layer, v)[BELOW], rows)
         return Rows({BELOW: below}, rows.labels, rows.weights)
 
-    def ready(self, rows: Rows, epoch: int, position: int) -> Rows:
-        """A stream's rows are not kept, so their gaps are drawn afresh each time."""
-        rows, rank = super().ready(rows, epoch, position), self.place.ranks.rank
+    def prepare_streamed(self, rows: Rows, epoch: int, position: int) -> Rows:
+        """A stream's rows are not kept, so their missing cells are drawn afresh each time."""
+        rows, rank = super().prepare_streamed(rows, epoch, position), self.place.ranks.rank
         generator = self._seeded("gaps", epoch, position, rank)
         if self.layer:
             return self._from_below(rows, generator)
         if not epoch and rows.is_dense:
             require_suited(self.model.machine, rows)
-        if position < self.progress.position and self._fill:  # as the model then drew them
-            return missing_cells.with_own_fill(rows, self._fill)
-        self.draw_gaps(rows, generator, missing_cells.steps_at(0, self._done(epoch, position)))
-        self._fill = missing_cells.fill_of(rows)
+        if position < self.progress.position and self._stream_fill:  # as the model then drew them
+            return missing_cells.writable_copy(rows, self._stream_fill)
+        betas = missing_cells.betas_at(0, self._share_done(epoch, position))
+        self.draw_gaps(rows, generator, betas)
+        self._stream_fill = missing_cells.fill_of(rows)
         return rows
 
     @cached_property
-    def _fill(self) -> dict[str, Tensor]:
-        """The gaps of a stream's current rows."""
+    def _stream_fill(self) -> dict[str, Tensor]:
+        """The values of the missing cells in a stream's current rows."""
         saved, ranks = self.progress.ranks, self.place.ranks
         return saved[ranks.rank].get("gaps", {}) if len(saved) == ranks.size else {}
 
     def rank_state(self) -> dict[str, Any]:
-        return {"gaps": self._fill} if self._fill else {}
+        return {"gaps": self._stream_fill} if self._stream_fill else {}
 
-    def _done(self, epoch: int, position: int) -> float:
-        return (epoch + position / len(self.source)) / self._planned
+    def _share_done(self, epoch: int, position: int) -> float:
+        return (epoch + position / len(self.source)) / self._planned_epochs
 
     @property
-    def _planned(self) -> int:
+    def _planned_epochs(self) -> int:
         return self.settings.epochs_for(len(self.source))
 
     def _seeded(self, *key: object) -> Generator:
@@ -115,24 +114,23 @@ class LayerStage(Stage):
         return seeded(self.task.seed, self.progress.stage, *key, device=self.place.device)
 
     def draw_gaps(
-        self, rows: Rows, generator: Generator, betas: Tensor = missing_cells.AFRESH
+        self, rows: Rows, generator: Generator, betas: Tensor = missing_cells.RESTARTED
     ) -> None:
-        """For rows that are seen once, so that their gaps have no chain to carry on."""
+        """For rows that are seen once, whose missing cells have no chain to carry on."""
         if rows.observed:
-            missing_cells.redraw(
-                self.model.machine, rows, torch.arange(len(rows)), generator, betas
-            )
+            numbers = torch.arange(len(rows))
+            missing_cells.redraw(self.model.machine, rows, numbers, generator, betas)
 
-    def make_ready(self, count: int) -> int:
+    def prepare_batches(self, count: int) -> int:
         self.model.verdict = self.model.examination = None  # they were of earlier weights
         if self.task.spill or not self.rows.observed:
-            return super().make_ready(count)
+            return super().prepare_batches(count)
         epoch, position = self.progress.epoch, self.progress.position
         if position % BATCHES_WITH_GAPS == 0:
             batches = self.source.batches(epoch, position, position + BATCHES_WITH_GAPS)
             generator = self._seeded("gaps", epoch, position)
             numbers = torch.cat([*batches.numbers])
-            betas = missing_cells.steps_at(epoch, self._done(epoch, position))
+            betas = missing_cells.betas_at(epoch, self._share_done(epoch, position))
             missing_cells.redraw(self.model.machine, self.rows, numbers, generator, betas)
         return min(count, BATCHES_WITH_GAPS - position % BATCHES_WITH_GAPS)
 
@@ -142,10 +140,9 @@ class LayerStage(Stage):
 
     @property
     def repeats_itself(self) -> bool:
-        known = type(self.objective) in CLOSED_FORMS.values()
-        return (
-            super().repeats_itself and known and not isinstance(self.objective.sampler, Trajectory)
-        )
+        is_closed_form = type(self.objective) in CLOSED_FORMS.values()
+        ladder_grows = isinstance(self.objective.sampler, Trajectory)
+        return super().repeats_itself and is_closed_form and not ladder_grows
 
     @cached_property
     def objective(self) -> ContrastiveGradient:
@@ -163,32 +160,30 @@ class LayerStage(Stage):
         rows = self.source.starts(self.objective.sampler.chain_count or self.task.batch_size)
         return self.objective.start(rows, self.generator)
 
-    def own_state(self) -> dict[str, Any]:
-        return {} if self.objective.penalty is None else dict(self.objective.penalty.state_dict())
-
     def store(self) -> None:
-        progress, centring = self.progress, self.objective.centring
+        progress, penalty, centring = self.progress, self.objective.penalty, self.objective.centring
+        progress.own = {} if penalty is None else dict(penalty.state_dict())
         progress.centring = {} if centring is None else dict(centring.state_dict())
         progress.gaps = missing_cells.fill_of(self.rows)
-        self.keep([own["chains"] for own in progress.ranks])
+        self.keep([state["chains"] for state in progress.ranks])
         self._note_usage()
         if self.part.chains and not self.part.has_draws:
-            found = totals(self.model.machine, self.layer, self.rows).items()
-            means = {
-                MEAN + name: (sums / count).float().cpu() for name, (sums, count) in found if count
-            }
-            self.part.chains = self.part.chains | means
+            for name, (sums, count) in totals(self.model.machine, self.layer, self.rows).items():
+                if count:
+                    self.part.chains = self.part.chains | {
+                        MEAN + name: (sums / count).float().cpu()
+                    }
 
     def _note_usage(self) -> None:
         if not self.layer and self._usage_at != self.progress.updates:
             self.model.usage = self.model.schema.encoder.usage(self.model, self.rows)
             self._usage_at = self.progress.updates
 
-    def keep(self, each: list[Chains]) -> None:
+    def keep(self, by_rank: list[Chains]) -> None:
         """Leave the ranks' chains with the model, if they are ones that sampling can carry on."""
         sampler: Any = self.objective.sampler
         usable = type(sampler) in (Persistent, Tempering, Trajectory) and self.objective.draws
-        self.part.chains = sampler.joined(each) if usable and self.progress.updates else None
+        self.part.chains = sampler.joined(by_rank) if usable and self.progress.updates else None
 
     @property
     def noise(self) -> Noise:
@@ -206,88 +201,91 @@ class LayerStage(Stage):
 
     @cached_property
     def _monitors(self) -> dict[str, tuple[Rows, EnergyMonitor]]:
-        splits = {"train": self.data, "val": self.task.val}
-        few = {k: v.spread(MONITORED_ROWS).to(self.place.device) for k, v in splits.items() if v}
-        return {k: (v, EnergyMonitor(self.model, self.part, self.layer, v)) for k, v in few.items()}
+        monitors = {}
+        for split, rows in {"train": self.data, "val": self.task.val}.items():
+            if rows:
+                few = rows.spread(MONITORED_ROWS).to(self.place.device)
+                monitors[split] = few, EnergyMonitor(self.model, self.part, self.layer, few)
+        return monitors
 
     def measure(self, chains: Chains) -> Metrics:
         metrics: Metrics = {}
         for split, (rows, energies) in self._monitors.items():
-            own = layer_metrics(self.model, self.layer, rows) | energies.metrics()
+            measured = layer_metrics(self.model, self.layer, rows) | energies.metrics()
             if self.objective.label is not None:
-                own |= head_metrics(self.model, rows)
-            metrics |= {f"{split}/{name}": value for name, value in own.items()}
+                measured |= head_metrics(self.model, rows)
+            metrics |= {f"{split}/{name}": value for name, value in measured.items()}
         if "val" in self._monitors:
             metrics["free_energy_gap"] = metrics["val/free_energy"] - metrics["train/free_energy"]
         return metrics | self.objective.sampler.statistics(chains)
 
     def loss(self, rows: Rows) -> Tensor:
         machine = self.model.machine
-        seen, _, again = machine.reconstruct(self.layer, machine.from_data(rows.dense()))
-        return (side_by_side(seen) - side_by_side(again)).square().mean()
+        visible, _, reconstructed = machine.reconstruct(self.layer, machine.from_data(rows.dense()))
+        return (side_by_side(visible) - side_by_side(reconstructed)).square().mean()
 
     @cached_property
     def _review(self) -> Review | None:
         task, model, rbm = self.task, self.model, self.part
-        applies = not self.layer and rbm.is_plain and not (rbm.has_draws or task.spill)
-        if applies and is_reviewed(
-            model.config, self.settings, task.pretrain, private=task.private
-        ):
+        if self.layer or not rbm.is_plain or rbm.has_draws or task.spill:
+            return None
+        if is_reviewed(model.config, self.settings, task.pretrain, private=task.private):
             return Review(model, rbm, task.pretrain, task.val)
         return None
 
     @torch.no_grad()
     def review(self, epoch: int, chains: Chains) -> Chains | None:
-        if not is_due(epoch, self._planned) or self._review is None:
+        if not is_due(epoch, self._planned_epochs) or self._review is None:
             return None
         progress, ranks = self.progress, self.place.ranks
-        each = ranks.gather({name: own.cpu().clone() for name, own in chains.items()})
-        self.keep(each)
+        by_rank = ranks.gather({name: value.cpu().clone() for name, value in chains.items()})
+        self.keep(by_rank)
+        passes = self._review(progress.best, by_rank, epoch)
         # Ranks on unlike processors might not agree.
-        passes, progress.best = ranks.gather(
-            (self._review(progress.best, each, epoch), progress.best)
-        )[0]
-        goes_back = not passes and (progress.failed or epoch == self._planned)
+        passes, progress.best = ranks.gather((passes, progress.best))[0]
+        goes_back = not passes and (progress.failed or epoch == self._planned_epochs)
         progress.failed = not (passes or goes_back)
         if not goes_back:
             return None
         self.part.load_state_dict(progress.best["weights"])
-        own = progress.best["chains"][ranks.rank % len(progress.best["chains"])]
-        return {name: value.to(self.place.device, copy=True) for name, value in own.items()}
+        saved = progress.best["chains"][ranks.rank % len(progress.best["chains"])]
+        return {name: value.to(self.place.device, copy=True) for name, value in saved.items()}
 
     def examine(self) -> None:
-        *_, last = self.model.config.model.stages
-        if self.progress.stage == last and self.model.verdict is None and self.task.examined:
-            task = self.task
+        task, last = self.task, [*self.model.config.model.stages][-1]
+        if self.progress.stage == last and self.model.verdict is None and task.examined:
             self.model.examination = Examination.of(task.pretrain, task.val, private=task.private)
 
     def problems(self, metrics: Metrics, chains: Chains) -> dict[str, str]:
-        problems, objective, rbm = super().problems(metrics, chains), self.objective, self.part
-        unfinished = self.progress.epoch < self._planned
+        problems, objective = super().problems(metrics, chains), self.objective
         if not self.layer:
             self._note_usage()
             problems |= self.model.schema.encoder.problems(self.model, self.settings)
-        if (
-            chains
-            and metrics.get("train/pseudo_likelihood", 0) < 2 * self._monitors["train"][1].guessing
-        ):
-            problems["lost"] = LOST
-        if unfinished and isinstance(objective.sampler, Trajectory):  # its ladder is still growing
-            return {kind: text for kind, text in problems.items() if kind != "swaps"}
+        if chains:
+            _, energies = self._monitors["train"]
+            if metrics.get("train/pseudo_likelihood", 0) < 2 * energies.uniform_pseudo_likelihood:
+                problems["lost"] = LOST
+        if self.progress.epoch < self._planned_epochs and isinstance(objective.sampler, Trajectory):
+            problems.pop("swaps", None)  # its ladder is still growing
+            return problems
         # A document's length keeps its chain correlated with its past, however well it mixes.
-        if chains and objective.draws and not rbm.has_draws:
-            # Its own generator and a copy of the chains, so that looking changes no result.
-            generator = seeded("mixing", device=self.place.device)
-            rows = self.rows.take(self.source.first_numbers(self.task.batch_size))
-            data = objective.positive(self.batch(rows, len(rows), generator), generator)[0]
-            chains = {name: value.clone() for name, value in chains.items()}
-            first, chains = last, _ = objective.sampler.draw(rbm, data, chains, generator)
-            if type(sampler := objective.sampler) is Persistent:
-                route, walk = Route(steady(MIXING_STEPS * sampler.steps)), fastest_walk()
-                last = rbm.phase(walk(rbm, first.visible, route, generator).visible)
-            else:
-                for _ in range(MIXING_STEPS):
-                    last, chains = sampler.draw(rbm, data, chains, generator)
-            if evidence := poorly_mixed(rbm, first, last):
-                problems["mixing"] = mixing_problem(evidence)
+        should_mix = chains and objective.draws and not self.part.has_draws
+        if should_mix and (evidence := self._poor_mixing(chains)):
+            problems["mixing"] = NOT_MIXING.format(evidence)
         return problems
+
+    def _poor_mixing(self, chains: Chains) -> str | None:
+        """Any evidence. A new generator and a copy of the chains keep it from changing results."""
+        rbm, sampler = self.part, self.objective.sampler
+        generator = seeded("mixing", device=self.place.device)
+        rows = self.rows.take(self.source.first_numbers(self.task.batch_size))
+        data = self.objective.positive(self.batch(rows, len(rows), generator), generator)[0]
+        chains = {name: value.clone() for name, value in chains.items()}
+        first, chains = sampler.draw(rbm, data, chains, generator)
+        if type(sampler) is Persistent:
+            route, walk = Route(steady(MIXING_STEPS * sampler.steps)), fastest_walk()
+            last = rbm.phase(walk(rbm, first.visible, route, generator).visible)
+        else:
+            for _ in range(MIXING_STEPS):
+                last, chains = sampler.draw(rbm, data, chains, generator)
+        return poorly_mixed(rbm, first, last)

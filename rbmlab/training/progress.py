@@ -23,11 +23,11 @@ class Progress:
     ranks: list[dict[str, Any]] = field(default_factory=list)
     """Each rank's generator and chains."""
     own: dict[str, Any] = field(default_factory=dict)
-    """A penalty's state, or the best epoch so far."""
+    """The stage's state: a penalty's in pretraining, and the best epoch so far in fine-tuning."""
     best: dict[str, Any] = field(default_factory=dict)
     """In pretraining, the best review so far, with its weights and each rank's chains."""
     failed: bool = False
-    """Whether the last review did."""
+    """Whether the last review failed."""
     rate: float = 1.0
     """What the reviews have multiplied the learning rate by."""
     centring: dict[str, Any] = field(default_factory=dict)

@@ -1,8 +1,9 @@
-"""A stage: what is trained, on which rows, and how it is judged."""
+"""A stage: what is trained, on which rows, and how it is measured."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar, Self
 
 import torch
@@ -30,7 +31,7 @@ from rbmlab.training.progress import Progress
 
 CPU = torch.device("cpu")
 MONITORED_ROWS = 1000
-JUDGED_ROWS = 100
+DENSITY_ROWS = 100
 """How many rows show whether the data is dense."""
 LARGEST_WEIGHT = 1e6
 DIVERGED = "Training diverged"
@@ -64,14 +65,16 @@ class Task:
 
     @classmethod
     def of(cls, model: Model, splits: Splits, place: Place) -> Self:
-        rows, dataset = (splits.pretrain, splits.train, splits.val, splits.spill), splits.dataset
         return cls(
             model,
             place,
             splits.module.batch_size,
-            *rows,
-            dataset.is_private,
-            dataset.conventions.protects,
+            splits.pretrain,
+            splits.train,
+            splits.val,
+            splits.spill,
+            private=splits.dataset.is_private,
+            examined=splits.dataset.conventions.protects,
         )
 
     @property
@@ -132,25 +135,26 @@ class Stage(ABC):
 
     def new_source(self, *, repeats: bool = False, labelled: bool = False) -> BatchSource:
         """Batches of `rows` or, in a stream, of all the rows that those are a sample of."""
-        task, rows, name = self.task, self.rows, self.progress.stage
-        told = rows, task.batch_size, task.seed, name, self.place.ranks, self.batch, self.noise
-        if task.spill is None:
-            return BatchSource(*told, repeats)
-        return Streamed(*told, repeats, spill=task.spill, labelled=labelled, ready=self.ready)
+        task, name, ranks = self.task, self.progress.stage, self.place.ranks
+        kind: Callable[..., BatchSource] = BatchSource
+        if (spill := task.spill) is not None:
+            kind = partial(Streamed, spill=spill, labelled=labelled, ready=self.prepare_streamed)
+        rows, size = self.rows, task.batch_size
+        return kind(rows, size, task.seed, name, ranks, self.batch, self.noise, repeats)
 
-    def ready(self, rows: Rows, epoch: int, position: int) -> Rows:
-        """A stream's rows for the batches from `position` on, made like its own `rows`."""
+    def prepare_streamed(self, rows: Rows, epoch: int, position: int) -> Rows:
+        """A stream's rows for the batches from `position` on, made like the stage's `rows`."""
         return rows.to(self.place.device)
 
     @property
     def noise(self) -> Noise:
-        """What `batch` adds, for an update that gathers its own rows."""
+        """What `batch` adds, for an update that gathers the rows itself."""
         return Noise()
 
     @cached_property
     def backend(self) -> tuple[Backend, str]:
-        """Who makes its updates, and how to say so."""
-        rows = self.rows.spread(JUDGED_ROWS).dense
+        """The backend of its updates, and the name to log for it."""
+        rows = self.rows.spread(DENSITY_ROWS).dense
         return for_updates(Work(self.objective, rows, self.task.batch_size, self.repeats_itself))
 
     @cached_property
@@ -169,7 +173,7 @@ class Stage(ABC):
     def first_chains(self) -> Chains:
         return {}
 
-    def make_ready(self, count: int) -> int:
+    def prepare_batches(self, count: int) -> int:
         """Do what the next batches need first. Returns how many of `count` can now be made."""
         return min(count, self.source.at_once(self.progress.position))
 
@@ -184,7 +188,7 @@ class Stage(ABC):
     def check(self) -> None:
         """Stop a run that has diverged."""
         with torch.no_grad():
-            ends = [end for own in self._trained for end in own.aminmax()]
+            ends = [end for parameter in self._trained for end in parameter.aminmax()]
         largest = torch.stack(ends).abs().max().item()
         if not largest < LARGEST_WEIGHT:
             section = self.settings.section
@@ -202,10 +206,6 @@ class Stage(ABC):
         """What has gone wrong without an error, by kind."""
         return diagnose({name.removeprefix("train/"): value for name, value in metrics.items()})
 
-    def own_state(self) -> dict[str, Any]:
-        """What `progress.own` is to hold for resuming."""
-        return self.progress.own
-
     def rank_state(self) -> dict[str, Any]:
         """What resuming needs of this rank, beside its generator and its chains."""
         return {}
@@ -214,7 +214,7 @@ class Stage(ABC):
         """Put whatever else it needs into `progress`, which has all ranks' chains by now."""
 
     def examine(self) -> None:  # noqa: B027
-        """Once it is done, have the model judged if it is now complete as a generative one."""
+        """Once it is done, have the model examined if it is now complete as a generative one."""
 
     def finish(self) -> None:  # noqa: B027
         """Leave the model as the next stage, or the user, is to get it."""

@@ -1,4 +1,4 @@
-"""Keeping a stage from learning a small table by heart.
+"""Early stopping, which keeps a stage from memorising a small table.
 
 It is reviewed at growing intervals. When it fails twice in a row, it goes back to its best review
 and on at a lower rate. So it homes in on the best held-out fit that copies nothing, and a failure
@@ -23,20 +23,21 @@ from rbmlab.core.rbm import RBM, Chains
 from rbmlab.data.rows import Rows
 from rbmlab.evaluation.cells import Cells
 from rbmlab.evaluation.copying import Copying
-from rbmlab.evaluation.examination import CPU, as_sampled
+from rbmlab.evaluation.examination import as_sampled
 from rbmlab.model.anomalies import candidates_of
 from rbmlab.model.model import Model
+from rbmlab.training.stage import CPU
 
 MOST_ROWS = 3000
-"""More are not learned by heart in the epochs that `auto` gives them."""
-JUDGED_ROWS, JUDGED_COLUMNS = 200, 32
-GROWTH, FIRST = 1.25, 0.005
+"""More are not memorised in the epochs that `auto` gives them."""
+SCORED_ROWS, SCORED_COLUMNS = 200, 32
+GROWTH, FIRST_SHARE = 1.25, 0.005
 """Each review comes this much later than the one before, from that share of the stage on."""
 CHAINS, STEPS = 1000, 10
 MOST_COPIES = 0.002
-WIDE = 10
+STRICT_FROM = 10
 """With fewer columns, equal rows are common and tell little, so the doubt goes to the model."""
-SLOWER, SLOWEST = 0.25, 0.01
+LR_FACTOR, MIN_LR_FACTOR = 0.25, 0.01
 """What going back multiplies the rate by, and the factor below which the stage ends."""
 MARGIN = 0.01
 """Nats a cell by which held-out rows may do worse than at their best, beyond the noise."""
@@ -53,17 +54,17 @@ def is_reviewed(config: Config, settings: PretrainingConfig, rows: Rows, *, priv
 
 def is_due(epoch: int, planned: int) -> bool:
     due = planned
-    while due > max(epoch, FIRST * planned):
+    while due > max(epoch, FIRST_SHARE * planned):
         due = int(due / GROWTH)
     return epoch == due
 
 
 class Review:
-    """Judges the first RBM by how it predicts held-out cells, and by its samples' copying."""
+    """Checks the first RBM by how it predicts held-out cells, and by its samples' copying."""
 
     def __init__(self, model: Model, rbm: RBM, train: Rows, val: Rows) -> None:
         self.model, self.rbm, self.rows = model, rbm, train.to(model.machine.device)
-        self.judged = [own.spread(JUDGED_ROWS).to(model.machine.device) for own in (train, val)]
+        self.scored = [rows.spread(SCORED_ROWS).to(model.machine.device) for rows in (train, val)]
         train = train.to(CPU)
         blocks = as_sampled(model, train)
         self.cells = Cells(model.schema.spans, blocks)
@@ -72,7 +73,7 @@ class Review:
         self.candidates = [
             (span, candidates[name])
             for name, span in model.schema.spans.items()
-            if span in self.cells.spans[:JUDGED_COLUMNS]
+            if span in self.cells.spans[:SCORED_COLUMNS]
         ]
 
     def losses(self, rows: Rows) -> Tensor:
@@ -81,17 +82,13 @@ class Review:
         if not len(rows):
             return torch.empty(0)
         visible = with_label(rbm, machine.from_data(rows.dense()), rows.labels)
-        visible = {name: own.nan_to_num() for name, own in visible.items()}
+        visible = {name: values.nan_to_num() for name, values in visible.items()}
         changes = changes_of(rbm, rbm.phase(with_rest_drawn(rbm, visible, self._generator)))
-        known = rows.with_gaps()
-        return torch.cat(
-            [
-                changes(*span, own)
-                .logsumexp(-1)
-                .clamp(min=0)[known[span.block][:, span.units.start].isfinite()]
-                for span, own in self.candidates
-            ]
-        ).cpu()
+        blocks, losses = rows.with_gaps(), []
+        for span, candidates in self.candidates:
+            is_known = blocks[span.block][:, span.units.start].isfinite()
+            losses.append(changes(*span, candidates).logsumexp(-1).clamp(min=0)[is_known])
+        return torch.cat(losses).cpu()
 
     @property
     def _generator(self) -> torch.Generator:
@@ -107,23 +104,20 @@ class Review:
             rows = self.rows.take(torch.arange(CHAINS // 4) % len(self.rows))
             start = with_rest_drawn(rbm, machine.from_data(rows.dense()), generator)
             visible = walk(rbm, start, Route(steady(STEPS)), generator).visible
-        samples = {name: own.cpu() for name, own in machine.to_data(visible).items()}
-        return self.copying.excess(samples, strict=len(self.cells) >= WIDE) > MOST_COPIES
+        samples = {name: values.cpu() for name, values in machine.to_data(visible).items()}
+        return self.copying.excess(samples, strict=len(self.cells) >= STRICT_FROM) > MOST_COPIES
 
-    def __call__(self, record: dict[str, Any], chains: list[Chains], epoch: int) -> bool:
-        """Whether the model passes. If it is also the best so far, it enters the `record`."""
-        train, val = map(self.losses, self.judged)
-        if record:
-            worse = val - record["val"]
+    def __call__(self, best: dict[str, Any], chains: list[Chains], epoch: int) -> bool:
+        """Whether the model passes. If it is also the best so far, `best` records it."""
+        train, val = map(self.losses, self.scored)
+        if best:
+            worse = val - best["val"]
             noise = worse.std() / len(worse) ** 0.5 if len(worse) > 1 else torch.inf
-            overfits = train.mean() < record["train"] and worse.mean() > 2 * noise + MARGIN
+            overfits = train.mean() < best["train"] and worse.mean() > 2 * noise + MARGIN
             if overfits or self.copies():
                 return False
             if worse.mean() > 0:
                 return True
-        weights = self.rbm.state_dict()
-        weights = {name: own.cpu().clone() for name, own in weights.items()}
-        record.update(
-            epoch=epoch, train=train.mean().item(), val=val, weights=weights, chains=chains
-        )
+        weights = {name: value.cpu().clone() for name, value in self.rbm.state_dict().items()}
+        best.update(epoch=epoch, train=train.mean().item(), val=val, weights=weights, chains=chains)
         return True

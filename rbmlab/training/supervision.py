@@ -25,18 +25,19 @@ USUAL = "accuracy"
 
 
 def usual_metric(schema: Schema, class_weight: Any) -> str:
-    """What a predictor is judged by, unless the user says."""
+    """The metric that chooses a predictor's best epoch, unless the user names another."""
     return "r2" if schema.targets else "balanced_accuracy" if class_weight else USUAL
 
 
 class Weighting:
-    """Labelled rows' own weights times those of their classes, with a mean of 1.
+    """Labelled rows' weights times those of their classes, with a mean of 1.
 
     `sums` is what `Rows.by_class` gives for all of them.
     """
 
     def __init__(self, sums: Tensor, schema: Schema, class_weight: Any) -> None:
-        (rows, weights, squares), self.has_effect = sums, bool(class_weight)
+        rows, weights, squares = sums
+        self.has_effect = bool(class_weight)
         factors = torch.ones_like(weights)
         if class_weight == BALANCED:
             factors = weights.reciprocal().nan_to_num_(posinf=0)
@@ -45,15 +46,15 @@ class Weighting:
         require(factors @ weights > 0, "Every row that has a label has the weight 0.")
         self.factors = factors * rows.sum() / (factors @ weights)
         self.count = (rows.sum() ** 2 / (self.factors.square() @ squares)).item()
-        """How many rows of equal weight would tell as much."""
+        """The effective sample size."""
 
     def __call__(self, rows: Rows) -> Rows:
         if not self.has_effect and rows.weights is None:
             return rows
         weights = self.factors.to(rows.labels.device)[rows.labels]
-        return replace(
-            rows, weights=(weights * (1 if rows.weights is None else rows.weights)).float()
-        )
+        if rows.weights is not None:
+            weights = weights * rows.weights
+        return replace(rows, weights=weights.float())
 
 
 def _by_class(schema: Schema, given: dict[str, float]) -> Tensor:
@@ -83,11 +84,8 @@ def require_tunable(model: Model, splits: Splits, settings: FinetuningConfig) ->
     else:
         _require_classes(splits, schema.classes)
     Weighting(splits.train.by_class(len(schema.classes)), schema, settings.class_weight)
-    require_choice(
-        "finetune.keep",
-        settings.keep,
-        dict.fromkeys([USUAL, "last", *head_metrics_for(model).reported]),
-    )
+    choices = dict.fromkeys([USUAL, "last", *head_metrics_for(model).reported])
+    require_choice("finetune.keep", settings.keep, choices)
     require(
         settings.frozen_layers <= layers,
         f"frozen_layers is {settings.frozen_layers}, but the model has {layers}.",

@@ -88,7 +88,7 @@ def test_pretraining_meets_each_row_as_often_as_its_weight_says():
 
 @pytest.mark.parametrize("cut", [1, 4, 100])
 def test_a_shaped_rate_falls_within_a_long_epoch(cut, monkeypatch):
-    monkeypatch.setattr("rbmlab.training.loop.UPDATES_A_RATE", 3)
+    monkeypatch.setattr("rbmlab.training.loop.UPDATES_PER_RATE", 3)
     task = new_task(model={"schedule": "linear", "epochs": 2, "lr": 0.4})
     task = replace(task, batch_size=-(-len(task.train) // 6))
     loop, rates = loop_of(task, "layer1"), []

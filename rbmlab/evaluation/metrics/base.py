@@ -8,10 +8,15 @@ from rbmlab.core.ranks import Ranks
 
 
 class Metric(torchmetrics.Metric):
-    """Adds up over the ranks of rbmlab's own run, and never over another group of processes."""
+    """Adds up over the ranks of rbmlab's run, and never over another group of processes."""
+
+    full_state_update = False
 
     def __init__(self) -> None:
         super().__init__(distributed_available_fn=_has_ranks)
+
+    def add_sum(self, name: str, *shape: int) -> None:
+        self.add_state(name, torch.zeros(shape, dtype=torch.float64), dist_reduce_fx="sum")
 
 
 def _has_ranks() -> bool:

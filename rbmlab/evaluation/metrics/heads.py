@@ -22,7 +22,6 @@ class HeadMetrics(Metric):
     """The metrics of the whole, the usual one first."""
     EACH: tuple[str, ...]
     """Those that each output has."""
-    full_state_update = False
 
     def __init__(self, head: Head, names: Sequence[str]) -> None:
         super().__init__()
@@ -32,12 +31,12 @@ class HeadMetrics(Metric):
     def reported(self) -> list[str]:
         return [*self.OVERALL, *(kind + OF + name for name in self.names for kind in self.EACH)]
 
-    def _add_sums(self, name: str, *shape: int) -> None:
-        self.add_state(name, torch.zeros(shape, dtype=torch.float64), dist_reduce_fx="sum")
-
-    def _each(self, **values: Tensor) -> dict[str, Tensor]:
-        pairs = enumerate(self.names)
-        return {kind + OF + name: values[kind][..., at] for at, name in pairs for kind in self.EACH}
+    def _by_output(self, **values: Tensor) -> dict[str, Tensor]:
+        return {
+            kind + OF + name: values[kind][..., output]
+            for output, name in enumerate(self.names)
+            for kind in self.EACH
+        }
 
 
 class Classification(HeadMetrics):
@@ -57,11 +56,13 @@ class Classification(HeadMetrics):
     labels: list[Tensor]
     weights: list[Tensor]
 
-    def __init__(self, head: Head, names: Sequence[str], *lead: int, ranked: bool = True) -> None:
+    def __init__(
+        self, head: Head, names: Sequence[str], *stack_shape: int, ranked: bool = True
+    ) -> None:
         super().__init__(head, names)
         self.ranked = ranked
-        self._add_sums("counts", 3, *lead, head.size + 1)  # true, predicted, and both
-        self._add_sums("loss", *lead, 2)
+        self.add_sum("counts", 3, *stack_shape, head.size + 1)  # true, predicted, and both
+        self.add_sum("loss", *stack_shape, 2)
         for name in ("scores", "labels", "weights") if ranked else ():
             self.add_state(name, [], dist_reduce_fx="cat")
 
@@ -87,28 +88,27 @@ class Classification(HeadMetrics):
             "top_class_share": predicted.amax(-1) / rows,
             "balanced_accuracy": recall.nanmean(-1),
             "f1_macro": (2 * both / (true + predicted)).nanmean(-1),
-            **({"roc_auc": self._areas().nanmean(-1)} if self.ranked else {}),
-            **self._each(precision=both / predicted.clamp(min=1e-300), recall=recall),
+            **({"roc_auc": self._roc_areas().nanmean(-1)} if self.ranked else {}),
+            **self._by_output(precision=both / predicted.clamp(min=1e-300), recall=recall),
         }
 
-    def _areas(self) -> Tensor:
+    def _roc_areas(self) -> Tensor:
         """For each class, how often one of its rows outscores another row. A tie counts half."""
-        each = self.scores, self.labels, self.weights
-        scores, labels, weights = (dim_zero_cat(own).movedim(0, -1) for own in each)
-        labels, weights, scores = labels.unsqueeze(-2), weights.unsqueeze(-2), scores.contiguous()
-        is_own = labels == torch.arange(self.head.size, device=labels.device)[:, None]
-        own, others = is_own * weights, (~is_own & (labels >= 0)) * weights
+        scores = dim_zero_cat(self.scores).movedim(0, -1).contiguous()
+        labels = dim_zero_cat(self.labels).movedim(0, -1).unsqueeze(-2)
+        weights = dim_zero_cat(self.weights).movedim(0, -1).unsqueeze(-2)
+        in_class = labels == torch.arange(self.head.size, device=labels.device)[:, None]
+        positives, negatives = in_class * weights, (~in_class & (labels >= 0)) * weights
         ranked, order = scores.sort()
-        below = torch.nn.functional.pad(others.gather(-1, order).cumsum(-1), (1, 0))
-        beaten = (
-            below.gather(-1, torch.searchsorted(ranked, scores, right=r)) for r in (False, True)
-        )
-        areas: Tensor = (sum(beaten) * own).sum(-1) / (2 * own.sum(-1) * others.sum(-1))
-        return areas
+        cumulative = torch.nn.functional.pad(negatives.gather(-1, order).cumsum(-1), (1, 0))
+        below = cumulative.gather(-1, torch.searchsorted(ranked, scores))
+        not_above = cumulative.gather(-1, torch.searchsorted(ranked, scores, right=True))
+        pairs = 2 * positives.sum(-1) * negatives.sum(-1)
+        return ((below + not_above) * positives).sum(-1) / pairs
 
 
 class Regression(HeadMetrics):
-    """Each target's R², RMSE and MAE in its own units, over the rows that have it, and their means.
+    """Each target's R², RMSE and MAE in its units, over the rows that have it, and their means.
 
     `loss` is the mean squared error of the standardised targets.
     """
@@ -122,8 +122,8 @@ class Regression(HeadMetrics):
 
     def __init__(self, head: Quantities, names: Sequence[str]) -> None:
         super().__init__(head, names if len(names) > 1 else ())
-        self._add_sums("sums", 5, head.size)
-        self._add_sums("loss", 2)
+        self.add_sum("sums", 5, head.size)
+        self.add_sum("loss", 2)
 
     def update(self, outputs: Tensor, targets: Tensor, weights: Tensor | None = None) -> None:
         known, targets = ~targets.isnan(), targets.double()
@@ -131,18 +131,13 @@ class Regression(HeadMetrics):
         weights = weights_for(rows.shape, weights, outputs)
         parts = known.double(), targets, targets.square(), errors.square(), errors.abs()
         self.sums += weights @ torch.stack(parts).where(known, 0)
-        self.loss += (
-            torch.stack([self.head.losses(outputs, targets).where(rows, 0), rows]) @ weights
-        )
+        losses = self.head.losses(outputs, targets).where(rows, 0)
+        self.loss += torch.stack([losses, rows]) @ weights
 
     def compute(self) -> dict[str, Tensor]:
         mean, square, squared_error, error = self.sums[1:] / self.sums[0]
         variance, scale = square - mean.square(), self.head.scale.to(mean.device)
         r2 = (1 - squared_error / variance).where(variance > 1e-12 * square, torch.nan)
-        each = {"r2": r2, "rmse": squared_error.sqrt() * scale, "mae": error * scale}
-        means = {name: own.nanmean() for name, own in each.items()}
-        return means | {"loss": self.loss[0] / self.loss[1]} | self._each(**each)
-
-
-def head_metrics_of(head: Head, names: Sequence[str]) -> HeadMetrics:
-    return Regression(head, names) if isinstance(head, Quantities) else Classification(head, names)
+        by_target = {"r2": r2, "rmse": squared_error.sqrt() * scale, "mae": error * scale}
+        means = {name: values.nanmean() for name, values in by_target.items()}
+        return means | {"loss": self.loss[0] / self.loss[1]} | self._by_output(**by_target)

@@ -15,12 +15,11 @@ class RowMean(Metric):
 
     total: Tensor
     rows: Tensor
-    full_state_update = False
 
     def __init__(self, *shape: int) -> None:
         super().__init__()
-        self.add_state("total", torch.zeros(shape, dtype=torch.float64), dist_reduce_fx="sum")
-        self.add_state("rows", torch.zeros((), dtype=torch.float64), dist_reduce_fx="sum")
+        self.add_sum("total", *shape)
+        self.add_sum("rows")
 
     def update(self, values: Tensor, weights: Tensor | None = None) -> None:
         weights = weights_for(values.shape[:1], weights, values)
@@ -50,16 +49,15 @@ class Activity(Metric):
     sums: Tensor
     sparseness: Tensor
     rows: Tensor
-    full_state_update = False
 
     def __init__(
         self, units: int, bounds: tuple[float, float] = (0.0, 1.0), positions: int = 1
     ) -> None:
         super().__init__()
         self.bounds, self.positions = bounds, positions
-        self.add_state("sums", torch.zeros(2, units, dtype=torch.float64), dist_reduce_fx="sum")
-        self.add_state("sparseness", torch.zeros((), dtype=torch.float64), dist_reduce_fx="sum")
-        self.add_state("rows", torch.zeros((), dtype=torch.float64), dist_reduce_fx="sum")
+        self.add_sum("sums", 2, units)
+        self.add_sum("sparseness")
+        self.add_sum("rows")
 
     def update(self, activity: Tensor, weights: Tensor | None = None) -> None:
         precise, weights = activity.double(), weights_for(activity.shape[:1], weights, activity)
