@@ -1,6 +1,6 @@
 """A model's architecture as plain values, and the machine that they describe."""
 
-from typing import Any
+from typing import Any, cast
 
 from rbmlab import registry
 from rbmlab.config.pretraining import PretrainingConfig
@@ -17,24 +17,18 @@ from rbmlab.errors import RbmlabError, require
 
 Plan = list[dict[str, Any]]
 """For each layer: `visible` {name: {size, units}}, `hidden` {size, units}, `offset`, `label`."""
-
-
-MOST_AUTOMATIC = 50
+MOST_AUTO_UNITS = 50
 
 
 def hidden_sizes(config: PretrainingConfig, schema: Schema) -> list[int]:
     """With `auto`, no unit can be a single row's. A schema may not know its number of rows."""
-    automatic = (
-        min(MOST_AUTOMATIC, max(1, schema.rows // FEWEST)) if schema.rows else MOST_AUTOMATIC
-    )
-    return [automatic if size == "auto" else size for size in config.hidden_sizes or ()]
+    auto = min(MOST_AUTO_UNITS, max(1, schema.rows // FEWEST)) if schema.rows else MOST_AUTO_UNITS
+    return [auto if size == "auto" else size for size in config.hidden_sizes or ()]
 
 
 def plan_of(config: PretrainingConfig, schema: Schema) -> Plan:
     """The architecture that a `model` section gives on some data."""
-    visible: dict[str, Any] = {
-        name: plan._asdict() for name, plan in schema.encoder.blocks().items()
-    }
+    visible = {name: block._asdict() for name, block in schema.encoder.blocks().items()}
     if config.visible_units is not None:
         next(iter(visible.values()))["units"] = config.visible_units
     plan = []
@@ -54,16 +48,16 @@ def plan_of(config: PretrainingConfig, schema: Schema) -> Plan:
 
 def sizes_of(plan: Plan) -> list[int]:
     """The number of visible units, and then that of each hidden layer."""
-    visible = sum(part["size"] for part in plan[0]["visible"].values())
+    visible = sum(block["size"] for block in plan[0]["visible"].values())
     return [visible, *(layer["hidden"]["size"] for layer in plan)]
 
 
-def _units(part: dict[str, Any]) -> Units:
-    trial: Units = registry.create("units", part["units"])
-    set_up(trial, part["size"])
-    verify_units(trial, part["size"])
-    units: Units = registry.create("units", part["units"])
-    return units
+def _units(block: dict[str, Any]) -> Units:
+    """New units for a planned block. The checks run on another instance, which they may change."""
+    trial: Units = registry.create("units", block["units"])
+    set_up(trial, block["size"])
+    verify_units(trial, block["size"])
+    return cast(Units, registry.create("units", block["units"]))
 
 
 def build_machine(config: PretrainingConfig, plan: Plan, schema: Schema) -> Machine:
@@ -72,7 +66,8 @@ def build_machine(config: PretrainingConfig, plan: Plan, schema: Schema) -> Mach
     for layer in plan:
         size = layer["hidden"]["size"]
         blocks = {
-            k: Block(_units(part), part["size"], size) for k, part in layer["visible"].items()
+            name: Block(_units(block), block["size"], size)
+            for name, block in layer["visible"].items()
         }
         if layer["label"] is not None:
             blocks[LABEL] = LabelBlock(Label(**layer["label"]), classes, size)

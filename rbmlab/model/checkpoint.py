@@ -23,21 +23,17 @@ Checkpoint = dict[str, Any]
 PathLike = str | os.PathLike[str]
 
 
-def _specs(content: Checkpoint) -> list[tuple[str | None, Any]]:
-    """Those that name a class. A layer's own may give only arguments, for the section's class."""
-    found = [*registry.specs_in(content["config"]), *registry.specs_in(content["plan"], "units")]
-    return [(group, spec) for group, spec in found if spec["class_path"] is not None]
-
-
-def _named(content: Checkpoint) -> set[tuple[str | None, str]]:
-    return {(group, spec["class_path"]) for group, spec in _specs(content)}
+def _class_names(content: Checkpoint) -> set[tuple[str | None, str]]:
+    """Each class that it names, with its group. A layer's spec may give arguments and no class."""
+    specs = [*registry.specs_in(content["config"]), *registry.specs_in(content["plan"], "units")]
+    return {(group, spec["class_path"]) for group, spec in specs if spec["class_path"] is not None}
 
 
 def stamped(content: Checkpoint) -> Checkpoint:
     """`content` with the format version and the package of each registered name in it."""
     packages = {
         f"{group}/{name}": registry.package_of(group, name)
-        for group, name in _named(content)
+        for group, name in _class_names(content)
         if group
     }
     stamp = {"format_version": FORMAT_VERSION, "rbmlab_version": __version__, "packages": packages}
@@ -53,46 +49,33 @@ def write_checkpoint(path: PathLike, checkpoint: Checkpoint) -> None:
 def checkpoint_path(path: PathLike, names: tuple[str, ...] = (MODEL,)) -> Path:
     """`path` itself or, for a run folder, the first of `names` in it."""
     path = Path(path).expanduser()
-    found = next((file for file in (path, *(path / n for n in names)) if file.is_file()), None)
-    if found is None:
-        last = path / LAST
-        require(
-            not last.is_file(),
-            f"The run in {path} has no finished model. Resume it with `rbmlab fit --ckpt_path "
-            f"{last}`, or name that file to open it as it was last saved.",
-        )
-        raise RbmlabError(f"There is no checkpoint at {path}.")
-    # A link to a run's checkpoint stands for that run, and not for the folder of the link.
-    return (
-        found.resolve() if found.is_symlink() and found.resolve().name in (MODEL, LAST) else found
+    for file in path, *(path / name for name in names):
+        if file.is_file():
+            # A link to a run's checkpoint stands for that run, and not for the folder of the link.
+            links_to_run = file.is_symlink() and file.resolve().name in (MODEL, LAST)
+            return file.resolve() if links_to_run else file
+    require(
+        not (path / LAST).is_file(),
+        f"The run in {path} has no finished model. Resume it with `rbmlab fit --ckpt_path "
+        f"{path / LAST}`, or name that file to open it as it was last saved.",
     )
-
-
-def _verify(path: Path) -> None:
-    """Check a file of `torch.save` against its own checksums, which `torch.load` does not read."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            # torch can be told to write no checksums.
-            broken = any(own.CRC for own in archive.infolist()) and archive.testzip()
-    except PermissionError:
-        raise
-    except Exception as error:
-        raise _unreadable(path) from error
-    require(not broken, f"{path} is damaged: it fails its checksums. Restore it from a copy.")
-
-
-def _unreadable(path: Path) -> RbmlabError:
-    return RbmlabError(
-        f"{path} cannot be opened: it is truncated, damaged or not an rbmlab checkpoint."
-    )
+    raise RbmlabError(f"There is no checkpoint at {path}.")
 
 
 def read_verified(path: Path) -> Any:
-    _verify(path)
+    """Load a file of `torch.save` that passes its checksums, which `torch.load` does not read."""
     try:
-        return torch.load(path, map_location="cpu", weights_only=True)
+        with zipfile.ZipFile(path) as archive:
+            has_checksums = any(member.CRC for member in archive.infolist())  # torch may write none
+            if not (has_checksums and archive.testzip()):
+                return torch.load(path, map_location="cpu", weights_only=True)
+    except PermissionError:
+        raise
     except Exception as error:
-        raise _unreadable(path) from error
+        raise RbmlabError(
+            f"{path} cannot be opened: it is truncated, damaged or not an rbmlab checkpoint."
+        ) from error
+    raise RbmlabError(f"{path} is damaged: it fails its checksums. Restore it from a copy.")
 
 
 def read_checkpoint(path: PathLike) -> Checkpoint:
@@ -107,27 +90,27 @@ def opened(checkpoint: Any, path: object) -> Checkpoint:
     """What was read from `path`, checked and in today's format."""
     foreign = f"{path} is not an rbmlab checkpoint."
     require(isinstance(checkpoint, dict) and type(checkpoint.get("format_version")) is int, foreign)
+    version = checkpoint["format_version"]
     require(
-        checkpoint["format_version"] not in range(2, 9),
-        f"{path} has format version {checkpoint['format_version']}, which no release wrote.",
+        version not in range(2, 9), f"{path} has format version {version}, which no release wrote."
     )
     require(
-        checkpoint["format_version"] <= FORMAT_VERSION,
-        f"{path} has format version {checkpoint['format_version']}, and this rbmlab reads up to "
-        f"{FORMAT_VERSION}. Upgrade rbmlab.",
+        version <= FORMAT_VERSION,
+        f"{path} has format version {version}, and this rbmlab reads up to {FORMAT_VERSION}. "
+        "Upgrade rbmlab.",
     )
     sections = ("config", "plan", "packages", "schema", "state_dict")
     require(all(isinstance(checkpoint.get(key), dict) for key in sections), foreign)
     try:
         checkpoint = upgraded_checkpoint(checkpoint)
-        checkpoint["config"] = _rebuilt(checkpoint, path)
+        checkpoint["config"] = _checked_config(checkpoint, path)
     except (AttributeError, IndexError, KeyError, TypeError) as error:
         raise RbmlabError(f"{path} is damaged: its settings are not valid ({error}).") from error
     return cast(Checkpoint, checkpoint)
 
 
-def _rebuilt(checkpoint: Checkpoint, path: object) -> PlainConfig:
-    """The config as our own classes write it, so that no parser meets a name of the file's choice.
+def _checked_config(checkpoint: Checkpoint, path: object) -> PlainConfig:
+    """The config as `Config` writes it, so that no parser meets a name of the file's choice.
 
     This also gives a setting that is newer than the file its default. The data's arguments are
     left to `registry.full_spec` in whoever reads the data, since data modules import Lightning.
@@ -135,21 +118,20 @@ def _rebuilt(checkpoint: Checkpoint, path: object) -> PlainConfig:
     config = checkpoint["config"]
     for section in filter(None, (config, config["finetune"])):
         section["trainer"] = stored_trainer(section["trainer"])
-    for group, name in _named(checkpoint):
-        if group is None or name not in registry.names(group) or _replaced(checkpoint, group, name):
-            raise RbmlabError(f"{path} needs {name!r}, {_cure(checkpoint, f'{group}/{name}')}")
+    packages = checkpoint["packages"]
+    for group, name in _class_names(checkpoint):
+        key = f"{group}/{name}"
+        is_known = group is not None and name in registry.names(group)
+        # A plugin that is gone may have had the name of a built-in.
+        was_plugin = packages.get(key, "rbmlab") != "rbmlab"
+        if not is_known or (was_plugin and registry.is_built_in(str(group), name)):
+            raise RbmlabError(f"{path} needs {name!r}, {_cure(packages, key)}")
     return Config.parse(config).plain()
 
 
-def _replaced(checkpoint: Checkpoint, group: str, name: str) -> bool:
-    """Whether the name was a plugin's, which is gone, and would now give a built-in."""
-    was_ours = checkpoint["packages"].get(f"{group}/{name}", "rbmlab") == "rbmlab"
-    return not was_ours and registry.is_built_in(group, name)
-
-
-def _cure(checkpoint: Checkpoint, key: str) -> str:
-    if key not in checkpoint["packages"]:
+def _cure(packages: dict[str, str | None], key: str) -> str:
+    if key not in packages:
         return "which is not a registered name. Checkpoints may name nothing else."
-    if package := checkpoint["packages"][key]:
-        return f"from the package {package}, which is not installed. Install it."
+    if packages[key]:
+        return f"from the package {packages[key]}, which is not installed. Install it."
     return "which was given to rbmlab.register. Register it again first, or put it in a package."

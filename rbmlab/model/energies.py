@@ -16,11 +16,12 @@ from rbmlab.data.rows import Rows
 
 if TYPE_CHECKING:
     from rbmlab.model.model import Model
-STEPS_A_CHAIN, MOST_CHAINS = 50, 50
-"""With which the mean of a row's missing cells is found."""
+
+STEPS_PER_CHAIN, MOST_CHAINS = 50, 50
+"""Of the chains that estimate the mean of a row's missing cells."""
 
 
-def _with_gaps(model: Model, rows: Rows, chains: int) -> Iterator[tuple[Tensor, Rows]]:
+def _incomplete_chunks(model: Model, rows: Rows, chains: int) -> Iterator[tuple[Tensor, Rows]]:
     return rows.chunks(rows.has_gaps.nonzero()[:, 0].cpu(), chains * model.machine.growth)
 
 
@@ -34,16 +35,16 @@ def completed(
     mean: bool,
     walk: Walk | None = None,
 ) -> Rows:
-    """The rows with their gaps filled, given any label that the machine sees with them.
+    """The rows with their missing cells filled, given any label that the machine sees with them.
 
     For the mean, the steps are shared among several chains, which may lie in different modes.
     """
     if not rows.observed:
         return rows
-    machine, blocks = model.machine, {name: own.clone() for name, own in rows.blocks.items()}
+    machine, blocks = model.machine, {name: block.clone() for name, block in rows.blocks.items()}
     fill = machine.completion(steps, generator, walk or fastest_walk())
-    chains = max(1, min(MOST_CHAINS, steps // STEPS_A_CHAIN)) if mean else 1
-    for numbers, chunk in _with_gaps(model, rows, chains):
+    chains = max(1, min(MOST_CHAINS, steps // STEPS_PER_CHAIN)) if mean else 1
+    for numbers, chunk in _incomplete_chunks(model, rows, chains):
         chunk = chunk.to(machine.device)
         filled = fill(machine.from_data(chunk.with_gaps()), chunk.labels, mean=mean, chains=chains)
         for name, values in chunk.filled_from(machine.to_data(filled)).items():
@@ -58,7 +59,7 @@ def free_energies(model: Model, rows: Rows) -> Tensor:
     scores = model.apply(lambda visible, _: machine.log_score(visible).double(), rows)
     if rows.observed:
         generator = seeded("gaps", device=machine.device)
-        for numbers, chunk in _with_gaps(model, rows, MARGINAL_CHAINS):
+        for numbers, chunk in _incomplete_chunks(model, rows, MARGINAL_CHAINS):
             visible = machine.from_data(chunk.to(machine.device).with_gaps())
             scores[numbers] = machine.marginal_log_score(visible, generator, fastest_walk())
     return -scores.cpu()

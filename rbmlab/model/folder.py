@@ -20,13 +20,8 @@ from rbmlab.model.paths import PATHS as PATHS
 
 CONFIG = "config.yaml"
 LOG, METRICS, REPORT, DOCUMENTS = "metrics.csv", "metrics.json", "report.html", "documents.pt"
-SWEEP, STORAGE, TRIALS, PLOT, BEST = (
-    "sweep.yaml",
-    "optuna.db",
-    "trials.csv",
-    "sweep.png",
-    "best.yaml",
-)
+SWEEP, STORAGE, TRIALS = "sweep.yaml", "optuna.db", "trials.csv"
+PLOT, BEST = "sweep.png", "best.yaml"
 
 RUN_FILES = (CONFIG, LAST, MODEL, LOG, METRICS, DOCUMENTS, PATHS)
 SWEEP_FILES = (SWEEP, STORAGE, TRIALS, PLOT, BEST)
@@ -35,10 +30,10 @@ SWEEP_FILES = (SWEEP, STORAGE, TRIALS, PLOT, BEST)
 @contextmanager
 def locked(folder: Path) -> Iterator[Path]:
     """Hold a folder against all other processes. The system lets go if this one dies."""
-    with ExitStack() as held:
+    with ExitStack() as stack:
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            held.enter_context(filelock.FileLock(folder / ".lock", timeout=0))
+            stack.enter_context(filelock.FileLock(folder / ".lock", timeout=0))
         except filelock.Timeout as error:
             raise RbmlabError(
                 f"Another rbmlab command is running in {folder}. Wait for it to end, or stop it."
@@ -69,11 +64,13 @@ def new_folder(name: str) -> Path:
 def refuse_used(folder: Path, config: PlainConfig | None = None) -> None:
     """Refuse a folder in which a new run would replace anything.
 
-    A config.yaml is judged once the run's own `config` is known: a start that failed leaves it
-    empty or the same.
+    A lone config.yaml is compared with the run's `config`, once that is known: a start that failed
+    leaves it empty or the same.
     """
     used = [name for name in (*RUN_FILES, REPORT) if (folder / name).exists()]
-    if used == [CONFIG] and (config is None or _is_left_over(folder / CONFIG, config)):
+    if used == [CONFIG] and (
+        config is None or (folder / CONFIG).read_bytes() in (b"", dump_config(config).encode())
+    ):
         return
     held = f"a run ({', '.join(used)})" if {LAST, MODEL} & {*used} else ", ".join(used)
     resume = f", or resume with: rbmlab fit --ckpt_path {folder / LAST}" if LAST in used else "."
@@ -82,17 +79,13 @@ def refuse_used(folder: Path, config: PlainConfig | None = None) -> None:
     )
 
 
-def _is_left_over(path: Path, config: PlainConfig) -> bool:
-    return path.read_bytes() in (b"", dump_config(config).encode())
-
-
 def refuse_foreign(path: Path, checkpoint: Checkpoint) -> None:
-    """Refuse to resume a copied checkpoint over files that are not its own run's."""
-    others = [path.with_name(name) for name in (LAST, MODEL) if name != path.name]
-    others = [other for other in others if other.exists()]
-    foreign = [other.name for other in others if _is_of_another_run(other, checkpoint)]
-    if not others and path.name != LAST:
-        foreign = [n for n in (*RUN_FILES, REPORT) if path.with_name(n).exists()]
+    """Refuse to resume a copied checkpoint over the files of another run."""
+    siblings = [path.with_name(name) for name in (LAST, MODEL) if name != path.name]
+    siblings = [file for file in siblings if file.exists()]
+    foreign = [file.name for file in siblings if _is_of_another_run(file, checkpoint)]
+    if not siblings and path.name != LAST:
+        foreign = [name for name in (*RUN_FILES, REPORT) if path.with_name(name).exists()]
     require(
         not foreign,
         f"Resuming {path} would replace {', '.join(foreign)} beside it, of another run. Move the "
@@ -105,10 +98,9 @@ def _is_of_another_run(path: Path, checkpoint: Checkpoint) -> bool:
         other = read_checkpoint(path)
     except RbmlabError:  # a damaged file is what a copy is kept for
         return False
-    pair = checkpoint, other
-    digests = {own["schema"]["fingerprint"] for own in pair}
-    beginnings = {repr(own["history"][0]) for own in pair if own["history"]}
-    return other["plan"] != checkpoint["plan"] or len(digests) > 1 or len(beginnings) > 1
+    digests = {run["schema"]["fingerprint"] for run in (checkpoint, other)}
+    first_logs = {repr(run["history"][0]) for run in (checkpoint, other) if run["history"]}
+    return other["plan"] != checkpoint["plan"] or len(digests) > 1 or len(first_logs) > 1
 
 
 def write_config(folder: Path, config: PlainConfig) -> None:
@@ -120,27 +112,27 @@ def guard(output: Path, inputs: Iterable[str | Path], *, own: str | None = None)
 
     `inputs` are files and folders. `own` is the file of a run that is the command's to write.
     """
-    target, paths = Path(os.path.realpath(output)), [Path(own).expanduser() for own in inputs]
+    target, paths = Path(os.path.realpath(output)), [Path(path).expanduser() for path in inputs]
     if target.is_file():
         # A folder that holds the run itself is the user's workplace, and not all data.
-        around = {own for path in paths if path.suffix == ".ckpt" for own in path.resolve().parents}
+        checkpoints = [path.resolve() for path in paths if path.suffix == ".ckpt"]
+        workplaces = {folder for checkpoint in checkpoints for folder in checkpoint.parents}
         for path in paths:
             if not path.exists():
                 require(
                     path.name != target.name,
                     f"{output} may be the model's data, moved from {path}. Choose another name.",
                 )
-            elif path.resolve() not in around:
-                same = any(map(path.samefile, (target, *target.parents)))
-                require(not same, f"{output} would overwrite {'part of ' * path.is_dir()}{path}.")
+            elif path.resolve() not in workplaces:
+                overlaps = any(map(path.samefile, (target, *target.parents)))
+                what = f"part of {path}" if path.is_dir() else path
+                require(not overlaps, f"{output} would overwrite {what}.")
         require(target.suffix != ".ckpt", f"{output} would overwrite a checkpoint.")
-    for kind, signs, names in [
-        ("run", (LAST, MODEL), RUN_FILES),
-        ("sweep", (STORAGE,), SWEEP_FILES),
-    ]:
-        for path in (output, target):
-            kept = path.name.lower() in set(names) - {own}
-            require(
-                not (kept and any(path.with_name(sign).exists() for sign in signs)),
-                f"{output} would overwrite a file of the {kind} in {path.parent}.",
-            )
+    # A folder is a run's or a sweep's if it has one of the markers.
+    kinds = ("run", (LAST, MODEL), RUN_FILES), ("sweep", (STORAGE,), SWEEP_FILES)
+    for (kind, markers, names), path in itertools.product(kinds, (output, target)):
+        is_reserved = path.name.lower() in set(names) - {own}
+        require(
+            not (is_reserved and any(path.with_name(marker).exists() for marker in markers)),
+            f"{output} would overwrite a file of the {kind} in {path.parent}.",
+        )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -13,10 +13,7 @@ from torch import Generator, Tensor
 
 from rbmlab.backends.choice import fastest_walk
 from rbmlab.core.labels import UNLABELLED
-from rbmlab.core.likelihood.partition import (
-    Estimate,
-    visible_states,
-)
+from rbmlab.core.likelihood.partition import Estimate, visible_states
 from rbmlab.core.machines.base import Machine
 from rbmlab.core.random import seeded
 from rbmlab.core.rbm import Visible
@@ -34,6 +31,9 @@ FILLING_STEPS = 100
 MOST_LENGTHS = 12
 """For single rows, log Z of more lengths than this is interpolated between as many."""
 
+_LOG_Z_CACHE = WeakKeyDictionary[Machine, tuple[object, Estimate]]()
+"""Each machine's last estimate, with the weights and the settings that it is for."""
+
 
 def binarized(model: Model, rows: Rows) -> Rows:
     """The rows with any binarising by sampling done once, alike on every rank and device."""
@@ -43,44 +43,45 @@ def binarized(model: Model, rows: Rows) -> Rows:
     return replace(on_host, blocks=model.schema.drawn(on_host.dense(), seeded("binarize")))
 
 
-def _blends(model: Model, rows: Rows) -> list[str]:
-    """The blocks of discrete units in which some values lie between the states, as grey does."""
-    found = []
-    for name in rows.blocks:
-        if (states := visible_states(model.machine, [name])) is not None:
-            inside = model.apply(lambda v, _: states.contains(v[name]), rows)  # noqa: B023
-            found += [] if inside.all() else [name]
-    return found
+def _grey_blocks(model: Model, rows: Rows) -> list[str]:
+    """The blocks of discrete units in which some values lie between the states."""
+    return [
+        name
+        for name in rows.blocks
+        if (states := visible_states(model.machine, [name])) is not None
+        and not model.apply(lambda visible, _: states.contains(visible[name]), rows).all()  # noqa: B023
+    ]
 
 
-def _log_scores(model: Model, rows: Rows, generator: Generator, *, draw_blends: bool) -> Tensor:
+def _log_scores(model: Model, rows: Rows, generator: Generator, *, draws_grey: bool) -> Tensor:
     """log p(row) + log Z or, for several layers, a lower bound on that."""
     machine = model.machine
     unlabelled = replace(rows, labels=torch.full_like(rows.labels, UNLABELLED))
-    whole = completed(model, unlabelled, FILLING_STEPS, generator, mean=False)
-    if blends := _blends(model, whole):
-        found = f"The likelihood needs discrete values in the block {some(blends)}, but some lie"
-        require(draw_blends, f"{found} in between. Set data.binarize to sample or threshold.")
-        warn(f"{found} in between, so it is that of states drawn with those values as their means.")
+    filled = completed(model, unlabelled, FILLING_STEPS, generator, mean=False)
+    if grey := _grey_blocks(model, filled):
+        fault = f"The likelihood needs discrete values in the block {some(grey)}, but some lie"
+        require(draws_grey, f"{fault} in between. Set data.binarize to sample or threshold.")
+        warn(f"{fault} in between, so it is that of states drawn with those values as their means.")
 
     def score(visible: Visible, _: Tensor) -> Tensor:
-        for name in blends:
+        for name in grey:
             units = machine.blocks[name].units
             visible[name] = units.sample(units.field_for(visible[name]), generator)
         return machine.log_bound(visible, generator).double()
 
-    rounds = BOUND_DRAWS if blends or machine.is_deep else 1
-    scores = torch.stack([model.apply(score, whole) for _ in range(rounds)]).mean(0)
+    rounds = BOUND_DRAWS if grey or machine.is_deep else 1
+    scores = torch.stack([model.apply(score, filled) for _ in range(rounds)]).mean(0)
     if rows.observed:  # less the log-probability of the fill, under the RBM that drew it
-        scores += (free_energies(model, whole) - free_energies(model, rows)).to(scores)
+        scores += (free_energies(model, filled) - free_energies(model, rows)).to(scores)
     return scores
 
 
-def _lengths(model: Model, rows: Rows) -> Tensor | None:
+def _row_lengths(model: Model, rows: Rows) -> Tensor | None:
     """Each row's number of draws, if rows are sums of draws."""
     for name, block in model.machine.blocks.items():
         if block.has_draws:
-            return model.apply(lambda visible, _: block.units.draws(visible[name]), rows)[:, 0]  # type: ignore[arg-type, return-value]  # noqa: B023
+            draws = model.apply(lambda v, _: cast(Tensor, block.units.draws(v[name])), rows)  # noqa: B023
+            return draws[:, 0]
     return None
 
 
@@ -88,29 +89,26 @@ def _lengths(model: Model, rows: Rows) -> Tensor | None:
 def row_likelihoods(model: Model, rows: Rows, chains: int, steps: int) -> Tensor:
     """Each row's log-likelihood, or its lower bound. Under one model, log Z is found but once."""
     machine, generator = model.machine, seeded("likelihood", device=model.machine.device)
-    scores = _log_scores(model, binarized(model, rows), generator, draw_blends=True)
-    words = None if machine.is_deep else _lengths(model, rows)
-    lengths = None if words is None else words.unique()
+    scores = _log_scores(model, binarized(model, rows), generator, draws_grey=True)
+    row_lengths = None if machine.is_deep else _row_lengths(model, rows)
+    lengths = None if row_lengths is None else row_lengths.unique()
     if lengths is not None and len(lengths) > MOST_LENGTHS and not machine.has_exact_z:
-        spread = torch.linspace(lengths[0].log1p(), lengths[-1].log1p(), MOST_LENGTHS)
-        lengths = spread.expm1().round().unique().to(machine.device)
-    digest = [own.double().square().sum().item() for own in machine.parameters()]
+        log_lengths = torch.linspace(lengths[0].log1p(), lengths[-1].log1p(), MOST_LENGTHS)
+        lengths = log_lengths.expm1().round().unique().to(machine.device)
+    digest = [parameter.double().square().sum().item() for parameter in machine.parameters()]
     key = digest, None if lengths is None else lengths.tolist(), chains, steps
-    if _ESTIMATES.get(machine, (None,))[0] != key:
+    if machine not in _LOG_Z_CACHE or _LOG_Z_CACHE[machine][0] != key:
         steps = steps if lengths is None else max(min(steps, 1000), steps // len(lengths))
         generator = seeded("log Z", 0, device=machine.device)
-        _ESTIMATES[machine] = key, machine.log_z(chains, steps, generator, lengths, fastest_walk())
-    estimate = _ESTIMATES[machine][1]
+        estimate = machine.log_z(chains, steps, generator, lengths, fastest_walk())
+        _LOG_Z_CACHE[machine] = key, estimate
+    _, estimate = _LOG_Z_CACHE[machine]
     if (error := STANDARD_ERRORS * estimate.error.max().item()) > 1:
         warn(f"log Z, and so every likelihood, is uncertain by {error:.1f} nats. Raise steps.")
-    if words is None or lengths is None:
+    if row_lengths is None or lengths is None:
         return (scores - estimate.log_z).cpu()
-    return scores.cpu() - torch.from_numpy(
-        np.interp(words.cpu(), lengths.cpu(), estimate.log_z.cpu())
-    )
-
-
-_ESTIMATES = WeakKeyDictionary[Machine, tuple[object, Estimate]]()
+    log_z = np.interp(row_lengths.cpu(), lengths.cpu(), estimate.log_z.cpu())
+    return scores.cpu() - torch.from_numpy(log_z)
 
 
 @torch.no_grad()
@@ -120,38 +118,38 @@ def likelihood_metrics(
     """The mean log-likelihood of an RBM, or the variational lower bound of several layers."""
     rows, machine = binarized(model, rows), model.machine
     generator = seeded("likelihood", device=machine.device)
-    scores = _log_scores(model, rows, generator, draw_blends=draws_grey)
+    scores = _log_scores(model, rows, generator, draws_grey=draws_grey)
     weights = torch.ones_like(scores) if rows.weights is None else rows.weights.to(scores)
-    mean_score = ((weights := weights / weights.sum()) @ scores).item()
-    words, lengths, shares = _lengths(model, rows), None, weights.new_ones(1)
-    if words is not None and not machine.is_deep:
-        lengths, places = words.unique(return_inverse=True)
+    weights = weights / weights.sum()
+    # Each length of document has its log Z, which counts by that length's share of the rows.
+    row_lengths, lengths, shares = _row_lengths(model, rows), None, weights.new_ones(1)
+    if row_lengths is not None and not machine.is_deep:
+        lengths, places = row_lengths.unique(return_inverse=True)
         shares = weights.new_zeros(len(lengths)).index_add_(0, places, weights)
 
     walk = fastest_walk("AIS")
     estimate = machine.log_z(chains, steps, generator, lengths, walk)
-    metrics = {"log_likelihood": (value := mean_score - (shares @ estimate.log_z).item())}
+    value = (weights @ scores).item() - (shares @ estimate.log_z).item()
+    metrics = {"log_likelihood": value}
     if estimate.method != "exact":
         margin = STANDARD_ERRORS * (shares * estimate.error).norm().item()
-        some_rows = completed(model, rows.spread(chains), FILLING_STEPS, generator, mean=False)
-        starts = machine.from_data(some_rows.to(machine.device).dense())
-        draws = _lengths(model, some_rows)
-        at = (
-            0
-            if lengths is None or draws is None
-            else torch.searchsorted(lengths, draws.contiguous())
-        )
-        gap = machine.reverse_log_z(starts, steps, generator, walk) - estimate.log_z[at]
+        start_rows = completed(model, rows.spread(chains), FILLING_STEPS, generator, mean=False)
+        starts = machine.from_data(start_rows.to(machine.device).dense())
+        log_z, start_lengths = estimate.log_z[0], _row_lengths(model, start_rows)
+        if lengths is not None and start_lengths is not None:
+            log_z = estimate.log_z[torch.searchsorted(lengths, start_lengths.contiguous())]
+        difference = machine.reverse_log_z(starts, steps, generator, walk) - log_z
         metrics |= {
             "log_likelihood_low": value - margin,
             "log_likelihood_high": value + margin,
-            "log_likelihood_reverse": value - gap.mean().item(),
+            "log_likelihood_reverse": value - difference.mean().item(),
             "effective_chains": (shares @ estimate.effective_chains).item(),
         }
         _warn_if_unsure(metrics, chains, estimate.method)
-    if words is not None and (length := (weights @ words.double()).item()):
-        names = {"perplexity": "log_likelihood", "perplexity_reverse": "log_likelihood_reverse"}
-        metrics |= {k: math.exp(-metrics[v] / length) for k, v in names.items() if v in metrics}
+    if row_lengths is not None and (mean_length := (weights @ row_lengths.double()).item()):
+        metrics["perplexity"] = math.exp(-value / mean_length)
+        if (reverse := metrics.get("log_likelihood_reverse")) is not None:
+            metrics["perplexity_reverse"] = math.exp(-reverse / mean_length)
     return metrics
 
 

@@ -59,7 +59,7 @@ class Model:
     """What was wrong at the end of each stage."""
     origin: dict[str, Any] = field(default_factory=dict)
     """Beyond the config: any subclass of a section, `automatic_precision`, the data's `files`, and
-    any `defaults` that were others when its run began."""
+    any `defaults` that were different when its run began."""
     usage: dict[str, Tensor] = field(default_factory=dict)
     """What its encoder remembers of how the training rows use the first layer."""
     verdict: Verdict | None = None
@@ -72,7 +72,7 @@ class Model:
         predictions: Array = self._computed(Model.predictions_of, X).numpy()
         if self.schema.targets:
             return predictions[:, 0] if predictions.shape[1] == 1 else predictions
-        return np.asarray(self._labels[predictions.argmax(1)])
+        return np.asarray(self._typed_classes[predictions.argmax(1)])
 
     def predict_proba(self, X: Any) -> Array:
         """p(class | row), in the order of the sorted classes."""
@@ -83,10 +83,10 @@ class Model:
     @property
     def classes(self) -> Array:
         """The classes, sorted."""
-        return np.sort(self._labels)
+        return np.sort(self._typed_classes)
 
     @property
-    def _labels(self) -> Array:
+    def _typed_classes(self) -> Array:
         """The classes in the model's order. Dates, stored as text, get their type back."""
         if dtype := self.schema.source.label_type:
             return np.asarray(pd.Series(self.schema.classes).astype(dtype))
@@ -105,7 +105,7 @@ class Model:
             f"these have the shape {features.shape}.",
         )
         rows = sampling.decoded(self, torch.tensor(features, device=self.machine.device))
-        return self._in_its_library(like(self.schema.encoder.as_given(rows, self.schema), X))
+        return self._as_trained_on(like(self.schema.encoder.as_given(rows, self.schema), X))
 
     def sample(
         self,
@@ -143,9 +143,9 @@ class Model:
         )
         encoder, schema = self.schema.encoder, self.schema
         if labels is None:
-            return self._in_its_library(encoder.samples_as_given(rows, schema))
+            return self._as_trained_on(encoder.samples_as_given(rows, schema))
         rows = encoder.as_given(rows, schema, as_table=True)
-        return self._in_its_library(sampling.as_table(self, rows, labels))
+        return self._as_trained_on(sampling.as_table(self, rows, labels))
 
     def impute(
         self, X: Any, *, draw: bool = False, steps: int | None = None, random_state: Any = 0
@@ -155,9 +155,8 @@ class Model:
         The copy has the same shape and, where the fills fit them, the same types. Sparse rows come
         back dense. `steps` is the number of Gibbs steps for each row.
         """
-        return like(
-            imputing.impute_rows(self, as_pandas(X), steps, not draw, seed_of(random_state)), X
-        )
+        filled = imputing.impute_rows(self, as_pandas(X), steps, not draw, seed_of(random_state))
+        return like(filled, X)
 
     def anomalies(self, X: Any) -> pd.DataFrame:
         """`free_energy`, `anomaly_score` (higher is stranger) and `strange_columns` of each row."""
@@ -184,12 +183,10 @@ class Model:
         """
         require_positive(steps=steps)
         require(chains is None or chains > 1, f"chains must be 2 or more, not {chains}.")
-        found, settings = (
-            anomalies.clipped(self, self._accepted(X), all_numbers=False),
-            self.config.model,
-        )
-        effort = chains or settings.ais_chains, steps or settings.ais_steps
-        return (likelihood.row_likelihoods(self, found.rows, *effort) - found.total).numpy()
+        clipped, settings = anomalies.clip_rows(self, self._accepted(X)), self.config.model
+        chains, steps = chains or settings.ais_chains, steps or settings.ais_steps
+        values = likelihood.row_likelihoods(self, clipped.rows, chains, steps)
+        return (values - clipped.total_cost).numpy()
 
     def to(self, device: torch.device | str) -> Self:
         """Move it to a device, such as "cuda", where it then computes. Results come to the CPU."""
@@ -218,12 +215,10 @@ class Model:
             inputs = tidy(inputs)
         return self.schema.encoder.accepted(inputs, self.schema.source)
 
-    def _in_its_library(self, rows: Any) -> Any:
-        return (
-            as_polars(rows)
-            if isinstance(rows, pd.DataFrame) and self.schema.source.polars
-            else rows
-        )
+    def _as_trained_on(self, rows: Any) -> Any:
+        """A table as a Polars frame, if the training rows were one."""
+        to_polars = isinstance(rows, pd.DataFrame) and self.schema.source.polars
+        return as_polars(rows) if to_polars else rows
 
     def rows_of(self, inputs: Any) -> Rows:
         """A program's raw rows, preprocessed."""
@@ -241,15 +236,15 @@ class Model:
     @torch.no_grad()
     def apply(self, function: Callable[[Visible, Tensor], Tensor], rows: Rows) -> Tensor:
         """`function(visible, labels)` over the rows, a chunk at a time, on the model's device."""
-        like, result = next(self.machine.parameters()), torch.empty(0)
+        parameter, results = next(self.machine.parameters()), torch.empty(0)
         for numbers, chunk in rows.chunks(copies=self.machine.growth):
-            chunk = chunk.to(like.device)
-            data = {name: block.to(like.dtype) for name, block in chunk.dense().items()}
-            part = function(self.machine.from_data(data), chunk.labels)
-            if not result.numel():
-                result = part.new_empty(len(rows), *part.shape[1:])
-            result[numbers] = part
-        return result
+            chunk = chunk.to(parameter.device)
+            data = {name: block.to(parameter.dtype) for name, block in chunk.dense().items()}
+            result = function(self.machine.from_data(data), chunk.labels)
+            if not results.numel():
+                results = result.new_empty(len(rows), *result.shape[1:])
+            results[numbers] = result
+        return results
 
     def features_of(self, rows: Rows) -> Tensor:
         """The top RBM's mean activity. The rows' labels never reach the model."""
@@ -264,21 +259,10 @@ class Model:
         """The machine's, with a regressor's trends carried on beyond the training range."""
         if not (targets := self.schema.targets) or targets.trend is None:
             return self.machine.outputs(visible)
-        inside, beyond = continued(
-            side_by_side(visible), *(part.to(self.machine.device) for part in targets.trend)
-        )
-        return (
-            self.machine.outputs(
-                dict(
-                    zip(
-                        visible,
-                        inside.split([v.shape[-1] for v in visible.values()], -1),
-                        strict=True,
-                    )
-                )
-            )
-            + beyond
-        )
+        trend = (tensor.to(self.machine.device) for tensor in targets.trend)
+        clipped, extrapolation = continued(side_by_side(visible), *trend)
+        blocks = clipped.split([block.shape[-1] for block in visible.values()], -1)
+        return self.machine.outputs(dict(zip(visible, blocks, strict=True))) + extrapolation
 
     def results_of(self, rows: Rows) -> Tensor:
         """What `predict` gives: predictions or, from a machine that makes none, features."""
@@ -291,8 +275,8 @@ class Model:
     # Checkpoints
 
     def examined(self) -> Verdict:
-        if (examination := self.examination) is not None:
-            self.verdict, self.examination = examination(self), None
+        if self.examination is not None:
+            self.verdict, self.examination = self.examination(self), None
         return self.verdict or Verdict()
 
     @property
@@ -301,17 +285,15 @@ class Model:
 
     def source_files(self) -> list[Path]:
         """The files that it was trained on, in this run or in one that it started from."""
-        return [
-            Path(file) for key in ("files", "earlier_files") for file in self.origin.get(key, ())
-        ]
+        files = [*self.origin.get("files", ()), *self.origin.get("earlier_files", ())]
+        return [Path(file) for file in files]
 
     def comparable(self, new: Config) -> Config:
-        """Its own config, with `hidden_sizes` as in `new` if they give the same sizes."""
+        """Its config, with `hidden_sizes` as in `new` if they give the same sizes."""
         if hidden_sizes(self.config.model, self.schema) != hidden_sizes(new.model, self.schema):
             return self.config
-        return replace(
-            self.config, model=replace(self.config.model, hidden_sizes=new.model.hidden_sizes)
-        )
+        section = replace(self.config.model, hidden_sizes=new.model.hidden_sizes)
+        return replace(self.config, model=section)
 
     def checkpoint(self) -> Checkpoint:
         self.examined()
@@ -343,22 +325,22 @@ class Model:
                 rbm.chains = chains
             _require_sound(machine, schema)
             verdict = checkpoint["verdict"] and Verdict(**checkpoint["verdict"])
-            record = [checkpoint[key] for key in ("history", "warnings", "origin", "usage")]
+            records = {key: checkpoint[key] for key in ("history", "warnings", "origin", "usage")}
         except (KeyError, TypeError, RuntimeError) as error:
-            raise RbmlabError(
-                f"The checkpoint is damaged: {' '.join(str(error).split())}"
-            ) from error
+            reason = " ".join(str(error).split())
+            raise RbmlabError(f"The checkpoint is damaged: {reason}") from error
         *earlier, last = config.stages
         if (stage := checkpoint.get("progress", {}).get("stage")) in earlier and not resuming:
             warn(
                 f"This checkpoint was saved during {stage}, before {last} was trained, so it is "
                 "not the finished model. Resume it to finish that."
             )
-        return cls(machine, plan, schema, config, *record, verdict=verdict)  # type: ignore[misc]
+        return cls(machine, plan, schema, config, verdict=verdict, **records)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds its checkpoint, which every later release opens."""
-        torch.save(checkpoint := self.checkpoint(), content := io.BytesIO())
+        checkpoint, content = self.checkpoint(), io.BytesIO()
+        torch.save(checkpoint, content)
         return unpickled, (content.getvalue(), registry.unpackaged(checkpoint["packages"]))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
@@ -376,11 +358,13 @@ def unpickled(content: bytes, classes: dict[tuple[str, str], type]) -> Model:
 
 def _require_sound(machine: Machine, schema: Schema) -> None:
     """Refuse what would predict from NaN, or make the kernels read beyond their arrays."""
-    numbers = [*machine.state_dict().values(), *schema.encoder.fills().values()]
-    numbers += [own for rbm in machine.rbms_with_chains for own in (rbm.chains or {}).values()]
-    numbers += [schema.targets.shift, schema.targets.scale] if schema.targets else []
+    tensors = [*machine.state_dict().values(), *schema.encoder.fills().values()]
+    for rbm in machine.rbms_with_chains:
+        tensors += (rbm.chains or {}).values()
+    if schema.targets:
+        tensors += [schema.targets.shift, schema.targets.scale]
     require(
-        all(own.isfinite().all() for own in numbers),
+        all(tensor.isfinite().all() for tensor in tensors),
         "The checkpoint is damaged: some of its numbers are NaN or infinite.",
     )
     for rbm in machine.rbms_with_chains:

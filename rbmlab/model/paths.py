@@ -15,39 +15,38 @@ from rbmlab.errors import RbmlabError
 PATHS = "paths.json"
 
 
-def _places(value: Any, name: str) -> Iterator[tuple[Any, Any, str]]:
-    """Each text within dictionaries and lists: its container, its key there, and a dotted name."""
-    items = value.items() if isinstance(value, dict) else enumerate(value)
-    for key, own in items:
-        if isinstance(own, dict | list) and key not in VERBATIM:
-            yield from _places(own, f"{name}.{key}")
-        elif isinstance(own, str) and (key not in VERBATIM or key.endswith("stop_words")):
-            yield value, key, f"{name}.{key}"
+def _strings(container: Any, name: str = "") -> Iterator[tuple[Any, Any, str]]:
+    """Each string within dictionaries and lists: its container, its key, and a dotted name."""
+    for key, value in container.items() if isinstance(container, dict) else enumerate(container):
+        if isinstance(value, dict | list) and key not in VERBATIM:
+            yield from _strings(value, f"{name}.{key}")
+        elif isinstance(value, str) and (key not in VERBATIM or key.endswith("stop_words")):
+            yield container, key, f"{name}.{key}"
 
 
-def _short(path: Path) -> str:
+def _shortened(path: Path) -> str:
     here = Path.cwd()
     is_below = path.is_relative_to(here) and here != here.parent
     return path.relative_to(here).as_posix() if is_below else path.name
 
 
 def without_folders(checkpoint: dict[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:
-    """The checkpoint with no absolute path, and those that it had."""
-    parts, removed = {key: copy.deepcopy(checkpoint[key]) for key in ("config", "origin")}, {}
-    for owner, key, name in _places(parts, ""):
-        if (path := Path(owner[key])).is_absolute() and path.name:
-            removed[name], owner[key] = owner[key], _short(path)
-    return checkpoint | parts, removed
+    """The checkpoint with no absolute path, and the paths that it had."""
+    sections, removed = {key: copy.deepcopy(checkpoint[key]) for key in ("config", "origin")}, {}
+    for container, key, name in _strings(sections):
+        if (path := Path(container[key])).is_absolute() and path.name:
+            removed[name], container[key] = container[key], _shortened(path)
+    return checkpoint | sections, removed
 
 
 def restore_folders(checkpoint: dict[str, Any], path: Path) -> None:
     """Put back what any `paths.json` beside the checkpoint says of files of the same names."""
-    if not (beside := path.with_name(PATHS)).is_file():
+    if not (file := path.with_name(PATHS)).is_file():
         return
     try:
-        known = {name: Path(own) for name, own in json.loads(beside.read_bytes()).items()}
+        full_paths = {name: Path(text) for name, text in json.loads(file.read_bytes()).items()}
     except (AttributeError, TypeError, ValueError) as error:
-        raise RbmlabError(f"{beside} is damaged. Delete it, and give --data.path.") from error
-    for owner, key, name in _places({k: checkpoint[k] for k in ("config", "origin")}, ""):
-        if name in known and known[name].as_posix().endswith(f"/{owner[key]}"):
-            owner[key] = str(known[name])
+        raise RbmlabError(f"{file} is damaged. Delete it, and give --data.path.") from error
+    for container, key, name in _strings({key: checkpoint[key] for key in ("config", "origin")}):
+        if name in full_paths and full_paths[name].as_posix().endswith(f"/{container[key]}"):
+            container[key] = str(full_paths[name])

@@ -30,8 +30,8 @@ def predictions(
     model: Model,
     source: Any,
     options: FileOptions,
-    keep: Sequence[Any] = (),
-    compute: Callable[[Model, Rows], Tensor] = lambda model, rows: model.results_of(rows),
+    keep: Sequence[Any],
+    compute: Callable[[Model, Rows], Tensor],
 ) -> Iterator[pd.DataFrame]:
     """In parts, a row for each input row: any kept columns, then its predictions or features."""
 
@@ -46,16 +46,17 @@ def _as_table(model: Model, results: Tensor) -> pd.DataFrame:
     if not model.machine.predicts:
         return pd.DataFrame(results.float().numpy()).add_prefix("feature_")
     if targets := model.schema.targets:
-        heads = [f"prediction_{name}" for name in names] if names[1:] else ["prediction"]
-        places = dict(zip(heads, map(decimals_for, (targets.scale / 100).tolist()), strict=True))
-        return pd.DataFrame(results.numpy(), columns=heads).round(places)
+        columns = [f"prediction_{name}" for name in names] if len(names) > 1 else ["prediction"]
+        table = pd.DataFrame(results.numpy(), columns=columns)
+        decimals = map(decimals_for, (targets.scale / 100).tolist())
+        return table.round(dict(zip(columns, decimals, strict=True)))
     table = pd.DataFrame(results.float().numpy(), columns=[f"p_{name}" for name in names])
     table.insert(0, "prediction", np.array(model.schema.classes)[results.argmax(1).numpy()])
     return table
 
 
 def scores(
-    model: Model, source: Any, options: FileOptions, keep: Sequence[Any] = ()
+    model: Model, source: Any, options: FileOptions, keep: Sequence[Any]
 ) -> Iterator[pd.DataFrame]:
     """In parts, a row for each input row: any kept columns, and then how strange it is."""
     return _tables(model, source, options, keep, partial(anomalies, model), "scoring")
@@ -69,11 +70,11 @@ def _tables(
     table_of: Callable[[Any], pd.DataFrame],
     title: str,
 ) -> Iterator[pd.DataFrame]:
-    def with_the_sources_columns(opened: Examples, _: int | None = None) -> pd.DataFrame:
-        kept, files = _kept(opened, keep), opened.source.files
+    def with_source_columns(opened: Examples, _: int | None = None) -> pd.DataFrame:
+        kept = _kept_columns(opened.inputs, keep) if keep else pd.DataFrame()
         table = table_of(_inputs(model, opened, kept))
-        if files is not None:
-            table["file"] = files
+        if opened.source.files is not None:
+            table["file"] = opened.source.files
         if opened.source.names is not None:
             table.insert(0, "name", opened.source.names)
         twice = kept.columns.intersection(table.columns)
@@ -81,13 +82,13 @@ def _tables(
         return pd.concat([kept.reset_index(drop=True), table], axis=1) if keep else table
 
     with naming(source, "--"):
-        if opened := _through_the_data_module(model, source):
-            return iter([with_the_sources_columns(opened)])
+        if opened := _read_by_plugin(model, source):
+            return iter([with_source_columns(opened)])
     outputs = model.schema.head.size if model.machine.predicts else model.machine.feature_count
-    return in_parts(model.schema, source, options, with_the_sources_columns, title, outputs)
+    return in_parts(model.schema, source, options, with_source_columns, title, outputs)
 
 
-def _through_the_data_module(model: Model, source: Any) -> Examples | None:
+def _read_by_plugin(model: Model, source: Any) -> Examples | None:
     """The rows as a plugin's data module reads them, if it reads files."""
     spec = model.config.data
     if registry.is_built_in("datamodules", spec["class_path"]):
@@ -102,10 +103,7 @@ def _through_the_data_module(model: Model, source: Any) -> Examples | None:
     return examples and read_source(examples, FileOptions(), Expected())
 
 
-def _kept(opened: Examples, keep: Sequence[Any]) -> pd.DataFrame:
-    frame = opened.inputs
-    if not keep:
-        return pd.DataFrame()
+def _kept_columns(frame: Any, keep: Sequence[Any]) -> pd.DataFrame:
     if isinstance(frame, np.ndarray) and frame.ndim == 2:
         frame = as_frame(frame)
     require(isinstance(frame, pd.DataFrame), "It has no columns for --keep.")

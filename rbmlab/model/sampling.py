@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -15,18 +16,21 @@ from rbmlab.core.mcmc.gibbs import Walk
 from rbmlab.core.mcmc.sampling import at_base_rates, with_held
 from rbmlab.core.random import choice, seeded
 from rbmlab.core.rbm import Visible
-from rbmlab.errors import require, require_positive
-from rbmlab.io.examples import Array
-from rbmlab.io.names import listed
+from rbmlab.data.privacy import FEWEST
+from rbmlab.errors import RbmlabError, require, require_positive, some
+from rbmlab.io.cells import places, written
+from rbmlab.io.examples import Array, Examples
+from rbmlab.io.frames import tidy
+from rbmlab.io.names import find_columns, listed, matching
 from rbmlab.memory import require_memory
-from rbmlab.model.conditions import Given, label_column, read_given
 from rbmlab.model.verdict import SAMPLE, calibrated
+from rbmlab.warnings import warn, withheld
 
 if TYPE_CHECKING:
     from rbmlab.model.model import Model
 
 FEWEST_CHAINS = 50  # so that they can be balanced
-TRIES = 8
+CLASSIFIER_TRIES = 8
 """How often more rows are drawn, when a classifier picks those of a class."""
 
 
@@ -37,9 +41,22 @@ class Samples(NamedTuple):
     """Their classes, if those are to be a column."""
 
 
+@dataclass
+class _Condition:
+    """What all samples are to have: values of some columns, and a class."""
+
+    label: int | None = None
+    """The class's number."""
+    label_is_column: bool = False
+    visible: Visible = field(default_factory=dict)
+    """One row of the first layer, with NaN for the values that are free."""
+    cells: dict[str, Any] = field(default_factory=dict)
+    """The same by column, as samples are written."""
+
+
 class _Request(NamedTuple):
     model: Model
-    given: Given
+    condition: _Condition
     steps: int
     length: int | None
     mean: bool
@@ -65,70 +82,129 @@ def draw(
     """`count` rows, each from a chain of its own. If `checked`, poor samples are refused."""
     require(isinstance(count, int | np.integer), f"count must be a whole number, not {count!r}.")
     require_positive(count=count, steps=steps, length=length)
-    machine, schema, generator = (
-        model.machine,
-        model.schema,
-        seeded("sample", seed, device=model.machine.device),
-    )
+    machine, schema = model.machine, model.schema
     require(length is None or machine.has_draws, "length applies to bags of words only.")
     require(machine.predicts or not labelled, "This model has no label block or fine-tuning.")
     require(not (labelled and schema.targets), "A regressor has no classes for its samples.")
-    wanted = read_given(model, given, label)
-    (verdict := model.examined()).require_no_copies()
+    condition, verdict = _read_condition(model, given, label), model.examined()
+    verdict.require_no_copies()
     if checked:
         verdict.require_fit_for(SAMPLE, schema.encoder.generative_recipe)
-    steps = steps or machine.usual_steps
-    sampler = _by_classifier if wanted.label is not None and machine.label is None else _by_chains
-    visible, classes = sampler(
-        _Request(model, wanted, steps, length, mean, generator, walk or fastest_walk()), count
-    )
+    steps, walk = steps or machine.usual_steps, walk or fastest_walk()
+    generator = seeded("sample", seed, device=machine.device)
+    request = _Request(model, condition, steps, length, mean, generator, walk)
+    needs_classifier = condition.label is not None and machine.label is None
+    visible, classes = (_by_classifier if needs_classifier else _by_chains)(request, count)
     rows = schema.encoder.decode(machine.to_data(visible), generator)
-    for name, value in wanted.cells.items():  # exactly as given, and not as its bin or in float32
+    for name, value in condition.cells.items():  # exactly, and not as its bin or in float32
         if isinstance(rows, pd.DataFrame):
             rows[name] = value
         else:
             rows[:, schema.spans[name].units] = value
     if labelled is None:
-        labelled = wanted.label_is_column or schema.encoder.is_binned
-    names = (
-        np.array(schema.classes)[classes.cpu().numpy()]
-        if labelled and classes is not None
-        else None
+        labelled = condition.label_is_column or schema.encoder.is_binned
+    if not labelled or classes is None:
+        return Samples(rows, None)
+    return Samples(rows, np.array(schema.classes)[classes.cpu().numpy()])
+
+
+def _label_column(model: Model) -> str:
+    name = model.schema.source.label
+    return name if isinstance(name, str) else "label"
+
+
+def _read_condition(model: Model, given: Mapping[Any, Any] | None, label: Any) -> _Condition:
+    """Refuse what no sample can have, and encode the rest. The label may be among the columns."""
+    require(given is None or isinstance(given, Mapping), "given takes {column: value}.")
+    values, schema = {str(name): value for name, value in (given or {}).items()}, model.schema
+    label_name = matching(values, [*schema.spans, _label_column(model)]).get(_label_column(model))
+    is_column = bool(schema.classes) and label_name is not None and label_name not in schema.spans
+    if is_column:
+        require(label is None, f"The class is given twice: as the label, and as {label_name!r}.")
+        label = values.pop(str(label_name))
+    condition = _Condition(None if label is None else _class_number(model, label), is_column)
+    if values:
+        require(not model.machine.has_draws, "Bags of words have no columns to give.")
+        if (blocks := schema.encoder.condition(values)) is None:
+            blocks, condition.cells = _encoded_cells(model, values)
+        blocks = {name: block.to(model.machine.device) for name, block in blocks.items()}
+        condition.visible = model.machine.from_data(blocks)
+    return condition
+
+
+def _class_number(model: Model, label: Any) -> int:
+    require(
+        model.machine.predicts and model.schema.classes,
+        "Sampling a class needs a label block or a classifier. Train with model.label, or without "
+        "data.label so that the class is a column like any other.",
     )
-    return Samples(rows, names)
+    classes = model.schema.classes
+    [number] = model.schema.class_numbers(np.array([label], dtype=object), 1)
+    require(0 <= number < len(classes), f"There is no class {label!r}. Known: {some(classes, 30)}.")
+    return int(number)
+
+
+def _encoded_cells(model: Model, values: dict[str, Any]) -> tuple[Visible, dict[str, Any]]:
+    schema, encoder, names = model.schema, model.schema.encoder, list(model.schema.spans)
+    chosen = dict(zip(find_columns(names, list(values), "given"), values.values(), strict=True))
+    require(len(chosen) == len(values), "A column is given twice.")
+    for name, value in chosen.items():
+        require(np.ndim(value) == 0, f"Give one value for {name!r}, not {value!r}.")
+    frame = tidy(pd.DataFrame([[chosen.get(name) for name in names]], columns=names, dtype=object))
+    try:
+        with withheld():
+            rows = schema.encode(Examples(frame), of_gaps=None)
+    except RbmlabError as error:
+        reason = str(error).replace(" at row 1,", " for the")
+        raise RbmlabError(f"In what is given, {reason}") from error
+    blocks, ends, overshoots = rows.with_gaps(), encoder.ends(), encoder.overshoots(frame)
+    for name, value in chosen.items():
+        block, units = schema.spans[name]
+        encoded, known = blocks[block][0, units], encoder.categories_of(name)
+        is_new = known and places(np.array([written(value)], object), known, True)[0] == len(known)
+        if encoded.isnan().any() or is_new:
+            message = f"No training row has {value!r} in {name!r}."
+            if known:
+                message += f" Known: {some(known, 30)}."
+                message += f" A value that fewer than {FEWEST} rows have is not kept."
+            raise RbmlabError(message)
+        is_outside = block in ends and encoded != encoded.clamp(*ends[block][:, units])
+        if is_outside or overshoots.get(name):
+            warn(f"{value!r} lies outside the training rows' range of {name!r}.")
+    if (cells := encoder.as_sampled(frame, chosen)) is None:
+        cells = pd.DataFrame(schema.arranged(frame), columns=names)
+    return blocks, {name: cells[name].iloc[0] for name in chosen}
 
 
 def _by_chains(request: _Request, count: int) -> tuple[Visible, Tensor | None]:
     """Rows of the first layer, and the number of a class for each if the model has classes."""
-    model, given, steps, length, mean, generator, walk = request
-    machine, chains, draws, code = model.machine, max(count, FEWEST_CHAINS), None, None
+    model, condition, steps, length, mean, generator, walk = request
+    machine, chains, held = model.machine, max(count, FEWEST_CHAINS), condition.visible
     require_memory(chains, model.schema.width + machine.feature_count * machine.growth, 32)
+    draws = code = None
     if machine.has_draws:
-        lengths = torch.tensor(
-            [length] if length else model.schema.encoder.usual_draws, device=machine.device
-        ).float()
-        draws = lengths[
-            torch.randint(len(lengths), (chains, 1), generator=generator, device=machine.device)
-        ]
-    if machine.label is not None and given.label is not None:
-        code = machine.label.codes[given.label]
-    held = given.visible
+        lengths = [length] if length else model.schema.encoder.usual_draws
+        picks = torch.randint(len(lengths), (chains, 1), generator=generator, device=machine.device)
+        draws = torch.tensor(lengths, device=machine.device).float()[picks]
+    if machine.label is not None and condition.label is not None:
+        code = machine.label.codes[condition.label]
+    # Words are drawn from the chains' means, once these are tilted to the data's base rates.
     tilts = draws is not None and code is None and not mean
-    visible, seen = machine.sample(
+    visible, label_inputs = machine.sample(
         chains, steps, generator, code=code, given=held, draws=draws, mean=mean or tilts, walk=walk
     )
     if tilts:
-        [(name, block)] = [own for own in machine.blocks.items() if own[1].has_draws]
-        visible[name] = at_base_rates(block, visible[name], generator)
+        [name] = [name for name, block in machine.blocks.items() if block.has_draws]
+        visible[name] = at_base_rates(machine.blocks[name], visible[name], generator)
     visible = {name: visible[name][:count] for name in model.schema.encoder.blocks()}
     if calibration := model.examined().calibration:
         moved = machine.from_data(calibrated(machine.to_data(visible), calibration))
         visible = with_held(moved, held)
     if code is not None:
-        return visible, torch.full((count,), given.label or 0)
+        return visible, torch.full((count,), condition.label or 0)
     if machine.label is not None:
-        scores = machine.label_scores({k: v[:count] for k, v in seen.items()} or visible)
-        return visible, choice(scores.softmax(-1), generator)
+        label_inputs = {name: values[:count] for name, values in label_inputs.items()}
+        return visible, choice(machine.label_scores(label_inputs or visible).softmax(-1), generator)
     if machine.network is not None and model.schema.classes:
         return visible, choice(machine.outputs(visible).softmax(-1), generator)
     return visible, None
@@ -136,20 +212,19 @@ def _by_chains(request: _Request, count: int) -> tuple[Visible, Tensor | None]:
 
 def _by_classifier(request: _Request, count: int) -> tuple[Visible, Tensor | None]:
     """Without a label block, keep the rows for which the network draws the class given."""
-    given, parts, kept = request.given, list[Visible](), 0
+    label, batches, kept = request.condition.label, [], 0
     size = 2 * max(count, 20) * len(request.model.schema.classes)
-    for _ in range(TRIES):
+    for _ in range(CLASSIFIER_TRIES):
         visible, classes = _by_chains(request, size)
-        parts.append({name: values[classes == given.label] for name, values in visible.items()})
-        if (kept := sum(len(next(iter(own.values()))) for own in parts)) >= count:
-            break
-    require(
-        kept >= count,
-        f"Only {kept:,} of {TRIES * size:,} samples were of that class. To draw a rare class "
-        "directly, train with a label block (model.label).",
+        batches.append({name: values[classes == label] for name, values in visible.items()})
+        kept += len(next(iter(batches[-1].values())))
+        if kept >= count:
+            joined = {name: torch.cat([rows[name] for rows in batches])[:count] for name in visible}
+            return joined, torch.full((count,), label or 0)
+    raise RbmlabError(
+        f"Only {kept:,} of {CLASSIFIER_TRIES * size:,} samples were of that class. To draw a rare "
+        "class directly, train with a label block (model.label)."
     )
-    visible = {name: torch.cat([own[name] for own in parts])[:count] for name in parts[0]}
-    return visible, torch.full((count,), given.label or 0)
 
 
 def as_table(model: Model, rows: Any, labels: Array | None = None) -> pd.DataFrame:
@@ -159,7 +234,7 @@ def as_table(model: Model, rows: Any, labels: Array | None = None) -> pd.DataFra
     table = schema.encoder.as_table(rows, schema.plain_names, text)
     if labels is None:
         return table
-    name, columns = label_column(model), schema.source.columns or []
+    name, columns = _label_column(model), schema.source.columns or []
     before = columns[: columns.index(name)] if name in columns else table.columns
     table = table.copy()
     table.insert(table.columns.isin(before).sum().item(), name, labels, allow_duplicates=True)

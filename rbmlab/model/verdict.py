@@ -17,7 +17,7 @@ class Verdict:
     faults: dict[str, str] = field(default_factory=dict)
     """The evidence, for each job that it does worse than independent columns, and for copying."""
     calibration: dict[str, dict[int, Tensor]] = field(default_factory=dict)
-    """By block and unit, quantiles of the chains' numbers above those of the data."""
+    """By block and unit, the knots that map the samples' quantiles to the data's: [2, knots]."""
 
     def require_fit_for(self, job: str, recipe: str | None = None) -> None:
         require(
@@ -40,8 +40,9 @@ def calibrated(
     blocks: dict[str, Tensor], calibration: dict[str, dict[int, Tensor]]
 ) -> dict[str, Tensor]:
     """Samples with some numbers moved to the data's quantiles. Their order stays."""
-    blocks = {name: own.clone() if name in calibration else own for name, own in blocks.items()}
+    blocks = dict(blocks)
     for name, units in calibration.items():
+        blocks[name] = blocks[name].clone()
         for unit, knots in units.items():
             moved = np.interp(blocks[name][:, unit].cpu().numpy(), *knots.numpy())
             blocks[name][:, unit] = torch.from_numpy(moved).to(blocks[name].device)

@@ -29,24 +29,20 @@ MOST_TRAINING_VALUES = 5 * 10**7
 
 def beside_samples(model: Model, splits: Splits, held_out: Examples, *, is_wide: bool) -> list[Any]:
     """Raw training rows, held-out rows, samples and any unbalanced ones; or nothing, if too few."""
-    real = _some(held_out, MOST_WIDE_ROWS if is_wide else MOST_ROWS)
+    real = _subsample(held_out, MOST_WIDE_ROWS if is_wide else MOST_ROWS)
     if len(real) < FEWEST_ROWS:
         return []
-    settings: dict[str, Any] = {"steps": 500 if is_wide else None, "checked": False}
-    drawn = sampling.draw(
-        model, len(real) if is_wide else max(len(real), FEWEST_SAMPLES), **settings
-    ).rows
-    own_chains = _unbalanced(model)
-    unbalanced = [sampling.draw(own_chains, len(real), **settings).rows] if own_chains else []
+    count, steps = (len(real), 500) if is_wide else (max(len(real), FEWEST_SAMPLES), None)
+    samples = [sampling.draw(model, count, steps=steps, checked=False).rows]
+    if unbalanced := _unbalanced(model):
+        samples.append(sampling.draw(unbalanced, len(real), steps=steps, checked=False).rows)
     train = splits.dataset.examples.take(splits.split.train)
     if train.weights is not None:
         train = train.take(np.flatnonzero(train.weights))
     most = MOST_TRAINING_VALUES // model.schema.width // (1 if is_wide else 4)  # for its copies
-    train = _some(Examples(train.inputs), most)
+    train = _subsample(Examples(train.inputs), most)
     with withheld():
-        return [
-            model.schema.arranged(rows) for rows in (train.inputs, real.inputs, drawn, *unbalanced)
-        ]
+        return [model.schema.arranged(rows) for rows in (train.inputs, real.inputs, *samples)]
 
 
 def _unbalanced(model: Model) -> Model | None:
@@ -55,27 +51,33 @@ def _unbalanced(model: Model) -> Model | None:
         return None
     machine = copy.deepcopy(model.machine)
     for rbm in machine.rbms_with_chains:
-        rbm.chains = {k: v for k, v in (rbm.chains or {}).items() if not k.startswith(MEAN)}
+        chains = rbm.chains or {}
+        rbm.chains = {name: chains[name] for name in chains if not name.startswith(MEAN)}
     return replace(model, machine=machine, verdict=None)
 
 
-def _some(examples: Examples, most: int) -> Examples:
+def _subsample(examples: Examples, most: int) -> Examples:
     """At most that many rows. With weights, each is kept with a chance in proportion to its own."""
     generator, numbers = seeded("report"), torch.arange(len(examples))
     if examples.weights is not None and examples.weights.any():
         weights = torch.tensor(examples.weights)
-        sure = weights.quantile(0.98, interpolation="higher")
-        numbers = numbers[sure * torch.rand(len(weights), generator=generator) < weights]
+        always_kept = weights.quantile(0.98, interpolation="higher")
+        numbers = numbers[always_kept * torch.rand(len(weights), generator=generator) < weights]
     return examples.take(numbers[torch.randperm(len(numbers), generator=generator)[:most]].numpy())
 
 
-def of_rows(points: list[Array], judged: list[Array], split: str) -> list[Panel]:
+def of_rows(points: list[Array], features: list[Array], split: str) -> list[Panel]:
+    """The panels on whole rows.
+
+    `points` are training rows, held-out rows and samples, for distances. `features` are held-out
+    rows, samples and any unbalanced samples, for the classifier that tells them apart.
+    """
     train, real, samples = points
     near = fidelity.nearness(train, real, samples)
     titles = "ROC AUC of a classifier that tells them apart", "The same for the unbalanced model"
     figures = {
-        title: f"{fidelity.separability(judged[0], own):.2f}"
-        for title, own in zip(titles, judged[1:], strict=False)
+        title: f"{fidelity.separability(features[0], synthetic):.2f}"
+        for title, synthetic in zip(titles, features[1:], strict=False)
     } | {
         "A sample is the nearer to a training row": f"{near.nearer:.0%}",
         "Samples that repeat a training row": f"{(near.samples == 0).mean():.1%}",
@@ -86,7 +88,7 @@ def of_rows(points: list[Array], judged: list[Array], split: str) -> list[Panel]
         "samples have an AUC of 0.5, and are the nearer in 50% of pairs. Well above 50%, the model "
         "is copying its training rows. No figure here is a guarantee of privacy."
     )
-    if judged[2:]:
+    if len(features) > 2:
         summary += " Sampling balances the model's chains to the data's means, which hides a bias."
     return [
         Panel("Likeness", summary, table=pd.DataFrame({"": figures})),

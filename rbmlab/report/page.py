@@ -71,14 +71,15 @@ def _side_by_side(columns: list[dict[str, str]]) -> dict[str, list[str]]:
 
 
 def _shown_metrics(metrics: Mapping[str, Any]) -> dict[str, str]:
-    def text(name: str, value: Any) -> str:
-        if not isinstance(value, int | float):
-            return str(value)
-        return f"{value:.2%}" if name.endswith(PERCENTAGES) else f"{value:.4g}"
-
-    kept = [name for name in metrics if "_at_" not in name or name.endswith("precision_at_64")]
-    kept = [name for name in kept if OF not in name]  # these have panels of their own
-    return {name.replace("/", " ").replace("_", " "): text(name, metrics[name]) for name in kept}
+    shown = {}
+    for name, value in metrics.items():
+        # Retrieval, and single classes and targets, have their panels.
+        if OF in name or ("_at_" in name and not name.endswith("precision_at_64")):
+            continue
+        form = ".2%" if name.endswith(PERCENTAGES) else ".4g"
+        text = format(value, form) if isinstance(value, int | float) else str(value)
+        shown[name.replace("/", " ").replace("_", " ")] = text
+    return shown
 
 
 def _shown_settings(config: PlainConfig) -> dict[str, str]:
@@ -87,34 +88,33 @@ def _shown_settings(config: PlainConfig) -> dict[str, str]:
 
 
 def _curves(views: list[View]) -> dict[str, list[Panel]]:
-    lines: dict[str, dict[str, dict[tuple[int, str], tuple[list[float], list[float]]]]] = {}
+    """For each stage, with fine-tuning last, a panel for each metric that it logged."""
+    stages: dict[str, Any] = {}  # by stage, metric and (run, split): the epochs and the values
     for view in views:
         for row in view.model.history:
             for key, value in row.items():
                 stage, *split, name = key.split("/") if "/" in key else ("", "")
                 if name in CURVES:
-                    by_run = lines.setdefault(stage, {}).setdefault(name, {})
-                    epochs, values = by_run.setdefault((view.number, "".join(split)), ([], []))
+                    lines = stages.setdefault(stage, {}).setdefault(name, {})
+                    epochs, values = lines.setdefault((view.number, "".join(split)), ([], []))
                     epochs.append(row["epoch"])
                     values.append(value)
     return {
         stage: [
-            Panel(title, image=plots.curves(own[name]))
+            Panel(title, image=plots.curves(stages[stage][name]))
             for name, title in CURVES.items()
-            if name in own
+            if name in stages[stage]
         ]
-        for stage, own in sorted(lines.items(), key=lambda item: item[0] == "finetune")
+        for stage in sorted(stages, key=lambda stage: stage == "finetune")
     }
 
 
 def _retrieval(views: list[View]) -> Panel | None:
-    def series(view: View, kind: str) -> list[float]:
-        return [value for name, value in view.metrics.items() if f"/{kind}_at_" in name]
-
-    lines = {
-        v.number: (series(v, "recall"), series(v, "precision"))
-        for v in views
-        if series(v, "recall")
-    }
+    lines = {}
+    for view in views:
+        recall = [value for name, value in view.metrics.items() if "/recall_at_" in name]
+        precision = [value for name, value in view.metrics.items() if "/precision_at_" in name]
+        if recall:
+            lines[view.number] = recall, precision
     caption = "Held-out documents as queries, for the nearest 1, 2, 4, ... training documents."
     return Panel("Recall and precision", caption, plots.recall_precision(lines)) if lines else None

@@ -21,18 +21,20 @@ class Panel:
 
 
 @dataclass
-class Card:
+class TopicCard:
     unit: int
     share: float | None
     words: dict[str, float]
     """Each with its score, as a share of the first one's."""
     example: list[str]
-    """The start of a typical document, in pieces. Every second piece is one of the words."""
+    """The start of a typical document, split so that every second part is one of the words."""
     notes: list[str]
 
 
 @dataclass
 class View:
+    """All that the page shows of one run."""
+
     name: str
     number: int
     model: Model
@@ -41,7 +43,7 @@ class View:
     rows: str = ""
     """Which rows the metrics and the panels are of."""
     notes: list[str] = field(default_factory=list)
-    topics: list[Card] = field(default_factory=list)
+    topics: list[TopicCard] = field(default_factory=list)
     panels: list[Panel] = field(default_factory=list)
     likeness: list[Panel] = field(default_factory=list)
     """Samples beside held-out rows, as whole rows and in `columns` one column at a time."""

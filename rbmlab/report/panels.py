@@ -19,7 +19,7 @@ from rbmlab.report import fidelity, plots
 from rbmlab.report.panel import Panel, View
 from rbmlab.warnings import withheld
 
-ACROSS = 8
+GRID_COLUMNS = 8
 
 
 class Panels:
@@ -35,13 +35,14 @@ class Panels:
             return []
         encoder, rbm = model.schema.encoder, model.machine.rbm_for("A filter")
         blocks = [rbm.blocks[name] for name in encoder.blocks()]
-        weights = torch.cat([own.weight for own in blocks]).mT[
-            : model.machine.layers[0].hidden_size
-        ]
+        size = model.machine.layers[0].hidden_size
+        weights = torch.cat([block.weight for block in blocks]).mT[:size]
         units = weights.norm(dim=1).argsort(descending=True)
         if shape := blocks[0].patch_shape or encoder.picture_shape:
-            shown = units[torch.linspace(0, len(units) - 1, min(len(units), 6 * ACROSS)).long()]
-            image = pictures.grid(plots.shades(weights[shown].numpy()), shape, ACROSS)
+            shown = units[
+                torch.linspace(0, len(units) - 1, min(len(units), 6 * GRID_COLUMNS)).long()
+            ]
+            image = pictures.grid(plots.shades(weights[shown].numpy()), shape, GRID_COLUMNS)
             caption = (
                 f"The weights of {len(shown)} of {len(units)} first-layer units, "
                 "strongest first; grey is zero."
@@ -49,37 +50,33 @@ class Panels:
             return [Panel("Filters", caption, plots.uri(image))]
         units = units[:16]
         inputs = weights[units].norm(dim=0).argsort(descending=True)[:30].sort().values
-        chosen = weights[units][:, inputs].mT.numpy()
+        cells = weights[units][:, inputs].mT.numpy()
         names = np.array(encoder.value_names(model.schema.plain_names))[inputs.tolist()]
-        table = pd.DataFrame(chosen, names, units.tolist()).map("{:.1f}".format)
-        shading = (chosen / max(np.abs(chosen).max(), 1e-12)).tolist()
+        table = pd.DataFrame(cells, names, units.tolist()).map("{:.1f}".format).rename_axis("input")
+        shading = (cells / max(np.abs(cells).max(), 1e-12)).tolist()
         caption = "The weights of the strongest first-layer units, one a column."
-        return [
-            Panel("Filters", caption, table=table.rename_axis("input"), shading=shading, wide=True)
-        ]
+        return [Panel("Filters", caption, table=table, shading=shading, wide=True)]
 
     def errors(self, rows: Rows, split: str) -> list[Panel]:
         return []
 
     def reconstructions(self, rows: Rows, split: str) -> list[Panel]:
-        model = self.model
-        encoder, machine, data = model.schema.encoder, model.machine, rows.dense()
-        again = machine.to_data(machine.reconstruct(0, machine.from_data(data))[2])
-        before, after = encoder.decode(data), encoder.decode(again)
+        encoder, machine, data = self.model.schema.encoder, self.model.machine, rows.dense()
+        reconstructed = machine.to_data(machine.reconstruct(0, machine.from_data(data))[2])
+        pair = encoder.decode(data), encoder.decode(reconstructed)
         caption = f"Some {split} rows, each above the first layer's reconstruction of it."
-        caption += " A number in a bin stands at the bin's mean." * encoder.is_binned
+        if encoder.is_binned:
+            caption += " A number in a bin stands at the bin's mean."
         if encoder.picture_shape:
-            across = min(ACROSS, len(rows))
-            starts = range(0, len(rows) - across + 1, across)
-            pairs = np.concatenate(
-                [part[start : start + across] for start in starts for part in (before, after)]
-            )
-            return [Panel("Reconstructions", caption, plots.uri(encoder.picture(pairs, across)))]
-        tables = [sampling.as_table(model, part).head(4) for part in (before, after)]
-        table = pd.concat(tables, keys=["row", "reconstruction"]).sort_index(
-            level=1, sort_remaining=False
-        )
-        return [Panel("Reconstructions", caption, table=_as_text(table.droplevel(1)), wide=True)]
+            width = min(GRID_COLUMNS, len(rows))
+            starts = range(0, len(rows) - width + 1, width)
+            lines = [images[start : start + width] for start in starts for images in pair]
+            image = encoder.picture(np.concatenate(lines), width)
+            return [Panel("Reconstructions", caption, plots.uri(image))]
+        tables = [sampling.as_table(self.model, decoded).head(4) for decoded in pair]
+        table = pd.concat(tables, keys=["row", "reconstruction"])
+        table = table.sort_index(level=1, sort_remaining=False).droplevel(1)
+        return [Panel("Reconstructions", caption, table=_as_text(table), wide=True)]
 
     def samples(self) -> list[Panel]:
         model = self.model
@@ -87,9 +84,8 @@ class Panels:
         if shares_weights(model):
             caption += " A filter sees only a patch, so they show textures and not whole images."
         if model.schema.encoder.picture_shape:
-            image = model.schema.encoder.picture(
-                sampling.draw(model, 6 * ACROSS, mean=True).rows, ACROSS
-            )
+            rows = sampling.draw(model, 6 * GRID_COLUMNS, mean=True).rows
+            image = model.schema.encoder.picture(rows, GRID_COLUMNS)
             return [Panel("Samples", caption, plots.uri(image))]
         rows, labels = sampling.draw(model, 8, steps=500)
         rows, caption = self.as_shown(rows, caption)
@@ -106,13 +102,13 @@ class Panels:
         if not (raw := fidelity.beside_samples(self.model, splits, held_out, is_wide=True)):
             return [], []
         with withheld():
-            points = [self.points(rows, drawn=rows is not raw[0]) for rows in raw]
+            points = [self.points(rows, binarize=rows is not raw[0]) for rows in raw]
         return fidelity.of_rows(points[:3], points[1:], split), []
 
-    def points(self, inputs: Any, *, drawn: bool) -> Array:
-        """Preprocessed rows, with grey values `drawn` as 0 or 1 to be like those of samples."""
+    def points(self, inputs: Any, *, binarize: bool) -> Array:
+        """Preprocessed rows. With `binarize`, grey values are drawn as 0 or 1, as in samples."""
         values = side_by_side(self.model.encode(inputs).dense())
-        if drawn and self.model.schema.can_binarize:
+        if binarize and self.model.schema.can_binarize:
             values = values.clamp(0, 1).bernoulli(generator=seeded("report", len(values)))
         return values.numpy()
 

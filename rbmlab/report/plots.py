@@ -15,10 +15,8 @@ from rbmlab.io.examples import Array
 
 COLOURS = ["#2563eb", "#ea580c", "#16a34a", "#9333ea", "#dc2626", "#0891b2", "#a16207", "#db2777"]
 
-_STYLES: list[dict[str, Any]] = [
-    {"label": "held out", "color": COLOURS[0], "alpha": 0.4},
-    {"label": "samples", "color": COLOURS[1]},
-]
+_HELD_OUT: dict[str, Any] = {"label": "held out", "color": COLOURS[0]}
+_SAMPLES: dict[str, Any] = {"label": "samples", "color": COLOURS[1]}
 
 Line = tuple[Sequence[float], Sequence[float]]
 
@@ -36,33 +34,30 @@ def uri(picture: Figure | Image.Image) -> str:
     return "data:image/png;base64," + base64.b64encode(png(picture)).decode()
 
 
-def tidy(axes: Axes, across: str, up: str) -> Axes:
+def tidy(axes: Axes, xlabel: str, ylabel: str) -> Axes:
     axes.spines[["top", "right"]].set_visible(False)
     axes.tick_params(labelsize=8, which="both")
     axes.grid(alpha=0.25)
     axes.set_axisbelow(True)
-    axes.set_xlabel(across, fontsize=9)
-    axes.set_ylabel(up, fontsize=9)
+    axes.set_xlabel(xlabel, fontsize=9)
+    axes.set_ylabel(ylabel, fontsize=9)
     return axes
 
 
-def blank(across: str, up: str = "", size: tuple[float, float] = (3.6, 2.5)) -> tuple[Figure, Axes]:
+def blank(
+    xlabel: str, ylabel: str = "", size: tuple[float, float] = (3.6, 2.5)
+) -> tuple[Figure, Axes]:
     figure = Figure(figsize=size, layout="constrained")
-    return figure, tidy(figure.subplots(), across, up)
+    return figure, tidy(figure.subplots(), xlabel, ylabel)
 
 
 def curves(lines: Mapping[tuple[int, str], Line]) -> str:
     """Lines over epochs, keyed by (the run's number, the split). Training rows are dashed."""
     figure, axes = blank("epoch")
     for (run, split), (epochs, values) in lines.items():
-        axes.plot(
-            epochs,
-            values,
-            color=COLOURS[run % len(COLOURS)],
-            linestyle="--" if split == "train" else "-",
-            linewidth=1 if split == "train" else 1.6,
-            marker="o" if len(values) < 3 else "",
-        )
+        colour, marker = COLOURS[run % len(COLOURS)], "o" if len(values) < 3 else ""
+        style, width = ("--", 1) if split == "train" else ("-", 1.6)
+        axes.plot(epochs, values, color=colour, linestyle=style, linewidth=width, marker=marker)
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     return uri(figure)
 
@@ -86,20 +81,21 @@ def recall_precision(lines: Mapping[int, Line]) -> str:
     return uri(figure)
 
 
-def histograms(real: Array, samples: Array, across: str) -> str:
+def histograms(real: Array, samples: Array, xlabel: str) -> str:
     """The shares of held-out rows, filled, and of samples, as a line."""
-    figure, axes = blank(across, size=(3.6, 2.1))
+    figure, axes = blank(xlabel, size=(3.6, 2.1))
     both = np.concatenate([real, samples])
-    if len(values := np.unique(both)) <= 25 and len(values) > 1:
-        half = np.diff(values).min() / 2
-        half = max(half, np.ptp(values) / 100)
-        edges = np.arange(values[0] - half, values[-1] + 2 * half, 2 * half)
+    if 1 < len(distinct := np.unique(both)) <= 25:  # a bin around each value
+        half = max(np.diff(distinct).min() / 2, np.ptp(distinct) / 100)
+        edges = np.arange(distinct[0] - half, distinct[-1] + 2 * half, 2 * half)
     else:
         ends = float(np.quantile(both, 0.002)), float(np.quantile(both, 0.998))
         edges = np.histogram_bin_edges(both, int(np.clip(1.5 * len(real) ** 0.5, 8, 30)), ends)
-    for own, style in zip((real, samples), _STYLES, strict=True):
-        shares = np.histogram(own.clip(edges[0], edges[-1]), edges)[0] / max(len(own), 1)
-        axes.stairs(shares, edges, fill=own is real, linewidth=1.5 * (own is samples), **style)
+    filled: dict[str, Any] = _HELD_OUT | {"fill": True, "linewidth": 0, "alpha": 0.4}
+    outlined: dict[str, Any] = _SAMPLES | {"linewidth": 1.5}
+    for values, style in (real, filled), (samples, outlined):
+        counts, _ = np.histogram(values.clip(edges[0], edges[-1]), edges)
+        axes.stairs(counts / max(len(values), 1), edges, **style)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=not (both % 1).any()))
     axes.legend(fontsize=8, frameon=False)
@@ -108,23 +104,15 @@ def histograms(real: Array, samples: Array, across: str) -> str:
 
 def scatter(real: Array, samples: Array) -> str:
     figure, axes = blank("first", "second")
-    for own, style in zip((real, samples), _STYLES, strict=True):
-        size = float(np.clip(3000 / len(samples), 2, 12))
-        axes.scatter(
-            own[:, 0],
-            own[:, -1],
-            size,
-            linewidths=0,
-            alpha=0.6,
-            color=style["color"],
-            label=style["label"],
-        )
+    size = float(np.clip(3000 / len(samples), 2, 12))
+    for points, style in (real, _HELD_OUT), (samples, _SAMPLES):
+        axes.scatter(points[:, 0], points[:, -1], size, linewidths=0, alpha=0.6, **style)
     axes.legend(fontsize=8, frameon=False, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
     return uri(figure)
 
 
-def agreement(real: Array, samples: Array, across: str = "held-out rows") -> str:
-    figure, axes = blank(across, "samples")
+def agreement(real: Array, samples: Array, xlabel: str = "held-out rows") -> str:
+    figure, axes = blank(xlabel, "samples")
     axes.axline((0, 0), slope=1, color="black", linewidth=0.6)
     axes.scatter(real, samples, 8, COLOURS[0], alpha=0.6, linewidths=0)
     return uri(figure)

@@ -3,9 +3,9 @@
 import logging
 import math
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any
 
 import torch
 
@@ -24,15 +24,15 @@ from rbmlab.model.model import Model
 from rbmlab.model.verdict import SAMPLE
 from rbmlab.report import plots
 from rbmlab.report.panel import Panel, View
-from rbmlab.report.panels import ACROSS, Panels, shares_weights
-from rbmlab.report.predictions import judged
+from rbmlab.report.panels import GRID_COLUMNS, Panels, shares_weights
+from rbmlab.report.predictions import prediction_panels
 from rbmlab.warnings import warn, withheld
 
 MOST_ROWS = 5000
 
 
 @torch.no_grad()
-def view_of(path: Path, number: int, show_rows: bool = False) -> View:
+def view_of(path: Path, number: int, show_rows: bool) -> View:
     """It holds no real row, cell or quotation, unless `show_rows` or the data is public."""
     model = Model.load(path)
     view = View(path.absolute().parent.name, number, model, show_rows)
@@ -40,19 +40,21 @@ def view_of(path: Path, number: int, show_rows: bool = False) -> View:
         f"In {stage}, {text}" for stage, texts in model.warnings.items() for text in texts
     ]
     panels: Panels = resolve_name(model.schema.encoder.panels)(model)
-    with withheld() as notices:
-        rows, split = _held_out_rows(view, panels, *read_metrics(path.with_name(files.METRICS)))
+    with withheld() as warnings:
+        view.metrics, test_flags = read_metrics(path.with_name(files.METRICS))
+        rows, split = _held_out_rows(view, panels, test_flags)
         panels.add_model(view, path)
         if rows is not None:
             view.panels += panels.errors(rows.spread(MOST_ROWS), split)
         if rows is not None and view.shows_rows:
-            view.panels += panels.reconstructions(rows.spread(3 * ACROSS), split)
-        view.panels += panels.samples() if _can_sample(model, well=True) else []
+            view.panels += panels.reconstructions(rows.spread(3 * GRID_COLUMNS), split)
+        if _can_sample(model, well=True):
+            view.panels += panels.samples()
         if rows is not None:
             view.panels += _activities(view, rows.spread(MOST_ROWS), split)
-            view.panels[:0] = judged(model, rows, split)
-    for notice in notices.values():  # whose examples are cells
-        view.notes.append(str(notice if view.shows_rows else notice.without_examples()))
+            view.panels[:0] = prediction_panels(model, rows, split)
+    for warning in warnings.values():  # whose examples are cells
+        view.notes.append(str(warning if view.shows_rows else warning.without_examples()))
     return view
 
 
@@ -68,32 +70,29 @@ def _can_sample(model: Model, *, well: bool = False) -> bool:
     return True
 
 
-def _held_out_rows(
-    view: View, panels: Panels, tested: Metrics, given: PlainConfig
-) -> tuple[Rows | None, str]:
+def _held_out_rows(view: View, panels: Panels, test_flags: PlainConfig) -> tuple[Rows | None, str]:
     """The rows of the last test, and until there is one, validation rows."""
-    model, view.metrics = view.model, tested
+    model, seed, schema = view.model, view.model.config.seed, view.model.schema
     try:
-        data: DataModule = registry.create("datamodules", model.config.data, **given)
-        model.schema.binarize = data.binarize
+        data: DataModule = registry.create("datamodules", model.config.data, **test_flags)
+        schema.binarize = data.binarize
         view.shows_rows |= data.public or data.is_standard
-        seed, schema = model.config.seed, model.schema
-        found = held_out(data, seed, schema, "test") if tested else None
-        if found is not None and len(found.rows):
-            rows, split, view.rows = found.rows, "test", describe_test_rows(found, schema)
+        held = held_out(data, seed, schema, "test") if view.metrics else None
+        if held is not None and len(held.rows):
+            rows, split, view.rows = held.rows, "test", describe_test_rows(held, schema)
             for file in data.source_files():
                 view.rows = view.rows.replace(str(file), file.name)
         else:
-            rows, split = (found := held_out(data, seed, schema, "val")).rows, "validation"
-            rows, split = (
-                (rows, split) if len(rows) else (prepare(data, seed, schema).train, "training")
-            )
+            held = held_out(data, seed, schema, "val")
+            rows, split = held.rows, "validation"
+            if not len(rows):
+                rows, split = prepare(data, seed, schema).train, "training"
             view.rows = counted(len(rows), f"{split} row")
         if split != "training":
-            view.metrics = _metrics(view, data, rows, found.part)
-            report_repeats(data, seed, schema, found)
+            view.metrics = _metrics(view, data, rows, held.part)
+            report_repeats(data, seed, schema, held)
         if _can_sample(model) and not shares_weights(model):
-            view.likeness, view.columns = _likeness(panels, data, found)
+            view.likeness, view.columns = _likeness(panels, data, held)
     except (RbmlabError, OSError) as error:
         note = "The data could not be read, so the parts that need it are left out."
         view.notes.append(note)
@@ -102,54 +101,49 @@ def _held_out_rows(
     return rows, split
 
 
-def _likeness(panels: Panels, data: DataModule, found: HeldOut) -> tuple[list[Panel], list[Panel]]:
+def _likeness(panels: Panels, data: DataModule, held: HeldOut) -> tuple[list[Panel], list[Panel]]:
     """Nothing if the training rows have gone, while a file of test rows is still there."""
+    schema = panels.model.schema
     try:
-        dataset_of(data, schema := panels.model.schema).require_that_of(schema)
+        dataset_of(data, schema).require_that_of(schema)
         splits = prepare(data, panels.model.config.seed, schema)
     except (RbmlabError, OSError):
         return [], []
     # Another file's rows come without weights, and so would stand for another population.
-    if found.part == "test" and (splits.dataset.examples.weights is None or found.is_of_the_split):
-        return panels.likeness(splits, found.examples, "test")
+    if held.part == "test" and (splits.dataset.examples.weights is None or held.is_of_the_split):
+        return panels.likeness(splits, held.examples, "test")
     return panels.likeness(splits, splits.dataset.examples.take(splits.split.val), "validation")
 
 
 def _metrics(view: View, data: DataModule, rows: Rows, split: str) -> Metrics:
     """Those of `test` if they are of this model and these rows; else those quick to measure."""
-    model, tested = view.model, view.metrics
-    quick = replace(
-        model, config=replace(model.config, model=replace(model.config.model, likelihood=False))
-    )
-    found = {f"{split}/{k}": v for k, v in measure(quick, data, rows).items() if not math.isnan(v)}
-    signs = [name for name in found if name.endswith(("/reconstruction_error", "/loss"))]
-    if tested and all(math.isclose(found[n], tested.get(n, math.nan), rel_tol=1e-3) for n in signs):
-        return tested
-    if tested:
+    config, stored = view.model.config, view.metrics
+    config = replace(config, model=replace(config.model, likelihood=False))
+    metrics = measure(replace(view.model, config=config), data, rows)
+    measured = {f"{split}/{k}": value for k, value in metrics.items() if not math.isnan(value)}
+    if stored:
+        compared = [name for name in measured if name.endswith(("/reconstruction_error", "/loss"))]
+        if all(math.isclose(measured[k], stored.get(k, math.nan), rel_tol=1e-3) for k in compared):
+            return stored
         view.notes.append(
             f"{files.METRICS} is of other rows or of another model, so the figures were measured "
             "again. Run `rbmlab test` to renew it."
         )
-    return found
+    return measured
 
 
 def _activities(view: View, rows: Rows, split: str) -> list[Panel]:
-    machine, panels = view.model.machine, []
+    model, machine, panels = view.model, view.model.machine, []
+
+    def activity(layer: int, visible: Visible, _: torch.Tensor) -> torch.Tensor:
+        hidden = machine.reconstruct(layer, visible)[1]
+        return hidden.reshape(len(hidden), machine.layers[layer].positions, -1).mean(1)
+
     for layer in range(len(machine.layers)):
-        settings = view.model.config.model.stages[f"layer{layer + 1}"]
-
-        def activity(visible: Visible, _: torch.Tensor, layer: int = layer) -> torch.Tensor:
-            hidden = machine.reconstruct(layer, visible)[1]
-            return hidden.reshape(len(hidden), machine.layers[layer].positions, -1).mean(1)
-
-        terms: Any = (
-            registry.create("penalties", settings.penalty).terms() if settings.penalty else []
-        )
+        penalty = model.config.model.stages[f"layer{layer + 1}"].penalty
+        terms = registry.create("penalties", penalty).terms() if penalty else []
         target = next((term.target for _, term in terms if hasattr(term, "target")), None)
-        image = plots.activity(
-            view.model.apply(activity, rows).mean(0).numpy(), target, view.number
-        )
-        panels.append(
-            Panel(f"Activity of layer {layer + 1}", f"After pretraining, on {split} rows.", image)
-        )
+        means = model.apply(partial(activity, layer), rows).mean(0).numpy()
+        title, caption = f"Activity of layer {layer + 1}", f"After pretraining, on {split} rows."
+        panels.append(Panel(title, caption, plots.activity(means, target, view.number)))
     return panels

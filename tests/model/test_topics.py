@@ -162,7 +162,7 @@ def test_search_finds_a_subject_by_one_word_and_any_document_by_a_rare_one(run):
 
 
 def test_the_words_part_of_a_score_is_the_cosine_of_tf_idf(run, monkeypatch):
-    monkeypatch.setattr(search, "OF_TOPICS", 0)
+    monkeypatch.setattr(search, "TOPIC_WEIGHT", 0)
     model, query = Model.load("run"), "moon moon soup id7 zebra"
     texts = run.title + " " + run.body
     counter = TfidfVectorizer(stop_words="english", use_idf=True, norm=None).fit(texts)

@@ -54,6 +54,7 @@ class ArrayEncoder(Encoder):
     reach: Tensor | None = None
     """Each column's lowest and highest training value, unless they were known beforehand."""
     tails: QuantileKnots | None = None
+    """The quantile transform of each heavy-tailed column."""
 
     @classmethod
     def ranged(cls, shape: tuple[int, ...], highest: float, units: Any = "bernoulli") -> Self:
@@ -68,38 +69,39 @@ class ArrayEncoder(Encoder):
 
         Sparse values that are never negative get Bernoulli units, over each column's maximum.
         """
-        inputs, groups = train.inputs, train.groups
-        sparse = scipy.sparse.issparse(inputs)
-        values = _as_matrix(inputs)
+        values, shape = _as_matrix(train.inputs), np.shape(train.inputs)[1:]
+        sparse = scipy.sparse.issparse(values)
         stored = values.data if sparse else values
-        low, high = (f.reduce(stored, axis=None, initial=0) for f in (np.fmin, np.fmax))
+        low = np.fmin.reduce(stored, axis=None, initial=0)
+        high = np.fmax.reduce(stored, axis=None, initial=0)
         if not -cells.LARGEST < float(low) <= float(high) < cells.LARGEST:
             rows, columns = (abs(values.astype(np.float64)) >= cells.LARGEST).nonzero()
             raise RbmlabError(f"{_cell(values, rows[0], columns[0])} is infinite or far too large.")
-        shape = np.shape(inputs)[1:]
         if units is None and len(shape) > 1 and values.dtype == np.uint8:
             return cls.ranged(shape, 255)
-        suited = "bernoulli" if low >= 0 and (sparse or high <= 1) else REAL_UNITS
+        fractions = low >= 0 and high <= 1
         spins = (low, high) == (-1, 1) and not sparse and are_spins(values)
+        suited = "bernoulli" if fractions or (sparse and low >= 0) else REAL_UNITS
         spec = registry.full_spec("units", units or (SPIN if spins else suited))
         scaling = registry.create("units", spec).scaling
-        if scaling == "fraction" and low >= 0 and high <= 1:
+        if scaling == "fraction" and fractions:
             scaling = "none"
         if sparse:
-            ends = np.stack([f(axis=0).toarray().ravel() for f in (values.nanmin, values.nanmax)])
+            lows, highs = values.nanmin(axis=0), values.nanmax(axis=0)
+            ends = np.stack([lows.toarray().ravel(), highs.toarray().ravel()])
             ends = rounded_out(ends.astype(np.float64)) if private else ends
             peak = abs(ends.astype(np.float64)).max(0)
             scales = np.where((peak > 0) & (scaling != "none"), peak, 1)
             fitted = Scaling(0 * peak, scales, 0 * peak, ends, QuantileKnots())
-        elif private and scaling == "none" and low >= 0 and high <= 1:
+        elif private and scaling == "none" and fractions:
             fitted = fit_scaling(values, scaling)
             fitted.ends[:] = np.floor(fitted.ends[0]), np.ceil(fitted.ends[1])
         else:
-            evens = len(shape) == 1 and not spins
-            fitted = fit_scaling(values, scaling, None, groups, private=private, evens=evens)
+            groups, transforms = train.groups, len(shape) == 1 and not spins
+            fitted = fit_scaling(values, scaling, None, groups, private=private, evens=transforms)
             if spins and scaling == "fraction":  # also where a column never flips
                 fitted.ends[:], fitted.shift[:], fitted.scale[:] = [[-1], [1]], -1, 2
-        shift, scale, fill, reach = (torch.tensor(own, dtype=torch.float64) for own in fitted[:4])
+        shift, scale, fill, reach = map(partial(torch.tensor, dtype=torch.float64), fitted[:4])
         image_shape = list(shape) if len(shape) > 1 else None
         return cls(shift, scale, fill, spec, image_shape, reach.nan_to_num(), fitted.tails or None)
 
@@ -168,17 +170,18 @@ class ArrayEncoder(Encoder):
             f"The model takes {counted(len(self.scale), 'column')}, but these rows "
             f"have {values.shape[1]:,}.",
         )
-        given, own = ([n for n in sides if n > 1] for sides in (shape, self.image_shape or ()))
+        sides = [side for side in shape if side > 1]
+        trained_sides = [side for side in self.image_shape or () if side > 1]
         require(
-            given == own or min(len(given), len(own)) < 2,
+            sides == trained_sides or min(len(sides), len(trained_sides)) < 2,
             f"The model takes images of the shape {self.image_shape}, but these have {shape}. Put "
             "their axes in the same order.",
         )
         if scipy.sparse.issparse(values):
             if not (self.shift.any() or self.tails) and np.isfinite(values.data).all():
                 data = values.data / self.scale.numpy()[values.indices]
-                parts = data.clip(-1e30, 1e30).astype(np.float32), values.indices, values.indptr
-                rows = scipy.sparse.csr_array(parts, values.shape, copy=True)
+                csr = data.clip(-1e30, 1e30).astype(np.float32), values.indices, values.indptr
+                rows = scipy.sparse.csr_array(csr, values.shape, copy=True)
                 check_reach(rows, self._ends, partial(_cell, values))
                 return {"inputs": rows}
             require_memory(*values.shape)
@@ -190,8 +193,8 @@ class ArrayEncoder(Encoder):
     def decode(self, blocks: dict[str, Tensor], generator: Generator | None = None) -> Array:
         values = unscaled(blocks["inputs"].cpu(), self.shift, self.scale)
         if self.tails and self.reach is not None:
-            wild = list(self.tails)
-            values[:, wild] = values[:, wild].clamp(*self.reach[:, wild])
+            columns = list(self.tails)
+            values[:, columns] = values[:, columns].clamp(*self.reach[:, columns])
         return inverse_transformed(values.numpy(), self.tails)
 
 

@@ -1,7 +1,7 @@
 """Plain DataLoaders as a data module. Their tensors reach the model as they are."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -27,6 +27,14 @@ LARGEST_SCALE = 3
 """Gaussian units are trained for values of about 1, and diverge on much larger ones."""
 
 
+class _Content(NamedTuple):
+    """All that a loader yields."""
+
+    inputs: Tensor
+    labels: Tensor
+    batch_size: int
+
+
 @dataclass(eq=False, kw_only=True)
 class Tensors(DataModule):
     """Each loader is read once, so that batches follow from the seed as for any other data."""
@@ -41,38 +49,40 @@ class Tensors(DataModule):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.tensors = {k: _read(own) for k, own in self.loaders.items() if own is not None}
-        if "train" in self.tensors:
-            self.batch_size = self.tensors["train"][2]
+        self._contents = {
+            part: _read(loader) for part, loader in self.loaders.items() if loader is not None
+        }
+        if self.has_training_rows:
+            self.batch_size = self._contents["train"].batch_size
 
     def read(self) -> Examples:
-        inputs, numbers, _ = self.tensors["train"]
-        return Examples(inputs.numpy(), np.where(numbers < 0, np.array(None), numbers.numpy()))
+        inputs, labels, _ = self._contents["train"]
+        return Examples(inputs.numpy(), np.where(labels < 0, np.array(None), labels.numpy()))
 
     def load(self, schema: Schema | None, ranks: Ranks) -> Loaded:
         examples = self._examples
-        if schema is not None and schema.classes:  # which the numbers count off
-            numbers = self.tensors["train"][1].clamp(max=len(schema.classes))
+        if schema is not None and schema.classes:  # which the loader's labels are indices of
+            numbers = self._contents["train"].labels.clamp(max=len(schema.classes))
             examples = replace(examples, labels=np.array([*schema.classes, None], object)[numbers])
         return Loaded(examples)
 
     def classes_in(self, examples: Examples, schema: Schema | None) -> list[Any]:
-        return (schema and schema.classes) or list(range(self.tensors["train"][1].max() + 1))
+        return (schema and schema.classes) or list(range(self._contents["train"].labels.max() + 1))
 
     def test_share(self) -> float:
         return 0.0
 
     def spec(self) -> Spec:
         """A table without a path, as for any rows that were held in memory."""
-        own = {"batch_size": self.batch_size, "validation": 0, "test_fraction": 0}
-        return registry.full_spec("datamodules", {"class_path": "table", "init_args": own})
+        arguments = {"batch_size": self.batch_size, "validation": 0, "test_fraction": 0}
+        return registry.full_spec("datamodules", {"class_path": "table", "init_args": arguments})
 
     @property
     def has_training_rows(self) -> bool:
-        return "train" in self.tensors
+        return "train" in self._contents
 
     def fit_encoder(self, train: Examples, dataset: Dataset) -> ArrayEncoder:
-        inputs = self.tensors["train"][0]
+        inputs = self._contents["train"].inputs
         low, high = inputs.min().item(), inputs.max().item()
         fractions = 0 <= low <= high <= 1
         require(
@@ -85,12 +95,12 @@ class Tensors(DataModule):
         return ArrayEncoder.ranged(shape, 1, "bernoulli" if fractions else REAL_UNITS)
 
     def encode(self, schema: Schema, examples: Examples, part: Part) -> Rows:
-        none = torch.empty(0, schema.width), torch.empty(0, dtype=torch.long)
-        inputs, labels, *_ = self.tensors.get(part, none)
+        empty = torch.empty(0, schema.width), torch.empty(0, dtype=torch.long), 0
+        inputs, labels, _ = self._contents.get(part, empty)
         return Rows(schema.split(inputs), labels.clamp(max=len(schema.classes)))
 
     def rows_apart(self, schema: Schema, part: Part) -> HeldOut:
-        return HeldOut(part, none := Examples([]), self.encode(schema, none, part), "from a loader")
+        return HeldOut(part, Examples([]), self.encode(schema, Examples([]), part), "from a loader")
 
 
 def taken_apart(batch: Any) -> tuple[Tensor, Any]:
@@ -105,34 +115,34 @@ def taken_apart(batch: Any) -> tuple[Tensor, Any]:
 
 def _in_order(loader: Any) -> Any:
     """The loader's rows in its data set's order, so that every rank and every run has the same."""
-    plain = type(loader) is DataLoader and loader.batch_size
-    if not plain or isinstance(loader.dataset, IterableDataset):
+    is_plain = type(loader) is DataLoader and loader.batch_size
+    if not is_plain or isinstance(loader.dataset, IterableDataset):
         return loader
-    shared = isinstance(loader.sampler, DistributedSampler)
-    numbers = range(len(loader.dataset)) if shared else sorted(loader.sampler)
+    is_distributed = isinstance(loader.sampler, DistributedSampler)
+    numbers = range(len(loader.dataset)) if is_distributed else sorted(loader.sampler)
     kept = {name: getattr(loader, name) for name in ("batch_size", "collate_fn", "num_workers")}
     return DataLoader(loader.dataset, sampler=numbers, **kept)
 
 
-def _read(loader: Any) -> tuple[Tensor, Tensor, int]:
-    """All the inputs and class numbers, and the size of a batch."""
-    parts, count = [], 0
+def _read(loader: Any) -> _Content:
+    batches, label_batches, count = [], [], 0
     for inputs, labels in map(taken_apart, _in_order(loader)):
         count += len(inputs)
         require_memory(count, inputs.shape[1:].numel())
-        parts.append((inputs.detach().to("cpu", torch.float32).to_dense(), labels))
+        batches.append(inputs.detach().to("cpu", torch.float32).to_dense())
+        label_batches.append(labels)
     require(count, "The loader has no rows.")
-    rows = torch.cat([inputs for inputs, _ in parts])
+    rows = torch.cat(batches)
     require(rows.isfinite().all(), "The loader has NaN or infinite values. Fill or drop them.")
-    return rows, _class_numbers([labels for _, labels in parts], count), len(parts[0][0])
+    return _Content(rows, _class_numbers(label_batches, count), len(batches[0]))
 
 
-def _class_numbers(parts: list[Any], count: int) -> Tensor:
-    if all(map(torch.is_tensor, parts)):
-        labels = torch.cat([part.flatten().cpu() for part in parts])
+def _class_numbers(batches: list[Any], count: int) -> Tensor:
+    if all(map(torch.is_tensor, batches)):
+        labels = torch.cat([batch.flatten().cpu() for batch in batches])
         valid = labels.long().clamp(UNLABELLED, max(count, 1000))
         if len(labels) == count and (labels == valid).all():
             return valid
-    if parts[0] is not None:
+    if batches[0] is not None:
         warn("The loader's labels are ignored: they are not class numbers from 0, one a row.")
     return torch.full((count,), UNLABELLED)

@@ -36,21 +36,19 @@ _UNKNOWN = 255
 
 def letters_of(alphabet: str) -> str:
     """The letters of a named alphabet, or of one that is spelled out."""
-    letters = ALPHABETS.get(alphabet.lower(), alphabet.upper())
+    if alphabet.lower() in ALPHABETS:
+        return ALPHABETS[alphabet.lower()]
     require(
-        alphabet.lower() in ALPHABETS
-        or (
-            alphabet == letters
-            and len(letters) == len({*letters}) > 1
-            and all("!" <= own < "~" and own not in ".>*?" for own in letters)
-        ),
+        alphabet == alphabet.upper()
+        and len(alphabet) == len({*alphabet}) > 1
+        and all("!" <= letter < "~" and letter not in ".>*?" for letter in alphabet),
         f"The alphabet must be {', '.join(ALPHABETS)}, or distinct capitals, digits and signs such "
         f"as HP-, not {alphabet!r}.",
     )
-    return letters
+    return alphabet
 
 
-def guessed(sequences: list[str]) -> str:
+def _guess_alphabet(sequences: list[str]) -> str:
     """The name of the alphabet that they seem to have."""
     text = "".join(sequences[:: 1 + len(sequences) // 1000]).replace(GAP, "")
     if sum(map(text.count, "ACGTUN")) < 0.9 * len(text):
@@ -79,10 +77,10 @@ class AlignmentEncoder(Encoder):
 
     @classmethod
     def fit(cls, sequences: list[str], alphabet: str | None) -> Self:
-        seen = guessed(sequences)
-        letters = letters_of(alphabet or seen)
+        guess = _guess_alphabet(sequences)
+        letters = letters_of(alphabet or guess)
         require(
-            letters != ALPHABETS["protein"] or seen != "dna",
+            letters != ALPHABETS["protein"] or guess != "dna",
             "These look like DNA, and not like proteins. Set --data.alphabet dna.",
         )
         length = len(sequences[0])
@@ -90,26 +88,24 @@ class AlignmentEncoder(Encoder):
 
     def with_frequencies(self, codes: Array) -> Self:
         size = len(self.letters)
-        counts = torch.tensor(np.stack([np.bincount(own, None, size)[:size] for own in codes.T]))
+        counts = torch.tensor(np.stack([np.bincount(site, None, size)[:size] for site in codes.T]))
         return replace(self, frequencies=normalize(counts + 1e-3, p=1))
 
     def completed(self, sequences: list[str]) -> list[str]:
         """With each unknown letter drawn from its site's frequencies, alike in every run."""
         codes = self.codes(sequences)
-        if not (unknown := codes == _UNKNOWN).any():
-            return self._spelled(codes)
-        chances = self.frequencies[unknown.nonzero()[1]]
-        codes[unknown] = torch.multinomial(chances, 1, generator=seeded("letters"))[:, 0]
+        if (unknown := codes == _UNKNOWN).any():
+            chances = self.frequencies[unknown.nonzero()[1]]
+            codes[unknown] = torch.multinomial(chances, 1, generator=seeded("letters"))[:, 0]
         return self._spelled(codes)
 
     def fills(self) -> dict[str, Tensor]:
         return {SITES: self.frequencies.flatten()}
 
     def blocks(self) -> dict[str, BlockPlan]:
-        units = {"class_path": "categorical", "sizes": len(self.letters)}
-        return {
-            SITES: BlockPlan(self.length * len(self.letters), registry.full_spec("units", units))
-        }
+        size = len(self.letters)
+        units = registry.full_spec("units", {"class_path": "categorical", "sizes": size})
+        return {SITES: BlockPlan(self.length * size, units)}
 
     @property
     def synonyms(self) -> dict[int, int]:
@@ -127,21 +123,21 @@ class AlignmentEncoder(Encoder):
             f"The model has {counted(self.length, 'site')}, but these have {written.shape[1]:,}.",
         )
         places[as_bytes([self.letters])[0]] = range(len(self.letters))
-        for other, own in self.synonyms.items():
-            places[other] = places[own]
+        for synonym, letter in self.synonyms.items():
+            places[synonym] = places[letter]
         codes: Array = places[written]
         if (unknown := codes == _UNKNOWN).any():
-            found = [*map(chr, pd.unique(written[unknown]))]
-            many = unknown.sum() > max(3, MOST_UNKNOWN * (written != ord(GAP)).sum())
+            lacking = [*map(chr, pd.unique(written[unknown]))]
+            too_many = unknown.sum() > max(3, MOST_UNKNOWN * (written != ord(GAP)).sum())
             require(
-                (GAP in self.letters or not self.unknown_is_gap) and not many,
-                f"The alphabet {self.letters} lacks {some(found)}, which the sequences have "
+                (GAP in self.letters or not self.unknown_is_gap) and not too_many,
+                f"The alphabet {self.letters} lacks {some(lacking)}, which the sequences have "
                 f"{counted(unknown.sum(), 'time')}. Check them, or train with another "
                 f"--data.alphabet: {', '.join(ALPHABETS)} or your own letters.",
             )
             what = "a gap" if self.unknown_is_gap else "a missing cell"
             text = f"{{count}} outside the alphabet, and read as {what}: {{examples}}."
-            warn_of(unknown.sum(), ("letter is", "letters are"), text, found)
+            warn_of(unknown.sum(), ("letter is", "letters are"), text, lacking)
             if self.unknown_is_gap:
                 codes[unknown] = self.letters.index(GAP)
         return codes
@@ -153,8 +149,8 @@ class AlignmentEncoder(Encoder):
             return {SITES: table[codes.clip(max=size).astype(int)].flatten(1)}
         units = (codes + size * np.arange(self.length, dtype=np.int32)).ravel()
         starts = np.arange(len(inputs) + 1) * self.length
-        parts = np.ones(len(units), np.float32), units, starts
-        return {SITES: scipy.sparse.csr_array(parts, (len(inputs), size * self.length))}
+        csr_arrays = np.ones(len(units), np.float32), units, starts
+        return {SITES: scipy.sparse.csr_array(csr_arrays, (len(inputs), size * self.length))}
 
     def by_site(self, values: Tensor) -> Tensor:
         """[..., units] -> [..., sites, letters]."""
@@ -197,7 +193,7 @@ class AlignmentEncoder(Encoder):
             )
             for at, letter in enumerate(letters, int(name) - 1):
                 require(row[at].isnan().all(), f"Site {at + 1} is given twice.")
-                row[at] = torch.tensor([own == letter for own in self.letters])
+                row[at] = torch.tensor([state == letter for state in self.letters])
         return {SITES: row.view(1, -1)}
 
     def as_given(self, rows: Any, schema: Schema, *, as_table: bool = False) -> Any:
@@ -236,10 +232,14 @@ class AlignmentEncoder(Encoder):
         return usage_of(model, rows)
 
     def metrics(
-        self, model: Model, rows: Rows, found: dict[str, float], training: Callable[[], Rows | None]
+        self,
+        model: Model,
+        rows: Rows,
+        general: dict[str, float],
+        training: Callable[[], Rows | None],
     ) -> dict[str, float]:
-        both = [name for name in ("log_likelihood", "log_likelihood_reverse") if name in found]
-        return {f"{name}_per_site": found[name] / self.length for name in both}
+        names = [name for name in ("log_likelihood", "log_likelihood_reverse") if name in general]
+        return {f"{name}_per_site": general[name] / self.length for name in names}
 
 
 def alignment_in(

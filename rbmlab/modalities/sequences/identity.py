@@ -29,8 +29,9 @@ def sequence_identity(codes: Array, identity: float) -> Neighbours:
     """Two rows are near if at least that share of their sites hold the same letter, or gap."""
     from scipy.sparse.csgraph import connected_components
 
-    owners, _ = pd.factorize(np.array([row.tobytes() for row in codes], object))
-    _, firsts, copies = np.unique(owners, return_index=True, return_counts=True)
+    # Only distinct rows are compared. `distinct` gives each row's number among them.
+    distinct, _ = pd.factorize(np.array([row.tobytes() for row in codes], object))
+    _, firsts, copies = np.unique(distinct, return_index=True, return_counts=True)
     # The most varied sites come first, so that most pairs are soon known to be far apart.
     order = np.argsort([np.square(np.bincount(site)).sum() for site in codes.T])
     sites, count = np.ascontiguousarray(codes[firsts][:, order].T), len(firsts)
@@ -43,7 +44,7 @@ def sequence_identity(codes: Array, identity: float) -> Neighbours:
             links = np.ones(new.sum(), bool), (groups[first[new]], groups[second[new]])
             graph = scipy.sparse.coo_array(links, (count, count))
             groups = connected_components(graph, directed=False)[1][groups]
-    return Neighbours(neighbours[owners], groups[owners])
+    return Neighbours(neighbours[distinct], groups[distinct])
 
 
 def _near_pairs(sites: Array, allowed: int) -> Iterator[Array]:
@@ -59,9 +60,8 @@ def _tile(sites: Array, allowed: int, row: int, column: int) -> Array:
     differs = np.empty((rows.shape[1], columns.shape[1]), bool)
     counts = np.zeros(differs.shape, np.min_scalar_type(allowed + 1 + LOOK_EVERY))
     for stop in range(LOOK_EVERY, len(sites) + LOOK_EVERY, LOOK_EVERY):
-        for one, other in zip(
-            *(own[stop - LOOK_EVERY : stop] for own in (rows, columns)), strict=True
-        ):
+        chunk = slice(stop - LOOK_EVERY, stop)
+        for one, other in zip(rows[chunk], columns[chunk], strict=True):
             counts += np.not_equal(one[:, None], other, out=differs).view(np.uint8)
         if stop > allowed:
             if np.count_nonzero(counts <= allowed) < FEW * counts.size:

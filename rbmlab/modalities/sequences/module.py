@@ -26,7 +26,7 @@ NEAR = 0.8
 class LoadedAlignment(Loaded):
     encoder: AlignmentEncoder
     codes: Array
-    near: Array | None = None
+    groups: Array | None = None
     """The groups of sequences that are `NEAR`, once they are known."""
 
 
@@ -70,20 +70,18 @@ class Sequences(PathModule):
                 codes = encoder.codes(sequences)
         if not self.reweight:
             return LoadedAlignment(Examples(sequences), encoder, codes)
-        found = sequence_identity(codes, self.reweight)
-        examples = Examples(sequences, weights=1 / found.neighbours)
-        return LoadedAlignment(
-            examples, encoder, codes, found.groups if self.reweight == NEAR else None
-        )
+        neighbours, groups = sequence_identity(codes, self.reweight)
+        examples = Examples(sequences, weights=1 / neighbours)
+        return LoadedAlignment(examples, encoder, codes, groups if self.reweight == NEAR else None)
 
     def split(self, dataset: Dataset, seed: int, held_out: float) -> Split:
         loaded = dataset.loaded
         assert isinstance(loaded, LoadedAlignment)
         if not (self.validation or held_out):
             return split_groups(range(len(loaded.codes)), seed, 0, 0)
-        if loaded.near is None:
-            loaded.near = sequence_identity(loaded.codes, NEAR).groups
-        return split_groups(loaded.near, seed, self.validation, held_out)
+        if loaded.groups is None:
+            loaded.groups = sequence_identity(loaded.codes, NEAR).groups
+        return split_groups(loaded.groups, seed, self.validation, held_out)
 
     def fit_encoder(self, train: Examples, dataset: Dataset) -> Encoder:
         loaded = dataset.loaded
@@ -98,9 +96,8 @@ class Sequences(PathModule):
         """
         if part != "train":
             return schema.encode(Examples(examples.inputs))
-        return schema.encode(
-            replace(examples, inputs=alignment_in(schema).completed(examples.inputs))
-        )
+        sequences = alignment_in(schema).completed(examples.inputs)
+        return schema.encode(replace(examples, inputs=sequences))
 
     def rows_apart(self, schema: Schema, part: Part) -> HeldOut | None:
         if part != "test" or self.test_path is None:

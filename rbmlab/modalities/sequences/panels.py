@@ -27,9 +27,9 @@ from rbmlab.report.panel import Panel, View
 from rbmlab.report.panels import Panels
 
 LOGOS, LOGO_SITES = 8, 80
-APART = 5
+LEAST_SEPARATION = 5
 SAMPLES, STEPS = 5000, 300
-MOST_POINTS, COMPARED = 20_000, 300
+MOST_POINTS, MOST_COMPARED = 20_000, 300
 
 BLUE, ORANGE, GREEN, PURPLE, RED, _, BROWN, _ = plots.COLOURS
 _RESIDUES = {"KRH": BLUE, "DE": RED, "STNQ": PURPLE, "C": GREEN, "FWY": BROWN, "GP": ORANGE}
@@ -47,7 +47,7 @@ class AlignmentPanels(Panels):
         self, splits: Splits, held_out: Examples, split: str
     ) -> tuple[list[Panel], list[Panel]]:
         train = splits.dataset.examples.take(splits.split.train)
-        return _compared(self.model, train, held_out, split), []
+        return _sample_panels(self.model, train, held_out, split), []
 
 
 def _contacts(model: Model) -> list[Panel]:
@@ -55,7 +55,8 @@ def _contacts(model: Model) -> list[Panel]:
         scores = families.contact_scores(model).numpy()
     except RbmlabError:  # it has none
         return []
-    count, apart = len(scores), APART if len(scores) > 2 * APART else 1
+    count = len(scores)
+    apart = LEAST_SEPARATION if count > 2 * LEAST_SEPARATION else 1
     best = families.ranked_pairs(scores, apart).head(count)
     figure, axes = plots.blank("site", "site", (3.6, 3.5))
     shown = np.where(np.tri(count, dtype=bool), np.nan, scores)
@@ -77,7 +78,7 @@ def _logos(model: Model) -> list[Panel]:
     """The strongest units, but for those that mostly tell where the gaps are."""
     weights, letters = families.site_weights(model), families.sites_of(model).letters
     squares = weights.square().sum(1)
-    on_gaps = squares[:, [own == GAP for own in letters]].sum(1)
+    on_gaps = squares[:, [letter == GAP for letter in letters]].sum(1)
     strengths = squares.sum(1) - 3 * on_gaps
     units = strengths.argsort(descending=True)[:LOGOS].tolist()
     caption = (
@@ -85,14 +86,14 @@ def _logos(model: Model) -> list[Panel]:
         "letter's height is its weight, in the zero-sum gauge. Letters on the same side of the "
         "line tend to occur together."
     )
-    caption += f" Each logo has its unit's {LOGO_SITES} strongest sites." * (
-        weights.shape[1] > LOGO_SITES
-    )
-    return [
-        Panel(f"Weight logo of unit {unit}", caption * (unit == units[-1]), image, wide=True)
+    if weights.shape[1] > LOGO_SITES:
+        caption += f" Each logo has its unit's {LOGO_SITES} strongest sites."
+    panels = [
+        Panel(f"Weight logo of unit {unit}", image=_logo(weights[unit], letters), wide=True)
         for unit in units
-        for image in [_logo(weights[unit], letters)]
     ]
+    panels[-1].caption = caption
+    return panels
 
 
 @cache
@@ -109,7 +110,7 @@ def _colour(letter: str, letters: str) -> str:
         return "#d1d5db"
     if letters in (ALPHABETS["rna"], ALPHABETS["dna"]) or len(letters) >= 20:
         groups = _RESIDUES if len(letters) >= 20 else _BASES
-        return next((colour for own, colour in groups.items() if letter in own), "#1f2937")
+        return next((colour for group, colour in groups.items() if letter in group), "#1f2937")
     return plots.COLOURS[letters.index(letter) % len(plots.COLOURS)]
 
 
@@ -118,10 +119,10 @@ def _logo(weights: Tensor, letters: str) -> str:
     sites = weights.norm(dim=1).topk(min(LOGO_SITES, len(weights))).indices.sort().values
     figure, axes = plots.blank("", "weight", (11, 1.7))
     shapes, colours, least = [], [], 0.01 * weights.abs().max()
-    for place, own in enumerate(weights[sites]):
-        ends = {True: 0.0, False: 0.0}
-        for at in own.abs().argsort().tolist():
-            if abs(height := own[at].item()) > least:
+    for place, site in enumerate(weights[sites]):
+        ends = {True: 0.0, False: 0.0}  # of the piles above and below the line
+        for at in site.abs().argsort().tolist():
+            if abs(height := site[at].item()) > least:
                 bottom = ends[height > 0] + min(height, 0)
                 ends[height > 0] += height
                 move = Affine2D().scale(0.9, abs(height)).translate(place - 0.45, bottom)
@@ -138,37 +139,36 @@ def _logo(weights: Tensor, letters: str) -> str:
     return plots.uri(figure)
 
 
-def _compared(model: Model, train: Examples, held_out: Examples, split: str) -> list[Panel]:
+def _sample_panels(model: Model, train: Examples, held_out: Examples, split: str) -> list[Panel]:
     """Samples' statistics against the weighted training rows', and how new the samples are."""
-    sites = families.sites_of(model)
-    known, real = sites.codes(sites.completed(train.inputs)), sites.codes(held_out.inputs)
-    drawn = sites.codes(sampling.draw(model, SAMPLES, steps=STEPS, checked=False).rows)
-    wanted = site_statistics(known, len(sites.letters), train.weights)
-    found = site_statistics(drawn, len(sites.letters))
-    titles = "One-site frequencies", "Connected two-site statistics"
-    panels = [
-        Panel(
-            title, f"Pearson's r is {pearson(*pair):.3f}, with {SAMPLES:,} samples.", _both(*pair)
-        )
-        for title, *pair in zip(titles, wanted, found, strict=True)
-        if len(pair[0])
-    ]
+    encoder = families.sites_of(model)
+    known, real = encoder.codes(encoder.completed(train.inputs)), encoder.codes(held_out.inputs)
+    samples = encoder.codes(sampling.draw(model, SAMPLES, steps=STEPS, checked=False).rows)
+    of_data = site_statistics(known, len(encoder.letters), train.weights)
+    of_samples = site_statistics(samples, len(encoder.letters))
+    panels = [_agreement("One-site frequencies", of_data.single, of_samples.single)]
+    if len(of_data.connected):
+        title = "Connected two-site statistics"
+        panels.append(_agreement(title, of_data.connected, of_samples.connected))
     if not len(real):
         return panels
     caption = (
         f"Of samples and of {split} rows. Samples near 1 are copies. Rows that were held out of "
         "the same file have no near-duplicate in training."
     )
-    image = plots.histograms(_identities(real, known), _identities(drawn, known), "identity")
+    image = plots.histograms(_identities(real, known), _identities(samples, known), "identity")
     return [*panels, Panel("Identity with the nearest training row", caption, image)]
 
 
-def _both(real: Tensor, samples: Tensor) -> str:
-    """The largest values, and an even share of the many near 0."""
+def _agreement(title: str, real: Tensor, samples: Tensor) -> Panel:
+    """It plots the largest values, and an even share of the many near 0."""
     largest = (real.abs() + samples.abs()).topk(min(MOST_POINTS, len(real))).indices
     shown = torch.cat([largest, torch.arange(0, len(real), 1 + len(real) // MOST_POINTS)]).unique()
-    return plots.agreement(real[shown].numpy(), samples[shown].numpy(), "weighted training rows")
+    image = plots.agreement(real[shown].numpy(), samples[shown].numpy(), "weighted training rows")
+    caption = f"Pearson's r is {pearson(real, samples):.3f}, with {SAMPLES:,} samples."
+    return Panel(title, caption, image)
 
 
 def _identities(codes: Array, known: Array) -> Array:
-    return np.array([(known == own).mean(1).max() for own in codes[:COMPARED]])
+    """Each sequence's identity with the nearest of the known ones."""
+    return np.array([(known == sequence).mean(1).max() for sequence in codes[:MOST_COMPARED]])

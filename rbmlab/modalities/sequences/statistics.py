@@ -1,4 +1,4 @@
-"""The frequencies of letters at one site and at two, by which samples of sequences are judged."""
+"""The frequencies of letters at one site and at two, for comparing samples with real sequences."""
 
 from typing import NamedTuple
 
@@ -27,12 +27,12 @@ def site_statistics(codes: Array, letters: int, weights: Array | None = None) ->
     single = torch.tensor(np.stack([np.bincount(site, shares, letters) for site in codes.T]))
     sites = np.linspace(0, len(single) - 1, min(len(single), MOST_SITES)).round().astype(int)
     means, pairs = single[sites].flatten().float(), torch.zeros(2 * [len(sites) * letters])
-    parts = (torch.tensor(own).split(ROWS_AT_ONCE) for own in (codes[:, sites], shares))
-    for rows, own in zip(*parts, strict=True):
-        centred = torch.eye(letters)[rows.long()].flatten(1) - means
-        pairs.addmm_(centred.mT, own.float()[:, None] * centred)
-    owners = torch.arange(len(sites)).repeat_interleave(letters)
-    return SiteStatistics(single.flatten(), pairs[owners[:, None] < owners])
+    chunks = torch.tensor(codes[:, sites]).split(ROWS_AT_ONCE)
+    for chunk, chunk_shares in zip(chunks, torch.tensor(shares).split(ROWS_AT_ONCE), strict=True):
+        centred = torch.eye(letters)[chunk.long()].flatten(1) - means
+        pairs.addmm_(centred.mT, chunk_shares.float()[:, None] * centred)
+    site_of_unit = torch.arange(len(sites)).repeat_interleave(letters)
+    return SiteStatistics(single.flatten(), pairs[site_of_unit[:, None] < site_of_unit])
 
 
 def pearson(first: Tensor, second: Tensor) -> float:

@@ -33,11 +33,16 @@ from rbmlab.model.model import Model
 from rbmlab.warnings import warn_of
 
 
+def _membership(groups: Array) -> Any:
+    """The sparse matrix of 0 and 1, [groups, rows], whose product sums the rows of each group."""
+    return scipy.sparse.csr_array((np.ones(len(groups)), (groups, np.arange(len(groups)))))
+
+
 def information_gain(counts: Any, labels: Array) -> Array:
     """The mutual information, in nats, between the class and each word's presence."""
     codes, _ = pd.factorize(labels)
     known = np.flatnonzero(codes >= 0)
-    members = scipy.sparse.csr_array((np.ones(len(known)), (codes[known], np.arange(len(known)))))
+    members = _membership(codes[known])
     joint = scipy.sparse.coo_array(members @ (counts[known] > 0)) / len(known)
     prior, present = (members.sum(axis=1) / len(known))[joint.row], joint.sum(axis=0)
     # The terms of a class that never has the word cancel against the class's own entropy.
@@ -64,6 +69,7 @@ class BagOfWordsEncoder(Encoder):
     ignored: Sequence[str] = ()
     """The training documents' words that were left out as stop words, or as too common."""
     revealing: bool = False
+    """Whether it holds words that too few people use, because there were no others."""
 
     @classmethod
     def fit(
@@ -88,14 +94,18 @@ class BagOfWordsEncoder(Encoder):
         documents = as_documents(examples.inputs, tokens)
         scores = totals = documents.counts.sum(axis=0)
         require(totals.any(), "The training documents have no words, once stop words are removed.")
-        rare, common = _beyond_limits(documents.counts, min_df, max_df)
+        rare, common = _rare_and_common(documents.counts, min_df, max_df)
         stopped = tokens.stopped(documents.words, stop_words) if stop_words else set()
         ignored = common | np.array([word in stopped for word in documents.words])
         allowed, revealing = ~(rare | ignored), False
         if private and min_df is None and not all(map(str.isdecimal, documents.words)):
-            shared = _writers(documents.counts, examples.groups) >= FEWEST
-            revealing, ignored = not (allowed & shared).any(), ignored & (shared | ~common)
-            allowed &= shared | revealing
+            by_person = documents.counts
+            if examples.groups is not None:
+                by_person = _membership(examples.groups) @ by_person
+            widespread = (by_person > 0).sum(axis=0) >= FEWEST
+            revealing = not (allowed & widespread).any()
+            ignored &= widespread | ~common  # these are stored too
+            allowed &= widespread | revealing
         require(
             totals[allowed].any(),
             f"None of the {counted(int((totals > 0).sum()), 'word')} of the "
@@ -112,15 +122,16 @@ class BagOfWordsEncoder(Encoder):
         if size is not None:
             seen = np.flatnonzero(totals * allowed)
             best = np.sort(seen[np.argsort(-scores[seen], kind="stable")[:size]])
-        words = cls([documents.words[number] for number in best], asdict(tokens), log_counts, [])
-        words.ignored = [documents.words[number] for number in np.flatnonzero(ignored * totals)]
-        words.revealing, lengths = revealing, words.counts(documents).sum(axis=1)
-        words.lengths = np.percentile(lengths[lengths > 0], range(1, 100)).astype(int).tolist()
-        return words
+        vocabulary = [documents.words[number] for number in best]
+        left_out = [documents.words[number] for number in np.flatnonzero(ignored * totals)]
+        encoder = cls(vocabulary, asdict(tokens), log_counts, [], left_out, revealing)
+        lengths = encoder.counts(documents).sum(axis=1)
+        encoder.lengths = np.percentile(lengths[lengths > 0], range(1, 100)).astype(int).tolist()
+        return encoder
 
     def counts(self, inputs: Any) -> Any:
         """A CSR matrix of documents by the vocabulary's words."""
-        if not isinstance(inputs, Documents) and len(getattr(inputs, "shape", ())) == 2:
+        if not isinstance(inputs, Documents) and _is_matrix(inputs):
             require(
                 inputs.shape[1] == len(self.vocabulary),
                 f"The model knows {counted(len(self.vocabulary), 'word')}, but these counts have "
@@ -143,20 +154,20 @@ class BagOfWordsEncoder(Encoder):
             words, counts = np.array(inputs.words, object), inputs.counts
             spans = starmap(slice, pairwise(counts.indptr))
             bags = [dict(zip(words[counts.indices[s]], counts.data[s], strict=True)) for s in spans]
-        elif len(getattr(inputs, "shape", ())) == 2:
+        elif _is_matrix(inputs):
             bags = [{}] * inputs.shape[0]
         else:
             bags = [*map(Counter, map(Tokens(**self.tokens), _texts(inputs)))]
-        tally = (lambda count: round(math.log1p(count))) if self.log_counts else float
-        return [{word: tally(n) for word, n in bag.items() if word not in known} for bag in bags]
+        scaled = (lambda count: round(math.log1p(count))) if self.log_counts else float
+        return [{word: scaled(n) for word, n in bag.items() if word not in known} for bag in bags]
 
     def _tally(self, bags: Iterable[list[str]]) -> Any:
         """How often each bag holds each of the vocabulary's words."""
         places = {word: place for place, word in enumerate(self.vocabulary)}
-        found = [[places[word] for word in bag if word in places] for bag in bags]
-        rows = np.arange(len(found)).repeat([len(own) for own in found])
-        cells = np.ones(len(rows), np.float32), (rows, np.fromiter(chain(*found), int))
-        return scipy.sparse.csr_array(cells, (len(found), len(self.vocabulary)))
+        columns = [[places[word] for word in bag if word in places] for bag in bags]
+        rows = np.arange(len(columns)).repeat([*map(len, columns)])
+        cells = np.ones(len(rows), np.float32), (rows, np.fromiter(chain(*columns), int))
+        return scipy.sparse.csr_array(cells, (len(columns), len(self.vocabulary)))
 
     def blocks(self) -> dict[str, BlockPlan]:
         return {"words": BlockPlan(len(self.vocabulary), registry.full_spec("units", "counts"))}
@@ -178,11 +189,6 @@ class BagOfWordsEncoder(Encoder):
         return counts.numpy()
 
     @property
-    def is_numbered(self) -> bool:
-        """Whether its words are only the numbers of a matrix's columns."""
-        return all(map(str.isdecimal, self.vocabulary))
-
-    @property
     def is_revealing(self) -> bool:
         return self.revealing
 
@@ -201,7 +207,7 @@ class BagOfWordsEncoder(Encoder):
         return pd.DataFrame({text: texts})
 
     def samples_as_given(self, rows: Any, schema: Schema) -> Any:
-        if self.is_numbered:
+        if all(map(str.isdecimal, self.vocabulary)):  # the numbers of a matrix's columns
             return self.as_given(rows, schema)
         return self.as_table(rows, [], "text")["text"].tolist()
 
@@ -226,13 +232,17 @@ class BagOfWordsEncoder(Encoder):
         return diagnose_topics(model, settings)
 
     def metrics(
-        self, model: Model, rows: Rows, found: dict[str, float], training: Callable[[], Rows | None]
+        self,
+        model: Model,
+        rows: Rows,
+        general: dict[str, float],
+        training: Callable[[], Rows | None],
     ) -> dict[str, float]:
-        from rbmlab.modalities.text.metrics import of_topics, retrieval
+        from rbmlab.modalities.text.metrics import retrieval_metrics, topic_metrics
 
         index = training() if (rows.labels >= 0).any() else None
-        ranks = retrieval(model, index, rows) if index and len(index.labelled) else {}
-        return of_topics(model, rows) | ranks
+        retrieval = retrieval_metrics(model, index, rows) if index and len(index.labelled) else {}
+        return topic_metrics(model, rows) | retrieval
 
     def save_beside(self, folder: Path, model: Model, dataset: Dataset) -> None:
         from rbmlab.modalities.text.index import write_index
@@ -246,17 +256,7 @@ def words_of(model: Model) -> BagOfWordsEncoder:
     return model.schema.encoder
 
 
-def _writers(counts: Any, groups: Array | None) -> Array:
-    """How many people have each word in a document."""
-    if groups is not None:
-        counts = (
-            scipy.sparse.csr_array((np.ones(len(groups)), (groups, np.arange(len(groups)))))
-            @ counts
-        )
-    return np.asarray((counts > 0).sum(axis=0))
-
-
-def _beyond_limits(counts: Any, least: float | None, most: float | None) -> tuple[Array, Array]:
+def _rare_and_common(counts: Any, least: float | None, most: float | None) -> tuple[Array, Array]:
     """Which words are in too few documents, and which in too many.
 
     A limit is a share below 1 and a number from there on, but a `most` of 1 is all documents.
@@ -268,10 +268,14 @@ def _beyond_limits(counts: Any, least: float | None, most: float | None) -> tupl
     return rare, common
 
 
+def _is_matrix(inputs: Any) -> bool:
+    return len(getattr(inputs, "shape", ())) == 2
+
+
 def as_documents(inputs: Any, tokens: Tokens) -> Documents:
     if isinstance(inputs, Documents):
         return inputs
-    if len(getattr(inputs, "shape", ())) == 2:
+    if _is_matrix(inputs):
         return Documents.from_counts(inputs)
     return Documents.from_texts(_texts(inputs), tokens)
 
@@ -287,12 +291,12 @@ def text_columns(frame: pd.DataFrame, wanted: Any) -> list[str]:
         return find_columns(frame.columns, wanted, "the text")
     lengths = [sum(len(cell or "") for cell in cells) for cells in as_text(frame.head(500))]
     prose = frame.columns[[total > 25 * min(500, len(frame)) for total in lengths]]
-    found = list(frame.columns if frame.shape[1] == 1 else prose)
+    candidates = list(frame.columns if frame.shape[1] == 1 else prose)
     require(
-        len(found) == 1,
+        len(candidates) == 1,
         f"Name the column that holds the text with --data.text: {some(frame.columns)}.",
     )
-    return found
+    return candidates
 
 
 def texts_in(frame: pd.DataFrame, names: list[str]) -> list[str]:

@@ -28,13 +28,11 @@ SHOWN_WORDS = 20
 
 @dataclass
 class Index:
-    """Each document's place in the source, from 1, its label and its first words."""
+    """Each document's place in the source, from 1, its label, its snippet and all its words."""
 
     numbers: list[int]
     labels: list[Any]
-    snippets: list[str]
     documents: Documents
-    """Their counts of all words."""
 
     @classmethod
     def read(cls, path: Path, model: Model) -> Self:
@@ -48,7 +46,7 @@ class Index:
             counts.check_format()
             documents = Documents(counts, stored["words"], np.array(stored["snippets"], object))
             labels = np.array([*model.schema.classes, None], object)[stored["labels"].numpy()]
-            return cls(stored["numbers"], labels.tolist(), stored["snippets"], documents)
+            return cls(stored["numbers"], labels.tolist(), documents)
         except Exception as error:
             raise RbmlabError(f"{path} is damaged, or belongs to another model.") from error
 
@@ -64,8 +62,8 @@ class Index:
 
     def snippet(self, place: int) -> str:
         """The start of a document or, if it came as counts, its commonest words."""
-        if self.snippets[place]:
-            return self.snippets[place]
+        if snippet := self.documents.snippets[place]:
+            return str(snippet)
         row = self.documents.counts[[place]]
         common = row.indices[np.argsort(-row.data, kind="stable")[:SHOWN_WORDS]]
         return snippet_of(", ".join(self.documents.words[number] for number in common))
@@ -73,21 +71,20 @@ class Index:
 
 def write_index(path: Path, model: Model, dataset: Dataset) -> None:
     """Store every document that was read, since users look for held-out ones too."""
-    words, stream = words_of(model), dataset.loaded.stream
-    documents = as_documents(dataset.examples.inputs, Tokens(**words.tokens))
+    encoder, stream = words_of(model), dataset.loaded.stream
+    documents = as_documents(dataset.examples.inputs, Tokens(**encoder.tokens))
     places = stream.sample.places if stream else np.arange(len(documents))
-    ignored = {*words.ignored}
+    labels = model.schema.class_numbers(dataset.examples.labels, len(documents))
+    ignored = {*encoder.ignored}
     kept = [number for number, word in enumerate(documents.words) if word not in ignored]
     counts = documents.counts[:, kept]
-    parts = counts.data, counts.indices.astype(np.int32), counts.indptr
+    csr_arrays = counts.data, counts.indices.astype(np.int32), counts.indptr
     index = {
         "format_version": FORMAT_VERSION,
-        "vocabulary": words.vocabulary,
+        "vocabulary": encoder.vocabulary,
         "words": [documents.words[number] for number in kept],
-        "counts": [torch.from_numpy(own) for own in parts],
-        "labels": torch.from_numpy(
-            model.schema.class_numbers(dataset.examples.labels, len(documents))
-        ),
+        "counts": [torch.from_numpy(array) for array in csr_arrays],
+        "labels": torch.from_numpy(labels),
         "numbers": (places + 1).tolist(),
         "snippets": documents.snippets.tolist(),
     }

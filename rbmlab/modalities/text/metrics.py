@@ -93,12 +93,13 @@ class Retrieval(Metric):
         features, labels = normalize(features[labels >= 0], dim=-1), labels[labels >= 0]
         depths = torch.tensor(self.depths, device=labels.device)
         rows = max(1, SIMILARITIES_AT_ONCE // len(self.labels))
-        parts = (own.split(rows) for own in (features, labels, weights))
-        for queries, classes, own in zip(*parts, strict=True):
+        chunks = zip(features.split(rows), labels.split(rows), weights.split(rows), strict=True)
+        for queries, classes, query_weights in chunks:
             ranking = (queries @ self.index.T).argsort(dim=-1, descending=True, stable=True)
-            found = (self.labels[ranking] == classes[:, None]).cumsum(-1)
-            hits = found[:, depths - 1].double()
-            self.sums += own @ torch.stack([hits / depths, hits / found[:, -1:].clamp(min=1)])
+            relevant = (self.labels[ranking] == classes[:, None]).cumsum(-1)
+            hits = relevant[:, depths - 1].double()
+            precision, recall = hits / depths, hits / relevant[:, -1:].clamp(min=1)
+            self.sums += query_weights @ torch.stack([precision, recall])
         self.queries += weights.sum()
 
     def compute(self) -> dict[str, Tensor]:
@@ -113,7 +114,7 @@ MOST_PAIRS = 10**8
 FEWEST_QUERIES = 1000
 
 
-def of_topics(model: Model, rows: Rows) -> Metrics:
+def topic_metrics(model: Model, rows: Rows) -> Metrics:
     topics = top_words(model)
     if topics.shape[1] < 2:
         return {}
@@ -123,7 +124,7 @@ def of_topics(model: Model, rows: Rows) -> Metrics:
     return {"coherence": metric.compute().item(), "topic_diversity": diversity(topics)}
 
 
-def retrieval(model: Model, index: Rows, queries: Rows) -> Metrics:
+def retrieval_metrics(model: Model, index: Rows, queries: Rows) -> Metrics:
     """Each query ranks the whole index, so in a large corpus only some rows are queries."""
     queries = queries.labelled.spread(max(FEWEST_QUERIES, MOST_PAIRS // len(index)))
     features = model.apply(model.machine.features, index)

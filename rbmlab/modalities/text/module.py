@@ -71,8 +71,8 @@ class Text(FileModule):
         return spec | {"init_args": spec["init_args"] | self._stop_settings}
 
     def source_files(self) -> list[Path]:
-        lists = [Path(own) for own in self._stop_settings.values() if isinstance(own, str)]
-        return super().source_files() + lists
+        files = [Path(value) for value in self._stop_settings.values() if isinstance(value, str)]
+        return super().source_files() + files
 
     def _tokens(self, schema: Schema | None = None) -> Tokens:
         require_positive(ngrams=self.ngrams)
@@ -87,7 +87,8 @@ class Text(FileModule):
 
     def interpret(self, opened: Examples, schema: Schema | None) -> Loaded:
         markers, people = self.label_markers(opened, schema), list[str]()
-        check_labels(examples := take_label(opened, self.label, markers))
+        examples = take_label(opened, self.label, markers)
+        check_labels(examples)
         inputs, source = examples.inputs, replace(examples.source, missing=markers)
         is_table = isinstance(inputs, pd.DataFrame)
         require(is_table or self.weight is None, "It has no columns for data.weight.")
@@ -98,8 +99,9 @@ class Text(FileModule):
             require(not both, f"The column {some(both)} cannot be both the text and the label.")
             source = replace(source, text=names[0] if len(names) == 1 else names)
             used = [*names, *opened.inputs.columns.difference(inputs.columns)]
-            told = self.told_identifiers(opened.inputs, used, schema)
-            inputs, people = texts_in(inputs, names), [name for name in told if told[name]]
+            identifiers = self.told_identifiers(opened.inputs, used, schema)
+            people = [name for name, is_identifier in identifiers.items() if is_identifier]
+            inputs = texts_in(inputs, names)
         elif not isinstance(self.path, Examples):
             require(
                 self.text is None,
@@ -113,9 +115,8 @@ class Text(FileModule):
                 inputs.snippets[at] = f"[{name}] {inputs.snippets[at]}"
         elif not isinstance(inputs, Documents):
             inputs = Documents.from_counts(inputs)
-        examples = Examples(
-            inputs, examples.labels, source, examples.weights if weights is None else weights
-        )
+        weights = examples.weights if weights is None else weights
+        examples = Examples(inputs, examples.labels, source, weights)
         return Loaded(with_people(examples, opened.inputs, people))
 
     def _stop_words(self) -> list[str]:
@@ -133,7 +134,7 @@ class Text(FileModule):
         return words
 
     def fit_encoder(self, train: Examples, dataset: Dataset) -> Encoder:
-        words = BagOfWordsEncoder.fit(
+        encoder = BagOfWordsEncoder.fit(
             train,
             self.vocabulary,
             self.select,
@@ -144,13 +145,13 @@ class Text(FileModule):
             self.max_df,
             private=dataset.is_private,
         )
-        is_english = {"the", "and", "of"} <= {*words.vocabulary}
+        is_english = {"the", "and", "of"} <= {*encoder.vocabulary}
         if is_english and isinstance(self._stop_settings["stop_words"], str | list):
             warn(
                 "data.stop_words takes the place of the English list, so words such as 'the' "
                 "remain. To add to that list, use data.extra_stop_words."
             )
-        return words
+        return encoder
 
 
 def _plain_stop_words(key: str, given: Any) -> bool | str | list[str] | None:

@@ -66,11 +66,12 @@ class Newsgroups(Downloaded):
             if not cache.exists():
                 write_bytes(cache, _count_words(archive, Tokens(strip=self.strip)))
         with np.load(cache) as stored:
-            about = json.loads(stored["about"].tobytes())
-            parts = stored["data"], stored["indices"], stored["indptr"]
-        counts = scipy.sparse.csr_array(parts, shape=(len(about["groups"]), len(about["words"])))
-        documents = Documents(counts, about["words"], np.array(about["snippets"], dtype=object))
-        return Examples(documents, about["groups"]), np.array(about["is_test"])
+            metadata = json.loads(stored["about"].tobytes())
+            csr_arrays = stored["data"], stored["indices"], stored["indptr"]
+        groups, words = metadata["groups"], metadata["words"]
+        counts = scipy.sparse.csr_array(csr_arrays, shape=(len(groups), len(words)))
+        documents = Documents(counts, words, np.array(metadata["snippets"], dtype=object))
+        return Examples(documents, groups), np.array(metadata["is_test"])
 
     def read(self) -> Examples:
         posts, is_test = self._corpus
@@ -102,16 +103,16 @@ def posts_in(archive: Path) -> dict[tuple[str, ...], str]:
 
 
 def _count_words(archive: Path, tokens: Tokens) -> bytes:
-    names = list(posts := posts_in(archive))
-    documents = Documents.from_texts([posts[name] for name in names], tokens)
-    about = {
+    posts = posts_in(archive)
+    documents = Documents.from_texts(list(posts.values()), tokens)
+    metadata = {
         "words": documents.words,
-        "snippets": [_snippet(posts[name]) for name in names],
-        "groups": [name[1] for name in names],
-        "is_test": [name[0].endswith("test") for name in names],
+        "snippets": [_snippet(post) for post in posts.values()],
+        "groups": [group for _, group, _ in posts],
+        "is_test": [folder.endswith("test") for folder, _, _ in posts],
     }
     counts, buffer = documents.counts, io.BytesIO()
-    text = np.frombuffer(json.dumps(about).encode(), np.uint8)
+    text = np.frombuffer(json.dumps(metadata).encode(), np.uint8)
     np.savez(buffer, data=counts.data, indices=counts.indices, indptr=counts.indptr, about=text)
     return buffer.getvalue()
 

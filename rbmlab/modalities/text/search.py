@@ -15,7 +15,7 @@ from rbmlab.modalities.text.index import Index
 from rbmlab.modalities.text.topics import centred_weights, top_words
 from rbmlab.model.model import Model
 
-OF_TOPICS = 0.2
+TOPIC_WEIGHT = 0.2
 """The part of a score that comes from shared topics. The rest comes from shared words."""
 CANDIDATES = 20
 """The most typical documents of a topic, among which the start that shows it best is chosen."""
@@ -36,9 +36,9 @@ def _match(index: Index, place: int, score: float) -> Match:
 def nearest(model: Model, index: Index, query: str, count: int) -> list[Match]:
     """The documents that share most words and topics with the query, best first."""
     require_positive(count=count)
-    by_words = _by_words(model, index.documents, query)
+    by_words = _tfidf_cosines(model, index.documents, query)
     by_topics = _directions(model, index.documents) @ _directions(model, [query])[0]
-    scores = (1 - OF_TOPICS) * by_words + OF_TOPICS * by_topics
+    scores = (1 - TOPIC_WEIGHT) * by_words + TOPIC_WEIGHT * by_topics
     return [_match(index, n, scores[n]) for n in np.argsort(-scores, kind="stable")[:count]]
 
 
@@ -51,29 +51,29 @@ def _directions(model: Model, inputs: Any) -> Array:
     return normalize(torch.from_numpy(fields)).numpy()
 
 
-def _by_words(model: Model, documents: Documents, query: str) -> Array:
-    """The cosine between tf-idf vectors over all words, also those outside the vocabulary."""
-    every = replace(words_of(model), vocabulary=documents.words, log_counts=False)
-    asked, counts = every.counts([query]).log1p().toarray()[0], documents.counts.log1p()
-    require(asked.any(), "None of the query's words is in the documents, stop words aside.")
-    rarity = 1 + np.log((1 + len(documents)) / (1 + (counts > 0).sum(axis=0)))
-    lengths = np.sqrt(counts.power(2) @ rarity**2) * np.linalg.norm(asked * rarity)
-    cosines: Array = counts @ (asked * rarity**2) / np.maximum(lengths, 1e-12)
+def _tfidf_cosines(model: Model, documents: Documents, query: str) -> Array:
+    """Between the query and each document, over all words, also those outside the vocabulary."""
+    encoder = replace(words_of(model), vocabulary=documents.words, log_counts=False)
+    query_tf, tf = encoder.counts([query]).log1p().toarray()[0], documents.counts.log1p()
+    require(query_tf.any(), "None of the query's words is in the documents, stop words aside.")
+    idf = 1 + np.log((1 + len(documents)) / (1 + (tf > 0).sum(axis=0)))
+    norms = np.sqrt(tf.power(2) @ idf**2) * np.linalg.norm(query_tf * idf)
+    cosines: Array = tf @ (query_tf * idf**2) / np.maximum(norms, 1e-12)
     return cosines
 
 
 def examples(model: Model, index: Index) -> dict[int, Match]:
     """For each unit, a document that has many of its words and is about little else."""
-    words, directions = words_of(model), _directions(model, index.documents)
-    present, found = (words.counts(index.documents) > 0).tocsc(), dict[int, Match]()
+    encoder, directions = words_of(model), _directions(model, index.documents)
+    present, matches = (encoder.counts(index.documents) > 0).tocsc(), {}
     shown: list[int] = []
     for unit, numbers in enumerate(top_words(model).tolist()):
         scores = present[:, numbers].sum(axis=1) * directions[:, unit].clip(min=0) ** 2
         scores[shown] /= 10  # better not to show one twice
         best = np.argsort(-scores, kind="stable")[:CANDIDATES]
         if len(best := best[scores[best] > 0]):
-            starts = words.counts([index.snippet(place) for place in best])
-            place = best[(starts[:, numbers] > 0).sum(axis=1).argmax()]
-            found[unit] = _match(index, place, directions[place, unit])
+            snippets = encoder.counts([index.snippet(place) for place in best])
+            place = best[(snippets[:, numbers] > 0).sum(axis=1).argmax()]
+            matches[unit] = _match(index, place, directions[place, unit])
             shown.append(place)
-    return found
+    return matches

@@ -46,11 +46,11 @@ class Tokens:
         return [word for word in words if word not in ENGLISH_STOP_WORDS]
 
     def stopped(self, tokens: Iterable[str], stop_words: Iterable[str]) -> set[str]:
-        """Those of `tokens` that come of the stop words, or hold one of a single unspaced sign."""
-        own = {_normalised(word) for word in stop_words}
-        signs = {word for word in own if len(word) == 1 and UNSPACED.match(word)}
-        own |= {*Tokens(False, pairs=self.pairs)(" ".join(own))}
-        return {token for token in tokens if _normalised(token) in own or signs & {*token}}
+        """The tokens that come of the stop words, or hold a stop word of one unspaced character."""
+        words = {_normalised(word) for word in stop_words}
+        characters = {word for word in words if len(word) == 1 and UNSPACED.match(word)}
+        words |= {*Tokens(stop_words=False, pairs=self.pairs)(" ".join(words))}
+        return {token for token in tokens if _normalised(token) in words or characters & {*token}}
 
 
 def _normalised(text: str) -> str:

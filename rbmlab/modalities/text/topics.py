@@ -1,5 +1,6 @@
 """The first layer of a model of text, read as topics."""
 
+from heapq import nlargest
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pandas as pd
@@ -11,7 +12,7 @@ from rbmlab.core.labels import with_likeliest_label
 from rbmlab.core.likelihood.attribution import word_costs
 from rbmlab.data.rows import Rows
 from rbmlab.errors import require, require_positive
-from rbmlab.model.anomalies import NAMED, anomaly_table, free_energy
+from rbmlab.model.anomalies import MOST_NAMED, anomaly_table, free_energy
 from rbmlab.model.model import Model
 from rbmlab.warnings import withheld
 
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from rbmlab.modalities.text.encoder import BagOfWordsEncoder
 
 WORDS = 10
-"""The words by which a topic is judged."""
+"""How many words stand for a topic."""
 LEAST_WEIGHT = 1e-3
 """Above 0, so that a topic's own words are followed by those that are common in its documents."""
 
@@ -39,19 +40,20 @@ def usage_of(model: Model, rows: Rows) -> dict[str, Tensor]:
     near the unit's activity while it is low, but goes on rising where the activity has stopped.
     """
     rbm = model.machine.rbm_for("A topic")
-    found = torch.zeros_like(rbm.blocks["words"].weight.mT)
-    firing, leading = torch.zeros_like(rbm.bias), torch.zeros_like(rbm.bias)
+    word_totals = torch.zeros_like(rbm.blocks["words"].weight.mT)
+    totals, strongest = torch.zeros_like(rbm.bias), torch.zeros_like(rbm.bias)
     for _, chunk in rows.chunks():
         chunk = chunk.to(model.machine.device)
-        present = (data := chunk.dense())["words"] > 0
+        data = chunk.dense()
+        present = data["words"] > 0
         weights = present.any(1) * (1.0 if chunk.weights is None else chunk.weights)
         field = rbm.hidden_field(model.machine.from_data(data))
         strengths = softplus(field) * weights[:, None]
-        found += strengths.mT @ present.to(found)
-        firing += strengths.sum(0)
-        leading += weights @ one_hot(field.argmax(1), rbm.hidden_size).to(weights)
-    frequencies = found / firing[:, None].clamp(min=1e-30)
-    return {"frequencies": frequencies.cpu(), "shares": (leading / leading.sum()).cpu()}
+        word_totals += strengths.mT @ present.to(word_totals)
+        totals += strengths.sum(0)
+        strongest += weights @ one_hot(field.argmax(1), rbm.hidden_size).to(weights)
+    frequencies = word_totals / totals[:, None].clamp(min=1e-30)
+    return {"frequencies": frequencies.cpu(), "shares": (strongest / strongest.sum()).cpu()}
 
 
 def centred_weights(model: Model) -> Tensor:
@@ -97,18 +99,17 @@ def anomalies(model: Model, encoder: "BagOfWordsEncoder", inputs: Any) -> pd.Dat
     rarest = -rbm.blocks["words"].base_field.log_softmax(-1).min().item()
     scores, reasons = torch.empty(len(rows), dtype=torch.float64), []
     for numbers, chunk in rows.chunks():
-        counts = (visible := model.machine.from_data(chunk.to(model.machine.device).dense()))[
-            "words"
-        ]
-        each = word_costs(rbm, rbm.phase(with_likeliest_label(rbm, visible)), "words")
-        others = counts.new_tensor([sum(unknown[number].values()) for number in numbers])
-        mean = ((counts * each).sum(-1) + others * rarest) / (counts.sum(-1) + others)
+        visible = model.machine.from_data(chunk.to(model.machine.device).dense())
+        counts = visible["words"]
+        costs = word_costs(rbm, rbm.phase(with_likeliest_label(rbm, visible)), "words")
+        unknowns = counts.new_tensor([sum(unknown[number].values()) for number in numbers])
+        mean = ((counts * costs).sum(-1) + unknowns * rarest) / (counts.sum(-1) + unknowns)
         scores[numbers] = mean.nan_to_num(rarest).double().cpu()
-        worst = (each * (counts > 0)).topk(min(NAMED, counts.shape[1]))
-        for number, costs, places in zip(*(own.tolist() for own in (numbers, *worst)), strict=True):
-            words = {
-                encoder.vocabulary[at]: cost for at, cost in zip(places, costs, strict=True) if cost
-            }
+        top = (costs * (counts > 0)).topk(min(MOST_NAMED, counts.shape[1]))
+        top_costs, top_places = top.values.tolist(), top.indices.tolist()
+        for row, number in enumerate(numbers.tolist()):
+            costliest = zip(top_places[row], top_costs[row], strict=True)
+            words = {encoder.vocabulary[at]: cost for at, cost in costliest if cost}
             words |= {word: rarest + count for word, count in unknown[number].items()}
-            reasons.append("; ".join(sorted(words, key=words.__getitem__, reverse=True)[:NAMED]))
+            reasons.append("; ".join(nlargest(MOST_NAMED, words, key=words.__getitem__)))
     return anomaly_table(free_energy(model, inputs), scores, reasons)
