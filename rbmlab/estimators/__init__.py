@@ -25,6 +25,7 @@ def load(
     are in its arguments, so a `clone` of it trains as it was trained.
     """
     model = Model.load(path)
-    usual = "DBNRegressor" if model.schema.targets else "DBNClassifier"
-    name = model.schema.encoder.estimator or (usual if model.machine.predicts else "RBMTransformer")
+    supervised = "DBNRegressor" if model.schema.targets else "DBNClassifier"
+    default = supervised if model.machine.predicts else "RBMTransformer"
+    name = model.schema.encoder.estimator or default
     return globals()[name].holding(model)  # type: ignore[no-any-return]

@@ -1,37 +1,38 @@
 """What the estimators share: settings, input checks, and the fitted model."""
 
 import copy
-import functools
+from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from functools import reduce, wraps
+from typing import TYPE_CHECKING, Any, ClassVar, Concatenate, ParamSpec, Self, TypeVar, cast
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.metrics import accuracy_score
-from sklearn.utils.validation import column_or_1d, validate_data
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from rbmlab import registry
 from rbmlab.config.config import Config
 from rbmlab.config.merging import PlainConfig, as_spec, merge
 from rbmlab.config.recipes import recipes
 from rbmlab.core.labels import UNLABELLED
+from rbmlab.core.machines.base import Machine
 from rbmlab.data.rows import Rows
 from rbmlab.errors import require, require_choice, some
 from rbmlab.estimators.export import classifier_module
-from rbmlab.estimators.generative import Generative, on_rows
 from rbmlab.estimators.settings import (
-    ByName,
     Settings,
     Stored,
     checking_settings,
+    for_pickling,
     named_config,
-    parts_of,
+    split_config,
     stored_config,
 )
 from rbmlab.io.cells import without
 from rbmlab.io.examples import Array, Examples, SourceFacts
-from rbmlab.io.frames import as_pandas, is_polars, tidy
+from rbmlab.io.frames import as_pandas, is_polars, like, tidy
 from rbmlab.model.checkpoint import PathLike
 from rbmlab.model.model import Model, seed_of
 from rbmlab.warnings import warn
@@ -39,14 +40,28 @@ from rbmlab.warnings import warn
 if TYPE_CHECKING:
     from rbmlab.training.progress import Progress
 
+P = ParamSpec("P")
+R = TypeVar("R")
 
 BATCH_SIZE = 100
-"""That of every data module, which would import Lightning."""
+"""The data modules' default. Reading it from them would import Lightning."""
 
 
-class Estimator(Generative, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
+def on_rows(verb: Callable[Concatenate[Model, Any, P], R]) -> Callable[Concatenate[Any, Any, P], R]:
+    """A method of `Model` as an estimator's, behind scikit-learn's checks of the rows."""
+
+    @wraps(verb)
+    def method(self: Any, X: Any, *args: P.args, **kwargs: P.kwargs) -> Any:
+        return like(verb(self._model, self._checked(X, reset=False), *args, **kwargs), X)
+
+    return cast("Callable[Concatenate[Any, Any, P], R]", method)
+
+
+class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """Turns its arguments into a config, trains with it, and keeps the result in `model_`."""
 
+    model_: Model
+    """The fitted `rbmlab.Model`."""
     config: Settings
     random_state: Any
     verbose: int
@@ -57,39 +72,37 @@ class Estimator(Generative, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         """The settings for which there is no argument, or whose argument is None."""
         raise NotImplementedError
 
-    def _setting(self, argument: str) -> Any:
-        value = getattr(self, argument)
-        return [value] if argument == "n_components" else value
-
-    def _is_given(self, argument: str, *, beside_a_recipe: bool) -> bool:
+    def _is_given(self, argument: str, *, has_recipe: bool) -> bool:
         return getattr(self, argument) is not None
 
     def _settings(self, inputs: Any = None) -> PlainConfig:
-        """Its own recipe or those that `config` names, the arguments, then `config`'s settings."""
+        """Its recipe or those that `config` names, the arguments, then `config`'s settings."""
         arguments = registry.plain({name: getattr(self, name) for name in self._keys})
-        recipe = self._recipe()
+        defaults = self._recipe()
         if isinstance(self.config, Stored):
-            first, last = self.config.fitting(inputs), PlainConfig()
-            names = [n for n in arguments if arguments[n] != self.config.arguments.get(n)]
+            base, overrides = self.config.for_inputs(inputs), PlainConfig()
+            loaded = self.config.arguments
+            given = [name for name in arguments if arguments[name] != loaded.get(name)]
         else:
-            named, overrides = parts_of(self.config)
-            first = functools.reduce(merge, map(named_config, named), PlainConfig())
-            last = functools.reduce(merge, overrides, PlainConfig())
-            names = [
-                name for name in arguments if self._is_given(name, beside_a_recipe=bool(named))
-            ]
-            if named:
-                data = as_spec(recipe["data"])
+            names, mappings = split_config(self.config)
+            base = reduce(merge, map(named_config, names), PlainConfig())
+            overrides = reduce(merge, mappings, PlainConfig())
+            given = [name for name in arguments if self._is_given(name, has_recipe=bool(names))]
+            if names:  # they replace the estimator's recipe, except for its data module
+                data = as_spec(defaults["data"])
                 data["init_args"].pop("validation", None)
-                recipe = merge({"data": data, "model": {}}, {"data.batch_size": BATCH_SIZE})
-        own = registry.plain({self._keys[name]: self._setting(name) for name in names})
-        config = functools.reduce(merge, [recipe, first, own, last], PlainConfig())
+                defaults = merge({"data": data, "model": {}}, {"data.batch_size": BATCH_SIZE})
+        from_arguments = {
+            self._keys[name]: [arguments[name]] if name == "n_components" else arguments[name]
+            for name in given
+        }
+        config = reduce(merge, [defaults, base, from_arguments, overrides], PlainConfig())
         for section in config:
             require_choice("section of config:", section, ["data", "model", "finetune", "trainer"])
         return config
 
     def _train(
-        self, config: PlainConfig, examples: Examples, start: Model | None = None
+        self, config: PlainConfig, examples: Examples, start_from: Model | None = None
     ) -> "Progress":
         """Fit `model_`, and return where its training ended."""
         # Lightning is imported only now, so that a loaded model does not wait for it.
@@ -97,7 +110,7 @@ class Estimator(Generative, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
 
         spec = config["data"]
         unused = [f"data.{key}" for key in ("path", "test_fraction") if spec["init_args"].get(key)]
-        if unused and not any(name in recipes() for name in parts_of(self.config)[0]):
+        if unused and not any(name in recipes() for name in split_config(self.config)[0]):
             warn(f"An estimator trains on all the rows given to fit, and ignores {some(unused)}.")
         with checking_settings():
             arguments = spec["init_args"] | {"path": examples, "test_fraction": 0}
@@ -105,16 +118,13 @@ class Estimator(Generative, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
                 arguments.setdefault("validation", 0)
             data = registry.get("datamodules", spec["class_path"])(**arguments)
         trainer = {"enable_progress_bar": bool(self.verbose)} | config.get("trainer", {})
-        own = {
+        config = config | {
             "data": data.spec(),
+            "finetune": config.get("finetune") or None,
             "trainer": trainer,
             "seed_everything": seed_of(self.random_state),
         }
-        run = Run(
-            Config.parse(config | own | {"finetune": config.get("finetune") or None}),
-            data,
-            start_from=start,
-        )
+        run = Run(Config.parse(config), data, start_from)
         self.model_ = run.fit()
         if self.__dict__.pop("_was_polars", False):
             self.model_.schema.source = replace(self.model_.schema.source, polars=True)
@@ -140,6 +150,11 @@ class Estimator(Generative, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
             self, inputs, reset=reset, accept_sparse="csr", ensure_all_finite="allow-nan"
         )
 
+    @property
+    def _model(self) -> Model:
+        check_is_fitted(self, "model_")
+        return self.model_
+
     def _rows(self, inputs: Any) -> Rows:
         return self._model.rows_of(self._checked(inputs, reset=False))
 
@@ -149,14 +164,32 @@ class Estimator(Generative, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
 
     transform = on_rows(Model.transform)
 
-    def __getstate__(self) -> dict[str, Any]:
-        """Its model pickles as a checkpoint, and a built-in penalty as its name."""
-        state = super().__getstate__()
-        return {k: ByName(v) if ByName.suits(v) else v for k, v in state.items()}
-
     def save(self, path: PathLike) -> None:
         """Write a checkpoint that `rbmlab.load` and the command line open."""
         self._model.save(path)
+
+    @property
+    def machine_(self) -> Machine:
+        """The torch module, a `Machine`, with the weights, energies and Gibbs steps of its RBMs."""
+        return self._model.machine
+
+    @wraps(Model.sample)
+    def sample(self, *args: Any, **kwargs: Any) -> Any:
+        return self._model.sample(*args, **kwargs)
+
+    @wraps(Model.inverse_transform)
+    def inverse_transform(self, X: Any) -> Any:
+        return self._model.inverse_transform(X)
+
+    @wraps(Model.impute)
+    def impute(self, X: Any, **kwargs: Any) -> Any:
+        model = self._model
+        self._checked(X, reset=False)  # the result keeps the types of `X` itself
+        return model.impute(X, **kwargs)
+
+    free_energy = on_rows(Model.free_energy)
+    log_likelihood = on_rows(Model.log_likelihood)
+    anomalies = on_rows(Model.anomalies)
 
     @property
     def _n_features_out(self) -> int:
@@ -167,19 +200,18 @@ class Estimator(Generative, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         """A fitted estimator around a trained model. A clone trains with the same settings."""
         config = stored_config(model)
         config.arguments = cls._arguments_in(config, model)
-        seed, arguments = model.config.seed, copy.deepcopy(config.arguments)
-        estimator = cls(**arguments, config=config, random_state=seed)
+        arguments = copy.deepcopy(config.arguments)
+        estimator = cls(**arguments, config=config, random_state=model.config.seed)
         estimator.model_ = model
-        if (names := model.schema.feature_names) is not None:
+        names = model.schema.feature_names
+        if names is not None:
             estimator.feature_names_in_ = np.array(names, dtype=object)
-        estimator.n_features_in_ = (
-            len(getattr(estimator, "feature_names_in_", ())) or model.schema.width
-        )
+        estimator.n_features_in_ = len(names or ()) or model.schema.width
         return estimator
 
     @classmethod
     def _arguments_in(cls, config: PlainConfig, model: Model) -> dict[str, Any]:
-        """The inverse of `_setting`, for every argument."""
+        """The value of each argument, read from its key in the config."""
         arguments = {}
         for name, key in cls._keys.items():
             value: Any = config
@@ -187,6 +219,10 @@ class Estimator(Generative, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
                 value = value.get(part) if value else None
             arguments[name] = value[-1] if name == "n_components" else value
         return arguments
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Its model pickles as a checkpoint, and a built-in penalty as its name."""
+        return {name: for_pickling(value) for name, value in super().__getstate__().items()}
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -208,13 +244,13 @@ class Classifying(Estimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy of `predict`, with labels matched to classes as in `rbmlab test`."""
-        predicted, schema = self.predict_proba(X).argmax(1), self.model_.schema
-        best = np.argsort(schema.classes)[predicted]
-        labels = Examples(best, y if np.ndim(y) == 1 else column_or_1d(y)).labels
-        truth = schema.class_numbers(without(labels, schema.source.missing), len(best))
-        known = truth != UNLABELLED
+        likeliest, schema = self.predict_proba(X).argmax(1), self.model_.schema
+        predicted = np.argsort(schema.classes)[likeliest]  # as numbered by the model
+        labels = Examples(predicted, y if np.ndim(y) == 1 else column_or_1d(y)).labels
+        true = schema.class_numbers(without(labels, schema.source.missing), len(predicted))
+        known = true != UNLABELLED
         weights = None if sample_weight is None else np.asarray(sample_weight)[known]
-        return float(accuracy_score(truth[known], best[known], sample_weight=weights))
+        return float(accuracy_score(true[known], predicted[known], sample_weight=weights))
 
     def to_torch(self, *, raw: bool = True) -> Any:
         """A copy as a `torch.nn.Module`, from float32 rows to the logits of `classes_`.
@@ -224,22 +260,21 @@ class Classifying(Estimator):
         text, dates or categories, set `raw=False` and give it what `preprocess` returns.
         `torch.export.export` accepts the module.
         """
-        return classifier_module(self._model, raw, np.argsort(self.model_.schema.classes).tolist())
+        return classifier_module(self._model, raw)
 
 
 def _uses_validation(config: PlainConfig) -> bool:
     """Whether anything decides by validation rows: the epoch to keep, a callback or a schedule."""
-    tuning = config.get("finetune")
-    sections = [config["model"], tuning or {}]
-    trainers = [config.get("trainer") or {}, (tuning or {}).get("trainer") or {}]
+    model, finetune = config["model"], config.get("finetune") or {}
+    if finetune:
+        picks_epoch = finetune.get("keep") != "last"
+    else:
+        picks_epoch = model.get("epochs", "auto") == "auto"
+    trainers = [section.get("trainer") or {} for section in (config, finetune)]
     return (
-        (
-            tuning.get("keep") != "last"
-            if tuning
-            else config["model"].get("epochs", "auto") == "auto"
-        )
-        or any(own.get("callbacks") for own in trainers)
-        or any("Plateau" in own.get("schedule", "") for own in sections)
+        picks_epoch
+        or any(trainer.get("callbacks") for trainer in trainers)
+        or any("Plateau" in section.get("schedule", "") for section in (model, finetune))
     )
 
 
@@ -252,20 +287,21 @@ def with_weights(examples: Examples, sample_weight: Any) -> Examples:
     return examples
 
 
-def training_rows(inputs: Any, labels: Array | None = None, y: Any = None) -> Examples:
-    """Rows that remember the labels' name, for `rbmlab test`, and the type of any dates."""
-    name, source = getattr(y, "name", None), dict[str, str]()
-    if isinstance(name, str) and name not in getattr(inputs, "columns", ()):
-        source["label"] = name
-    if labels is not None and getattr(dtype := getattr(y, "dtype", None), "kind", "") == "M":
-        source["label_type"] = str(dtype)
-    return Examples(inputs, labels, SourceFacts.of(source))
+def labelled_examples(inputs: Any, labels: Array | None, y: Any) -> Examples:
+    """Rows that remember the name of `y`, for `rbmlab test`, and its type if it holds dates."""
+    name, dtype = getattr(y, "name", None), getattr(y, "dtype", None)
+    is_named = isinstance(name, str) and name not in getattr(inputs, "columns", ())
+    are_dates = labels is not None and getattr(dtype, "kind", "") == "M"
+    source = SourceFacts(
+        label=name if is_named else None, label_type=str(dtype) if are_dates else None
+    )
+    return Examples(inputs, labels, source)
 
 
 def as_matrix(frame: pd.DataFrame) -> Examples:
     """A frame of numbers as one block that remembers their names.
 
-    Where those are not text, a frame with other names is taken by position.
+    Where the names are not text, a frame with other names is taken by position.
     """
     named = all(isinstance(name, str) for name in frame.columns)
     source = SourceFacts(list(tidy(frame[:0].reset_index(drop=True)).columns), header=named)

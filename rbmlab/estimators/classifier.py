@@ -12,7 +12,7 @@ from sklearn.utils.validation import column_or_1d
 from rbmlab.config.merging import PlainConfig
 from rbmlab.config.recipes import read_config
 from rbmlab.errors import require
-from rbmlab.estimators.base import Classifying, training_rows
+from rbmlab.estimators.base import Classifying, labelled_examples
 from rbmlab.estimators.settings import Settings
 from rbmlab.estimators.supervised import Supervised
 
@@ -60,11 +60,23 @@ class DBNClassifier(ClassifierMixin, Classifying, Supervised):  # type: ignore[m
         start_from: Any = None,
         class_weight: str | Mapping[Any, float] | None = None,
     ) -> None:
-        given = locals()
-        super().__init__(**{name: given[name] for name in Supervised._get_param_names()})
+        super().__init__(
+            hidden_sizes,
+            pretrain_epochs=pretrain_epochs,
+            finetune_epochs=finetune_epochs,
+            penalty=penalty,
+            learning_rate=learning_rate,
+            dropout=dropout,
+            batch_size=batch_size,
+            validation=validation,
+            config=config,
+            random_state=random_state,
+            verbose=verbose,
+            start_from=start_from,
+        )
         self.class_weight = class_weight
 
-    score = Classifying.score
+    score = Classifying.score  # and not the mixin's
 
     def _recipe(self) -> PlainConfig:
         return read_config("table/classifier")
@@ -73,9 +85,9 @@ class DBNClassifier(ClassifierMixin, Classifying, Supervised):  # type: ignore[m
         """Pretrain and fine-tune. Rows whose label is None take part in pretraining only."""
         self._require_y(y)
         inputs, labels = self._checked(X, reset=True), column_or_1d(np.asarray(y), warn=True)
-        examples = training_rows(inputs, labels, y)
-        is_typed = labels.dtype.kind not in "OM"
-        known = labels if is_typed else [*examples.labels[pd.notna(labels)]]
+        examples = labelled_examples(inputs, labels, y)
+        may_be_missing = labels.dtype.kind in "OM"  # objects or dates
+        known = [*examples.labels[pd.notna(labels)]] if may_be_missing else labels
         require(
             type_of_target(known, input_name="y") != "continuous",
             "Unknown label type: continuous. To predict a number, use DBNRegressor.",

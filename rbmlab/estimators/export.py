@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -26,18 +27,18 @@ class QuantileTransform(nn.Module):
         self.register_buffer("knots", knots.clone())
 
     def forward(self, rows: Tensor) -> Tensor:
-        (old, new), values = self.knots, rows.index_select(1, self.column)
-        right = torch.searchsorted(old, values).clamp(1, len(old) - 1)
-        share = (values - old[right - 1]) / (old[right] - old[right - 1])
-        inside = (old[0] < values) & (values < old[-1])
-        return rows.index_copy(
-            1, self.column, new[right - 1].lerp(new[right], share).where(inside, values)
-        )
+        (knots, mapped), values = self.knots, rows.index_select(1, self.column)
+        right = torch.searchsorted(knots, values).clamp(1, len(knots) - 1)
+        fraction = (values - knots[right - 1]) / (knots[right] - knots[right - 1])
+        interpolated = mapped[right - 1].lerp(mapped[right], fraction)
+        inside = (knots[0] < values) & (values < knots[-1])
+        return rows.index_copy(1, self.column, interpolated.where(inside, values))
 
 
 class Preprocessing(nn.Module):
-    """(rows[:, columns] - shift) / scale, with gaps filled. `columns` go by the rows' width,
-    and None stands for any.
+    """(rows[:, columns] - shift) / scale, after quantile transforms, with missing cells filled.
+
+    The columns depend on the rows' width, and a width of None stands for any.
     """
 
     shift: Tensor
@@ -49,8 +50,8 @@ class Preprocessing(nn.Module):
         self.widths, self.markers = list(affine.columns), affine.markers
         self.needs_float64 = _needs_float64(affine.shift, affine.scale)
         self.evenings = nn.ModuleList(QuantileTransform(*column) for column in affine.knots.items())
-        for width, places in affine.columns.items():
-            self.register_buffer(f"columns_of_{width}", torch.tensor(places))
+        for width, columns in affine.columns.items():
+            self.register_buffer(f"columns_of_{width}", torch.tensor(columns))
         for name in ("shift", "scale", "fill"):
             self.register_buffer(name, getattr(affine, name).clone())
 
@@ -60,17 +61,16 @@ class Preprocessing(nn.Module):
             raise RbmlabError("A column's values differ too little for float32. Give float64 rows.")
         width = None if None in self.widths else int(rows.shape[1])
         if width not in self.widths:
-            takes = " or ".join(map(str, self.widths))
-            raise RbmlabError(f"The model takes {takes} columns, but these rows have {width}.")
+            widths = " or ".join(map(str, self.widths))
+            raise RbmlabError(f"The model takes {widths} columns, but these rows have {width}.")
         values = rows.index_select(1, getattr(self, f"columns_of_{width}"))
-        gaps = values.isnan()
+        missing = values.isnan()
         for marker in self.markers:
-            gaps = gaps | (values == marker)
-        for evening in self.evenings:
-            values = evening(values.to(self.shift.dtype))
-        return torch.where(
-            gaps, self.fill, ((values - self.shift) / self.scale).to(self.fill.dtype)
-        )
+            missing = missing | (values == marker)
+        for quantile_transform in self.evenings:
+            values = quantile_transform(values.to(self.shift.dtype))
+        scaled = ((values - self.shift) / self.scale).to(self.fill.dtype)
+        return torch.where(missing, self.fill, scaled)
 
 
 class Logits(nn.Module):
@@ -80,8 +80,8 @@ class Logits(nn.Module):
         self, machine: Machine, names: list[str], order: list[int], trend: Sequence[Tensor] = ()
     ) -> None:
         super().__init__()
-        for name, own in zip(("ends", "slopes"), trend, strict=False):
-            self.register_buffer(name, own.clone())
+        for name, values in zip(("ends", "slopes"), trend, strict=False):
+            self.register_buffer(name, values.clone())
         blocks = machine.blocks
         self.sizes, self.order = {name: blocks[name].size for name in names}, order
         self.units = nn.ModuleDict({name: blocks[name].units for name in names})
@@ -93,10 +93,10 @@ class Logits(nn.Module):
         visible = {name: self.units[name].from_data(part) for name, part in parts}  # type: ignore[operator]
         if self.machine is not None:
             return self.machine.outputs(visible)[:, self.order]
-        values, beyond = side_by_side(visible), rows.new_zeros(())
+        values, extrapolated = side_by_side(visible), rows.new_zeros(())
         if hasattr(self, "slopes"):
-            values, beyond = continued(values, self.ends, self.slopes)  # type: ignore[arg-type]
-        logits: Tensor = self.network(values) + beyond  # type: ignore[misc]
+            values, extrapolated = continued(values, self.ends, self.slopes)  # type: ignore[arg-type]
+        logits: Tensor = self.network(values) + extrapolated  # type: ignore[misc]
         return logits[:, self.order]
 
 
@@ -120,18 +120,18 @@ class Unscaling(nn.Module):
 def regressor_module(model: Model, raw: bool) -> nn.Module:
     targets = model.schema.targets
     assert targets is not None
-    outputs = _outputs(model, raw, [*range(len(targets.names))])
+    outputs = _logits_module(model, raw, [*range(len(targets.names))])
     return nn.Sequential(outputs, Unscaling(targets.shift, targets.scale)).eval()
 
 
-def classifier_module(model: Model, raw: bool, order: list[int]) -> nn.Module:
+def classifier_module(model: Model, raw: bool) -> nn.Module:
     require(
         model.machine.predicts, "This model was trained without labels, so it does not classify."
     )
-    return _outputs(model, raw, order)
+    return _logits_module(model, raw, np.argsort(model.schema.classes).tolist())
 
 
-def _outputs(model: Model, raw: bool, order: list[int]) -> nn.Module:
+def _logits_module(model: Model, raw: bool, order: list[int]) -> nn.Module:
     encoder, trend = model.schema.encoder, model.schema.targets and model.schema.targets.trend
     logits = Logits(copy.deepcopy(model.machine).cpu(), list(encoder.blocks()), order, trend or ())
     if not raw:

@@ -20,11 +20,9 @@ from rbmlab.training.pretraining import LayerStage
 from rbmlab.training.progress import Progress
 from rbmlab.training.stage import Place, Task
 
-_FREE = ("data.batch_size", "trainer.check_val_every_n_epoch")
-_ARGUMENTS = dict.fromkeys(["data.units", "data.units.*"], "visible_units")
-
-
 RECENT_ROWS = 200
+_MAY_CHANGE = ("data.batch_size", "trainer.check_val_every_n_epoch")
+_ARGUMENT_OF_KEY = dict.fromkeys(["data.units", "data.units.*"], "visible_units")
 
 
 @dataclass
@@ -46,64 +44,66 @@ class Online:
     def _store(self) -> None:
         if self.loop is not None:
             self.loop.store()
-            self._keep_chains()  # without the mean of the loop's rows, which are one batch
-        self.progress.gaps = {}  # the next rows are others
+            # Keep the chains without the mean of the loop's rows, which are one batch.
+            assert isinstance(self.loop.stage, LayerStage)
+            self.loop.stage.keep([self.loop.chains])
+        self.progress.gaps = {}  # the next batch has other rows
         self.progress.ranks = []  # the estimator holds the chains and the generator
 
-    def follow(self, config: PlainConfig, chains: Chains) -> Chains:
-        """Take up an estimator's settings, and return its chains if they still serve."""
+    def reconfigure(self, config: PlainConfig, chains: Chains) -> Chains:
+        """Apply an estimator's settings, and return its chains if they are still valid."""
         if config == self.config:
             return chains
-        stored, data = self.model.config, config["data"]["init_args"]
+        old, data = self.model.config, config["data"]["init_args"]
         require(
-            len(stored.model.stages) == 1,
+            len(old.model.stages) == 1,
             "partial_fit trains one RBM, and this model has several layers.",
         )
         require(data.get("weight") is None, "partial_fit takes no weights. Call fit.")
         with checking_settings():
-            new = replace(stored, model=PretrainingConfig(**config["model"]))
-        late, before = stored.late_changes(new, Until.RUN_START), stored.data["init_args"]
+            new = replace(old, model=PretrainingConfig(**config["model"]))
+        late, old_data = old.late_changes(new, Until.RUN_START), old.data["init_args"]
         for section in ("data", "trainer"):
             changed = differences(self.fitted_with[section], config[section], section)
-            late += [_ARGUMENTS.get(key, key) for key in changed if key not in _FREE]
-        if (units := (data.get("units") or {}).get("*")) and before.get("units"):
-            late += differences(before["units"].get("*"), units, "visible_units")
+            late += [_ARGUMENT_OF_KEY.get(key, key) for key in changed if key not in _MAY_CHANGE]
+        units = (data.get("units") or {}).get("*")
+        if units and old_data.get("units"):
+            late += differences(old_data["units"].get("*"), units, "visible_units")
         require(
             not late, f"{', '.join(dict.fromkeys(late))} cannot change between updates. Call fit."
         )
 
         self._store()
-        earlier, layer = stored.model.stages["layer1"], new.model.stages["layer1"]
-        if earlier.penalty != layer.penalty:
+        before, after = old.model.stages["layer1"], new.model.stages["layer1"]
+        if before.penalty != after.penalty:
             self.progress.own = {}
-        kinds = [(own.optimizer, own.optimizer_args, not own.momentum) for own in (earlier, layer)]
-        if kinds[0] != kinds[1]:
+        if (
+            before.optimizer != after.optimizer
+            or before.optimizer_args != after.optimizer_args
+            or bool(before.momentum) != bool(after.momentum)
+        ):
             self.progress.optimizer = {}
-        same = earlier.sampler == layer.sampler and before["batch_size"] == data["batch_size"]
-        spec = stored.data | {"init_args": before | {"batch_size": data["batch_size"]}}
+        batch_size = data["batch_size"]
+        spec = old.data | {"init_args": old_data | {"batch_size": batch_size}}
         self.loop, self.config, self.model.config = None, config, replace(new, data=spec)
-        return chains if same else {}
+        keeps_chains = before.sampler == after.sampler and old_data["batch_size"] == batch_size
+        return chains if keeps_chains else {}
 
     def update(self, rows: Rows, chains: Chains, generator: Generator) -> Chains:
         """One step, with all the rows as its batch. Returns the next chains."""
+        no_rows = rows.take(torch.arange(0))
         if self.loop is None:
-            config, none = self.model.config, rows.take(torch.arange(0))
-            size = config.data["init_args"]["batch_size"]
-            task = Task(self.model, Place(), size, rows, rows, none)
+            batch_size = self.model.config.data["init_args"]["batch_size"]
+            task = Task(self.model, Place(), batch_size, pretrain=rows, train=rows, val=no_rows)
             self.loop = Loop(stage_of(task, self.progress))
         loop, stage = self.loop, self.loop.stage
         loop.chains, loop.update.generator = chains or loop.chains, generator
         assert isinstance(stage, LayerStage)
         stage.draw_gaps(rows, generator)
         loop.take([stage.batch(rows, len(rows), generator)], 1)
-        self._keep_chains()
-        self._recent = Rows.joined([rows, self._recent]) if self._recent else rows
-        self._recent = self._recent.take(torch.arange(min(len(self._recent), RECENT_ROWS)))
-        none = rows.take(torch.arange(0))
+        stage.keep([loop.chains])
+        recent = Rows.joined([rows, self._recent]) if self._recent else rows
+        self._recent = recent.take(torch.arange(min(len(recent), RECENT_ROWS)))
         # A few batches of a stream cannot show whether it copies, but they show what it can do.
-        self.model.examination = Examination.of(self._recent, none, private=False)
+        self.model.examination = Examination.of(self._recent, no_rows, private=False)
         return loop.chains
-
-    def _keep_chains(self) -> None:
-        assert self.loop is not None and isinstance(self.loop.stage, LayerStage)
-        self.loop.stage.keep([self.loop.chains])

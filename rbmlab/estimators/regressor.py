@@ -11,12 +11,11 @@ from sklearn.utils.validation import check_array, check_consistent_length
 from rbmlab.config.merging import PlainConfig
 from rbmlab.config.recipes import read_config
 from rbmlab.errors import RbmlabError, counted, require
+from rbmlab.estimators.base import on_rows
 from rbmlab.estimators.export import regressor_module
-from rbmlab.estimators.generative import on_rows
 from rbmlab.estimators.supervised import Supervised
 from rbmlab.io.examples import Array, Examples, SourceFacts
 from rbmlab.io.frames import as_pandas
-from rbmlab.io.names import numbered
 from rbmlab.model.model import Model
 
 
@@ -34,13 +33,14 @@ class DBNRegressor(MultiOutputMixin, RegressorMixin, Supervised):  # type: ignor
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """`y` has a column for each target. Rows where it is NaN take part in pretraining only."""
         self._require_y(y)
-        inputs, values = self._checked(X, reset=True), _as_columns(y := as_pandas(y))
+        inputs, y = self._checked(X, reset=True), as_pandas(y)
+        values = _as_columns(y)
         names, source = [*getattr(y, "columns", [getattr(y, "name", None)])], SourceFacts()
-        own = {name for name in names if isinstance(name, str)} - {*getattr(X, "columns", ())}
-        if len(own) == values.shape[1]:  # by which `rbmlab test` finds them
+        usable = {name for name in names if isinstance(name, str)} - {*getattr(X, "columns", ())}
+        if len(usable) == values.shape[1]:  # `rbmlab test` finds the targets by these names
             source = SourceFacts(label=names if len(names) > 1 else names[0])
         else:
-            names = [name.replace("column", "target") for name in numbered(values.shape[1])]
+            names = [f"target_{number}" for number in range(values.shape[1])]
         targets = pd.DataFrame(values, columns=names)
         return self._fit(Examples(inputs, source=source, targets=targets), sample_weight)
 
@@ -56,8 +56,8 @@ class DBNRegressor(MultiOutputMixin, RegressorMixin, Supervised):  # type: ignor
             f"The model predicts {counted(predicted.shape[1], 'target')}, not {true.shape[1]}.",
         )
         scores = [
-            r2_score(true[known, at], predicted[known, at], sample_weight=weights[known])
-            for at, known in enumerate(~np.isnan(true.T))
+            r2_score(true[known, target], predicted[known, target], sample_weight=weights[known])
+            for target, known in enumerate(~np.isnan(true.T))
         ]
         return float(np.mean(scores))
 

@@ -63,13 +63,13 @@ class SequenceModel(Estimator):
         self.random_state = random_state
         self.verbose = verbose
 
-    def _is_given(self, argument: str, *, beside_a_recipe: bool) -> bool:
+    def _is_given(self, argument: str, *, has_recipe: bool) -> bool:
         """None is a value of `reweight`."""
         return argument == "reweight" or getattr(self, argument) is not None
 
     def _recipe(self) -> PlainConfig:
-        own = {"data.alphabet": None, "data.validation": 0}
-        return merge(read_config("sequences/protein"), own)
+        changes = {"data.alphabet": None, "data.validation": 0}
+        return merge(read_config("sequences/protein"), changes)
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Train on all the sequences. `y` is ignored."""

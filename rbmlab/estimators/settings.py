@@ -13,31 +13,37 @@ from rbmlab.errors import RbmlabError, require
 from rbmlab.io.names import find_columns, listed, numbered
 from rbmlab.model.model import Model
 
-_OF_THE_FILE = (
+_FILE_KEYS = (
     "path label test_path test_options test_fraction separator header skip_rows units_row quoted "
     "encoding sheet image_size root strip"
 )
-_OF_ANY_ROWS = "batch_size", "validation", "per_class", "pretrain_on_all", "binarize", "public"
-_BY_COLUMN = ("text", "ignore", "identifiers", "units", "dates")
-
+_COMMON_KEYS = ("batch_size", "validation", "per_class", "pretrain_on_all", "binarize", "public")
+"""The keys of `data` that suit any rows."""
+_COLUMN_KEYS = ("text", "ignore", "identifiers", "units", "dates")
+"""The keys of `data` that name columns."""
 
 Settings = Mapping[str, Any] | str | Sequence[Mapping[str, Any] | str] | None
 """An estimator's `config`: settings, the name of a recipe or a file, or a list of both."""
 
 
-def parts_of(config: Settings) -> tuple[list[str], list[Mapping[str, Any]]]:
+def split_config(config: Settings) -> tuple[list[str], list[Mapping[str, Any]]]:
     """The names of recipes and files, and the settings."""
-    parts = [str(own) if isinstance(own, os.PathLike) else own for own in listed(config)]
-    require(
-        all(isinstance(own, str | Mapping) for own in parts),
-        f"config takes settings, a recipe's name, or a list of both, not {config!r}.",
-    )
-    return [o for o in parts if isinstance(o, str)], [o for o in parts if not isinstance(o, str)]
+    names, mappings = [], []
+    for part in listed(config):
+        require(
+            isinstance(part, str | os.PathLike | Mapping),
+            f"config takes settings, a recipe's name, or a list of both, not {config!r}.",
+        )
+        if isinstance(part, Mapping):
+            mappings.append(part)
+        else:
+            names.append(str(part))
+    return names, mappings
 
 
 @contextmanager
 def checking_settings() -> Iterator[None]:
-    """Turn a constructor's complaint about its arguments into a message."""
+    """Turn a constructor's TypeError into a message about settings."""
     try:
         yield
     except TypeError as error:
@@ -50,16 +56,17 @@ class Stored(dict[str, Any]):
     arguments: dict[str, Any]
     """The estimator's arguments as they were loaded."""
 
-    def fitting(self, inputs: Any) -> PlainConfig:
+    def for_inputs(self, inputs: Any) -> PlainConfig:
         """The config, less what it says of columns that `inputs` lacks."""
         shape: tuple[int, ...] = getattr(inputs, "shape", ())
         names = getattr(inputs, "columns", numbered(shape[1]) if len(shape) == 2 else ())
         data, present = dict(self["data"]), {"*", *map(str, names)}
-        for key in _BY_COLUMN:
-            if isinstance(own := data.get(key), dict):
-                data[key] = {name: value for name, value in own.items() if name in present} or None
-            elif own:
-                data[key] = [name for name in own if name in present] or None
+        for key in _COLUMN_KEYS:
+            setting = data.get(key)
+            if isinstance(setting, dict):
+                data[key] = {name: setting[name] for name in setting if name in present} or None
+            elif setting:
+                data[key] = [name for name in setting if name in present] or None
         if data.get("weight") not in present:
             data.pop("weight", None)
         return {**self, "data": data}
@@ -70,28 +77,29 @@ def named_config(name: str) -> PlainConfig:
     config = read_config(name)
     spec = as_spec(config.get("data") or {})
     is_standard = spec["class_path"] in ("digits", "mnist", "pendigits")
-    return config | {"data": _for_any_rows(spec["init_args"])} if is_standard else config
+    return config | {"data": _common_settings(spec["init_args"])} if is_standard else config
 
 
-def _for_any_rows(data: PlainConfig) -> PlainConfig:
-    return {key: data[key] for key in _OF_ANY_ROWS if key in data}
+def _common_settings(data: PlainConfig) -> PlainConfig:
+    return {key: data[key] for key in _COMMON_KEYS if key in data}
 
 
 def stored_config(model: Model) -> Stored:
     """All of a model's settings that apply when an estimator is given rows in memory."""
     config = model.config.plain()
-    given = config["data"]["init_args"]
-    data = {key: given[key] for key in given if key not in _OF_THE_FILE.split()}
+    arguments = config["data"]["init_args"]
+    data = {key: value for key, value in arguments.items() if key not in _FILE_KEYS.split()}
     if config["data"]["class_path"] not in ("table", "text", "newsgroups", "sequences"):
-        data = _for_any_rows(data)
+        data = _common_settings(data)
     columns = model.schema.source.columns or model.schema.input_names or []
-    for key in _BY_COLUMN:
-        if isinstance(own := data.get(key), dict):
-            data[key] = {_name(columns, name): value for name, value in own.items()}
-        elif own is not None:
-            data[key] = [_name(columns, name) for name in listed(own)]
+    for key in _COLUMN_KEYS:
+        setting = data.get(key)
+        if isinstance(setting, dict):
+            data[key] = {_column_name(columns, column): value for column, value in setting.items()}
+        elif setting is not None:
+            data[key] = [_column_name(columns, column) for column in listed(setting)]
     if data.get("weight") is not None:
-        data["weight"] = _name(columns, data["weight"])
+        data["weight"] = _column_name(columns, data["weight"])
     if model.origin.get("automatic_precision"):
         config["trainer"].pop("precision", None)
     return Stored(
@@ -102,22 +110,24 @@ def stored_config(model: Model) -> Stored:
     )
 
 
-def _name(columns: list[str], choice: str | int) -> str | int:
-    """A column's own name, for its position in the file need not be that among new rows."""
+def _column_name(columns: list[str], choice: str | int) -> str | int:
+    """A column's name, since its position in the file need not be its position in new rows."""
     with suppress(RbmlabError):
         [choice] = find_columns(columns, choice, "")
     return choice
 
 
-class ByName:
-    """A built-in object on its way into a pickle, or a copy. It comes out as that object."""
+def for_pickling(value: Any) -> Any:
+    """A built-in component pickles as its registered name, which outlasts a move of its class."""
+    is_built_in = isinstance(value, Component) and type(value).__module__.startswith("rbmlab.")
+    return _ByName(value) if is_built_in else value
+
+
+class _ByName:
+    """Unpickles, and deep-copies, as the component itself."""
 
     def __init__(self, component: Component) -> None:
         self.group, self.spec = component.registry_group, registry.plain(component)
-
-    @staticmethod
-    def suits(value: Any) -> bool:
-        return isinstance(value, Component) and type(value).__module__.startswith("rbmlab.")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return registry.create, (self.group, self.spec)

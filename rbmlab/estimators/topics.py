@@ -15,8 +15,8 @@ from sklearn.utils.validation import check_non_negative, validate_data
 from rbmlab.config.merging import PlainConfig, as_spec, merge
 from rbmlab.config.recipes import read_config
 from rbmlab.errors import require
-from rbmlab.estimators.base import Classifying, as_matrix, training_rows, with_weights
-from rbmlab.estimators.settings import Settings, parts_of
+from rbmlab.estimators.base import Classifying, as_matrix, labelled_examples, with_weights
+from rbmlab.estimators.settings import Settings, split_config
 from rbmlab.io.examples import Array, SourceFacts
 from rbmlab.io.frames import as_pandas, tidy
 from rbmlab.modalities.text import topics
@@ -103,29 +103,30 @@ class TopicModel(Classifying):
 
     def _checked(self, inputs: Any, *, reset: bool) -> Any:
         require(not isinstance(inputs, str), "Expected a list of documents, not one string.")
-        if isinstance(inputs := as_pandas(inputs), pd.DataFrame):
+        inputs = as_pandas(inputs)
+        if isinstance(inputs, pd.DataFrame):
             source = SourceFacts() if reset else self.model_.schema.source
             if source.text or len(inputs.select_dtypes(exclude="number").columns):
                 return tidy(inputs) if reset else inputs
             if source.columns:
                 return inputs
         if not hasattr(inputs, "nnz"):
-            listed = np.asarray(inputs, dtype=None if hasattr(inputs, "__array__") else object)
-            if listed.ndim == 1 and any(isinstance(text, str) for text in listed):
-                return [text if isinstance(text, str) else "" for text in listed]
+            array = np.asarray(inputs, dtype=None if hasattr(inputs, "__array__") else object)
+            if array.ndim == 1 and any(isinstance(text, str) for text in array):
+                return [text if isinstance(text, str) else "" for text in array]
         counts = validate_data(self, inputs, reset=reset, accept_sparse="csr")
         check_non_negative(counts, type(self).__name__)
         return counts
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """`y` is used only if `supervised`; a document whose label is None has none."""
-        inputs = self._checked(X := as_pandas(X), reset=True)
+        X = as_pandas(X)
+        inputs = self._checked(X, reset=True)
         config, is_text = self._settings(inputs), isinstance(inputs, list | pd.DataFrame)
         if not is_text:  # of a matrix, only `config` can leave words out
-            own = reduce(merge, parts_of(self.config)[1], {"data": as_spec("text")})["data"][
-                "init_args"
-            ]
-            config = merge(config, {"data.vocabulary": own.get("vocabulary")})
+            _, mappings = split_config(self.config)
+            data = reduce(merge, mappings, {"data": as_spec("text")})["data"]
+            config = merge(config, {"data.vocabulary": data["init_args"].get("vocabulary")})
         labels = None
         if self.supervised:
             require(
@@ -135,7 +136,7 @@ class TopicModel(Classifying):
             labels = np.asarray(y)
             kind = type_of_target(labels[pd.notna(labels)].tolist())
             require(kind in ("binary", "multiclass"), f"Unknown label type: {kind}. Give classes.")
-        examples = training_rows(inputs, labels, y)
+        examples = labelled_examples(inputs, labels, y)
         if isinstance(X, pd.DataFrame) and not is_text:
             examples.source = replace(examples.source, **as_matrix(X[:0]).source.state())
         self._train(config, with_weights(examples, sample_weight))
@@ -151,9 +152,8 @@ class TopicModel(Classifying):
     @property
     def topic_shares_(self) -> Array:
         """For each topic, the share of the training documents in which it is the strongest."""
-        return np.array(
-            [topic.share for topic in topics.topics(self.model_, self.vocabulary_)], float
-        )
+        by_unit = topics.topics(self.model_, self.vocabulary_)
+        return np.array([topic.share for topic in by_unit], float)
 
     @property
     def vocabulary_(self) -> list[str]:
@@ -163,9 +163,8 @@ class TopicModel(Classifying):
     @property
     def components_(self) -> Array:
         """The weights: [topics, words]."""
-        return (
-            self.model_.machine.rbm_for("A topic").blocks["words"].weight.detach().cpu().numpy().T
-        )
+        words = self.model_.machine.rbm_for("A topic").blocks["words"]
+        return words.weight.detach().cpu().numpy().T
 
     predict = available_if(_may_classify)(Classifying.predict)
     predict_proba = available_if(_may_classify)(Classifying.predict_proba)

@@ -97,10 +97,10 @@ class RBMTransformer(Named, Estimator):
         clone._named = self._named
         return clone
 
-    def _is_given(self, argument: str, *, beside_a_recipe: bool) -> bool:
+    def _is_given(self, argument: str, *, has_recipe: bool) -> bool:
         if (value := getattr(self, argument)) is None:
             return False
-        if not beside_a_recipe or argument in self._named:
+        if not has_recipe or argument in self._named:
             return True
         return bool(value != getattr(RBMTransformer(), argument))
 
@@ -124,18 +124,18 @@ class RBMTransformer(Named, Estimator):
         return self._fit(X, {}, sample_weight)
 
     def _fit(self, inputs: Any, changes: PlainConfig, sample_weight: Any = None) -> Self:
-        examples = Examples(inputs := self._checked(inputs, reset=True))
+        inputs = self._checked(inputs, reset=True)
+        examples = Examples(inputs)
         config = merge(self._settings(inputs), changes)
         data = config["data"]["init_args"]
-        if data.get("bins") and self.visible_units == "bernoulli":  # the default yields to them
-            (data.get("units") or {}).pop("*", None)
-        data["units"] = {
-            name: own for name, own in (data.get("units") or {}).items() if own
-        } or None
+        units = {column: kind for column, kind in (data.get("units") or {}).items() if kind}
+        if data.get("bins") and self.visible_units == "bernoulli":  # the default yields to bins
+            units.pop("*", None)
+        data["units"] = units or None
         by_column = any(map(data.get, ("ignore", "dates", "missing", "weight", "bins")))
-        if isinstance(inputs, pd.DataFrame) and all(map(is_numeric_dtype, inputs.dtypes)):
-            one_block = list(data["units"] or ()) == ["*"] and not by_column
-            examples = as_matrix(inputs) if one_block else examples
+        is_numeric = isinstance(inputs, pd.DataFrame) and all(map(is_numeric_dtype, inputs.dtypes))
+        if is_numeric and list(units) == ["*"] and not by_column:
+            examples = as_matrix(inputs)
         progress = self._train(config, with_weights(examples, sample_weight))
         self._chains = progress.ranks[0]["chains"] if progress.ranks else {}
         self.n_iter_, self._fitted_with = progress.epoch, self._settings()
@@ -163,10 +163,11 @@ class RBMTransformer(Named, Estimator):
 
         if not hasattr(self, "model_"):
             self._fit(X, {"model.epochs": 0})
-        if not isinstance(stored := getattr(self, "_online", {"stage": "layer1"}), Online):
+        online = getattr(self, "_online", {"stage": "layer1"})
+        if not isinstance(online, Online):  # a pickle holds only its progress
             fitted_with = getattr(self, "_fitted_with", self._settings())
-            self._online = Online(self.model_, fitted_with, Progress(**stored))
-        chains = self._online.follow(self._settings(), getattr(self, "_chains", {}))
+            self._online = Online(self.model_, fitted_with, Progress(**online))
+        chains = self._online.reconfigure(self._settings(), getattr(self, "_chains", {}))
         self._chains = self._online.update(self._rows(X), chains, self._generator)
         return self
 
@@ -176,11 +177,8 @@ class RBMTransformer(Named, Estimator):
         data, machine = self._rows(v).dense(), self.model_.machine
         after = self._rbm.gibbs(self._rbm.phase(machine.from_data(data)), self._generator)
         rows = self.model_.schema.encoder.decode(machine.to_data(after.visible))
-        return (
-            rows.astype(bool)
-            if isinstance(rows, np.ndarray) and np.isin(rows, (0, 1)).all()
-            else rows
-        )
+        is_binary = isinstance(rows, np.ndarray) and np.isin(rows, (0, 1)).all()
+        return rows.astype(bool) if is_binary else rows
 
     def score_samples(self, X: Any) -> Array:
         """Each row's pseudo-likelihood, from flipping one unit that its values pick."""
@@ -189,18 +187,16 @@ class RBMTransformer(Named, Estimator):
             all(len(block.units.values or ()) == 2 for block in self._blocks),
             "score_samples flips a bit, so it needs Bernoulli visible units or spins.",
         )
-        ends = torch.cat([torch.full([b.size], sum(b.units.values or ())) for b in self._blocks])
+        # A unit's two values add up to this, so subtracting one gives the other.
+        sums = torch.cat(
+            [torch.full([block.size], sum(block.units.values or ())) for block in self._blocks]
+        )
 
         def score(visible: Visible, _: Tensor) -> Tensor:
             values = side_by_side(visible)
-            picked = torch.tensor(
-                [[zlib.crc32(row.tobytes()) % len(row)] for row in values.numpy()]
-            )
-            flipped = split_blocks(
-                rbm,
-                list(visible),
-                values.scatter(1, picked, ends[picked] - values.gather(1, picked)),
-            )
+            unit = torch.tensor([[zlib.crc32(row.tobytes()) % len(row)] for row in values.numpy()])
+            flipped_values = values.scatter(1, unit, sums[unit] - values.gather(1, unit))
+            flipped = split_blocks(rbm, list(visible), flipped_values)
             gap = rbm.free_energy(flipped) - rbm.free_energy(visible)
             return values.shape[1] * torch.nn.functional.logsigmoid(gap)
 
@@ -228,6 +224,6 @@ class RBMTransformer(Named, Estimator):
     @property
     def h_samples_(self) -> Array:
         """The hidden states of the persistent chains; zeros where there are none."""
-        none = torch.zeros(self.batch_size, self._rbm.hidden_size)
-        states: Tensor = getattr(self, "_chains", {}).get("hidden", none)
+        zeros = torch.zeros(self.batch_size, self._rbm.hidden_size)
+        states: Tensor = getattr(self, "_chains", {}).get("hidden", zeros)
         return states.numpy()
