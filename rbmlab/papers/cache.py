@@ -1,4 +1,4 @@
-"""Finished work, one file for each piece, named by a digest of what was asked."""
+"""Results on disk: one file for each config, named by its digest."""
 
 import hashlib
 import json
@@ -17,15 +17,15 @@ from rbmlab.data.prepare import dataset_of
 from rbmlab.errors import RbmlabError, require
 from rbmlab.evaluation import Metrics
 from rbmlab.files import write_bytes
-from rbmlab.sweeps.running import run_trials, tracked
+from rbmlab.sweeps.running import run_trials, with_progress
 from rbmlab.sweeps.workers import Workers
 
 Work = Callable[[PlainConfig, torch.device], Any]
-"""Gives plain values for a config."""
+"""Gives plain values for a config. Its name is part of the names of its files."""
 
 
-class Cells:
-    """Gives results from the folder, after working out and storing those that it lacks."""
+class ResultCache:
+    """Gives results from the folder, after computing and storing those that it lacks."""
 
     def __init__(self, folder: Path, workers: Workers) -> None:
         self.folder, self.workers = folder, workers
@@ -39,24 +39,24 @@ class Cells:
                 require(outcome.error is None or outcome.diverged, f"{title}: {outcome.error}")
                 yield number, outcome.metrics
 
-        found = self._filled(title, "trial", configs, run)
-        return [metrics or defaultdict(lambda: math.nan) for metrics in found]
+        results = self._cached(title, "trial", configs, run)
+        return [metrics or defaultdict(lambda: math.nan) for metrics in results]
 
-    def each(
+    def map(
         self, title: str, work: Work, configs: Sequence[PlainConfig], *, alone: bool = False
     ) -> list[Any]:
         """`work` on each config; with `alone`, while nothing else runs."""
 
         def run(missing: list[PlainConfig]) -> Iterator[tuple[int, Any]]:
             tasks = [partial(work, config) for config in missing]
-            for number, result in self.workers.run(tasks, here=alone):
+            for number, result in self.workers.run(tasks, in_process=alone):
                 if isinstance(result, Exception):
                     raise result
                 yield number, result
 
-        return self._filled(title, work.__name__.strip("_"), configs, run)
+        return self._cached(title, work.__name__.strip("_"), configs, run)
 
-    def _filled(
+    def _cached(
         self,
         title: str,
         kind: str,
@@ -65,12 +65,13 @@ class Cells:
     ) -> list[Any]:
         paths = [self.folder / f"{kind}-{_digest(config)}.json" for config in configs]
         missing = {p: config for p, config in zip(paths, configs, strict=True) if not p.exists()}
-        if order := list(missing):
-            self._require_same_data(missing[order[0]]["data"]["class_path"])
-            for number, result in tracked(run([*missing.values()]), title, len(order)):
-                cell = {"config": missing[order[number]], "result": result}
-                write_bytes(order[number], json.dumps(cell).encode())
-        return [_result(path) for path in paths]
+        if missing:
+            new_paths, new_configs = list(missing), list(missing.values())
+            self._require_same_data(new_configs[0]["data"]["class_path"])
+            for number, result in with_progress(run(new_configs), title, len(missing)):
+                entry = {"config": new_configs[number], "result": result}
+                write_bytes(new_paths[number], json.dumps(entry).encode())
+        return [_read_result(path) for path in paths]
 
     def _require_same_data(self, name: str) -> None:
         """Refuse to add to results from other files under the same data set's name."""
@@ -78,7 +79,7 @@ class Cells:
             path = self.folder.with_name(f".{name}.json")
             digest = dataset_of(registry.create("datamodules", name)).fingerprint
             require(
-                not (path.exists() and self.folder.exists()) or _result(path) == digest,
+                not (path.exists() and self.folder.exists()) or _read_result(path) == digest,
                 f"The data {name} has changed since the results in {self.folder} were worked out. "
                 "Restore it, or choose another --output.",
             )
@@ -90,7 +91,7 @@ def _digest(config: PlainConfig) -> str:
     return hashlib.blake2b(json.dumps(config, sort_keys=True).encode(), digest_size=10).hexdigest()
 
 
-def _result(path: Path) -> Any:
+def _read_result(path: Path) -> Any:
     try:
         return json.loads(path.read_bytes())["result"]
     except (ValueError, KeyError) as error:

@@ -1,9 +1,9 @@
 """The second paper's figures: reconstruction error, and retrieval beside tf-idf and LDA."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from statistics import fmean
-from typing import Any, NamedTuple, Self
+from typing import Any
 
 import torch
 from sklearn.decomposition import LatentDirichletAllocation
@@ -17,8 +17,8 @@ from rbmlab.data.rows import Rows
 from rbmlab.evaluation import Metrics
 from rbmlab.evaluation.measuring import results
 from rbmlab.modalities.text.metrics import Retrieval
-from rbmlab.papers.cache import Cells, Work
-from rbmlab.papers.sheets import Chart, Sheet
+from rbmlab.papers.cache import ResultCache, Work
+from rbmlab.papers.tables import Chart, ResultTable
 from rbmlab.sweeps.running import train_singly
 from rbmlab.sweeps.trials import complete, splits_of
 
@@ -36,10 +36,10 @@ NOTE = (
 class Newsgroups:
     """The recipe newsgroups/plain, without and with the paper's five label bits."""
 
-    cells: Cells
+    cache: ResultCache
     quick: bool
 
-    def reconstruction(self) -> Sheet:
+    def reconstruction(self) -> ResultTable:
         rows = {
             method: {
                 str(epoch + 1): [1000 * run["errors"][epoch] for run in runs]
@@ -47,16 +47,16 @@ class Newsgroups:
             }
             for method, runs in self._models.items()
         }
-        sheet = Sheet("Reconstruction error by epoch, x 1,000", "Method", rows, self._note)
-        sheet.picture = Chart.of(sheet, "epoch", "squared error a word, x 1,000", counted=True)
-        sheet.note += " Errors are on 1,000 training documents, whose labels are inferred."
-        sheet.shown = ["1", "2", "3", "5", "7", "10"]
-        return sheet
+        table = ResultTable("Reconstruction error by epoch, x 1,000", "Method", rows, self._note)
+        table.picture = Chart.of(table, "epoch", "squared error a word, x 1,000", numeric=True)
+        table.note += " Errors are on 1,000 training documents, whose labels are inferred."
+        table.shown = ["1", "2", "3", "5", "7", "10"]
+        return table
 
-    def retrieval(self) -> Sheet:
+    def retrieval(self) -> ResultTable:
         curves: dict[str, list[Metrics]] = {}
-        peers = [*self._each("tf-idf", _tfidf), *self._each("LDA", _lda)]
-        for run in [*self._models["RSM"], *self._models["sRSM"], *peers]:
+        baselines = [*self._runs("tf-idf", _tfidf), *self._runs("LDA", _lda)]
+        for run in [*self._models["RSM"], *self._models["sRSM"], *baselines]:
             for name, metrics in run["curves"].items():
                 curves.setdefault(name, []).append(metrics)
         depths = [key.rpartition("_")[2] for key in curves["RSM"][0] if key.startswith("precision")]
@@ -67,7 +67,7 @@ class Newsgroups:
         }
         lines = {
             name: (
-                [fmean(own) for own in rows[f"{name}: recall"].values()],
+                [fmean(seeds) for seeds in rows[f"{name}: recall"].values()],
                 [*rows[f"{name}: precision"].values()],
             )
             for name in curves
@@ -80,7 +80,7 @@ class Newsgroups:
         )
         chart = Chart(lines, "recall", "precision", log=True)
         shown = ["1", "4", "16", "64", "256", "1024"]
-        return Sheet("Retrieval on 20 Newsgroups", "Method", rows, note, 3, chart, shown)
+        return ResultTable("Retrieval on 20 Newsgroups", "Method", rows, note, 3, chart, shown)
 
     @property
     def _seeds(self) -> int:
@@ -88,70 +88,65 @@ class Newsgroups:
 
     @property
     def _note(self) -> str:
-        return NOTE.format(seeds=self._seeds) + " This is the quick size." * self.quick
+        return NOTE.format(seeds=self._seeds) + (" This is the quick size." if self.quick else "")
 
     @cached_property
     def _models(self) -> dict[str, list[Any]]:
-        return {"RSM": self._each("RSM", _rsm), "sRSM": self._each("sRSM", _rsm, PAPERS_LABEL)}
+        return {"RSM": self._runs("RSM", _rsm), "sRSM": self._runs("sRSM", _rsm, PAPERS_LABEL)}
 
-    def _each(self, name: str, work: Work, own: PlainConfig | None = None) -> list[Any]:
+    def _runs(self, name: str, work: Work, changes: PlainConfig | None = None) -> list[Any]:
         config = merge(merge({}, read_config("newsgroups/plain")), QUICK if self.quick else {})
-        config = merge(config, own or {}) | {"trainer": {}}
+        config = merge(config, changes or {}) | {"trainer": {}}
         configs = [complete(config | {"seed_everything": seed}) for seed in range(self._seeds)]
-        return self.cells.each(f"20 Newsgroups: {name}", work, configs)
+        return self.cache.map(f"20 Newsgroups: {name}", work, configs)
 
 
-class _Rows(NamedTuple):
-    train: Rows
-    test: Rows
-
-    @classmethod
-    def of(cls, splits: Splits) -> Self:
-        return cls(splits.train, splits.held_out("test").rows)
+def _train_and_test(splits: Splits) -> tuple[Rows, Rows]:
+    return splits.train, splits.held_out("test").rows
 
 
-def _curve(data: _Rows, index: Any, queries: Any) -> Metrics:
-    metric = Retrieval(torch.as_tensor(index).float().cpu(), data.train.labels)
-    metric.update(torch.as_tensor(queries).float().cpu(), data.test.labels)
+def _curve(train: Rows, test: Rows, index: Any, queries: Any) -> Metrics:
+    """Precision and recall, from the features of the training and of the test documents."""
+    metric = Retrieval(torch.as_tensor(index).float().cpu(), train.labels)
+    metric.update(torch.as_tensor(queries).float().cpu(), test.labels)
     return results(metric)
 
 
 def _rsm(config: PlainConfig, device: torch.device) -> PlainConfig:
     model, splits = train_singly(config, device)
-    data = _Rows.of(splits)
-    index, queries = model.apply(model.machine.features, data.train), model.features_of(data.test)
+    train, test = _train_and_test(splits)
+    curve = partial(_curve, train, test)
+    index, queries = model.apply(model.machine.features, train), model.features_of(test)
     errors = [row["layer1/train/reconstruction_error"] for row in model.history]
     if model.machine.label is None:
-        return {"errors": errors, "curves": {"RSM": _curve(data, index, queries)}}
+        return {"errors": errors, "curves": {"RSM": curve(index, queries)}}
 
-    def at_zero(rows: Any) -> Tensor:
+    def at_zero(rows: Rows) -> Tensor:
         return model.apply(lambda words, _: model.machine.layers[0].phase(words).activity, rows)
 
     curves = {
-        "sRSM, label units at zero": _curve(data, at_zero(data.train), at_zero(data.test)),
-        "sRSM, at zero in queries alone": _curve(data, index, at_zero(data.test)),
-        "sRSM, inferred labels": _curve(data, index, queries),
+        "sRSM, label units at zero": curve(at_zero(train), at_zero(test)),
+        "sRSM, at zero in queries alone": curve(index, at_zero(test)),
+        "sRSM, inferred labels": curve(index, queries),
     }
     return {"errors": errors, "curves": curves}
 
 
 def _tfidf(config: PlainConfig, device: torch.device) -> PlainConfig:
-    data = _Rows.of(splits_of(config))
-    train, test = data.train.blocks["words"], data.test.blocks["words"]
-    weigh = TfidfTransformer().fit(train).transform
-    return {"curves": {"tf-idf": _curve(data, weigh(train).toarray(), weigh(test).toarray())}}
+    train, test = _train_and_test(splits_of(config))
+    tfidf = TfidfTransformer().fit(train.blocks["words"])
+    index, queries = (tfidf.transform(rows.blocks["words"]).toarray() for rows in (train, test))
+    return {"curves": {"tf-idf": _curve(train, test, index, queries)}}
 
 
 def _lda(config: PlainConfig, device: torch.device) -> PlainConfig:
-    data, model = _Rows.of(splits_of(config)), config["model"]
-    train, test = data.train.blocks["words"], data.test.blocks["words"]
+    train, test = _train_and_test(splits_of(config))
     lda = LatentDirichletAllocation(
-        model["hidden_sizes"][0],
+        config["model"]["hidden_sizes"][0],
         learning_method="online",
         batch_size=500,
-        max_iter=min(5, model["epochs"]),
+        max_iter=min(5, config["model"]["epochs"]),
         random_state=config["seed_everything"],
     )
-    return {
-        "curves": {"LDA": _curve(data, lda.fit_transform(train) ** 0.5, lda.transform(test) ** 0.5)}
-    }
+    index, queries = lda.fit_transform(train.blocks["words"]), lda.transform(test.blocks["words"])
+    return {"curves": {"LDA": _curve(train, test, index**0.5, queries**0.5)}}

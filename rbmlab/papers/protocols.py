@@ -29,6 +29,10 @@ DEEP = {"DBN": "RBM", "SDBN": "SRBM", "SR-DBN": "SR-RBM", "LS-DBN": "LS-RBM"}
 """Each deep method repeats the layer that its one-layer method chose."""
 
 
+def one_layer(method: str) -> str:
+    return DEEP.get(method, method)
+
+
 @dataclass(frozen=True)
 class Protocol:
     """One data set under one way of training. Every method has as many trials as any other."""
@@ -39,37 +43,43 @@ class Protocol:
     sizes: Sequence[Size]
     departures: str
     seeds: int = 5
-    carried: Sequence[Size] = ()
+    unsearched: Sequence[Size] = ()
     """The last sizes, which are too costly to search. They take the choice of the size before."""
 
     @property
     def searched(self) -> list[Size]:
-        return [size for size in self.sizes if size not in self.carried]
+        return [size for size in self.sizes if size not in self.unsearched]
 
     @property
     def largest(self) -> int:
         """The most rows a class, short of all."""
         return max(filter(None, self.sizes))
 
+    @property
+    def trial_count(self) -> int:
+        (count,) = {len(settings) for settings in self.trials.values()}
+        return count
+
     def seeds_of(self, size: Size) -> range:
         return range(self.seeds if size else min(3, self.seeds))
 
-    def config(self, method: str, setting: Setting, size: Size, seed: int) -> PlainConfig:
-        config = merge(merge(self.base, METHODS[DEEP.get(method, method)]), setting)
+    def config(self, method: str, trial: int, size: Size, seed: int) -> PlainConfig:
+        config = merge(self.base, METHODS[one_layer(method)])
+        config = merge(config, self.trials[one_layer(method)][trial])
         sizes = config["model"]["hidden_sizes"] * (2 if method in DEEP else 1)
-        own = {"model.hidden_sizes": sizes, "data.per_class": size, "seed_everything": seed}
-        return complete(merge(config, own))
+        changes = {"model.hidden_sizes": sizes, "data.per_class": size, "seed_everything": seed}
+        return complete(merge(config, changes))
 
     def quick(self) -> "Protocol":
         """The same steps on a few rows, for a moment each. Its figures mean nothing."""
-        little = {"model.epochs": 2, "finetune.epochs": 2, "model.hidden_sizes": [9]}
+        small = {"model.epochs": 2, "finetune.epochs": 2, "model.hidden_sizes": [9]}
         return dataclasses.replace(
             self,
             title=f"{self.title}, quick size",
-            base=merge(self.base, little | {"data.validation": 50}),
-            trials={method: own[:2] for method, own in self.trials.items()},
+            base=merge(self.base, small | {"data.validation": 50}),
+            trials={method: settings[:2] for method, settings in self.trials.items()},
             sizes=[5, 10],
-            carried=[10] if self.carried else [],
+            unsearched=[10] if self.unsearched else [],
             departures="a trial of the code alone, with 9 hidden units and 2 epochs",
             seeds=2,
         )
@@ -100,12 +110,12 @@ _PENALTIES = {
     },
 }
 _NAMES = {"mnist": "MNIST", "pendigits": "Pendigits"}
-_SHAPES = {
-    "mnist": {"data": "mnist", "data.validation": 1000, "model.hidden_sizes": [500]},
-    "pendigits": {"data": "pendigits", "data.validation": 750, "model.hidden_sizes": [10]},
+_BASES = {
+    data: merge({}, {"data": data, "data.validation": validation, "model.hidden_sizes": [hidden]})
+    for data, validation, hidden in [("mnist", 1000, 500), ("pendigits", 750, 10)]
 }
 _PENDIGITS_SIZES = [10, 20, 50, 100, 500]
-_COSTLY = (1000, None)
+_COSTLY_SIZES = (1000, None)
 
 
 def _paper(data: str, epochs: int, sizes: Sequence[Size]) -> Protocol:
@@ -113,48 +123,43 @@ def _paper(data: str, epochs: int, sizes: Sequence[Size]) -> Protocol:
     plain = {"centred": False, "bias_from_data": False, "init_std": 0.01}
     count = len(_PENALTIES[data]["LS-RBM"])
     # The paper fixes the rate, and leaves only the spread of the first weights open.
-    spreads = _grid("model", init_std=np.geomspace(0.01, 0.3, count))
+    init_stds = _grid("model", init_std=np.geomspace(0.01, 0.3, count))
     return Protocol(
         f"{_NAMES[data]}, the paper's protocol",
-        merge(
-            merge({}, _SHAPES[data]),
-            {"model": descent | plain, "finetune": descent | {"keep": "last"}},
-        ),
-        dict.fromkeys(["ANN", "AE", "RBM"], spreads) | _PENALTIES[data],
+        merge(_BASES[data], {"model": descent | plain, "finetune": descent | {"keep": "last"}}),
+        dict.fromkeys(["ANN", "AE", "RBM"], init_stds) | _PENALTIES[data],
         sizes,
         "settings are chosen on validation rows, from a coarser grid",
-        carried=[size for size in sizes if size in _COSTLY],
+        unsearched=[size for size in sizes if size in _COSTLY_SIZES],
     )
 
 
 def _tuned(
     data: str,
     sizes: Sequence[Size],
-    effort: int,
+    auto_epochs: int,
     model: PlainConfig,
     finetune: PlainConfig,
     departures: str,
 ) -> Protocol:
-    count, epochs = len(_PENALTIES[data]["LS-RBM"]), {"epochs": "auto", "auto_epochs": effort}
+    count, epochs = len(_PENALTIES[data]["LS-RBM"]), {"epochs": "auto", "auto_epochs": auto_epochs}
     factors = np.geomspace(0.25, 2, count)
     rates = _grid("model", lr=model["lr"] * factors)
     # An ANN has no pretraining to tune, and small first weights would hold it back.
-    alone = [s | {"model.init_std": "auto"} for s in _grid("finetune", lr=finetune["lr"] * factors)]
-    stages = {
-        "model": model | epochs | {"centred": False, "init_std": 0.01},
-        "finetune": finetune
-        | epochs
-        | {"schedule": "cosine", "trainer": {"check_val_every_n_epoch": effort // 30}},
-    }
+    finetune_rates = _grid("finetune", lr=finetune["lr"] * factors)
+    ann = [rate | {"model.init_std": "auto"} for rate in finetune_rates]
+    model = model | epochs | {"centred": False, "init_std": 0.01}
+    trainer = {"check_val_every_n_epoch": auto_epochs // 30}
+    finetune = finetune | epochs | {"schedule": "cosine", "trainer": trainer}
     return Protocol(
         f"{_NAMES[data]}, tuned training",
-        merge(merge({}, _SHAPES[data]), stages),
-        {"ANN": alone, "AE": rates, "RBM": rates} | _PENALTIES[data],
+        merge(_BASES[data], {"model": model, "finetune": finetune}),
+        {"ANN": ann, "AE": rates, "RBM": rates} | _PENALTIES[data],
         sizes,
-        f"each stage has {effort:,} epochs divided by the square root of an epoch's batches; "
+        f"each stage has {auto_epochs:,} epochs divided by the square root of an epoch's batches; "
         f"visible biases start from the data; {departures}; the best epoch and the settings are "
         "chosen on validation rows, from a coarser grid",
-        carried=[size for size in sizes if size in _COSTLY],
+        unsearched=[size for size in sizes if size in _COSTLY_SIZES],
     )
 
 

@@ -9,15 +9,15 @@ from typing import Any
 from rbmlab.errors import require, require_choice, some
 from rbmlab.files import write_bytes
 from rbmlab.model.folder import locked
-from rbmlab.papers.cache import Cells
+from rbmlab.papers.cache import ResultCache
 from rbmlab.papers.comparison import Comparison
 from rbmlab.papers.newsgroups import Newsgroups
 from rbmlab.papers.protocols import DEEP, METHODS, PROTOCOLS
-from rbmlab.papers.sheets import Sheet
+from rbmlab.papers.tables import ResultTable
 from rbmlab.papers.timing import training_time
 from rbmlab.sweeps.workers import Workers
 
-_SIX_TABLES: list[Callable[[Comparison], Sheet]] = [
+_SIX_TABLES: list[Callable[[Comparison], ResultTable]] = [
     Comparison.sparseness,
     *(partial(Comparison.settings, method=method) for method in ("SR-RBM", "SRBM", "LS-RBM")),
     *(partial(Comparison.accuracy, methods=list(methods)) for methods in (METHODS, DEEP)),
@@ -33,7 +33,7 @@ KINDS = ["paper", "tuned"]
 INDEX = "tables.md"
 
 _HEAD = b"# The papers' tables\n\nWritten by `rbmlab reproduce`.\n"
-_WRITTEN = (".csv", ".md", ".png")
+_SUFFIXES = (".csv", ".md", ".png")
 
 log = logging.getLogger("rbmlab")
 
@@ -49,40 +49,50 @@ def reproduce(
     """Write the tables, and return the page that holds all that the folder has."""
     for table in tables:
         require_choice("table", table, TABLES)
-    ours = (folder / INDEX).is_file() and (folder / INDEX).read_bytes().startswith(_HEAD)
-    stems = {_stem(table, kind) for table in TABLES for kind in [*KINDS, ""]} | {"tables"}
-    used = [p.name for p in folder.glob("*") if p.stem in stems and p.suffix in _WRITTEN]
-    require(ours or not used, f"{folder} holds {some(used)}. Choose another --output.")
+    index = folder / INDEX
+    resumes = index.is_file() and index.read_bytes().startswith(_HEAD)
+    stems = {*_all_stems(), index.stem}
+    used = [
+        path.name for path in folder.glob("*") if path.stem in stems and path.suffix in _SUFFIXES
+    ]
+    require(resumes or not used, f"{folder} holds {some(used)}. Choose another --output.")
     with locked(folder), Workers(trainer) as workers:
-        write_bytes(folder / INDEX, _index(folder))
-        cells = Cells(folder / "cells", workers)
+        _write_index(folder)
+        cache = ResultCache(folder / "cells", workers)
         for table in tables:
-            for kind, sheet in _sheets(table, kinds, cells, quick):
+            for kind, result in _results(table, kinds, cache, quick):
                 stem = folder / _stem(table, kind)
-                sheet.write(stem, f"Table {table}. " if table.isdigit() else "")
-                write_bytes(folder / INDEX, _index(folder))
+                result.write(stem, f"Table {table}. " if table.isdigit() else "")
+                _write_index(folder)
                 log.info("Wrote %s.md", stem)
-    return folder / INDEX
+    return index
 
 
-def _sheets(
-    table: str, kinds: Sequence[str], cells: Cells, quick: bool
-) -> Iterator[tuple[str, Sheet]]:
-    protocols = {key: own.quick() if quick else own for key, own in PROTOCOLS.items()}
+def _results(
+    table: str, kinds: Sequence[str], cache: ResultCache, quick: bool
+) -> Iterator[tuple[str, ResultTable]]:
+    protocols = {
+        key: protocol.quick() if quick else protocol for key, protocol in PROTOCOLS.items()
+    }
     if table in _COMPARISONS:
         data, make = _COMPARISONS[table]
-        yield from ((kind, make(Comparison(protocols[data, kind], cells))) for kind in kinds)
+        yield from ((kind, make(Comparison(protocols[data, kind], cache))) for kind in kinds)
     elif table == "13":
-        tuned = {data: own for (data, kind), own in protocols.items() if kind == "tuned"}
-        yield "", training_time(tuned, cells)
+        tuned = {data: protocol for (data, kind), protocol in protocols.items() if kind == "tuned"}
+        yield "", training_time(tuned, cache)
     else:
-        yield "", getattr(Newsgroups(cells, quick), table)()
+        yield "", getattr(Newsgroups(cache, quick), table)()
 
 
 def _stem(table: str, kind: str) -> str:
     return "-".join(filter(None, [f"table{table:0>2}" if table.isdigit() else table, kind]))
 
 
-def _index(folder: Path) -> bytes:
-    pages = [folder / f"{_stem(table, kind)}.md" for table in TABLES for kind in [*KINDS, ""]]
-    return b"\n".join([_HEAD, *(page.read_bytes() for page in pages if page.exists())])
+def _all_stems() -> list[str]:
+    return [_stem(table, kind) for table in TABLES for kind in [*KINDS, ""]]
+
+
+def _write_index(folder: Path) -> None:
+    paths = [folder / f"{stem}.md" for stem in _all_stems()]
+    pages = [path.read_bytes() for path in paths if path.exists()]
+    write_bytes(folder / INDEX, b"\n".join([_HEAD, *pages]))

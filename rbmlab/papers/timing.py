@@ -8,9 +8,9 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 
 from rbmlab.config.merging import PlainConfig, merge
 from rbmlab.lightning.modules import Finetuning
-from rbmlab.papers.cache import Cells
+from rbmlab.papers.cache import ResultCache
 from rbmlab.papers.protocols import DEEP, METHODS, Protocol
-from rbmlab.papers.sheets import Sheet
+from rbmlab.papers.tables import ResultTable
 from rbmlab.sweeps.running import train_singly
 
 EPOCHS = {"mnist": 2, "pendigits": 20}
@@ -30,28 +30,25 @@ class _Clock(Callback):
 
 def _seconds(config: PlainConfig, device: torch.device) -> dict[str, float]:
     clock, epochs = _Clock(), config["finetune"]["epochs"]
-    rarely = {"callbacks": [clock], "check_val_every_n_epoch": epochs}
-    train_singly(merge(config, {"trainer": rarely}), device)
+    trainer = {"callbacks": [clock], "check_val_every_n_epoch": epochs}
+    train_singly(merge(config, {"trainer": trainer}), device)
     return {stage: seconds / epochs for stage, seconds in clock.seconds.items()}
 
 
-def training_time(protocols: Mapping[str, Protocol], cells: Cells) -> Sheet:
+def training_time(protocols: Mapping[str, Protocol], cache: ResultCache) -> ResultTable:
     rows: dict[str, dict[str, list[float]]] = {method: {} for method in [*METHODS, *DEEP]}
     for data, protocol in protocols.items():
         short: PlainConfig = {"model.epochs": EPOCHS[data], "finetune.epochs": EPOCHS[data]}
-        short |= {"trainer.accelerator": cells.workers.kind}  # times are kept for each device
-        seeds = protocol.seeds_of(protocol.largest)
-        methods, configs = [*rows] * len(seeds), []
-        for seed in seeds:  # the methods take turns, so that any drift in speed touches all alike
-            for method in rows:
-                first = protocol.trials[DEEP.get(method, method)][0]
-                config = protocol.config(method, first, protocol.largest, seed)
-                configs.append(
-                    merge(merge(config, short), METHODS["ANN"] if method == "ANN" else {})
-                )
-        times = cells.each(f"{protocol.title}: times", _seconds, configs, alone=True)
-        for method, own in zip(methods, times, strict=True):
-            for stage, seconds in own.items():
+        short["trainer.accelerator"] = cache.workers.accelerator  # times are kept for each device
+        methods, configs = [], []
+        for seed in protocol.seeds_of(protocol.largest):
+            for method in rows:  # they take turns, so that any drift in speed touches all alike
+                config = merge(protocol.config(method, 0, protocol.largest, seed), short)
+                configs.append(merge(config, METHODS["ANN"]) if method == "ANN" else config)
+                methods.append(method)
+        times = cache.map(f"{protocol.title}: times", _seconds, configs, alone=True)
+        for method, by_stage in zip(methods, times, strict=True):
+            for stage, seconds in by_stage.items():
                 column = f"{protocol.title.partition(',')[0]}, {stage}"
                 rows[method].setdefault(column, []).append(1000 * seconds)
     sizes = " and ".join(f"{protocol.largest:,}" for protocol in protocols.values())
@@ -60,4 +57,4 @@ def training_time(protocols: Mapping[str, Protocol], cells: Cells) -> Sheet:
         "and each method's first trial, one model at a time. A deep model's pretraining is an "
         "epoch of each layer. The paper gives whole runs, on other hardware."
     )
-    return Sheet("Milliseconds an epoch", "Method", rows, note, digits=1)
+    return ResultTable("Milliseconds an epoch", "Method", rows, note, digits=1)

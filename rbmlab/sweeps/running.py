@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import torch
 from rich.console import Console
@@ -22,7 +22,7 @@ from rbmlab.model.architecture import plan_of, sizes_of
 from rbmlab.model.model import Model
 from rbmlab.run.fit import Run
 from rbmlab.sweeps.stack import train_stack
-from rbmlab.sweeps.trials import data_of, is_stackable, parsed, splits_of, stack_key
+from rbmlab.sweeps.trials import data_of, is_stackable, splits_of, stack_key, typed_config
 from rbmlab.sweeps.workers import Workers
 from rbmlab.training.stage import DIVERGED, LARGEST_WEIGHT
 from rbmlab.training.stopping import is_reviewed
@@ -33,8 +33,8 @@ T = TypeVar("T")
 NO_VALIDATION = "A search needs rows in data.validation."
 
 # A CPU stack should stay in the cache; beyond that, models train no faster for being together.
-VALUES_A_STACK = {"cpu": 1_000_000, "cuda": 100_000_000}
-STORED_VALUES_A_STACK = 100_000_000
+MAX_STACK_VALUES = {"cpu": 1_000_000, "cuda": 100_000_000}
+MAX_STORED_VALUES = 100_000_000
 
 
 @dataclass
@@ -43,21 +43,26 @@ class Outcome:
 
     metrics: Metrics = field(default_factory=dict)
     error: str | None = None
-    data: str = ""
-    """The digest of the rows that it ran on."""
+    data_digest: str = ""
 
     @property
     def diverged(self) -> bool:
         return (self.error or "").startswith(DIVERGED)
 
 
-def tracked(results: Iterator[T], title: str, total: int) -> Iterator[T]:
+class _StackShape(NamedTuple):
+    key: str
+    """The `stack_key`, with the layers' shapes, which depend on the data."""
+    capacity: int
+    """How many such models fit in a stack."""
+
+
+def with_progress(results: Iterator[T], title: str, total: int) -> Iterator[T]:
     """A progress bar on a terminal; in a log file, a line now and then."""
     console, printed = Console(stderr=True, markup=False, highlight=False), time.monotonic()
     live = console.is_terminal
-    for done, result in enumerate(
-        track(results, title, total, console=console, disable=not live), 1
-    ):
+    results = iter(track(results, title, total, console=console, disable=not live))
+    for done, result in enumerate(results, 1):
         yield result
         if not live and time.monotonic() - printed > SECONDS_BETWEEN_LINES:
             console.print(f"{title}: {done:,} of {total:,}")
@@ -70,7 +75,7 @@ def run_trials(
     """Each complete config's number and outcome, as it finishes. A failure ends no other trial."""
     jobs = list(_jobs(configs, workers))
     tasks = [
-        partial(_run, [configs[number] for number in numbers], stacked, parts)
+        partial(_run_job, [configs[number] for number in numbers], stacked, parts)
         for numbers, stacked in jobs
     ]
     for job, result in workers.run(tasks):
@@ -81,61 +86,58 @@ def run_trials(
 
 def _jobs(configs: Sequence[PlainConfig], workers: Workers) -> Iterator[tuple[list[int], bool]]:
     """The numbers of the trials that run as one job, and whether they do so as a stack."""
-    groups: dict[tuple[str, int] | int, list[int]] = {}
-    shapes: dict[tuple[str, int], tuple[str, int] | None] = {}
+    groups: dict[_StackShape | int, list[int]] = {}  # a trial that runs singly is its own group
+    shapes: dict[tuple[str, int], _StackShape | None] = {}
     for number, config in enumerate(configs):
-        shape = None
-        if key := stack_key(config):
-            if (key, config["seed_everything"]) not in shapes:
-                shapes[key, config["seed_everything"]] = _shape(config, key, workers.kind)
-            shape = shapes[key, config["seed_everything"]]
+        key, seed = stack_key(config), config["seed_everything"]
+        if key and (key, seed) not in shapes:
+            shapes[key, seed] = _stack_shape(config, key, workers.accelerator)
+        shape = shapes[key, seed] if key else None
         groups.setdefault(shape or number, []).append(number)
     for group, numbers in groups.items():
         if isinstance(group, int):
             yield numbers, False
             continue
-        count = max(math.ceil(len(numbers) / group[1]), len(workers.devices) // len(groups))
-        size = math.ceil(len(numbers) / count)
-        yield from ((numbers[at : at + size], True) for at in range(0, len(numbers), size))
+        stacks = max(math.ceil(len(numbers) / group.capacity), len(workers.devices) // len(groups))
+        size = math.ceil(len(numbers) / stacks)
+        for start in range(0, len(numbers), size):
+            yield numbers[start : start + size], True
 
 
-def _shape(config: PlainConfig, key: str, device: str) -> tuple[str, int] | None:
-    """The key with the shapes that the data gives, and how many such models fit in a stack."""
+def _stack_shape(config: PlainConfig, key: str, accelerator: str) -> _StackShape | None:
+    """None if the data makes the trial run singly after all."""
     try:
         with withheld():
-            splits, typed = splits_of(config), parsed(config)
+            splits, typed = splits_of(config), typed_config(config)
             plan, rows = plan_of(typed.model, splits.schema), splits.pretrain
     except RbmlabError:
         return None  # the trial itself will report it
-    private = splits.dataset.is_private
-    if any(
-        is_reviewed(typed, stage, rows, private=private) for stage in typed.model.stages.values()
-    ):
+    private, stages = splits.dataset.is_private, typed.model.stages.values()
+    if any(is_reviewed(typed, stage, rows, private=private) for stage in stages):
         return None
-    visible = plan[0]["visible"].values()
-    if rows.extras or not rows.is_dense or not all(is_stackable(v["units"]) for v in visible):
+    units = [block["units"] for block in plan[0]["visible"].values()]
+    if rows.extras or not rows.is_dense or not all(map(is_stackable, units)):
         return None
     sizes = sizes_of(plan)
     values = splits.module.batch_size * sum(sizes) + sum(map(math.prod, itertools.pairwise(sizes)))
     stored = len(rows) * max(sizes)
-    most = min(VALUES_A_STACK[device] // values, STORED_VALUES_A_STACK // stored)
-    return f"{key} {plan}", max(1, most)
+    capacity = min(MAX_STACK_VALUES[accelerator] // values, MAX_STORED_VALUES // stored)
+    return _StackShape(f"{key} {plan}", max(1, capacity))
 
 
-def _run(
+def _run_job(
     configs: list[PlainConfig], stacked: bool, parts: Sequence[Part], device: torch.device
 ) -> list[Outcome]:
     with withheld():
-        if not stacked:
-            return [_outcome(*train_singly(configs[0], device), parts)]
-        return [_outcome(*trained, parts) for trained in train_stack(configs, device)]
+        trained = train_stack(configs, device) if stacked else [train_singly(configs[0], device)]
+        return [_outcome(model, splits, parts) for model, splits in trained]
 
 
 def train_singly(config: PlainConfig, device: torch.device) -> tuple[Model, Splits]:
     """The trial by `fit`, quietly and without files."""
-    place = {"accelerator": device.type, "devices": 1 if device.index is None else [device.index]}
-    trainer = config["trainer"] | place | {"enable_progress_bar": False}
-    run = Run(parsed(config | {"trainer": trainer}), data_of(config))
+    devices = 1 if device.index is None else [device.index]
+    trainer = {"accelerator": device.type, "devices": devices, "enable_progress_bar": False}
+    run = Run(typed_config(config | {"trainer": config["trainer"] | trainer}), data_of(config))
     log = logging.getLogger("rbmlab")
     level = log.level
     try:
@@ -151,15 +153,14 @@ def _outcome(model: Model, splits: Splits, parts: Sequence[Part]) -> Outcome:
     if not all(parameter.abs().max() < LARGEST_WEIGHT for parameter in model.machine.parameters()):
         return Outcome(error=f"{DIVERGED}.")
     require(len(splits.val), NO_VALIDATION)
-    data, metrics = splits.module, Metrics()
+    metrics = Metrics()
     for part in parts:
         rows = splits.val if part == "val" else splits.held_out(part).rows
-        metrics |= {
-            f"{part}/{k}": v for k, v in measure(model, data, rows, draws_grey=True).items()
-        }
-    return Outcome(metrics, data=splits.dataset.fingerprint)
+        for name, value in measure(model, splits.module, rows, draws_grey=True).items():
+            metrics[f"{part}/{name}"] = value
+    return Outcome(metrics, data_digest=splits.dataset.fingerprint)
 
 
 def _failure(error: Exception) -> Outcome:
-    known = isinstance(error, RbmlabError)
-    return Outcome(error=str(error) if known else f"{type(error).__name__}: {error}")
+    is_explained = isinstance(error, RbmlabError)
+    return Outcome(error=str(error) if is_explained else f"{type(error).__name__}: {error}")

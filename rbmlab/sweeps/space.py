@@ -1,6 +1,7 @@
 """The `sweep` section of a config: what is searched, and how."""
 
 import dataclasses
+import itertools
 import json
 import math
 from collections.abc import Mapping
@@ -19,9 +20,9 @@ from rbmlab.config.merging import PlainConfig
 from rbmlab.errors import require, require_choice, require_positive
 from rbmlab.evaluation.metrics.heads import ERRORS
 
-MOST_TRIALS = 100_000
+MAX_TRIALS = 100_000
 
-_RANGE = {"low", "high", "log", "steps"}
+_RANGE_KEYS = {"low", "high", "log", "steps"}
 _LOWER_IS_BETTER = (*ERRORS, "reconstruction_error", "perplexity", "dead_units", "mean_activity")
 
 Direction = Literal["maximize", "minimize"]
@@ -66,9 +67,8 @@ class Search:
         )
         for key in section:
             require_choice("setting of sweep:", key, [f.name for f in dataclasses.fields(cls)])
-        return cls(
-            **{**section, "space": {k: v for k, v in section["space"].items() if v is not None}}
-        )
+        space = {key: domain for key, domain in section["space"].items() if domain is not None}
+        return cls(**{**section, "space": space})
 
     def __post_init__(self) -> None:
         require(self.space, "sweep.space is empty. Give it a key, such as model.lr: [0.01, 0.1].")
@@ -84,24 +84,24 @@ class Search:
             f"A sweep chooses on validation rows alone, so sweep.metric cannot be {self.metric}. "
             "Name one such as val/accuracy.",
         )
-        for key in self.space:
-            require(key != "seed_everything", "To try several seeds, set sweep.seeds.")
+        require("seed_everything" not in self.space, "To try several seeds, set sweep.seeds.")
         require(
             self.method != "grid" or self.trials is None,
             "A grid tries every point, so sweep.trials needs the sweep.method random or tpe.",
         )
         require(
-            self.count * self.seeds <= MOST_TRIALS,
-            f"That is {self.count * self.seeds:,} runs, and a sweep takes {MOST_TRIALS:,}.",
+            self.count * self.seeds <= MAX_TRIALS,
+            f"That is {self.count * self.seeds:,} runs, and a sweep takes {MAX_TRIALS:,}.",
         )
 
     @property
     def distributions(self) -> dict[str, BaseDistribution]:
-        return {key: self._distribution(key, given) for key, given in self.space.items()}
+        return {key: self._distribution(key, domain) for key, domain in self.space.items()}
 
     @property
-    def grid(self) -> dict[str, tuple[Any, ...]]:
-        return {key: own.choices for key, own in self.distributions.items()}  # type: ignore[attr-defined]
+    def grid(self) -> list[Point]:
+        choices = [distribution.choices for distribution in self.distributions.values()]  # type: ignore[attr-defined]
+        return [dict(zip(self.space, point, strict=True)) for point in itertools.product(*choices)]
 
     @property
     def count(self) -> int:
@@ -110,19 +110,19 @@ class Search:
         return int(points if self.method == "grid" else min(points, self.trials or 20))
 
     def direction_of(self, metric: str) -> Direction:
-        by_name = metric.removeprefix("val/").startswith(_LOWER_IS_BETTER)
-        return self.direction or ("minimize" if by_name else "maximize")
+        lower_is_better = metric.removeprefix("val/").startswith(_LOWER_IS_BETTER)
+        return self.direction or ("minimize" if lower_is_better else "maximize")
 
-    def _distribution(self, key: str, given: Any) -> BaseDistribution:
-        if isinstance(given, list):
-            require(given, f"{key} has no values to try.")
-            return CategoricalDistribution([*dict.fromkeys(map(json.dumps, given))])
+    def _distribution(self, key: str, domain: Any) -> BaseDistribution:
+        if isinstance(domain, list):
+            require(domain, f"{key} has no values to try.")
+            return CategoricalDistribution([*dict.fromkeys(map(json.dumps, domain))])
         require(
-            isinstance(given, Mapping) and {*given} <= _RANGE,
+            isinstance(domain, Mapping) and {*domain} <= _RANGE_KEYS,
             f"sweep.space.{key} must be a list such as [0.01, 0.1], or a range such as "
-            f"{{low: 0.01, high: 1.0, log: true}}, not {given!r}.",
+            f"{{low: 0.01, high: 1.0, log: true}}, not {domain!r}.",
         )
-        low, high, log, steps = (given.get(name) for name in ("low", "high", "log", "steps"))
+        low, high, log, steps = (domain.get(name) for name in ("low", "high", "log", "steps"))
         require(
             {type(low), type(high)} <= {int, float} and low < high and (low > 0 or not log),
             f"The range of {key} needs numbers low and high, in that order, and above 0 with log.",
@@ -131,7 +131,7 @@ class Search:
         if steps is None:
             require(self.method != "grid", f"On a grid, the range of {key} needs `steps`.")
             return (IntDistribution if whole else FloatDistribution)(low, high, log=bool(log))
-        require(type(steps) is int and 1 < steps <= MOST_TRIALS, f"{key} needs 2 or more steps.")
+        require(type(steps) is int and 1 < steps <= MAX_TRIALS, f"{key} needs 2 or more steps.")
         values = (np.geomspace if log else np.linspace)(low, high, steps).tolist()
         values = [round(value) if whole else float(f"{value:.6g}") for value in values]
         require(

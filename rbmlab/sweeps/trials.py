@@ -16,20 +16,20 @@ from rbmlab.data.prepare import Splits, prepare
 from rbmlab.migrations.sweep import as_in_its_format
 
 PENALTY_NUMBERS = ("strength", "target", "scale")
-_NUMBERS = ("seed_everything", "lr", "init_std", *PENALTY_NUMBERS)
+_PER_MEMBER_KEYS = ("seed_everything", "lr", "init_std", *PENALTY_NUMBERS)
 
 # What is known to keep the members of a leading axis apart. A setting that is not here must be at
 # its default, so that a new one runs singly until it is added.
-_CLASSES = (
+_STACKABLE_CLASSES = (
     *("bernoulli", "gaussian", "categorical", "cd", "persistent", "autoencoder"),
     *("laplace", "quadratic", "l1_activity"),
 )
-_CHOICES: dict[str, Collection[Any]] = {
+_STACKABLE_VALUES: dict[str, Collection[Any]] = {
     "optimizer": ("SGD", "Adam", "AdamW", "RMSprop"),  # each step is proportional to lr
     "schedule": SHAPES,
     "precision": ("32-true", "bf16-mixed"),
 }
-_ANY_VALUE = (
+_STACKABLE_KEYS = (
     "hidden_sizes epochs auto_epochs lr momentum weight_decay centred bias_from_data "
     "init_std likelihood ais_chains ais_steps dropout input_dropout label_smoothing frozen_layers "
     "keep accelerator devices check_val_every_n_epoch"
@@ -38,14 +38,15 @@ _ANY_VALUE = (
 
 def complete(config: PlainConfig) -> PlainConfig:
     """The config, checked, with every setting written out."""
-    checked = Config.parse(config := merge({}, config))
+    config = merge({}, config)
+    checked = Config.parse(config)
     plain = checked.plain() | {"data": registry.create("datamodules", checked.data).spec()}
     if checked.finetune:
         plain[FINETUNE]["trainer"] = checked.finetune.trainer
     return config | plain | {"trainer": checked.trainer}
 
 
-def parsed(trial: PlainConfig) -> Config:
+def typed_config(trial: PlainConfig) -> Config:
     return Config.parse({key: value for key, value in trial.items() if key != "format"})
 
 
@@ -70,24 +71,24 @@ def forget_data() -> None:
 
 def stack_key(config: PlainConfig) -> str | None:
     """What the members of a stack have in common, or None for a trial that must run singly."""
-    model, tuning = dict(config["model"]), dict(config["finetune"] or {})
-    layers, trainer = model.pop("layers") or {}, tuning.pop("trainer", {})
-    settings = [*map(dict.items, [model, *layers.values(), tuning, config["trainer"]])]
-    fits = (
-        all(_can_stack(key, value) for own in settings for key, value in own)
+    model, finetune = dict(config["model"]), dict(config["finetune"] or {})
+    layers, trainer = model.pop("layers") or {}, finetune.pop("trainer", {})
+    sections = [model, *layers.values(), finetune, config["trainer"]]
+    stackable = (
+        all(_can_stack(key, value) for section in sections for key, value in section.items())
         and set(trainer) <= {"check_val_every_n_epoch"}
         and not config["data"]["init_args"]["binarize"]
         and not config["data"]["init_args"].get("stream")
     )
-    return json.dumps(_without_numbers(config), sort_keys=True) if fits else None
+    return json.dumps(_shared_settings(config), sort_keys=True) if stackable else None
 
 
 def _can_stack(key: str, value: Any) -> bool:
-    if (key in _ANY_VALUE.split() and value is not None) or value == _defaults().get(key):
+    if (key in _STACKABLE_KEYS.split() and value is not None) or value == _defaults().get(key):
         return True
-    return (
-        is_stackable(value) if value and key in GROUP_OF_KEY else value in [*_CHOICES.get(key, ())]
-    )
+    if value and key in GROUP_OF_KEY:
+        return is_stackable(value)
+    return value in list(_STACKABLE_VALUES.get(key, ()))  # a list, since `value` may be unhashable
 
 
 @cache
@@ -98,12 +99,12 @@ def _defaults() -> PlainConfig:
 def is_stackable(spec: PlainConfig | str) -> bool:
     """Whether a class of units, penalty or sampler can serve a whole stack."""
     full = merge({}, {"penalty": spec})["penalty"]
-    return full["class_path"] in _CLASSES and not full["init_args"].get("learn_variance")
+    return full["class_path"] in _STACKABLE_CLASSES and not full["init_args"].get("learn_variance")
 
 
-def _without_numbers(config: PlainConfig) -> PlainConfig:
+def _shared_settings(config: PlainConfig) -> PlainConfig:
     return {
-        key: _without_numbers(value) if isinstance(value, dict) and key != "data" else value
+        key: _shared_settings(value) if isinstance(value, dict) and key != "data" else value
         for key, value in config.items()
-        if key not in _NUMBERS
+        if key not in _PER_MEMBER_KEYS
     }

@@ -21,14 +21,14 @@ class Workers:
     """The devices of some trainer settings. With one device, tasks run in this process."""
 
     def __init__(self, trainer: Mapping[str, Any]) -> None:
-        place = {"accelerator": accelerator_of(trainer), "devices": trainer.get("devices", 1)}
+        accelerator, devices = accelerator_of(trainer), trainer.get("devices", 1)
         with quiet_lightning():
-            numbers = make_trainer(place | {"logger": False}).device_ids
-        self.kind = "cuda" if place["accelerator"] == "gpu" else place["accelerator"]
-        require(self.kind in ("cpu", "cuda"), "Trials run on the accelerator cpu or cuda.")
-        self.devices = [
-            torch.device(f"cuda:{n}" if self.kind == "cuda" else "cpu") for n in numbers
-        ]
+            settings = {"accelerator": accelerator, "devices": devices, "logger": False}
+            device_ids = make_trainer(settings).device_ids
+        self.accelerator = "cuda" if accelerator == "gpu" else accelerator
+        require(self.accelerator in ("cpu", "cuda"), "Trials run on the accelerator cpu or cuda.")
+        is_cuda = self.accelerator == "cuda"
+        self.devices = [torch.device(f"cuda:{index}" if is_cuda else "cpu") for index in device_ids]
         self.pools: dict[int, ProcessPoolExecutor] = {}
 
     def __enter__(self) -> Self:
@@ -41,15 +41,15 @@ class Workers:
             pool.shutdown()
 
     def run(
-        self, tasks: Sequence[Callable[[torch.device], T]], *, here: bool = False
+        self, tasks: Sequence[Callable[[torch.device], T]], *, in_process: bool = False
     ) -> Iterator[tuple[int, T | Exception]]:
         """Each task's number with its result, or with what it raised, as it ends.
 
-        With `here`, they run one after another in this process.
+        With `in_process`, they run one after another in this process.
         """
-        if here or len(self.devices) == 1:
+        if in_process or len(self.devices) == 1:
             for number, task in enumerate(tasks):
-                yield number, _caught(task, self.devices[0])
+                yield number, _result_or_error(task, self.devices[0])
             return
         waiting, free = list(enumerate(tasks)), list(range(len(self.devices)))
         running: dict[Future[T], tuple[int, int]] = {}
@@ -62,23 +62,23 @@ class Workers:
                 free.append(worker)
                 if isinstance(future.exception(), BrokenExecutor):  # the task killed its process
                     self.pools.pop(worker).shutdown()
-                yield number, _caught(future.result)
+                yield number, _result_or_error(future.result)
 
     def _pool(self, worker: int) -> ProcessPoolExecutor:
         if worker not in self.pools:
             threads = max(1, torch.get_num_threads() // len(self.devices))
             context = multiprocessing.get_context("spawn")
-            self.pools[worker] = ProcessPoolExecutor(1, context, _start, (threads,))
+            self.pools[worker] = ProcessPoolExecutor(1, context, _init_worker, (threads,))
         return self.pools[worker]
 
 
-def _start(threads: int) -> None:
+def _init_worker(threads: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to handle
     torch.set_num_threads(threads)
     end_with_parent()
 
 
-def _caught(function: Callable[..., T], *arguments: object) -> T | Exception:
+def _result_or_error(function: Callable[..., T], *arguments: object) -> T | Exception:
     try:
         return function(*arguments)
     except Exception as error:

@@ -213,7 +213,7 @@ def test_the_quick_reproduction_writes_every_table_and_resumes(cli, monkeypatch)
     methods = pd.read_csv("out/table11-tuned.csv")
     assert methods["row"].unique().tolist() == list(METHODS)
     assert methods["mean"].tolist() == pytest.approx(methods.filter(like="seed").mean(axis=1))
-    monkeypatch.setattr(running, "_run", None)
+    monkeypatch.setattr(running, "_run_job", None)
     monkeypatch.setattr(running, "Run", None)
     cli("reproduce --quick --output out --table 6 13 retrieval")
     assert Path("out/tables.md").read_text() == page

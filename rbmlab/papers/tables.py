@@ -14,6 +14,9 @@ from rbmlab.files import write_bytes
 from rbmlab.io.writers import write_table
 from rbmlab.report.plots import COLOURS, blank, png, shades
 
+Values = Mapping[str, Mapping[str, Sequence[float]]]
+"""By row and column, one value for each seed."""
+
 
 def _deviation(values: Sequence[float]) -> float:
     return float(np.std(values, ddof=1))
@@ -21,29 +24,29 @@ def _deviation(values: Sequence[float]) -> float:
 
 @dataclass
 class Chart:
-    """Lines by name: their places across, and the seeds' values at each."""
+    """Lines by name: their x values, and the seeds' values at each."""
 
     lines: Mapping[str, tuple[Sequence[float] | Sequence[str], Sequence[Sequence[float]]]]
-    across: str
-    up: str
+    x_label: str
+    y_label: str
     log: bool = False
 
     @classmethod
-    def of(cls, sheet: "Sheet", across: str, up: str, *, counted: bool = False) -> Self:
+    def of(cls, table: "ResultTable", x_label: str, y_label: str, *, numeric: bool = False) -> Self:
         lines = {
-            name: ([float(column) for column in row] if counted else [*row], [*row.values()])
-            for name, row in sheet.rows.items()
+            name: ([float(column) for column in row] if numeric else [*row], [*row.values()])
+            for name, row in table.rows.items()
         }
-        return cls(lines, across, up)
+        return cls(lines, x_label, y_label)
 
     def draw(self, title: str) -> Figure:
-        figure, axes = blank(self.across, self.up, (6, 3.8))
-        for (name, (places, values)), colour, mark in zip(
+        figure, axes = blank(self.x_label, self.y_label, (6, 3.8))
+        for (name, (xs, values)), colour, marker in zip(
             self.lines.items(), COLOURS, "os^vDPX*", strict=False
         ):
             means, deviations = [*map(fmean, values)], [*map(_deviation, values)]
-            style = {"color": colour, "marker": mark, "markersize": 3.5, "linewidth": 1.2}
-            axes.errorbar(places, means, deviations, label=name, capsize=2, **style)  # type: ignore[arg-type]
+            style = {"color": colour, "marker": marker, "markersize": 3.5, "linewidth": 1.2}
+            axes.errorbar(xs, means, deviations, label=name, capsize=2, **style)  # type: ignore[arg-type]
         if self.log:
             axes.set_xscale("log")
         axes.set_title(title, fontsize=9)
@@ -72,12 +75,12 @@ class Tiles:
 
 
 @dataclass
-class Sheet:
-    """`rows[row][column]` holds one value for each seed. Markdown has the `shown` columns."""
+class ResultTable:
+    """The CSV file has every column, and Markdown only those that are `shown`."""
 
     title: str
     heading: str
-    rows: Mapping[str, Mapping[str, Sequence[float]]]
+    rows: Values
     note: str
     digits: int = 2
     picture: Chart | Tiles | None = None
@@ -95,18 +98,22 @@ class Sheet:
 
     def _frame(self) -> pd.DataFrame:
         records = [
-            {"row": name, "column": column, "mean": fmean(own), "deviation": _deviation(own)}
-            | {f"seed_{seed}": value for seed, value in enumerate(own)}
+            {"row": name, "column": column, "mean": fmean(seeds), "deviation": _deviation(seeds)}
+            | {f"seed_{seed}": value for seed, value in enumerate(seeds)}
             for name, row in self.rows.items()
-            for column, own in row.items()
+            for column, seeds in row.items()
         ]
         return pd.DataFrame(records).round(6)
 
     def _markdown(self) -> str:
-        columns = [c for c in next(iter(self.rows.values())) if c in (self.shown or [c])]
+        columns = list(next(iter(self.rows.values())))
+        if self.shown:
+            columns = [column for column in columns if column in self.shown]
         lines = [[self.heading, *columns], ["---"] * (len(columns) + 1)]
         for name, row in self.rows.items():
-            pairs = [(fmean(row[column]), _deviation(row[column])) for column in columns]
-            cells = (f"{m:.{self.digits}f} ± {d:.{self.digits}f}" for m, d in pairs)
-            lines.append([name, *(cell.replace("nan ± nan", "diverged") for cell in cells)])
+            lines.append([name, *(self._cell(row[column]) for column in columns)])
         return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+    def _cell(self, values: Sequence[float]) -> str:
+        text = f"{fmean(values):.{self.digits}f} ± {_deviation(values):.{self.digits}f}"
+        return "diverged" if text == "nan ± nan" else text
