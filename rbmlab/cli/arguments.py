@@ -1,6 +1,6 @@
 """The flags of the commands that need no LightningCLI, and the model and output that they name."""
 
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, Namespace
 from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
@@ -23,48 +23,25 @@ class ToolParser(ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise RbmlabError(f"{message}. See {self.prog} --help.")
 
-    def add_files(self) -> None:
-        self.add_argument("--input", required=True, help="the rows, in any format that fit reads")
-        self.add_argument(
-            "--output", required=True, type=output_path, help=".csv, .tsv, .parquet, .jsonl or .npy"
-        )
-        group = self.add_argument_group("how to read the file, where it leaves doubt")
-        group.add_argument("--separator", help="a character, tab or space")
-        group.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark")
-        group.add_argument("--header", type=boolean, help="true or false")
-        group.add_argument("--skip_rows", type=int, help="lines to pass over at the top")
-        group.add_argument("--units_row", type=boolean, help="true if units follow the header")
-        group.add_argument("--sheet", help="the sheet of a workbook")
-        group.add_argument("--quoted", type=boolean, help="false if cells are never quoted")
-        group.add_argument("--encoding", help="UTF-8 by default")
-
-    def add_keep(self) -> None:
-        self.add_argument("--keep", help="columns to copy into the output, such as [id,name]")
-
 
 def output_path(text: str) -> Path:
     return Path(text).expanduser() if text.startswith("~/") else Path(text)
 
 
-def boolean(text: str) -> bool:
-    if text.lower() not in ("true", "false"):
-        raise ArgumentTypeError("write true or false")
-    return text.lower() == "true"
-
-
-def guard(output: Path, checkpoint: Path, model: Model, *inputs: str) -> None:
+def guard_output(output: Path, checkpoint: Path, model: Model, *inputs: str) -> None:
     """Keep an output off the command's inputs, the model, and its training and test rows."""
     paths: list[str | Path] = [checkpoint, *inputs, *model.source_files()]
     with suppress(RbmlabError):  # a damaged metrics.json is no reason not to predict
         tested = read_metrics(checkpoint.with_name(files.METRICS))[1]
-        paths += [own for own in tested.values() if isinstance(own, str)]
+        paths += [value for value in tested.values() if isinstance(value, str)]
     files.guard(output, paths)
 
 
-def opened(given: Namespace, *inputs: str) -> tuple[Path, Model]:
+def open_model(args: Namespace, *inputs: str) -> tuple[Path, Model]:
     """The checkpoint and its model, once any --output is known to be a table that it may write."""
-    model = Model.load(path := checkpoint_path(given.ckpt_path))
-    if output := getattr(given, "output", None):
-        guard(output, path, model, *inputs)
+    path = checkpoint_path(args.ckpt_path)
+    model = Model.load(path)
+    if output := getattr(args, "output", None):
+        guard_output(output, path, model, *inputs)
         check_suffix(output)
     return path, model

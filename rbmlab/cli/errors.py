@@ -1,10 +1,11 @@
-"""The parser's complaints, which list every type that it tried, as one sentence."""
+"""The parser's errors, which list every type that it tried, as one sentence."""
 
 import re
 
 from rbmlab.errors import RbmlabError
 
-_KINDS = {
+_CLASS_KEYS = ("data", "penalty", "sampler", "units", "machine", "objective")
+_TYPE_NAMES = {
     "int": "a whole number",
     "float": "a number",
     "bool": "true or false",
@@ -13,8 +14,8 @@ _KINDS = {
 }
 
 
-def in_plain_words(error: BaseException, command: str) -> str:
-    """Our own message if one caused the error, else the setting, its value and what it takes."""
+def explain_parser_error(error: BaseException, command: str) -> str:
+    """rbmlab's message if one caused the error, else the setting, its value and what it takes."""
     cause: BaseException | None = error
     while cause is not None:
         if isinstance(cause, RbmlabError):
@@ -24,31 +25,29 @@ def in_plain_words(error: BaseException, command: str) -> str:
     keys = [*dict.fromkeys(re.findall(r"""(?:Parser key "|Group ')([^"']+)""", text))]
     if unknown := re.search(r"[Oo]ption '([^']+)'|unrecognized arguments: -*([^= ]+)", text):
         key = ".".join([*keys, unknown[1] or unknown[2]])
-        return f"There is no setting {key}. `rbmlab {command} {_help(keys)}` lists them."
-    if bare := re.search(r"argument (\S+): expected one argument", text):
-        return f"{bare[1]} needs a value."
-    key, own = ".".join(keys) or "The config", text.rpartition("Parser key")[2]
-    if name := re.search(r"Expected a dot import path string: (.*)", own):
+        return f"There is no setting {key}. `rbmlab {command} {_help_flag(keys)}` lists them."
+    if no_value := re.search(r"argument (\S+): expected one argument", text):
+        return f"{no_value[1]} needs a value."
+    key, detail = ".".join(keys) or "The config", text.rpartition("Parser key")[2]
+    if name := re.search(r"Expected a dot import path string: (.*)", detail):
         return f"{key} cannot be {name[1]}: it takes settings, or a class that can be imported."
     if missing := re.search(r"required: (.*)|[Kk]ey \"?([\w.]+)\"? is required", text):
         return f"{key} needs a value for {missing[1] or missing[2]}."
     if not keys and (refusal := re.search(r"(?m)^\s*- (?!Expected a )(.+)", text)):
         return refusal[1]  # from a plugin's constructor
-    found = re.match(r"[^\n]*\n\s*Expected a (.*)\. Got value: (.*)", own) or re.search(
-        r"Subtypes: \[([^\n]*)\].*?Given value: ([^\n]*)", own, re.DOTALL
-    )
-    if not (found or keys):
-        return " ".join(text.split())
-    if not found:
-        return f"{key} is not valid: {' '.join(own.partition(':')[2].split())}"
-    return f"{key} cannot be {found[2][:80]}: it takes {', or '.join(_in_words(found[1]))}."
+    one_type = re.match(r"[^\n]*\n\s*Expected a (.*)\. Got value: (.*)", detail)
+    union = re.search(r"Subtypes: \[([^\n]*)\].*?Given value: ([^\n]*)", detail, re.DOTALL)
+    if mismatch := one_type or union:
+        types, value = mismatch.groups()
+        return f"{key} cannot be {value[:80]}: it takes {', or '.join(_in_words(types))}."
+    if keys:
+        return f"{key} is not valid: {' '.join(detail.partition(':')[2].split())}"
+    return " ".join(text.split())
 
 
-def _help(keys: list[str]) -> str:
-    chosen = keys and keys[0].endswith(
-        ("data", "penalty", "sampler", "units", "machine", "objective")
-    )
-    return f"--{keys[0]}.help NAME" if chosen else "--help"
+def _help_flag(keys: list[str]) -> str:
+    is_class = keys and keys[0].endswith(_CLASS_KEYS)
+    return f"--{keys[0]}.help NAME" if is_class else "--help"
 
 
 def _in_words(types: str) -> list[str]:
@@ -57,11 +56,8 @@ def _in_words(types: str) -> list[str]:
         if name.endswith("Literal"):
             words += inner.split(", ")
         elif name == "list":
-            words.append(
-                "a list such as [500,500]"
-                if inner == "int" or "'auto'" in inner
-                else "a list in brackets"
-            )
+            of_sizes = inner == "int" or "'auto'" in inner
+            words.append("a list such as [500,500]" if of_sizes else "a list in brackets")
         else:
-            words.append(_KINDS.get(name, "settings in braces, as in '{key: value}'"))
+            words.append(_TYPE_NAMES.get(name, "settings in braces, as in '{key: value}'"))
     return [*dict.fromkeys(words)]

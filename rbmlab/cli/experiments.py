@@ -41,39 +41,41 @@ def sweep(arguments: list[str]) -> None:
     if not arguments or {"-h", "--help"} & set(arguments):
         print(SWEEP_HELP)
         return
-    given = take_apart(arguments)
-    require(given.ckpt_path is None, "To sweep from a trained model, set finetune.start_from.")
-    roots = [
-        f.partition("=")[2] for f in given.flags if f.startswith("--trainer.default_root_dir=")
-    ]
-    stored = stored_settings(Path(roots[-1]).expanduser()) if roots else {}
+    args = take_apart(arguments)
+    require(args.ckpt_path is None, "To sweep from a trained model, set finetune.start_from.")
+    values = dict(flag.split("=", 1) for flag in args.flags if "=" in flag)
+    folder = values.get("--trainer.default_root_dir")
+    stored = {} if folder is None else stored_settings(Path(folder).expanduser())
     # A space that is given replaces the stored one, so that a misspelt key can be corrected.
-    section = {**stored.pop("sweep", {}), **given.take_section("sweep")}
-    cli = parse("sweep", given, stored)
+    section = {**stored.pop("sweep", {}), **args.take_section("sweep")}
+    cli = parse("sweep", args, stored)
     search, run = Search.of(section), Run(cli.parsed, cli.datamodule)
-    refuse_if_pretrained(cli.parsed, [*given.keys, *search.space])
+    refuse_if_pretrained(cli.parsed, [*args.keys, *search.space])
     base = run.config.written()
     if cli.config.print_config:
         print(dump_config(base | {"sweep": section}), end="")
         return
-    work = Sweep(base, search, run.folder)
+    study = Sweep(base, search, run.folder)
     try:
-        with work.claimed():
-            table = ranking.summarise(work, work.run())
+        with study.claimed():
+            table = ranking.summarise(study, study.run())
     except KeyboardInterrupt:
-        log.info(f"Resume with: rbmlab sweep --trainer.default_root_dir {work.folder}")
+        log.info(f"Resume with: rbmlab sweep --trainer.default_root_dir {study.folder}")
         raise
-    shown = ["rank", *search.space, work.metric, *["deviation"] * (search.seeds > 1)]
+    shown = ["rank", *search.space, study.metric]
+    if search.seeds > 1:
+        shown.append("deviation")
     best = table[table["error"].isna()][shown].head(10)
     for line in best.to_string(index=False, float_format="{:.4g}".format).splitlines():
         print(printable(line))
-    if len(failed := table["error"].dropna()):
+    failed = table["error"].dropna()
+    if len(failed):
         log.info(
             f"{len(failed):,} of {counted(len(table), 'trial')} failed. The first: {failed.iloc[0]}"
         )
     log.info(
-        f"{files.TRIALS} and {files.PLOT} are in {work.folder}. Train the best with:\n"
-        f"  rbmlab fit --config {work.folder / files.BEST}"
+        f"{files.TRIALS} and {files.PLOT} are in {study.folder}. Train the best with:\n"
+        f"  rbmlab fit --config {study.folder / files.BEST}"
     )
 
 
@@ -98,12 +100,12 @@ def reproduce(arguments: list[str]) -> None:
         "--trainer.devices", type=int, default=1, metavar="N", help="to share the work"
     )
     parser.add_argument("--trainer.accelerator", default="auto", metavar="NAME", help="cpu or cuda")
-    given = parser.parse_args(arguments)
+    args = parser.parse_args(arguments)
     page = reproduction.reproduce(
-        given.output or Path("runs", "papers-quick" if given.quick else "papers"),
-        given.table or reproduction.TABLES,
-        [given.protocol] if given.protocol else reproduction.KINDS,
-        {key: getattr(given, f"trainer.{key}") for key in ("devices", "accelerator")},
-        quick=given.quick,
+        args.output or Path("runs", "papers-quick" if args.quick else "papers"),
+        args.table or reproduction.TABLES,
+        [args.protocol] if args.protocol else reproduction.KINDS,
+        {key: getattr(args, f"trainer.{key}") for key in ("devices", "accelerator")},
+        quick=args.quick,
     )
     print(page)

@@ -7,6 +7,7 @@ here first; the other flags follow that merged config into the parser.
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -36,10 +37,7 @@ class Arguments:
 
     def over(self, *bases: PlainConfig) -> PlainConfig:
         """The configs and the choices of classes, laid on `bases`."""
-        merged: PlainConfig = {}
-        for layer in (*bases, *self.configs, *self.choices):
-            merged = merge(merged, layer)
-        return merged
+        return reduce(merge, [*bases, *self.configs, *self.choices], PlainConfig())
 
     def take_section(self, name: str) -> PlainConfig:
         """Remove a section that the parser does not know from the configs and flags, merged."""
@@ -59,8 +57,8 @@ def _leaves(key: str, value: Any) -> Iterator[tuple[str, Any]]:
     if not isinstance(value, Mapping) or {"low", "high"} & {*value}:
         yield key, value
         return
-    for name, own in value.items():
-        yield from _leaves(key if name in ("class_path", "init_args") else f"{key}.{name}", own)
+    for name, child in value.items():
+        yield from _leaves(key if name in ("class_path", "init_args") else f"{key}.{name}", child)
 
 
 def _pairs(arguments: list[str]) -> Iterator[tuple[str, str | None]]:
@@ -77,33 +75,34 @@ def _pairs(arguments: list[str]) -> Iterator[tuple[str, str | None]]:
 
 
 def take_apart(arguments: list[str]) -> Arguments:
-    taken = Arguments()
+    args = Arguments()
     for flag, value in _pairs(arguments):
-        key = {"-c": "config"}.get(flag, flag.removeprefix("--"))
-        taken.keys.append(key)
+        key = "config" if flag == "-c" else flag.removeprefix("--")
+        args.keys.append(key)
         if value is None:
-            taken.flags.append(flag)
+            args.flags.append(flag)
         elif key == "ckpt_path":
-            taken.ckpt_path = value
+            args.ckpt_path = value
         elif key == "config":
-            taken.configs.append(read_config(value))
+            args.configs.append(read_config(value))
         elif key.partition(".")[0] == "sweep":
-            taken.choices.append(nested(key, parse_setting(value, flag)))
+            args.choices.append(nested(key, parse_setting(value, flag)))
         elif key.removeprefix("data.").removeprefix("init_args.").partition(".")[0] in VERBATIM:
-            taken.flags.append(f"{flag}={value}")
+            args.flags.append(f"{flag}={value}")
         elif _chooses_a_class(key) or key in _SECTIONS or key.startswith(_FREE_FORM):
             is_file = value.endswith((".yaml", ".yml")) and Path(value).is_file()
             chosen = read_config(value) if is_file else parse_setting(value, flag, key)
-            taken.choices.append(nested(key, chosen))
+            args.choices.append(nested(key, chosen))
             if chosen is None:  # as always, the later flag wins
-                taken.flags = [f for f in taken.flags if not f.startswith(f"{flag}.")]
+                args.flags = [other for other in args.flags if not other.startswith(f"{flag}.")]
         elif key.endswith(".help") and (owner := key.split(".")[-2]) in GROUP_OF_KEY:
-            taken.flags.append(f"{flag}={import_path(GROUP_OF_KEY[owner], value)}")
+            args.flags.append(f"{flag}={import_path(GROUP_OF_KEY[owner], value)}")
         else:
-            taken.flags.append(f"{flag}={value}")
-    if taken.configs and _asks_for_no_sampler(taken):
-        taken.configs.append({"model": {"sampler": "cd", "centred": False}})  # the flag beats those
-    return taken
+            args.flags.append(f"{flag}={value}")
+    if args.configs and _asks_for_no_sampler(args):
+        # An objective that is chosen by a flag beats the configs' sampler and centring.
+        args.configs.append({"model": {"sampler": "cd", "centred": False}})
+    return args
 
 
 def _chooses_a_class(key: str) -> bool:
@@ -112,8 +111,8 @@ def _chooses_a_class(key: str) -> bool:
     return last in GROUP_OF_KEY and (owner == "model" or last not in ("machine", "objective"))
 
 
-def _asks_for_no_sampler(taken: Arguments) -> bool:
-    model = Arguments(choices=taken.choices).over().get("model")
+def _asks_for_no_sampler(args: Arguments) -> bool:
+    model = Arguments(choices=args.choices).over().get("model")
     chosen = model.get("objective") if isinstance(model, Mapping) else None
     if isinstance(chosen, Mapping) and chosen["class_path"]:
         return not uses_sampler(registry.get("objectives", chosen["class_path"]))

@@ -19,9 +19,8 @@ def recipes(arguments: list[str]) -> None:
 
 
 def plugins(arguments: list[str]) -> None:
-    ArgumentParser("rbmlab plugins", description="List every registered name.").parse_args(
-        arguments
-    )
+    parser = ArgumentParser("rbmlab plugins", description="List every registered name.")
+    parser.parse_args(arguments)
     from rbmlab import registry
 
     shown = None

@@ -32,9 +32,6 @@ COMMANDS = {
 }
 
 
-NEWLINE = "\n"
-
-
 def usage() -> str:
     lines = "".join(f"  {name:<10}{summary}\n" for name, (_, summary) in COMMANDS.items())
     return (
@@ -50,7 +47,7 @@ has_ranks = ContextVar("has_ranks", default=False)
 
 
 def leads() -> bool:
-    """Whether this is the process that speaks and writes. A command on one device always is."""
+    """Whether this is the process that prints and writes. A command on one device always is."""
     if not has_ranks.get():
         return True
     # Under `srun torchrun`, SLURM numbers the machines, and rank 0 may be on any of them.
@@ -61,29 +58,31 @@ def leads() -> bool:
 def _tell_other_ranks(command: str, error: Exception) -> None:
     sizes = (os.environ.get(name, "1") for name in ("WORLD_SIZE", "SLURM_NTASKS"))
     if command in ("fit", "validate", "test", "predict") and {*sizes} != {"1"}:
-        resolve_name("rbmlab.run.cluster:tell_the_others")(error)
+        from rbmlab.run.cluster import tell_the_others
+
+        tell_the_others(error)
 
 
-def printable(text: object, keep: str = "") -> str:
+def printable(text: object, *, multiline: bool = False) -> str:
     """Users' text without the control characters that would steer a terminal."""
-    return "".join(own if own.isprintable() or own in keep else " " for own in str(text))
+    allowed = "\n" if multiline else ""
+    return "".join(char if char.isprintable() or char in allowed else " " for char in str(text))
 
 
 class _Printable(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        return printable(super().format(record), keep=NEWLINE)
+        return printable(super().format(record), multiline=True)
 
 
 @contextmanager
 def _console() -> Iterator[None]:
-    """Show rbmlab's notices, and each warning once, without its source line."""
-
+    """Show rbmlab's log, and each warning once, without its source line."""
     shown: set[str] = set()
 
     def show(message: object, *_: object, **__: object) -> None:
         if leads() and str(message) not in shown:
             shown.add(str(message))
-            print(f"warning: {printable(message, keep=NEWLINE)}", file=sys.stderr)
+            print(f"warning: {printable(message, multiline=True)}", file=sys.stderr)
 
     logger, handler = logging.getLogger("rbmlab"), logging.StreamHandler(sys.stderr)
     level, token = logger.level, has_ranks.set(False)
@@ -113,7 +112,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except BrokenPipeError:  # the reader, such as `head`, has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (RbmlabError, OSError) as error:
-        print(f"error: {printable(error, keep=NEWLINE)}", file=sys.stderr, flush=True)
+        print(f"error: {printable(error, multiline=True)}", file=sys.stderr, flush=True)
         _tell_other_ranks(command, error)
         raise SystemExit(1) from error
     except KeyboardInterrupt:

@@ -7,7 +7,7 @@ import yaml
 from jsonargparse import ArgumentError, set_loader, set_parsing_settings
 from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
 
-from rbmlab.cli.errors import in_plain_words
+from rbmlab.cli.errors import explain_parser_error
 from rbmlab.cli.layering import for_the_parser
 from rbmlab.cli.verbatim import take_verbatim
 from rbmlab.config.config import Config
@@ -19,6 +19,7 @@ from rbmlab.data.module import DataModule
 from rbmlab.errors import RbmlabError, require
 from rbmlab.lightning.modules import Finetuning, Pretraining
 
+USAGE = "%(prog)s [--config RECIPE_OR_FILE] [--ckpt_path FILE] [--KEY VALUE ...]"
 DEFAULTS = {"data": "digits", "model": USUAL_CLASSES}
 
 
@@ -29,10 +30,7 @@ def _load(text: str) -> Any:
 
 
 set_loader("rbmlab", _load, exceptions=(yaml.YAMLError,))
-set_parsing_settings(
-    instantiate_subclass_spec_in_any=False,
-    subclasses_disabled=[Finetuning],
-)
+set_parsing_settings(instantiate_subclass_spec_in_any=False, subclasses_disabled=[Finetuning])
 
 
 class Parser(LightningCLI):
@@ -48,8 +46,8 @@ class Parser(LightningCLI):
         self.verbatim, config, flags = take_verbatim(merge(merge({}, DEFAULTS), config), flags)
         config = for_the_parser(config)
         # Reading the sources for their docstrings takes longer than all the rest.
-        asks = any(flag == "-h" or "help" in flag for flag in flags)
-        set_parsing_settings(docstring_parse_attribute_docstrings=asks)
+        wants_help = any(flag == "-h" or "help" in flag for flag in flags)
+        set_parsing_settings(docstring_parse_attribute_docstrings=wants_help)
         try:
             super().__init__(
                 Pretraining,
@@ -65,18 +63,14 @@ class Parser(LightningCLI):
                 parser_kwargs={
                     "prog": f"rbmlab {command}",
                     "description": description,
-                    "usage": (
-                        "%(prog)s [--config RECIPE_OR_FILE] [--ckpt_path FILE] [--KEY VALUE ...]"
-                    ),
+                    "usage": USAGE,
                     "exit_on_error": False,
                     "print_config": None,
                     "parser_mode": "rbmlab",
                 },
             )
-        except RbmlabError:
-            raise
         except (ArgumentError, ValueError) as error:
-            raise RbmlabError(in_plain_words(error, command)) from error
+            raise RbmlabError(explain_parser_error(error, command)) from error
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_argument(

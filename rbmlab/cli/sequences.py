@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from rbmlab.cli.arguments import ToolParser, opened, output_path
+from rbmlab.cli.arguments import ToolParser, open_model, output_path
 from rbmlab.errors import counted
 from rbmlab.io.writers import write_table
 from rbmlab.modalities.sequences import families
@@ -24,11 +24,11 @@ def _parser(command: str) -> ToolParser:
     return parser
 
 
-def _give(table: pd.DataFrame, given: Namespace, noun: str) -> None:
+def _write_or_print(table: pd.DataFrame, args: Namespace, noun: str) -> None:
     """The last column ranks the rows."""
-    if given.output:
-        write_table(table, given.output)
-        log.info(f"Wrote {counted(len(table), noun)} to {given.output}")
+    if args.output:
+        write_table(table, args.output)
+        log.info(f"Wrote {counted(len(table), noun)} to {args.output}")
     else:
         print(table.nlargest(SHOWN, table.columns[-1]).round(3).to_string(index=False))
 
@@ -36,16 +36,16 @@ def _give(table: pd.DataFrame, given: Namespace, noun: str) -> None:
 def contacts(arguments: list[str]) -> None:
     parser = _parser("contacts")
     parser.add_argument("--apart", type=int, default=1, help="the least distance of two sites (1)")
-    given = parser.parse_args(arguments)
-    _, model = opened(given)
-    _give(families.contacts(model, given.apart), given, "pair")
+    args = parser.parse_args(arguments)
+    _, model = open_model(args)
+    _write_or_print(families.contacts(model, args.apart), args, "pair")
 
 
 def mutations(arguments: list[str]) -> None:
     parser = _parser("mutations")
     parser.add_argument("--input", required=True, help="the wild type, aligned to the family")
     parser.add_argument("--encoding", help="UTF-8 by default")
-    given = parser.parse_args(arguments)
-    _, model = opened(given, given.input)
-    wild = families.sites_of(model).read(Path(given.input), given.encoding)
-    _give(families.mutations(model, wild), given, "mutation")
+    args = parser.parse_args(arguments)
+    _, model = open_model(args, args.input)
+    wild_type = families.sites_of(model).read(Path(args.input), args.encoding)
+    _write_or_print(families.mutations(model, wild_type), args, "mutation")

@@ -4,7 +4,6 @@ import dataclasses
 import io
 import logging
 from argparse import ArgumentTypeError, Namespace
-from collections import deque
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -14,7 +13,7 @@ import pandas as pd
 from torch import Tensor
 
 from rbmlab.backends.choice import fastest_walk
-from rbmlab.cli.arguments import ToolParser, boolean, guard, opened, output_path
+from rbmlab.cli.arguments import ToolParser, guard_output, open_model, output_path
 from rbmlab.cli.main import has_ranks, leads
 from rbmlab.cli.verbatim import flag_value
 from rbmlab.config.merging import PlainConfig
@@ -36,24 +35,50 @@ from rbmlab.warnings import gathered
 log = logging.getLogger("rbmlab")
 
 
-def _kept(given: Namespace) -> list[Any]:
-    return listed(given.keep and flag_value(given.keep, "--keep"))
+def _boolean(text: str) -> bool:
+    if text.lower() not in ("true", "false"):
+        raise ArgumentTypeError("write true or false")
+    return text.lower() == "true"
 
 
-def _model_and_options(given: Namespace) -> tuple[Model, FileOptions]:
-    _, model = opened(given, given.input)
-    values = {field.name: getattr(given, field.name) for field in dataclasses.fields(FileOptions)}
+def _file_parser(command: str, *, keeps_columns: bool) -> ToolParser:
+    """For a command that reads one table and writes another."""
+    parser = ToolParser(command)
+    parser.add_argument("--input", required=True, help="the rows, in any format that fit reads")
+    parser.add_argument(
+        "--output", required=True, type=output_path, help=".csv, .tsv, .parquet, .jsonl or .npy"
+    )
+    group = parser.add_argument_group("how to read the file, where it leaves doubt")
+    group.add_argument("--separator", help="a character, tab or space")
+    group.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark")
+    group.add_argument("--header", type=_boolean, help="true or false")
+    group.add_argument("--skip_rows", type=int, help="lines to pass over at the top")
+    group.add_argument("--units_row", type=_boolean, help="true if units follow the header")
+    group.add_argument("--sheet", help="the sheet of a workbook")
+    group.add_argument("--quoted", type=_boolean, help="false if cells are never quoted")
+    group.add_argument("--encoding", help="UTF-8 by default")
+    if keeps_columns:
+        parser.add_argument("--keep", help="columns to copy into the output, such as [id,name]")
+    return parser
+
+
+def _kept(args: Namespace) -> list[Any]:
+    return listed(args.keep and flag_value(args.keep, "--keep"))
+
+
+def _model_and_options(args: Namespace) -> tuple[Model, FileOptions]:
+    _, model = open_model(args, args.input)
+    values = {field.name: getattr(args, field.name) for field in dataclasses.fields(FileOptions)}
     options = FileOptions(**{name: value for name, value in values.items() if value is not None})
     options.check_options()
     return model, options
 
 
-def _write(tables: Iterator[pd.DataFrame], given: Namespace) -> int:
-    """An array has no room for the columns of text that nobody asked for."""
-    if given.output.suffix.lower() == ".npy":
-        unasked = [*{"name", "strange_columns"} - {*_kept(given)}]
-        tables = (table.drop(columns=unasked, errors="ignore") for table in tables)
-    return write_parts(tables, given.output)
+def _write(tables: Iterator[pd.DataFrame], args: Namespace) -> int:
+    if args.output.suffix.lower() == ".npy":  # an array has no room for text
+        text_columns = [*{"name", "strange_columns"} - {*_kept(args)}]
+        tables = (table.drop(columns=text_columns, errors="ignore") for table in tables)
+    return write_parts(tables, args.output)
 
 
 def _results(trainer: PlainConfig, model: Model, rows: Rows) -> Tensor:
@@ -67,38 +92,32 @@ def _results(trainer: PlainConfig, model: Model, rows: Rows) -> Tensor:
 
 
 def predict(arguments: list[str]) -> None:
-    parser = ToolParser("predict")
-    parser.add_files()
-    parser.add_keep()
-    for name, kind in [
-        ("accelerator", str),
-        ("devices", int),
-        ("num_nodes", int),
-        ("strategy", str),
-    ]:
+    parser = _file_parser("predict", keeps_columns=True)
+    types = {"accelerator": str, "devices": int, "num_nodes": int, "strategy": str}
+    for name, kind in types.items():
         parser.add_argument(f"--trainer.{name}", type=kind, metavar=name.upper(), help="as for fit")
-    given = parser.parse_args(arguments)
-    flags = {key: value for key, value in vars(given).items() if value is not None}
-    trainer = {k.removeprefix("trainer."): v for k, v in flags.items() if k.startswith("trainer.")}
+    args = parser.parse_args(arguments)
+    flags = {name: getattr(args, f"trainer.{name}") for name in types}
+    trainer = {name: value for name, value in flags.items() if value is not None}
     has_ranks.set(not is_one_process(trainer))
-    model, options = _model_and_options(given)
+    model, options = _model_and_options(args)
     with gathered():
-        tables = predictions(model, given.input, options, _kept(given), partial(_results, trainer))
+        tables = predictions(model, args.input, options, _kept(args), partial(_results, trainer))
         if not leads():
-            return deque(tables, 0).clear()  # it does its share all the same
-        count = _write(tables, given)
-    log.info(f"Wrote {counted(count, 'row')} to {given.output}")
+            for _ in tables:  # every rank computes its share, and the first writes
+                pass
+            return
+        count = _write(tables, args)
+    log.info(f"Wrote {counted(count, 'row')} to {args.output}")
 
 
 def score(arguments: list[str]) -> None:
-    parser = ToolParser("score")
-    parser.add_files()
-    parser.add_keep()
-    given = parser.parse_args(arguments)
-    model, options = _model_and_options(given)
+    parser = _file_parser("score", keeps_columns=True)
+    args = parser.parse_args(arguments)
+    model, options = _model_and_options(args)
     with gathered():
-        count = _write(scores(model, given.input, options, _kept(given)), given)
-    log.info(f"Wrote {counted(count, 'row')} to {given.output}")
+        count = _write(scores(model, args.input, options, _kept(args)), args)
+    log.info(f"Wrote {counted(count, 'row')} to {args.output}")
 
 
 def _condition(text: str) -> tuple[str, str]:
@@ -124,7 +143,7 @@ def sample(arguments: list[str]) -> None:
         help="what every row is to have; for sequences, SITE=LETTERS",
     )
     parser.add_argument("--label", help="the class to draw")
-    parser.add_argument("--labelled", type=boolean, help="true to write each row's class too")
+    parser.add_argument("--labelled", type=_boolean, help="true to write each row's class too")
     parser.add_argument(
         "--steps", type=int, help="Gibbs steps for each row (100 to 2000, by the sampler)"
     )
@@ -132,62 +151,74 @@ def sample(arguments: list[str]) -> None:
         "--length", type=int, help="draws in a bag of words; by default as in training"
     )
     parser.add_argument("--seed", type=int, default=0, help="another seed gives other rows (0)")
-    given = parser.parse_args(arguments)
-    path = checkpoint_path(given.ckpt_path)
+    args = parser.parse_args(arguments)
+    path = checkpoint_path(args.ckpt_path)
     model = Model.load(path)
     encoder = model.schema.encoder
     suffix = ".png" if encoder.picture_shape else (*encoder.sample_suffixes, ".csv")[0]
-    output = given.output or path.with_name(f"samples{suffix}")
-    as_picture, in_own_format = (
-        output.suffix == ".png",
-        output.suffix.lower() in encoder.sample_suffixes,
-    )
+    output = args.output or path.with_name(f"samples{suffix}")
+    as_picture = output.suffix == ".png"
+    in_native_format = output.suffix.lower() in encoder.sample_suffixes
     require(
         encoder.picture_shape or not as_picture,
         "This model's rows are not images. Write them to a .csv file.",
     )
-    guard(output, path, model)
-    if not (as_picture or in_own_format):
+    guard_output(output, path, model)
+    if not (as_picture or in_native_format):
         check_suffix(output)
-    settings = {
-        name: getattr(given, name) for name in ("label", "labelled", "steps", "length", "seed")
-    }
-    require(len(columns := dict(given.given)) == len(given.given), "A column is given twice.")
-    settings["walk"] = fastest_walk("Sampling")
-    rows, labels = sampling.draw(model, given.count, given=columns, mean=as_picture, **settings)
+    conditions = dict(args.given)
+    require(len(conditions) == len(args.given), "A column is given twice.")
+    rows, labels = sampling.draw(
+        model,
+        args.count,
+        given=conditions,
+        label=args.label,
+        labelled=args.labelled,
+        steps=args.steps,
+        length=args.length,
+        mean=as_picture,
+        seed=args.seed,
+        walk=fastest_walk("Sampling"),
+    )
     if as_picture:
         buffer = io.BytesIO()
         encoder.picture(rows).save(buffer, "png")
         write_bytes(output, buffer.getvalue())
-    elif in_own_format:
+    elif in_native_format:
         encoder.write_samples(rows, output)
     else:
         table = sampling.as_table(model, rows, labels)
-        write_table(model.schema.encoder.typed(table) if has_types(output) else table, output)
-    log.info(f"Wrote {counted(given.count, 'sample')} to {output}")
+        write_table(encoder.typed(table) if has_types(output) else table, output)
+    log.info(f"Wrote {counted(args.count, 'sample')} to {output}")
 
 
 def impute(arguments: list[str]) -> None:
-    parser = ToolParser("impute")
-    parser.add_files()
+    parser = _file_parser("impute", keeps_columns=False)
     parser.add_argument(
         "--steps", type=int, help="Gibbs steps for each row (500, or up to 4000 for few rows)"
     )
     parser.add_argument("--draw", action="store_true", help="fill with a draw, not with the mean")
     parser.add_argument("--seed", type=int, default=0, help="another seed gives other draws (0)")
-    given = parser.parse_args(arguments)
-    model, options = _model_and_options(given)
-    settings, counts = {"steps": given.steps, "mean": not given.draw, "seed": given.seed}, []
-    settings["keeps_index"] = given.output.suffix.lower() in PARQUET
+    args = parser.parse_args(arguments)
+    model, options = _model_and_options(args)
+    counts = []
 
     def tables() -> Iterator[pd.DataFrame]:
-        for table, count in imputing.impute_source(model, given.input, options, **settings):
+        for table, count in imputing.impute_source(
+            model,
+            args.input,
+            options,
+            steps=args.steps,
+            mean=not args.draw,
+            seed=args.seed,
+            keeps_index=args.output.suffix.lower() in PARQUET,
+        ):
             counts.append(count)
             yield table
 
     with gathered():
-        write_parts(tables(), given.output, as_read=True)
-    log.info(f"Filled {counted(sum(counts), 'cell')}, and wrote {given.output}")
+        write_parts(tables(), args.output, as_read=True)
+    log.info(f"Filled {counted(sum(counts), 'cell')}, and wrote {args.output}")
 
 
 def _is_page(path: Path) -> bool:
@@ -204,15 +235,15 @@ def report(arguments: list[str]) -> None:
     parser.add_argument(
         "--show_rows", action="store_true", help="show real rows, and quote documents"
     )
-    given = parser.parse_args(arguments)
-    paths = [checkpoint_path(run) for run in given.runs]
+    args = parser.parse_args(arguments)
+    paths = [checkpoint_path(run) for run in args.runs]
     name = files.REPORT if len(paths) == 1 else "comparison.html"
-    output = given.output or paths[0].with_name(name)
+    output = args.output or paths[0].with_name(name)
     for path in paths:
-        guard(output, path, Model.load(path))
+        guard_output(output, path, Model.load(path))
     require(
         output.suffix.lower() in (".html", ".htm") or not output.is_file() or _is_page(output),
         f"{output} would overwrite a file that is no report. Give the page a name ending in .html.",
     )
-    write_report(paths, output, show_rows=given.show_rows)
+    write_report(paths, output, show_rows=args.show_rows)
     print(output)

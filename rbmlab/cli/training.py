@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from rbmlab import registry
@@ -29,19 +30,14 @@ from rbmlab.run.trainers import quiet_lightning
 log = logging.getLogger("rbmlab")
 
 
-def _completed(config: PlainConfig) -> PlainConfig:
-    """A checkpoint's config with its data's arguments checked, before the parser meets them."""
-    return config | {"data": registry.full_spec("datamodules", config["data"])}
-
-
-def parse(command: str, given: Arguments, *bases: PlainConfig) -> Parser:
-    config = given.over(*bases)
+def parse(command: str, args: Arguments, *bases: PlainConfig) -> Parser:
+    config = args.over(*bases)
     require(
-        "data" in config or "data.path" not in given.keys,
+        "data" in config or "data.path" not in args.keys,
         "For your own data, begin with --config table/classifier, table/regressor, table/rbm, "
         "table/synthetic, text/topics or sequences/protein.",
     )
-    cli = Parser(command, COMMANDS[command][1], config, given.flags)
+    cli = Parser(command, COMMANDS[command][1], config, args.flags)
     has_ranks.set(not is_one_process(cli.parsed.trainer))
     return cli
 
@@ -62,19 +58,21 @@ def refuse_if_pretrained(config: Config, keys: Iterable[str]) -> None:
 
 @quiet_lightning()
 def fit(arguments: list[str]) -> None:
-    given, bases, resumed = take_apart(arguments), [], None
-    if given.take_section("sweep"):
+    args, bases, resumed = take_apart(arguments), [], None
+    if args.take_section("sweep"):
         require(
-            not any(key.startswith("sweep") for key in given.keys),
+            not any(key.startswith("sweep") for key in args.keys),
             "The flags --sweep... are for the command `rbmlab sweep`.",
         )
         log.info("This is one run. To search the config's section `sweep`, use `rbmlab sweep`.")
-    if asks_for_the_last(given.ckpt_path):
-        resumed = given.ckpt_path
-    elif given.ckpt_path is not None:
-        path = checkpoint_path(given.ckpt_path, (files.LAST, files.MODEL))
+    if asks_for_the_last(args.ckpt_path):
+        resumed = args.ckpt_path
+    elif args.ckpt_path is not None:
+        path = checkpoint_path(args.ckpt_path, (files.LAST, files.MODEL))
         checkpoint = read_checkpoint(path)
-        bases = [_completed(checkpoint["config"])]
+        stored = checkpoint["config"]
+        # The data's arguments are checked here, before the parser meets them.
+        bases = [stored | {"data": registry.full_spec("datamodules", stored["data"])}]
         if "progress" in checkpoint:
             resumed = str(path)
             bases.append(_hardware_beside(path))
@@ -83,11 +81,11 @@ def fit(arguments: list[str]) -> None:
         if checkpoint["origin"].get("automatic_precision"):
             for base in bases:  # it was chosen for another machine, perhaps
                 base.get("trainer", {}).pop("precision", None)
-    cli = parse("fit", given, *bases)
-    if not bases and (begun := _stored_defaults(cli.parsed)):
-        cli = parse("fit", given, begun)
+    cli = parse("fit", args, *bases)
+    if not bases and (defaults := _stored_defaults(cli.parsed)):
+        cli = parse("fit", args, defaults)
     if resumed is None:
-        refuse_if_pretrained(cli.parsed, given.keys)
+        refuse_if_pretrained(cli.parsed, args.keys)
     run = Run(cli.parsed, cli.datamodule)
     if cli.config.print_config:
         print(dump_config(run.config.written()), end="")
@@ -96,13 +94,14 @@ def fit(arguments: list[str]) -> None:
 
 
 def _stored_defaults(config: Config) -> PlainConfig:
-    """Any that were others when the run in the folder began."""
+    """The defaults that have changed since the run in the folder began, as they were then."""
     folder = config.trainer.get("default_root_dir")
-    if folder is None or not (path := Path(folder, files.LAST).expanduser()).is_file():
+    path = None if folder is None else Path(folder, files.LAST).expanduser()
+    if path is None or not path.is_file():
         return {}
     with suppress(RbmlabError):  # whoever needs the file says what is wrong with it
         defaults = read_checkpoint(path)["origin"].get("defaults", {})
-        return {key: own for key, own in defaults.items() if key == "model" or config.finetune}
+        return {key: defaults[key] for key in defaults if key == "model" or config.finetune}
     return {}
 
 
@@ -112,49 +111,39 @@ def _hardware_beside(checkpoint: Path) -> PlainConfig:
     config = read_config(path) if path.is_file() else {}
     for key in ("trainer", "finetune"):
         require(isinstance(config.get(key) or {}, dict), f"`{key}` in {path} must hold settings.")
-    kept: PlainConfig = {
-        k: config[k] for k in ("trainer", "save_every") if config.get(k) is not None
-    }
-    if own := (config.get("finetune") or {}).get("trainer"):
-        kept["finetune"] = {"trainer": own}
+    kept = {key: config[key] for key in ("trainer", "save_every") if config.get(key) is not None}
+    if trainer := (config.get("finetune") or {}).get("trainer"):
+        kept["finetune"] = {"trainer": trainer}
     return kept
-
-
-def validate(arguments: list[str]) -> None:
-    _measure("validate", arguments)
-
-
-def test(arguments: list[str]) -> None:
-    _measure("test", arguments)
 
 
 @quiet_lightning()
 def _measure(command: str, arguments: list[str]) -> None:
-    given = take_apart(arguments)
-    if given.ckpt_path is None:
-        parse(command, given)  # answers --help
-    require(given.ckpt_path, f"Name the model: rbmlab {command} --ckpt_path RUN/model.ckpt")
-    path = checkpoint_path(given.ckpt_path or "")
+    args = take_apart(arguments)
+    if args.ckpt_path is None:
+        parse(command, args)  # answers --help
+    require(args.ckpt_path, f"Name the model: rbmlab {command} --ckpt_path RUN/model.ckpt")
+    path = checkpoint_path(args.ckpt_path or "")
     model = Model.load(path)
     stored = model.config.with_full_data()
     if path.name == files.LAST and leads():
         log.info(f"Measuring {path}: the run as last saved, which may be unfinished.")
-    cli = parse(command, given, stored.plain() | {"trainer": {}})
-    data, asked, trainer = cli.datamodule, cli.parsed, dict(cli.parsed.trainer)
-    free = stored.free_in_test + ([] if data.has_training_rows else ["data.label"])
-    changed = [key for key in stored.late_changes(asked, Until.STAGE_END) if " of " not in key]
-    late = [key for key in changed if ".".join(key.split(".")[:2]) not in free]
+    cli = parse(command, args, stored.plain() | {"trainer": {}})
+    data, config, trainer = cli.datamodule, cli.parsed, dict(cli.parsed.trainer)
+    allowed = stored.free_in_test + ([] if data.has_training_rows else ["data.label"])
+    changed = [key for key in stored.late_changes(config, Until.STAGE_END) if " of " not in key]
+    late = [key for key in changed if ".".join(key.split(".")[:2]) not in allowed]
     require(
         not late,
-        f"{', '.join(late)} cannot change after training. `{command}` takes: {', '.join(free)}.",
+        f"{', '.join(late)} cannot change after training. `{command}` takes: {', '.join(allowed)}.",
     )
-    model.config, model.schema.binarize = replace(asked, trainer=stored.trainer), data.binarize
+    model.config, model.schema.binarize = replace(config, trainer=stored.trainer), data.binarize
 
     root = trainer.pop("default_root_dir", None)
     output = Path(root or path.parent) / files.METRICS
     if command == "test":
-        at_home = output.parent.resolve() == path.parent.resolve()
-        files.guard(output, [path, *data.source_files()], own=files.METRICS if at_home else None)
+        in_run = output.parent.resolve() == path.parent.resolve()
+        files.guard(output, [path, *data.source_files()], own=files.METRICS if in_run else None)
     rows = rows_to_measure(model, data, "test" if command == "test" else "val")
     metrics = measured(model, data, rows, trainer)
     if not leads():
@@ -162,12 +151,17 @@ def _measure(command: str, arguments: list[str]) -> None:
     for name, value in metrics.items():
         print(f"{printable(name):<{max(31, *map(len, metrics))}} {value:>10.4f}")
     if command == "test":
-        print(
-            printable(f"These figures are of {(which := describe_test_rows(rows, model.schema))}.")
+        description = describe_test_rows(rows, model.schema)
+        print(printable(f"These figures are of {description}."))
+        write_metrics(
+            output, metrics, description, config.data["init_args"], stored.data["init_args"]
         )
-        write_metrics(output, metrics, which, asked.data["init_args"], stored.data["init_args"])
     if data.binarize is not None:
         how = "sampling" if data.binarize == "sample" else "a threshold"
         print(f"The rows were made binary by {how}, as data.binarize asks.")
-    if asked.model.likelihood and (note := model.machine.about_likelihood):
+    if config.model.likelihood and (note := model.machine.about_likelihood):
         print(note)
+
+
+validate = partial(_measure, "validate")
+test = partial(_measure, "test")

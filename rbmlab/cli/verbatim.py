@@ -26,21 +26,23 @@ def take_verbatim(
     if not (cls and issubclass(cls, FileOptions)):
         return {}, config, flags
     keys = [key for key in VERBATIM if key in cls.__dataclass_fields__]
-    taken = {key: spec["init_args"].pop(key) for key in keys if key in spec["init_args"]}
+    verbatim = {key: spec["init_args"].pop(key) for key in keys if key in spec["init_args"]}
     rest = []
     for flag in flags:
-        name, given, text = flag.partition("=")
+        name, equals, text = flag.partition("=")
         key, _, column = name.removeprefix("--data.").removeprefix("init_args.").partition(".")
-        if not (given and name.startswith("--data.") and key.removesuffix("+") in keys):
+        if not (equals and name.startswith("--data.") and key.removesuffix("+") in keys):
             rest.append(flag)
         elif column:
-            earlier = taken.get(key)
-            taken[key] = {**(earlier if isinstance(earlier, Mapping) else {}), column: text}
+            earlier = verbatim.get(key)
+            verbatim[key] = {**(earlier if isinstance(earlier, Mapping) else {}), column: text}
         elif key.endswith("+"):
-            taken[key[:-1]] = listed(taken.get(key[:-1])) + listed(flag_value(text, name, key[:-1]))
+            verbatim[key[:-1]] = listed(verbatim.get(key[:-1])) + listed(
+                flag_value(text, name, key[:-1])
+            )
         else:
-            taken[key] = flag_value(text, name, key)
-    return taken, config | {"data": spec}, rest
+            verbatim[key] = flag_value(text, name, key)
+    return verbatim, config | {"data": spec}, rest
 
 
 def flag_value(text: str, flag: str, key: str = "ignore") -> Any:
