@@ -158,7 +158,7 @@ def learnergy(folder, name):
 def stack(folder):
     """50 strengths by 5 seeds on Pendigits, as a sweep runs them, with each model's figures."""
     from rbmlab.sweeps.running import run_trials
-    from rbmlab.sweeps.trials import complete
+    from rbmlab.sweeps.trials import full_config
     from rbmlab.sweeps.workers import Workers
 
     rows, (hidden, epochs) = np.load(f"{folder}/pendigits.npz")["inputs"], SHAPES["pendigits"]
@@ -166,7 +166,7 @@ def stack(folder):
 
     def work():
         configs = [
-            complete(
+            full_config(
                 {"data": "pendigits", "model": model | {"penalty": penalty}, "seed_everything": s}
             )
             for penalty in ({"class_path": "laplace", "strength": n / 100} for n in range(1, 51))

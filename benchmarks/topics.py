@@ -27,12 +27,12 @@ from rbmlab.data.prepare import prepare
 from rbmlab.modalities.text.metrics import MOST_PAIRS, Coherence, Retrieval, diversity
 from rbmlab.modalities.text.module import Text
 from rbmlab.modalities.text.newsgroups import ARCHIVE, Newsgroups, posts_in
-from rbmlab.modalities.text.tokens import without_trimmings
+from rbmlab.modalities.text.tokens import strip_post
 from rbmlab.modalities.text.topics import WORDS, top_words
 
 PARTS = {
-    "stripped": without_trimmings,
-    "first25": lambda post: " ".join(without_trimmings(post).split()[:25]),
+    "stripped": strip_post,
+    "first25": lambda post: " ".join(strip_post(post).split()[:25]),
     "subjects": lambda post: re.search(r"^Subject:(.*)", post, re.MULTILINE)[1],
 }
 THEMES = 8

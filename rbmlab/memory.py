@@ -10,8 +10,8 @@ import torch
 
 from rbmlab.errors import counted, require
 
-STREAM = "To read it a piece at a time, set --data.stream true."
-FEWER = "Use fewer rows, columns or units."
+STREAM_ADVICE = "To read it in chunks, set --data.stream true."
+SHRINK_ADVICE = "Use fewer rows, columns or units."
 UNCHECKED_BYTES = 2**20
 """Up to this size, the system is not asked what is free."""
 
@@ -92,7 +92,7 @@ def require_room(
         require(needed <= free, f"{subject} {sizes}{where}. {cure}")
 
 
-def require_memory(rows: int, columns: int, bytes_each: int = 4, cure: str = FEWER) -> None:
+def require_memory(rows: int, columns: int, bytes_each: int = 4, cure: str = SHRINK_ADVICE) -> None:
     """Refuse a matrix that cannot fit."""
     subject = f"For {counted(rows, 'row')} of {counted(columns, 'value')}, it would need"
     require_room(rows * columns * bytes_each, subject, cure)

@@ -11,8 +11,8 @@ import pytest
 import torch
 
 from rbmlab import registry
-from rbmlab.sweeps.trials import forget_data
-from tests.helpers import documents, in_small_pieces, run_cli
+from rbmlab.sweeps.trials import clear_data_cache
+from tests.helpers import documents, in_small_chunks, run_cli
 
 REAL_DATA = os.environ.get("RBMLAB_DATA")
 
@@ -65,7 +65,7 @@ def sandbox(tmp_path, tiny_data, monkeypatch):
 
     What it registers is forgotten afterwards.
     """
-    forget_data()
+    clear_data_cache()
     monkeypatch.setattr(registry, "_registered", {})
     for name in [own for own in os.environ if own.startswith("SLURM_")]:
         monkeypatch.delenv(name)
@@ -140,5 +140,5 @@ def people():
 
 
 @pytest.fixture
-def small_pieces(monkeypatch):
-    in_small_pieces(monkeypatch.setattr)
+def small_chunks(monkeypatch):
+    in_small_chunks(monkeypatch.setattr)

@@ -224,17 +224,17 @@ def family(count, letters="ADEKLRSV", path=None):
     return sequences
 
 
-def in_small_pieces(patch=setattr):
+def in_small_chunks(patch=setattr):
     """Streams that cut a table of a few thousand rows as they would one of many millions."""
     from rbmlab.data.streams import chunks, lines, reservoir, spill, typed, windows
 
     for module, sizes in {
         chunks: {"MOST_ROWS": 90},
-        typed: {"FEW_PIECES": 0, "ROWS_OF_UNKNOWN_SIZE": 90},
-        lines: {"FEW_PIECES": 0, "SMALLEST": 4000, "LARGEST": 4000},
+        typed: {"FEW_CHUNKS": 0, "ROWS_OF_UNKNOWN_SIZE": 90},
+        lines: {"FEW_CHUNKS": 0, "SMALLEST": 4000, "LARGEST": 4000},
         reservoir: {"MOST_ROWS": 200, "MOST_PARTS": 3},
-        spill: {"MOST_ROWS_A_WINDOW": 300, "FEWEST_ROWS_A_BLOCK": 4},
-        windows: {"MOST_BATCHES_A_STRETCH": 7, "BATCHES_WITH_GAPS": 4},
+        spill: {"MOST_ROWS_PER_WINDOW": 300, "FEWEST_ROWS_PER_BLOCK": 4},
+        windows: {"MOST_BATCHES_PER_STRETCH": 7, "BATCHES_PER_IMPUTATION": 4},
     }.items():
         for name, size in sizes.items():
             assert hasattr(module, name)

@@ -216,7 +216,7 @@ def too_large():
 
 def test_rows_beyond_a_gpus_memory_are_refused_and_can_be_streamed():
     play(too_large)
-    assert "100 MB is free on the GPU cuda:0. To read it a piece at a time" in output()
+    assert "100 MB is free on the GPU cuda:0. To read it in chunks" in output()
 
 
 class Tilted(rbmlab.Units):

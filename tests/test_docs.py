@@ -15,7 +15,7 @@ from rbmlab import estimators, registry, testing
 from rbmlab.config.config import SECTIONS
 from rbmlab.config.merging import as_flags
 from rbmlab.config.recipes import read_config, recipes
-from rbmlab.sweeps.trials import complete
+from rbmlab.sweeps.trials import full_config
 from rbmlab.testing import check_machine, check_objective, check_sampler
 from tests.helpers import family
 
@@ -47,7 +47,7 @@ def test_the_reference_has_every_public_name(reference):
 @pytest.mark.parametrize("recipe", [name for name in recipes() if not name.startswith("trainer")])
 def test_the_reference_has_every_key_of_a_whole_config(reference, recipe):
     written = {key: own for key, own in read_config(recipe).items() if key in SECTIONS}
-    for key, _ in as_flags(complete(written) | {"trainer": {}}):
+    for key, _ in as_flags(full_config(written) | {"trainer": {}}):
         section, _, last = key.rpartition(".")
         is_free = ".layers" in key or ".trainer" in key
         assert is_free or re.search(rf"^\| `({section}\.)?{last}` \|", reference[DOCS / KEYS], re.M)

@@ -80,7 +80,5 @@ def test_rows_that_do_not_fit_are_refused_with_advice_that_works(name, monkeypat
     frame.to_parquet("t.parquet", index=False), np.save("t.npy", frame)
     monkeypatch.setattr(memory, "free_memory", lambda: (2 * 10**7, " here"))
     line = f"{CLASSIFIER} --data.path {name} --data.label -1 --trainer.max_steps 1 {INTO} run"
-    assert "20 MB is free here. To read it a piece at a time, set --data.stream true" in refused(
-        line
-    )
+    assert "20 MB is free here. To read it in chunks, set --data.stream true" in refused(line)
     assert "streamed training rows" in cli(f"{line} --data.stream true")

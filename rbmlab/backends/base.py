@@ -8,7 +8,7 @@ from torch import Generator
 
 from rbmlab.backends.eager import Graphed, Update
 from rbmlab.core.mcmc import gibbs
-from rbmlab.core.mcmc.gibbs import Route, Walked
+from rbmlab.core.mcmc.gibbs import ChainResult, GibbsSchedule
 from rbmlab.core.objectives.gradient import Gradient
 from rbmlab.core.rbm import RBM, Visible
 
@@ -20,7 +20,7 @@ class Work(NamedTuple):
     rows: Callable[[], Visible]
     """Gives some of its rows, which show how dense they are."""
     batch_size: int
-    repeats_itself: bool
+    is_capturable: bool
     """Whether every update is the same operations on the device, whatever the epoch."""
 
 
@@ -39,8 +39,10 @@ class Backend:
     def update_class(self) -> type[Update]:
         return Update
 
-    def walk(self, rbm: RBM, visible: Visible, route: Route, generator: Generator) -> Walked:
-        return gibbs.walk(rbm, visible, route, generator)
+    def run_chains(
+        self, rbm: RBM, visible: Visible, schedule: GibbsSchedule, generator: Generator
+    ) -> ChainResult:
+        return gibbs.run_chains(rbm, visible, schedule, generator)
 
 
 class CudaGraphs(Backend):
@@ -48,7 +50,7 @@ class CudaGraphs(Backend):
 
     def cannot_update(self, work: Work) -> str | None:
         is_wanted = os.environ.get("RBMLAB_CUDA_GRAPHS") == "1"
-        is_usable = is_wanted and work.repeats_itself and work.objective.trained[0].is_cuda
+        is_usable = is_wanted and work.is_capturable and work.objective.trained[0].is_cuda
         return None if is_usable else "there are no graphs"
 
     def cannot_walk(self, rbm: RBM) -> str | None:

@@ -7,7 +7,7 @@ from torch import Generator
 
 from rbmlab.backends.base import Backend, CudaGraphs, Work
 from rbmlab.backends.cpu.backend import Kernels
-from rbmlab.core.mcmc.gibbs import Route, Walk, Walked
+from rbmlab.core.mcmc.gibbs import ChainResult, ChainRunner, GibbsSchedule
 from rbmlab.core.rbm import RBM, Visible
 
 BACKENDS = Kernels(), CudaGraphs(), Backend()
@@ -27,15 +27,17 @@ def for_updates(work: Work) -> tuple[Backend, str]:
     return _first_that_can(lambda backend: backend.cannot_update(work))
 
 
-def fastest_walk(purpose: str | None = None) -> Walk:
+def fastest_chains(purpose: str | None = None) -> ChainRunner:
     """Gibbs steps by the backend that suits each RBM. With a `purpose`, it says once which."""
 
-    def walk(rbm: RBM, visible: Visible, route: Route, generator: Generator) -> Walked:
+    def run_chains(
+        rbm: RBM, visible: Visible, schedule: GibbsSchedule, generator: Generator
+    ) -> ChainResult:
         nonlocal purpose
         backend, name = _first_that_can(lambda backend: backend.cannot_walk(rbm))
         if purpose:
             logging.getLogger("rbmlab").info("%s runs on %s.", purpose, name)
             purpose = None
-        return backend.walk(rbm, visible, route, generator)
+        return backend.run_chains(rbm, visible, schedule, generator)
 
-    return walk
+    return run_chains

@@ -12,7 +12,7 @@ from torch.optim import Optimizer
 from rbmlab.config.optimisation import Optimisation
 from rbmlab.core.objectives.gradient import Batch, Gradient, Gradients
 from rbmlab.core.rbm import Chains
-from rbmlab.data.batches import Numbered
+from rbmlab.data.batches import IndexedBatches
 
 WARM_UP = 3
 """Plain updates at each batch size, in which libraries allocate what a capture may not."""
@@ -31,7 +31,7 @@ class Update:
     factors: Tensor | None = None
     """In a stack, what each member's step is multiplied by: [members, 1]."""
 
-    pace: ClassVar[int] = 1
+    speedup: ClassVar[int] = 1
     """About how many of its updates take as long as a plain one."""
 
     def __call__(self, batches: Iterable[Batch], chains: Chains) -> Chains:
@@ -40,7 +40,7 @@ class Update:
             self.step(self.after_hook(gradients))
         return chains
 
-    def get_ready(self) -> None:
+    def warm_up(self) -> None:
         """Do anything slow that the first update would otherwise wait for."""
 
     def after_hook(self, gradients: Gradients) -> Gradients:
@@ -83,7 +83,7 @@ class Graphed(Update):
             self.step(self.after_hook(self._replayed(batches, numbers)))
         return self.chains
 
-    def _replayed(self, batches: Numbered, numbers: Tensor) -> Gradients:
+    def _replayed(self, batches: IndexedBatches, numbers: Tensor) -> Gradients:
         size = len(numbers)
         self.counts[size] += 1
         if self.counts[size] <= WARM_UP:

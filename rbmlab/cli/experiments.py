@@ -3,8 +3,8 @@
 import logging
 from pathlib import Path
 
-from rbmlab.cli.arguments import ToolParser
-from rbmlab.cli.layering import take_apart
+from rbmlab.cli.arguments import ToolParser, output_path
+from rbmlab.cli.layering import split_arguments
 from rbmlab.cli.main import printable
 from rbmlab.cli.training import parse, refuse_if_pretrained
 from rbmlab.config.recipes import dump_config
@@ -41,7 +41,7 @@ def sweep(arguments: list[str]) -> None:
     if not arguments or {"-h", "--help"} & set(arguments):
         print(SWEEP_HELP)
         return
-    args = take_apart(arguments)
+    args = split_arguments(arguments)
     require(args.ckpt_path is None, "To sweep from a trained model, set finetune.start_from.")
     values = dict(flag.split("=", 1) for flag in args.flags if "=" in flag)
     folder = values.get("--trainer.default_root_dir")
@@ -83,7 +83,9 @@ def sweep(arguments: list[str]) -> None:
 def reproduce(arguments: list[str]) -> None:
     parser = ToolParser("reproduce", takes_model=False)
     parser.add_argument(
-        "--output", type=Path, help="the folder, in which a second call resumes (runs/papers)"
+        "--output",
+        type=output_path,
+        help="the folder, in which a second call resumes (runs/papers)",
     )
     parser.add_argument(
         "--table",

@@ -35,7 +35,7 @@ class Arguments:
     keys: list[str] = field(default_factory=list)
     """The names of all flags."""
 
-    def over(self, *bases: PlainConfig) -> PlainConfig:
+    def merged_config(self, *bases: PlainConfig) -> PlainConfig:
         """The configs and the choices of classes, laid on `bases`."""
         return reduce(merge, [*bases, *self.configs, *self.choices], PlainConfig())
 
@@ -74,7 +74,7 @@ def _pairs(arguments: list[str]) -> Iterator[tuple[str, str | None]]:
             yield flag, value if equals else None
 
 
-def take_apart(arguments: list[str]) -> Arguments:
+def split_arguments(arguments: list[str]) -> Arguments:
     args = Arguments()
     for flag, value in _pairs(arguments):
         key = "config" if flag == "-c" else flag.removeprefix("--")
@@ -112,7 +112,7 @@ def _chooses_a_class(key: str) -> bool:
 
 
 def _asks_for_no_sampler(args: Arguments) -> bool:
-    model = Arguments(choices=args.choices).over().get("model")
+    model = Arguments(choices=args.choices).merged_config().get("model")
     chosen = model.get("objective") if isinstance(model, Mapping) else None
     if isinstance(chosen, Mapping) and chosen["class_path"]:
         return not uses_sampler(registry.get("objectives", chosen["class_path"]))

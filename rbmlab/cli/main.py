@@ -42,13 +42,13 @@ def usage() -> str:
     )
 
 
-has_ranks = ContextVar("has_ranks", default=False)
+is_distributed = ContextVar("is_distributed", default=False)
 """Whether the command has asked for several processes."""
 
 
-def leads() -> bool:
+def is_rank_zero() -> bool:
     """Whether this is the process that prints and writes. A command on one device always is."""
-    if not has_ranks.get():
+    if not is_distributed.get():
         return True
     # Under `srun torchrun`, SLURM numbers the machines, and rank 0 may be on any of them.
     names = ["RANK"] if "RANK" in os.environ else ["LOCAL_RANK", "NODE_RANK", "SLURM_PROCID"]
@@ -80,12 +80,12 @@ def _console() -> Iterator[None]:
     shown: set[str] = set()
 
     def show(message: object, *_: object, **__: object) -> None:
-        if leads() and str(message) not in shown:
+        if is_rank_zero() and str(message) not in shown:
             shown.add(str(message))
             print(f"warning: {printable(message, multiline=True)}", file=sys.stderr)
 
     logger, handler = logging.getLogger("rbmlab"), logging.StreamHandler(sys.stderr)
-    level, token = logger.level, has_ranks.set(False)
+    level, token = logger.level, is_distributed.set(False)
     handler.setFormatter(_Printable())
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
@@ -94,7 +94,7 @@ def _console() -> Iterator[None]:
             warnings.showwarning = show
             yield
     finally:
-        has_ranks.reset(token)
+        is_distributed.reset(token)
         logger.removeHandler(handler)
         logger.setLevel(level)
 

@@ -47,5 +47,5 @@ def mutations(arguments: list[str]) -> None:
     parser.add_argument("--encoding", help="UTF-8 by default")
     args = parser.parse_args(arguments)
     _, model = open_model(args, args.input)
-    wild_type = families.sites_of(model).read(Path(args.input), args.encoding)
+    wild_type = families.alignment_encoder_of(model).read(Path(args.input), args.encoding)
     _write_or_print(families.mutations(model, wild_type), args, "mutation")

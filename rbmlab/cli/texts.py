@@ -8,9 +8,9 @@ from rbmlab.cli.arguments import ToolParser, open_model, output_path
 from rbmlab.cli.main import printable
 from rbmlab.io.writers import write_table
 from rbmlab.modalities.text import search
-from rbmlab.modalities.text.encoder import words_of
+from rbmlab.modalities.text.encoder import text_encoder_of
 from rbmlab.modalities.text.index import Index
-from rbmlab.modalities.text.topics import by_use
+from rbmlab.modalities.text.topics import topics_by_share
 from rbmlab.model import folder as files
 
 
@@ -20,9 +20,9 @@ def topics(arguments: list[str]) -> None:
     parser.add_argument("--output", type=output_path, help="write a table, such as topics.csv")
     args = parser.parse_args(arguments)
     path, model = open_model(args)
-    ranked = by_use(model, words_of(model).vocabulary, args.words)
+    ranked = topics_by_share(model, text_encoder_of(model).vocabulary, args.words)
     index = Index.beside(path, model)
-    examples = {} if index is None else search.examples(model, index)
+    examples = {} if index is None else search.typical_documents(model, index)
     if args.output:
         table = pd.DataFrame(ranked).assign(words=[" ".join(topic.words) for topic in ranked])
         numbers = table.unit.map({unit: match.number for unit, match in examples.items()})

@@ -12,9 +12,9 @@ from typing import Any
 import pandas as pd
 from torch import Tensor
 
-from rbmlab.backends.choice import fastest_walk
+from rbmlab.backends.choice import fastest_chains
 from rbmlab.cli.arguments import ToolParser, guard_output, open_model, output_path
-from rbmlab.cli.main import has_ranks, leads
+from rbmlab.cli.main import is_distributed, is_rank_zero
 from rbmlab.cli.verbatim import flag_value
 from rbmlab.config.merging import PlainConfig
 from rbmlab.data.rows import Rows
@@ -22,7 +22,7 @@ from rbmlab.errors import counted, require
 from rbmlab.files import write_bytes
 from rbmlab.io.examples import FileOptions
 from rbmlab.io.formats import PARQUET
-from rbmlab.io.names import listed
+from rbmlab.io.names import as_list
 from rbmlab.io.writers import check_suffix, has_types, write_parts, write_table
 from rbmlab.model import folder as files
 from rbmlab.model import imputing, sampling
@@ -63,7 +63,7 @@ def _file_parser(command: str, *, keeps_columns: bool) -> ToolParser:
 
 
 def _kept(args: Namespace) -> list[Any]:
-    return listed(args.keep and flag_value(args.keep, "--keep"))
+    return as_list(args.keep and flag_value(args.keep, "--keep"))
 
 
 def _model_and_options(args: Namespace) -> tuple[Model, FileOptions]:
@@ -99,11 +99,11 @@ def predict(arguments: list[str]) -> None:
     args = parser.parse_args(arguments)
     flags = {name: getattr(args, f"trainer.{name}") for name in types}
     trainer = {name: value for name, value in flags.items() if value is not None}
-    has_ranks.set(not is_one_process(trainer))
+    is_distributed.set(not is_one_process(trainer))
     model, options = _model_and_options(args)
     with gathered():
         tables = predictions(model, args.input, options, _kept(args), partial(_results, trainer))
-        if not leads():
+        if not is_rank_zero():
             for _ in tables:  # every rank computes its share, and the first writes
                 pass
             return
@@ -157,7 +157,7 @@ def sample(arguments: list[str]) -> None:
     encoder = model.schema.encoder
     suffix = ".png" if encoder.picture_shape else (*encoder.sample_suffixes, ".csv")[0]
     output = args.output or path.with_name(f"samples{suffix}")
-    as_picture = output.suffix == ".png"
+    as_picture = output.suffix.lower() == ".png"
     in_native_format = output.suffix.lower() in encoder.sample_suffixes
     require(
         encoder.picture_shape or not as_picture,
@@ -178,7 +178,7 @@ def sample(arguments: list[str]) -> None:
         length=args.length,
         mean=as_picture,
         seed=args.seed,
-        walk=fastest_walk("Sampling"),
+        run_chains=fastest_chains("Sampling"),
     )
     if as_picture:
         buffer = io.BytesIO()

@@ -8,8 +8,8 @@ from functools import partial
 from pathlib import Path
 
 from rbmlab import registry
-from rbmlab.cli.layering import Arguments, take_apart
-from rbmlab.cli.main import COMMANDS, has_ranks, leads, printable
+from rbmlab.cli.layering import Arguments, split_arguments
+from rbmlab.cli.main import COMMANDS, is_distributed, is_rank_zero, printable
 from rbmlab.cli.parser import Parser
 from rbmlab.config.changes import Until
 from rbmlab.config.config import Config
@@ -31,14 +31,14 @@ log = logging.getLogger("rbmlab")
 
 
 def parse(command: str, args: Arguments, *bases: PlainConfig) -> Parser:
-    config = args.over(*bases)
+    config = args.merged_config(*bases)
     require(
         "data" in config or "data.path" not in args.keys,
         "For your own data, begin with --config table/classifier, table/regressor, table/rbm, "
         "table/synthetic, text/topics or sequences/protein.",
     )
     cli = Parser(command, COMMANDS[command][1], config, args.flags)
-    has_ranks.set(not is_one_process(cli.parsed.trainer))
+    is_distributed.set(not is_one_process(cli.parsed.trainer))
     return cli
 
 
@@ -58,7 +58,7 @@ def refuse_if_pretrained(config: Config, keys: Iterable[str]) -> None:
 
 @quiet_lightning()
 def fit(arguments: list[str]) -> None:
-    args, bases, resumed = take_apart(arguments), [], None
+    args, bases, resumed = split_arguments(arguments), [], None
     if args.take_section("sweep"):
         require(
             not any(key.startswith("sweep") for key in args.keys),
@@ -119,14 +119,14 @@ def _hardware_beside(checkpoint: Path) -> PlainConfig:
 
 @quiet_lightning()
 def _measure(command: str, arguments: list[str]) -> None:
-    args = take_apart(arguments)
+    args = split_arguments(arguments)
     if args.ckpt_path is None:
         parse(command, args)  # answers --help
     require(args.ckpt_path, f"Name the model: rbmlab {command} --ckpt_path RUN/model.ckpt")
     path = checkpoint_path(args.ckpt_path or "")
     model = Model.load(path)
     stored = model.config.with_full_data()
-    if path.name == files.LAST and leads():
+    if path.name == files.LAST and is_rank_zero():
         log.info(f"Measuring {path}: the run as last saved, which may be unfinished.")
     cli = parse(command, args, stored.plain() | {"trainer": {}})
     data, config, trainer = cli.datamodule, cli.parsed, dict(cli.parsed.trainer)
@@ -140,13 +140,15 @@ def _measure(command: str, arguments: list[str]) -> None:
     model.config, model.schema.binarize = replace(config, trainer=stored.trainer), data.binarize
 
     root = trainer.pop("default_root_dir", None)
-    output = Path(root or path.parent) / files.METRICS
+    output = Path(root or path.parent).expanduser() / files.METRICS
     if command == "test":
         in_run = output.parent.resolve() == path.parent.resolve()
-        files.guard(output, [path, *data.source_files()], own=files.METRICS if in_run else None)
+        files.guard(
+            output, [path, *data.source_files()], writable=files.METRICS if in_run else None
+        )
     rows = rows_to_measure(model, data, "test" if command == "test" else "val")
     metrics = measured(model, data, rows, trainer)
-    if not leads():
+    if not is_rank_zero():
         return
     for name, value in metrics.items():
         print(f"{printable(name):<{max(31, *map(len, metrics))}} {value:>10.4f}")

@@ -12,7 +12,7 @@ from rbmlab import registry
 from rbmlab.config.merging import VERBATIM, PlainConfig, as_spec
 from rbmlab.config.recipes import parse_setting
 from rbmlab.io.examples import FileOptions
-from rbmlab.io.names import listed
+from rbmlab.io.names import as_list
 
 _QUOTED_ITEM = re.compile(r"""[\[,]\s*["']""")
 
@@ -37,7 +37,7 @@ def take_verbatim(
             earlier = verbatim.get(key)
             verbatim[key] = {**(earlier if isinstance(earlier, Mapping) else {}), column: text}
         elif key.endswith("+"):
-            verbatim[key[:-1]] = listed(verbatim.get(key[:-1])) + listed(
+            verbatim[key[:-1]] = as_list(verbatim.get(key[:-1])) + as_list(
                 flag_value(text, name, key[:-1])
             )
         else:

@@ -20,7 +20,7 @@ class Component:
         super().__init__()
 
 
-class Named:
+class RemembersArguments:
     """Remembers which arguments its constructor was given, even if they equal their defaults."""
 
     _named: frozenset[str] = frozenset()

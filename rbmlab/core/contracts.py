@@ -75,7 +75,7 @@ def set_up(component: Units | Penalty, size: int) -> None:
     call(component, "setup", size)
 
 
-def built(machine: Machine, rbms: list[RBM], layout: Layout) -> Machine:
+def checked_build(machine: Machine, rbms: list[RBM], layout: Layout) -> Machine:
     """The machine with the layers that it makes of plain RBMs."""
     _require_module(machine)
     layers = call(machine, "build", list(rbms), layout)

@@ -18,7 +18,7 @@ def seeded(*key: object, device: torch.device | str = "cpu") -> Generator:
     return Generator(device).manual_seed(int.from_bytes(digest))
 
 
-class Streams(Generator):
+class StackedGenerator(Generator):
     """Draws for a leading axis of models, in which each gets what it would get alone.
 
     Models with the same key, as `seeded` takes it, share one generator.
@@ -37,8 +37,8 @@ class Streams(Generator):
 
 
 def _filled(fill: Callable[..., Tensor], noise: Tensor, generator: Generator) -> Tensor:
-    """`noise` after an in-place method such as `Tensor.uniform_`, which `Streams` cannot serve."""
-    if type(generator) is not Streams:
+    """`noise` after an in-place method such as `Tensor.uniform_`, by any kind of generator."""
+    if type(generator) is not StackedGenerator:
         return fill(noise, generator=generator)
     draws = noise.new_empty(len(generator.generators), *noise.shape[1:])
     for part, stream in zip(draws, generator.generators, strict=True):
@@ -65,7 +65,7 @@ def normal(like: Tensor, generator: Generator) -> Tensor:
     return _filled(Tensor.normal_, like.new_empty(like.shape), generator)
 
 
-def keys(shape: tuple[int, ...], generator: Generator) -> Tensor:
+def kernel_keys(shape: tuple[int, ...], generator: Generator) -> Tensor:
     """Random words on the host, from each of which a kernel makes the noise of a whole update."""
     return _filled(Tensor.random_, torch.empty(shape, dtype=torch.int64), generator)
 
@@ -80,7 +80,7 @@ def bernoulli(probability: Tensor, generator: Generator) -> Tensor:
     return _filled(_coarse_uniform, noise, generator).lt_(probability)
 
 
-def kept(like: Tensor, rate: float, generator: Generator) -> Tensor:
+def dropout_mask(like: Tensor, rate: float, generator: Generator) -> Tensor:
     """A dropout mask shaped like `like`: 0 with probability `rate`, else 1."""
     return bernoulli(torch.full((), 1 - rate, device=like.device).expand(like.shape), generator)
 
@@ -92,7 +92,7 @@ def choice(probabilities: Tensor, generator: Generator) -> Tensor:
     return (edges[..., :-1] <= point).sum(-1)
 
 
-def picks(scores: Tensor, count: int, generator: Generator) -> Tensor:
+def systematic_resample(scores: Tensor, count: int, generator: Generator) -> Tensor:
     """Systematic resampling: `count` indices for each row of log-weights, in random order."""
     edges = scores.double().softmax(-1).cumsum(-1)
     order = torch.randperm(count, generator=generator, device=edges.device)

@@ -12,9 +12,9 @@ from torch import Tensor
 from rbmlab.core.objectives.gradient import Batch
 from rbmlab.core.random import seeded
 from rbmlab.core.ranks import Ranks
-from rbmlab.data.rows import Rows, by_weight
+from rbmlab.data.rows import Rows, resample_by_weight
 
-BATCHES_WITH_GAPS = 100
+BATCHES_PER_IMPUTATION = 100
 """The missing cells of this many batches are drawn together: the model must not move far."""
 
 
@@ -30,7 +30,7 @@ class Noise(NamedTuple):
 
 
 @dataclass
-class Numbered:
+class IndexedBatches:
     """Batches as row indices, from which a fast update can gather them itself."""
 
     rows: Rows
@@ -92,11 +92,11 @@ class BatchSource:
     def __len__(self) -> int:
         return len(self._edges) - 1
 
-    def batches(self, epoch: int, start: int, stop: int) -> Numbered:
+    def batches(self, epoch: int, start: int, stop: int) -> IndexedBatches:
         """Some consecutive batches of an epoch, each made when it is asked for."""
         if epoch != self._epoch:
             self._epoch, self._order = epoch, self.shuffled(self.stage, "order", epoch)
-        return Numbered(
+        return IndexedBatches(
             self.rows, self._order, self._edges[start : stop + 1], self.take, self.noise
         )
 
@@ -110,9 +110,9 @@ class BatchSource:
 
     def starts(self, count: int) -> Batch:
         """The rows from which `count` chains start."""
-        return self.take(self.first_numbers(count))
+        return self.take(self.chain_start_indices(count))
 
-    def first_numbers(self, count: int) -> Tensor:
+    def chain_start_indices(self, count: int) -> Tensor:
         order = self.shuffled("chains")
         return order[..., torch.arange(count, device=order.device) % order.shape[-1]]
 
@@ -120,7 +120,7 @@ class BatchSource:
         """The row indices in an order that follows from the seed and the key."""
         generator = seeded(self.seed, *key)
         if self.repeats and self.rows.weights is not None:
-            return by_weight(self.rows.weights, generator)
+            return resample_by_weight(self.rows.weights, generator)
         return torch.randperm(len(self.rows), generator=generator)
 
     def take(self, indices: Tensor) -> Batch:

@@ -191,7 +191,7 @@ class Encoder(ABC):
         """Decoded rows with named columns. `text` names a column that holds a whole row."""
         return rows if isinstance(rows, pd.DataFrame) else pd.DataFrame(rows, columns=names)
 
-    def for_filling(self) -> tuple[Self, list[Span]]:
+    def for_imputation(self) -> tuple[Self, list[Span]]:
         """For imputing: an encoder that takes every marker as missing, and units never to fill."""
         return self, []
 
@@ -248,9 +248,13 @@ class Encoder(ABC):
         return {}
 
     def metrics(
-        self, model: Model, rows: Rows, found: dict[str, float], training: Callable[[], Rows | None]
+        self,
+        model: Model,
+        rows: Rows,
+        general: dict[str, float],
+        training: Callable[[], Rows | None],
     ) -> dict[str, float]:
-        """Its own metrics of held-out rows, beside those that were `found`."""
+        """Its own metrics of held-out rows, beside the `general` ones."""
         return {}
 
     def save_beside(self, folder: Path, model: Model, dataset: Dataset) -> None:  # noqa: B027

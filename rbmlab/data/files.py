@@ -17,23 +17,28 @@ from rbmlab.core.ranks import Ranks
 from rbmlab.data.infer_types import text_markers
 from rbmlab.data.labels import find_classes
 from rbmlab.data.module import DataModule, known_classes
-from rbmlab.data.new_rows import expected_by, named_like, open_like, part_like
+from rbmlab.data.new_rows import (
+    expected_by,
+    inputs_and_labels,
+    read_new_source,
+    with_training_names,
+)
 from rbmlab.data.prepare import ALONE, Dataset, HeldOut, Loaded, Part, dataset_of
 from rbmlab.data.privacy import declared_identifiers, named_as_personal
 from rbmlab.data.schema import Schema
 from rbmlab.data.splits import Split, linked, people_in
 from rbmlab.data.streams.opening import open_stream
 from rbmlab.data.streams.reservoir import Reservoir
-from rbmlab.data.streams.source import Epochs, load_sample
+from rbmlab.data.streams.source import StreamLoader, load_sample
 from rbmlab.data.targets import read_weights
 from rbmlab.errors import RbmlabError, require, require_choice, require_fraction
 from rbmlab.io import hub
 from rbmlab.io.cells import as_numbers_if_plain
 from rbmlab.io.downloads import Download
 from rbmlab.io.examples import Array, Examples, Expected, FileOptions, SourceFacts, facts_of
-from rbmlab.io.formats import naming, read_source
-from rbmlab.io.names import Choice, find_columns, listed, matching
-from rbmlab.memory import STREAM
+from rbmlab.io.formats import errors_naming, read_source
+from rbmlab.io.names import Choice, as_list, find_columns, match_names
+from rbmlab.memory import STREAM_ADVICE
 
 _OPTIONS = [field.name for field in dataclasses.fields(FileOptions)]
 
@@ -115,12 +120,12 @@ class FileModule(FileOptions, PathModule):
     stream: bool = False
     """Read the source a chunk at a time. Validation and test rows come from a sample of it."""
 
-    memory_advice = STREAM
+    memory_advice = STREAM_ADVICE
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_names(label=self.label, missing=self.missing, sheet=self.sheet, weight=self.weight)
-        require(len(listed(self.weight)) < 2, f"data.weight takes one column, not {self.weight}.")
+        require(len(as_list(self.weight)) < 2, f"data.weight takes one column, not {self.weight}.")
         require(
             not (self.stream and self.per_class),
             "data.per_class keeps few rows, so it cannot go with data.stream.",
@@ -152,7 +157,7 @@ class FileModule(FileOptions, PathModule):
         )
         if self.stream:
             return load_sample(self, expected, schema, ranks)
-        with naming(path):
+        with errors_naming(path):
             loaded = self.interpret(read_source(path, self, expected), schema)
         pa.default_memory_pool().release_unused()  # Arrow would hold on to the file's cells
         return loaded
@@ -169,13 +174,13 @@ class FileModule(FileOptions, PathModule):
     def _training_loader(self) -> Any:
         if not self.stream:
             return super()._training_loader()
-        return Epochs.of(self.splits.spilled(Ranks.current()))
+        return StreamLoader.of(self.splits.spilled(Ranks.current()))
 
     @property
     def markers(self) -> list[str] | None:
         if self.missing is None:
             return None
-        return [str(marker).strip() for marker in listed(self.missing)]
+        return [str(marker).strip() for marker in as_list(self.missing)]
 
     def classes_in(self, examples: Examples, schema: Schema | None) -> list[Any]:
         if known := known_classes(examples, schema):
@@ -196,7 +201,7 @@ class FileModule(FileOptions, PathModule):
         names = find_columns(frame.columns, self.label if is_column else None, "the label")
         return text_markers(frame, names[0], among_numbers)["marked"] if len(names) == 1 else []
 
-    def told_identifiers(
+    def known_identifiers(
         self, frame: pd.DataFrame, used: Collection[str], schema: Schema | None
     ) -> dict[str, bool]:
         """Whether a column is an identifier, for those that the user, a name or a model decides.
@@ -204,7 +209,9 @@ class FileModule(FileOptions, PathModule):
         The settings have another use for the columns in `used`.
         """
         if schema is not None:
-            return dict.fromkeys(matching(frame.columns, schema.source.identifiers).values(), True)
+            return dict.fromkeys(
+                match_names(frame.columns, schema.source.identifiers).values(), True
+            )
         if not self.conventions.finds_people:
             return {}
         declared = declared_identifiers(list(frame.columns), self.identifiers)
@@ -219,7 +226,7 @@ class FileModule(FileOptions, PathModule):
 
     @cached_property
     def _has_test_split(self) -> bool:
-        with naming(self.path):
+        with errors_naming(self.path):
             is_unset = self.test_path is None and self.test_fraction is None
             return is_unset and hub.has_test_split(self.path, self.label)
 
@@ -236,7 +243,7 @@ class FileModule(FileOptions, PathModule):
         given = {key: value for key, value in self._given_test_options.items() if value is not None}
         return FileOptions(**{key: getattr(self, key) for key in _OPTIONS} | given)
 
-    def rows_apart(self, schema: Schema, part: Part) -> HeldOut | None:
+    def separate_rows(self, schema: Schema, part: Part) -> HeldOut | None:
         if part != "test":
             return None
         if self.test_path is not None:
@@ -255,16 +262,16 @@ class FileModule(FileOptions, PathModule):
         trained_with = schema.reading.decimal if schema.encoder.known else None
         if options.decimal == trained_with and not self._given_test_options.get("decimal"):
             options = replace(options, decimal=None)  # so that another mark is noticed
-        with naming(path, "--data.test_options."):
+        with errors_naming(path, "--data.test_options."):
             expected = expected_by(schema, "test")
             if stream := self.stream and open_stream(path, options, expected):
                 sample = Reservoir().of(stream, ALONE)
-                opened = named_like(schema, stream.examples(sample.frame), options)
+                opened = with_training_names(schema, stream.examples(sample.frame), options)
                 if len(opened) < sample.total:
                     origin += f", a sample of its {sample.total:,}"
             else:
-                opened = open_like(schema, path, options, expected)
-            examples = part_like(schema, opened)
+                opened = read_new_source(schema, path, options, expected)
+            examples = inputs_and_labels(schema, opened)
             schema.require_known_labels(examples)
             examples = replace(examples, weights=self._test_weights(opened.inputs, schema))
             return HeldOut(part, examples, schema.encode(examples), origin)
@@ -274,7 +281,7 @@ class FileModule(FileOptions, PathModule):
         columns = schema.source.columns
         if self.weight is None or not (columns and isinstance(frame, pd.DataFrame)):
             return None
-        names = matching(frame.columns, find_columns(columns, self.weight, "data.weight"))
+        names = match_names(frame.columns, find_columns(columns, self.weight, "data.weight"))
         return read_weights(frame, [*names.values()], self._test_options.decimal) if names else None
 
 
@@ -282,7 +289,7 @@ def name_of_source(source: Any) -> str:
     return str(source) if isinstance(source, str | os.PathLike) else "the rows in memory"
 
 
-def with_people(examples: Examples, frame: pd.DataFrame, names: list[str]) -> Examples:
+def grouped_by_person(examples: Examples, frame: pd.DataFrame, names: list[str]) -> Examples:
     """The examples, grouped by person. `names` are the identifier columns of `frame`."""
     if not names:
         return examples
@@ -293,7 +300,7 @@ def with_people(examples: Examples, frame: pd.DataFrame, names: list[str]) -> Ex
 def require_names(**settings: Any) -> None:
     """Refuse any setting that is neither a name, nor a position, nor a list of them."""
     for key, value in settings.items():
-        for name in listed(value):
+        for name in as_list(value):
             if name is None or isinstance(name, Mapping | list):
                 raise RbmlabError(f"data.{key} takes a name, or a list of names, not {value!r}.")
 

@@ -12,26 +12,26 @@ from rbmlab.data.privacy import MOST_CATEGORIES
 from rbmlab.data.reading import NUMBER, TEXT, TIME, Form, Reading, assume_point, not_a_number
 from rbmlab.errors import RbmlabError, require, some
 from rbmlab.io.cells import (
-    DOUBTFUL,
+    AMBIGUOUS,
     EMPTY,
     MARKED,
     MARKER,
     MISSING,
+    NOT_A_NUMBER,
     PLAIN,
-    WRONG,
-    Coded,
-    Found,
+    ColumnValues,
+    FactorisedText,
     Numbers,
-    coded,
+    cell_text,
+    describe_cell,
+    factorise_columns,
     flag,
-    place,
-    written,
 )
 from rbmlab.io.examples import Array, facts_of
 from rbmlab.io.names import words_in
 from rbmlab.warnings import warn
 
-TimeForm = Callable[[pd.DataFrame, Coded, Array, Sequence[str]], Form | None]
+TimeForm = Callable[[pd.DataFrame, FactorisedText, Array, Sequence[str]], Form | None]
 """(a column, its text, its known cells, the markers) -> its form, if it looks like time."""
 TEXT_SHARE = 0.1
 """A column with this share of words may be text. With fewer, they are faults among numbers."""
@@ -69,7 +69,9 @@ def infer_types(
             forms[name] = form
     for name, form in forms.items():
         if form["kind"] == TIME and form["pattern"] not in times.DURATIONS:
-            form |= times.how_written(Coded.of(frame[name].dropna()[:10_000]), frame[name].dtype)
+            form |= times.how_written(
+                FactorisedText.of(frame[name].dropna()[:10_000]), frame[name].dtype
+            )
         elif form["kind"] == TEXT and missing is None and "unfit" not in form:
             form |= text_markers(frame, name, markers)
     among_numbers = markers if missing is None else []
@@ -100,12 +102,12 @@ def plain_forms(
             and forms[name]["kind"] == TEXT
             and len(dtype.categories) <= MOST_CATEGORIES
         ):
-            forms[name]["levels"] = [*filter(None, map(written, dtype.categories.tolist()))]
+            forms[name]["levels"] = [*filter(None, map(cell_text, dtype.categories.tolist()))]
     rest = frame.drop(columns=list(forms))
     numbers = Numbers.of(rest, missing or ())
     if decimal == ".":
-        numbers.kinds[numbers.kinds == MARKED[","]] = WRONG
-    is_text = numbers.shown(WRONG) | _hold_booleans(rest)
+        numbers.kinds[numbers.kinds == MARKED[","]] = NOT_A_NUMBER
+    is_text = numbers.has_kind(NOT_A_NUMBER) | _hold_booleans(rest)
     markers = _markers_among_numbers(rest, numbers, ~is_text) if missing is None else list(missing)
     forms |= _word_forms(rest.loc[:, is_text], numbers.kinds[is_text], markers, time_form)
     if is_text.any():
@@ -128,7 +130,7 @@ def with_whole_days(reading: Reading, frame: pd.DataFrame) -> Reading:
 
 def text_markers(frame: pd.DataFrame, name: str, of_numbers: Sequence[str]) -> Form:
     """Which values of a column of text mean missing. `of_numbers` do so among the numbers."""
-    counts = Coded.of(frame[name]).counts
+    counts = FactorisedText.of(frame[name]).counts
 
     def is_marker(word: str) -> bool:
         return word in of_numbers or counts[word] <= MOST_MISSING * counts.total()
@@ -182,7 +184,7 @@ def _markers_among_numbers(frame: pd.DataFrame, numbers: Numbers, numeric: Array
     marked = numbers.kinds == MARKER
     using = numeric & marked.any(1) & ~np.isnan(numbers.values).all(1)
     cells = frame.loc[:, using].to_numpy(object).T[marked[using]]
-    return sorted({str(written(cell)) for cell in set(cells)})
+    return sorted({str(cell_text(cell)) for cell in set(cells)})
 
 
 def _word_forms(
@@ -191,8 +193,8 @@ def _word_forms(
     """The forms of columns that are not all numbers."""
     forms: dict[str, Form] = {}
     mixed = []
-    for at, (name, text) in enumerate(zip(frame.columns, coded(frame), strict=True)):
-        known, wrong = (kinds[at] != EMPTY) & (kinds[at] != MARKER), kinds[at] == WRONG
+    for at, (name, text) in enumerate(zip(frame.columns, factorise_columns(frame), strict=True)):
+        known, wrong = (kinds[at] != EMPTY) & (kinds[at] != MARKER), kinds[at] == NOT_A_NUMBER
         column = text.cells
         forms[name] = {"kind": TEXT}
         if _is_binary_or_nested(frame.iat[known.argmax(), at]):
@@ -203,7 +205,7 @@ def _word_forms(
             cure = _cure(name, column[wrong], markers)
             raise not_a_number(frame.iloc[:, [at]], wrong[None], cure)
         elif 0 < 2 * wrong.sum() <= known.sum():
-            mixed.append(Found(name, (column[wrong][0],)))
+            mixed.append(ColumnValues(name, (column[wrong][0],)))
     if mixed:
         warn(
             f"Columns with many words among their numbers are read as text: {some(mixed, 5)}. If "
@@ -221,7 +223,7 @@ def _cure(name: str, cells: Array, markers: Sequence[str]) -> str:
 
 
 def _time_form(
-    frame: pd.DataFrame, text: Coded, cells: Array, markers: Sequence[str]
+    frame: pd.DataFrame, text: FactorisedText, cells: Array, markers: Sequence[str]
 ) -> Form | None:
     if times.look_like_dates(cells):
         return _date_form(frame, text.without(markers))
@@ -229,7 +231,7 @@ def _time_form(
     return {"kind": TIME, "pattern": pattern} if pattern else None
 
 
-def _date_form(frame: pd.DataFrame, text: Coded) -> Form:
+def _date_form(frame: pd.DataFrame, text: FactorisedText) -> Form:
     """Time, in the one format that fits all of a column. Text, if none fits even half of it."""
     [name] = frame.columns
     _, wrong = times.as_seconds([text], None)
@@ -245,13 +247,14 @@ def _date_form(frame: pd.DataFrame, text: Coded) -> Form:
     cures = " or ".join(flag("dates", {name: pattern}) for pattern in fitting.values())
     require(
         not fitting,
-        f"The date {place(frame, wrong)} could begin with its day or its month. Set {cures}.",
+        f"The date {describe_cell(frame, wrong)} could begin with its day or its month. "
+        f"Set {cures}.",
     )
     wrong = min((bad for _, bad in tried.values()), key=np.count_nonzero)
     require(
         2 * wrong.sum() > text.counts.total(),
-        f"{place(frame, wrong)} is not a date like the column's others. Correct or empty the "
-        "cell, or name the column in --data.ignore.",
+        f"{describe_cell(frame, wrong)} is not a date like the column's others. Correct or empty "
+        "the cell, or name the column in --data.ignore.",
     )
     return {"kind": TEXT}
 
@@ -277,15 +280,15 @@ def _is_text(cells: Array, non_numbers: Array) -> bool:
 
 def _number_forms(frame: pd.DataFrame, numbers: Numbers, given: str | None) -> dict[str, Form]:
     """A column has the mark that it shows; failing that, the one given, or that of the others."""
-    points, commas = (numbers.shown(kind) for kind in MARKED.values())
+    points, commas = (numbers.has_kind(kind) for kind in MARKED.values())
     if (both := points & commas).any() or (points.any() and commas.any() and not given):
         _refuse_conflict(frame, numbers, both)
     usual = given or ("," if commas.any() else ".")
     marks = np.where(points, ".", np.where(commas, ",", usual))
-    values = numbers.under(marks)
+    values = numbers.with_decimal_marks(marks)
     if not given:
         _check_doubts(frame, numbers, values, ~(points | commas), usual)
-    doubts = {sign: numbers.shown(kind) for sign, kind in DOUBTFUL.items()}
+    doubts = {sign: numbers.has_kind(kind) for sign, kind in AMBIGUOUS.items()}
     forms = {}
     for at, (name, mark) in enumerate(zip(frame.columns, marks.tolist(), strict=True)):
         # Among whole numbers in the thousands, a later 1.234 is no more a fraction than 1,234 is.
@@ -304,8 +307,9 @@ def _refuse_conflict(frame: pd.DataFrame, numbers: Numbers, both: Array) -> None
         "If both are numbers, set --data.decimal , (each column then keeps the mark that it shows)"
     )
     raise RbmlabError(
-        f"{place(frame, point)} has a decimal point, but {place(frame, comma)} has a decimal "
-        f"comma. If that column holds codes, set {codes}. {'Correct one' if both.any() else cure}."
+        f"{describe_cell(frame, point)} has a decimal point, but {describe_cell(frame, comma)} "
+        f"has a decimal comma. If that column holds codes, set {codes}. "
+        f"{'Correct one' if both.any() else cure}."
     )
 
 
@@ -315,12 +319,12 @@ def _check_doubts(
     """Refuse, or point out, columns whose only marks are as in 1.234 or 1,234."""
     separator, notes = facts_of(frame).separator, []
     has_evidence = not unmarked.all()  # another column shows the usual mark
-    for sign, kind in DOUBTFUL.items():
+    for sign, kind in AMBIGUOUS.items():
         if sign == usual == "." and (has_evidence or separator != ";"):
             continue
-        for at in np.flatnonzero(unmarked & numbers.shown(kind)):
+        for at in np.flatnonzero(unmarked & numbers.has_kind(kind)):
             doubtful = numbers.kinds[at] == kind
-            doubt = place(frame.iloc[:, [at]], doubtful[None])
+            doubt = describe_cell(frame.iloc[:, [at]], doubtful[None])
             if has_evidence and (separator, usual, sign) == (",", ",", "."):
                 assume_point(frame, doubt, sign, refuse=True)
             elif not has_evidence and (sign == "," or (numbers.kinds[at] == PLAIN).any()):

@@ -9,12 +9,21 @@ import numpy as np
 import pandas as pd
 
 from rbmlab.core.labels import UNLABELLED
-from rbmlab.data.privacy import FEWEST, RARE, people_per_value
+from rbmlab.data.privacy import MIN_PEOPLE, RARE, people_per_value
 from rbmlab.errors import RbmlabError, counted, require
-from rbmlab.io.cells import WRONG, Numbers, as_labels, as_text, distinct, place, places, without
+from rbmlab.io.cells import (
+    NOT_A_NUMBER,
+    Numbers,
+    as_labels,
+    as_text,
+    describe_cell,
+    distinct,
+    indices_in,
+    without,
+)
 from rbmlab.io.examples import Array, Examples, facts_of
 from rbmlab.io.frames import as_frame
-from rbmlab.io.names import find_columns, listed, numbered
+from rbmlab.io.names import as_list, default_names, find_columns
 
 
 def take_label(
@@ -37,7 +46,7 @@ def label_cells(examples: Examples, label: Any) -> tuple[Examples, pd.DataFrame 
         remembered = "header", "separator", "quoted", "units_row", "optional"
         known = {key: facts[key] for key in remembered if facts[key] is not None}
         source = replace(source, columns=list(inputs.columns), **known)
-    if examples.labels is not None or examples.targets is not None or not listed(label):
+    if examples.labels is not None or examples.targets is not None or not as_list(label):
         return replace(examples, source=source), None
     if isinstance(inputs, pd.DataFrame):
         names = find_columns(inputs.columns, label, "the label")
@@ -50,7 +59,9 @@ def label_cells(examples: Examples, label: Any) -> tuple[Examples, pd.DataFrame 
         # A slice, unlike a list of columns, leaves a memory-mapped file on disk.
         is_contiguous = len(kept) and kept[-1] - kept[0] < len(kept)
         rest = inputs[:, slice(kept[0], kept[-1] + 1) if is_contiguous else kept]
-        cells = as_frame(inputs[:, names]).set_axis(np.array(numbered(shape[1]))[names], axis=1)
+        cells = as_frame(inputs[:, names]).set_axis(
+            np.array(default_names(shape[1]))[names], axis=1
+        )
     source = replace(source, label=names[0] if len(names) == 1 else names)
     return replace(examples, inputs=rest, source=source), cells
 
@@ -58,15 +69,15 @@ def label_cells(examples: Examples, label: Any) -> tuple[Examples, pd.DataFrame 
 def _from_one_hot(cells: pd.DataFrame) -> Array:
     """The name of the column that holds each row's 1, or None if none does."""
     text = as_text(cells)
-    bits = places(text.ravel(), [0, 1]).reshape(text.shape)  # 2 for any other value
+    bits = indices_in(text.ravel(), [0, 1]).reshape(text.shape)  # 2 for any other value
     hot = bits == 1
     numbers = Numbers.of(cells)
-    wrong = (bits == 2) & ((numbers.kinds == WRONG) | ~np.isnan(numbers.values))
+    wrong = (bits == 2) & ((numbers.kinds == NOT_A_NUMBER) | ~np.isnan(numbers.values))
     wrong |= hot & (hot.cumsum(0) > 1)
     if wrong.any():
         raise RbmlabError(
             "A label in several columns must be one-hot, with one 1 in a row and 0 elsewhere, but "
-            f"there is {place(cells, wrong)}. To predict numbers, use table/regressor."
+            f"there is {describe_cell(cells, wrong)}. To predict numbers, use table/regressor."
         )
     names = np.array([*map(str, cells.columns), None], object)
     labels: Array = names[np.where(hot.any(0), hot.argmax(0), -1)]
@@ -94,17 +105,17 @@ def common_classes(examples: Examples) -> list[Any]:
     groups = None if examples.groups is None else pd.factorize(examples.groups)[0]
 
     def counts(known: list[Any]) -> Array:
-        return people_per_value(places(examples.labels, known) + 1, groups, len(known) + 2)[1:]
+        return people_per_value(indices_in(examples.labels, known) + 1, groups, len(known) + 2)[1:]
 
-    kept = list(compress(classes, counts(classes) >= FEWEST))
-    return [*kept, RARE] if counts(kept)[-1] >= FEWEST else kept
+    kept = list(compress(classes, counts(classes) >= MIN_PEOPLE))
+    return [*kept, RARE] if counts(kept)[-1] >= MIN_PEOPLE else kept
 
 
 def among_classes(labels: Array | None, classes: Sequence[Any]) -> Array | None:
     """The labels, with any other than `classes` as the rare class, or unknown if there is none."""
     if labels is None:
         return None
-    others = places(labels, classes, merge_lookalikes=True) == len(classes)
+    others = indices_in(labels, classes, merge_lookalikes=True) == len(classes)
     return np.where(others, np.array(RARE if RARE in classes else None, object), labels)
 
 
@@ -136,4 +147,4 @@ def class_numbers(
     """Each label's place in `classes`: `UNLABELLED` if it is empty, `len(classes)` if absent."""
     if labels is None or not classes:
         return np.full(rows, UNLABELLED)
-    return places(labels, classes, merge_lookalikes)
+    return indices_in(labels, classes, merge_lookalikes)

@@ -30,8 +30,8 @@ from rbmlab.errors import require, require_choice, require_non_negative, require
 from rbmlab.io.corpora import vocabulary_of
 from rbmlab.io.documents import Documents
 from rbmlab.io.examples import Examples, suffix_of
-from rbmlab.io.formats import is_usual
-from rbmlab.memory import FEWER
+from rbmlab.io.formats import has_known_suffix
+from rbmlab.memory import SHRINK_ADVICE
 
 
 @dataclass(eq=False, kw_only=True)
@@ -64,7 +64,7 @@ class DataModule(Component, LightningDataModule, ABC):
     """Whether this is a published benchmark, whose rows are not the user's to mend."""
     groups_copies: ClassVar[bool] = True
     """Whether copies of a row are looked for, and kept on one side of a split."""
-    memory_advice: ClassVar[str] = FEWER
+    memory_advice: ClassVar[str] = SHRINK_ADVICE
     conventions = Conventions()
     """Those of a new model."""
 
@@ -78,7 +78,7 @@ class DataModule(Component, LightningDataModule, ABC):
         self._model_schema: Schema | None = None
         self.dataset_cache: tuple[Dataset, list[Schema | None]] | None = None
         """The rows that were loaded last, and the schemas for which they hold."""
-        self.lent: dict[str, Any] = {}
+        self.loader_overrides: dict[str, Any] = {}
         """By split, a loader that one of rbmlab's modules wants its Trainer to get next."""
 
     # What a subclass defines
@@ -104,7 +104,7 @@ class DataModule(Component, LightningDataModule, ABC):
         trained_on = arguments[self.locations[0]] if self.locations else None
         if not isinstance(trained_on, str | os.PathLike):
             return None
-        if is_usual(Path(path)) and suffix_of(Path(path)) != suffix_of(Path(trained_on)):
+        if has_known_suffix(Path(path)) and suffix_of(Path(path)) != suffix_of(Path(trained_on)):
             return None
         arguments[self.locations[0]] = path
         return type(self)(**arguments).read()
@@ -160,9 +160,9 @@ class DataModule(Component, LightningDataModule, ABC):
         return encoder
 
     def encode(self, schema: Schema, examples: Examples, part: Part) -> Rows:
-        return schema.encode(examples, of_gaps=FILLED if part == "test" else LATENT)
+        return schema.encode(examples, missing_note=FILLED if part == "test" else LATENT)
 
-    def rows_apart(self, schema: Schema, part: Part) -> HeldOut | None:
+    def separate_rows(self, schema: Schema, part: Part) -> HeldOut | None:
         """That part, if it has a source of its own and is not held out of `read`'s rows."""
         if part != "test" or (examples := self._test_examples) is None:
             return None
@@ -219,13 +219,25 @@ class DataModule(Component, LightningDataModule, ABC):
             return prepare(self, self._model_seed, self._model_schema)
 
     def train_dataloader(self) -> Any:
-        return self.lent.pop("train") if "train" in self.lent else self._training_loader()
+        return (
+            self.loader_overrides.pop("train")
+            if "train" in self.loader_overrides
+            else self._training_loader()
+        )
 
     def val_dataloader(self) -> Any:
-        return self.lent.pop("val") if "val" in self.lent else self._loader(self.splits.val)
+        return (
+            self.loader_overrides.pop("val")
+            if "val" in self.loader_overrides
+            else self._loader(self.splits.val)
+        )
 
     def test_dataloader(self) -> Any:
-        return self.lent.pop("test") if "test" in self.lent else self.predict_dataloader()
+        return (
+            self.loader_overrides.pop("test")
+            if "test" in self.loader_overrides
+            else self.predict_dataloader()
+        )
 
     def predict_dataloader(self) -> Any:
         with torch.inference_mode(False):

@@ -8,11 +8,11 @@ from rbmlab.data.labels import among_classes, label_cells, take_label
 from rbmlab.data.schema import Schema
 from rbmlab.data.targets import take_targets
 from rbmlab.errors import counted, require, some
-from rbmlab.io.examples import Examples, Expected, FileOptions, facts_of, note
+from rbmlab.io.examples import Examples, Expected, FileOptions, facts_of, set_facts
 from rbmlab.io.folders import image_column
 from rbmlab.io.formats import read_source
-from rbmlab.io.frames import require_spread
-from rbmlab.io.names import listed, matching
+from rbmlab.io.frames import require_list_lengths
+from rbmlab.io.names import as_list, match_names
 
 
 def expected_by(schema: Schema, split: str) -> Expected:
@@ -25,7 +25,7 @@ def expected_by(schema: Schema, split: str) -> Expected:
         split=split,
         label=source.label,
         names=(schema.input_names or []) if named else [],
-        widths=[width, width + len(listed(source.label))],
+        widths=[width, width + len(as_list(source.label))],
         values=categories | {*map(str, schema.classes)},
         unnamed=not named,
         named_classes=source.named_classes,
@@ -38,27 +38,27 @@ def expected_by(schema: Schema, split: str) -> Expected:
     )
 
 
-def open_like(
+def read_new_source(
     schema: Schema, path: Any, options: FileOptions, expected: Expected | None = None
 ) -> Examples:
     """A new source as it is, but with the training table's names on columns that lack their own."""
     if reader := schema.encoder.reader():
         return reader(path, options)
     opened = read_source(path, options, expected or expected_by(schema, "train"))
-    return named_like(schema, opened, options)
+    return with_training_names(schema, opened, options)
 
 
-def named_like(schema: Schema, opened: Examples, options: FileOptions) -> Examples:
+def with_training_names(schema: Schema, opened: Examples, options: FileOptions) -> Examples:
     """Rows that have been read, with the training table's names on columns that have none."""
     frame, source, inputs = opened.inputs, schema.source, schema.input_names
     if not isinstance(frame, pd.DataFrame):
         return opened
-    require_spread(frame, schema.encoder.used)
-    note(frame, decimal=options.decimal)
+    require_list_lengths(frame, schema.encoder.used)
+    set_facts(frame, decimal=options.decimal)
     named = source.header is not False
     if not facts_of(frame).separator and (optional := source.optional):
         # A field that is null, or left out, in all of these rows has given no column.
-        present = matching(frame.columns, optional)
+        present = match_names(frame.columns, optional)
         absent = [name for name in optional if name not in present]
         opened.inputs = frame = frame.reindex(columns=[*frame.columns, *absent])
     if inputs is None or source.width is not None or (named and facts_of(frame).header):
@@ -73,30 +73,30 @@ def named_like(schema: Schema, opened: Examples, options: FileOptions) -> Exampl
         layouts,
         f"The model takes {counted(len(inputs), 'column')}, but this has {frame.shape[1]:,}.",
     )
-    note(frame, written_names=list(frame.columns))
+    set_facts(frame, written_names=list(frame.columns))
     frame.columns = layouts[0]
     return opened
 
 
 def _label_in(schema: Schema, inputs: Any) -> list[Any]:
     """The label's columns, if a new source has them."""
-    label = listed(schema.source.label)
+    label = as_list(schema.source.label)
     is_frame = isinstance(inputs, pd.DataFrame)
     by_name = schema.input_names is not None and schema.source.width is None
     if is_frame and (by_name or schema.encoder.holds_documents or image_column(inputs)):
         wanted = [*map(str, label)]
-        present = matching(inputs.columns.tolist(), [*(schema.input_names or []), *wanted])
+        present = match_names(inputs.columns.tolist(), [*(schema.input_names or []), *wanted])
         return [present[name] for name in wanted] if {*wanted} <= {*present} else []
     if is_frame and len(label) < 2:
-        label = [*matching(inputs.columns, ["label"]).values()] or label
+        label = [*match_names(inputs.columns, ["label"]).values()] or label
     if by_name and (columns := schema.source.columns) and {*label} <= {*columns}:
         label = [columns.index(name) for name in label]
     has_label = getattr(inputs, "shape", ())[1:] == (max(schema.layouts) + len(label),)
     return label if has_label else []
 
 
-def part_like(schema: Schema, opened: Examples, *, labelled: bool = True) -> Examples:
-    """What `open_like` read, as the model's inputs and, if they are wanted, any labels."""
+def inputs_and_labels(schema: Schema, opened: Examples, *, labelled: bool = True) -> Examples:
+    """What `read_new_source` read, as the model's inputs and, if they are wanted, any labels."""
     label, source = _label_in(schema, opened.inputs), schema.source
     if not labelled:
         examples = Examples(label_cells(opened, label)[0].inputs)

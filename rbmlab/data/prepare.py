@@ -86,7 +86,7 @@ def dataset_of(module: DataModule, schema: Schema | None = None, ranks: Ranks = 
     if examples.targets is None:
         strata = class_numbers(examples.labels, classes, len(examples), merge_lookalikes=True)
     else:
-        strata = examples.target_marks
+        strata = examples.target_labels
     conventions = (schema or module).conventions
     groups = copies = None
     if conventions.finds_people and module.groups_copies and not module.is_standard:
@@ -178,17 +178,19 @@ def _fit_targets(dataset: Dataset, split: Split) -> Targets | None:
 
 def held_out(module: DataModule, seed: int, schema: Schema, part: Part) -> HeldOut:
     """A trained model's `val` or `test` rows: from their own file, or else by splitting again."""
-    if (separate := module.rows_apart(schema, part)) is not None:
+    if (separate := module.separate_rows(schema, part)) is not None:
         return separate
     dataset = dataset_of(module, schema)
-    dataset.require_that_of(schema)
+    dataset.require_matches(schema)
     split = module.split(dataset, seed, schema.held_out)
     examples = dataset.examples.take(getattr(split, part))
     rows = module.encode(schema, examples, part)
-    return HeldOut(part, examples, rows, f"held out of {module.source_name}", is_of_the_split=True)
+    return HeldOut(
+        part, examples, rows, f"held out of {module.source_name}", from_training_source=True
+    )
 
 
-def adopted(
+def schema_for_further_training(
     module: DataModule,
     seed: int,
     schema: Schema,
@@ -250,7 +252,7 @@ class Dataset:
         """A schema may hold only the start of the digest."""
         return self.fingerprint.startswith(schema.fingerprint)
 
-    def require_that_of(self, schema: Schema) -> None:
+    def require_matches(self, schema: Schema) -> None:
         require(
             self.matches(schema),
             "The training data has changed since the model was trained, so its rows can no longer "
@@ -313,7 +315,7 @@ class HeldOut:
     rows: Rows
     origin: str
     """Where they come from, as in "200 test rows from new.csv"."""
-    is_of_the_split: bool = False
+    from_training_source: bool = False
     """Whether they were held out of the training source."""
 
     @property

@@ -15,11 +15,11 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from rbmlab.data.reading import NUMBER, TEXT, Reading
 from rbmlab.errors import require
-from rbmlab.io.cells import Coded, places
+from rbmlab.io.cells import FactorisedText, indices_in
 from rbmlab.io.examples import Array, Examples
-from rbmlab.io.names import find_columns, listed, words_in
+from rbmlab.io.names import as_list, find_columns, words_in
 
-FEWEST = 5
+MIN_PEOPLE = 5
 """The fewest people who must share a value for a model to store it."""
 RARE = "_rare_"
 """The category that stands for all those which fewer have."""
@@ -69,24 +69,30 @@ def people_per_value(codes: Array, groups: Array | None, count: int) -> Array:
 
 
 def common_values(
-    name: str, values: list[str], cells: Coded, groups: Array | None, all_rows: Examples | None
+    name: str,
+    values: list[str],
+    cells: FactorisedText,
+    groups: Array | None,
+    all_rows: Examples | None,
 ) -> list[str]:
     """A column's `values` that enough people have, and `RARE` if the rest are enough together.
 
     The held-out people of `all_rows` count too, as long as training has more than one.
     """
     counts = _people_per_category(values, cells, groups)[:-1]
-    if all_rows is not None and (counts < FEWEST).any():
-        overall = _people_per_category(values, Coded.of(all_rows.inputs[name]), all_rows.groups)
+    if all_rows is not None and (counts < MIN_PEOPLE).any():
+        overall = _people_per_category(
+            values, FactorisedText.of(all_rows.inputs[name]), all_rows.groups
+        )
         counts = np.where(counts > 1, overall[:-1], 0)
-    kept = [value for value in compress(values, counts >= FEWEST) if value != RARE]
+    kept = [value for value in compress(values, counts >= MIN_PEOPLE) if value != RARE]
     rest = _people_per_category(kept, cells, groups)[-1]
-    return [*kept, RARE] if rest >= FEWEST or not kept else kept
+    return [*kept, RARE] if rest >= MIN_PEOPLE or not kept else kept
 
 
-def _people_per_category(known: list[str], cells: Coded, groups: Array | None) -> Array:
+def _people_per_category(known: list[str], cells: FactorisedText, groups: Array | None) -> Array:
     """How many people have each of the `known` values, and last, any other value."""
-    codes = places(cells.values, known, merge_lookalikes=True)[cells.codes]
+    codes = indices_in(cells.values, known, merge_lookalikes=True)[cells.codes]
     return people_per_value(codes + 1, groups, len(known) + 2)[1:]
 
 
@@ -98,7 +104,7 @@ def _distinct_numbers(column: Array, groups: Array | None) -> tuple[Array, Array
     return values, codes, counts
 
 
-def blurred(column: Array, groups: Array | None = None) -> Array:
+def microaggregated(column: Array, groups: Array | None = None) -> Array:
     """Microaggregation: a number that too few share becomes the mean of the five around it.
 
     The two most extreme at either end count as the third, so that no outlier shows in a mean.
@@ -106,11 +112,11 @@ def blurred(column: Array, groups: Array | None = None) -> Array:
     known = ~np.isnan(column)
     values, codes, counts = _distinct_numbers(column, groups)
     ranked, result = values.repeat(counts).astype(np.float64), column.astype(np.float64)
-    if len(ranked) < FEWEST:
+    if len(ranked) < MIN_PEOPLE:
         return np.where(known, ranked.sum() / max(1, len(ranked)), np.nan)
-    means = sliding_window_view(ranked.clip(ranked[2], ranked[-3]), FEWEST).mean(1)
-    starts = (counts.cumsum() - counts // 2 - 1 - FEWEST // 2).clip(0, len(means) - 1)
-    result[known] = np.where(counts >= FEWEST, values, means[starts])[codes]
+    means = sliding_window_view(ranked.clip(ranked[2], ranked[-3]), MIN_PEOPLE).mean(1)
+    starts = (counts.cumsum() - counts // 2 - 1 - MIN_PEOPLE // 2).clip(0, len(means) - 1)
+    result[known] = np.where(counts >= MIN_PEOPLE, values, means[starts])[codes]
     return result
 
 
@@ -120,17 +126,19 @@ def ends_of(values: Array) -> Array:
 
 
 def blurred_ends(values: Array, groups: Array | None = None) -> Array:
-    """The lowest and highest number of each column, once it is `blurred`."""
+    """The lowest and highest number of each column, once it is `microaggregated`."""
     ends = ends_of(values)
     for at in np.flatnonzero(~np.isin(ends, FLAG_VALUES).all(0)):
         column = values[:, at]
         if groups is None:
             column = column[~np.isnan(column)]
-        if groups is None and len(column) > 4 * FEWEST:
-            column = np.partition(column, [2 * FEWEST, -2 * FEWEST])  # the middle plays no part
-            column = np.r_[column[: 2 * FEWEST], column[-2 * FEWEST :]]
+        if groups is None and len(column) > 4 * MIN_PEOPLE:
+            column = np.partition(
+                column, [2 * MIN_PEOPLE, -2 * MIN_PEOPLE]
+            )  # the middle plays no part
+            column = np.r_[column[: 2 * MIN_PEOPLE], column[-2 * MIN_PEOPLE :]]
         if len(column):
-            safe_ends = ends_of(blurred(column, groups))
+            safe_ends = ends_of(microaggregated(column, groups))
             ends[:, at] = np.where(np.isin(ends[:, at], FLAG_VALUES), ends[:, at], safe_ends)
     return ends
 
@@ -144,14 +152,14 @@ def rounded_out(ends: Array) -> Array:
 def singles_out(column: Array, groups: Array | None) -> bool:
     """Whether all that varies in a column of numbers, or all that it holds, is a few people's."""
     values, _, counts = _distinct_numbers(column, groups)
-    if len(column) < 4 * FEWEST or np.isin(values, FLAG_VALUES).all():
+    if len(column) < 4 * MIN_PEOPLE or np.isin(values, FLAG_VALUES).all():
         return False
-    return bool(counts.sum() < FEWEST or 0 < counts.sum() - counts.max() < FEWEST)
+    return bool(counts.sum() < MIN_PEOPLE or 0 < counts.sum() - counts.max() < MIN_PEOPLE)
 
 
 def declared_identifiers(columns: list[str], given: Any) -> dict[str, bool]:
     """What `data.identifiers` says of each column that it covers."""
-    flags = given if isinstance(given, Mapping) else dict.fromkeys(listed(given), True)
+    flags = given if isinstance(given, Mapping) else dict.fromkeys(as_list(given), True)
     if given is not None and not flags:
         return dict.fromkeys(columns, False)
     answers = [str(answer).lower() for answer in flags.values()]
@@ -170,9 +178,9 @@ def named_as_personal(frame: pd.DataFrame) -> list[str]:
     for name in frame.columns:
         words = words_in(name)
         if _PERSONAL.search(words) and not _MEASURE.search(words):
-            counts = Coded.of(frame[name]).counts
+            counts = FactorisedText.of(frame[name]).counts
             has_fractions = any(re.fullmatch(r"-?\d+[.,]\d+", value) for value in counts)
-            if len(counts) > min(FEWEST, max(2, counts.total() / 2)) and not has_fractions:
+            if len(counts) > min(MIN_PEOPLE, max(2, counts.total() / 2)) and not has_fractions:
                 personal.append(name)
     return personal
 
@@ -190,11 +198,11 @@ def identifiers_by_value(columns: Mapping[str, Any], reading: Reading) -> list[s
     return identifiers
 
 
-def _text_identifies(words: str, cells: Coded) -> bool:
+def _text_identifies(words: str, cells: FactorisedText) -> bool:
     """Too many values for categories, or values such as phone numbers or full names."""
     counts = cells.counts
     levels, sizes = len(counts), np.fromiter(counts.values(), int)
-    if levels <= FEWEST:
+    if levels <= MIN_PEOPLE:
         return False
     usual = np.median(sizes.repeat(sizes))  # how many rows share the value of a typical row
     if levels > min(MOST_CATEGORIES, max(20, counts.total() / 2)) or (
@@ -206,7 +214,10 @@ def _text_identifies(words: str, cells: Coded) -> bool:
     names = [value.split() for value in counts if _FULL_NAME.fullmatch(value) and value.istitle()]
     varied = min(len({name[at] for name in names}) for at in (0, -1)) > levels / 3
     return (
-        levels >= 2 * FEWEST and len(names) > 0.9 * levels and varied and not _THING.search(words)
+        levels >= 2 * MIN_PEOPLE
+        and len(names) > 0.9 * levels
+        and varied
+        and not _THING.search(words)
     )
 
 
@@ -221,4 +232,4 @@ def _numbers_identify(words: str, cells: Array, *, is_first: bool) -> bool:
     is_epoch = any(size <= low <= high < 2.2 * size for size in (1e9, 1e12, 1e15, 1e18))
     same_length = low >= 1e8 and np.log10(low) // 1 == np.log10(high) // 1 and not is_epoch
     scattered = high - low > (low if distinct == len(known) else 1000 * distinct)
-    return bool(same_length and scattered and distinct > FEWEST and (known % 10).any())
+    return bool(same_length and scattered and distinct > MIN_PEOPLE and (known % 10).any())

@@ -10,15 +10,15 @@ import pandas as pd
 from rbmlab.data.times import as_seconds, as_times
 from rbmlab.errors import RbmlabError, counted, require
 from rbmlab.io.cells import (
-    DOUBTFUL,
+    AMBIGUOUS,
     EMPTY,
     MARKED,
     MARKER,
-    WRONG,
-    Coded,
+    NOT_A_NUMBER,
+    FactorisedText,
     Numbers,
-    coded,
-    place,
+    describe_cell,
+    factorise_columns,
 )
 from rbmlab.io.examples import Array, facts_of
 
@@ -54,7 +54,7 @@ class Reading:
     """The markers that stood among the numbers: the file's way of marking a missing cell."""
 
     def cells(self, frame: pd.DataFrame, columns: dict[str, Any] | None = None) -> dict[str, Any]:
-        """The parsed cells of each column: floats, or `Coded` text.
+        """The parsed cells of each column: floats, or `FactorisedText` text.
 
         `columns` gives the frame's column for each name to read; by default all are read.
         """
@@ -72,7 +72,7 @@ class Reading:
                 else:
                     text = [
                         column.without([*self.missing, *form.get("missing", ())])
-                        for column, form in zip(coded(part), forms, strict=True)
+                        for column, form in zip(factorise_columns(part), forms, strict=True)
                     ]
                     parsed = _times(part, text, forms) if kind == TIME else text
                 cells.update(zip(names, parsed, strict=True))
@@ -91,25 +91,27 @@ class Reading:
 
     def _numbers(self, frame: pd.DataFrame, forms: Sequence[Form], given: str | None) -> Array:
         numbers = Numbers.of(frame, self.missing)
-        if (wrong := numbers.kinds == WRONG).any():
+        if (wrong := numbers.kinds == NOT_A_NUMBER).any():
             raise not_a_number(frame, wrong, "Correct or empty the cell.")
         stored = np.array([form["decimal"] for form in forms])
         if given:  # under training's own option, each column keeps the mark that it had then
-            return numbers.under(stored if given == self.decimal else np.full(len(forms), given))
-        shown = {mark: numbers.shown(kind) for mark, kind in MARKED.items()}
+            return numbers.with_decimal_marks(
+                stored if given == self.decimal else np.full(len(forms), given)
+            )
+        shown = {mark: numbers.has_kind(kind) for mark, kind in MARKED.items()}
         marks = stored.copy()
         # For each stored mark, the marks that its columns show in these rows.
         evidence = {old: {new for new in shown if shown[new][stored == old].any()} for old in ".,"}
-        for sign, kind in DOUBTFUL.items():
-            for at in np.flatnonzero(numbers.shown(kind)).tolist():
+        for sign, kind in AMBIGUOUS.items():
+            for at in np.flatnonzero(numbers.has_kind(kind)).tolist():
                 known = {stored[at]} if sign in forms[at]["settled"] else set()
                 possible = known | evidence[stored[at]]
                 if len(possible) == 1:
                     [marks[at]] = possible
                 else:
-                    doubt = place(frame.iloc[:, [at]], numbers.kinds[[at]] == kind)
+                    doubt = describe_cell(frame.iloc[:, [at]], numbers.kinds[[at]] == kind)
                     assume_point(frame, doubt, sign, refuse=bool(possible) or stored[at] == ",")
-        return numbers.under(marks)
+        return numbers.with_decimal_marks(marks)
 
 
 def assume_point(frame: pd.DataFrame, doubt: str, sign: str, *, refuse: bool = False) -> None:
@@ -124,10 +126,10 @@ def assume_point(frame: pd.DataFrame, doubt: str, sign: str, *, refuse: bool = F
 def not_a_number(frame: pd.DataFrame, wrong: Array, cure: str) -> RbmlabError:
     more = int(wrong.sum()) - 1
     others = f" (like {counted(more, 'more cell')})" if more else ""
-    return RbmlabError(f"{place(frame, wrong)} is not a finite number{others}. {cure}")
+    return RbmlabError(f"{describe_cell(frame, wrong)} is not a finite number{others}. {cure}")
 
 
-def _times(frame: pd.DataFrame, columns: Sequence[Coded], forms: Sequence[Form]) -> Array:
+def _times(frame: pd.DataFrame, columns: Sequence[FactorisedText], forms: Sequence[Form]) -> Array:
     times = np.empty(frame.shape[::-1])
     by_format: dict[tuple[str | None, str | None], list[int]] = {}
     for at, form in enumerate(forms):
@@ -136,7 +138,7 @@ def _times(frame: pd.DataFrame, columns: Sequence[Coded], forms: Sequence[Form])
         times[alike], wrong = as_seconds([columns[at] for at in alike], pattern, zone)
         if wrong.any():
             raise RbmlabError(
-                f"{place(frame.iloc[:, alike], wrong)} is not a date in the format "
+                f"{describe_cell(frame.iloc[:, alike], wrong)} is not a date in the format "
                 f"{pattern or '%Y-%m-%d'}. Correct or empty the cell."
             )
     return times
@@ -147,7 +149,9 @@ def file_mark(frame: pd.DataFrame) -> str | None:
     if not facts_of(frame).separator:
         return "."
     kinds = Numbers.of(frame).kinds
-    numeric = (~np.isin(kinds, [EMPTY, MARKER, WRONG])).sum(1) > (kinds == WRONG).sum(1)
+    numeric = (~np.isin(kinds, [EMPTY, MARKER, NOT_A_NUMBER])).sum(1) > (kinds == NOT_A_NUMBER).sum(
+        1
+    )
     points, commas = ((kinds[numeric] == kind).sum(1) for kind in MARKED.values())
     return "," if (commas > points).any() else "." if points.any() else None
 
@@ -158,6 +162,6 @@ def with_unused(reading: Reading, frame: pd.DataFrame, names: list[str]) -> Read
     if not unused:
         return reading
     number = PLAIN_NUMBER | {"decimal": reading.decimal or ".", "settled": ".,"}
-    has_words = Numbers.of(frame[unused]).shown(WRONG)
+    has_words = Numbers.of(frame[unused]).has_kind(NOT_A_NUMBER)
     forms = {name: {"kind": TEXT} if has_words[at] else number for at, name in enumerate(unused)}
     return replace(reading, forms=reading.forms | forms)

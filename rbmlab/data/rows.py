@@ -9,16 +9,16 @@ from scipy.sparse import vstack
 from torch import Generator, Tensor
 
 from rbmlab.core.labels import UNLABELLED
-from rbmlab.core.random import picks
+from rbmlab.core.random import systematic_resample
 from rbmlab.core.rbm import side_by_side
 
 VALUES_AT_ONCE = 2**21
 
 
-def by_weight(weights: Tensor, generator: Generator) -> Tensor:
+def resample_by_weight(weights: Tensor, generator: Generator) -> Tensor:
     """Resampled row indices, in which each comes as often as its weight says, to within one."""
     order = torch.randperm(len(weights), generator=generator)
-    return order[picks(weights.cpu()[order].log(), len(weights), generator)]
+    return order[systematic_resample(weights.cpu()[order].log(), len(weights), generator)]
 
 
 @dataclass
@@ -136,7 +136,7 @@ class Rows:
             for name, block in self.blocks.items()
         }
 
-    def with_gaps(self) -> dict[str, Tensor]:
+    def with_missing(self) -> dict[str, Tensor]:
         """The dense blocks, with NaN in missing cells."""
         blocks = self.dense()
         return blocks | {k: blocks[k].where(v, torch.nan) for k, v in (self.observed or {}).items()}
@@ -146,7 +146,7 @@ class Rows:
         return {k: self.blocks[k].where(v, blocks[k]) for k, v in (self.observed or {}).items()}
 
     @property
-    def has_gaps(self) -> Tensor:
+    def has_missing(self) -> Tensor:
         """Whether each row has a missing cell."""
         complete = [known.all(1) for known in (self.observed or {}).values()]
         return ~torch.stack([torch.ones_like(self.labels, dtype=torch.bool), *complete]).all(0)

@@ -13,10 +13,10 @@ import scipy.sparse
 import torch
 from torch import Tensor
 
-from rbmlab.data.privacy import blurred, blurred_ends, ends_of, rounded_out
+from rbmlab.data.privacy import blurred_ends, ends_of, microaggregated, rounded_out
 from rbmlab.errors import RbmlabError
 from rbmlab.io.examples import Array
-from rbmlab.memory import STREAM, require_memory
+from rbmlab.memory import STREAM_ADVICE, require_memory
 from rbmlab.warnings import Verbatim, warn_of
 
 SPIN = "spin"
@@ -57,18 +57,20 @@ def fit_scaling(
     groups: Array | None = None,
     *,
     private: bool = False,
-    evens: bool = True,
+    quantile_transform: bool = True,
 ) -> Scaling:
     """For one of `Units.scaling`'s choices. If `private`, no end or knot is a single row's.
 
-    `evens` says whether heavy-tailed columns get a quantile transform.
+    `quantile_transform` says whether heavy-tailed columns get a quantile transform.
     """
     ends = blurred_ends(values, groups) if private else ends_of(values)
     fitted, deviations = _fit_affine(values, scaling, weights, ends)
-    heavy_tailed = heavy_tailed_columns(values, deviations) if evens and scaling != "none" else []
+    heavy_tailed = (
+        heavy_tailed_columns(values, deviations) if quantile_transform and scaling != "none" else []
+    )
     knots = QuantileKnots()
     for at in heavy_tailed:
-        column = blurred(values[:, at], groups) if private else values[:, at]
+        column = microaggregated(values[:, at], groups) if private else values[:, at]
         if np.nanmin(column) < np.nanmax(column):
             knots[at] = _with_outer_knots(fit_knots(column)) if private else fit_knots(column)
             ends[:, at] = ends_of(column)
@@ -107,7 +109,7 @@ def scaled(
     values: Array, shift: Tensor, scale: Tensor, tails: QuantileKnots | None = None
 ) -> Tensor:
     """(values - shift) / scale as float32, computed a few rows at a time in float64."""
-    require_memory(len(values), values.shape[1], cure=STREAM)
+    require_memory(len(values), values.shape[1], cure=STREAM_ADVICE)
     result = torch.empty(values.shape)
     rows = max(1, 2**20 // values.shape[1])
     for start in range(0, len(values), rows):
@@ -124,7 +126,7 @@ def unscaled(block: Tensor, shift: Tensor, scale: Tensor) -> Tensor:
     return values.masked_fill(values.abs() < torch.finfo(torch.float32).eps * shift.abs(), 0)
 
 
-def check_reach(block: Any, ends: Tensor | None, describe: Callable[[int, int], str]) -> None:
+def check_range(block: Any, ends: Tensor | None, describe: Callable[[int, int], str]) -> None:
     """Refuse scaled values that no model can take, and warn of those far beyond `ends`.
 
     `describe(row, column)` names a cell.

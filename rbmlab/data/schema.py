@@ -16,10 +16,10 @@ from rbmlab.data.reading import PLAIN_NUMBER, Reading
 from rbmlab.data.rows import Rows
 from rbmlab.data.targets import Targets
 from rbmlab.errors import RbmlabError, counted, require, some
-from rbmlab.io.cells import places
+from rbmlab.io.cells import indices_in
 from rbmlab.io.examples import Array, Examples, SourceFacts
 from rbmlab.io.frames import as_frame
-from rbmlab.io.names import listed, numbered, require_columns
+from rbmlab.io.names import as_list, default_names, require_columns
 from rbmlab.warnings import gathered, warn_of
 
 FILLED = (
@@ -90,8 +90,8 @@ class Schema:
         """The training table's columns, used or not, less the label. An array's have no names."""
         source = self.source
         if source.columns is not None and not source.images:
-            return [name for name in source.columns if name not in listed(source.label)]
-        return (self.encoder.known or None) if source.width is None else numbered(source.width)
+            return [name for name in source.columns if name not in as_list(source.label)]
+        return (self.encoder.known or None) if source.width is None else default_names(source.width)
 
     @property
     def feature_names(self) -> list[str] | None:
@@ -102,7 +102,11 @@ class Schema:
     @property
     def layouts(self) -> dict[int, list[str]]:
         """The columns that rows without names must have, by their number, the fullest first."""
-        layouts = self.input_names or numbered(self.width), self.encoder.known, self.encoder.used
+        layouts = (
+            self.input_names or default_names(self.width),
+            self.encoder.known,
+            self.encoder.used,
+        )
         return {len(names): names for names in layouts if names}
 
     def layout(self, width: int) -> list[str]:
@@ -113,7 +117,7 @@ class Schema:
     @property
     def plain_names(self) -> list[str]:
         """Names for the columns of an encoder that has none of its own."""
-        return self.layouts.get(self.width) or numbered(self.width)
+        return self.layouts.get(self.width) or default_names(self.width)
 
     @property
     def spans(self) -> dict[str, Span]:
@@ -159,18 +163,18 @@ class Schema:
         return inputs[list(columns.values())].set_axis(list(columns), axis=1)
 
     @gathered()
-    def encode(self, examples: Examples, *, of_gaps: str | None = FILLED) -> Rows:
-        """Preprocessed rows. `of_gaps` is what a warning says becomes of any missing cells."""
+    def encode(self, examples: Examples, *, missing_note: str | None = FILLED) -> Rows:
+        """Preprocessed rows. `missing_note` is what a warning says becomes of any missing cells."""
         blocks, observed = self.filled(self.encoder.encode(self.arranged(examples.inputs)))
         self._require_same_states(blocks, observed or {})
-        if observed and of_gaps:
+        if observed and missing_note:
             counts = {name: (~known).sum(0).tolist() for name, known in observed.items()}
             spans = self.spans.values()
             cells = sum(counts[block][units.start] for block, units in spans if block in counts)
-            warn_of(cells, ("missing cell was", "missing cells were"), f"{{count}} {of_gaps}")
+            warn_of(cells, ("missing cell was", "missing cells were"), f"{{count}} {missing_note}")
         numbers, values = self.class_numbers(examples.labels, len(examples)), None
         if self.targets:
-            numbers, values = examples.target_marks, self.targets.encode(examples)
+            numbers, values = examples.target_labels, self.targets.encode(examples)
         elif (unseen := numbers == len(self.classes)).any():
             labels = pd.unique(examples.labels[unseen])
             warn_of(
@@ -227,7 +231,7 @@ class Schema:
             )
 
     def _lookalike_hint(self, unseen: Array) -> str:
-        alike = (places(unseen, self.classes, merge_lookalikes=True) < len(self.classes)).any()
+        alike = (indices_in(unseen, self.classes, merge_lookalikes=True) < len(self.classes)).any()
         return " To match those that look alike, set --data.merge_lookalikes true." if alike else ""
 
     def drawn(self, data: dict[str, Tensor], generator: Generator) -> dict[str, Tensor]:

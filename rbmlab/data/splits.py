@@ -12,7 +12,7 @@ from torch import Tensor
 from rbmlab.core.labels import UNLABELLED
 from rbmlab.data.rows import Rows
 from rbmlab.errors import RbmlabError, counted, require
-from rbmlab.io.cells import MISSING, Coded
+from rbmlab.io.cells import MISSING, FactorisedText
 from rbmlab.io.examples import Array, Examples
 from rbmlab.warnings import warn
 
@@ -152,7 +152,7 @@ def split_by_group(
 
 def people_in(cells: pd.Series) -> Array:
     """An identifier's values, with None if missing or a placeholder that many rows share."""
-    column = Coded.of(cells)
+    column = FactorisedText.of(cells)
     counts = column.counts
     most = max(MOST_SHARE * len(cells), MOST_COPIES * counts.total() / max(1, len(counts)))
     shared = [value for value, count in counts.items() if count > most or value.lower() in MISSING]

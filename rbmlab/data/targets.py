@@ -14,8 +14,8 @@ from rbmlab.data.labels import label_cells
 from rbmlab.data.reading import NUMBER, Reading
 from rbmlab.data.scaling import heavy_tailed_columns
 from rbmlab.errors import RbmlabError, require, some
-from rbmlab.io.cells import place
-from rbmlab.io.examples import Array, Examples, note
+from rbmlab.io.cells import describe_cell
+from rbmlab.io.examples import Array, Examples, set_facts
 from rbmlab.io.names import find_columns
 from rbmlab.warnings import warn
 
@@ -33,7 +33,7 @@ def take_targets(
         cells = pd.DataFrame({"label": rest.labels}, range(1, len(rest) + 1))
     if cells is None:
         return rest
-    note(cells, decimal=decimal)
+    set_facts(cells, decimal=decimal)
     if reading is None:
         cells = cells.astype(dict.fromkeys(cells.columns[cells.dtypes == "category"], object))
         reading = vars(infer_types(cells, missing=missing, decimal=decimal, quantities=[*cells]))
@@ -96,5 +96,5 @@ def read_weights(frame: pd.DataFrame, choice: Any, decimal: str | None) -> Array
         row = f"{cells.index.name or 'row'} {cells.index[np.isnan(weights).argmax()]}"
         raise RbmlabError(f"The weight at {row}, column {name!r}, is missing. Give each row one.")
     if (weights < 0).any():
-        raise RbmlabError(f"The weight {place(cells, weights[None] < 0)} is below 0.")
+        raise RbmlabError(f"The weight {describe_cell(cells, weights[None] < 0)} is below 0.")
     return weights

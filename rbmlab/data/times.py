@@ -10,7 +10,7 @@ import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
 from rbmlab.errors import RbmlabError
-from rbmlab.io.cells import MISSING, Coded
+from rbmlab.io.cells import MISSING, FactorisedText
 from rbmlab.io.examples import Array
 from rbmlab.warnings import ignoring
 
@@ -87,7 +87,7 @@ def _all_fit(cells: Sequence[str], pattern: str) -> bool:
     return not np.isnan(_seconds(cells, pattern)).any()
 
 
-def how_written(text: Coded, dtype: Any) -> dict[str, Any]:
+def how_written(text: FactorisedText, dtype: Any) -> dict[str, Any]:
     """The time `zone` that a column has, or most of its cells, and the `layout` of ISO times."""
     cells = [cell for cell in text.cells if cell and cell[0].isdigit()]
     offsets = Counter(match[1] for match in map(_OFFSET.search, cells) if match)
@@ -104,7 +104,7 @@ def how_written(text: Coded, dtype: Any) -> dict[str, Any]:
 
 
 def as_seconds(
-    columns: Sequence[Coded], pattern: str | None, zone: str | None = None
+    columns: Sequence[FactorisedText], pattern: str | None, zone: str | None = None
 ) -> tuple[Array, Array]:
     """Text in ISO 8601 or in the `pattern` as seconds, and which cells are not times.
 
@@ -178,7 +178,7 @@ def _duration_text(total: int, pattern: str) -> str:
 def typed_times(cells: pd.Series, form: Mapping[str, Any]) -> pd.Series:
     """What `as_dates` wrote, as durations, times of day, dates or timestamps."""
     pattern, zone = form["pattern"], form.get("zone")
-    [seconds] = as_seconds([Coded.of(cells)], pattern, zone)[0]
+    [seconds] = as_seconds([FactorisedText.of(cells)], pattern, zone)[0]
     if pattern in DURATIONS:
         return pd.Series(pd.to_timedelta(seconds, "s"), cells.index)
     times = pd.Series(as_times(seconds), cells.index)

@@ -32,7 +32,7 @@ from rbmlab.estimators.settings import (
 )
 from rbmlab.io.cells import without
 from rbmlab.io.examples import Array, Examples, SourceFacts
-from rbmlab.io.frames import as_pandas, is_polars, like, tidy
+from rbmlab.io.frames import as_pandas, frame_like, is_polars, normalise_frame
 from rbmlab.model.checkpoint import PathLike
 from rbmlab.model.model import Model, seed_of
 from rbmlab.warnings import warn
@@ -52,7 +52,7 @@ def on_rows(verb: Callable[Concatenate[Model, Any, P], R]) -> Callable[Concatena
 
     @wraps(verb)
     def method(self: Any, X: Any, *args: P.args, **kwargs: P.kwargs) -> Any:
-        return like(verb(self._model, self._checked(X, reset=False), *args, **kwargs), X)
+        return frame_like(verb(self._model, self._checked(X, reset=False), *args, **kwargs), X)
 
     return cast("Callable[Concatenate[Any, Any, P], R]", method)
 
@@ -304,5 +304,7 @@ def as_matrix(frame: pd.DataFrame) -> Examples:
     Where the names are not text, a frame with other names is taken by position.
     """
     named = all(isinstance(name, str) for name in frame.columns)
-    source = SourceFacts(list(tidy(frame[:0].reset_index(drop=True)).columns), header=named)
+    source = SourceFacts(
+        list(normalise_frame(frame[:0].reset_index(drop=True)).columns), header=named
+    )
     return Examples(frame.to_numpy(np.float64, na_value=np.nan), None, source)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from rbmlab.core.machines.base import Machine
 from rbmlab.core.rbm import side_by_side
-from rbmlab.core.supervised.trend import continued
+from rbmlab.core.supervised.trend import extrapolate
 from rbmlab.data.encoder import Affine
 from rbmlab.errors import RbmlabError, require
 from rbmlab.model.model import Model
@@ -95,7 +95,7 @@ class Logits(nn.Module):
             return self.machine.outputs(visible)[:, self.order]
         values, extrapolated = side_by_side(visible), rows.new_zeros(())
         if hasattr(self, "slopes"):
-            values, extrapolated = continued(values, self.ends, self.slopes)  # type: ignore[arg-type]
+            values, extrapolated = extrapolate(values, self.ends, self.slopes)  # type: ignore[arg-type]
         logits: Tensor = self.network(values) + extrapolated  # type: ignore[misc]
         return logits[:, self.order]
 

@@ -76,7 +76,7 @@ class Online:
         self._store()
         before, after = old.model.stages["layer1"], new.model.stages["layer1"]
         if before.penalty != after.penalty:
-            self.progress.own = {}
+            self.progress.stage_state = {}
         if (
             before.optimizer != after.optimizer
             or before.optimizer_args != after.optimizer_args
@@ -99,7 +99,7 @@ class Online:
         loop, stage = self.loop, self.loop.stage
         loop.chains, loop.update.generator = chains or loop.chains, generator
         assert isinstance(stage, LayerStage)
-        stage.draw_gaps(rows, generator)
+        stage.draw_missing(rows, generator)
         loop.take([stage.batch(rows, len(rows), generator)], 1)
         stage.keep([loop.chains])
         recent = Rows.joined([rows, self._recent]) if self._recent else rows

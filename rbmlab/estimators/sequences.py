@@ -12,7 +12,7 @@ from rbmlab.estimators.base import Estimator
 from rbmlab.estimators.settings import Settings
 from rbmlab.io.alignments import read_alignment
 from rbmlab.io.examples import Array, Examples
-from rbmlab.io.formats import naming
+from rbmlab.io.formats import errors_naming
 from rbmlab.modalities.sequences import families
 from rbmlab.modalities.sequences.encoder import AlignmentEncoder
 
@@ -73,7 +73,7 @@ class SequenceModel(Estimator):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Train on all the sequences. `y` is ignored."""
-        with naming(X):
+        with errors_naming(X):
             sequences = read_alignment(X).inputs
         self._train(self._settings(), Examples(sequences))
         return self
@@ -87,7 +87,10 @@ class SequenceModel(Estimator):
 
     def score(self, X: Any, y: Any = None) -> float:
         """The sequences' mean log-likelihood a site, by which scikit-learn compares models."""
-        return float(np.mean(self.log_likelihood(X))) / families.sites_of(self._model).length
+        return (
+            float(np.mean(self.log_likelihood(X)))
+            / families.alignment_encoder_of(self._model).length
+        )
 
     def impute(self, X: Any, **_: Any) -> NoReturn:
         """Refused, since a gap is a letter and not a missing value. Use `sample` with `given`."""
@@ -95,7 +98,9 @@ class SequenceModel(Estimator):
 
     def mutations(self, wild: Any) -> pd.DataFrame:
         """Each substitution's `position` (from 1), `from`, `to` and `effect` on log p."""
-        return families.mutations(self._model, families.sites_of(self._model).read(wild))
+        return families.mutations(
+            self._model, families.alignment_encoder_of(self._model).read(wild)
+        )
 
     def contacts(self, apart: int = 1) -> pd.DataFrame:
         """`i`, `j` (from 1) and `score` of the pairs at least that many sites apart, best first."""
@@ -104,7 +109,7 @@ class SequenceModel(Estimator):
     @property
     def letters_(self) -> str:
         """The alphabet, in the order of the last axis of `components_`."""
-        return families.sites_of(self._model).letters
+        return families.alignment_encoder_of(self._model).letters
 
     @property
     def components_(self) -> Array:

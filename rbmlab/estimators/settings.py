@@ -10,7 +10,7 @@ from rbmlab.config.merging import PlainConfig, as_spec
 from rbmlab.config.recipes import read_config
 from rbmlab.core.component import Component
 from rbmlab.errors import RbmlabError, require
-from rbmlab.io.names import find_columns, listed, numbered
+from rbmlab.io.names import as_list, default_names, find_columns
 from rbmlab.model.model import Model
 
 _FILE_KEYS = (
@@ -29,7 +29,7 @@ Settings = Mapping[str, Any] | str | Sequence[Mapping[str, Any] | str] | None
 def split_config(config: Settings) -> tuple[list[str], list[Mapping[str, Any]]]:
     """The names of recipes and files, and the settings."""
     names, mappings = [], []
-    for part in listed(config):
+    for part in as_list(config):
         require(
             isinstance(part, str | os.PathLike | Mapping),
             f"config takes settings, a recipe's name, or a list of both, not {config!r}.",
@@ -59,7 +59,7 @@ class Stored(dict[str, Any]):
     def for_inputs(self, inputs: Any) -> PlainConfig:
         """The config, less what it says of columns that `inputs` lacks."""
         shape: tuple[int, ...] = getattr(inputs, "shape", ())
-        names = getattr(inputs, "columns", numbered(shape[1]) if len(shape) == 2 else ())
+        names = getattr(inputs, "columns", default_names(shape[1]) if len(shape) == 2 else ())
         data, present = dict(self["data"]), {"*", *map(str, names)}
         for key in _COLUMN_KEYS:
             setting = data.get(key)
@@ -97,7 +97,7 @@ def stored_config(model: Model) -> Stored:
         if isinstance(setting, dict):
             data[key] = {_column_name(columns, column): value for column, value in setting.items()}
         elif setting is not None:
-            data[key] = [_column_name(columns, column) for column in listed(setting)]
+            data[key] = [_column_name(columns, column) for column in as_list(setting)]
     if data.get("weight") is not None:
         data["weight"] = _column_name(columns, data["weight"])
     if model.origin.get("automatic_precision"):

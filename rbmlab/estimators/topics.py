@@ -18,9 +18,9 @@ from rbmlab.errors import require
 from rbmlab.estimators.base import Classifying, as_matrix, labelled_examples, with_weights
 from rbmlab.estimators.settings import Settings, split_config
 from rbmlab.io.examples import Array, SourceFacts
-from rbmlab.io.frames import as_pandas, tidy
+from rbmlab.io.frames import as_pandas, normalise_frame
 from rbmlab.modalities.text import topics
-from rbmlab.modalities.text.encoder import words_of
+from rbmlab.modalities.text.encoder import text_encoder_of
 from rbmlab.model.model import Model
 
 
@@ -107,7 +107,7 @@ class TopicModel(Classifying):
         if isinstance(inputs, pd.DataFrame):
             source = SourceFacts() if reset else self.model_.schema.source
             if source.text or len(inputs.select_dtypes(exclude="number").columns):
-                return tidy(inputs) if reset else inputs
+                return normalise_frame(inputs) if reset else inputs
             if source.columns:
                 return inputs
         if not hasattr(inputs, "nnz"):
@@ -158,7 +158,7 @@ class TopicModel(Classifying):
     @property
     def vocabulary_(self) -> list[str]:
         """The words, in the order of the columns of `components_`."""
-        return words_of(self.model_).vocabulary
+        return text_encoder_of(self.model_).vocabulary
 
     @property
     def components_(self) -> Array:

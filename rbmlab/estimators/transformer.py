@@ -11,7 +11,7 @@ from torch import Tensor
 
 from rbmlab.config.merging import PlainConfig, merge
 from rbmlab.core.blocks import Block
-from rbmlab.core.component import Named
+from rbmlab.core.component import RemembersArguments
 from rbmlab.core.likelihood.partition import split_blocks
 from rbmlab.core.random import seeded
 from rbmlab.core.rbm import RBM, Visible, side_by_side
@@ -32,7 +32,7 @@ PLAIN_PCD = {
 """How BernoulliRBM trains."""
 
 
-class RBMTransformer(Named, Estimator):
+class RBMTransformer(RemembersArguments, Estimator):
     """An RBM trained by persistent CD. It takes the place of BernoulliRBM, with the same defaults.
 
     Values outside 0..1 are scaled into that range for each column; the fitted attributes, which

@@ -10,13 +10,13 @@ from torch import Generator, Tensor
 
 from rbmlab.data.rows import Rows
 from rbmlab.evaluation.cells import Cells, independent
-from rbmlab.model.energies import completed
+from rbmlab.model.anomalies import FILLING_STEPS
+from rbmlab.model.energies import fill_missing
 from rbmlab.model.model import Model
 
 PAIRED_COLUMNS = 64
 CORRUPTED = 0.2
 """The share of cells that are hidden to be filled, or corrupted to be detected."""
-FILLING_STEPS = 200
 MARGIN = 0.05
 DEVIATIONS = 2
 
@@ -50,12 +50,12 @@ def check_samples(
 def check_fills(model: Model, train: Rows, parts: list[Rows], generator: Generator) -> str | None:
     """By the squared error in hidden cells, on any one of the `parts`."""
     rows = Rows.joined(parts)
-    truth, hidden = rows.with_gaps(), _chosen_cells(model, rows, generator)
+    truth, hidden = rows.with_missing(), _chosen_cells(model, rows, generator)
     observed = {name: block.isfinite() & ~hidden[name] for name, block in truth.items()}
-    means = {name: block.nanmean(0).nan_to_num() for name, block in train.with_gaps().items()}
+    means = {name: block.nanmean(0).nan_to_num() for name, block in train.with_missing().items()}
     by_means = {name: block.where(observed[name], means[name]) for name, block in truth.items()}
     masked = Rows(by_means, torch.full_like(rows.labels, -1), observed=observed)
-    by_model = completed(model, masked, FILLING_STEPS, generator, mean=True).blocks
+    by_model = fill_missing(model, masked, FILLING_STEPS, generator, mean=True).blocks
 
     def squared_errors(fills: dict[str, Tensor]) -> Tensor:
         return sum((fills[name] - truth[name]).square().nansum(1) for name in truth)  # type: ignore[return-value]

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from rbmlab.core.random import seeded
-from rbmlab.data.privacy import FEWEST
+from rbmlab.data.privacy import MIN_PEOPLE
 from rbmlab.evaluation.cells import Cells, independent
 
 NEAR = 6
@@ -50,7 +50,7 @@ class Copying:
         distances[shared < len(self.cells) / 2] = torch.inf
         if same_person is not None:
             distances.masked_fill_(same_person, torch.inf)
-        nearest, neighbours = distances.topk(min(FEWEST, len(self.train)), largest=False)
+        nearest, neighbours = distances.topk(min(MIN_PEOPLE, len(self.train)), largest=False)
         radii = torch.arange(len(self.cells) // NEAR + 1)[:, None]
         near = nearest[:, 0] <= radii
         alone = (near & (nearest[:, -1] > radii)).float()

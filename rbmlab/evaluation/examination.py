@@ -6,16 +6,17 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Generator, Tensor
 
-from rbmlab.backends.choice import fastest_walk
+from rbmlab.backends.choice import fastest_chains
 from rbmlab.core.machines.dbn import STEPS_WITHOUT_CHAINS
 from rbmlab.core.random import seeded
 from rbmlab.core.rbm import Visible
-from rbmlab.data.privacy import FEWEST, blurred
-from rbmlab.data.rows import Rows, by_weight
+from rbmlab.data.privacy import MIN_PEOPLE, microaggregated
+from rbmlab.data.rows import Rows, resample_by_weight
 from rbmlab.errors import RbmlabError
 from rbmlab.evaluation import baselines
 from rbmlab.evaluation.cells import Cells
 from rbmlab.evaluation.copying import Copying
+from rbmlab.model.devices import CPU
 from rbmlab.model.model import Model
 from rbmlab.model.verdict import COPIES, IMPUTE, SAMPLE, SCORE, Verdict, calibrated
 from rbmlab.warnings import withheld
@@ -28,7 +29,6 @@ MOST_COPIES = 0.01
 MOST_KNOTS = 33
 MISPLACED = 0.1
 """The share of a column's samples that may lie in the wrong bins before it is calibrated."""
-CPU = torch.device("cpu")
 
 
 @dataclass
@@ -47,7 +47,7 @@ class Examination:
     @torch.no_grad()
     def __call__(self, model: Model) -> Verdict:
         if model.schema.encoder.is_revealing:
-            return Verdict({COPIES: f"no word is in {FEWEST} documents or more"})
+            return Verdict({COPIES: f"no word is in {MIN_PEOPLE} documents or more"})
         if model.machine.has_draws:
             return Verdict()
         machine = copy.deepcopy(model.machine).to(CPU)
@@ -93,8 +93,8 @@ def _calibration(
         misplaced = (wanted.sum(0) / wanted.sum() - drawn.mean(0)).abs().sum() / 2
         if block.units.states(block.size) is None and misplaced > MISPLACED:
             people = None if groups is None else groups.numpy()
-            known = torch.tensor(blurred(column.numpy(), people)).float()
-            levels = torch.linspace(0, 1, min(MOST_KNOTS, 2 + len(column) // FEWEST))
+            known = torch.tensor(microaggregated(column.numpy(), people)).float()
+            levels = torch.linspace(0, 1, min(MOST_KNOTS, 2 + len(column) // MIN_PEOPLE))
             knots = samples[name][:, units.start].quantile(levels), known.nanquantile(levels)
             calibration.setdefault(name, {})[units.start] = torch.stack(knots)
     return calibration
@@ -105,12 +105,12 @@ def _samples(model: Model, count: int, generator: Generator) -> dict[str, Tensor
     machine = model.machine
     steps = min(machine.usual_steps, STEPS_WITHOUT_CHAINS)
     machine.shorten_sampling(generator)
-    return machine.to_data(machine.sample(count, steps, generator, walk=fastest_walk())[0])
+    return machine.to_data(machine.sample(count, steps, generator, run_chains=fastest_chains())[0])
 
 
 def as_sampled(model: Model, rows: Rows) -> dict[str, Tensor]:
     """Rows with NaN for missing cells, and with the grey of images drawn as black or white."""
-    blocks, schema = rows.with_gaps(), model.schema
+    blocks, schema = rows.with_missing(), model.schema
     if schema.binarize or (schema.encoder.picture_shape and schema.can_binarize):
         filled = replace(schema, binarize="sample").drawn(rows.dense(), seeded("grey"))
         return {name: filled[name].where(blocks[name].isfinite(), torch.nan) for name in filled}
@@ -122,5 +122,5 @@ def _resampled_by_weight(rows: Rows) -> Rows:
     if rows.weights is None or not rows.weights.any():
         return replace(rows, weights=None)
     groups = torch.arange(len(rows)) if rows.groups is None else rows.groups
-    numbers = by_weight(rows.weights, seeded("weights"))
+    numbers = resample_by_weight(rows.weights, seeded("weights"))
     return replace(rows, weights=None, groups=groups).take(numbers)

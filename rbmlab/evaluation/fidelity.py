@@ -18,7 +18,7 @@ MOST_COLUMNS, COMPONENTS = 256, 50
 """Wider rows, unless cells are missing, reach the classifier as principal components."""
 
 
-def separability(real: Array, samples: Array) -> float:
+def detection_auc(real: Array, samples: Array) -> float:
     """The cross-validated ROC AUC with which boosting tells samples from real rows."""
     rows, is_real = np.vstack([real, samples]), np.arange(len(real) + len(samples)) < len(real)
     if rows.shape[1] > MOST_COLUMNS and not np.isnan(rows).any():

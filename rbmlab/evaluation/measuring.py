@@ -37,7 +37,7 @@ MANY_REPEATS = 0.05
 REPORTED = ("reconstruction_error", "sparseness", "mean_activity", "dead_units")
 
 
-def shared(model: Model, rows: Rows) -> Iterator[tuple[Tensor, Visible, Rows]]:
+def rank_chunks(model: Model, rows: Rows) -> Iterator[tuple[Tensor, Visible, Rows]]:
     """This rank's rows a chunk at a time, perhaps one empty chunk: numbers, values and rows."""
     device, share = model.machine.device, Ranks.current().share(torch.arange(len(rows)))
     for numbers, chunk in rows.chunks(share, model.machine.growth):
@@ -55,7 +55,7 @@ def layer_metrics(model: Model, layer: int, rows: Rows) -> Metrics:
     size, device = rbm.hidden_size, model.machine.device
     activity = Activity(size, rbm.hidden.bounds(size), rbm.positions).to(device)
     error = RowMean().to(device)
-    for _, values, chunk in shared(model, rows):
+    for _, values, chunk in rank_chunks(model, rows):
         visible, hidden, again = model.machine.reconstruct(layer, values)
         activity.update(hidden, chunk.weights)
         error.update((side_by_side(visible) - side_by_side(again)).square().mean(-1), chunk.weights)
@@ -88,7 +88,7 @@ class EnergyMonitor:
         machine, rbm = self.model.machine, self.rbm
         names = ["free_energy"] if self.states is None else ["free_energy", "pseudo_likelihood"]
         mean = RowMean(len(names)).to(rbm.bias.device)
-        for numbers, values, chunk in shared(self.model, self.rows):
+        for numbers, values, chunk in rank_chunks(self.model, self.rows):
             visible = machine.input_of(self.layer, values)
             columns = [-log_score(rbm, visible)]
             if self.states is not None:
@@ -107,7 +107,7 @@ def head_metrics(model: Model, rows: Rows) -> Metrics:
     if not (rows.labels >= 0).any():
         return {}
     metric = head_metrics_for(model).to(model.machine.device)
-    for _, visible, chunk in shared(model, rows):
+    for _, visible, chunk in rank_chunks(model, rows):
         metric.update(model.outputs(visible), chunk.targets, chunk.weights)
     return results(metric)
 
@@ -137,7 +137,7 @@ def _training_rows(data: "DataModule", seed: int, schema: Schema) -> Rows | None
 def report_repeats(data: "DataModule", seed: int, schema: Schema, split: HeldOut) -> None:
     """Count the rows that training also saw, unless its split kept copies together."""
     rows, repeats = split.rows, 0
-    is_kept_apart = split.is_of_the_split and schema.conventions.finds_people
+    is_kept_apart = split.from_training_source and schema.conventions.finds_people
     if data.is_standard or schema.encoder.is_binned or is_kept_apart:  # binned rows are often alike
         return
     with suppress(RbmlabError, OSError):  # the training file may have gone

@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from rbmlab.errors import RbmlabError, require, some
-from rbmlab.memory import STREAM, require_memory
+from rbmlab.memory import STREAM_ADVICE, require_memory
 
 BYTES_PER_CELL = 40
 """At the peak of preprocessing, which holds several copies of a number as float64."""
@@ -81,7 +81,9 @@ def read_parquet(path: Path, files: list[Path], named_classes: bool) -> pd.DataF
 
 def require_table_fits(rows: int, columns: int, size: int) -> None:
     """Refuse a table of `size` bytes whose copies, on its way to the model, would not fit."""
-    require_memory(rows, columns, max(BYTES_PER_CELL, 4 * size // max(1, rows * columns)), STREAM)
+    require_memory(
+        rows, columns, max(BYTES_PER_CELL, 4 * size // max(1, rows * columns)), STREAM_ADVICE
+    )
 
 
 def classes_in(schema: pa.Schema, named: bool) -> dict[str, Sequence[object]]:

@@ -41,14 +41,14 @@ LARGEST = 1e150  # its square must be finite
 # The kinds of cell. PLAIN is the same number under both decimal marks, MARKER stands for a missing
 # value, and WRONG is no number. MARKED is a number under one mark alone (2.5), and DOUBTFUL is a
 # thousand times as much under one mark as under the other (1.234).
-PLAIN, EMPTY, MARKER, WRONG = range(4)
+PLAIN, EMPTY, MARKER, NOT_A_NUMBER = range(4)
 MARKED = {".": 4, ",": 5}
-DOUBTFUL = {".": 6, ",": 7}
+AMBIGUOUS = {".": 6, ",": 7}
 _SPACES = " \u00a0\u2009\u202f'’"
 _NUMBER_LIKE = re.compile(rf"[+\-−]?[.,]?\d[\d.,{_SPACES}]*(?:[eE][+-]?\d+)?")
 
 
-class Found(NamedTuple):
+class ColumnValues(NamedTuple):
     """Some values of a column, as an example in a message."""
 
     column: str
@@ -58,12 +58,12 @@ class Found(NamedTuple):
         return f"{' and '.join(repr(value)[:60] for value in self.values)} in {self.column!r}"
 
 
-def written(cell: Any) -> str | None:
+def cell_text(cell: Any) -> str | None:
     """A cell as trimmed text, or None if it is empty. A typed whole number has no point."""
     if isinstance(cell, str):
         return cell.strip() or None
     if isinstance(cell, bytes):
-        return written(cell.decode(errors="backslashreplace"))
+        return cell_text(cell.decode(errors="backslashreplace"))
     if pd.isna(cell) is True:
         return None
     ending = " 00:00:00" if isinstance(cell, datetime) else ".0"
@@ -71,7 +71,7 @@ def written(cell: Any) -> str | None:
 
 
 @dataclass
-class Coded:
+class FactorisedText:
     """A factorised column of text. `values` ends in None, for the code -1 of a missing cell."""
 
     codes: Array
@@ -83,10 +83,10 @@ class Coded:
         if len(cells) > FEW_ROWS:
             with suppress(TypeError, NotImplementedError):  # lists have no hash
                 codes, uniques = pd.factorize(cells)
-        return cls(codes, np.array([*map(written, uniques.tolist()), None], object))
+        return cls(codes, np.array([*map(cell_text, uniques.tolist()), None], object))
 
-    def without(self, markers: Sequence[str]) -> "Coded":
-        return Coded(self.codes, without(self.values, markers))
+    def without(self, markers: Sequence[str]) -> "FactorisedText":
+        return FactorisedText(self.codes, without(self.values, markers))
 
     @property
     def cells(self) -> Array:
@@ -108,21 +108,23 @@ class Coded:
         return counts
 
 
-def coded(frame: pd.DataFrame) -> list[Coded]:
+def factorise_columns(frame: pd.DataFrame) -> list[FactorisedText]:
     if len(frame) <= FEW_ROWS:
-        return [Coded.of(column) for column in frame.to_numpy(object).T]
-    return [Coded.of(column) for _, column in frame.items()]
+        return [FactorisedText.of(column) for column in frame.to_numpy(object).T]
+    return [FactorisedText.of(column) for _, column in frame.items()]
 
 
 def as_text(frame: pd.DataFrame) -> Array:
     """Every cell as trimmed text or None: [columns, rows]."""
-    return np.array([column.cells for column in coded(frame)], object).reshape(frame.shape[::-1])
+    return np.array([column.cells for column in factorise_columns(frame)], object).reshape(
+        frame.shape[::-1]
+    )
 
 
-def place(frame: pd.DataFrame, mask: Array) -> str:
+def describe_cell(frame: pd.DataFrame, mask: Array) -> str:
     """The first cell that a mask picks and where it is, for a message."""
     row, column = divmod(int(mask.T.argmax()), len(mask))
-    cell = str(written(frame.iat[row, column]))[:60]
+    cell = str(cell_text(frame.iat[row, column]))[:60]
     where = f"{frame.index.name or 'row'} {frame.index[row]}"
     return f"{cell!r} at {where}, column {frame.columns[column]!r}"
 
@@ -162,7 +164,7 @@ def distinct(values: Iterable[Any], merge_lookalikes: bool = False) -> list[Any]
     return sorted({key(value): value for value in best_last}.values(), key=value_key)
 
 
-def places(values: Array, known: Sequence[Any], merge_lookalikes: bool = False) -> Array:
+def indices_in(values: Array, known: Sequence[Any], merge_lookalikes: bool = False) -> Array:
     """Each value's index in `known`: -1 for None, and `len(known)` if it is not there."""
     keys: list[Callable[[object], object]] = [str, value_key, _number_key]  # strictest first
     indices: dict[Any, int] = {None: -1}
@@ -192,12 +194,14 @@ def flag(key: str, value: object) -> str:
 
 def warn_of_lookalikes(columns: Mapping[str, Iterable[Any]]) -> None:
     """Values that a reader might take for one are each learned as written: say so."""
-    alike: list[Found] = []
+    alike: list[ColumnValues] = []
     for name, values in columns.items():
         spellings: dict[str, list[Any]] = {}
         for value in values:
             spellings.setdefault(_lookalike_key(value), []).append(value)
-        alike += [Found(name, tuple(group)) for group in spellings.values() if len(group) > 1]
+        alike += [
+            ColumnValues(name, tuple(group)) for group in spellings.values() if len(group) > 1
+        ]
     if alike:
         warn(
             f"Some values look alike but count as different: {some(alike, 5)}. To merge them, "
@@ -228,19 +232,19 @@ class Numbers:
         for columns in _column_batches(~typed, len(frame)):
             parsed = _parse_frame(frame.iloc[:, columns], missing)
             values[columns], kinds[columns] = (flat.reshape(len(columns), -1) for flat in parsed)
-        kinds[(values > LARGEST) | (values < -LARGEST)] = WRONG
+        kinds[(values > LARGEST) | (values < -LARGEST)] = NOT_A_NUMBER
         if sentinels := numbers_among(missing):
             is_sentinel = np.isin(values, sentinels)
             values[is_sentinel], kinds[is_sentinel] = np.nan, MARKER
         return cls(values, kinds)
 
-    def shown(self, kind: int) -> Array:
+    def has_kind(self, kind: int) -> Array:
         """Whether each column has a cell of that kind."""
         return np.asarray((self.kinds == kind).any(1))
 
-    def under(self, marks: Array) -> Array:
+    def with_decimal_marks(self, marks: Array) -> Array:
         """The values, with each column's doubtful cells read by its decimal mark."""
-        grouping = np.where(marks == ",", DOUBTFUL["."], DOUBTFUL[","])
+        grouping = np.where(marks == ",", AMBIGUOUS["."], AMBIGUOUS[","])
         thousands = self.kinds == grouping[:, None]
         values = self.values.copy() if thousands.any() else self.values
         values[thousands] = np.round(1000 * values[thousands])
@@ -271,7 +275,7 @@ def _parse_frame(frame: pd.DataFrame, missing: Sequence[str]) -> tuple[Array, Ar
         return _parse_uniques(pa.array(cells, pa.large_string(), from_pandas=True), missing)
     # As in a spreadsheet, some cells have a type.
     typed = np.array([isinstance(cell, Real | Decimal | np.bool_) for cell in cells], bool)
-    text = [None if skip else written(cell) for skip, cell in zip(typed, cells, strict=True)]
+    text = [None if skip else cell_text(cell) for skip, cell in zip(typed, cells, strict=True)]
     values, kinds = _parse(pa.array(text, pa.large_string()), missing)
     values[typed] = cells[typed]
     kinds[typed] = np.where(np.isnan(values[typed]), EMPTY, PLAIN)
@@ -286,11 +290,11 @@ def _parse_uniques(text: pa.Array, missing: Sequence[str]) -> tuple[Array, Array
 
 def _parse(text: pa.Array, missing: Sequence[str]) -> tuple[Array, Array]:
     text = pc.replace_substring(pc.utf8_trim_whitespace(text.fill_null("")), "−", "-")
-    values, kinds = np.full(len(text), np.nan), np.full(len(text), WRONG, np.int8)
+    values, kinds = np.full(len(text), np.nan), np.full(len(text), NOT_A_NUMBER, np.int8)
 
     def take(pattern: str, kind: int, mark: str = ".", dropped: str = "") -> None:
         """Of the cells that are still unread, read those that match."""
-        unread = np.flatnonzero(kinds == WRONG)
+        unread = np.flatnonzero(kinds == NOT_A_NUMBER)
         is_match = pc.match_substring_regex(text.take(unread), f"^[+-]?(?:{pattern})$")
         matched = unread[is_match.to_numpy(False)]
         if len(matched):
@@ -303,12 +307,12 @@ def _parse(text: pa.Array, missing: Sequence[str]) -> tuple[Array, Array]:
     exponent, thousands = r"(?:[eE][+-]?\d+)?", r"[1-9]\d{0,2}(?:[%s]\d{3})+"
     take(rf"\d+{exponent}", PLAIN)
     for mark in ".,":
-        take(rf"[1-9]\d{{0,2}}[{mark}]\d{{3}}", DOUBTFUL[mark], mark)
+        take(rf"[1-9]\d{{0,2}}[{mark}]\d{{3}}", AMBIGUOUS[mark], mark)
         take(rf"(?:\d+[{mark}]\d*|[{mark}]\d+){exponent}", MARKED[mark], mark)
     take(thousands % _SPACES, PLAIN, dropped=_SPACES)
     for mark, grouping in [(".", "," + _SPACES), (",", "." + _SPACES)]:
         take(rf"{thousands % grouping}(?:[{mark}]\d*)?", MARKED[mark], mark, grouping)
-    unread = np.flatnonzero(kinds == WRONG)
+    unread = np.flatnonzero(kinds == NOT_A_NUMBER)
     is_marker = pc.is_in(pc.ascii_lower(text.take(unread)), pa.array(MISSING))
     kinds[unread[is_marker.to_numpy(False)]] = MARKER
     kinds[pc.equal(text, "").to_numpy(False)] = EMPTY
@@ -329,7 +333,7 @@ def as_numbers_if_plain(names: list[Any]) -> list[Any]:
 
 def as_labels(cells: pd.Series, missing: Sequence[str] = (), classes: Sequence[Any] = ()) -> Array:
     """Labels as they were written, and None where one is missing. Known `classes` never are."""
-    codes, uniques = pd.factorize(Coded.of(cells.to_numpy(object)).without(missing).cells)
+    codes, uniques = pd.factorize(FactorisedText.of(cells.to_numpy(object)).without(missing).cells)
     names: list[Any] = list(uniques)
     markers = MISSING - {str(name).lower() for name in classes}
     if all(looks_like_number(name) or name.lower() in markers for name in names):

@@ -36,7 +36,7 @@ def is_bag_of_words(path: Path, encoding: str | None) -> bool:
 
 def vocabulary_of(path: Path) -> Path:
     """The file of words that goes with a docword file; for any other, `path` itself."""
-    name = path.stem if path.suffix in OPENERS else path.name
+    name = path.stem if path.suffix.lower() in OPENERS else path.name
     return path.with_name(name.replace("docword", "vocab")) if "docword" in name else path
 
 

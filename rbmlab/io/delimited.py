@@ -15,9 +15,9 @@ import regex
 
 from rbmlab.errors import RbmlabError, require
 from rbmlab.io.cells import looks_like_number
-from rbmlab.io.examples import Array, Expected, FileOptions, facts_of, note, open_text
+from rbmlab.io.examples import Array, Expected, FileOptions, facts_of, open_text, set_facts
 from rbmlab.io.layout import HEAD_ROWS, data_rows, empty_rows, find_table, ragged_row, refuse_totals
-from rbmlab.io.names import numbered
+from rbmlab.io.names import default_names
 
 SEPARATORS = "\t;|,"  # in order of trust: commas also stand inside numbers and prose
 ESCAPED_FORMULA = r"'('*(?:\s*[=+\-@]|[\t\r]))"
@@ -50,7 +50,7 @@ def parse_start(
     if is_last:
         refuse_totals(table, expected)
     if quoted and "NA" in text and '"' in text:
-        note(table, quoted_na=_quoted_na(text, table, width))
+        set_facts(table, quoted_na=_quoted_na(text, table, width))
     return table, width
 
 
@@ -66,7 +66,7 @@ def parse_more(
     table = data_rows(grid[filled], lengths[filled], names, names if facts.header else None)
     if is_last and len(table):
         refuse_totals(table, expected)
-    note(table, **facts._asdict())
+    set_facts(table, **facts._asdict())
     return table
 
 
@@ -92,7 +92,7 @@ def _parse(
 ) -> tuple[pa.Table, list[Any]]:
     """The rows that have `width` cells, and an `InvalidRow` for each of the others."""
     ragged: list[Any] = []
-    names, data = numbered(width), (text + "\n").encode()
+    names, data = default_names(width), (text + "\n").encode()
     table = pyarrow.csv.read_csv(
         pa.BufferReader(data),
         pyarrow.csv.ReadOptions(
@@ -153,7 +153,7 @@ def _grid(
         plain = [pc.replace_substring_regex(cells, f"^{ESCAPED_FORMULA}", r"\1") for cells in table]
         table = pa.table(plain, table.column_names)
     grid = table.to_pandas(types_mapper={pa.large_string(): pd.StringDtype("pyarrow")}.get)
-    note(grid, separator=separator, quoted=quoted)
+    set_facts(grid, separator=separator, quoted=quoted)
     return grid.set_axis(pd.Index(lines_before + spans.cumsum() - spans + 1, name="line")), lengths
 
 

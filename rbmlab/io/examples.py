@@ -98,7 +98,7 @@ def facts_of(frame: Any) -> FrameFacts:
     return facts if isinstance(facts, FrameFacts) else FrameFacts()
 
 
-def note(frame: pd.DataFrame, **facts: Any) -> None:
+def set_facts(frame: pd.DataFrame, **facts: Any) -> None:
     frame.attrs["rbmlab"] = facts_of(frame)._replace(**facts)
 
 
@@ -177,7 +177,7 @@ class Examples:
         )
 
     @property
-    def target_marks(self) -> Array:
+    def target_labels(self) -> Array:
         """What regression has for class numbers: 0 if a row has any target, else `UNLABELLED`."""
         if self.targets is None:
             return np.full(len(self), UNLABELLED)

@@ -14,7 +14,7 @@ from rbmlab.errors import RbmlabError, require
 from rbmlab.io import alignments, arrays, arrow, corpora, folders, frames, hub
 from rbmlab.io.delimited import read_delimited
 from rbmlab.io.examples import Examples, Expected, FileOptions, open_text, suffix_of, unpacked_size
-from rbmlab.memory import STREAM, require_room
+from rbmlab.memory import STREAM_ADVICE, require_room
 
 # A text file's cells, their numbers and the preprocessed copy take about this many times its size.
 MEMORY_PER_BYTE = 8
@@ -34,7 +34,7 @@ _OPTION = re.compile(
 
 
 @contextmanager
-def naming(source: object, flags: str = "--data.") -> Iterator[None]:
+def errors_naming(source: object, flags: str = "--data.") -> Iterator[None]:
     """Put the file's name before any error in reading it, and `flags` before its options."""
     try:
         yield
@@ -45,7 +45,7 @@ def naming(source: object, flags: str = "--data.") -> Iterator[None]:
         raise RbmlabError(message) from error
 
 
-def is_usual(path: Path) -> bool:
+def has_known_suffix(path: Path) -> bool:
     """Whether a name says that the file is in one of the formats that are read here."""
     return suffix_of(path) in (*_BY_SUFFIX, ".txt", *PARQUET, *folders.IMAGE_SUFFIXES)
 
@@ -58,7 +58,9 @@ def read_source(source: Any, options: FileOptions, expected: Expected) -> Exampl
         return _read_path(Path(source).expanduser(), options, expected)
     examples = source if isinstance(source, Examples) else Examples(frames.as_pandas(source))
     if isinstance(examples.inputs, pd.DataFrame):
-        return dataclasses.replace(examples, inputs=frames.tidy(examples.inputs, expected.ignore))
+        return dataclasses.replace(
+            examples, inputs=frames.normalise_frame(examples.inputs, expected.ignore)
+        )
     return examples
 
 
@@ -111,7 +113,7 @@ def _read_path(path: Path, options: FileOptions, expected: Expected) -> Examples
             return folders.read_images(path, expected.image_shape)
         case "npy" | "npz":
             return arrays.read_numpy(path, expected.label)
-    cure = STREAM if kind in ("jsonl", "lines", "delimited") else CONVERT_AND_STREAM
+    cure = STREAM_ADVICE if kind in ("jsonl", "lines", "delimited") else CONVERT_AND_STREAM
     require_room(MEMORY_PER_BYTE * unpacked_size(path), "Reading it needs about", cure)
     match kind:
         case "xlsx":

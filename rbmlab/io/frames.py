@@ -16,9 +16,9 @@ import pyarrow as pa
 
 from rbmlab.errors import RbmlabError, counted, require, some
 from rbmlab.io.arrow import from_arrow
-from rbmlab.io.examples import Expected, FileOptions, facts_of, note, open_text
+from rbmlab.io.examples import Expected, FileOptions, facts_of, open_text, set_facts
 from rbmlab.io.layout import find_table, refuse_totals
-from rbmlab.io.names import find_columns, matching, numbered
+from rbmlab.io.names import default_names, find_columns, match_names
 from rbmlab.warnings import ignoring
 
 UNNAMED_INDEX = "__index_level_"
@@ -35,7 +35,7 @@ def with_named_index(frame: pd.DataFrame) -> pd.DataFrame:
 def as_frame(matrix: Any) -> pd.DataFrame:
     """A dense or sparse matrix as a table, with its rows numbered from 1 and its columns from 0."""
     frame = pd.DataFrame(matrix.toarray() if hasattr(matrix, "nnz") else matrix)
-    frame.index, frame.columns = frame.index + 1, numbered(frame.shape[1])
+    frame.index, frame.columns = frame.index + 1, default_names(frame.shape[1])
     return frame
 
 
@@ -48,7 +48,7 @@ def first_cells(frame: pd.DataFrame) -> dict[str, Any]:
     return dict(zip(mixed.columns, firsts, strict=False))
 
 
-def tidy(frame: pd.DataFrame, ignore: Sequence[Any] = ()) -> pd.DataFrame:
+def normalise_frame(frame: pd.DataFrame, ignore: Sequence[Any] = ()) -> pd.DataFrame:
     """Rows numbered from 1, names as text, and a column of equal lists as one for each place."""
     return expand_lists(numbered_rows(frame), ignore)
 
@@ -63,7 +63,7 @@ def numbered_rows(frame: pd.DataFrame) -> pd.DataFrame:
     levels = [level for level in frame.index.names if level is not None and str(level) not in names]
     if levels:
         frame = frame.reset_index(levels).rename(columns=str)
-        note(frame, index_columns=[*map(str, levels)])
+        set_facts(frame, index_columns=[*map(str, levels)])
     require(frame.shape[1], "The table has no columns.")
     twice = [name for name, times in Counter(frame.columns.tolist()).items() if times > 1]
     require(not twice, f"The table has the column {some(twice)} more than once. Rename one.")
@@ -73,7 +73,7 @@ def numbered_rows(frame: pd.DataFrame) -> pd.DataFrame:
 
 def expand_lists(frame: pd.DataFrame, ignore: Sequence[Any] = ()) -> pd.DataFrame:
     """Replace each column `a` of lists of one length by columns `a_0`, `a_1` and so on."""
-    ignored = matching(frame.columns.tolist(), [*map(str, ignore)]).values()
+    ignored = match_names(frame.columns.tolist(), [*map(str, ignore)]).values()
     optional: list[str] = []
     facts, lists = facts_of(frame), {}
     for name, cell in first_cells(frame).items():
@@ -84,8 +84,8 @@ def expand_lists(frame: pd.DataFrame, ignore: Sequence[Any] = ()) -> pd.DataFram
             if name not in frame:
                 lists[name] = _shape_of(cell)
     frame.attrs = {}
-    note(frame, index_columns=facts.index_columns, paths=facts.paths)
-    note(frame, lists=lists, optional=optional or None)
+    set_facts(frame, index_columns=facts.index_columns, paths=facts.paths)
+    set_facts(frame, lists=lists, optional=optional or None)
     return frame
 
 
@@ -103,7 +103,7 @@ def collapse_lists(frame: pd.DataFrame) -> pd.DataFrame:
             rows = cells.where(cells.notna(), None).to_numpy().reshape(-1, *shape).tolist()
             frame = frame.drop(columns=names)
             frame.insert(at, name, pd.Series(rows, frame.index).where(cells.notna().any(axis=1)))
-    note(frame, **facts._asdict())
+    set_facts(frame, **facts._asdict())
     return frame
 
 
@@ -115,7 +115,7 @@ def as_pandas(inputs: Any) -> Any:
     return from_arrow(pa.table(inputs), {})
 
 
-def require_spread(frame: pd.DataFrame, names: Sequence[Any]) -> None:
+def require_list_lengths(frame: pd.DataFrame, names: Sequence[Any]) -> None:
     """Refuse lists of unequal length, where `names` has a column for each of their places."""
     for name, cell in first_cells(frame).items():
         if isinstance(cell, list | np.ndarray) and f"{name}_0" in names and name not in names:
@@ -177,13 +177,13 @@ def json_rows(lines: Iterable[tuple[int, str]]) -> pd.DataFrame:
     frame = numbered_rows(frame).set_axis(pd.Index(list(rows), name="line"))
     if dotted := [name for name in frame.columns if "." in name]:
         flat = {key for row in rows.values() for key in row}
-        note(frame, paths=[name for name in dotted if name not in flat])
+        set_facts(frame, paths=[name for name in dotted if name not in flat])
     return frame
 
 
 def expand_json(frame: pd.DataFrame, ignore: Sequence[Any]) -> pd.DataFrame:
     frame = expand_lists(frame, ignore)
-    note(frame, optional=frame.columns[frame.isna().any()].tolist())
+    set_facts(frame, optional=frame.columns[frame.isna().any()].tolist())
     return frame
 
 
@@ -239,7 +239,7 @@ def as_polars(frame: pd.DataFrame) -> Any:
     return import_module("polars").from_pandas(frame)
 
 
-def like(rows: Any, given: Any) -> Any:
+def frame_like(rows: Any, given: Any) -> Any:
     """A pandas frame of results in the library of the `given` rows, or with their index."""
     if not isinstance(rows, pd.DataFrame):
         return rows

@@ -10,8 +10,8 @@ import pandas as pd
 
 from rbmlab.errors import RbmlabError, require, some
 from rbmlab.io.arrow import from_arrow, require_table_fits
-from rbmlab.io.names import find_columns, listed
-from rbmlab.memory import STREAM
+from rbmlab.io.names import as_list, find_columns
+from rbmlab.memory import STREAM_ADVICE
 
 HUB_PREFIX = "hf:"
 
@@ -44,7 +44,7 @@ def has_test_split(source: Any, label: Any) -> bool:
     splits = _open_dataset(source) if is_dataset(source) else None
     if not isinstance(splits, dict) or "test" not in splits:
         return False
-    if not listed(label):
+    if not as_list(label):
         return True
     test, train = splits["test"], splits["train" if "train" in splits else "test"]
     names = find_columns(train.column_names, label, "the label")
@@ -70,7 +70,9 @@ def open_split(source: Any, split: str) -> Any:
 
 def read_dataset(source: Any, split: str) -> pd.DataFrame:
     dataset = open_split(source, split)
-    require(hasattr(dataset, "num_rows"), f"A streamed data set cannot be read whole. {STREAM}")
+    require(
+        hasattr(dataset, "num_rows"), f"A streamed data set cannot be read whole. {STREAM_ADVICE}"
+    )
     size = dataset.data.nbytes * len(dataset) // max(1, len(dataset.data))
     require_table_fits(len(dataset), dataset.num_columns, size)
     return from_arrow(dataset.with_format("arrow")[:], classes_of(dataset))

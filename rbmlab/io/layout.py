@@ -10,8 +10,8 @@ import pandas as pd
 
 from rbmlab.errors import RbmlabError, counted, require, some
 from rbmlab.io.cells import MISSING, as_text, looks_like_number
-from rbmlab.io.examples import Array, Expected, FileOptions, facts_of, note
-from rbmlab.io.names import name_key, numbered
+from rbmlab.io.examples import Array, Expected, FileOptions, facts_of, set_facts
+from rbmlab.io.names import default_names, name_key
 
 HEAD_ROWS = 500
 
@@ -44,7 +44,7 @@ def find_table(
         log.info("Passed over a title at line %s of %s.", some(grid.index[:top]), name)
     if not header and options.header is None:
         log.info("%s has no header: its first row is data.", name)
-    names = _names(head[top]) if header else numbered(_width(grid, expected))
+    names = _names(head[top]) if header else default_names(_width(grid, expected))
     start = top + header
     require(len(grid) > start, "The file has a header and no rows.")
     if header or options.units_row:
@@ -53,7 +53,7 @@ def find_table(
     table = data_rows(grid[start:], lengths[start:], names, head[top] if header else None)
     if len(skipped := empty_lines[empty_lines > table.index[0]]):
         log.info("Passed over empty rows at line %s.", some(skipped))
-    note(table, header=header, units_row=options.units_row)
+    set_facts(table, header=header, units_row=options.units_row)
     return table
 
 

@@ -11,12 +11,12 @@ Choice = str | int | list[str | int] | None
 """One column or several, each by its name or position."""
 
 
-def numbered(count: int) -> list[str]:
+def default_names(count: int) -> list[str]:
     """Names for columns that have none."""
     return [f"column_{number}" for number in range(count)]
 
 
-def listed(choice: Any) -> list[Any]:
+def as_list(choice: Any) -> list[Any]:
     return [] if choice is None else [*choice] if isinstance(choice, list | tuple) else [choice]
 
 
@@ -25,7 +25,7 @@ def name_key(name: object) -> str:
     return " ".join(unicodedata.normalize("NFKC", str(name)).split()).casefold()
 
 
-def matching(columns: Iterable[Any], wanted: Sequence[str]) -> dict[str, Any]:
+def match_names(columns: Iterable[Any], wanted: Sequence[str]) -> dict[str, Any]:
     """The column for each wanted name that has one. Exact names come first; none serves twice."""
     spare = {str(column): column for column in columns}
     matches = {name: spare.pop(name) for name in wanted if name in spare}
@@ -42,8 +42,8 @@ def matching(columns: Iterable[Any], wanted: Sequence[str]) -> dict[str, Any]:
 
 def match_choice(columns: list[Any], choice: Any) -> dict[str, Any]:
     """The column for each name or else position, from 0 or from -1 for the last, that has one."""
-    wanted = [str(name) for name in listed(choice)]
-    matches = matching(columns, wanted)
+    wanted = [str(name) for name in as_list(choice)]
+    matches = match_names(columns, wanted)
     for name in wanted:
         if re.fullmatch(r"0|-?[1-9]\d*", name) and -len(columns) <= int(name) < len(columns):
             matches.setdefault(name, columns[int(name)])
@@ -52,7 +52,7 @@ def match_choice(columns: list[Any], choice: Any) -> dict[str, Any]:
 
 def find_columns(columns: Iterable[Any], choice: Any, role: str, noun: str = "column") -> list[Any]:
     """The chosen columns, all of which must be there."""
-    columns, wanted = list(columns), [str(name) for name in listed(choice)]
+    columns, wanted = list(columns), [str(name) for name in as_list(choice)]
     matches = match_choice(columns, wanted)
     if absent := [name for name in wanted if name not in matches]:
         raise RbmlabError(
@@ -64,7 +64,7 @@ def find_columns(columns: Iterable[Any], choice: Any, role: str, noun: str = "co
 
 def require_columns(columns: list[Any], wanted: Sequence[str]) -> dict[str, Any]:
     """The column for each wanted name, in their order."""
-    matches = matching(columns, wanted)
+    matches = match_names(columns, wanted)
     if absent := [name for name in wanted if name not in matches]:
         noun = "columns" if len(absent) > 1 else "column"
         raise RbmlabError(f"The rows lack the {noun} {some(absent)}. They have {some(columns)}.")

@@ -13,7 +13,7 @@ from torch.optim import Optimizer
 from rbmlab.config.config import Config
 from rbmlab.config.finetuning import FinetuningConfig
 from rbmlab.config.pretraining import PretrainingConfig
-from rbmlab.core.component import Named
+from rbmlab.core.component import RemembersArguments
 from rbmlab.core.ranks import Ranks
 from rbmlab.core.rbm import Visible
 from rbmlab.data.module import DataModule
@@ -24,14 +24,14 @@ from rbmlab.lightning.fitting import Assignment, Fit
 from rbmlab.lightning.guards import callbacks_of, refuse_early
 from rbmlab.lightning.hooks import Hooks
 from rbmlab.lightning.steps import ONE_STEP
-from rbmlab.modalities.array.loaders import Tensors, taken_apart
+from rbmlab.modalities.array.loaders import Tensors, split_batch
 from rbmlab.model.checkpoint import Checkpoint, read_checkpoint
 from rbmlab.model.model import Model
-from rbmlab.training.preparation import take_up_again
+from rbmlab.training.preparation import prepare_resume
 from rbmlab.training.progress import Progress
 
 
-class Module(Named, LightningModule, ABC):
+class Module(RemembersArguments, LightningModule, ABC):
     """Optimisation is manual, since the gradients are in closed form.
 
     A `Fit` goes through its stages. `Hooks`, a callback, does the rest, so that a subclass's hooks
@@ -83,7 +83,7 @@ class Module(Named, LightningModule, ABC):
     def predict_step(self, batch: Any, *_: Any) -> Tensor:
         """What `rbmlab predict` writes: predictions or, failing those, features."""
         self.require_model()
-        inputs = taken_apart(batch)[0]
+        inputs = split_batch(batch)[0]
         with torch.inference_mode(False), self.in_float32():
             rows = Rows(self.model.schema.split(inputs), inputs.new_zeros(len(inputs)))
             results = self.model.results_of(rows)
@@ -176,7 +176,7 @@ class Module(Named, LightningModule, ABC):
     def resume(self, progress: Progress) -> None:
         self.keep_stored_defaults(self.model)
         config = self.config_with_section(data=self.data.spec())
-        splits = take_up_again(self.model, progress, config, self.data, Ranks.current())
+        splits = prepare_resume(self.model, progress, config, self.data, Ranks.current())
         self.attach(self.model, splits, progress)
 
     def config_with_section(self, **others: Any) -> Config:
@@ -193,7 +193,7 @@ class Module(Named, LightningModule, ABC):
     def evaluates(self, data: DataModule | None) -> None:
         """Note the data of a Trainer's other calls, whose loaders must follow its model."""
         if self.evaluated is not None:
-            self.evaluated.lent.clear()
+            self.evaluated.loader_overrides.clear()
         self.evaluated = data
         if data is not None and hasattr(self, "model"):
             data.use(self.model.config.seed, self.model.schema)

@@ -108,13 +108,13 @@ class Fit:
             logging.getLogger("rbmlab").info(
                 "%s runs on %s.", loop.progress.stage, loop.stage.backend[1]
             )
-        loop.update.get_ready()
+        loop.update.warm_up()
         loop.update.before_step = self._before_update if self.steps.are_updates else None
 
     def step(self, batch: Any) -> dict[str, Tensor] | None:
         module, loop, self.has_stepped = self.module, self.loop, True
         if self.steps.are_updates:
-            rows = loop.rows_of(min(loop.progress.position, loop.batches - 1))
+            rows = loop.batch_rows(min(loop.progress.position, loop.batches - 1))
             with torch.no_grad(), module.in_float32():
                 self._loss = loop.stage.loss(rows.to(module.device))
         is_paused = self.assignment is not None and self.assignment.is_paused
@@ -198,7 +198,7 @@ class Fit:
         )
         if has_ended := loop.done or is_cut:
             if loop.progress.updates > self._first_update or not loop.done:
-                loop.end_here()
+                loop.stop()
             self._close_stage()
         else:
             self.store()

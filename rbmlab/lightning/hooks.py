@@ -57,7 +57,7 @@ class Hooks(Passive):
         module.evaluates(data)
         name = "test" if part == "test" else "validation"
         if data is not None and part != "predict" and not is_watched(trainer, _hooks_of(name)):
-            data.lent[part] = ONE_STEP
+            data.loader_overrides[part] = ONE_STEP
 
     def teardown(self, trainer: Trainer, module: Any, stage: str) -> None:
         module.evaluates(None)
@@ -100,12 +100,12 @@ class Hooks(Passive):
         trainer.should_stop = fit.loop.done
         if fit.loop.done or fit.is_capped:  # Lightning will make no step
             fit.end()
-        module.data.lent["train"] = fit.steps.loader()
+        module.data.loader_overrides["train"] = fit.steps.loader()
         if not is_watched(trainer, _hooks_of("validation")):
-            module.data.lent["val"] = ONE_STEP
+            module.data.loader_overrides["val"] = ONE_STEP
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
-        module.data.lent.clear()
+        module.data.loader_overrides.clear()
 
     def on_train_epoch_start(self, trainer: Trainer, module: Any) -> None:
         if (fit := module.fitting).is_open and fit.loop.done:

@@ -18,7 +18,7 @@ from rbmlab.errors import require
 from rbmlab.lightning.base import Module
 from rbmlab.lightning.cli import teach_names
 from rbmlab.model.model import Model
-from rbmlab.training.preparation import begin, take_up
+from rbmlab.training.preparation import adopt_data, start_model
 from rbmlab.training.stage import require_suited
 from rbmlab.training.supervision import require_tunable
 
@@ -56,7 +56,7 @@ class Pretraining(Module):
     def start(self, data: DataModule) -> None:
         if not hasattr(self, "model"):
             seed = int(os.environ.get("PL_GLOBAL_SEED", data.seed))  # from seed_everything
-            model, self.splits = begin(
+            model, self.splits = start_model(
                 Config(data.spec(), self.config, seed=seed), data, Ranks.current()
             )
             return self.hold(model)
@@ -64,7 +64,7 @@ class Pretraining(Module):
         late = model.comparable(config).late_changes(config, Until.WEIGHTS)
         require(not late, f"{', '.join(late)} cannot change once there are weights.")
         model.config = config
-        self.splits = take_up(model, data, config.seed, Ranks.current())
+        self.splits = adopt_data(model, data, config.seed, Ranks.current())
         require_suited(model.machine, self.splits.pretrain)
         model.machine.keep_layers_alone()
 
@@ -100,7 +100,7 @@ class Finetuning(Module):
         model, names = self.model, self.model.schema.output_names
         if self._from_the_layers:
             model.machine.network, self._from_the_layers = None, False
-        self.splits = take_up(model, data, model.config.seed, Ranks.current())
+        self.splits = adopt_data(model, data, model.config.seed, Ranks.current())
         require_tunable(model, self.splits, self.config)
         model.config = self.config_with_section().stored()
         if names != model.schema.output_names:

@@ -38,7 +38,7 @@ class Steps:
         layers = stage.model.machine.layers
         weights = sum(parameter.numel() for parameter in stage.objective.trained)
         work = stage.task.batch_size * weights * max([1, *(rbm.positions for rbm in layers)])
-        updates = int(fit.loop.update.pace * MULTIPLICATIONS_A_STEP // work)
+        updates = int(fit.loop.update.speedup * MULTIPLICATIONS_A_STEP // work)
         self.length = 1 if self.are_updates else max(1, min(MOST_UPDATES_A_STEP, updates))
         self.span_epochs = bool(fit.assignment and fit.assignment.is_alone and not self.are_updates)
         self.number = 0
@@ -54,7 +54,7 @@ class Steps:
         for number in range(len(self)):
             loop = self.fit.loop
             next_batch = min(loop.progress.position, loop.batches - 1)
-            yield loop.rows_of(next_batch).tensors() if self.are_updates else number
+            yield loop.batch_rows(next_batch).tensors() if self.are_updates else number
 
     def updates_due(self) -> int | None:
         """Those that bring the stage's epoch as far as Lightning's. None if it is there already."""

@@ -81,6 +81,8 @@ def _from_9_to_10(checkpoint: Stored) -> Stored:
     sections = filter(config.get, _CHANGED_DEFAULTS)
     defaults = {s: {key: config[s][key] for key in _CHANGED_DEFAULTS[s]} for s in sections}
     origin = {"files": _named_files(config, checkpoint["packages"])} | checkpoint["origin"]
+    if "progress" in checkpoint:
+        checkpoint = checkpoint | {"progress": upgraded_progress(checkpoint["progress"])}
     # Lightning's counters were those of one stage.
     return {key: value for key, value in checkpoint.items() if key != "loops"} | {
         "config": config,
@@ -89,6 +91,10 @@ def _from_9_to_10(checkpoint: Stored) -> Stored:
         "usage": usage,
         "verdict": None,
     }
+
+
+def upgraded_progress(progress: Stored) -> Stored:
+    return {"stage_state" if key == "own" else key: value for key, value in progress.items()}
 
 
 def _follow_renamed_plugins(packages: Stored, config: Stored, units: list[Any]) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from rbmlab.io.documents import SNIPPET_LENGTH
-from rbmlab.modalities.text.encoder import words_of
+from rbmlab.modalities.text.encoder import text_encoder_of
 from rbmlab.modalities.text.tokens import Tokens
 from rbmlab.model.model import Model
 
@@ -20,7 +20,7 @@ def upgraded_index(index: dict[str, Any], model: Model) -> dict[str, Any]:
         return index
     from sklearn.feature_extraction.text import CountVectorizer
 
-    words, features = words_of(model), index["features"]
+    words, features = text_encoder_of(model), index["features"]
     once = features.new_ones(1, 1)
     usual = model.machine.decode(features.mean(0, keepdim=True), once)["words"]
     texts = []

@@ -127,7 +127,7 @@ class _Model:
     """Its parts are those of a checkpoint, and so take the same migration."""
 
     def __setstate__(self, state: State) -> None:
-        from rbmlab.model.checkpoint import opened
+        from rbmlab.model.checkpoint import checked_checkpoint
         from rbmlab.model.model import Model
 
         machine, schema = state["dbn" if "dbn" in state else "machine"], vars(state["schema"])
@@ -145,7 +145,7 @@ class _Model:
             "state_dict": machine.state_dict(),
             "chains": [rbm.chains for rbm in rbms],
         }
-        _become(self, Model.from_checkpoint(opened(checkpoint, "This pickle")))
+        _become(self, Model.from_checkpoint(checked_checkpoint(checkpoint, "This pickle")))
 
 
 def _packages_of(machine: Any) -> dict[str, str]:
@@ -164,6 +164,8 @@ _STAND_INS = {"Model": _Model, "_Phases": SimpleNamespace} | {
 
 
 def _estimator(cls: type, state: State) -> State:
+    from rbmlab.migrations.checkpoint import upgraded_progress
+
     state = {name: None for name in _NEW_ARGUMENTS if name in cls._get_param_names()} | state  # type: ignore[attr-defined]
     with suppress(AttributeError):  # unless it is a recipe's name, or a list
         upgraded = upgraded_config(dict(state["config"].items()))
@@ -171,10 +173,11 @@ def _estimator(cls: type, state: State) -> State:
     if isinstance(online := state.get("_online"), tuple):
         learner, optimizer = online
         penalty = learner.penalty.state_dict() if learner.penalty else {}
-        progress = {"stage": "layer1", "optimizer": optimizer.state_dict()["state"], "own": penalty}
-        state["_online"] = progress
+        moments = optimizer.state_dict()["state"]
+        state["_online"] = {"stage": "layer1", "optimizer": moments, "stage_state": penalty}
     elif online and not isinstance(online, dict):
-        state["_online"], state["_fitted_with"] = vars(online.progress), online.fitted_with
+        state["_online"] = upgraded_progress(vars(online.progress))
+        state["_fitted_with"] = online.fitted_with
     return state
 
 

@@ -14,7 +14,7 @@ from rbmlab.data.module import DataModule
 from rbmlab.data.reading import NUMBER, TEXT, TIME, Form, Reading
 from rbmlab.data.schema import Conventions
 from rbmlab.data.times import as_seconds, look_like_dates
-from rbmlab.io.cells import Coded
+from rbmlab.io.cells import FactorisedText
 from rbmlab.io.examples import Array
 from rbmlab.io.names import words_in
 from rbmlab.migrations.checkpoint import CONVENTIONS
@@ -69,7 +69,9 @@ class _Table(Table):
         return _identifiers(cells, reading)
 
 
-def _iso_form(_: pd.DataFrame, text: Coded, cells: Array, markers: Sequence[str]) -> Form | None:
+def _iso_form(
+    _: pd.DataFrame, text: FactorisedText, cells: Array, markers: Sequence[str]
+) -> Form | None:
     if not look_like_dates(cells):
         return None
     if as_seconds([text.without(markers)], None)[1].any():
@@ -81,7 +83,7 @@ def _identifiers(columns: Mapping[str, Any], reading: Reading) -> list[str]:
     """Text with few repeats, and distinct whole numbers that might be serials."""
     found = []
     for name, cells in columns.items():
-        if isinstance(cells, Coded):
+        if isinstance(cells, FactorisedText):
             if len(cells.counts) > min(1000, max(20, cells.counts.total() / 2)):
                 found.append(name)
         elif reading.forms[name]["kind"] == NUMBER:

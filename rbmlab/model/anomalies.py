@@ -14,7 +14,7 @@ from torch import Tensor
 from rbmlab.core.random import seeded
 from rbmlab.data.rows import Rows
 from rbmlab.io.examples import Examples
-from rbmlab.model.energies import completed, free_energies
+from rbmlab.model.energies import fill_missing, free_energies
 from rbmlab.model.verdict import SCORE
 from rbmlab.warnings import withheld
 
@@ -49,7 +49,7 @@ def clip_rows(model: Model, inputs: Any, *, all_numbers: bool = False) -> Clippe
     """Unseen categories become missing. Numbers are clipped, by default only on bounded units."""
     schema = model.schema
     inputs = schema.arranged(inputs)
-    rows, spans = schema.encode(Examples(inputs), of_gaps=None), schema.spans
+    rows, spans = schema.encode(Examples(inputs), missing_note=None), schema.spans
     overshoots = {
         column: torch.tensor(values) for column, values in schema.encoder.overshoots(inputs).items()
     }
@@ -113,14 +113,14 @@ def costliest_columns(costs: Tensor, names: list[str]) -> list[str]:
 
 def mean_filled(model: Model, rows: Rows) -> Rows:
     generator = seeded("anomalies", device=model.machine.device)
-    return completed(model, rows, FILLING_STEPS, generator, mean=True)
+    return fill_missing(model, rows, FILLING_STEPS, generator, mean=True)
 
 
 def _explained_by_column(model: Model, inputs: Any) -> pd.DataFrame:
     """The score is F with missing cells filled. A column costs what its best other value gains."""
     machine, spans, energies = model.machine, model.schema.spans, free_energy(model, inputs)
     clipped = clip_rows(model, inputs, all_numbers=True)
-    rows, candidates, reasons = mean_filled(model, clipped.rows), candidates_of(model), []
+    rows, candidates, reasons = mean_filled(model, clipped.rows), candidate_values(model), []
     for numbers, chunk in rows.chunks(copies=machine.growth):
         changes = machine.attribution(machine.from_data(chunk.to(machine.device).dense()))
         costs = torch.zeros(len(chunk), len(spans), dtype=torch.float64)
@@ -136,7 +136,7 @@ def _explained_by_column(model: Model, inputs: Any) -> pd.DataFrame:
     return anomaly_table(energies, clipped.total_cost - log_scores, reasons)
 
 
-def candidates_of(model: Model) -> dict[str, Tensor]:
+def candidate_values(model: Model) -> dict[str, Tensor]:
     """Each column's states or, if it is continuous, a grid over its range in training."""
     candidates, ends, device = {}, model.schema.encoder.ends(), model.machine.device
     for name, block in model.machine.blocks.items():

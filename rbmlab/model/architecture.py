@@ -5,13 +5,13 @@ from typing import Any, cast
 from rbmlab import registry
 from rbmlab.config.pretraining import PretrainingConfig
 from rbmlab.core.blocks import Block
-from rbmlab.core.contracts import built, set_up, verify_units
+from rbmlab.core.contracts import checked_build, set_up, verify_units
 from rbmlab.core.labels import LABEL, Label, LabelBlock
 from rbmlab.core.machines.base import Layout, Machine
 from rbmlab.core.machines.dbn import BELOW
 from rbmlab.core.rbm import RBM
 from rbmlab.core.units import Units
-from rbmlab.data.privacy import FEWEST
+from rbmlab.data.privacy import MIN_PEOPLE
 from rbmlab.data.schema import Schema
 from rbmlab.errors import RbmlabError, require
 
@@ -22,7 +22,9 @@ MOST_AUTO_UNITS = 50
 
 def hidden_sizes(config: PretrainingConfig, schema: Schema) -> list[int]:
     """With `auto`, no unit can be a single row's. A schema may not know its number of rows."""
-    auto = min(MOST_AUTO_UNITS, max(1, schema.rows // FEWEST)) if schema.rows else MOST_AUTO_UNITS
+    auto = (
+        min(MOST_AUTO_UNITS, max(1, schema.rows // MIN_PEOPLE)) if schema.rows else MOST_AUTO_UNITS
+    )
     return [auto if size == "auto" else size for size in config.hidden_sizes or ()]
 
 
@@ -74,6 +76,6 @@ def build_machine(config: PretrainingConfig, plan: Plan, schema: Schema) -> Mach
         rbms.append(RBM(blocks, _units(layer["hidden"]), size, layer["offset"]))
     machine, name = registry.create("machines", config.machine), config.machine["class_path"]
     try:
-        return built(machine, rbms, Layout(schema.encoder.picture_shape, schema.spans))
+        return checked_build(machine, rbms, Layout(schema.encoder.picture_shape, schema.spans))
     except RbmlabError as error:
         raise RbmlabError(f"The machine {name} cannot be built. {error}") from error

@@ -81,12 +81,12 @@ def read_verified(path: Path) -> Any:
 def read_checkpoint(path: PathLike) -> Checkpoint:
     """The content of a checkpoint, once its format and every class that it names are known."""
     path = checkpoint_path(path)
-    checkpoint = opened(read_verified(path), path)
+    checkpoint = checked_checkpoint(read_verified(path), path)
     restore_folders(checkpoint, path)
     return checkpoint
 
 
-def opened(checkpoint: Any, path: object) -> Checkpoint:
+def checked_checkpoint(checkpoint: Any, path: object) -> Checkpoint:
     """What was read from `path`, checked and in today's format."""
     foreign = f"{path} is not an rbmlab checkpoint."
     require(isinstance(checkpoint, dict) and type(checkpoint.get("format_version")) is int, foreign)

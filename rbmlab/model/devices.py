@@ -11,6 +11,8 @@ from rbmlab.core.machines.base import Machine
 # Below about this many multiplications in a product, rounding to bfloat16 costs what it saves.
 BFLOAT16_FROM = 4_000_000
 
+CPU = torch.device("cpu")
+
 
 def accelerator_of(settings: Mapping[str, Any]) -> Any:
     # Lightning's own choice may be Apple's GPU, which lacks the float64 that metrics need.

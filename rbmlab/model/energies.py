@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Generator, Tensor
 
-from rbmlab.backends.choice import fastest_walk
+from rbmlab.backends.choice import fastest_chains
 from rbmlab.core.machines.dbn import MARGINAL_CHAINS
-from rbmlab.core.mcmc.gibbs import Walk
+from rbmlab.core.mcmc.gibbs import ChainRunner
 from rbmlab.core.random import seeded
 from rbmlab.data.rows import Rows
 
@@ -22,18 +22,18 @@ STEPS_PER_CHAIN, MOST_CHAINS = 50, 50
 
 
 def _incomplete_chunks(model: Model, rows: Rows, chains: int) -> Iterator[tuple[Tensor, Rows]]:
-    return rows.chunks(rows.has_gaps.nonzero()[:, 0].cpu(), chains * model.machine.growth)
+    return rows.chunks(rows.has_missing.nonzero()[:, 0].cpu(), chains * model.machine.growth)
 
 
 @torch.no_grad()
-def completed(
+def fill_missing(
     model: Model,
     rows: Rows,
     steps: int,
     generator: Generator,
     *,
     mean: bool,
-    walk: Walk | None = None,
+    run_chains: ChainRunner | None = None,
 ) -> Rows:
     """The rows with their missing cells filled, given any label that the machine sees with them.
 
@@ -42,11 +42,13 @@ def completed(
     if not rows.observed:
         return rows
     machine, blocks = model.machine, {name: block.clone() for name, block in rows.blocks.items()}
-    fill = machine.completion(steps, generator, walk or fastest_walk())
+    fill = machine.completion(steps, generator, run_chains or fastest_chains())
     chains = max(1, min(MOST_CHAINS, steps // STEPS_PER_CHAIN)) if mean else 1
     for numbers, chunk in _incomplete_chunks(model, rows, chains):
         chunk = chunk.to(machine.device)
-        filled = fill(machine.from_data(chunk.with_gaps()), chunk.labels, mean=mean, chains=chains)
+        filled = fill(
+            machine.from_data(chunk.with_missing()), chunk.labels, mean=mean, chains=chains
+        )
         for name, values in chunk.filled_from(machine.to_data(filled)).items():
             blocks[name][numbers] = values.to(blocks[name].device)
     return Rows(blocks, rows.labels, rows.weights)
@@ -60,6 +62,6 @@ def free_energies(model: Model, rows: Rows) -> Tensor:
     if rows.observed:
         generator = seeded("gaps", device=machine.device)
         for numbers, chunk in _incomplete_chunks(model, rows, MARGINAL_CHAINS):
-            visible = machine.from_data(chunk.to(machine.device).with_gaps())
-            scores[numbers] = machine.marginal_log_score(visible, generator, fastest_walk())
+            visible = machine.from_data(chunk.to(machine.device).with_missing())
+            scores[numbers] = machine.marginal_log_score(visible, generator, fastest_chains())
     return -scores.cpu()

@@ -79,7 +79,7 @@ def refuse_used(folder: Path, config: PlainConfig | None = None) -> None:
     )
 
 
-def refuse_foreign(path: Path, checkpoint: Checkpoint) -> None:
+def refuse_other_run(path: Path, checkpoint: Checkpoint) -> None:
     """Refuse to resume a copied checkpoint over the files of another run."""
     siblings = [path.with_name(name) for name in (LAST, MODEL) if name != path.name]
     siblings = [file for file in siblings if file.exists()]
@@ -107,10 +107,10 @@ def write_config(folder: Path, config: PlainConfig) -> None:
     write_bytes(folder / CONFIG, dump_config(config).encode())
 
 
-def guard(output: Path, inputs: Iterable[str | Path], *, own: str | None = None) -> None:
+def guard(output: Path, inputs: Iterable[str | Path], *, writable: str | None = None) -> None:
     """Refuse an output that would replace an input, a checkpoint, or a file of any run or sweep.
 
-    `inputs` are files and folders. `own` is the file of a run that is the command's to write.
+    `inputs` are files and folders. `writable` is the one file of a run that it may replace.
     """
     target, paths = Path(os.path.realpath(output)), [Path(path).expanduser() for path in inputs]
     if target.is_file():
@@ -131,7 +131,7 @@ def guard(output: Path, inputs: Iterable[str | Path], *, own: str | None = None)
     # A folder is a run's or a sweep's if it has one of the markers.
     kinds = ("run", (LAST, MODEL), RUN_FILES), ("sweep", (STORAGE,), SWEEP_FILES)
     for (kind, markers, names), path in itertools.product(kinds, (output, target)):
-        is_reserved = path.name.lower() in set(names) - {own}
+        is_reserved = path.name.lower() in set(names) - {writable}
         require(
             not (is_reserved and any(path.with_name(marker).exists() for marker in markers)),
             f"{output} would overwrite a file of the {kind} in {path.parent}.",

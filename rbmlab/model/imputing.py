@@ -13,18 +13,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from rbmlab.backends.choice import fastest_walk
+from rbmlab.backends.choice import fastest_chains
 from rbmlab.core.labels import LABEL
 from rbmlab.core.random import seeded
-from rbmlab.data.new_rows import part_like
+from rbmlab.data.new_rows import inputs_and_labels
 from rbmlab.data.reading import NUMBER, TIME, Form, file_mark
-from rbmlab.data.streams.mapping import in_parts
+from rbmlab.data.streams.mapping import map_chunks
 from rbmlab.data.times import typed_times
 from rbmlab.errors import RbmlabError, require, require_positive
-from rbmlab.io.cells import places, written
-from rbmlab.io.examples import Array, Examples, FileOptions, facts_of, note
-from rbmlab.io.frames import as_frame, tidy
-from rbmlab.model.energies import completed
+from rbmlab.io.cells import cell_text, indices_in
+from rbmlab.io.examples import Array, Examples, FileOptions, facts_of, set_facts
+from rbmlab.io.frames import as_frame, normalise_frame
+from rbmlab.model.energies import fill_missing
 from rbmlab.model.verdict import IMPUTE
 from rbmlab.warnings import warn
 
@@ -39,7 +39,7 @@ BIAS_PENALTY = 50.0
 
 def _for_filling(model: Model) -> Model:
     """A copy whose chains stay off the categories that stand for rare values or missing cells."""
-    encoder, barred = model.schema.encoder.for_filling()
+    encoder, barred = model.schema.encoder.for_imputation()
     if not barred:
         return model
     machine = copy.deepcopy(model.machine)
@@ -59,11 +59,11 @@ def _decoded_fills(
     generator = seeded("impute", *keys, device=model.machine.device)
     if LABEL not in model.machine.blocks:
         examples = Examples(examples.inputs)
-    rows = model.schema.encode(examples, of_gaps=None)
-    walk = fastest_walk(None if part else "Imputation")
-    share = STEPS_IN_ALL // max(1, int(rows.has_gaps.sum())) if mean and part is None else 0
+    rows = model.schema.encode(examples, missing_note=None)
+    run_chains = fastest_chains(None if part else "Imputation")
+    share = STEPS_IN_ALL // max(1, int(rows.has_missing.sum())) if mean and part is None else 0
     steps = steps or min(MOST_STEPS, max(FEWEST_STEPS, share))
-    blocks = completed(model, rows, steps, generator, mean=mean, walk=walk).dense()
+    blocks = fill_missing(model, rows, steps, generator, mean=mean, run_chains=run_chains).dense()
     return model.schema.encoder.decode(blocks, None if mean else generator)
 
 
@@ -92,7 +92,7 @@ def impute_source(
         table.columns = facts_of(table).written_names or table.columns
         return table, count
 
-    return in_parts(model.schema, source, options, filled, "imputing", keeps_index=keeps_index)
+    return map_chunks(model.schema, source, options, filled, "imputing", keeps_index=keeps_index)
 
 
 def _impute_table(
@@ -117,8 +117,8 @@ def _impute_table(
         if schema.input_names is not None and schema.source.width is None:
             names, width = schema.source.columns or [], table.shape[1]
             table.columns = names if len(names) == width else schema.layout(width)
-        note(table, header=False)
-    examples = part_like(schema, Examples(table, opened.labels))
+        set_facts(table, header=False)
+    examples = inputs_and_labels(schema, Examples(table, opened.labels))
     require(isinstance(examples.inputs, pd.DataFrame), "Images have no empty cells to fill.")
     columns = schema.columns_in(examples.inputs)
     parsed = schema.reading.cells(examples.inputs, columns)
@@ -163,7 +163,7 @@ def _filled(cells: pd.Series, missing: Array, fills: Any, form: Form) -> pd.Seri
             fills = [Decimal(f"{fill:.{digits}f}") for fill in fills]
     else:  # a category that the column has already is spelled as it is there
         known = cells[~missing].unique().tolist()
-        matches = zip(places(fills, [*map(written, known)]), fills, strict=True)
+        matches = zip(indices_in(fills, [*map(cell_text, known)]), fills, strict=True)
         fills = [known[at] if at < len(known) else fill for at, fill in matches]
     result = cells.astype(object)
     result[missing] = np.array(fills, object)
@@ -192,7 +192,7 @@ def impute_rows(model: Model, rows: Any, steps: int | None, mean: bool, seed: in
         flat = Examples(values.reshape(len(values), math.prod(values.shape[1:])))
         table, _ = _impute_table(model, flat, steps, mean, seed)
         return table.to_numpy().reshape(values.shape).astype(values.dtype)
-    before = tidy(rows)
+    before = normalise_frame(rows)
     table, _ = _impute_table(model, Examples(before.copy()), steps, mean, seed)
     filled, first = rows.copy(), table.shape[1] - rows.shape[1]  # a named index has come in front
     for at in range(first, table.shape[1]):

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Generator, Tensor
 
-from rbmlab.backends.choice import fastest_walk
+from rbmlab.backends.choice import fastest_chains
 from rbmlab.core.labels import UNLABELLED
 from rbmlab.core.likelihood.partition import Estimate, visible_states
 from rbmlab.core.machines.base import Machine
@@ -19,7 +19,7 @@ from rbmlab.core.random import seeded
 from rbmlab.core.rbm import Visible
 from rbmlab.data.rows import Rows
 from rbmlab.errors import require, some
-from rbmlab.model.energies import completed, free_energies
+from rbmlab.model.energies import fill_missing, free_energies
 from rbmlab.warnings import warn
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ def _log_scores(model: Model, rows: Rows, generator: Generator, *, draws_grey: b
     """log p(row) + log Z or, for several layers, a lower bound on that."""
     machine = model.machine
     unlabelled = replace(rows, labels=torch.full_like(rows.labels, UNLABELLED))
-    filled = completed(model, unlabelled, FILLING_STEPS, generator, mean=False)
+    filled = fill_missing(model, unlabelled, FILLING_STEPS, generator, mean=False)
     if grey := _grey_blocks(model, filled):
         fault = f"The likelihood needs discrete values in the block {some(grey)}, but some lie"
         require(draws_grey, f"{fault} in between. Set data.binarize to sample or threshold.")
@@ -100,7 +100,7 @@ def row_likelihoods(model: Model, rows: Rows, chains: int, steps: int) -> Tensor
     if machine not in _LOG_Z_CACHE or _LOG_Z_CACHE[machine][0] != key:
         steps = steps if lengths is None else max(min(steps, 1000), steps // len(lengths))
         generator = seeded("log Z", 0, device=machine.device)
-        estimate = machine.log_z(chains, steps, generator, lengths, fastest_walk())
+        estimate = machine.log_z(chains, steps, generator, lengths, fastest_chains())
         _LOG_Z_CACHE[machine] = key, estimate
     _, estimate = _LOG_Z_CACHE[machine]
     if (error := STANDARD_ERRORS * estimate.error.max().item()) > 1:
@@ -127,18 +127,18 @@ def likelihood_metrics(
         lengths, places = row_lengths.unique(return_inverse=True)
         shares = weights.new_zeros(len(lengths)).index_add_(0, places, weights)
 
-    walk = fastest_walk("AIS")
-    estimate = machine.log_z(chains, steps, generator, lengths, walk)
+    run_chains = fastest_chains("AIS")
+    estimate = machine.log_z(chains, steps, generator, lengths, run_chains)
     value = (weights @ scores).item() - (shares @ estimate.log_z).item()
     metrics = {"log_likelihood": value}
     if estimate.method != "exact":
         margin = STANDARD_ERRORS * (shares * estimate.error).norm().item()
-        start_rows = completed(model, rows.spread(chains), FILLING_STEPS, generator, mean=False)
+        start_rows = fill_missing(model, rows.spread(chains), FILLING_STEPS, generator, mean=False)
         starts = machine.from_data(start_rows.to(machine.device).dense())
         log_z, start_lengths = estimate.log_z[0], _row_lengths(model, start_rows)
         if lengths is not None and start_lengths is not None:
             log_z = estimate.log_z[torch.searchsorted(lengths, start_lengths.contiguous())]
-        difference = machine.reverse_log_z(starts, steps, generator, walk) - log_z
+        difference = machine.reverse_log_z(starts, steps, generator, run_chains) - log_z
         metrics |= {
             "log_likelihood_low": value - margin,
             "log_likelihood_high": value + margin,

@@ -17,18 +17,18 @@ from rbmlab.config.config import Config
 from rbmlab.core.machines.base import Machine
 from rbmlab.core.rbm import Chains, Visible, side_by_side
 from rbmlab.core.supervised.network import shape_as_stored
-from rbmlab.core.supervised.trend import continued
+from rbmlab.core.supervised.trend import extrapolate
 from rbmlab.data.rows import Rows
 from rbmlab.data.schema import Schema
 from rbmlab.errors import RbmlabError, require, require_positive
 from rbmlab.io.examples import Array, Examples
-from rbmlab.io.frames import as_pandas, as_polars, like, tidy
+from rbmlab.io.frames import as_pandas, as_polars, frame_like, normalise_frame
 from rbmlab.model import anomalies, imputing, likelihood, sampling
 from rbmlab.model.architecture import Plan, build_machine, hidden_sizes, sizes_of
 from rbmlab.model.checkpoint import (
     Checkpoint,
     PathLike,
-    opened,
+    checked_checkpoint,
     read_checkpoint,
     stamped,
     write_checkpoint,
@@ -105,7 +105,7 @@ class Model:
             f"these have the shape {features.shape}.",
         )
         rows = sampling.decoded(self, torch.tensor(features, device=self.machine.device))
-        return self._as_trained_on(like(self.schema.encoder.as_given(rows, self.schema), X))
+        return self._as_trained_on(frame_like(self.schema.encoder.as_given(rows, self.schema), X))
 
     def sample(
         self,
@@ -156,11 +156,11 @@ class Model:
         back dense. `steps` is the number of Gibbs steps for each row.
         """
         filled = imputing.impute_rows(self, as_pandas(X), steps, not draw, seed_of(random_state))
-        return like(filled, X)
+        return frame_like(filled, X)
 
     def anomalies(self, X: Any) -> pd.DataFrame:
         """`free_energy`, `anomaly_score` (higher is stranger) and `strange_columns` of each row."""
-        return like(anomalies.anomalies(self, self._accepted(X)), X)
+        return frame_like(anomalies.anomalies(self, self._accepted(X)), X)
 
     def free_energy(self, X: Any) -> Array:
         """The free energy of each row under the first RBM. Lower is likelier.
@@ -212,7 +212,7 @@ class Model:
 
     def _accepted(self, inputs: Any) -> Any:
         if isinstance(inputs := as_pandas(inputs), pd.DataFrame):
-            inputs = tidy(inputs)
+            inputs = normalise_frame(inputs)
         return self.schema.encoder.accepted(inputs, self.schema.source)
 
     def _as_trained_on(self, rows: Any) -> Any:
@@ -260,7 +260,7 @@ class Model:
         if not (targets := self.schema.targets) or targets.trend is None:
             return self.machine.outputs(visible)
         trend = (tensor.to(self.machine.device) for tensor in targets.trend)
-        clipped, extrapolation = continued(side_by_side(visible), *trend)
+        clipped, extrapolation = extrapolate(side_by_side(visible), *trend)
         blocks = clipped.split([block.shape[-1] for block in visible.values()], -1)
         return self.machine.outputs(dict(zip(visible, blocks, strict=True))) + extrapolation
 
@@ -353,7 +353,7 @@ def unpickled(content: bytes, classes: dict[tuple[str, str], type]) -> Model:
         if name not in registry.names(group):
             registry.register(name, cls)
     checkpoint = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
-    return Model.from_checkpoint(opened(checkpoint, "This pickle"))
+    return Model.from_checkpoint(checked_checkpoint(checkpoint, "This pickle"))
 
 
 def _require_sound(machine: Machine, schema: Schema) -> None:

@@ -12,12 +12,12 @@ from torch import Tensor
 
 from rbmlab import registry
 from rbmlab.data.encoder import decimals_for
-from rbmlab.data.new_rows import part_like
+from rbmlab.data.new_rows import inputs_and_labels
 from rbmlab.data.rows import Rows
-from rbmlab.data.streams.mapping import in_parts
+from rbmlab.data.streams.mapping import map_chunks
 from rbmlab.errors import RbmlabError, require, some
 from rbmlab.io.examples import Examples, Expected, FileOptions
-from rbmlab.io.formats import naming, read_source
+from rbmlab.io.formats import errors_naming, read_source
 from rbmlab.io.frames import as_frame
 from rbmlab.io.names import find_columns
 from rbmlab.model.anomalies import anomalies
@@ -81,11 +81,11 @@ def _tables(
         require(twice.empty, f"--keep cannot copy {some(twice)}: the output has that name already.")
         return pd.concat([kept.reset_index(drop=True), table], axis=1) if keep else table
 
-    with naming(source, "--"):
+    with errors_naming(source, "--"):
         if opened := _read_by_plugin(model, source):
             return iter([with_source_columns(opened)])
     outputs = model.schema.head.size if model.machine.predicts else model.machine.feature_count
-    return in_parts(model.schema, source, options, with_source_columns, title, outputs)
+    return map_chunks(model.schema, source, options, with_source_columns, title, outputs)
 
 
 def _read_by_plugin(model: Model, source: Any) -> Examples | None:
@@ -115,4 +115,4 @@ def _inputs(model: Model, opened: Examples, kept: pd.DataFrame) -> Any:
     by_position = schema.input_names is None or schema.source.width is not None
     if by_position and isinstance(frame, pd.DataFrame) and frame.shape[1] > max(schema.layouts):
         opened = Examples(frame.drop(columns=kept.columns))
-    return part_like(schema, opened, labelled=False).inputs
+    return inputs_and_labels(schema, opened, labelled=False).inputs

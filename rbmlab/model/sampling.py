@@ -11,17 +11,17 @@ import pandas as pd
 import torch
 from torch import Generator, Tensor
 
-from rbmlab.backends.choice import fastest_walk
-from rbmlab.core.mcmc.gibbs import Walk
+from rbmlab.backends.choice import fastest_chains
+from rbmlab.core.mcmc.gibbs import ChainRunner
 from rbmlab.core.mcmc.sampling import at_base_rates, with_held
 from rbmlab.core.random import choice, seeded
 from rbmlab.core.rbm import Visible
-from rbmlab.data.privacy import FEWEST
+from rbmlab.data.privacy import MIN_PEOPLE
 from rbmlab.errors import RbmlabError, require, require_positive, some
-from rbmlab.io.cells import places, written
+from rbmlab.io.cells import cell_text, indices_in
 from rbmlab.io.examples import Array, Examples
-from rbmlab.io.frames import tidy
-from rbmlab.io.names import find_columns, listed, matching
+from rbmlab.io.frames import normalise_frame
+from rbmlab.io.names import as_list, find_columns, match_names
 from rbmlab.memory import require_memory
 from rbmlab.model.verdict import SAMPLE, calibrated
 from rbmlab.warnings import warn, withheld
@@ -61,7 +61,7 @@ class _Request(NamedTuple):
     length: int | None
     mean: bool
     generator: Generator
-    walk: Walk
+    run_chains: ChainRunner
 
 
 @torch.no_grad()
@@ -77,7 +77,7 @@ def draw(
     mean: bool = False,
     seed: int = 0,
     checked: bool = True,
-    walk: Walk | None = None,
+    run_chains: ChainRunner | None = None,
 ) -> Samples:
     """`count` rows, each from a chain of its own. If `checked`, poor samples are refused."""
     require(isinstance(count, int | np.integer), f"count must be a whole number, not {count!r}.")
@@ -90,9 +90,9 @@ def draw(
     verdict.require_no_copies()
     if checked:
         verdict.require_fit_for(SAMPLE, schema.encoder.generative_recipe)
-    steps, walk = steps or machine.usual_steps, walk or fastest_walk()
+    steps, run_chains = steps or machine.usual_steps, run_chains or fastest_chains()
     generator = seeded("sample", seed, device=machine.device)
-    request = _Request(model, condition, steps, length, mean, generator, walk)
+    request = _Request(model, condition, steps, length, mean, generator, run_chains)
     needs_classifier = condition.label is not None and machine.label is None
     visible, classes = (_by_classifier if needs_classifier else _by_chains)(request, count)
     rows = schema.encoder.decode(machine.to_data(visible), generator)
@@ -117,7 +117,9 @@ def _read_condition(model: Model, given: Mapping[Any, Any] | None, label: Any) -
     """Refuse what no sample can have, and encode the rest. The label may be among the columns."""
     require(given is None or isinstance(given, Mapping), "given takes {column: value}.")
     values, schema = {str(name): value for name, value in (given or {}).items()}, model.schema
-    label_name = matching(values, [*schema.spans, _label_column(model)]).get(_label_column(model))
+    label_name = match_names(values, [*schema.spans, _label_column(model)]).get(
+        _label_column(model)
+    )
     is_column = bool(schema.classes) and label_name is not None and label_name not in schema.spans
     if is_column:
         require(label is None, f"The class is given twice: as the label, and as {label_name!r}.")
@@ -150,23 +152,27 @@ def _encoded_cells(model: Model, values: dict[str, Any]) -> tuple[Visible, dict[
     require(len(chosen) == len(values), "A column is given twice.")
     for name, value in chosen.items():
         require(np.ndim(value) == 0, f"Give one value for {name!r}, not {value!r}.")
-    frame = tidy(pd.DataFrame([[chosen.get(name) for name in names]], columns=names, dtype=object))
+    frame = normalise_frame(
+        pd.DataFrame([[chosen.get(name) for name in names]], columns=names, dtype=object)
+    )
     try:
         with withheld():
-            rows = schema.encode(Examples(frame), of_gaps=None)
+            rows = schema.encode(Examples(frame), missing_note=None)
     except RbmlabError as error:
         reason = str(error).replace(" at row 1,", " for the")
         raise RbmlabError(f"In what is given, {reason}") from error
-    blocks, ends, overshoots = rows.with_gaps(), encoder.ends(), encoder.overshoots(frame)
+    blocks, ends, overshoots = rows.with_missing(), encoder.ends(), encoder.overshoots(frame)
     for name, value in chosen.items():
         block, units = schema.spans[name]
         encoded, known = blocks[block][0, units], encoder.categories_of(name)
-        is_new = known and places(np.array([written(value)], object), known, True)[0] == len(known)
+        is_new = known and indices_in(np.array([cell_text(value)], object), known, True)[0] == len(
+            known
+        )
         if encoded.isnan().any() or is_new:
             message = f"No training row has {value!r} in {name!r}."
             if known:
                 message += f" Known: {some(known, 30)}."
-                message += f" A value that fewer than {FEWEST} rows have is not kept."
+                message += f" A value that fewer than {MIN_PEOPLE} rows have is not kept."
             raise RbmlabError(message)
         is_outside = block in ends and encoded != encoded.clamp(*ends[block][:, units])
         if is_outside or overshoots.get(name):
@@ -178,7 +184,7 @@ def _encoded_cells(model: Model, values: dict[str, Any]) -> tuple[Visible, dict[
 
 def _by_chains(request: _Request, count: int) -> tuple[Visible, Tensor | None]:
     """Rows of the first layer, and the number of a class for each if the model has classes."""
-    model, condition, steps, length, mean, generator, walk = request
+    model, condition, steps, length, mean, generator, run_chains = request
     machine, chains, held = model.machine, max(count, FEWEST_CHAINS), condition.visible
     require_memory(chains, model.schema.width + machine.feature_count * machine.growth, 32)
     draws = code = None
@@ -191,7 +197,14 @@ def _by_chains(request: _Request, count: int) -> tuple[Visible, Tensor | None]:
     # Words are drawn from the chains' means, once these are tilted to the data's base rates.
     tilts = draws is not None and code is None and not mean
     visible, label_inputs = machine.sample(
-        chains, steps, generator, code=code, given=held, draws=draws, mean=mean or tilts, walk=walk
+        chains,
+        steps,
+        generator,
+        code=code,
+        given=held,
+        draws=draws,
+        mean=mean or tilts,
+        run_chains=run_chains,
     )
     if tilts:
         [name] = [name for name, block in machine.blocks.items() if block.has_draws]
@@ -230,7 +243,7 @@ def _by_classifier(request: _Request, count: int) -> tuple[Visible, Tensor | Non
 def as_table(model: Model, rows: Any, labels: Array | None = None) -> pd.DataFrame:
     """Decoded rows with named columns, among which any labels stand where they did in training."""
     schema = model.schema
-    text = [*listed(schema.source.text), "text"][0]
+    text = [*as_list(schema.source.text), "text"][0]
     table = schema.encoder.as_table(rows, schema.plain_names, text)
     if labels is None:
         return table

@@ -20,7 +20,7 @@ from rbmlab.modalities.text.metrics import Retrieval
 from rbmlab.papers.cache import ResultCache, Work
 from rbmlab.papers.tables import Chart, ResultTable
 from rbmlab.sweeps.running import train_singly
-from rbmlab.sweeps.trials import complete, splits_of
+from rbmlab.sweeps.trials import full_config, splits_of
 
 PAPERS_LABEL = {"model.label": {"code": "binary", "bits": 5, "weight": 1}}
 QUICK = {"model.epochs": 2, "model.hidden_sizes": [8], "data.vocabulary": 100}
@@ -97,7 +97,7 @@ class Newsgroups:
     def _runs(self, name: str, work: Work, changes: PlainConfig | None = None) -> list[Any]:
         config = merge(merge({}, read_config("newsgroups/plain")), QUICK if self.quick else {})
         config = merge(config, changes or {}) | {"trainer": {}}
-        configs = [complete(config | {"seed_everything": seed}) for seed in range(self._seeds)]
+        configs = [full_config(config | {"seed_everything": seed}) for seed in range(self._seeds)]
         return self.cache.map(f"20 Newsgroups: {name}", work, configs)
 
 

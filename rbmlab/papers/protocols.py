@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rbmlab.config.merging import PlainConfig, merge
-from rbmlab.sweeps.trials import complete
+from rbmlab.sweeps.trials import full_config
 
 Size = int | None
 """Training rows a class; None is all of them."""
@@ -68,7 +68,7 @@ class Protocol:
         config = merge(config, self.trials[one_layer(method)][trial])
         sizes = config["model"]["hidden_sizes"] * (2 if method in DEEP else 1)
         changes = {"model.hidden_sizes": sizes, "data.per_class": size, "seed_everything": seed}
-        return complete(merge(config, changes))
+        return full_config(merge(config, changes))
 
     def quick(self) -> "Protocol":
         """The same steps on a few rows, for a moment each. Its figures mean nothing."""

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from rbmlab.files import write_bytes
 from rbmlab.io.writers import write_table
-from rbmlab.report.plots import COLOURS, blank, png, shades
+from rbmlab.report.plots import COLOURS, new_figure, png, shades
 
 Values = Mapping[str, Mapping[str, Sequence[float]]]
 """By row and column, one value for each seed."""
@@ -40,7 +40,7 @@ class Chart:
         return cls(lines, x_label, y_label)
 
     def draw(self, title: str) -> Figure:
-        figure, axes = blank(self.x_label, self.y_label, (6, 3.8))
+        figure, axes = new_figure(self.x_label, self.y_label, (6, 3.8))
         for (name, (xs, values)), colour, marker in zip(
             self.lines.items(), COLOURS, "os^vDPX*", strict=False
         ):

@@ -27,7 +27,9 @@ FEWEST_SAMPLES = 1000
 MOST_TRAINING_VALUES = 5 * 10**7
 
 
-def beside_samples(model: Model, splits: Splits, held_out: Examples, *, is_wide: bool) -> list[Any]:
+def real_and_sampled_rows(
+    model: Model, splits: Splits, held_out: Examples, *, is_wide: bool
+) -> list[Any]:
     """Raw training rows, held-out rows, samples and any unbalanced ones; or nothing, if too few."""
     real = _subsample(held_out, MOST_WIDE_ROWS if is_wide else MOST_ROWS)
     if len(real) < FEWEST_ROWS:
@@ -66,7 +68,7 @@ def _subsample(examples: Examples, most: int) -> Examples:
     return examples.take(numbers[torch.randperm(len(numbers), generator=generator)[:most]].numpy())
 
 
-def of_rows(points: list[Array], features: list[Array], split: str) -> list[Panel]:
+def fidelity_panels(points: list[Array], features: list[Array], split: str) -> list[Panel]:
     """The panels on whole rows.
 
     `points` are training rows, held-out rows and samples, for distances. `features` are held-out
@@ -76,7 +78,7 @@ def of_rows(points: list[Array], features: list[Array], split: str) -> list[Pane
     near = fidelity.nearness(train, real, samples)
     titles = "ROC AUC of a classifier that tells them apart", "The same for the unbalanced model"
     figures = {
-        title: f"{fidelity.separability(features[0], synthetic):.2f}"
+        title: f"{fidelity.detection_auc(features[0], synthetic):.2f}"
         for title, synthetic in zip(titles, features[1:], strict=False)
     } | {
         "A sample is the nearer to a training row": f"{near.nearer:.0%}",

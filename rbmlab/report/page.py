@@ -8,7 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from rbmlab import __version__
 from rbmlab.config.merging import PlainConfig, as_flags
-from rbmlab.evaluation.metrics.heads import OF
+from rbmlab.evaluation.metrics.heads import OUTPUT_SEPARATOR
 from rbmlab.files import write_bytes
 from rbmlab.model.architecture import sizes_of
 from rbmlab.model.paths import without_folders
@@ -74,7 +74,7 @@ def _shown_metrics(metrics: Mapping[str, Any]) -> dict[str, str]:
     shown = {}
     for name, value in metrics.items():
         # Retrieval, and single classes and targets, have their panels.
-        if OF in name or ("_at_" in name and not name.endswith("precision_at_64")):
+        if OUTPUT_SEPARATOR in name or ("_at_" in name and not name.endswith("precision_at_64")):
             continue
         form = ".2%" if name.endswith(PERCENTAGES) else ".4g"
         text = format(value, form) if isinstance(value, int | float) else str(value)

@@ -99,11 +99,11 @@ class Panels:
         self, splits: Splits, held_out: Examples, split: str
     ) -> tuple[list[Panel], list[Panel]]:
         """Samples beside held-out rows: panels on whole rows, and any on single columns."""
-        if not (raw := fidelity.beside_samples(self.model, splits, held_out, is_wide=True)):
+        if not (raw := fidelity.real_and_sampled_rows(self.model, splits, held_out, is_wide=True)):
             return [], []
         with withheld():
             points = [self.points(rows, binarize=rows is not raw[0]) for rows in raw]
-        return fidelity.of_rows(points[:3], points[1:], split), []
+        return fidelity.fidelity_panels(points[:3], points[1:], split), []
 
     def points(self, inputs: Any, *, binarize: bool) -> Array:
         """Preprocessed rows. With `binarize`, grey values are drawn as 0 or 1, as in samples."""

@@ -34,7 +34,7 @@ def uri(picture: Figure | Image.Image) -> str:
     return "data:image/png;base64," + base64.b64encode(png(picture)).decode()
 
 
-def tidy(axes: Axes, xlabel: str, ylabel: str) -> Axes:
+def style_axes(axes: Axes, xlabel: str, ylabel: str) -> Axes:
     axes.spines[["top", "right"]].set_visible(False)
     axes.tick_params(labelsize=8, which="both")
     axes.grid(alpha=0.25)
@@ -44,16 +44,16 @@ def tidy(axes: Axes, xlabel: str, ylabel: str) -> Axes:
     return axes
 
 
-def blank(
+def new_figure(
     xlabel: str, ylabel: str = "", size: tuple[float, float] = (3.6, 2.5)
 ) -> tuple[Figure, Axes]:
     figure = Figure(figsize=size, layout="constrained")
-    return figure, tidy(figure.subplots(), xlabel, ylabel)
+    return figure, style_axes(figure.subplots(), xlabel, ylabel)
 
 
 def curves(lines: Mapping[tuple[int, str], Line]) -> str:
     """Lines over epochs, keyed by (the run's number, the split). Training rows are dashed."""
-    figure, axes = blank("epoch")
+    figure, axes = new_figure("epoch")
     for (run, split), (epochs, values) in lines.items():
         colour, marker = COLOURS[run % len(COLOURS)], "o" if len(values) < 3 else ""
         style, width = ("--", 1) if split == "train" else ("-", 1.6)
@@ -63,7 +63,7 @@ def curves(lines: Mapping[tuple[int, str], Line]) -> str:
 
 
 def activity(mean_activity: Array, target: float | None, run: int) -> str:
-    figure, axes = blank("a unit's mean activity", "units")
+    figure, axes = new_figure("a unit's mean activity", "units")
     span = min(0.0, mean_activity.min()), 1.05 * max(mean_activity.max(), 2 * (target or 0), 0.01)
     axes.hist(mean_activity, bins=40, range=span, color=COLOURS[run % len(COLOURS)])
     axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
@@ -74,7 +74,7 @@ def activity(mean_activity: Array, target: float | None, run: int) -> str:
 
 
 def recall_precision(lines: Mapping[int, Line]) -> str:
-    figure, axes = blank("recall", "precision")
+    figure, axes = new_figure("recall", "precision")
     for run, (recall, precision) in lines.items():
         axes.plot(recall, precision, "o-", markersize=3, color=COLOURS[run % len(COLOURS)])
     axes.set(xscale="log", ylim=(0, 1))
@@ -83,7 +83,7 @@ def recall_precision(lines: Mapping[int, Line]) -> str:
 
 def histograms(real: Array, samples: Array, xlabel: str) -> str:
     """The shares of held-out rows, filled, and of samples, as a line."""
-    figure, axes = blank(xlabel, size=(3.6, 2.1))
+    figure, axes = new_figure(xlabel, size=(3.6, 2.1))
     both = np.concatenate([real, samples])
     if 1 < len(distinct := np.unique(both)) <= 25:  # a bin around each value
         half = max(np.diff(distinct).min() / 2, np.ptp(distinct) / 100)
@@ -103,7 +103,7 @@ def histograms(real: Array, samples: Array, xlabel: str) -> str:
 
 
 def scatter(real: Array, samples: Array) -> str:
-    figure, axes = blank("first", "second")
+    figure, axes = new_figure("first", "second")
     size = float(np.clip(3000 / len(samples), 2, 12))
     for points, style in (real, _HELD_OUT), (samples, _SAMPLES):
         axes.scatter(points[:, 0], points[:, -1], size, linewidths=0, alpha=0.6, **style)
@@ -112,14 +112,14 @@ def scatter(real: Array, samples: Array) -> str:
 
 
 def agreement(real: Array, samples: Array, xlabel: str = "held-out rows") -> str:
-    figure, axes = blank(xlabel, "samples")
+    figure, axes = new_figure(xlabel, "samples")
     axes.axline((0, 0), slope=1, color="black", linewidth=0.6)
     axes.scatter(real, samples, 8, COLOURS[0], alpha=0.6, linewidths=0)
     return uri(figure)
 
 
 def predicted(true: Array, predictions: Array) -> str:
-    figure, axes = blank("true", "predicted", (3.6, 3.2))
+    figure, axes = new_figure("true", "predicted", (3.6, 3.2))
     size = float(np.clip(3000 / len(true), 3, 14))
     axes.scatter(true, predictions, size, COLOURS[0], alpha=0.5, linewidths=0)
     ends = min(axes.get_xlim()[0], axes.get_ylim()[0]), max(axes.get_xlim()[1], axes.get_ylim()[1])

@@ -5,7 +5,7 @@ import torch
 
 from rbmlab.data.rows import Rows
 from rbmlab.evaluation.measuring import head_metrics, head_metrics_for
-from rbmlab.evaluation.metrics.heads import OF
+from rbmlab.evaluation.metrics.heads import OUTPUT_SEPARATOR
 from rbmlab.model.model import Model
 from rbmlab.report import plots
 from rbmlab.report.panel import Panel
@@ -26,8 +26,8 @@ def _metrics_by_output(
 ) -> pd.DataFrame:
     """The metrics of some outputs, after the number of rows that each has."""
     metrics, names = head_metrics(model, rows), [model.schema.output_names[at] for at in shown]
-    kinds = head_metrics_for(model).EACH
-    columns = {kind: [metrics[kind + OF + name] for name in names] for kind in kinds}
+    kinds = head_metrics_for(model).PER_OUTPUT
+    columns = {kind: [metrics[kind + OUTPUT_SEPARATOR + name] for name in names] for kind in kinds}
     table = pd.DataFrame(columns, names).map(form.format, na_action="ignore").fillna("·")
     table.insert(0, "rows", [f"{count:,}" for count in counts[shown].tolist()])
     return table

@@ -105,12 +105,14 @@ def _likeness(panels: Panels, data: DataModule, held: HeldOut) -> tuple[list[Pan
     """Nothing if the training rows have gone, while a file of test rows is still there."""
     schema = panels.model.schema
     try:
-        dataset_of(data, schema).require_that_of(schema)
+        dataset_of(data, schema).require_matches(schema)
         splits = prepare(data, panels.model.config.seed, schema)
     except (RbmlabError, OSError):
         return [], []
     # Another file's rows come without weights, and so would stand for another population.
-    if held.part == "test" and (splits.dataset.examples.weights is None or held.is_of_the_split):
+    if held.part == "test" and (
+        splits.dataset.examples.weights is None or held.from_training_source
+    ):
         return panels.likeness(splits, held.examples, "test")
     return panels.likeness(splits, splits.dataset.examples.take(splits.split.val), "validation")
 

@@ -63,8 +63,8 @@ class Display(Passive):
             if (value := metrics.get(f"val/{name}", metrics.get(f"train/{name}"))) is not None:
                 parts.append(form.format(value))
         seconds, done = time.monotonic() - self.started, progress.updates - self.first
-        if ended and "epoch" in progress.own and "score" in progress.own:
-            parts.append(f"kept epoch {progress.own['epoch']}")
+        if ended and "epoch" in progress.stage_state and "score" in progress.stage_state:
+            parts.append(f"kept epoch {progress.stage_state['epoch']}")
         if ended and progress.rate < 1:
             parts.append("held back from learning rows by heart")
         if ended:

@@ -43,7 +43,7 @@ from rbmlab.run.trainers import (
     keeping_torch_flags,
     quiet_lightning,
 )
-from rbmlab.training.preparation import begin, require_rows_fit, take_up, take_up_again
+from rbmlab.training.preparation import adopt_data, prepare_resume, require_rows_fit, start_model
 from rbmlab.training.progress import Progress
 from rbmlab.training.supervision import require_tunable
 from rbmlab.warnings import gathered, warn
@@ -120,7 +120,7 @@ class Run:
             if config.finetune:
                 self.modules[FINETUNE] = Finetuning(**config.finetune.arguments)
         self.saver: Saver | None = None
-        self.leads = False
+        self.is_rank_zero = False
         self._held, self._signals = ExitStack(), Signals()
 
     def fit(self, ckpt_path: PathLike | None = None, *, needs_folder: bool = False) -> Model:
@@ -136,13 +136,13 @@ class Run:
 
     def _prepare(self, ckpt_path: PathLike | None, needs_folder: bool) -> StageTrainers:
         trainers = StageTrainers(self.config, self.folder)
-        first, self.leads = trainers.first, trainers.first.is_global_zero
+        first, self.is_rank_zero = trainers.first, trainers.first.is_global_zero
         job, path = slurm_job() if self.folder or ckpt_path else None, self._to_resume(ckpt_path)
         # Ranks that this one must start are left until all is checked, unless they share a stream.
         joins_early, ranks = is_launched(first) or self.data.is_streamed, Ranks()
         if joins_early:
             ranks, path = self._join(first, path)
-        if path is None and self.folder is not None and self.leads:
+        if path is None and self.folder is not None and self.is_rank_zero:
             files.refuse_used(self.folder)
         with gathered():
             if path is None:
@@ -156,7 +156,7 @@ class Run:
         self.model.config = self.config.stored()
         subclassed = any(module.subclass for module in self.modules.values())
         trainers.check(self.model, self.splits, subclassed, self.folder is not None or needs_folder)
-        if self.leads:
+        if self.is_rank_zero:
             describe(self.model, self.splits, trainers.settings["precision"])
         if self.folder is not None or needs_folder:
             self._open_folder(job, resumed=path is not None)
@@ -168,7 +168,7 @@ class Run:
         if ckpt_path is not None and not asks_for_the_last(ckpt_path):
             return checkpoint_path(ckpt_path, (files.LAST,))
         asked = ckpt_path is not None
-        return earlier_attempt(self.folder, self.config, asked=asked) if self.leads else None
+        return earlier_attempt(self.folder, self.config, asked=asked) if self.is_rank_zero else None
 
     def _join(self, trainer: Trainer, path: Path | None) -> tuple[Ranks, Path | None]:
         """The ranks, and what they resume. Only rank 0 can tell, since it writes the folder."""
@@ -183,9 +183,9 @@ class Run:
         self.model.origin["automatic_precision"] = settings.get("precision") is None
         precision = choose_precision(settings, self.model.machine, self.data.batch_size)
         self.config = replace(self.config, trainer=settings | {"precision": precision})
-        if self.leads and before not in (None, precision):
+        if self.is_rank_zero and before not in (None, precision):
             log.info("The run began in %s, and goes on in %s.", before, precision)
-        if self.leads and emulates_bfloat16(self.config.trainer):
+        if self.is_rank_zero and emulates_bfloat16(self.config.trainer):
             warn(
                 "This processor has no native bfloat16, so bf16-mixed may be many times slower. "
                 "Set --trainer.precision 32-true."
@@ -195,16 +195,16 @@ class Run:
     def _start(self, ranks: Ranks) -> None:
         source = self.config.finetune and self.config.finetune.start_from
         if self.start_from is None and not source:
-            self.model, self.splits = begin(self.config, self.data, ranks)
+            self.model, self.splits = start_model(self.config, self.data, ranks)
             self.progress = Progress(next(iter(self.config.stages)))
         else:
             self.model = model = copy.deepcopy(self.start_from) or Model.load(source or "")
             model.machine.network, model.history, model.warnings = None, [], {}
-            self.splits = take_up(model, self.data, self.config.seed, ranks)
+            self.splits = adopt_data(model, self.data, self.config.seed, ranks)
             model.origin = {key: model.origin[key] for key in ("files", "earlier_files")}
             self._keep_layer_settings()
             self.progress = Progress(FINETUNE)
-            if self.leads:
+            if self.is_rank_zero:
                 source = "a model in memory" if self.start_from else source
                 log.info("The pretrained layers and their settings come from %s.", source)
         for module in self.modules.values():
@@ -221,7 +221,7 @@ class Run:
 
     def _resume(self, path: Path, ranks: Ranks) -> str | None:
         """Take up a checkpoint, and return the precision that it was saved under."""
-        if self.leads:
+        if self.is_rank_zero:
             self._held.enter_context(files.locked(path.parent))
         checkpoint: Checkpoint = read_checkpoint(path)
         require("progress" in checkpoint, f"{path} is a finished model. Resume from {files.LAST}.")
@@ -229,8 +229,8 @@ class Run:
             self.folder is None or self.folder.resolve() == path.parent.resolve(),
             "A run resumes in its own folder, so trainer.default_root_dir cannot take effect.",
         )
-        if self.leads:
-            files.refuse_foreign(path, checkpoint)
+        if self.is_rank_zero:
+            files.refuse_other_run(path, checkpoint)
         self.folder = path.parent
         self.model = Model.from_checkpoint(checkpoint, resuming=True)
         self.progress = Progress(**checkpoint["progress"])
@@ -242,20 +242,20 @@ class Run:
             module.keep_stored_defaults(self.model)
             self.config = replace(self.config, **{section: module.config})  # type: ignore[arg-type]
         precision: str | None = self.model.config.trainer.get("precision")
-        self.splits = take_up_again(self.model, self.progress, self.config, self.data, ranks)
-        if self.leads:
+        self.splits = prepare_resume(self.model, self.progress, self.config, self.data, ranks)
+        if self.is_rank_zero:
             updates = counted(self.progress.updates, "update")
             log.info("Resuming %s after %s.", self.progress.stage, updates)
         return precision
 
     def _open_folder(self, job: str | None, *, resumed: bool) -> None:
-        if self.leads and not resumed:
+        if self.is_rank_zero and not resumed:
             self.folder = self.folder or files.new_folder(self.model.config.data["class_path"])
             self._held.enter_context(files.locked(self.folder))
             files.refuse_used(self.folder, self.config.written())
         folder = self.folder or Path()
         self.saver = Saver(folder / files.LAST, self.config.save_every, self._signals, job)
-        if not self.leads:
+        if not self.is_rank_zero:
             return
         files.write_config(folder, self.config.written())
         if not resumed:
@@ -277,10 +277,10 @@ class Run:
                     self.progress = self.progress.then(name)
                 module = self.modules[self.config.stages[name].section]
                 module.attach(self.model, self.splits, self.progress)
-                trainers.fit(module, shows=self.leads)
+                trainers.fit(module, shows=self.is_rank_zero)
                 if not (finished := not module.unfinished):
                     break
-            if self.folder is not None and self.leads:
+            if self.folder is not None and self.is_rank_zero:
                 self._finish(self.folder, self.progress.step > before, finished)
         return self.model
 

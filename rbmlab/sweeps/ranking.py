@@ -13,7 +13,7 @@ from rbmlab.errors import require
 from rbmlab.files import write_bytes
 from rbmlab.io.writers import write_table
 from rbmlab.model.folder import BEST, PLOT, TRIALS
-from rbmlab.report.plots import COLOURS, png, tidy
+from rbmlab.report.plots import COLOURS, png, style_axes
 from rbmlab.sweeps.space import settings_of
 from rbmlab.sweeps.sweep import Sweep
 
@@ -54,7 +54,7 @@ def _plot(sweep: Sweep, table: pd.DataFrame) -> Figure:
     figure = Figure(figsize=(0.6 + 3.2 * columns, 2.9 * rows), layout="constrained")
     for number, (key, domain) in enumerate(space.items()):
         axes = figure.add_subplot(rows, columns, number + 1)
-        tidy(axes, key, "" if number % columns else sweep.metric)
+        style_axes(axes, key, "" if number % columns else sweep.metric)
         values = table[key]
         if not pd.api.types.is_numeric_dtype(values):
             values, names = pd.factorize(values.astype(str), sort=True)

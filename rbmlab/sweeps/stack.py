@@ -21,7 +21,7 @@ from rbmlab.config.merging import PlainConfig
 from rbmlab.core.labels import UNLABELLED
 from rbmlab.core.objectives.contrastive import ContrastiveGradient
 from rbmlab.core.objectives.gradient import Batch
-from rbmlab.core.random import Streams
+from rbmlab.core.random import StackedGenerator
 from rbmlab.core.rbm import Chains, side_by_side
 from rbmlab.data.batches import BatchSource
 from rbmlab.data.prepare import Splits
@@ -94,8 +94,8 @@ class Stacked(Stage):
         return StackedSource([member.source for member in self.members], self.batch)
 
     @cached_property
-    def generator(self) -> Streams:
-        return Streams.of([member.noise_key for member in self.members], self.place.device)
+    def generator(self) -> StackedGenerator:
+        return StackedGenerator.of([member.noise_key for member in self.members], self.place.device)
 
     def update(self, optimizer: Optimizer) -> Update:
         update = super().update(optimizer)
@@ -104,7 +104,7 @@ class Stacked(Stage):
         return update
 
     @property
-    def repeats_itself(self) -> bool:
+    def is_capturable(self) -> bool:
         return False  # a graph can replay the draws of one generator alone
 
     def check(self) -> None:

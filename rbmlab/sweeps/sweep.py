@@ -31,7 +31,7 @@ from rbmlab.model import folder as files
 from rbmlab.model.folder import STORAGE, SWEEP
 from rbmlab.sweeps.running import NO_VALIDATION, Outcome, run_trials, with_progress
 from rbmlab.sweeps.space import Point, Search, settings_of
-from rbmlab.sweeps.trials import complete, data_of, splits_of
+from rbmlab.sweeps.trials import data_of, full_config, splits_of
 from rbmlab.sweeps.workers import Workers
 from rbmlab.training.supervision import usual_metric
 from rbmlab.warnings import warn, withheld
@@ -105,7 +105,7 @@ class Sweep:
     def config_of(self, point: Point) -> PlainConfig:
         # Shorter keys first, so that a class is chosen before its arguments are set.
         settings = dict(sorted(settings_of(point).items()))
-        return complete(merge(self.base, in_its_format(settings, self.format)))
+        return full_config(merge(self.base, in_its_format(settings, self.format)))
 
     def _trial_config(self, point: Point) -> PlainConfig:
         """`config_of`, with settings that only the sweep needs, and so best.yaml lacks."""
@@ -152,7 +152,7 @@ class Sweep:
         held = "a run" if files.CONFIG in used else ", ".join(used)
         require(not used, f"{self.folder} holds {held}. Choose another trainer.default_root_dir.")
         for name in files.SWEEP_FILES:
-            files.guard(self.folder / name, self._source_files, own=name)
+            files.guard(self.folder / name, self._source_files, writable=name)
         with files.locked(self.folder):
             self._write_settings()
             yield
@@ -180,7 +180,7 @@ class Sweep:
         config = self.base | {"sweep": dataclasses.asdict(self.search)}
         old = stored_settings(self.folder) or config
         # A setting that is newer than the folder has its default.
-        old = old | complete({key: old[key] for key in SECTIONS if key in old})
+        old = old | full_config({key: old[key] for key in SECTIONS if key in old})
         mutable = ["sweep.trials", "sweep.at_once", *(f"trainer.{key}" for key in _HARDWARE_KEYS)]
         mutable += ["data.decimal", "data.units_row"]  # the digest shows if these change the rows
         changed = [key for key in differences(old, config) if key not in mutable]

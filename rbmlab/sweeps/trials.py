@@ -36,7 +36,7 @@ _STACKABLE_KEYS = (
 )
 
 
-def complete(config: PlainConfig) -> PlainConfig:
+def full_config(config: PlainConfig) -> PlainConfig:
     """The config, checked, with every setting written out."""
     config = merge({}, config)
     checked = Config.parse(config)
@@ -64,7 +64,7 @@ def _module(spec: str, folder_format: int | None) -> DataModule:
     return as_in_its_format(registry.create("datamodules", json.loads(spec)), folder_format)
 
 
-def forget_data() -> None:
+def clear_data_cache() -> None:
     """Free the rows, which may also change before the next trials."""
     _module.cache_clear()
 

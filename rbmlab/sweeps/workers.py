@@ -12,7 +12,7 @@ from rbmlab import private
 from rbmlab.errors import require
 from rbmlab.model.devices import accelerator_of
 from rbmlab.run.trainers import end_with_parent, make_trainer, quiet_lightning
-from rbmlab.sweeps.trials import forget_data
+from rbmlab.sweeps.trials import clear_data_cache
 
 T = TypeVar("T")
 
@@ -35,7 +35,7 @@ class Workers:
         return self
 
     def __exit__(self, *_: object) -> None:
-        forget_data()
+        clear_data_cache()
         for pool in self.pools.values():
             private.kill_workers(pool)
             pool.shutdown()

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from rbmlab.config.merging import as_spec
 from rbmlab.core.blocks import Block
-from rbmlab.core.contracts import built, verify_machine, verify_network
+from rbmlab.core.contracts import checked_build, verify_machine, verify_network
 from rbmlab.core.likelihood.partition import visible_states
 from rbmlab.core.machines.base import Layout, Machine
 from rbmlab.core.machines.dbn import BELOW
@@ -68,7 +68,7 @@ def _built(machine: Machine, shape: Sequence[int], sizes: Sequence[int]) -> Mach
         rbms.append(RBM({block: Block(Bernoulli(), below, size)}, Bernoulli(), size))
         block, below = BELOW, size
     layout = Layout(shape if len(shape) > 1 else None, columns)
-    return built(tools.rebuilt(machine, Machine), rbms, layout)
+    return checked_build(tools.rebuilt(machine, Machine), rbms, layout)
 
 
 @torch.enable_grad()

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from rbmlab.core.contracts import COSTS, verify_penalty
-from rbmlab.core.penalties.base import Penalty, activity_slope, add_weight_grad, defines
+from rbmlab.core.penalties.base import Penalty, activity_grad, add_weight_grad, defines
 from rbmlab.core.random import seeded
 from rbmlab.core.units import Bernoulli
 from rbmlab.testing import tools
@@ -58,10 +58,10 @@ def penalty_value(penalty: Penalty, activity: Tensor, weights: list[Tensor]) -> 
 
 def _grads(penalty: Penalty, activity: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
     """What one update takes from the penalty."""
-    activity_grad = activity_slope(penalty, activity, activity.mean(0))
+    grad = activity_grad(penalty, activity, activity.mean(0))
     weight_grad = torch.zeros_like(weight)
     add_weight_grad(penalty, weight, weight_grad)
-    return torch.zeros(()) if activity_grad is None else activity_grad, weight_grad
+    return torch.zeros(()) if grad is None else grad, weight_grad
 
 
 def _check_gradients(term: Penalty, activity: Tensor, weight: Tensor) -> None:

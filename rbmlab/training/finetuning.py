@@ -11,18 +11,18 @@ from rbmlab.core.labels import UNLABELLED
 from rbmlab.core.objectives.gradient import Batch
 from rbmlab.core.random import seeded
 from rbmlab.core.rbm import Chains, side_by_side
-from rbmlab.core.supervised.backpropagation import Backpropagation, ByAutograd, Prior
+from rbmlab.core.supervised.backpropagation import AutogradBackpropagation, Backpropagation, Prior
 from rbmlab.core.supervised.network import add_pieces, is_plain, rectify, weights_of
-from rbmlab.core.supervised.piecewise import MOST_IN_ALL, SURVEYED_ROWS, Pieces
+from rbmlab.core.supervised.piecewise import MOST_PIECES, SURVEYED_ROWS, Pieces
 from rbmlab.core.supervised.trend import fit_trend
 from rbmlab.data.batches import BatchSource
-from rbmlab.data.privacy import blurred
+from rbmlab.data.privacy import microaggregated
 from rbmlab.data.rows import Rows
 from rbmlab.data.streams.spill import LABELLED
 from rbmlab.data.streams.windows import Windows
 from rbmlab.evaluation import Metrics
 from rbmlab.evaluation.measuring import head_metrics
-from rbmlab.evaluation.metrics.heads import ERRORS, OF
+from rbmlab.evaluation.metrics.heads import ERRORS, OUTPUT_SEPARATOR
 from rbmlab.training.stage import MONITORED_ROWS, Stage
 from rbmlab.training.supervision import USUAL, Weighting, usual_metric
 
@@ -85,20 +85,22 @@ class TuningStage(Stage):
         if not self.settings.pieces or not rows.is_dense or encoder.picture_shape:
             return None
         rows = rows.spread(SURVEYED_ROWS).to(self.place.device)
-        blocks = rows.with_gaps() if self.model.schema.conventions.knots_skip_gaps else rows.dense()
+        blocks = (
+            rows.with_missing() if self.model.schema.conventions.knots_skip_gaps else rows.dense()
+        )
         values = side_by_side(self.model.machine.from_data(blocks)).cpu()
         # A missing cell's usual fill would be a third value, which makes a flag look like a number.
         values = values.where(values.isfinite(), values.nanmedian(0).values.nan_to_num())
         groups = None if rows.groups is None else rows.groups.cpu().numpy()
         for column in values.mT if self.task.private else ():  # the knots are stored
             if ((column != 0) & (column.abs() != 1)).any():
-                column.copy_(torch.from_numpy(blurred(column.numpy(), groups)))
+                column.copy_(torch.from_numpy(microaggregated(column.numpy(), groups)))
         return Pieces.fit(values, self.settings.pieces)
 
     @cached_property
     def objective(self) -> Backpropagation:
         settings = self.settings
-        kind = Backpropagation if is_plain(self.part) else ByAutograd
+        kind = Backpropagation if is_plain(self.part) else AutogradBackpropagation
         return kind(
             self.part,
             self.model.schema.head.for_training(self._labelled.targets, settings.label_smoothing),
@@ -123,8 +125,8 @@ class TuningStage(Stage):
         return Prior(means, self.settings.prior / self._weighting.count)
 
     @property
-    def repeats_itself(self) -> bool:
-        return super().repeats_itself and not self._uses_unlabelled and is_plain(self.part)
+    def is_capturable(self) -> bool:
+        return super().is_capturable and not self._uses_unlabelled and is_plain(self.part)
 
     def batch(self, rows: Rows, size: int, generator: Generator | None = None) -> Batch:
         batch = self._plain_batch(rows, size)
@@ -137,7 +139,7 @@ class TuningStage(Stage):
     def _plain_batch(self, rows: Rows, size: int) -> Batch:
         return Batch(self.model.machine.from_data(rows.dense()), size, rows.targets, rows.weights)
 
-    def _with_labelled(self, batch: Batch, guessed: Tensor) -> Batch:
+    def _with_labelled(self, batch: Batch, unlabelled: Tensor) -> Batch:
         """Rows that may lack a label, and labelled ones that count as much as a whole batch."""
         settings, weight = self.settings, self.settings.self_training or 1.0
         if not settings.adversarial:  # early pseudo-labels are poor, so they count little at first
@@ -146,9 +148,9 @@ class TuningStage(Stage):
         rows, count = self._some_labelled(batch.size)
         labelled = self._plain_batch(rows, count)
         assert batch.targets is not None and labelled.targets is not None
-        known = guessed.new_zeros(len(labelled.targets))
+        known = unlabelled.new_zeros(len(labelled.targets))
         weights = [
-            weight * guessed * (1.0 if batch.weights is None else batch.weights),
+            weight * unlabelled * (1.0 if batch.weights is None else batch.weights),
             batch.size / count * ~known * (1.0 if labelled.weights is None else labelled.weights),
         ]
         blocks = batch.visible.items()
@@ -157,7 +159,7 @@ class TuningStage(Stage):
             batch.size,
             torch.cat([batch.targets, labelled.targets]),
             torch.cat(weights),
-            torch.cat([guessed, known]),
+            torch.cat([unlabelled, known]),
         )
 
     def _some_labelled(self, size: int) -> tuple[Rows, int]:
@@ -191,7 +193,11 @@ class TuningStage(Stage):
         }
         self.keep_if_best(metrics)
         kept = f"/{self._kept_metric}"  # the only metric of a single class or target that is logged
-        return {key: value for key, value in metrics.items() if OF not in key or key.endswith(kept)}
+        return {
+            key: value
+            for key, value in metrics.items()
+            if OUTPUT_SEPARATOR not in key or key.endswith(kept)
+        }
 
     @cached_property
     def _kept_metric(self) -> str:
@@ -213,7 +219,7 @@ class TuningStage(Stage):
         score = score.nan_to_num(-1e300).cpu()
         epoch = torch.full(score.shape[:-1], self.progress.epoch + 1)
         weights = {name: value.detach().clone() for name, value in self.part.named_parameters()}
-        if best := self.progress.own:
+        if best := self.progress.stage_state:
             best_score = score.new_tensor(best["score"])
             gain = score - best_score
             better = (gain[..., 0] > 0) | ((gain[..., 0] == 0) & (gain[..., -1] > 0))
@@ -221,10 +227,14 @@ class TuningStage(Stage):
             epoch = _where(better, epoch, epoch.new_tensor(best["epoch"]))
             for name, value in weights.items():
                 weights[name] = _where(better, value, best["weights"][name])
-        self.progress.own = {"score": score.tolist(), "epoch": epoch.tolist(), "weights": weights}
+        self.progress.stage_state = {
+            "score": score.tolist(),
+            "epoch": epoch.tolist(),
+            "weights": weights,
+        }
 
     def finish(self) -> None:
-        self.part.load_state_dict(self.progress.own.get("weights", {}), strict=False)
+        self.part.load_state_dict(self.progress.stage_state.get("weights", {}), strict=False)
         if self._is_new and not self.progress.updates:  # capped at nothing
             self.model.machine.network = None
         elif (targets := self.model.schema.targets) and self.progress.updates:
@@ -241,7 +251,7 @@ class TuningStage(Stage):
             for name, values in rows.items()
         }
         limits = side_by_side(machine.from_data(ends))
-        if encoder.picture_shape or limits[0].isfinite().sum() > MOST_IN_ALL:
+        if encoder.picture_shape or limits[0].isfinite().sum() > MOST_PIECES:
             return None
         slopes = fit_trend(self.part, side_by_side(machine.from_data(rows)), limits)
         return limits.cpu(), slopes.cpu()

@@ -14,7 +14,7 @@ from rbmlab.core.machines.base import Machine
 from rbmlab.core.ranks import Ranks
 from rbmlab.core.rbm import RBM, side_by_side
 from rbmlab.core.supervised.network import weights_of
-from rbmlab.data.rows import Rows, by_weight
+from rbmlab.data.rows import Rows, resample_by_weight
 from rbmlab.io.examples import Array
 from rbmlab.warnings import ignoring
 
@@ -108,7 +108,7 @@ def _start_from_clusters(
     """
     rbm = machine.layers[layer]
     weights = torch.ones(len(rows)) if rows.weights is None else rows.weights
-    numbers = by_weight(weights, generator)
+    numbers = resample_by_weight(weights, generator)
     numbers = numbers[torch.randperm(len(rows), generator=generator)[:MOST_CLUSTERED_ROWS]]
     parts = []
     for _, chunk in rows.chunks(numbers):

@@ -126,7 +126,7 @@ class Loop:
             progress.position == self.batches and (progress.epoch + 1) % epochs == 0
         )
 
-    def rows_of(self, number: int) -> Rows:
+    def batch_rows(self, number: int) -> Rows:
         """This rank's rows of the data in that batch of this epoch."""
         return self.stage.source.data_of(self.stage.data, self.progress.epoch, number)
 
@@ -222,7 +222,7 @@ class Loop:
             if validates or not count:
                 return
 
-    def end_here(self) -> None:
+    def stop(self) -> None:
         """Cap the stage where it stands, for a driver that stops it."""
         self.most_updates = self.progress.updates
         if self.progress.updates and self._measured_at != self.progress.updates:

@@ -5,14 +5,14 @@ from dataclasses import replace
 import torch
 from torch import Generator, Tensor
 
-from rbmlab.backends.choice import fastest_walk
+from rbmlab.backends.choice import fastest_chains
 from rbmlab.core.machines.base import Machine
-from rbmlab.core.mcmc.gibbs import rising, steady
+from rbmlab.core.mcmc.gibbs import annealing_betas, constant_betas
 from rbmlab.data.rows import Rows
 
-PERSISTENT = steady(5)
+PERSISTENT = constant_betas(5)
 """The steps that a row's missing cells make before each use of the row."""
-RESTARTED = torch.cat([rising(30), PERSISTENT[1:]])
+RESTARTED = torch.cat([annealing_betas(30), PERSISTENT[1:]])
 """The same after annealing from the base rates."""
 FROM_BASE_RATES = torch.zeros(2)
 WARM_UP = 0.1
@@ -49,11 +49,11 @@ def redraw(
 ) -> None:
     """Move the missing cells of those rows on, by Gibbs steps with all else held."""
     numbers = numbers.unique()
-    numbers = numbers[rows.has_gaps.cpu()[numbers]]
+    numbers = numbers[rows.has_missing.cpu()[numbers]]
     if not len(numbers):
         return
     for chunk_numbers, chunk in rows.chunks(numbers, machine.growth):
-        start, held = machine.from_data(chunk.dense()), machine.from_data(chunk.with_gaps())
-        drawn = machine.redraw(start, held, chunk.labels, betas, generator, fastest_walk())
+        start, held = machine.from_data(chunk.dense()), machine.from_data(chunk.with_missing())
+        drawn = machine.redraw(start, held, chunk.labels, betas, generator, fastest_chains())
         for name, values in chunk.filled_from(machine.to_data(drawn)).items():
             rows.blocks[name][chunk_numbers] = values

@@ -10,14 +10,15 @@ from rbmlab.config.config import Config
 from rbmlab.core.contracts import verify_machine
 from rbmlab.core.machines.base import Machine
 from rbmlab.core.ranks import Ranks
-from rbmlab.data.prepare import Splits, adopted, dataset_of, prepare
+from rbmlab.data.prepare import Splits, dataset_of, prepare, schema_for_further_training
 from rbmlab.errors import counted, require
 from rbmlab.memory import require_memory, require_room
 from rbmlab.model.architecture import build_machine, plan_of, sizes_of
+from rbmlab.model.devices import CPU
 from rbmlab.model.model import Model
 from rbmlab.training.dry_run import dry_run
 from rbmlab.training.progress import Progress
-from rbmlab.training.stage import CPU, require_suited
+from rbmlab.training.stage import require_suited
 
 if TYPE_CHECKING:
     from rbmlab.data.module import DataModule
@@ -62,15 +63,15 @@ def _files_of(data: "DataModule") -> dict[str, list[str]]:
     return {"files": [*map(str, data.source_files())]}
 
 
-def begin(config: Config, data: "DataModule", ranks: Ranks) -> tuple[Model, Splits]:
+def start_model(config: Config, data: "DataModule", ranks: Ranks) -> tuple[Model, Splits]:
     splits = prepare(data, config.seed, units=config.model.visible_units, ranks=ranks)
     return new_model(config, splits), splits
 
 
-def take_up(model: Model, data: "DataModule", seed: int, ranks: Ranks) -> Splits:
+def adopt_data(model: Model, data: "DataModule", seed: int, ranks: Ranks) -> Splits:
     """Give a model other data, to train it further."""
     keep_classes, keep_scales = model.machine.label is not None, model.machine.network is not None
-    model.schema = adopted(
+    model.schema = schema_for_further_training(
         data, seed, model.schema, ranks, keep_classes=keep_classes, keep_scales=keep_scales
     )
     model.config = replace(model.config, seed=seed, data=data.spec())
@@ -79,12 +80,12 @@ def take_up(model: Model, data: "DataModule", seed: int, ranks: Ranks) -> Splits
     return prepare(data, seed, model.schema, ranks=ranks)
 
 
-def take_up_again(
+def prepare_resume(
     model: Model, progress: Progress, config: Config, data: "DataModule", ranks: Ranks
 ) -> Splits:
     """Make ready to resume under `config`. What has changed too late is refused."""
     model.comparable(config).check_changes(config, progress.stage, progress.updates)
-    dataset_of(data, model.schema, ranks).require_that_of(model.schema)
+    dataset_of(data, model.schema, ranks).require_matches(model.schema)
     model.config, model.origin = config.stored(), model.origin | _files_of(data)
     if progress.updates == 0:  # the settings may have changed, so the stage begins anew
         model.machine.network = None

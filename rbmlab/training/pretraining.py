@@ -6,21 +6,21 @@ from typing import Any
 import torch
 from torch import Generator, Tensor
 
-from rbmlab.backends.choice import fastest_walk
+from rbmlab.backends.choice import fastest_chains
 from rbmlab.config.pretraining import PretrainingConfig
 from rbmlab.core.machines.base import StageSpec
 from rbmlab.core.machines.dbn import BELOW
 from rbmlab.core.mcmc.chain_init import MEAN
-from rbmlab.core.mcmc.gibbs import Route, steady
-from rbmlab.core.mcmc.sampling import poorly_mixed
+from rbmlab.core.mcmc.gibbs import GibbsSchedule, constant_betas
+from rbmlab.core.mcmc.sampling import mixing_warning
 from rbmlab.core.objectives.contrastive import ContrastiveGradient
 from rbmlab.core.objectives.gradient import Batch
-from rbmlab.core.random import kept, seeded
+from rbmlab.core.random import dropout_mask, seeded
 from rbmlab.core.rbm import RBM, Chains, side_by_side
 from rbmlab.core.samplers.base import Persistent, Tempering
 from rbmlab.core.samplers.trajectory import Trajectory
 from rbmlab.core.supervised.network import weights_of
-from rbmlab.data.batches import BATCHES_WITH_GAPS, BatchSource, Noise
+from rbmlab.data.batches import BATCHES_PER_IMPUTATION, BatchSource, Noise
 from rbmlab.data.rows import Rows
 from rbmlab.data.streams.reservoir import MOST_VALUES
 from rbmlab.evaluation import Metrics
@@ -73,7 +73,7 @@ class LayerStage(Stage):
         return rbm, rows
 
     def _from_below(self, rows: Rows, generator: Generator) -> Rows:
-        self.draw_gaps(rows, generator)
+        self.draw_missing(rows, generator)
         machine, layer = self.model.machine, self.layer
         below = self.model.apply(lambda v, _: machine.input_of(layer, v)[BELOW], rows)
         return Rows({BELOW: below}, rows.labels, rows.weights)
@@ -89,7 +89,7 @@ class LayerStage(Stage):
         if position < self.progress.position and self._stream_fill:  # as the model then drew them
             return missing_cells.writable_copy(rows, self._stream_fill)
         betas = missing_cells.betas_at(0, self._share_done(epoch, position))
-        self.draw_gaps(rows, generator, betas)
+        self.draw_missing(rows, generator, betas)
         self._stream_fill = missing_cells.fill_of(rows)
         return rows
 
@@ -113,7 +113,7 @@ class LayerStage(Stage):
         """Alike on all ranks."""
         return seeded(self.task.seed, self.progress.stage, *key, device=self.place.device)
 
-    def draw_gaps(
+    def draw_missing(
         self, rows: Rows, generator: Generator, betas: Tensor = missing_cells.RESTARTED
     ) -> None:
         """For rows that are seen once, whose missing cells have no chain to carry on."""
@@ -126,23 +126,23 @@ class LayerStage(Stage):
         if self.task.spill or not self.rows.observed:
             return super().prepare_batches(count)
         epoch, position = self.progress.epoch, self.progress.position
-        if position % BATCHES_WITH_GAPS == 0:
-            batches = self.source.batches(epoch, position, position + BATCHES_WITH_GAPS)
+        if position % BATCHES_PER_IMPUTATION == 0:
+            batches = self.source.batches(epoch, position, position + BATCHES_PER_IMPUTATION)
             generator = self._seeded("gaps", epoch, position)
             numbers = torch.cat([*batches.numbers])
             betas = missing_cells.betas_at(epoch, self._share_done(epoch, position))
             missing_cells.redraw(self.model.machine, self.rows, numbers, generator, betas)
-        return min(count, BATCHES_WITH_GAPS - position % BATCHES_WITH_GAPS)
+        return min(count, BATCHES_PER_IMPUTATION - position % BATCHES_PER_IMPUTATION)
 
     @cached_property
     def source(self) -> BatchSource:
         return self.new_source(repeats=True)
 
     @property
-    def repeats_itself(self) -> bool:
+    def is_capturable(self) -> bool:
         is_closed_form = type(self.objective) in CLOSED_FORMS.values()
         ladder_grows = isinstance(self.objective.sampler, Trajectory)
-        return super().repeats_itself and is_closed_form and not ladder_grows
+        return super().is_capturable and is_closed_form and not ladder_grows
 
     @cached_property
     def objective(self) -> ContrastiveGradient:
@@ -150,8 +150,8 @@ class LayerStage(Stage):
         for _, term in objective.penalty.terms() if objective.penalty else ():
             columns = self.rows.width if self.layer else len(self.model.schema.spans)
             term.scale_to_data((self.task.spill or self.rows).effective, columns)
-        if objective.penalty is not None and self.progress.own:
-            objective.penalty.load_state_dict(self.progress.own)
+        if objective.penalty is not None and self.progress.stage_state:
+            objective.penalty.load_state_dict(self.progress.stage_state)
         if objective.centring is not None and self.progress.centring:
             objective.centring.load_state_dict(self.progress.centring)
         return objective
@@ -162,7 +162,7 @@ class LayerStage(Stage):
 
     def store(self) -> None:
         progress, penalty, centring = self.progress, self.objective.penalty, self.objective.centring
-        progress.own = {} if penalty is None else dict(penalty.state_dict())
+        progress.stage_state = {} if penalty is None else dict(penalty.state_dict())
         progress.centring = {} if centring is None else dict(centring.state_dict())
         progress.gaps = missing_cells.fill_of(self.rows)
         self.keep([state["chains"] for state in progress.ranks])
@@ -196,7 +196,7 @@ class LayerStage(Stage):
             visible = self.model.machine.from_data(self.model.schema.drawn(visible, generator))
             if rate := self.noise.dropout:
                 [name] = [name for name, block in self.part.blocks.items() if block.has_draws]
-                visible[name] = visible[name] * kept(visible[name], rate, generator)
+                visible[name] = visible[name] * dropout_mask(visible[name], rate, generator)
         return Batch(visible, size, rows.labels)
 
     @cached_property
@@ -278,14 +278,17 @@ class LayerStage(Stage):
         """Any evidence. A new generator and a copy of the chains keep it from changing results."""
         rbm, sampler = self.part, self.objective.sampler
         generator = seeded("mixing", device=self.place.device)
-        rows = self.rows.take(self.source.first_numbers(self.task.batch_size))
+        rows = self.rows.take(self.source.chain_start_indices(self.task.batch_size))
         data = self.objective.positive(self.batch(rows, len(rows), generator), generator)[0]
         chains = {name: value.clone() for name, value in chains.items()}
         first, chains = sampler.draw(rbm, data, chains, generator)
         if type(sampler) is Persistent:
-            route, walk = Route(steady(MIXING_STEPS * sampler.steps)), fastest_walk()
-            last = rbm.phase(walk(rbm, first.visible, route, generator).visible)
+            schedule, run_chains = (
+                GibbsSchedule(constant_betas(MIXING_STEPS * sampler.steps)),
+                fastest_chains(),
+            )
+            last = rbm.phase(run_chains(rbm, first.visible, schedule, generator).visible)
         else:
             for _ in range(MIXING_STEPS):
                 last, chains = sampler.draw(rbm, data, chains, generator)
-        return poorly_mixed(rbm, first, last)
+        return mixing_warning(rbm, first, last)

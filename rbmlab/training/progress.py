@@ -22,7 +22,7 @@ class Progress:
     optimizer: dict[int, Any] = field(default_factory=dict)
     ranks: list[dict[str, Any]] = field(default_factory=list)
     """Each rank's generator and chains."""
-    own: dict[str, Any] = field(default_factory=dict)
+    stage_state: dict[str, Any] = field(default_factory=dict)
     """The stage's state: a penalty's in pretraining, and the best epoch so far in fine-tuning."""
     best: dict[str, Any] = field(default_factory=dict)
     """In pretraining, the best review so far, with its weights and each rank's chains."""

@@ -22,14 +22,14 @@ from rbmlab.data.batches import BatchSource, Noise
 from rbmlab.data.prepare import Splits
 from rbmlab.data.rows import Rows
 from rbmlab.data.streams.spill import Spill
-from rbmlab.data.streams.windows import Streamed
+from rbmlab.data.streams.windows import StreamedBatches
 from rbmlab.errors import RbmlabError
 from rbmlab.evaluation import Metrics
 from rbmlab.evaluation.health import diagnose
+from rbmlab.model.devices import CPU
 from rbmlab.model.model import Model
 from rbmlab.training.progress import Progress
 
-CPU = torch.device("cpu")
 MONITORED_ROWS = 1000
 DENSITY_ROWS = 100
 """How many rows show whether the data is dense."""
@@ -138,7 +138,9 @@ class Stage(ABC):
         task, name, ranks = self.task, self.progress.stage, self.place.ranks
         kind: Callable[..., BatchSource] = BatchSource
         if (spill := task.spill) is not None:
-            kind = partial(Streamed, spill=spill, labelled=labelled, ready=self.prepare_streamed)
+            kind = partial(
+                StreamedBatches, spill=spill, labelled=labelled, ready=self.prepare_streamed
+            )
         rows, size = self.rows, task.batch_size
         return kind(rows, size, task.seed, name, ranks, self.batch, self.noise, repeats)
 
@@ -155,7 +157,7 @@ class Stage(ABC):
     def backend(self) -> tuple[Backend, str]:
         """The backend of its updates, and the name to log for it."""
         rows = self.rows.spread(DENSITY_ROWS).dense
-        return for_updates(Work(self.objective, rows, self.task.batch_size, self.repeats_itself))
+        return for_updates(Work(self.objective, rows, self.task.batch_size, self.is_capturable))
 
     @cached_property
     def generator(self) -> Generator:
@@ -166,7 +168,7 @@ class Stage(ABC):
         return self.task.seed, self.progress.stage, self.progress.updates, self.place.ranks.rank
 
     @property
-    def repeats_itself(self) -> bool:
+    def is_capturable(self) -> bool:
         """Whether every update is the same operations on the device, whatever the epoch."""
         return self.rows.is_dense and self.place.ranks.size == 1 and self.task.spill is None
 

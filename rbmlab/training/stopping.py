@@ -10,13 +10,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rbmlab.backends.choice import fastest_walk
+from rbmlab.backends.choice import fastest_chains
 from rbmlab.config.config import Config
 from rbmlab.config.pretraining import PretrainingConfig
 from rbmlab.core.labels import with_label
-from rbmlab.core.likelihood.attribution import changes_of
+from rbmlab.core.likelihood.attribution import attribution_of
 from rbmlab.core.likelihood.scores import with_rest_drawn
-from rbmlab.core.mcmc.gibbs import Route, steady
+from rbmlab.core.mcmc.gibbs import GibbsSchedule, constant_betas
 from rbmlab.core.mcmc.sampling import equilibrate
 from rbmlab.core.random import seeded
 from rbmlab.core.rbm import RBM, Chains
@@ -24,9 +24,9 @@ from rbmlab.data.rows import Rows
 from rbmlab.evaluation.cells import Cells
 from rbmlab.evaluation.copying import Copying
 from rbmlab.evaluation.examination import as_sampled
-from rbmlab.model.anomalies import candidates_of
+from rbmlab.model.anomalies import candidate_values
+from rbmlab.model.devices import CPU
 from rbmlab.model.model import Model
-from rbmlab.training.stage import CPU
 
 MOST_ROWS = 3000
 """More are not memorised in the epochs that `auto` gives them."""
@@ -69,7 +69,7 @@ class Review:
         blocks = as_sampled(model, train)
         self.cells = Cells(model.schema.spans, blocks)
         self.copying = Copying(self.cells, blocks, train.groups)
-        candidates = candidates_of(model)
+        candidates = candidate_values(model)
         self.candidates = [
             (span, candidates[name])
             for name, span in model.schema.spans.items()
@@ -83,8 +83,8 @@ class Review:
             return torch.empty(0)
         visible = with_label(rbm, machine.from_data(rows.dense()), rows.labels)
         visible = {name: values.nan_to_num() for name, values in visible.items()}
-        changes = changes_of(rbm, rbm.phase(with_rest_drawn(rbm, visible, self._generator)))
-        blocks, losses = rows.with_gaps(), []
+        changes = attribution_of(rbm, rbm.phase(with_rest_drawn(rbm, visible, self._generator)))
+        blocks, losses = rows.with_missing(), []
         for span, candidates in self.candidates:
             is_known = blocks[span.block][:, span.units.start].isfinite()
             losses.append(changes(*span, candidates).logsumexp(-1).clamp(min=0)[is_known])
@@ -97,13 +97,15 @@ class Review:
     def copies(self) -> bool:
         """A model without chains starts at the rows themselves, and so errs on the safe side."""
         machine, rbm, generator = self.model.machine, self.rbm, self._generator
-        walk = fastest_walk()
+        run_chains = fastest_chains()
         if rbm.chains:
-            visible = equilibrate(rbm, CHAINS, STEPS, generator, {}, None, walk).visible
+            visible = equilibrate(rbm, CHAINS, STEPS, generator, {}, None, run_chains).visible
         else:
             rows = self.rows.take(torch.arange(CHAINS // 4) % len(self.rows))
             start = with_rest_drawn(rbm, machine.from_data(rows.dense()), generator)
-            visible = walk(rbm, start, Route(steady(STEPS)), generator).visible
+            visible = run_chains(
+                rbm, start, GibbsSchedule(constant_betas(STEPS)), generator
+            ).visible
         samples = {name: values.cpu() for name, values in machine.to_data(visible).items()}
         return self.copying.excess(samples, strict=len(self.cells) >= STRICT_FROM) > MOST_COPIES
 

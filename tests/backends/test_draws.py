@@ -8,7 +8,7 @@ from scipy.stats import chi2, kstest, truncnorm
 from torch.testing import assert_close
 
 from rbmlab.backends.cpu import chains, entry
-from rbmlab.backends.cpu.chains import walk
+from rbmlab.backends.cpu.chains import run_chains
 from rbmlab.core.likelihood.partition import (
     annealed_log_partition,
     exact_log_partition,
@@ -17,7 +17,7 @@ from rbmlab.core.likelihood.partition import (
     visible_states,
 )
 from rbmlab.core.mcmc import gibbs
-from rbmlab.core.mcmc.gibbs import Route, rising, steady
+from rbmlab.core.mcmc.gibbs import GibbsSchedule, annealing_betas, constant_betas
 from rbmlab.core.mcmc.sampling import complete
 from rbmlab.core.objectives.gradient import Batch
 from rbmlab.core.random import seeded
@@ -50,7 +50,9 @@ def assert_drawn_from(rows, states, probabilities):
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
 def test_a_walk_reaches_the_model(shape):
     rbm = model(*shape, deviation=0.25 if shape[1] == 67 else 0.8)
-    rows = walk(rbm, rows_for(rbm, CHAINS), Route(steady(25)), seeded()).visible
+    rows = run_chains(
+        rbm, rows_for(rbm, CHAINS), GibbsSchedule(constant_betas(25)), seeded()
+    ).visible
     assert_drawn_from(side_by_side(rows), *exact(rbm))
 
 
@@ -96,7 +98,9 @@ def test_documents_keep_their_length_and_reach_the_model(words, length):
     draws = torch.tensor([*itertools.combinations_with_replacement(range(words), length)])
     states = torch.nn.functional.one_hot(draws).sum(1).float()
     orders = -(states + 1).lgamma().sum(-1)
-    rows = walk(rbm, {"v0": states[:1].expand(CHAINS, -1)}, Route(steady(20)), seeded()).visible
+    rows = run_chains(
+        rbm, {"v0": states[:1].expand(CHAINS, -1)}, GibbsSchedule(constant_betas(20)), seeded()
+    ).visible
     assert_drawn_from(rows["v0"], states, (orders - rbm.free_energy({"v0": states})).softmax(0))
 
 
@@ -104,7 +108,9 @@ def test_documents_keep_their_length_and_reach_the_model(words, length):
 def test_a_relu_has_its_mean_and_its_distribution_at_any_field(field):
     rbm = model([(ReLU, 20)], 1, deviation=0)
     rbm.blocks["v0"].bias.fill_(field)
-    found = walk(rbm, rows_for(rbm, 5000), Route(steady(1), averaged=1), seeded())
+    found = run_chains(
+        rbm, rows_for(rbm, 5000), GibbsSchedule(constant_betas(1), averaged=1), seeded()
+    )
     x = torch.tensor(field).double()
     wanted = truncated.mean(x, truncated.log_mass(x)).item()
     assert found.means["v0"][0].tolist() == pytest.approx([wanted] * 20, rel=2e-6)
@@ -116,7 +122,9 @@ def test_a_large_vocabulary_is_drawn_in_proportion():
     rbm = model(["1003"], 1, deviation=1)
     block = rbm.blocks["v0"]
     block.weight.zero_()
-    rows = walk(rbm, {"v0": torch.ones(300, 1003)}, Route(steady(1)), seeded()).visible["v0"]
+    rows = run_chains(
+        rbm, {"v0": torch.ones(300, 1003)}, GibbsSchedule(constant_betas(1)), seeded()
+    ).visible["v0"]
     wanted = block.bias.softmax(0) * rows.sum()
     assert ((rows.sum(0) - wanted).square() / wanted).sum() < chi2.isf(1e-5, 1002)
 
@@ -125,7 +133,8 @@ def test_noise_is_independent_between_units_rows_and_steps():
     rbm = model([400], 1, deviation=0)
     start = {"v0": torch.zeros(400, 400)}
     first, second = (
-        2 * walk(rbm, start, Route(steady(n)), seeded()).visible["v0"] - 1 for n in (1, 2)
+        2 * run_chains(rbm, start, GibbsSchedule(constant_betas(n)), seeded()).visible["v0"] - 1
+        for n in (1, 2)
     )
     for left, right in (first, first), (first.T, first.T), (first, second):
         scores = (left @ right.T / 20)[torch.ones(400, 400).triu(1).bool()]
@@ -138,7 +147,8 @@ def test_weights_of_200_leave_no_choice(shape):
     rbm = model(*shape, deviation=200)
     rows = rows_for(rbm, 40)
     found, wanted = (
-        own(rbm, rows, Route(steady(2), averaged=1), seeded()) for own in (walk, gibbs.walk)
+        own(rbm, rows, GibbsSchedule(constant_betas(2), averaged=1), seeded())
+        for own in (run_chains, gibbs.run_chains)
     )
     # A row is left to chance only where two fields happen to lie close.
     same = (found.visible["v0"] == wanted.visible["v0"]).all(-1)
@@ -158,8 +168,10 @@ def test_weights_of_200_leave_no_choice(shape):
 @pytest.mark.parametrize("deviation", [0.1, 200])
 def test_one_step_weighs_rows_as_the_eager_path_does(shape, deviation):
     rbm = model(*shape, deviation=deviation)
-    rows, route = rows_for(rbm, 9), Route(torch.tensor([0.25, 0.75], dtype=torch.float64))
-    found, wanted = (own(rbm, rows, route, seeded()).log_weights for own in (walk, gibbs.walk))
+    rows, route = rows_for(rbm, 9), GibbsSchedule(torch.tensor([0.25, 0.75], dtype=torch.float64))
+    found, wanted = (
+        own(rbm, rows, route, seeded()).log_weights for own in (run_chains, gibbs.run_chains)
+    )
     assert_close(found, wanted, rtol=1e-5, atol=2e-4)
 
 
@@ -168,11 +180,13 @@ def test_annealing_finds_the_partition_function(shape):
     rbm = model(*shape)
     lengths = torch.tensor([0.0, 3.0, 8.0]) if rbm.has_draws else None
     wanted = exact_log_partition(rbm, lengths)
-    found = annealed_log_partition(rbm, 200, 300, seeded(), lengths, walk).log_z
+    found = annealed_log_partition(rbm, 200, 300, seeded(), lengths, run_chains).log_z
     assert_close(found, wanted, rtol=0, atol=0.06)
     if lengths is None:
-        rows = walk(rbm, rows_for(rbm, 200), Route(steady(50)), seeded()).visible
-        reverse = reverse_log_partition(rbm, rows, 500, seeded(), walk).mean()
+        rows = run_chains(
+            rbm, rows_for(rbm, 200), GibbsSchedule(constant_betas(50)), seeded()
+        ).visible
+        reverse = reverse_log_partition(rbm, rows, 500, seeded(), run_chains).mean()
         assert reverse.item() == pytest.approx(wanted.item(), abs=0.06)
 
 
@@ -183,18 +197,18 @@ def test_gaps_are_filled_from_their_conditional():
     fits = ((states == row) | row.isnan()).all(-1)
     states, shares = states[fits], probabilities[fits] / probabilities[fits].sum()
     rows = split_blocks(rbm, ["v0", "v1"], row.expand(CHAINS, -1))
-    drawn = complete(rbm, rows, 20, seeded(), mean=False, walk=walk)
+    drawn = complete(rbm, rows, 20, seeded(), mean=False, run_chains=run_chains)
     assert_drawn_from(side_by_side(drawn), states, shares)
-    means = side_by_side(complete(rbm, rows, 20, seeded(), walk=walk))
+    means = side_by_side(complete(rbm, rows, 20, seeded(), run_chains=run_chains))
     assert_close(means.mean(0), shares @ states, atol=0.005, rtol=0)
 
 
 def test_a_walk_repeats_however_it_is_shared_and_cut(monkeypatch):
     rbm = model([70, [3, 18]], 250)
-    parts = rbm, rows_for(rbm, 300), Route(rising(7), averaged=3)
-    wanted = walk(*parts, seeded())
-    assert not torch.equal(walk(*parts, seeded(1)).log_weights, wanted.log_weights)
+    parts = rbm, rows_for(rbm, 300), GibbsSchedule(annealing_betas(7), averaged=3)
+    wanted = run_chains(*parts, seeded())
+    assert not torch.equal(run_chains(*parts, seeded(1)).log_weights, wanted.log_weights)
     monkeypatch.setattr(chains, "WORK_PER_CALL", 1)
     for threads in (2, 3):
         monkeypatch.setattr(entry, "threads_for", lambda *_, own=threads: own)
-        assert_close(walk(*parts, seeded()), wanted, rtol=0, atol=0)
+        assert_close(run_chains(*parts, seeded()), wanted, rtol=0, atol=0)

@@ -25,7 +25,7 @@ from rbmlab.core.random import seeded
 from rbmlab.core.ranks import Ranks
 from rbmlab.core.samplers.base import ContrastiveDivergence, Persistent
 from rbmlab.core.units import DoubleReLU
-from rbmlab.data.batches import Numbered
+from rbmlab.data.batches import IndexedBatches
 from rbmlab.data.rows import Rows
 from rbmlab.estimators import RBMTransformer
 from tests.backends.helpers import model, rows_for, update_on
@@ -108,7 +108,7 @@ def _compare_with_one_eager_process():
             mine = rows.take(ranks.share(torch.arange(size)))
             chains = compiled.objective.start(Batch(mine.blocks, size, mine.labels), seeded())
             for _ in range(3):
-                chains = compiled(Numbered(rows, torch.arange(size), [0, size], None), chains)
+                chains = compiled(IndexedBatches(rows, torch.arange(size), [0, size], None), chains)
                 eager([Batch(rows.blocks, size, rows.labels)], {})
                 assert_close(state_of(compiled), state_of(eager), atol=1e-4, rtol=1e-4)
 

@@ -23,10 +23,10 @@ from rbmlab.core.penalties import (
     Laplace,
     Quadratic,
 )
-from rbmlab.core.random import keys, seeded
+from rbmlab.core.random import kernel_keys, seeded
 from rbmlab.core.samplers.base import ContrastiveDivergence, Persistent, Tempering
 from rbmlab.core.units import DoubleReLU, ReLU, Spin
-from rbmlab.data.batches import Noise, Numbered
+from rbmlab.data.batches import IndexedBatches, Noise
 from rbmlab.data.rows import Rows
 from tests.backends.helpers import model, rows_for, update_on
 from tests.helpers import repeatable
@@ -95,7 +95,7 @@ def assert_paths_agree(rbm, rows, sampler, penalty=None, atol=2e-5, **settings):
     chains, before = compiled.objective.start(batch, seeded()), rbm.bias.clone()
     for _ in range(3):
         eager.generator.set_state(compiled.generator.get_state())
-        keys((1,), eager.generator)  # so that both draw the same classes for unlabelled rows
+        kernel_keys((1,), eager.generator)  # so that both draw the same classes for unlabelled rows
         chains = compiled([batch], chains)
         eager([batch], {})
         assert_close(state_of(compiled), state_of(eager), atol=atol, rtol=1e-4)
@@ -239,7 +239,7 @@ def trained(shape, sampler, cuts=(0, 7), sparse=False, watched=False, penalty=La
     edges, noise = [0, 19, 38, 57, 76, 94, 112, 130], Noise((), 0.3)
     update.before_step = (lambda: None) if watched else None
     for start, stop in pairwise(cuts):
-        chains = update(Numbered(rows, order, edges[start : stop + 1], None, noise), chains)
+        chains = update(IndexedBatches(rows, order, edges[start : stop + 1], None, noise), chains)
     return state_of(update), chains, update.generator.get_state()
 
 
@@ -274,7 +274,7 @@ def test_gathering_draws_fractions_and_drops_words():
     blocks = {"v0": torch.linspace(0, 1, 40).expand(count, -1), "v1": torch.full((count, 30), 2.0)}
     update = update_on(rbm, ContrastiveDivergence(), lr=1e-9)
     rows = Rows(blocks, torch.zeros(count))
-    update(Numbered(rows, torch.arange(count), [0, count], None, Noise(["v0"], 0.3)), {})
+    update(IndexedBatches(rows, torch.arange(count), [0, count], None, Noise(["v0"], 0.3)), {})
     space = update.job.space
     bits, words = space.blocks_of(space.visible.states[:count]).values()
     assert bits.unique().tolist() == [0, 1] and words.unique().tolist() == [0, 2]
@@ -310,7 +310,7 @@ def test_an_error_in_a_penalty_loses_no_finished_update():
     update = update_on(rbm, ContrastiveDivergence(), Failing())
     rows = Rows(rows_for(rbm, 70), torch.zeros(70))
     again = update_on(copy.deepcopy(rbm), ContrastiveDivergence(), OnRows())
-    again(Numbered(rows, torch.arange(70), [*range(0, 41, 10)], None), {})
+    again(IndexedBatches(rows, torch.arange(70), [*range(0, 41, 10)], None), {})
     with pytest.raises(AssertionError):
-        update(Numbered(rows, torch.arange(70), [*range(0, 71, 10)], None), {})
+        update(IndexedBatches(rows, torch.arange(70), [*range(0, 71, 10)], None), {})
     assert_close(state_of(update), state_of(again), rtol=0, atol=0)

@@ -1,4 +1,4 @@
-"""The commands on sources that are read a piece at a time."""
+"""The commands on sources that are read in chunks."""
 
 import json
 from pathlib import Path
@@ -16,7 +16,7 @@ from tests.helpers import (
     SOUND,
     assert_same_weights,
     documents,
-    in_small_pieces,
+    in_small_chunks,
     many_rows,
     metrics,
     write,
@@ -37,7 +37,7 @@ FIT = (
         "--data.path few.csv --finetune.self_training 0.5",
     ],
 )
-def test_a_sorted_file_is_learnt_tested_and_reported(flags, small_pieces, cli):
+def test_a_sorted_file_is_learnt_tested_and_reported(flags, small_chunks, cli):
     frame = many_rows()
     save(frame, "t.csv"), frame.sample(frac=1).to_parquet("test.parquet")
     frame.assign(group=frame.group.where(frame.index % 5 == 0)).to_csv("few.csv", index=False)
@@ -51,13 +51,13 @@ def test_a_sorted_file_is_learnt_tested_and_reported(flags, small_pieces, cli):
         assert "could not be read" not in Path("run/report.html").read_text()
 
 
-def test_too_many_validation_rows_are_put_down_to_the_sample(small_pieces, refused):
+def test_too_many_validation_rows_are_put_down_to_the_sample(small_chunks, refused):
     save(many_rows(), "t.csv")
     message = refused(f"{FIT} --data.path t.csv --data.validation 1000")
     assert "asks for 1,000 rows" in message and "takes them from its sample of 20" in message
 
 
-def test_topics_of_a_stream_number_documents_as_the_source_does(small_pieces, cli):
+def test_topics_of_a_stream_number_documents_as_the_source_does(small_chunks, cli):
     texts, kinds = documents(900)
     save(pd.DataFrame({"body": texts, "kind": kinds}).sort_values("kind"), "t.jsonl")
     texts = pd.read_json("t.jsonl", lines=True).body
@@ -84,7 +84,7 @@ def test_topics_of_a_stream_number_documents_as_the_source_does(small_pieces, cl
         ("t.jsonl", b"777.5", b"", "t.jsonl: Line 1301 is not JSON"),
     ],
 )
-def test_a_bad_line_is_named_and_harms_nothing(name, old, new, message, small_pieces, cli, refused):
+def test_a_bad_line_is_named_and_harms_nothing(name, old, new, message, small_chunks, cli, refused):
     frame = many_rows()
     frame.loc[1300, ["y", "city"]] = 777.5, "Lima"
     save(frame, name)
@@ -101,7 +101,7 @@ def test_a_bad_line_is_named_and_harms_nothing(name, old, new, message, small_pi
 
 
 @pytest.mark.parametrize("rows", [[1300], range(1300, 1500)])
-def test_a_bad_row_of_a_part_or_an_array_is_named(rows, small_pieces, refused):
+def test_a_bad_row_of_a_part_or_an_array_is_named(rows, small_chunks, refused):
     frame = many_rows()
     frame.loc[rows, "y"] = np.inf
     frame.to_parquet("folder", partition_cols=["group"], basename_template="part-{i}.parquet")
@@ -117,7 +117,7 @@ def test_a_bad_row_of_a_part_or_an_array_is_named(rows, small_pieces, refused):
     assert "The weight '-4' at row 1,3" in message
 
 
-def test_a_change_outside_the_sample_is_seen(small_pieces, cli, refused):
+def test_a_change_outside_the_sample_is_seen(small_chunks, cli, refused):
     save(frame := many_rows(), "t.parquet")
     cli(f"{FIT} --data.path t.parquet --trainer.max_steps 2")
     unseen = np.setdiff1d(
@@ -141,7 +141,7 @@ def test_what_cannot_be_streamed_is_refused(people, refused):
     assert "empty.jsonl: The data has no rows" in refused(f"{FIT} --data.path empty.jsonl")
 
 
-def test_a_sweep_and_ones_own_trainer_use_all_rows(small_pieces, cli):
+def test_a_sweep_and_ones_own_trainer_use_all_rows(small_chunks, cli):
     save(many_rows(), "t.csv")
     line = f"{FIT.replace('fit', 'sweep', 1)} --data.path t.csv --finetune.epochs 1"
     cli(line, "--sweep.space.finetune.lr", "[0.01,0.03]")
@@ -172,7 +172,7 @@ def test_a_long_file_gets_the_results_of_a_short_one(name, monkeypatch, cli):
         cli(f"predict {files} {folder}/p.parquet --keep [z]")
         cli(f"score {files} {folder}/s.npy")
         assert "Filled 86 cells" in cli(f"impute {files} {folder}/i.jsonl --steps 20")
-        in_small_pieces(monkeypatch.setattr)
+        in_small_chunks(monkeypatch.setattr)
     for read, own in (pd.read_csv, "p.csv"), (pd.read_parquet, "p.parquet"):
         pd.testing.assert_frame_equal(read(f"parts/{own}"), read(f"whole/{own}"), atol=1e-5)
     scores, is_whole = [np.load(f"{own}/s.npy") for own in ("whole", "parts")], frame.z.notna()
@@ -182,7 +182,7 @@ def test_a_long_file_gets_the_results_of_a_short_one(name, monkeypatch, cli):
     assert filled[1].z.notna().all()
 
 
-def test_fields_that_only_later_rows_have(small_pieces, cli):
+def test_fields_that_only_later_rows_have(small_chunks, cli):
     save(frame := many_rows(600), "t.csv")
     cli(f"{FIT} {SOUND} --data.path t.csv --trainer.max_steps 2")
     rows = json.loads(frame.to_json(orient="records"))
@@ -196,7 +196,7 @@ def test_fields_that_only_later_rows_have(small_pieces, cli):
 
 
 @pytest.mark.parametrize(("name", "place"), [("t.jsonl", "line"), ("t.parquet", "row")])
-def test_lists_are_spread_alike_in_every_piece(name, place, small_pieces, cli, refused):
+def test_lists_are_spread_alike_in_every_piece(name, place, small_chunks, cli, refused):
     frame = many_rows().drop(columns="z")
     frame["v"] = [None if at < 400 else [own, 1 - own] for at, own in frame.y.items()]
     frame["tags"] = [["a"] * (1 + at // 500) for at in frame.index]
@@ -221,7 +221,7 @@ def test_lists_are_spread_alike_in_every_piece(name, place, small_pieces, cli, r
     assert message in refused(line) and message in refused(f"{FIT}2 --data.path {name}")
 
 
-def test_the_cuts_of_steps_change_no_weight(small_pieces, monkeypatch, cli):
+def test_the_cuts_of_steps_change_no_weight(small_chunks, monkeypatch, cli):
     save(many_rows(), "t.csv")
     cli(f"{FIT} --data.path t.csv")
     monkeypatch.setattr("rbmlab.lightning.steps.MOST_UPDATES_A_STEP", 3)
@@ -230,7 +230,7 @@ def test_the_cuts_of_steps_change_no_weight(small_pieces, monkeypatch, cli):
 
 
 def test_a_wide_arrays_values_outside_the_sample_are_held_to_their_units(
-    small_pieces, cli, refused
+    small_chunks, cli, refused
 ):
     np.save("t.npy", values := np.random.default_rng(0).integers(9, size=(1000, 300)))
     unseen = np.setdiff1d(

@@ -5,7 +5,7 @@ import torch
 from torch.testing import assert_close
 
 from rbmlab import Label
-from rbmlab.core.likelihood.attribution import changes
+from rbmlab.core.likelihood.attribution import score_changes
 from rbmlab.core.likelihood.scores import log_score, marginal_log_score
 from rbmlab.core.random import seeded
 from rbmlab.core.units import Bernoulli, Categorical, Gaussian, Units
@@ -44,7 +44,7 @@ def test_a_change_of_some_values_gains_what_the_free_energy_loses(kind):
     rbm = random_rbm(units())
     rows = some_rows(rbm, 3)["v"]
     wanted = [rbm.free_energy(row[None]) - rbm.free_energy(with_each(row, values)) for row in rows]
-    found = changes(rbm, rbm.phase(rows), "v", slice(4 - values.shape[1], 4), values)
+    found = score_changes(rbm, rbm.phase(rows), "v", slice(4 - values.shape[1], 4), values)
     assert_close(found, torch.stack(wanted))
 
 

@@ -15,7 +15,7 @@ from rbmlab.core.objectives.losses import Reconstruction
 from rbmlab.core.penalties import L1, Combined, Laplace
 from rbmlab.core.random import seeded
 from rbmlab.core.samplers.base import ContrastiveDivergence, Persistent
-from rbmlab.core.supervised.backpropagation import Backpropagation, ByAutograd, Prior
+from rbmlab.core.supervised.backpropagation import AutogradBackpropagation, Backpropagation, Prior
 from rbmlab.core.supervised.heads import Classes
 from rbmlab.core.supervised.network import weights_of
 from rbmlab.core.units import Bernoulli, Categorical, Counts, Gaussian
@@ -62,6 +62,8 @@ def test_fine_tuning(frozen, adversarial, head, targets):
     net = network()
     prior = Prior([torch.full_like(own, 0.2) for own in weights_of(net)], 0.1)
     told = {"frozen_layers": frozen, "adversarial": adversarial, "prior": prior}
-    learners = (kind(net, head, 0.3, 0.2, **told) for kind in (Backpropagation, ByAutograd))
+    learners = (
+        kind(net, head, 0.3, 0.2, **told) for kind in (Backpropagation, AutogradBackpropagation)
+    )
     shares = torch.linspace(0, 2, 16).double()
     assert_close(*(gradients(own, targets, shares, LABELS == 0) for own in learners))

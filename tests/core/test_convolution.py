@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from rbmlab.core.blocks import Block
-from rbmlab.core.likelihood.attribution import changes, changes_of
+from rbmlab.core.likelihood.attribution import attribution_of, score_changes
 from rbmlab.core.likelihood.partition import annealed_log_partition, exact_log_partition
 from rbmlab.core.machines.convolution import ConvolutionalRBM, Filters
 from rbmlab.core.objectives.autograd import AutogradGradient
@@ -134,5 +134,5 @@ def test_the_blame_of_a_pixel_is_a_close_lower_bound(case):
     rbm = convolutional(*case)
     rbm.blocks["v"].weight.mul_(0.2)
     rows, asked = rbm.phase(some_rows(rbm, 4)), ("v", slice(4, 5), all_states(1))
-    gap = changes(dense(rbm), rows, *asked) - changes_of(rbm, rows)(*asked)
+    gap = score_changes(dense(rbm), rows, *asked) - attribution_of(rbm, rows)(*asked)
     assert gap.min() > -1e-12 and gap.max() < 0.3

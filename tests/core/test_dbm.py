@@ -5,7 +5,7 @@ from itertools import pairwise
 import pytest
 import torch
 
-from rbmlab.backends.choice import fastest_walk
+from rbmlab.backends.choice import fastest_chains
 from rbmlab.core.blocks import Block
 from rbmlab.core.likelihood.partition import annealed_log_partition, exact_log_partition
 from rbmlab.core.machines.dbm import DBM
@@ -94,7 +94,7 @@ def test_log_z_by_enumeration_and_by_annealing(sizes):
     joint = joined(sizes).joint
     wanted = log_scores(joint, sizes).logsumexp(0).item()
     assert exact_log_partition(joint).item() == pytest.approx(wanted)
-    found = annealed_log_partition(joint.float(), 500, 200, seeded(), None, fastest_walk(joint))
+    found = annealed_log_partition(joint.float(), 500, 200, seeded(), None, fastest_chains(joint))
     assert found.log_z.item() == pytest.approx(wanted, abs=0.02)
 
 

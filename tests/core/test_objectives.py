@@ -11,7 +11,7 @@ from rbmlab.core import products
 from rbmlab.core.objectives.autoencoder import AutoencoderGradient
 from rbmlab.core.objectives.gradient import Batch
 from rbmlab.core.penalties import Laplace
-from rbmlab.core.random import kept, seeded
+from rbmlab.core.random import dropout_mask, seeded
 from rbmlab.core.samplers.base import ContrastiveDivergence
 from rbmlab.core.supervised.backpropagation import Backpropagation
 from rbmlab.core.supervised.heads import Classes
@@ -46,7 +46,7 @@ def test_backpropagation_against_autograd(hidden, frozen):
     found, _ = learner.gradients(Batch({"v": inputs}, 6, labels, shares), {}, seeded(5))
     values, generator = inputs, seeded(5)
     for layer, rate in zip(network, [0.2, 0.3, 0.3], strict=True):
-        values = layer(values * kept(values, rate, generator) / (1 - rate))
+        values = layer(values * dropout_mask(values, rate, generator) / (1 - rate))
     losses = cross_entropy(values, labels, reduction="none", label_smoothing=0.1)
     wanted = torch.autograd.grad(losses @ shares / 6, learner.trained)
     assert len(found) == 2 * (3 - frozen)

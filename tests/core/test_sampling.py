@@ -168,6 +168,8 @@ def test_samples_with_given_values_follow_their_conditional(layers):
 @given(st.lists(st.floats(0, 100), min_size=1, max_size=20).filter(any), st.integers(1, 50))
 def test_picks_are_within_one_of_their_share(weights, count):
     weights = torch.tensor(weights, dtype=torch.float64)
-    counts = random.picks(weights.log(), count, seeded()).bincount(minlength=len(weights))
+    counts = random.systematic_resample(weights.log(), count, seeded()).bincount(
+        minlength=len(weights)
+    )
     assert ((counts - count * (weights / weights.sum())).abs() <= 1).all()
     assert counts.sum() == count and not counts[weights == 0].any()

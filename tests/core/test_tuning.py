@@ -11,7 +11,7 @@ from rbmlab.core.random import seeded
 from rbmlab.core.supervised.backpropagation import Backpropagation, Prior
 from rbmlab.core.supervised.heads import Classes, Quantities
 from rbmlab.core.supervised.network import add_pieces, linears_of, rectify, unroll
-from rbmlab.core.supervised.piecewise import GAIN, MOST_IN_ALL, Pieces
+from rbmlab.core.supervised.piecewise import GAIN, MOST_PIECES, Pieces
 from tests.helpers import random_rbm
 
 ROWS = torch.randn(16, 4, generator=seeded("rows"), dtype=torch.float64)
@@ -29,8 +29,8 @@ def network(pieces=0):
     return made
 
 
-def gradients(learner, targets, weights=None, guessed=None, rows=ROWS):
-    batch = Batch({"v": rows}, len(rows), targets, weights, guessed)
+def gradients(learner, targets, weights=None, unlabelled=None, rows=ROWS):
+    batch = Batch({"v": rows}, len(rows), targets, weights, unlabelled)
     found, _ = learner.gradients(batch, {}, seeded())
     return [found[own] for own in learner.trained]
 
@@ -84,24 +84,27 @@ def test_a_row_that_is_beyond_doubt_still_has_a_direction():
 
 
 def test_rows_without_a_label_aim_at_the_sharpened_prediction():
-    learner, guessed = Backpropagation(net := network(), Classes(3), adversarial=0.5), LABELS > 0
+    learner, unlabelled = Backpropagation(net := network(), Classes(3), adversarial=0.5), LABELS > 0
     own = (net(ROWS).detach() / Classes.TEMPERATURE).softmax(1)
-    aims = own.where(guessed[:, None], torch.eye(3)[LABELS])
+    aims = own.where(unlabelled[:, None], torch.eye(3)[LABELS])
     rows = moved(lambda rows: cross_entropy(net(rows), aims.argmax(1)), 0.5)
-    found = gradients(learner, LABELS.where(~guessed, -1), guessed=guessed)
+    found = gradients(learner, LABELS.where(~unlabelled, -1), unlabelled=unlabelled)
     assert_gradient_of(cross_entropy(net(rows), aims), learner, found)
 
 
 def test_pseudo_targets_lean_against_a_class_that_has_grown_too_large():
-    outputs, guessed = torch.tensor([[0.8, 0.2]] * 1000).log(), torch.ones(1000, dtype=torch.bool)
+    outputs, unlabelled = (
+        torch.tensor([[0.8, 0.2]] * 1000).log(),
+        torch.ones(1000, dtype=torch.bool),
+    )
     for labels, wanted in [([0, 1], 0.5), ([0, 0, 0, 0, 1], 1 / (1 + 0.25 ** (1 / 0.7)))]:
-        aims = Classes(2).for_training(torch.tensor(labels), 0).pseudo_targets(outputs, guessed)
+        aims = Classes(2).for_training(torch.tensor(labels), 0).pseudo_targets(outputs, unlabelled)
         assert aims[0, 0].item() == pytest.approx(wanted, abs=0.01)
 
 
 def test_a_regressors_own_prediction_is_held_under_a_move_either_way():
-    learner, guessed = Backpropagation(network(), NUMBERS, adversarial=0.3), LABELS >= 0
-    found = gradients(learner, VALUES * torch.nan, guessed=guessed)
+    learner, unlabelled = Backpropagation(network(), NUMBERS, adversarial=0.3), LABELS >= 0
+    found = gradients(learner, VALUES * torch.nan, unlabelled=unlabelled)
     assert all(own.isfinite().all() and own.any() for own in found)
 
 
@@ -144,5 +147,5 @@ def test_pieces_leave_the_pretrained_network_as_it_was():
 def test_wide_and_binary_tables_get_few_pieces_or_none():
     wide = torch.randn(400, 600, generator=seeded())
     assert len(Pieces.fit(wide[:, :3], 128).columns) == 3 * 20
-    assert len(Pieces.fit(wide[:, :100], 128).columns) == MOST_IN_ALL
+    assert len(Pieces.fit(wide[:, :100], 128).columns) == MOST_PIECES
     assert Pieces.fit(wide, 128) is None and Pieces.fit(wide[:, :3].sign(), 128) is None

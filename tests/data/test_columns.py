@@ -12,7 +12,7 @@ from rbmlab_units import Spin
 
 import rbmlab
 from rbmlab import RbmlabError, RbmlabWarning, registry
-from rbmlab.data.new_rows import open_like, part_like
+from rbmlab.data.new_rows import inputs_and_labels, read_new_source
 from rbmlab.data.prepare import prepare
 from rbmlab.estimators import DBNClassifier, RBMTransformer, TopicModel
 from rbmlab.io.examples import FileOptions
@@ -37,8 +37,8 @@ def cells(*lines, label=None, **options):
 def later(data, *lines, **options):
     """Another file's columns, as a model of `data` reads them."""
     write("new.csv", *lines)
-    frame = part_like(
-        data.splits.schema, open_like(data.splits.schema, "new.csv", FileOptions(**options))
+    frame = inputs_and_labels(
+        data.splits.schema, read_new_source(data.splits.schema, "new.csv", FileOptions(**options))
     ).inputs
     reading = data.splits.schema.reading
     cells = reading.cells(frame, data.splits.schema.columns_in(frame))

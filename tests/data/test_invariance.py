@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import rbmlab
 from rbmlab.config.merging import merge
 from rbmlab.config.recipes import dump_config, parse_setting, read_config
-from rbmlab.data.new_rows import open_like, part_like
+from rbmlab.data.new_rows import inputs_and_labels, read_new_source
 from rbmlab.io.examples import FileOptions
 from rbmlab.io.names import name_key
 from tests.helpers import CLASSIFIER, INTO, load, repeatable, run_cli
@@ -61,8 +61,8 @@ def test_a_rows_encoding_depends_on_no_other_row_nor_on_the_order_of_columns(cas
     save(frame, "all.csv", commas)
     save(frame.loc[rows, order], "some.csv", commas)
     data = load("all.csv", None, units_row=False)
-    opened = open_like(data.splits.schema, "some.csv", FileOptions(units_row=False))
-    found = data.splits.schema.encode(part_like(data.splits.schema, opened))
+    opened = read_new_source(data.splits.schema, "some.csv", FileOptions(units_row=False))
+    found = data.splits.schema.encode(inputs_and_labels(data.splits.schema, opened))
     wanted = data.splits.train.take(torch.tensor(rows))
     torch.testing.assert_close(found.blocks, wanted.blocks, rtol=0, atol=0)
     for name in {*frame} & {*NUMBERS}:

@@ -193,7 +193,7 @@ def test_only_text_that_could_run_gets_an_apostrophe_and_reading_takes_it_off(cl
 )
 def test_imputed_parquet_keeps_its_index_and_its_lists(index, pieces, cli, request):
     if pieces:
-        request.getfixturevalue("small_pieces")
+        request.getfixturevalue("small_chunks")
     frame = pd.DataFrame(
         {
             "x": np.where(STEPS % 9, STEPS / 7, np.nan),
@@ -212,7 +212,7 @@ def test_imputed_parquet_keeps_its_index_and_its_lists(index, pieces, cli, reque
 @pytest.mark.parametrize("pieces", [False, True])
 def test_imputed_json_lines_keep_their_objects_and_lists(pieces, cli, request):
     if pieces:
-        request.getfixturevalue("small_pieces")
+        request.getfixturevalue("small_chunks")
     rows = [
         {
             "a.b": n % 3,

@@ -64,7 +64,7 @@ def test_a_sweep_ranks_by_weighted_metrics(cli):
 
 
 @pytest.mark.parametrize("flags", ["", "--data.stream true"])
-def test_copies_of_a_row_do_not_flatter_the_test(flags, small_pieces, cli):
+def test_copies_of_a_row_do_not_flatter_the_test(flags, small_chunks, cli):
     rng = np.random.default_rng(0)
     rows = (
         pd.DataFrame(rng.normal(size=(150, 20))).add_prefix("x").assign(y=rng.integers(2, size=150))

@@ -91,7 +91,7 @@ def test_no_identifier_and_no_salary_is_in_samples_checkpoint_or_report(fit, nam
 @pytest.mark.parametrize(
     "flags", ["", "--data.ignore [name,email,phone]", "--data.stream true"], ids=str
 )
-def test_a_persons_rows_stay_on_one_side(flags, small_pieces, cli):
+def test_a_persons_rows_stay_on_one_side(flags, small_chunks, cli):
     frame = customers(150).assign(amount=0)  # only the salary tells who it is
     flags += " --model.hidden_sizes [200] --finetune.prior 0 --finetune.dropout 0"
     cli(f"{CLASSIFIER} {saved(frame)} --data.label diagnosis {flags}")

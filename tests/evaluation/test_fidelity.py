@@ -10,9 +10,9 @@ TRAIN, REAL, FRESH = np.random.default_rng(0).normal(size=(3, 300, 3))
 
 
 def test_a_classifier_tells_wrong_samples_and_not_right_ones():
-    assert fidelity.separability(REAL, FRESH) == pytest.approx(0.5, abs=0.07)
-    assert fidelity.separability(REAL, FRESH[:, [0, 0, 1]]) > 0.85
-    assert fidelity.separability(np.tile(REAL, 20), np.tile(FRESH + 2, 20)) > 0.9
+    assert fidelity.detection_auc(REAL, FRESH) == pytest.approx(0.5, abs=0.07)
+    assert fidelity.detection_auc(REAL, FRESH[:, [0, 0, 1]]) > 0.85
+    assert fidelity.detection_auc(np.tile(REAL, 20), np.tile(FRESH + 2, 20)) > 0.9
 
 
 def test_copies_of_training_rows_are_nearer_and_fresh_rows_are_not():

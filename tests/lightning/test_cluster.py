@@ -14,7 +14,7 @@ import torch
 from pytorch_lightning import Callback
 
 from rbmlab.backends.cpu import entry
-from rbmlab.cli.main import has_ranks, leads
+from rbmlab.cli.main import is_distributed, is_rank_zero
 from rbmlab.lightning import steps
 from rbmlab.run.trainers import end_with_parent
 from tests.helpers import (
@@ -23,7 +23,7 @@ from tests.helpers import (
     documents,
     finish,
     free_port,
-    in_small_pieces,
+    in_small_chunks,
     many_rows,
     metrics,
     on_ranks,
@@ -47,7 +47,7 @@ def table(sandbox):
 
 def command(line, environment=None):
     os.environ.update(environment or {})
-    in_small_pieces()
+    in_small_chunks()
     steps.MOST_UPDATES_A_STEP = 3
     return run_cli(line)
 
@@ -86,10 +86,10 @@ def test_last_starts_or_resumes(cli, refused):
 def test_who_leads(place, wanted, monkeypatch):
     for name, value in place.items():
         monkeypatch.setenv(name, value)
-    assert leads()
-    token = has_ranks.set(True)
-    assert leads() is wanted
-    has_ranks.reset(token)
+    assert is_rank_zero()
+    token = is_distributed.set(True)
+    assert is_rank_zero() is wanted
+    is_distributed.reset(token)
 
 
 class Warned(Callback):

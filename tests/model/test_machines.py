@@ -11,7 +11,7 @@ from sklearn.base import clone
 from sklearn.datasets import load_digits
 
 import rbmlab
-from rbmlab.cli.layering import take_apart
+from rbmlab.cli.layering import split_arguments
 from rbmlab.config.merging import merge
 from rbmlab.config.recipes import read_config
 from rbmlab.estimators import DBNClassifier, DBNRegressor, RBMTransformer
@@ -240,8 +240,8 @@ def test_the_words_machine_and_objective_name_a_class_only_in_the_section_model(
         "class_path": "MLFlowLogger",
         "init_args": {"tags": {"machine": "a", "objective": "b"}},
     }
-    given = take_apart(["--data.machine=007", "--model.machine=dbm"])
-    merged = given.over({"trainer": {"logger": logger}})
+    given = split_arguments(["--data.machine=007", "--model.machine=dbm"])
+    merged = given.merged_config({"trainer": {"logger": logger}})
     assert merged["trainer"] == {"logger": logger} and given.flags == ["--data.machine=007"]
     assert merged["model"]["machine"]["class_path"] == "dbm"
 

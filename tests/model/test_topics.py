@@ -15,7 +15,7 @@ from rbmlab.core.random import seeded
 from rbmlab.estimators import TopicModel
 from rbmlab.modalities.text import search
 from rbmlab.modalities.text.index import Index
-from rbmlab.modalities.text.metrics import diagnose_topics, diversity, repeats
+from rbmlab.modalities.text.metrics import diagnose_topics, diversity, repeated_topics
 from rbmlab.modalities.text.topics import top_words
 from rbmlab.model.model import Model
 from tests.helpers import INTO, TOPICS, documents, metrics, write
@@ -77,8 +77,8 @@ def test_usage_is_that_of_the_features():
 def test_diversity_and_repeats():
     topics = torch.tensor([[0, 1, 2, 3], [4, 5, 0, 1], [9, 4, 1, 5]])
     assert diversity(topics) == 7 / 12
-    assert repeats(topics, vocabulary=100) == {2: 1}
-    assert repeats(topics, vocabulary=10) == {}  # only the first two words count
+    assert repeated_topics(topics, vocabulary=100) == {2: 1}
+    assert repeated_topics(topics, vocabulary=10) == {}  # only the first two words count
 
 
 def test_topics_that_draw_on_few_words_repeat_even_if_no_two_are_alike(monkeypatch):
@@ -89,7 +89,7 @@ def test_topics_that_draw_on_few_words_repeat_even_if_no_two_are_alike(monkeypat
         monkeypatch.setattr(
             "rbmlab.modalities.text.metrics.top_words", lambda _, lists=lists: lists
         )
-        assert not repeats(lists, 300) and bool(diagnose_topics(model, settings)) == warns
+        assert not repeated_topics(lists, 300) and bool(diagnose_topics(model, settings)) == warns
 
 
 def test_a_warning_fires_when_topics_repeat(cli):

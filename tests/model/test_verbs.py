@@ -76,7 +76,7 @@ class Independent(rbmlab.Machine):
     def sample(self, rows, steps, generator, **_):
         return {"inputs": self._draw(rows, generator)}, {}
 
-    def completion(self, steps, generator, walk=None):
+    def completion(self, steps, generator, run_chains=None):
         def fill(visible, labels, *, mean, chains):
             bits = visible["inputs"]
             fills = self.logits.sigmoid() if mean else self._draw(len(bits), generator)

@@ -8,7 +8,7 @@ from rbmlab.config.merging import merge
 from rbmlab.config.recipes import read_config
 from rbmlab.sweeps.running import run_trials, train_singly
 from rbmlab.sweeps.stack import train_stack
-from rbmlab.sweeps.trials import complete, stack_key
+from rbmlab.sweeps.trials import full_config, stack_key
 from rbmlab.sweeps.workers import Workers
 
 CPU = torch.device("cpu")
@@ -21,7 +21,7 @@ def trial(*changes, recipe="pendigits/ls_dbn"):
     config = merge({}, read_config(recipe))
     for change in (SMALL, *changes):
         config = merge(config, change)
-    return complete(config)
+    return full_config(config)
 
 
 def assert_members_match_fit(configs, device=CPU):

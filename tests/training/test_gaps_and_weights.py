@@ -127,7 +127,7 @@ def messy(people):
 
 @pytest.mark.parametrize("flags", ["", "--data.bins 4 --model.sampler persistent"])
 def test_a_run_with_gaps_weights_and_a_ladder_resumes_exactly(flags, cli, people, monkeypatch):
-    monkeypatch.setattr("rbmlab.training.pretraining.BATCHES_WITH_GAPS", 4)
+    monkeypatch.setattr("rbmlab.training.pretraining.BATCHES_PER_IMPUTATION", 4)
     messy(people)
     fit = f"{FIT} --data.weight w --model.epochs 4 --model.lr 0.1 {flags}"
     cli(f"{fit} {INTO} whole")

@@ -14,7 +14,7 @@ from rbmlab.core.ranks import Ranks
 from rbmlab.data.batches import BatchSource
 from rbmlab.data.rows import Rows
 from rbmlab.training.loop import Loop, stage_of
-from rbmlab.training.preparation import begin
+from rbmlab.training.preparation import start_model
 from rbmlab.training.progress import Progress
 from rbmlab.training.stage import Place, Task
 from tests.helpers import repeatable
@@ -27,7 +27,7 @@ def new_task(**changes):
     data = digits()
     config = Config(data.spec(), pretraining().config, finetuning().config)
     config = Config.parse(merge(config.plain(), changes))
-    return Task.of(*begin(config, data, Ranks()), Place())
+    return Task.of(*start_model(config, data, Ranks()), Place())
 
 
 def loop_of(task, stage):

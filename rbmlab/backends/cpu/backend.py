@@ -9,7 +9,7 @@ from rbmlab import private
 from rbmlab.backends.base import Backend, Work
 from rbmlab.backends.eager import Update
 from rbmlab.core.machines.folded import MeanFieldGradient
-from rbmlab.core.mcmc.gibbs import Route, Walked
+from rbmlab.core.mcmc.gibbs import ChainResult, GibbsSchedule
 from rbmlab.core.objectives.autograd import AutogradGradient
 from rbmlab.core.objectives.contrastive import ContrastiveGradient
 from rbmlab.core.penalties.base import defines
@@ -77,10 +77,12 @@ class Kernels(Backend):
 
         return Compiled
 
-    def walk(self, rbm: RBM, visible: Visible, route: Route, generator: Generator) -> Walked:
-        from rbmlab.backends.cpu.chains import walk
+    def run_chains(
+        self, rbm: RBM, visible: Visible, schedule: GibbsSchedule, generator: Generator
+    ) -> ChainResult:
+        from rbmlab.backends.cpu.chains import run_chains
 
-        return walk(rbm, visible, route, generator)
+        return run_chains(rbm, visible, schedule, generator)
 
 
 def _has_activity_loss(objective: ContrastiveGradient) -> bool:

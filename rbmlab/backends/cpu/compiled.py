@@ -15,21 +15,21 @@ from rbmlab.backends.cpu.job import PENALTIES, WEIGHT_PENALTIES, Job
 from rbmlab.backends.cpu.records import ALL_PHASES, DATA, GRADIENT, MEANS, PACK, STEP, UNPACK
 from rbmlab.backends.eager import Update
 from rbmlab.core.labels import LABEL
-from rbmlab.core.objectives.centring import HASTE, RATE
-from rbmlab.core.objectives.contrastive import ContrastiveGradient, Errors
+from rbmlab.core.objectives.centring import RATE, WARM_UP
+from rbmlab.core.objectives.contrastive import ContrastiveGradient, DiscriminativeGrad
 from rbmlab.core.objectives.gradient import Batch
-from rbmlab.core.penalties.base import Penalty, activity_slope, defines
-from rbmlab.core.random import keys
+from rbmlab.core.penalties.base import Penalty, activity_grad, defines
+from rbmlab.core.random import kernel_keys
 from rbmlab.core.rbm import Chains
 from rbmlab.core.samplers.base import Tempering, with_lengths
 from rbmlab.core.units import Bernoulli
-from rbmlab.data.batches import Numbered
+from rbmlab.data.batches import IndexedBatches
 
 
 @dataclass
 class Compiled(Update):
     objective: ContrastiveGradient
-    pace = 4
+    speedup = 4
 
     def __post_init__(self) -> None:
         objective, penalty, label = self.objective, self.objective.penalty, self.objective.label
@@ -51,16 +51,18 @@ class Compiled(Update):
         """A copy must not write to the addresses of the original."""
         return {name: value for name, value in vars(self).items() if name != "job"}
 
-    def get_ready(self) -> None:
+    def warm_up(self) -> None:
         entry.compiled()
 
     def __call__(self, batches: Iterable[Batch], chains: Chains) -> Chains:
-        for numbered in [batches] if isinstance(batches, Numbered) else map(Numbered.of, batches):
+        for numbered in (
+            [batches] if isinstance(batches, IndexedBatches) else map(IndexedBatches.of, batches)
+        ):
             if len(numbered.edges) > 1:
                 chains = self._update_all(numbered, chains)
         return chains
 
-    def _update_all(self, batches: Numbered, chains: Chains) -> Chains:
+    def _update_all(self, batches: IndexedBatches, chains: Chains) -> Chains:
         objective, sizes = self.objective, batches.sizes
         if not (hasattr(self, "job") and self.job.fits(max(sizes), chains)):
             self.job = Job(objective, max(sizes) + 1, chains)  # batches differ by one row
@@ -68,7 +70,7 @@ class Compiled(Update):
         job.refresh(chains, self._kernel_terms())
         job.read_from(batches.rows.blocks, *batches.noise)
         is_plain = not (
-            self.settings.max_grad_norm or objective.offsets_steps or objective.confined
+            self.settings.max_grad_norm or objective.offsets_steps or objective.limited_blocks
         )
         kernels_step = is_plain and optimisers.has_kernel(self.optimizer, parameters)
         torch_reads_weights = self.before_step or self.torch_penalises_weights
@@ -109,9 +111,9 @@ class Compiled(Update):
     def _set_batches(self, order: Tensor, edges: list[int]) -> None:
         """Each batch gets one key from the generator, however the calls are cut."""
         count, centring = len(edges) - 1, self.objective.centring
-        self.job.set_batches(order, edges, keys((*order.shape[:-1], count), self.generator))
+        self.job.set_batches(order, edges, kernel_keys((*order.shape[:-1], count), self.generator))
         if centring is not None and not self.torch_adds:
-            self.job.table.set(centring=RATE, haste=HASTE, seen=int(centring.seen))
+            self.job.table.set(centring=RATE, warm_up=WARM_UP, seen=int(centring.seen))
             centring.seen += count
 
     def _update_one(
@@ -145,7 +147,7 @@ class Compiled(Update):
         if self.torch_penalises_activity:
             job.run_through(MEANS)
             activity = data.activity.clone()  # since a plugin may keep what it is given
-            grad = activity_slope(objective.penalty, activity, job.mean.clone())
+            grad = activity_grad(objective.penalty, activity, job.mean.clone())
             if grad is not None:
                 grad = objective.rbm.hidden.field_slope(data.field, activity, grad / size)
                 field_grads = grad if field_grads is None else field_grads + grad
@@ -156,7 +158,9 @@ class Compiled(Update):
             job.swaps.zero_()
         return chains
 
-    def _finish(self, errors: Errors | None, codes: Tensor | None, kernels_step: bool) -> None:
+    def _finish(
+        self, errors: DiscriminativeGrad | None, codes: Tensor | None, kernels_step: bool
+    ) -> None:
         """The gradient and the step, with whatever torch does between the two."""
         job, gradients = self.job, self.job.gradients
         if self.torch_adds or self.before_step or not kernels_step:

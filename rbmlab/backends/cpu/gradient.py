@@ -72,7 +72,7 @@ def field_gradient(
         penalty_grad = penalty_grad + term.strength / size * _penalty_grad(term, mean, unit, count)
     if job.centring:
         centre = load_first(job.centre + unit, count)
-        rate = max(job.centring, job.haste / (job.seen + update + job.haste))
+        rate = max(job.centring, job.warm_up / (job.seen + update + job.warm_up))
         store_first(job.centre + unit, count, centre + rate * (mean - centre))
 
     width, pitch, means, sums = strip_width(hidden), hidden.pitch, hidden.means + unit, vector(0.0)

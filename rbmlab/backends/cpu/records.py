@@ -176,7 +176,7 @@ class Updates(Record):
 
     centring: float
     """The running average's rate, or 0 for no centring."""
-    haste: float
+    warm_up: float
     centre: Floats
     seen: int
     base_rates: Floats

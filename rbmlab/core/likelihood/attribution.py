@@ -19,7 +19,7 @@ def _log_base(block: Block, units: slice, values: Tensor) -> Tensor | float:
     return block.units.log_base(padded)
 
 
-def changes(rbm: RBM, rows: Phase, name: str, units: slice, candidates: Tensor) -> Tensor:
+def score_changes(rbm: RBM, rows: Phase, name: str, units: slice, candidates: Tensor) -> Tensor:
     """What -F gains if some units of a block take each of the candidates: [rows, candidates]."""
     block, current = rbm.blocks[name], rows.visible[name][:, units]
     weight, bias = block.gain * block.weight[units], block.bias[units]
@@ -33,13 +33,13 @@ def changes(rbm: RBM, rows: Phase, name: str, units: slice, candidates: Tensor) 
     return rbm.hidden.log_partition(fields) + visible_terms(candidates) - before.unsqueeze(-1)
 
 
-def changes_of(rbm: RBM, rows: Phase) -> Callable[[str, slice, Tensor], Tensor]:
-    """`changes` of these rows or, for shared weights, a lower bound on them.
+def attribution_of(rbm: RBM, rows: Phase) -> Callable[[str, slice, Tensor], Tensor]:
+    """`score_changes` of these rows or, for shared weights, a lower bound on them.
 
     That is the gain with the hidden units held at their means, which takes one pass down for all.
     """
     if rbm.positions == 1:
-        return partial(changes, rbm, rows)
+        return partial(score_changes, rbm, rows)
     fields = {name: block.field(rows.activity) for name, block in rbm.blocks.items()}
 
     def lower_bound(name: str, units: slice, candidates: Tensor) -> Tensor:

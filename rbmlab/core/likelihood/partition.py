@@ -10,7 +10,14 @@ from torch.nn.functional import logsigmoid
 
 from rbmlab.core.likelihood.states import States
 from rbmlab.core.likelihood.unbounded import require_partition_function
-from rbmlab.core.mcmc.gibbs import Route, Walk, base_log_partition, base_sample, rising, walk
+from rbmlab.core.mcmc.gibbs import (
+    ChainRunner,
+    GibbsSchedule,
+    annealing_betas,
+    base_log_partition,
+    base_sample,
+    run_chains,
+)
 from rbmlab.core.rbm import RBM, Visible
 from rbmlab.core.samplers.trajectory import (
     as_ladder,
@@ -46,7 +53,7 @@ def log_partition(
     steps: int,
     generator: Generator,
     lengths: Tensor | None = None,
-    walk: Walk = walk,
+    run_chains: ChainRunner = run_chains,
 ) -> Estimate:
     """By the best method that applies. A ladder gets as many Gibbs steps in all as AIS would."""
     require_partition_function(rbm)
@@ -55,7 +62,7 @@ def log_partition(
     if rbm.chains and has_ladder(rbm.chains) and not rbm.has_draws:
         rounds = chains * steps // rbm.chains["hidden"].shape[:2].numel()
         return ladder_log_partition(rbm, max(rounds, THINNING), generator)
-    return annealed_log_partition(rbm, chains, steps, generator, lengths, walk)
+    return annealed_log_partition(rbm, chains, steps, generator, lengths, run_chains)
 
 
 def _rows_at_once(rbm: RBM, extra: int = 0) -> int:
@@ -112,7 +119,7 @@ def annealed_log_partition(
     steps: int,
     generator: Generator,
     lengths: Tensor | None = None,
-    walk: Walk = walk,
+    run_chains: ChainRunner = run_chains,
 ) -> Estimate:
     """Annealed importance sampling (AIS), with `chains` chains for each of `lengths`."""
     chunk_size = max(1, _rows_at_once(rbm) // (4 * chains))
@@ -120,7 +127,9 @@ def annealed_log_partition(
     for chunk in [None] if lengths is None else lengths.split(chunk_size):
         draws = None if chunk is None else chunk.repeat_interleave(chains)[:, None]
         start = base_sample(rbm, chains if draws is None else len(draws), draws, generator)
-        log_weights = walk(rbm, start, Route(rising(steps)), generator).log_weights
+        log_weights = run_chains(
+            rbm, start, GibbsSchedule(annealing_betas(steps)), generator
+        ).log_weights
         parts.append((log_weights + base_log_partition(rbm, draws)).view(-1, chains))
     log_weights = torch.cat(parts)
     weights = log_weights.softmax(-1)
@@ -159,8 +168,14 @@ def ladder_log_partition(rbm: RBM, rounds: int, generator: Generator) -> Estimat
 
 
 def reverse_log_partition(
-    rbm: RBM, visible: Visible, steps: int, generator: Generator, walk: Walk = walk
+    rbm: RBM,
+    visible: Visible,
+    steps: int,
+    generator: Generator,
+    run_chains: ChainRunner = run_chains,
 ) -> Tensor:
     """Reverse AIS: an estimate of log Z from each of some held-out rows, which errs high."""
-    log_weights = walk(rbm, visible, Route(rising(steps).flip(0)), generator).log_weights
+    log_weights = run_chains(
+        rbm, visible, GibbsSchedule(annealing_betas(steps).flip(0)), generator
+    ).log_weights
     return base_log_partition(rbm, rbm.draws(visible)) - log_weights

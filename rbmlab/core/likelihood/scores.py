@@ -8,7 +8,13 @@ from torch import Generator, Tensor
 from rbmlab.core.labels import LABEL, code_scores
 from rbmlab.core.likelihood.partition import split_blocks, visible_states
 from rbmlab.core.likelihood.states import States
-from rbmlab.core.mcmc.gibbs import Route, Walk, base_sample, rising, walk
+from rbmlab.core.mcmc.gibbs import (
+    ChainRunner,
+    GibbsSchedule,
+    annealing_betas,
+    base_sample,
+    run_chains,
+)
 from rbmlab.core.mcmc.sampling import with_held
 from rbmlab.core.random import choice
 from rbmlab.core.rbm import RBM, Visible, side_by_side
@@ -30,12 +36,19 @@ def log_score(rbm: RBM, visible: Visible) -> Tensor:
 
 
 def marginal_log_score(
-    rbm: RBM, visible: Visible, chains: int, steps: int, generator: Generator, walk: Walk = walk
+    rbm: RBM,
+    visible: Visible,
+    chains: int,
+    steps: int,
+    generator: Generator,
+    run_chains: ChainRunner = run_chains,
 ) -> Tensor:
     """The same with the NaNs summed out too, by AIS with the other values held."""
     held = {name: values.repeat_interleave(chains, 0) for name, values in visible.items()}
     start = base_sample(rbm, len(next(iter(held.values()))), rbm.draws(held), generator)
-    walked = walk(rbm, with_held(start, held), Route(rising(steps), held), generator)
+    walked = run_chains(
+        rbm, with_held(start, held), GibbsSchedule(annealing_betas(steps), held), generator
+    )
     score = walked.log_weights.view(-1, chains).logsumexp(-1) - math.log(chains)
     score += rbm.hidden.log_partition(torch.zeros_like(rbm.bias))
     for name, block in rbm.blocks.items():

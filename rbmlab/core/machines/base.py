@@ -12,7 +12,7 @@ from rbmlab.core.blocks import Block
 from rbmlab.core.component import Component
 from rbmlab.core.labels import LabelBlock, hidden_activity
 from rbmlab.core.likelihood.partition import Estimate
-from rbmlab.core.mcmc.gibbs import Walk, walk
+from rbmlab.core.mcmc.gibbs import ChainRunner, run_chains
 from rbmlab.core.rbm import RBM, Visible
 from rbmlab.errors import RbmlabError
 
@@ -193,7 +193,7 @@ class Machine(Component, nn.Module, ABC):
             torch.default_generator.manual_seed(seed)
             return self.unrolled(outputs).to(self.device)
 
-    # Drawing rows. `walk` makes an RBM's Gibbs steps, and NaN marks a value that is to be drawn.
+    # Drawing rows. `run_chains` makes an RBM's Gibbs steps, and NaN marks a value to draw.
 
     @abstractmethod
     def sample(
@@ -206,7 +206,7 @@ class Machine(Component, nn.Module, ABC):
         given: Visible | None = None,
         draws: Tensor | None = None,
         mean: bool = False,
-        walk: Walk = walk,
+        run_chains: ChainRunner = run_chains,
     ) -> tuple[Visible, Visible]:
         """Rows, and what any label block sees of them if that is not the rows themselves.
 
@@ -227,7 +227,9 @@ class Machine(Component, nn.Module, ABC):
         """Make its samples quicker to draw, at some cost to their quality. Meant for a copy."""
 
     @abstractmethod
-    def completion(self, steps: int, generator: Generator, walk: Walk = walk) -> "Completion":
+    def completion(
+        self, steps: int, generator: Generator, run_chains: ChainRunner = run_chains
+    ) -> "Completion":
         """What fills rows' NaNs. Any work that all rows share is done now."""
 
     @abstractmethod
@@ -238,7 +240,7 @@ class Machine(Component, nn.Module, ABC):
         labels: Tensor,
         betas: Tensor,
         generator: Generator,
-        walk: Walk = walk,
+        run_chains: ChainRunner = run_chains,
     ) -> Visible:
         """The rows after a Gibbs step at each inverse temperature, with some values `held`."""
 
@@ -250,7 +252,7 @@ class Machine(Component, nn.Module, ABC):
 
     @abstractmethod
     def marginal_log_score(
-        self, visible: Visible, generator: Generator, walk: Walk = walk
+        self, visible: Visible, generator: Generator, run_chains: ChainRunner = run_chains
     ) -> Tensor:
         """The same with the NaNs summed out too."""
 
@@ -273,7 +275,7 @@ class Machine(Component, nn.Module, ABC):
         steps: int,
         generator: Generator,
         lengths: Tensor | None = None,
-        walk: Walk = walk,
+        run_chains: ChainRunner = run_chains,
     ) -> Estimate:
         """log Z. With draws and not `is_deep`, there is one for each of the `lengths`."""
 
@@ -283,7 +285,11 @@ class Machine(Component, nn.Module, ABC):
 
     @abstractmethod
     def reverse_log_z(
-        self, visible: Visible, steps: int, generator: Generator, walk: Walk = walk
+        self,
+        visible: Visible,
+        steps: int,
+        generator: Generator,
+        run_chains: ChainRunner = run_chains,
     ) -> Tensor:
         """An estimate of log Z by reverse AIS from each of these rows."""
 

@@ -16,7 +16,7 @@ from rbmlab.core.labels import (
     with_label,
     with_likeliest_label,
 )
-from rbmlab.core.likelihood.attribution import changes_of
+from rbmlab.core.likelihood.attribution import attribution_of
 from rbmlab.core.likelihood.partition import (
     Estimate,
     can_enumerate,
@@ -27,9 +27,9 @@ from rbmlab.core.likelihood.scores import log_score, marginal_log_score, with_re
 from rbmlab.core.likelihood.unbounded import require_partition_function
 from rbmlab.core.machines.base import SAMPLING_STEPS, Attribution, Completion, Machine
 from rbmlab.core.mcmc.chain_init import MEAN, chain_init_of, held_log_likelihood
-from rbmlab.core.mcmc.gibbs import Route, Walk, walk
+from rbmlab.core.mcmc.gibbs import ChainRunner, GibbsSchedule, run_chains
 from rbmlab.core.mcmc.sampling import LAST_STEPS, complete, equilibrate, with_held
-from rbmlab.core.random import picks
+from rbmlab.core.random import systematic_resample
 from rbmlab.core.rbm import RBM, Visible, side_by_side
 from rbmlab.core.supervised.network import unroll
 
@@ -135,7 +135,7 @@ class DBN(Machine):
         given: Visible | None = None,
         draws: Tensor | None = None,
         mean: bool = False,
-        walk: Walk = walk,
+        run_chains: ChainRunner = run_chains,
     ) -> tuple[Visible, Visible]:
         """Chains in the top RBM, then one pass down.
 
@@ -152,7 +152,7 @@ class DBN(Machine):
             generator,
             held if resamples else held | given,
             draws if top.has_draws else None,
-            walk,
+            run_chains,
         )
         hidden = top.hidden.sample(phase.field, generator)
         for rbm in reversed(self.generative_layers[1:]):
@@ -160,7 +160,9 @@ class DBN(Machine):
             hidden = below[BELOW]
         top_inputs = {BELOW: phase.visible[BELOW]} if self.is_deep else {}
         if resamples:
-            index = picks(held_log_likelihood(first, hidden, given)[0], rows, generator)
+            index = systematic_resample(
+                held_log_likelihood(first, hidden, given)[0], rows, generator
+            )
             hidden, top_inputs = hidden[index], {BELOW: top_inputs[BELOW][index]}
         if mean:
             visible = first.mean_visible(hidden, draws)
@@ -182,7 +184,9 @@ class DBN(Machine):
                 means = {name: mean for name, mean in rbm.chains.items() if name.startswith(MEAN)}
                 rbm.chains = means | {"hidden": chain_init.hidden}
 
-    def completion(self, steps: int, generator: Generator, walk: Walk = walk) -> Completion:
+    def completion(
+        self, steps: int, generator: Generator, run_chains: ChainRunner = run_chains
+    ) -> Completion:
         """The steps are shared among a row's chains."""
         rbm = self.first
         chain_init = chain_init_of(rbm, steps, generator)
@@ -190,7 +194,14 @@ class DBN(Machine):
         def fill(visible: Visible, labels: Tensor, *, mean: bool, chains: int) -> Visible:
             held, length = with_label(rbm, visible, labels), steps // chains
             return complete(
-                rbm, held, length, generator, mean=mean, chains=chains, init=chain_init, walk=walk
+                rbm,
+                held,
+                length,
+                generator,
+                mean=mean,
+                chains=chains,
+                init=chain_init,
+                run_chains=run_chains,
             )
 
         return fill
@@ -202,24 +213,26 @@ class DBN(Machine):
         labels: Tensor,
         betas: Tensor,
         generator: Generator,
-        walk: Walk = walk,
+        run_chains: ChainRunner = run_chains,
     ) -> Visible:
         held = with_label(self.first, held, labels)
         start = with_held(with_rest_drawn(self.first, visible, generator), held)
-        return walk(self.first, start, Route(betas, held), generator).visible
+        return run_chains(self.first, start, GibbsSchedule(betas, held), generator).visible
 
     def log_score(self, visible: Visible) -> Tensor:
         return log_score(self.first, visible)
 
     def marginal_log_score(
-        self, visible: Visible, generator: Generator, walk: Walk = walk
+        self, visible: Visible, generator: Generator, run_chains: ChainRunner = run_chains
     ) -> Tensor:
         return marginal_log_score(
-            self.first, visible, MARGINAL_CHAINS, MARGINAL_STEPS, generator, walk
+            self.first, visible, MARGINAL_CHAINS, MARGINAL_STEPS, generator, run_chains
         )
 
     def attribution(self, visible: Visible) -> Attribution:
-        return changes_of(self.first, self.first.phase(with_likeliest_label(self.first, visible)))
+        return attribution_of(
+            self.first, self.first.phase(with_likeliest_label(self.first, visible))
+        )
 
     def log_bound(self, visible: Visible, generator: Generator) -> Tensor:
         above, lower_terms = self.sample_upward(visible, generator)
@@ -235,19 +248,23 @@ class DBN(Machine):
         steps: int,
         generator: Generator,
         lengths: Tensor | None = None,
-        walk: Walk = walk,
+        run_chains: ChainRunner = run_chains,
     ) -> Estimate:
-        return log_partition(self.top, chains, steps, generator, lengths, walk)
+        return log_partition(self.top, chains, steps, generator, lengths, run_chains)
 
     @property
     def has_exact_z(self) -> bool:
         return can_enumerate(self.top)
 
     def reverse_log_z(
-        self, visible: Visible, steps: int, generator: Generator, walk: Walk = walk
+        self,
+        visible: Visible,
+        steps: int,
+        generator: Generator,
+        run_chains: ChainRunner = run_chains,
     ) -> Tensor:
         starts = with_rest_drawn(self.top, self.sample_upward(visible, generator)[0], generator)
-        return reverse_log_partition(self.top, starts, steps, generator, walk)
+        return reverse_log_partition(self.top, starts, steps, generator, run_chains)
 
     def require_distribution(self) -> None:
         require_partition_function(self.top)

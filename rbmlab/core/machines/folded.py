@@ -16,7 +16,7 @@ from torch import Tensor
 from rbmlab.core.blocks import Block
 from rbmlab.core.likelihood.partition import split_blocks
 from rbmlab.core.objectives.centring import RATE, base_rates
-from rbmlab.core.objectives.contrastive import ContrastiveGradient, Errors
+from rbmlab.core.objectives.contrastive import ContrastiveGradient, DiscriminativeGrad
 from rbmlab.core.objectives.gradient import Gradients
 from rbmlab.core.rbm import RBM, Phase, Visible
 from rbmlab.errors import require
@@ -131,7 +131,9 @@ class MeanFieldGradient(ContrastiveGradient):
 
     rbm: Folded
 
-    def _contrast(self, data: Phase, model: Phase, errors: Errors | None, n: int) -> Gradients:
+    def _contrast(
+        self, data: Phase, model: Phase, errors: DiscriminativeGrad | None, n: int
+    ) -> Gradients:
         """The even layers' base rates, on which they are centred, follow their activity."""
         means = self.ranks.sum_values({k: data.visible[k].sum(-2) / n for k in self.rbm.unseen})
         for name, rates in self.rbm.base_rates().items():

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Generator, Tensor
 
-from rbmlab.core.random import normal, picks
+from rbmlab.core.random import normal, systematic_resample
 from rbmlab.core.rbm import RBM, Chains, Visible
 from rbmlab.core.samplers.base import Tempering
 from rbmlab.core.samplers.trajectory import as_ladder, has_ladder, replica_exchange, rungs_of
@@ -28,7 +28,9 @@ class ChainInit(NamedTuple):
     def draw(self, rbm: RBM, held: Visible, count: int, generator: Generator) -> Visible:
         """`count` starts for each row of `held`, by Bayes' rule; without any, `count` in all."""
         scores = self.log_weights + held_log_likelihood(rbm, self.hidden, held)
-        return rbm.sample_visible(self.hidden[picks(scores, count, generator).flatten()], generator)
+        return rbm.sample_visible(
+            self.hidden[systematic_resample(scores, count, generator).flatten()], generator
+        )
 
 
 def held_log_likelihood(rbm: RBM, hidden: Tensor, held: Visible) -> Tensor:

@@ -12,7 +12,7 @@ from rbmlab.core.rbm import RBM, Visible
 
 
 @dataclass(frozen=True)
-class Route:
+class GibbsSchedule:
     """One step at each of the `betas` but the first, which is where the rows start."""
 
     betas: Tensor
@@ -26,15 +26,15 @@ class Route:
         return len(self.betas) - 1
 
 
-class Walked(NamedTuple):
+class ChainResult(NamedTuple):
     visible: Visible
     log_weights: Tensor
     """If the rows were draws at the first β, the mean weight estimates Z(last β) / Z(first β)."""
     means: Visible
 
 
-Walk = Callable[[RBM, Visible, Route, Generator], Walked]
-"""`walk`, or a faster function with the same meaning."""
+ChainRunner = Callable[[RBM, Visible, GibbsSchedule, Generator], ChainResult]
+"""`run_chains`, or a faster function with the same meaning."""
 
 
 def base_sample(rbm: RBM, rows: int, draws: Tensor | None, generator: Generator) -> Visible:
@@ -50,22 +50,26 @@ def base_log_partition(rbm: RBM, draws: Tensor | None) -> Tensor:
     return total
 
 
-def rising(steps: int) -> Tensor:
+def annealing_betas(steps: int) -> Tensor:
     """Betas that anneal from the base rates to the model."""
     return torch.linspace(0, 1, steps + 1, dtype=torch.float64)
 
 
-def steady(steps: int) -> Tensor:
+def constant_betas(steps: int) -> Tensor:
     """Betas that stay at the model's temperature."""
     return torch.ones(steps + 1, dtype=torch.float64)
 
 
-def walk(rbm: RBM, visible: Visible, route: Route, generator: Generator) -> Walked:
+def run_chains(
+    rbm: RBM, visible: Visible, schedule: GibbsSchedule, generator: Generator
+) -> ChainResult:
     """Each step weighs the rows for its change of β, and then draws both layers at the new β."""
     draws, rows = rbm.draws(visible), next(iter(visible.values())).shape[:-1]
     log_weights = rbm.bias.new_zeros(rows, dtype=torch.float64)
-    means = {name: torch.zeros_like(values) for name, values in visible.items() if route.averaged}
-    for step, (last_beta, beta) in enumerate(pairwise(route.betas.tolist())):
+    means = {
+        name: torch.zeros_like(values) for name, values in visible.items() if schedule.averaged
+    }
+    for step, (last_beta, beta) in enumerate(pairwise(schedule.betas.tolist())):
         upward = rbm.hidden_field(visible)
         tempered = upward if beta == 1 else beta * upward
         if beta != last_beta:
@@ -76,8 +80,8 @@ def walk(rbm: RBM, visible: Visible, route: Route, generator: Generator) -> Walk
         for name, block in rbm.blocks.items():
             downward = block.field(hidden, None if beta == 1 else beta)
             visible[name] = block.sample(downward, draws, generator)
-            if (held := route.held.get(name)) is not None:
+            if (held := schedule.held.get(name)) is not None:
                 visible[name] = torch.where(held.isnan(), visible[name], held)
-            if step >= route.steps - route.averaged:
-                means[name].add_(block.units.mean(downward), alpha=1 / route.averaged)
-    return Walked(visible, log_weights, means)
+            if step >= schedule.steps - schedule.averaged:
+                means[name].add_(block.units.mean(downward), alpha=1 / schedule.averaged)
+    return ChainResult(visible, log_weights, means)

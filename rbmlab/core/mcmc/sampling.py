@@ -6,7 +6,14 @@ from torch import Generator, Tensor
 from rbmlab.core.blocks import Block
 from rbmlab.core.likelihood.unbounded import require_partition_function
 from rbmlab.core.mcmc.chain_init import ChainInit, chain_init_of, reweighted
-from rbmlab.core.mcmc.gibbs import Route, Walk, base_sample, rising, steady, walk
+from rbmlab.core.mcmc.gibbs import (
+    ChainRunner,
+    GibbsSchedule,
+    annealing_betas,
+    base_sample,
+    constant_betas,
+    run_chains,
+)
 from rbmlab.core.rbm import RBM, Phase, Visible
 
 LAST_STEPS = 100
@@ -26,7 +33,7 @@ def equilibrate(
     generator: Generator,
     given: Visible,
     draws: Tensor | None,
-    walk: Walk,
+    run_chains: ChainRunner,
 ) -> Phase:
     """Chains after some `steps`. `given` has one row of values to hold, with NaN for the others.
 
@@ -37,16 +44,20 @@ def equilibrate(
     held = {name: values.expand(rows, -1) for name, values in given.items()}
     if (chain_init := chain_init_of(rbm, steps, generator)) is None:
         visible = base_sample(rbm, rows, draws, generator)
-        betas = torch.cat([rising((steps + 1) // 2), steady(steps // 2)[1:]])
+        betas = torch.cat([annealing_betas((steps + 1) // 2), constant_betas(steps // 2)[1:]])
     else:
         visible = chain_init.draw(rbm, given, rows, generator)
         if not given and steps > LAST_STEPS:
-            visible = walk(rbm, visible, Route(steady(steps - LAST_STEPS)), generator).visible
+            visible = run_chains(
+                rbm, visible, GibbsSchedule(constant_betas(steps - LAST_STEPS)), generator
+            ).visible
             hidden = rbm.hidden.sample(rbm.hidden_field(visible), generator)
             visible = reweighted(rbm, hidden, generator).draw(rbm, given, rows, generator)
             steps = LAST_STEPS
-        betas = steady(steps)
-    return rbm.phase(walk(rbm, with_held(visible, held), Route(betas, held), generator).visible)
+        betas = constant_betas(steps)
+    return rbm.phase(
+        run_chains(rbm, with_held(visible, held), GibbsSchedule(betas, held), generator).visible
+    )
 
 
 def complete(
@@ -58,7 +69,7 @@ def complete(
     mean: bool = True,
     chains: int = 1,
     init: ChainInit | None = None,
-    walk: Walk = walk,
+    run_chains: ChainRunner = run_chains,
 ) -> Visible:
     """Fill the NaNs of `visible` by Gibbs sampling with the other values held.
 
@@ -71,17 +82,17 @@ def complete(
     held = {name: values.repeat_interleave(chains, 0) for name, values in visible.items()}
     if init is None:
         start = base_sample(rbm, len(next(iter(held.values()))), rbm.draws(held), generator)
-        betas = torch.cat([rising(burn_in), steady(steps - burn_in)[1:]])
+        betas = torch.cat([annealing_betas(burn_in), constant_betas(steps - burn_in)[1:]])
     else:
         start = init.draw(rbm, visible, chains, generator)
-        betas = steady(steps)
-    route = Route(betas, held, averaged=steps - burn_in if mean else 0)
-    walked = walk(rbm, with_held(start, held), route, generator)
+        betas = constant_betas(steps)
+    schedule = GibbsSchedule(betas, held, averaged=steps - burn_in if mean else 0)
+    walked = run_chains(rbm, with_held(start, held), schedule, generator)
     filled = walked.means if mean else walked.visible
     return with_held({k: filled[k].unflatten(0, (-1, chains)).mean(1) for k in visible}, visible)
 
 
-def poorly_mixed(rbm: RBM, before: Phase | None, after: Phase) -> str | None:
+def mixing_warning(rbm: RBM, before: Phase | None, after: Phase) -> str | None:
     """The evidence, if any, that chains seen at two distant times do not explore the data.
 
     Chains that each stay in a mode stay correlated. Chains that all fell into one do not, but

@@ -8,7 +8,7 @@ from torch import Generator
 
 from rbmlab.core.objectives.contrastive import ContrastiveGradient
 from rbmlab.core.objectives.gradient import Batch, Gradients
-from rbmlab.core.penalties.base import activity_slope
+from rbmlab.core.penalties.base import activity_grad
 from rbmlab.core.products import product, rounded
 from rbmlab.core.rbm import Chains
 from rbmlab.errors import require
@@ -42,7 +42,7 @@ class AutoencoderGradient(ContrastiveGradient):
             for name, error in errors.items():
                 grad += rbm.blocks[name].up(error)
         (mean_activity,) = self.ranks.sum([data.activity.sum(-2) / n])
-        penalty_grad = activity_slope(self.penalty, data.activity, mean_activity)
+        penalty_grad = activity_grad(self.penalty, data.activity, mean_activity)
         grad = grad if penalty_grad is None else grad.add_(penalty_grad, alpha=1 / n)
         grad = rbm.hidden.field_slope(data.field, data.activity, grad)
 

@@ -10,7 +10,7 @@ from rbmlab.core.labels import LABEL, UNLABELLED, code_scores
 from rbmlab.core.objectives.contrastive import ContrastiveGradient
 from rbmlab.core.objectives.gradient import Batch, Gradients
 from rbmlab.core.objectives.losses import Likelihood, Objective, uses_sampler
-from rbmlab.core.penalties.base import Penalty, activity_slope, add_weight_grad, defines
+from rbmlab.core.penalties.base import Penalty, activity_grad, add_weight_grad, defines
 from rbmlab.core.rbm import Chains, Phase
 
 
@@ -52,7 +52,7 @@ class AutogradGradient(ContrastiveGradient):
 
         activity = data.activity.reshape(-1, rbm.hidden_size // rbm.positions)
         (mean_activity,) = self.ranks.sum([activity.detach().sum(0) / (n * rbm.positions)])
-        penalty_grad = activity_slope(self.penalty, activity.detach(), mean_activity)
+        penalty_grad = activity_grad(self.penalty, activity.detach(), mean_activity)
         if penalty_grad is not None:
             loss = loss + (penalty_grad * activity).sum() / n
         gradients = self._gradients_of(loss)

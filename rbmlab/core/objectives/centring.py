@@ -8,7 +8,7 @@ from rbmlab.core.objectives.gradient import Gradients
 from rbmlab.core.rbm import RBM
 
 RATE = 0.01
-HASTE = 30.0
+WARM_UP = 30.0
 """At update t the rate is at least this over (t - 1 + this), so it starts at 1."""
 
 
@@ -33,7 +33,7 @@ class Centring(nn.Module):
         self.register_buffer("seen", rbm.bias.new_zeros((), dtype=torch.int64))
 
     def observe(self, mean_activity: Tensor) -> None:
-        rate = HASTE / (self.seen.to(self.centre.dtype) + HASTE)
+        rate = WARM_UP / (self.seen.to(self.centre.dtype) + WARM_UP)
         self.seen += 1
         self.centre.lerp_(mean_activity, rate.clamp(min=RATE))
 

@@ -18,7 +18,7 @@ from rbmlab.core.labels import LABEL, UNLABELLED, LabelBlock, label_block, poste
 from rbmlab.core.likelihood.unbounded import limit_weights, unbounded_blocks
 from rbmlab.core.objectives.centring import Centring
 from rbmlab.core.objectives.gradient import Batch, Gradient, Gradients
-from rbmlab.core.penalties.base import Penalty, activity_slope, add_weight_grad
+from rbmlab.core.penalties.base import Penalty, activity_grad, add_weight_grad
 from rbmlab.core.products import product, rounded
 from rbmlab.core.random import choice
 from rbmlab.core.ranks import Ranks
@@ -27,7 +27,7 @@ from rbmlab.core.samplers.base import Persistent, Sampler
 
 
 @dataclass
-class Errors:
+class DiscriminativeGrad:
     """The gradient of the discriminative term, for each row and class."""
 
     label: LabelBlock
@@ -50,8 +50,8 @@ class Errors:
 class ContrastiveGradient(Gradient):
     """The objective of an RBM: the data's phase against a sampler's.
 
-    `dtype`, if given, is the precision of the matrix products alone. If `excitatory`, no weight but
-    a label's falls below 0.
+    `dtype`, if given, is the precision of the matrix products alone. With `keeps_non_negative`, no
+    weight but a label's falls below 0.
     """
 
     rbm: RBM
@@ -60,7 +60,7 @@ class ContrastiveGradient(Gradient):
     centred: bool = False
     dtype: torch.dtype | None = None
     ranks: Ranks = field(default_factory=Ranks)
-    excitatory: bool = False
+    keeps_non_negative: bool = False
     offsets_steps: bool = False
     """Whether centring offsets the biases by the weights' step, and not by their gradient."""
 
@@ -80,7 +80,7 @@ class ContrastiveGradient(Gradient):
 
     @property
     def non_negative(self) -> list[nn.Parameter]:
-        blocks = self.rbm.blocks if self.excitatory else {}
+        blocks = self.rbm.blocks if self.keeps_non_negative else {}
         return [block.weight for name, block in blocks.items() if name != LABEL]
 
     @torch.no_grad()
@@ -99,7 +99,9 @@ class ContrastiveGradient(Gradient):
                 model, chains = self.sampler.draw(self.rbm, data, chains, generator)
         return self._contrast(data, model, errors, batch.size), chains
 
-    def positive(self, batch: Batch, generator: Generator) -> tuple[Phase, Errors | None]:
+    def positive(
+        self, batch: Batch, generator: Generator
+    ) -> tuple[Phase, DiscriminativeGrad | None]:
         """The data phase, with any label block filled in, and any discriminative term."""
         if self.label is None:
             return self.rbm.phase(batch.visible), None
@@ -107,7 +109,7 @@ class ContrastiveGradient(Gradient):
 
     def labelled(
         self, field: Tensor, batch: Batch, generator: Generator
-    ) -> tuple[Phase, Errors | None]:
+    ) -> tuple[Phase, DiscriminativeGrad | None]:
         """The same, from the hidden field that the other blocks give."""
         assert self.label is not None and batch.targets is not None
         fields, scores = posterior(self.rbm, field, self.label.codes)
@@ -124,9 +126,11 @@ class ContrastiveGradient(Gradient):
         weight = self.label.settings.discriminative / batch.size
         score_grad = (probabilities - one_hot) * weight * known[..., None]
         by_class = score_grad.unsqueeze(-1) * self.rbm.hidden.mean(fields)
-        return data, Errors(self.label, fields, score_grad, by_class)
+        return data, DiscriminativeGrad(self.label, fields, score_grad, by_class)
 
-    def _contrast(self, data: Phase, model: Phase, errors: Errors | None, n: int) -> Gradients:
+    def _contrast(
+        self, data: Phase, model: Phase, errors: DiscriminativeGrad | None, n: int
+    ) -> Gradients:
         """The gradients from both phases, for a batch of `n` rows over all ranks."""
         rbm, rows = self.rbm, data.field.shape[-2]
         mean_activity, signs = self._totals(data, model, n)
@@ -135,7 +139,7 @@ class ContrastiveGradient(Gradient):
 
         penalty_grad = None
         if mean_activity is not None:
-            penalty_grad = activity_slope(self.penalty, data.activity, mean_activity)
+            penalty_grad = activity_grad(self.penalty, data.activity, mean_activity)
         if penalty_grad is not None:
             through_units = rbm.hidden.field_slope(data.field, data.activity, penalty_grad)
             field_grad[..., :rows, :].add_(through_units, alpha=1 / n)
@@ -168,7 +172,7 @@ class ContrastiveGradient(Gradient):
                 add_weight_grad(penalty, block.weight, grad, block.units.in_gauge)
 
     @cached_property
-    def confined(self) -> list[Block]:
+    def limited_blocks(self) -> list[Block]:
         """Chains that persist would run away from a model without a partition function."""
         return unbounded_blocks(self.rbm) if isinstance(self.sampler, Persistent) else []
 
@@ -181,8 +185,8 @@ class ContrastiveGradient(Gradient):
             # The biases stand for their changes, so that the offsets act on them in place.
             changes = {p: p - before[p] if p in before else p for p in self.rbm.parameters()}
             self.centring.offset_biases(self.rbm, changes)
-        if self.confined:
-            limit_weights(self.rbm, self.confined)
+        if self.limited_blocks:
+            limit_weights(self.rbm, self.limited_blocks)
 
     def _totals(self, data: Phase, model: Phase, n: int) -> tuple[Tensor | None, Tensor]:
         """The mean activity over all ranks, if it is needed, and each stacked row's sign.
@@ -221,7 +225,7 @@ class ContrastiveGradient(Gradient):
         model: Phase,
         stacked: Visible,
         signs: Tensor,
-        errors: Errors | None,
+        errors: DiscriminativeGrad | None,
         penalty_grad: Tensor | None,
         n: int,
     ) -> Gradients:

@@ -21,7 +21,7 @@ class Batch:
     """What a head or a label block is to predict, such as class numbers: [..., rows]."""
     weights: Tensor | None = None
     """In fine-tuning, how much each row counts, where they differ: [..., rows]."""
-    guessed: Tensor | None = None
+    unlabelled: Tensor | None = None
     """In fine-tuning, the rows that have no target and learn from the network's prediction."""
 
 

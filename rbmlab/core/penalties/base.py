@@ -68,7 +68,7 @@ def defines(penalty: Penalty, cost: str) -> bool:
     return getattr(type(penalty), cost) is not getattr(Penalty, cost)
 
 
-def activity_slope(
+def activity_grad(
     penalty: Penalty | None, activity: Tensor, mean_activity: Tensor
 ) -> Tensor | None:
     """N times the gradient with respect to `activity`, for a whole batch of N rows."""

@@ -10,7 +10,7 @@ from torch import Generator, Tensor, nn
 
 from rbmlab.core.objectives.gradient import Batch, Gradient, Gradients
 from rbmlab.core.products import product, rounded
-from rbmlab.core.random import kept
+from rbmlab.core.random import dropout_mask
 from rbmlab.core.ranks import Ranks
 from rbmlab.core.rbm import Chains, side_by_side
 from rbmlab.core.supervised.heads import Head
@@ -98,7 +98,7 @@ class Backpropagation(Gradient):
     ) -> tuple[Tensor, Tensor, Tensor | None]:
         """The inputs to train on, with their soft targets and weights."""
         assert batch.targets is not None
-        head, unlabelled, weights = self.head, batch.guessed, batch.weights
+        head, unlabelled, weights = self.head, batch.unlabelled, batch.weights
         values, targets = self.expand(side_by_side(batch.visible)), head.soft_targets(batch.targets)
         if unlabelled is None and not self.adversarial:
             return values, targets, weights
@@ -131,7 +131,7 @@ class Backpropagation(Gradient):
         self, number: int, inputs: Tensor, generator: Generator | None
     ) -> Tensor | None:
         rate = self.dropout if number else self.input_dropout
-        return kept(inputs, rate, generator).div_(1 - rate) if rate and generator else None
+        return dropout_mask(inputs, rate, generator).div_(1 - rate) if rate and generator else None
 
     def _parameter_grads(self, grad: Tensor, saved: Any) -> Gradients:
         gradients: Gradients = {}
@@ -159,7 +159,7 @@ class Backpropagation(Gradient):
                 grad = self.units[number - 1].field_slope(field, mean, grad)
 
 
-class ByAutograd(Backpropagation):
+class AutogradBackpropagation(Backpropagation):
     """The same for a network of any layers, in float32. Dropout acts on each layer's inputs."""
 
     def __post_init__(self) -> None:

@@ -6,7 +6,7 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-MOST_IN_ALL = 1000
+MOST_PIECES = 1000
 SURVEYED_ROWS = 50_000
 MARGIN = 0.25
 """How far a number may lie beyond its training range, in widths of that range."""
@@ -38,7 +38,7 @@ class Pieces(nn.Module):
         """Up to `most` for each column of over two values: fewer for few rows or many columns."""
         uniques = enumerate(column.unique() for column in values.mT)
         distinct = {index: unique for index, unique in uniques if len(unique) > 2}
-        count = min(most, math.isqrt(len(values)), MOST_IN_ALL // max(1, len(distinct)))
+        count = min(most, math.isqrt(len(values)), MOST_PIECES // max(1, len(distinct)))
         if not distinct or count < 2:
             return None
         ramps = {index: _ramps(values[:, index], distinct[index], count) for index in distinct}

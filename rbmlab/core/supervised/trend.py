@@ -24,7 +24,7 @@ def fit_trend(network: Callable[[Tensor], Tensor], rows: Tensor, ends: Tensor) -
     return slopes
 
 
-def continued(values: Tensor, ends: Tensor, slopes: Tensor) -> tuple[Tensor, Tensor]:
+def extrapolate(values: Tensor, ends: Tensor, slopes: Tensor) -> tuple[Tensor, Tensor]:
     """The inputs within their ends, and what the rest of them adds to the outputs."""
     inside, (below, above) = values.clamp(*ends.to(values)), slopes.to(values)
     beyond = values - inside

@@ -21,7 +21,7 @@ from rbmlab.io.examples import Examples
 from rbmlab.io.frames import expand_lists
 
 CELLS_PER_CHUNK, BYTES_PER_CHUNK, MOST_ROWS = 2**20, 2**23, 2**16
-FEW_PIECES = 4
+FEW_CHUNKS = 4
 """A source of up to about this many full chunks is small enough to be read whole."""
 
 

@@ -12,7 +12,7 @@ import pandas as pd
 from rbmlab.core.ranks import Ranks
 from rbmlab.data.streams.chunks import (
     BYTES_PER_CHUNK,
-    FEW_PIECES,
+    FEW_CHUNKS,
     Chunk,
     Stream,
     progress_at,
@@ -59,7 +59,7 @@ class Lines(Stream):
         self.can_seek = is_utf8 and not is_compressed
         self.block_size = LARGEST if is_compressed else _block_size(path)
         self.block_count = -(-size // self.block_size)
-        self.is_small = unpacked_size(path) <= FEW_PIECES * BYTES_PER_CHUNK
+        self.is_small = unpacked_size(path) <= FEW_CHUNKS * BYTES_PER_CHUNK
         self._lines_read = 0
         self._lines_before: dict[Ranks, int] = {}
 

@@ -21,7 +21,7 @@ from rbmlab.data.streams.column_stats import ColumnStats
 from rbmlab.data.streams.opening import with_progress
 from rbmlab.data.times import look_like_dates
 from rbmlab.errors import require
-from rbmlab.io.cells import MISSING, Coded
+from rbmlab.io.cells import MISSING, FactorisedText
 from rbmlab.io.examples import Array
 from rbmlab.io.names import match_choice
 
@@ -66,7 +66,7 @@ class Reservoir:
     """Whether its other columns are the model's inputs, less those to `ignore`."""
     ignore: Any = None
     categorical: Sequence[Any] = ()
-    units_a_number: int = 1
+    units_per_number: int = 1
 
     parts: list[tuple[pd.DataFrame, pd.DataFrame]] = field(default_factory=list, init=False)
     """The rows so far that may be in the sample, and their info: id, key, labelled and length."""
@@ -103,7 +103,7 @@ class Reservoir:
         keys, label = pd.util.hash_array(ids), _columns(frame, self.label)
         info = pd.DataFrame({"id": ids, "key": keys, "labelled": False})
         if label:
-            cells = Coded.of(frame[label[0]]).without(self.markers)
+            cells = FactorisedText.of(frame[label[0]]).without(self.markers)
             known = [value is not None and value.lower() not in MISSING for value in cells.values]
             info["labelled"] = np.array(known)[cells.codes]
         codes = (label if self.has_classes else []) + _columns(frame, self.categorical)
@@ -175,7 +175,7 @@ class Reservoir:
         for name, stats in self.stats.items():
             words = [*map(str, stats.words.seen or ())]
             if name not in label:
-                width += max(0 if look_like_dates(words) else len(words), self.units_a_number) - 1
+                width += max(0 if look_like_dates(words) else len(words), self.units_per_number) - 1
         return width
 
 

@@ -14,7 +14,7 @@ from torch import Tensor
 from rbmlab import registry
 from rbmlab.core.labels import UNLABELLED
 from rbmlab.core.ranks import Ranks
-from rbmlab.data.new_rows import part_like
+from rbmlab.data.new_rows import inputs_and_labels
 from rbmlab.data.prepare import Loaded, Splits
 from rbmlab.data.rows import Rows
 from rbmlab.data.schema import LATENT, Schema
@@ -26,10 +26,10 @@ from rbmlab.data.streams.reservoir import Sample, row_ids
 from rbmlab.data.streams.spill import ROWS, Spill
 from rbmlab.data.streams.windows import Windows
 from rbmlab.errors import RbmlabError, counted, require
-from rbmlab.io.cells import Coded
-from rbmlab.io.examples import Array, Examples, Expected, note
-from rbmlab.io.formats import naming
-from rbmlab.io.frames import as_frame, require_spread
+from rbmlab.io.cells import FactorisedText
+from rbmlab.io.examples import Array, Examples, Expected, set_facts
+from rbmlab.io.formats import errors_naming
+from rbmlab.io.frames import as_frame, require_list_lengths
 from rbmlab.warnings import pooled, reworded, withheld
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ def load_sample(
     module: FileModule, expected: Expected, schema: Schema | None, ranks: Ranks
 ) -> Loaded:
     """The first pass."""
-    with naming(module.path):
+    with errors_naming(module.path):
         stream = open_stream(module.path, module, expected)
         if stream is None:
             raise RbmlabError(
@@ -50,7 +50,7 @@ def load_sample(
         if isinstance(stream, Prose):
             stream.keeps_blank_lines = False
         sample = module.reservoir().of(stream, ranks)
-    with stream.source_row_numbers(sample.frame), naming(module.path):
+    with stream.source_row_numbers(sample.frame), errors_naming(module.path):
         opened = stream.examples(sample.frame)
         frame = opened.inputs
         loaded = module.interpret(opened, schema)
@@ -93,14 +93,14 @@ class StreamedSource:
         mean_weight = 1.0 if weights is None else weights[split.train].mean()
         fractions = self._min_max_scaled_blocks(splits)
         people, copies = self._reserved_for_held_out(splits, held_out)
-        with naming(self.module.path):
+        with errors_naming(self.module.path):
             for chunk in with_progress(stream, "preparing", ranks):
                 checksum += chunk.checksum
                 frame = chunk.frame[~np.isin(row_ids(chunk), sample.ids[held_out])]
                 for name, reserved in people.items():
-                    frame = frame[~pd.Index(Coded.of(frame[name]).cells).isin(reserved)]
+                    frame = frame[~pd.Index(FactorisedText.of(frame[name]).cells).isin(reserved)]
                 for part in parts_of(frame, splits.schema.width):
-                    with naming(chunk.file), stream.source_row_numbers(part):
+                    with errors_naming(chunk.file), stream.source_row_numbers(part):
                         rows = self._encoded(splits.schema, stream.examples(part), mean_weight)
                     for name in fractions:
                         rows.blocks[name].clamp_(0, 1)
@@ -140,11 +140,11 @@ class StreamedSource:
     def _encoded(self, schema: Schema, opened: Examples, mean_weight: float) -> Rows:
         frame = opened.inputs
         if is_frame := isinstance(frame, pd.DataFrame):
-            require_spread(frame, schema.encoder.used)
+            require_list_lengths(frame, schema.encoder.used)
             opened.inputs = frame = frame.reindex(columns=self.columns)
-            note(frame, decimal=self.module.decimal)
-        examples = part_like(schema, opened)
-        rows = schema.encode(examples, of_gaps=LATENT)
+            set_facts(frame, decimal=self.module.decimal)
+        examples = inputs_and_labels(schema, opened)
+        rows = schema.encode(examples, missing_note=LATENT)
         if self.module.weight is not None:
             frame = frame if is_frame else as_frame(examples.inputs)
             rows.weights = torch.tensor(self.module.weights_in(frame)).div(mean_weight).float()
@@ -154,14 +154,14 @@ class StreamedSource:
 
 
 @dataclass
-class Epochs:
+class StreamLoader:
     """A loader of this rank's batches, in another order each time."""
 
     windows: Windows
     epoch: int = -1
 
     @classmethod
-    def of(cls, splits: Splits) -> Epochs:
+    def of(cls, splits: Splits) -> StreamLoader:
         assert splits.spill is not None
         return cls(Windows(splits.spill, ROWS, splits.module.batch_size, splits.seed))
 

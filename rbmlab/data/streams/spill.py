@@ -24,9 +24,9 @@ from rbmlab.data.schema import Schema
 from rbmlab.errors import RbmlabError
 from rbmlab.files import scratch_folder
 
-BYTES_PER_WINDOW, MOST_ROWS_A_WINDOW = 2**25, 2**17
+BYTES_PER_WINDOW, MOST_ROWS_PER_WINDOW = 2**25, 2**17
 """A window is the rows that are shuffled in memory at once."""
-FEWEST_ROWS_A_BLOCK, FEWEST_BLOCKS_PER_WINDOW = 32, 64
+FEWEST_ROWS_PER_BLOCK, FEWEST_BLOCKS_PER_WINDOW = 32, 64
 
 ROWS, LABELLED, WEIGHT = range(3)
 """The measures of a block, by which an epoch can be shared out."""
@@ -44,7 +44,7 @@ class Spill:
     ) -> None:
         self.schema, self.ranks, self._template = schema, ranks, sample.spread(1)
         self.bytes_per_row = sample.bytes / len(sample)
-        self.window = int(min(MOST_ROWS_A_WINDOW, max(1, BYTES_PER_WINDOW // self.bytes_per_row)))
+        self.window = int(min(MOST_ROWS_PER_WINDOW, max(1, BYTES_PER_WINDOW // self.bytes_per_row)))
         # So that a window can have a block of every segment.
         size = min(self.window**2 // max(1, expected_rows), self.window // FEWEST_BLOCKS_PER_WINDOW)
         self.by_class = torch.zeros_like(self._template.by_class(len(schema.classes)))
@@ -53,7 +53,7 @@ class Spill:
         with _full_disk_errors():
             self._file = tempfile.TemporaryFile(dir=scratch_folder())  # noqa: SIM115
             weakref.finalize(self, self._file.raw.close)  # what a full disk left is dropped
-            self.segments = self._write(map(self._tally, chunks), max(size, FEWEST_ROWS_A_BLOCK))
+            self.segments = self._write(map(self._tally, chunks), max(size, FEWEST_ROWS_PER_BLOCK))
         """For each segment, the measures of its blocks: [blocks, 3]."""
         options = pa.ipc.IpcReadOptions(use_threads=False)
         self._reader = pa.ipc.open_file(self._file, options=options)

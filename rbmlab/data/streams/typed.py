@@ -16,7 +16,7 @@ from rbmlab.core.ranks import Ranks
 from rbmlab.data.streams.chunks import (
     BYTES_PER_CHUNK,
     CELLS_PER_CHUNK,
-    FEW_PIECES,
+    FEW_CHUNKS,
     Chunk,
     Stream,
     progress_at,
@@ -35,7 +35,7 @@ ROWS_OF_UNKNOWN_SIZE = 2000
 
 
 def _is_small(cells: int, size: int) -> bool:
-    return cells <= FEW_PIECES * CELLS_PER_CHUNK and size <= FEW_PIECES * BYTES_PER_CHUNK
+    return cells <= FEW_CHUNKS * CELLS_PER_CHUNK and size <= FEW_CHUNKS * BYTES_PER_CHUNK
 
 
 def _numbered_after(frame: pd.DataFrame, rows_before: int) -> pd.DataFrame:

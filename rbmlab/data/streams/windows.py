@@ -15,14 +15,14 @@ import torch
 
 from rbmlab.core.labels import UNLABELLED
 from rbmlab.core.objectives.gradient import Batch
-from rbmlab.core.random import picks, seeded
+from rbmlab.core.random import seeded, systematic_resample
 from rbmlab.core.ranks import Ranks
-from rbmlab.data.batches import BATCHES_WITH_GAPS, BatchSource, Noise, Numbered
+from rbmlab.data.batches import BATCHES_PER_IMPUTATION, BatchSource, IndexedBatches, Noise
 from rbmlab.data.rows import Rows
 from rbmlab.data.streams.spill import LABELLED, ROWS, WEIGHT, Spill
 from rbmlab.io.examples import Array
 
-BYTES_PER_STRETCH, MOST_BATCHES_A_STRETCH = 2**23, 500
+BYTES_PER_STRETCH, MOST_BATCHES_PER_STRETCH = 2**23, 500
 
 
 class Windows:
@@ -95,12 +95,14 @@ class Windows:
         block = self.spill.block(number)
         if self.measure == WEIGHT:
             scores = torch.tensor(block["weights"].to_numpy()).log()
-            return block.take(picks(scores, count, seeded(*self.key, epoch, "of", number)).numpy())
+            return block.take(
+                systematic_resample(scores, count, seeded(*self.key, epoch, "of", number)).numpy()
+            )
         is_whole = self.measure == ROWS or count == len(block)
         return block if is_whole else block.filter(block["labels"].to_numpy() != UNLABELLED)
 
 
-class LocalBatches(Numbered):
+class LocalBatches(IndexedBatches):
     """Batches of rows that are all this rank's, and in order."""
 
     def __init__(
@@ -126,7 +128,7 @@ class LocalBatches(Numbered):
 
 
 @dataclass(kw_only=True)
-class Streamed(BatchSource):
+class StreamedBatches(BatchSource):
     """Its `rows` are a sample, from which chains start. Its batches come from the `spill`."""
 
     spill: Spill
@@ -136,12 +138,12 @@ class Streamed(BatchSource):
     """Makes the data's rows the stage's, given the epoch and the first batch that they are for."""
 
     def __post_init__(self) -> None:
-        by_weight = self.repeats and self.spill.has_weights
-        measure = LABELLED if self.labelled else WEIGHT if by_weight else ROWS
+        resample_by_weight = self.repeats and self.spill.has_weights
+        measure = LABELLED if self.labelled else WEIGHT if resample_by_weight else ROWS
         self.windows = Windows(self.spill, measure, self.batch_size, self.seed, self.stage)
         bytes_per_row = max(self.spill.bytes_per_row, self.rows.bytes / len(self.rows))
         fitting = BYTES_PER_STRETCH // (bytes_per_row * self.windows.largest_share)
-        most = BATCHES_WITH_GAPS if self.spill.has_missing else MOST_BATCHES_A_STRETCH
+        most = BATCHES_PER_IMPUTATION if self.spill.has_missing else MOST_BATCHES_PER_STRETCH
         self.stretch = int(max(1, min(most, fitting)))
         self._cached_stretch: tuple[tuple[int, int], Rows] | None = None
 
@@ -151,7 +153,7 @@ class Streamed(BatchSource):
     def at_once(self, position: int) -> int:
         return self.stretch - position % self.stretch
 
-    def batches(self, epoch: int, start: int, stop: int) -> Numbered:
+    def batches(self, epoch: int, start: int, stop: int) -> IndexedBatches:
         first, windows = start - start % self.stretch, self.windows
         if self._cached_stretch is None or self._cached_stretch[0] != (epoch, first):
             self._cached_stretch = None  # so that two are never in memory at once

@@ -9,7 +9,7 @@ from torchmetrics.utilities import dim_zero_cat
 from rbmlab.core.supervised.heads import Head, Quantities
 from rbmlab.evaluation.metrics.base import Metric, weights_for
 
-OF = "_of_"
+OUTPUT_SEPARATOR = "_of_"
 """Joins a metric's name to that of one class or quantity, as in `recall_of_fraud`."""
 ERRORS = ("loss", "rmse", "mae")
 """The metrics here of which less is better, and so also of their parts."""
@@ -20,7 +20,7 @@ class HeadMetrics(Metric):
 
     OVERALL: tuple[str, ...]
     """The metrics of the whole, the usual one first."""
-    EACH: tuple[str, ...]
+    PER_OUTPUT: tuple[str, ...]
     """Those that each output has."""
 
     def __init__(self, head: Head, names: Sequence[str]) -> None:
@@ -29,13 +29,16 @@ class HeadMetrics(Metric):
 
     @property
     def reported(self) -> list[str]:
-        return [*self.OVERALL, *(kind + OF + name for name in self.names for kind in self.EACH)]
+        return [
+            *self.OVERALL,
+            *(kind + OUTPUT_SEPARATOR + name for name in self.names for kind in self.PER_OUTPUT),
+        ]
 
     def _by_output(self, **values: Tensor) -> dict[str, Tensor]:
         return {
-            kind + OF + name: values[kind][..., output]
+            kind + OUTPUT_SEPARATOR + name: values[kind][..., output]
             for output, name in enumerate(self.names)
-            for kind in self.EACH
+            for kind in self.PER_OUTPUT
         }
 
 
@@ -48,7 +51,7 @@ class Classification(HeadMetrics):
     """
 
     OVERALL = ("accuracy", "loss", "balanced_accuracy", "f1_macro", "roc_auc")
-    EACH = ("precision", "recall")
+    PER_OUTPUT = ("precision", "recall")
 
     counts: Tensor
     loss: Tensor
@@ -114,7 +117,7 @@ class Regression(HeadMetrics):
     """
 
     OVERALL = ("r2", "rmse", "mae", "loss")
-    EACH = ("r2", "rmse", "mae")
+    PER_OUTPUT = ("r2", "rmse", "mae")
 
     head: Quantities
     sums: Tensor

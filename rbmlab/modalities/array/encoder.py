@@ -23,7 +23,7 @@ from rbmlab.data.scaling import (
     QuantileKnots,
     Scaling,
     are_spins,
-    check_reach,
+    check_range,
     fit_scaling,
     inverse_transformed,
     scaled,
@@ -98,7 +98,9 @@ class ArrayEncoder(Encoder):
             fitted.ends[:] = np.floor(fitted.ends[0]), np.ceil(fitted.ends[1])
         else:
             groups, transforms = train.groups, len(shape) == 1 and not spins
-            fitted = fit_scaling(values, scaling, None, groups, private=private, evens=transforms)
+            fitted = fit_scaling(
+                values, scaling, None, groups, private=private, quantile_transform=transforms
+            )
             if spins and scaling == "fraction":  # also where a column never flips
                 fitted.ends[:], fitted.shift[:], fitted.scale[:] = [[-1], [1]], -1, 2
         shift, scale, fill, reach = map(partial(torch.tensor, dtype=torch.float64), fitted[:4])
@@ -182,12 +184,12 @@ class ArrayEncoder(Encoder):
                 data = values.data / self.scale.numpy()[values.indices]
                 csr = data.clip(-1e30, 1e30).astype(np.float32), values.indices, values.indptr
                 rows = scipy.sparse.csr_array(csr, values.shape, copy=True)
-                check_reach(rows, self._ends, partial(_cell, values))
+                check_range(rows, self._ends, partial(_cell, values))
                 return {"inputs": rows}
             require_memory(*values.shape)
             values = values.toarray()
         block = scaled(values, self.shift, self.scale, self.tails)
-        check_reach(block, self._ends, partial(_cell, values))
+        check_range(block, self._ends, partial(_cell, values))
         return {"inputs": block}
 
     def decode(self, blocks: dict[str, Tensor], generator: Generator | None = None) -> Array:

@@ -99,11 +99,11 @@ class Tensors(DataModule):
         inputs, labels, _ = self._contents.get(part, empty)
         return Rows(schema.split(inputs), labels.clamp(max=len(schema.classes)))
 
-    def rows_apart(self, schema: Schema, part: Part) -> HeldOut:
+    def separate_rows(self, schema: Schema, part: Part) -> HeldOut:
         return HeldOut(part, Examples([]), self.encode(schema, Examples([]), part), "from a loader")
 
 
-def taken_apart(batch: Any) -> tuple[Tensor, Any]:
+def split_batch(batch: Any) -> tuple[Tensor, Any]:
     """A batch's inputs, and its labels or None."""
     inputs, *rest = batch if isinstance(batch, list | tuple) and batch else [batch]
     require(
@@ -126,7 +126,7 @@ def _in_order(loader: Any) -> Any:
 
 def _read(loader: Any) -> _Content:
     batches, label_batches, count = [], [], 0
-    for inputs, labels in map(taken_apart, _in_order(loader)):
+    for inputs, labels in map(split_batch, _in_order(loader)):
         count += len(inputs)
         require_memory(count, inputs.shape[1:].numel())
         batches.append(inputs.detach().to("cpu", torch.float32).to_dense())

@@ -5,7 +5,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from rbmlab.core.likelihood.attribution import changes
+from rbmlab.core.likelihood.attribution import score_changes
 from rbmlab.core.rbm import RBM, Visible
 from rbmlab.data.rows import Rows
 from rbmlab.errors import counted, require
@@ -20,7 +20,7 @@ MOST_ROWS = 5000
 """Over which the variances of the hidden units are averaged."""
 
 
-def sites_of(model: Model) -> AlignmentEncoder:
+def alignment_encoder_of(model: Model) -> AlignmentEncoder:
     return alignment_in(model.schema)
 
 
@@ -35,7 +35,7 @@ def _residues(encoder: AlignmentEncoder) -> list[int]:
 @torch.no_grad()
 def mutations(model: Model, wild_type: Examples) -> pd.DataFrame:
     """The change of log p, which is that of -F, for each substitution in the first sequence."""
-    encoder, machine = sites_of(model), model.in_float64().machine
+    encoder, machine = alignment_encoder_of(model), model.in_float64().machine
     if len(wild_type) > 1:
         count, first = len(wild_type), (wild_type.source.names or [""])[0]
         warn(f"Of the {counted(count, 'sequence')}, the first is the wild type: {first!r}.")
@@ -43,7 +43,7 @@ def mutations(model: Model, wild_type: Examples) -> pd.DataFrame:
     rbm = machine.rbm_for("Scoring mutations")
     phase, letters = rbm.phase(machine.from_data(data)), np.array([*encoder.letters])
     states = torch.eye(len(letters)).double()[_residues(encoder)]
-    effects = [changes(rbm, phase, *span, states) for span in model.schema.spans.values()]
+    effects = [score_changes(rbm, phase, *span, states) for span in model.schema.spans.values()]
     table = pd.DataFrame(
         {
             "position": np.arange(1, encoder.length + 1).repeat(len(states)),
@@ -72,7 +72,7 @@ def usage_of(model: Model, rows: Rows) -> dict[str, Tensor]:
 def site_weights(model: Model) -> Tensor:
     """The first layer's weights in the zero-sum gauge: [hidden, sites, letters]."""
     block = _first_rbm(model).blocks[SITES]
-    return sites_of(model).by_site(block.units.in_gauge(block.weight.detach()).mT).cpu()
+    return alignment_encoder_of(model).by_site(block.units.in_gauge(block.weight.detach()).mT).cpu()
 
 
 def contact_scores(model: Model) -> Tensor:
@@ -80,7 +80,7 @@ def contact_scores(model: Model) -> Tensor:
 
     To second order, the letters a and b are coupled by sum_j W_aj W_bj Var(h_j | v).
     """
-    encoder, rbm = sites_of(model), _first_rbm(model)
+    encoder, rbm = alignment_encoder_of(model), _first_rbm(model)
     require(model.usage, "This checkpoint was saved before any training.")
     require(encoder.length > 1, "A single site has no contacts.")
     groups = rbm.hidden.states(rbm.hidden_size)
@@ -110,7 +110,7 @@ def ranked_pairs(scores: Array, apart: int) -> pd.DataFrame:
 
 def anomalies(model: Model, rows: Rows) -> pd.DataFrame:
     """F. A site costs what its best other letter would gain at least: that at the mean activity."""
-    by_site, rbm = sites_of(model).by_site, _first_rbm(model)
+    by_site, rbm = alignment_encoder_of(model).by_site, _first_rbm(model)
     energies, filled = free_energies(model, rows), mean_filled(model, rows)
     scores = free_energies(model, filled) if rows.observed else energies
 

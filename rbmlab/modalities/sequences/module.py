@@ -13,7 +13,7 @@ from rbmlab.data.splits import Split, split_groups
 from rbmlab.errors import require
 from rbmlab.io.alignments import read_alignment
 from rbmlab.io.examples import Array, Examples
-from rbmlab.io.formats import naming
+from rbmlab.io.formats import errors_naming
 from rbmlab.modalities.sequences.encoder import AlignmentEncoder, alignment_in, letters_of
 from rbmlab.modalities.sequences.identity import sequence_identity
 from rbmlab.warnings import withheld
@@ -62,7 +62,7 @@ class Sequences(PathModule):
     def load(self, schema: Schema | None, ranks: Ranks) -> Loaded:
         source = self.training_source(schema)
         known = schema and alignment_in(schema, "This model was not trained on sequences.")
-        with naming(source):
+        with errors_naming(source):
             given = source.inputs if isinstance(source, Examples) else source
             sequences = read_alignment(given, self.encoding, known.length if known else None).inputs
             encoder = known or AlignmentEncoder.fit(sequences, self.alphabet)
@@ -99,10 +99,10 @@ class Sequences(PathModule):
         sequences = alignment_in(schema).completed(examples.inputs)
         return schema.encode(replace(examples, inputs=sequences))
 
-    def rows_apart(self, schema: Schema, part: Part) -> HeldOut | None:
+    def separate_rows(self, schema: Schema, part: Part) -> HeldOut | None:
         if part != "test" or self.test_path is None:
             return None
-        with naming(self.test_path):
+        with errors_naming(self.test_path):
             examples = read_alignment(self.test_path, self.encoding, alignment_in(schema).length)
         rows = self.encode(schema, examples, part)
         return HeldOut(part, examples, rows, f"from {name_of_source(self.test_path)}")

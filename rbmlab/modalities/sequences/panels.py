@@ -58,7 +58,7 @@ def _contacts(model: Model) -> list[Panel]:
     count = len(scores)
     apart = LEAST_SEPARATION if count > 2 * LEAST_SEPARATION else 1
     best = families.ranked_pairs(scores, apart).head(count)
-    figure, axes = plots.blank("site", "site", (3.6, 3.5))
+    figure, axes = plots.new_figure("site", "site", (3.6, 3.5))
     shown = np.where(np.tri(count, dtype=bool), np.nan, scores)
     top, edges = max(best.score.quantile(0.9), 1e-12), (0.5, count + 0.5, count + 0.5, 0.5)
     axes.imshow(shown, "Blues", vmin=0, vmax=top, extent=edges, interpolation="nearest")
@@ -76,7 +76,7 @@ def _contacts(model: Model) -> list[Panel]:
 
 def _logos(model: Model) -> list[Panel]:
     """The strongest units, but for those that mostly tell where the gaps are."""
-    weights, letters = families.site_weights(model), families.sites_of(model).letters
+    weights, letters = families.site_weights(model), families.alignment_encoder_of(model).letters
     squares = weights.square().sum(1)
     on_gaps = squares[:, [letter == GAP for letter in letters]].sum(1)
     strengths = squares.sum(1) - 3 * on_gaps
@@ -117,7 +117,7 @@ def _colour(letter: str, letters: str) -> str:
 def _logo(weights: Tensor, letters: str) -> str:
     """Each site's letters, piled up from the line with the largest outermost."""
     sites = weights.norm(dim=1).topk(min(LOGO_SITES, len(weights))).indices.sort().values
-    figure, axes = plots.blank("", "weight", (11, 1.7))
+    figure, axes = plots.new_figure("", "weight", (11, 1.7))
     shapes, colours, least = [], [], 0.01 * weights.abs().max()
     for place, site in enumerate(weights[sites]):
         ends = {True: 0.0, False: 0.0}  # of the piles above and below the line
@@ -141,7 +141,7 @@ def _logo(weights: Tensor, letters: str) -> str:
 
 def _sample_panels(model: Model, train: Examples, held_out: Examples, split: str) -> list[Panel]:
     """Samples' statistics against the weighted training rows', and how new the samples are."""
-    encoder = families.sites_of(model)
+    encoder = families.alignment_encoder_of(model)
     known, real = encoder.codes(encoder.completed(train.inputs)), encoder.codes(held_out.inputs)
     samples = encoder.codes(sampling.draw(model, SAMPLES, steps=STEPS, checked=False).rows)
     of_data = site_statistics(known, len(encoder.letters), train.weights)

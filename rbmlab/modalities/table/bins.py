@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Generator, Tensor
 
-from rbmlab.data.privacy import FEWEST, blurred, people_per_value
+from rbmlab.data.privacy import MIN_PEOPLE, microaggregated, people_per_value
 from rbmlab.io.examples import Array
 
 SPIKE_SHARE = 0.05
@@ -52,15 +52,15 @@ class Bins:
         weights = np.ones(len(codes)) if weights is None else weights[known]
         masses = np.bincount(codes, weights / weights.mean())
         size = min(most, max(2, round(counts.sum() ** 0.5 / 2)))
-        shared = counts >= (FEWEST if private else 1)
+        shared = counts >= (MIN_PEOPLE if private else 1)
         is_discrete = len(numbers) <= most and 2 * counts[shared].sum() > counts.sum()
         spikes = shared if is_discrete else shared & _spikes(masses, size)
         grid, rest = _grid(numbers, masses, spikes), np.flatnonzero(~spikes)
-        if private and spikes.any() and (is_discrete or counts[rest].sum() < FEWEST):
+        if private and spikes.any() and (is_discrete or counts[rest].sum() < MIN_PEOPLE):
             rest = rest[:0]  # these rows go with the nearest spike
         elif private:
             others = np.where(np.isin(values, numbers[rest]), values, np.nan)
-            numbers[rest] = _on_grid(blurred(others, groups)[known][firsts[rest]], *grid)
+            numbers[rest] = _on_grid(microaggregated(others, groups)[known][firsts[rest]], *grid)
         middles = (masses[rest].cumsum() - masses[rest] / 2) / masses[rest].sum()
         size = min(size, max(1, counts[rest].sum() // (2 * FEWEST_ROWS)))
         bin_of = (middles * size).astype(int)

@@ -16,14 +16,14 @@ from rbmlab import registry
 from rbmlab.data import privacy
 from rbmlab.data.encoder import Affine, BlockPlan, Encoder, Span, decimals_for, lower_state_of
 from rbmlab.data.infer_types import infer_types
-from rbmlab.data.privacy import FEWEST, RARE
+from rbmlab.data.privacy import MIN_PEOPLE, RARE
 from rbmlab.data.reading import NUMBER, TEXT, TIME, Form, Reading
 from rbmlab.data.scaling import (
     REAL_UNITS,
     SPIN,
     TRANSFORMED,
     are_spins,
-    check_reach,
+    check_range,
     fit_scaling,
     inverse_transformed,
     scaled,
@@ -34,20 +34,20 @@ from rbmlab.data.schema import Schema
 from rbmlab.data.times import as_dates, typed_times
 from rbmlab.errors import require, some
 from rbmlab.io.cells import (
-    Coded,
-    Found,
+    ColumnValues,
+    FactorisedText,
     as_numbers_if_plain,
+    cell_text,
     distinct,
+    indices_in,
     numbers_among,
-    places,
     value_key,
     warn_of_lookalikes,
     without,
-    written,
 )
 from rbmlab.io.examples import Array, Examples
 from rbmlab.io.names import require_columns
-from rbmlab.memory import STREAM, require_memory
+from rbmlab.memory import STREAM_ADVICE, require_memory
 from rbmlab.modalities.table.bins import Bins
 from rbmlab.warnings import warn, warn_of
 
@@ -198,7 +198,9 @@ class TableEncoder(Encoder):
         }
 
     def encode(self, inputs: Any) -> dict[str, Any]:
-        require_memory(len(inputs), sum(plan.size for plan in self.blocks().values()), 16, STREAM)
+        require_memory(
+            len(inputs), sum(plan.size for plan in self.blocks().values()), 16, STREAM_ADVICE
+        )
         cells, blocks = self._cells(inputs), {}
         for kind, group in self.groups.items():
             names = group["columns"]
@@ -209,7 +211,7 @@ class TableEncoder(Encoder):
             else:
                 blocks[kind] = scaled(values, group["shift"], group["scale"], group.get("tails"))
                 describe_cell = partial(_describe_cell, values, inputs.index, names)
-                check_reach(blocks[kind], self.ends()[kind], describe_cell)
+                check_range(blocks[kind], self.ends()[kind], describe_cell)
         return blocks
 
     def _cells(self, inputs: pd.DataFrame) -> dict[str, Any]:
@@ -228,7 +230,7 @@ class TableEncoder(Encoder):
         if name not in self.categories:
             return np.asarray(cells)
         column, known = _as_text(cells), self.categories[name]
-        indices = places(column.values, known, self.merge_lookalikes)
+        indices = indices_in(column.values, known, self.merge_lookalikes)
         unseen = known.index(RARE) if RARE in known else np.inf
         marker = (self.markers or {}).get(name)
         missing = np.nan if marker is None else known.index(marker)
@@ -368,7 +370,7 @@ class TableEncoder(Encoder):
             digits[name] = decimals_for(spread) if bins.decimals is None else bins.decimals
         return digits
 
-    def for_filling(self) -> tuple[Self, list[Span]]:
+    def for_imputation(self) -> tuple[Self, list[Span]]:
         spans, markers = self.spans([]), self.markers or {}
         barred = [
             Span(spans[name].block, slice(at, at + 1))
@@ -439,7 +441,9 @@ class TableEncoder(Encoder):
         titles = {units: f"{word} ({units})" for word, units in KINDS.items()}
         reading, binned = self.column_reading, self.bins or {}
         forms = {name: reading.forms[name] for name in self.used}
-        marked = [Found(name, (word,)) for name in forms for word in forms[name].get("marked", ())]
+        marked = [
+            ColumnValues(name, (word,)) for name in forms for word in forms[name].get("marked", ())
+        ]
         pooled = [name for name, values in self.categories.items() if RARE in values]
         lists: dict[str, list[Any]] = {
             titles.get(kind, kind): [name for name in group["columns"] if name not in binned]
@@ -483,11 +487,11 @@ def _select_columns(
         elif private and is_text:
             selected[name] = values and privacy.common_values(name, values, cells, people, all_rows)
         elif private and kind is None and privacy.singles_out(cells, people):
-            left_out[f"alike in all but fewer than {FEWEST} rows"].append(name)
+            left_out[f"alike in all but fewer than {MIN_PEOPLE} rows"].append(name)
         elif "levels" in form and kind in (None, CATEGORICAL):
             markers = [*reading.missing, *form.get("missing", ())]
             levels = without(np.array(form["levels"], object), markers)
-            unused = levels[places(levels, values, merge) == len(values)]
+            unused = levels[indices_in(levels, values, merge) == len(values)]
             selected[name] = distinct([*values, *unused], merge)
         else:
             selected[name] = values
@@ -500,18 +504,20 @@ def _select_columns(
     texts = [name for name in selected if reading.forms[name]["kind"] == TEXT]
     if all_rare := [name for name in texts if selected[name] == [RARE]]:
         warn(
-            f"No value of {some(all_rare)} is in {FEWEST} rows or more, so the model learns none "
-            "of them. If the rows are no secret, set --data.public true."
+            f"No value of {some(all_rare)} is in {MIN_PEOPLE} rows or more, so the model learns "
+            "none of them. If the rows are no secret, set --data.public true."
         )
     return selected
 
 
-def _common_marker(form: Form, cells: Coded, reading: Reading, people: Array | None) -> str | None:
+def _common_marker(
+    form: Form, cells: FactorisedText, reading: Reading, people: Array | None
+) -> str | None:
     """A missing-value marker that enough people have in a column, and that numbers do not use."""
     markers = [marker for marker in form.get("marked", ()) if marker not in reading.among_numbers]
     is_missing = pd.isna(cells.values)[cells.codes]
     count = privacy.people_per_value(is_missing.astype(int), people, 2)[1]
-    return markers[0] if markers and count >= FEWEST else None
+    return markers[0] if markers and count >= MIN_PEOPLE else None
 
 
 def _all_spins(distinct_values: Mapping[str, Any], reading: Reading) -> bool:
@@ -534,7 +540,7 @@ def _categories(name: str, values: Any, kind: str) -> list[str]:
         kind == CATEGORICAL or len(values) <= 2,
         f"The column {name!r} holds text, so its units must be categorical, not {kind}.",
     )
-    return [str(written(value)) for value in values]
+    return [str(cell_text(value)) for value in values]
 
 
 def _to_store(reading: Reading) -> dict[str, Any]:
@@ -553,8 +559,8 @@ def _widths(kind: str, group: dict[str, Any]) -> list[int]:
     return [1] * len(group["columns"])
 
 
-def _as_text(cells: Any) -> Coded:
-    return cells if isinstance(cells, Coded) else Coded.of(cells)
+def _as_text(cells: Any) -> FactorisedText:
+    return cells if isinstance(cells, FactorisedText) else FactorisedText.of(cells)
 
 
 def _one_hot(codes: Array, sizes: list[int]) -> Tensor:
@@ -573,7 +579,7 @@ def _warn_of_unseen(name: str, examples: Array, mask: Array | Tensor, counts_as:
         ("cell holds", "cells hold"),
         "{count} a value that no training row has, or too few, which counts as "
         f"{counts_as}: {{examples}}.",
-        [Found(name, (value,)) for value in examples],
+        [ColumnValues(name, (value,)) for value in examples],
     )
 
 

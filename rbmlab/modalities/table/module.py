@@ -9,7 +9,7 @@ import scipy.sparse
 
 from rbmlab.config.changes import Until, setting
 from rbmlab.data.encoder import Encoder
-from rbmlab.data.files import FileModule, require_names, with_people
+from rbmlab.data.files import FileModule, grouped_by_person, require_names
 from rbmlab.data.infer_types import infer_types
 from rbmlab.data.labels import among_classes, check_labels, common_classes, take_label
 from rbmlab.data.prepare import Dataset, Loaded
@@ -19,11 +19,11 @@ from rbmlab.data.schema import Schema
 from rbmlab.data.streams.reservoir import Reservoir
 from rbmlab.data.targets import take_targets
 from rbmlab.errors import require, require_positive, some
-from rbmlab.io.examples import Array, Examples, Expected, facts_of, note
+from rbmlab.io.examples import Array, Examples, Expected, facts_of, set_facts
 from rbmlab.io.folders import image_column, stack_images
 from rbmlab.io.frames import as_frame
-from rbmlab.io.names import Choice, find_columns, listed, matching
-from rbmlab.memory import STREAM, require_memory
+from rbmlab.io.names import Choice, as_list, find_columns, match_names
+from rbmlab.memory import STREAM_ADVICE, require_memory
 from rbmlab.modalities.array.encoder import ArrayEncoder
 from rbmlab.modalities.table.encoder import CATEGORICAL, IDENTIFIER, KINDS, TableEncoder
 from rbmlab.warnings import warn
@@ -85,8 +85,8 @@ class Table(FileModule):
         named = self.label, self.ignore, self.weight, [*(self.units or ())], [*(self.dates or ())]
         return Expected(
             label=self.label,
-            names=[name for choice in named for name in listed(choice)],
-            ignore=listed(self.ignore),
+            names=[name for choice in named for name in as_list(choice)],
+            ignore=as_list(self.ignore),
             image_shape=self.image_size and (self.image_size, self.image_size),
         )
 
@@ -98,7 +98,7 @@ class Table(FileModule):
             is_table=True,
             ignore=self.ignore,
             categorical=[name for name, kind in (self.units or {}).items() if kind == CATEGORICAL],
-            units_a_number=self.bins or 1,
+            units_per_number=self.bins or 1,
         )
 
     def interpret(self, opened: Examples, schema: Schema | None) -> Loaded:
@@ -138,9 +138,9 @@ class Table(FileModule):
                 "takes only the key '*'.",
             )
             if not scipy.sparse.issparse(array):
-                require_memory(len(array), array[:1].size, 4 + array.itemsize, STREAM)
+                require_memory(len(array), array[:1].size, 4 + array.itemsize, STREAM_ADVICE)
             return Loaded(examples)
-        require_memory(array.shape[0], array.shape[1], 32, STREAM)
+        require_memory(array.shape[0], array.shape[1], 32, STREAM_ADVICE)
         frame = as_frame(array)
         parsed = self._parse(self._input_columns(frame, schema), frame, schema, is_array=True)
         source = replace(examples.source, width=frame.shape[1])
@@ -163,13 +163,13 @@ class Table(FileModule):
         frame, missing = opened.inputs, self.label_markers(opened, schema)
         images = stack_images(inputs[name].tolist(), self.expected().image_shape)
         used = [name, *frame.columns.difference(inputs.columns)]
-        is_identifier = self.told_identifiers(frame, used, schema)
+        is_identifier = self.known_identifiers(frame, used, schema)
         examples = self._with_label(opened, missing)
         source = replace(examples.source, images=name, missing=missing)
         weights = self._weights(opened, frame)
         examples = replace(examples, inputs=images, source=source, weights=weights)
         identifiers = [column for column in is_identifier if is_identifier[column]]
-        return Loaded(with_people(examples, frame, identifiers))
+        return Loaded(grouped_by_person(examples, frame, identifiers))
 
     def _input_columns(
         self, frame: pd.DataFrame, schema: Schema | None, label: Sequence[str] = ()
@@ -207,7 +207,9 @@ class Table(FileModule):
         units, patterns = self._units_by_column(frame), self.dates or {}
         ignored = find_columns(frame.columns, self.ignore, "data.ignore")
         label_and_weight = {*frame} - {*inputs, *ignored, *facts_of(frame).index_columns}
-        is_identifier = self.told_identifiers(frame, [*label_and_weight, *units, *patterns], schema)
+        is_identifier = self.known_identifiers(
+            frame, [*label_and_weight, *units, *patterns], schema
+        )
         identifiers = [name for name in is_identifier if is_identifier[name]]
         both = [name for name in identifiers if name in units]
         require(not both, f"{some(both)} cannot be in both data.identifiers and data.units.")
@@ -230,11 +232,11 @@ class Table(FileModule):
         self, inputs: pd.DataFrame, frame: pd.DataFrame, schema: Schema
     ) -> Parsed:
         names = schema.encoder.known
-        note(inputs, decimal=self.decimal)
+        set_facts(inputs, decimal=self.decimal)
         reading = with_unused(schema.reading, inputs, names)
-        present = matching(inputs.columns, names) | schema.columns_in(inputs)
+        present = match_names(inputs.columns, names) | schema.columns_in(inputs)
         known = {name: present[name] for name in names if name in present and name in reading.forms}
-        identifiers = list(self.told_identifiers(frame, (), schema))
+        identifiers = list(self.known_identifiers(frame, (), schema))
         cells = reading.cells(inputs, known)
         return Parsed(reading.as_frame(cells, inputs.index), reading, identifiers, {})
 
@@ -259,7 +261,7 @@ class Table(FileModule):
 
     def _with_columns(self, examples: Examples, frame: pd.DataFrame, parsed: Parsed) -> Loaded:
         examples = replace(examples, inputs=parsed.frame, weights=self._weights(examples, frame))
-        examples = with_people(examples, frame, parsed.identifiers)
+        examples = grouped_by_person(examples, frame, parsed.identifiers)
         return LoadedColumns(examples, parsed.reading, parsed.units)
 
     def _weights(self, examples: Examples, frame: pd.DataFrame) -> Array | None:

@@ -16,7 +16,7 @@ from rbmlab.modalities.table.encoder import TableEncoder
 from rbmlab.model import sampling
 from rbmlab.model.model import Model
 from rbmlab.report import plots
-from rbmlab.report.fidelity import FEWEST_SAMPLES, beside_samples, of_rows
+from rbmlab.report.fidelity import FEWEST_SAMPLES, fidelity_panels, real_and_sampled_rows
 from rbmlab.report.panel import Panel
 from rbmlab.report.panels import Panels
 from rbmlab.warnings import withheld
@@ -33,7 +33,7 @@ class TablePanels(Panels):
     def errors(self, rows: Rows, split: str) -> list[Panel]:
         """How well each column of a table comes back from the first layer."""
         model = self.model
-        machine, data, real = model.machine, rows.dense(), rows.with_gaps()
+        machine, data, real = model.machine, rows.dense(), rows.with_missing()
         reconstructed = machine.to_data(machine.reconstruct(0, machine.from_data(data))[2])
         shares = {}
         for name, (block, units) in model.schema.spans.items():
@@ -53,7 +53,7 @@ class TablePanels(Panels):
     ) -> tuple[list[Panel], list[Panel]]:
         encoder, copies = self.model.schema.encoder, _copies(self.model, splits.train)
         assert isinstance(encoder, TableEncoder)
-        if not (raw := beside_samples(self.model, splits, held_out, is_wide=False)):
+        if not (raw := real_and_sampled_rows(self.model, splits, held_out, is_wide=False)):
             return copies, []
         with withheld():
             tables = [pd.DataFrame(encoder.numbers(rows)) for rows in raw]
@@ -61,7 +61,7 @@ class TablePanels(Panels):
         points = fidelity.as_points(tables[:3], sizes)
         # Missing cells stay, since anyone could tell real rows from samples by them.
         compared = [table[: len(tables[1])].replace(np.inf, -1).to_numpy() for table in tables[1:]]
-        panels = of_rows(points, compared, split)
+        panels = fidelity_panels(points, compared, split)
         column_names = np.array(tables[0].columns).repeat(
             [sizes.get(name, 1) for name in tables[0]]
         )

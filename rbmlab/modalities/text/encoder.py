@@ -18,14 +18,14 @@ from rbmlab import registry
 from rbmlab.config.pretraining import PretrainingConfig
 from rbmlab.data.encoder import BlockPlan, Encoder
 from rbmlab.data.prepare import Dataset
-from rbmlab.data.privacy import FEWEST
+from rbmlab.data.privacy import MIN_PEOPLE
 from rbmlab.data.rows import Rows
 from rbmlab.data.schema import Schema
 from rbmlab.errors import RbmlabError, counted, require, require_choice, require_positive, some
 from rbmlab.io.cells import as_text
 from rbmlab.io.documents import Documents
 from rbmlab.io.examples import Array, Examples, SourceFacts
-from rbmlab.io.names import find_columns, listed
+from rbmlab.io.names import as_list, find_columns
 from rbmlab.modalities.text import topics
 from rbmlab.modalities.text.tokens import Tokens
 from rbmlab.model.folder import DOCUMENTS
@@ -102,7 +102,7 @@ class BagOfWordsEncoder(Encoder):
             by_person = documents.counts
             if examples.groups is not None:
                 by_person = _membership(examples.groups) @ by_person
-            widespread = (by_person > 0).sum(axis=0) >= FEWEST
+            widespread = (by_person > 0).sum(axis=0) >= MIN_PEOPLE
             revealing = not (allowed & widespread).any()
             ignored &= widespread | ~common  # these are stored too
             allowed &= widespread | revealing
@@ -250,7 +250,7 @@ class BagOfWordsEncoder(Encoder):
         write_index(folder / DOCUMENTS, model, dataset)
 
 
-def words_of(model: Model) -> BagOfWordsEncoder:
+def text_encoder_of(model: Model) -> BagOfWordsEncoder:
     if not isinstance(model.schema.encoder, BagOfWordsEncoder):
         raise RbmlabError("This model was not trained on text.")
     return model.schema.encoder
@@ -287,7 +287,7 @@ def _texts(inputs: Any) -> list[str]:
 
 def text_columns(frame: pd.DataFrame, wanted: Any) -> list[str]:
     """The columns named or, if there is no doubt, the one that holds prose."""
-    if listed(wanted):
+    if as_list(wanted):
         return find_columns(frame.columns, wanted, "the text")
     lengths = [sum(len(cell or "") for cell in cells) for cells in as_text(frame.head(500))]
     prose = frame.columns[[total > 25 * min(500, len(frame)) for total in lengths]]

@@ -15,7 +15,7 @@ from rbmlab.data.prepare import Dataset
 from rbmlab.errors import RbmlabError, require
 from rbmlab.io.documents import Documents, snippet_of
 from rbmlab.migrations.index import upgraded_index
-from rbmlab.modalities.text.encoder import as_documents, words_of
+from rbmlab.modalities.text.encoder import as_documents, text_encoder_of
 from rbmlab.modalities.text.tokens import Tokens
 from rbmlab.model.checkpoint import FORMAT_VERSION, read_verified, write_checkpoint
 from rbmlab.model.folder import DOCUMENTS
@@ -36,7 +36,7 @@ class Index:
 
     @classmethod
     def read(cls, path: Path, model: Model) -> Self:
-        vocabulary = words_of(model).vocabulary
+        vocabulary = text_encoder_of(model).vocabulary
         require(path.is_file(), f"{path} is missing. A finished `rbmlab fit` writes it.")
         try:
             stored = upgraded_index(read_verified(path), model)
@@ -71,7 +71,7 @@ class Index:
 
 def write_index(path: Path, model: Model, dataset: Dataset) -> None:
     """Store every document that was read, since users look for held-out ones too."""
-    encoder, stream = words_of(model), dataset.loaded.stream
+    encoder, stream = text_encoder_of(model), dataset.loaded.stream
     documents = as_documents(dataset.examples.inputs, Tokens(**encoder.tokens))
     places = stream.sample.places if stream else np.arange(len(documents))
     labels = model.schema.class_numbers(dataset.examples.labels, len(documents))

@@ -10,7 +10,7 @@ from rbmlab.config.pretraining import PretrainingConfig
 from rbmlab.data.rows import Rows
 from rbmlab.evaluation import Metrics
 from rbmlab.evaluation.health import MANY_UNITS
-from rbmlab.evaluation.measuring import results, shared
+from rbmlab.evaluation.measuring import rank_chunks, results
 from rbmlab.evaluation.metrics.base import Metric, weights_for
 from rbmlab.modalities.text.topics import top_words
 from rbmlab.model.model import Model
@@ -21,7 +21,7 @@ def diversity(topics: Tensor) -> float:
     return len(topics.unique()) / topics.numel()
 
 
-def repeats(topics: Tensor, vocabulary: int) -> dict[int, int]:
+def repeated_topics(topics: Tensor, vocabulary: int) -> dict[int, int]:
     """For each topic that has most of its words in common with an earlier one, that one's place.
 
     In a small vocabulary all lists overlap, so only as many words count as make a quarter of it.
@@ -42,7 +42,6 @@ class Coherence(Metric):
 
     together: Tensor
     documents: Tensor
-    full_state_update = False
 
     def __init__(self, topics: Tensor) -> None:
         super().__init__()
@@ -78,7 +77,6 @@ class Retrieval(Metric):
 
     sums: Tensor
     queries: Tensor
-    full_state_update = False
 
     def __init__(self, features: Tensor, labels: Tensor) -> None:
         super().__init__()
@@ -119,7 +117,7 @@ def topic_metrics(model: Model, rows: Rows) -> Metrics:
     if topics.shape[1] < 2:
         return {}
     metric = Coherence(topics).to(topics.device)
-    for _, visible, chunk in shared(model, rows):
+    for _, visible, chunk in rank_chunks(model, rows):
         metric.update(visible["words"], chunk.weights)
     return {"coherence": metric.compute().item(), "topic_diversity": diversity(topics)}
 
@@ -129,7 +127,7 @@ def retrieval_metrics(model: Model, index: Rows, queries: Rows) -> Metrics:
     queries = queries.labelled.spread(max(FEWEST_QUERIES, MOST_PAIRS // len(index)))
     features = model.apply(model.machine.features, index)
     metric = Retrieval(features, index.labels.to(features.device)).to(features.device)
-    for _, visible, chunk in shared(model, queries):
+    for _, visible, chunk in rank_chunks(model, queries):
         metric.update(model.machine.features(visible), chunk.labels, chunk.weights)
     return results(metric)
 
@@ -137,7 +135,7 @@ def retrieval_metrics(model: Model, index: Rows, queries: Rows) -> Metrics:
 def diagnose_topics(model: Model, settings: PretrainingConfig) -> dict[str, str]:
     """Whether many topics are nearly copies, or all draw on the same few words."""
     topics, vocabulary = top_words(model), model.schema.width
-    repeated, distinct = len(repeats(topics, vocabulary)), len(topics.unique())
+    repeated, distinct = len(repeated_topics(topics, vocabulary)), len(topics.unique())
     if repeated <= MANY_UNITS * len(topics) and distinct >= min(topics.numel(), vocabulary) / 3:
         return {}
     fewer = min(len(topics) - repeated, math.ceil(distinct / 4))

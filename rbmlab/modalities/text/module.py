@@ -11,7 +11,7 @@ import pandas as pd
 from rbmlab.config.changes import Until, setting
 from rbmlab.config.merging import Spec
 from rbmlab.data.encoder import Encoder
-from rbmlab.data.files import FileModule, require_names, with_people
+from rbmlab.data.files import FileModule, grouped_by_person, require_names
 from rbmlab.data.labels import check_labels, take_label
 from rbmlab.data.module import storable
 from rbmlab.data.prepare import Dataset, Loaded
@@ -20,7 +20,7 @@ from rbmlab.errors import require, require_non_negative, require_positive, some
 from rbmlab.io.corpora import read_word_list
 from rbmlab.io.documents import Documents
 from rbmlab.io.examples import Examples, Expected
-from rbmlab.io.names import Choice, listed
+from rbmlab.io.names import Choice, as_list
 from rbmlab.modalities.text.encoder import BagOfWordsEncoder, text_columns, texts_in
 from rbmlab.modalities.text.tokens import CONTRACTIONS, Tokens
 from rbmlab.warnings import warn
@@ -82,7 +82,7 @@ class Text(FileModule):
         return Tokens(stop_words is True, self.ngrams, pairs=True, links=not stop_words)
 
     def expected(self) -> Expected:
-        names = [*listed(self.label), *listed(self.text), *listed(self.weight)]
+        names = [*as_list(self.label), *as_list(self.text), *as_list(self.weight)]
         return Expected(documents=True, label=self.label, names=names)
 
     def interpret(self, opened: Examples, schema: Schema | None) -> Loaded:
@@ -99,7 +99,7 @@ class Text(FileModule):
             require(not both, f"The column {some(both)} cannot be both the text and the label.")
             source = replace(source, text=names[0] if len(names) == 1 else names)
             used = [*names, *opened.inputs.columns.difference(inputs.columns)]
-            identifiers = self.told_identifiers(opened.inputs, used, schema)
+            identifiers = self.known_identifiers(opened.inputs, used, schema)
             people = [name for name, is_identifier in identifiers.items() if is_identifier]
             inputs = texts_in(inputs, names)
         elif not isinstance(self.path, Examples):
@@ -117,7 +117,7 @@ class Text(FileModule):
             inputs = Documents.from_counts(inputs)
         weights = examples.weights if weights is None else weights
         examples = Examples(inputs, examples.labels, source, weights)
-        return Loaded(with_people(examples, opened.inputs, people))
+        return Loaded(grouped_by_person(examples, opened.inputs, people))
 
     def _stop_words(self) -> list[str]:
         """All but those that `Tokens` drops."""

@@ -11,11 +11,11 @@ from rbmlab.data.rows import Rows
 from rbmlab.io.documents import SNIPPET_LENGTH
 from rbmlab.io.examples import Array
 from rbmlab.modalities.text import search
-from rbmlab.modalities.text.encoder import words_of
+from rbmlab.modalities.text.encoder import text_encoder_of
 from rbmlab.modalities.text.index import Index
-from rbmlab.modalities.text.metrics import repeats
+from rbmlab.modalities.text.metrics import repeated_topics
 from rbmlab.modalities.text.tokens import UNSPACED
-from rbmlab.modalities.text.topics import by_use, top_words, word_scores
+from rbmlab.modalities.text.topics import top_words, topics_by_share, word_scores
 from rbmlab.model.model import Model
 from rbmlab.report.panel import Panel, TopicCard, View
 from rbmlab.report.panels import Panels
@@ -39,11 +39,14 @@ class TextPanels(Panels):
 
 def _cards(model: Model, index: Index | None, *, quotes: bool) -> list[TopicCard]:
     """Most used first. Without the index of documents, they have no examples and no classes."""
-    ranked, tops = by_use(model, words_of(model).vocabulary), top_words(model)
+    ranked, tops = topics_by_share(model, text_encoder_of(model).vocabulary), top_words(model)
     scores = word_scores(model).gather(1, tops).clamp(min=1e-30)
-    examples = {} if index is None or not quotes else search.examples(model, index)
+    examples = {} if index is None or not quotes else search.typical_documents(model, index)
     classes = {} if index is None else _class_notes(model, index)
-    repeated, cards = repeats(tops[[topic.unit for topic in ranked]], model.schema.width), []
+    repeated, cards = (
+        repeated_topics(tops[[topic.unit for topic in ranked]], model.schema.width),
+        [],
+    )
     for place, (unit, words, share) in enumerate(ranked):
         sizes = dict(zip(words, (scores[unit] / scores[unit, 0]).tolist(), strict=True))
         cards.append(card := TopicCard(unit, share, sizes, example=[], notes=[]))

@@ -10,7 +10,7 @@ from torch.nn.functional import normalize
 from rbmlab.errors import require, require_positive
 from rbmlab.io.documents import Documents
 from rbmlab.io.examples import Array
-from rbmlab.modalities.text.encoder import words_of
+from rbmlab.modalities.text.encoder import text_encoder_of
 from rbmlab.modalities.text.index import Index
 from rbmlab.modalities.text.topics import centred_weights, top_words
 from rbmlab.model.model import Model
@@ -47,13 +47,13 @@ def _directions(model: Model, inputs: Any) -> Array:
 
     Unlike the activity, it does not depend on the length, so three words can meet three hundred.
     """
-    fields = words_of(model).counts(inputs) @ centred_weights(model).mT.cpu().numpy()
+    fields = text_encoder_of(model).counts(inputs) @ centred_weights(model).mT.cpu().numpy()
     return normalize(torch.from_numpy(fields)).numpy()
 
 
 def _tfidf_cosines(model: Model, documents: Documents, query: str) -> Array:
     """Between the query and each document, over all words, also those outside the vocabulary."""
-    encoder = replace(words_of(model), vocabulary=documents.words, log_counts=False)
+    encoder = replace(text_encoder_of(model), vocabulary=documents.words, log_counts=False)
     query_tf, tf = encoder.counts([query]).log1p().toarray()[0], documents.counts.log1p()
     require(query_tf.any(), "None of the query's words is in the documents, stop words aside.")
     idf = 1 + np.log((1 + len(documents)) / (1 + (tf > 0).sum(axis=0)))
@@ -62,9 +62,9 @@ def _tfidf_cosines(model: Model, documents: Documents, query: str) -> Array:
     return cosines
 
 
-def examples(model: Model, index: Index) -> dict[int, Match]:
+def typical_documents(model: Model, index: Index) -> dict[int, Match]:
     """For each unit, a document that has many of its words and is about little else."""
-    encoder, directions = words_of(model), _directions(model, index.documents)
+    encoder, directions = text_encoder_of(model), _directions(model, index.documents)
     present, matches = (encoder.counts(index.documents) > 0).tocsc(), {}
     shown: list[int] = []
     for unit, numbers in enumerate(top_words(model).tolist()):

@@ -33,7 +33,7 @@ class Tokens:
     links: bool = True
 
     def __call__(self, text: str) -> list[str]:
-        text = _normalised(without_trimmings(text) if self.strip else text)
+        text = _normalised(strip_post(text) if self.strip else text)
         if self.ngrams:
             return _ngrams(_RUNS.findall(text), self.ngrams)
         text = text if self.links else _LINK.sub(" ", text)
@@ -61,7 +61,7 @@ def _ngrams(runs: list[str], n: int) -> list[str]:
     return [run[i : i + n] for run in runs for i in range(max(1, len(run) - n + 1))]
 
 
-def without_trimmings(post: str) -> str:
+def strip_post(post: str) -> str:
     """A post without its header, its signature and its quotations, by scikit-learn's rules."""
     rules = private.newsgroup_rules()
     if regex.match(r"[\w-]+: ", post):

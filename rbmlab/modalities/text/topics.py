@@ -87,7 +87,7 @@ def topics(model: Model, vocabulary: list[str], count: int = WORDS) -> list[Topi
     ]
 
 
-def by_use(model: Model, vocabulary: list[str], count: int = WORDS) -> list[Topic]:
+def topics_by_share(model: Model, vocabulary: list[str], count: int = WORDS) -> list[Topic]:
     return sorted(topics(model, vocabulary, count), key=lambda topic: -(topic.share or 0))
 
 

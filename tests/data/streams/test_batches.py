@@ -50,7 +50,7 @@ def epoch_of(windows, epoch=0):
     st.sampled_from([ROWS, LABELLED]),
 )
 def test_ranks_of_any_shares_fill_equal_batches_with_each_row_once(
-    small_pieces, shares, size, measure
+    small_chunks, shares, size, measure
 ):
     numbers = torch.arange(sum(shares))
 
@@ -69,7 +69,7 @@ def test_ranks_of_any_shares_fill_equal_batches_with_each_row_once(
     assert all(own == equal for own in sizes) and [*map(len, batches)] == equal
 
 
-def test_a_sorted_source_is_as_well_mixed_as_by_a_full_shuffle(small_pieces):
+def test_a_sorted_source_is_as_well_mixed_as_by_a_full_shuffle(small_chunks):
     [windows] = on_threads(1, lambda r: Windows(spill_of(torch.arange(9000), r), ROWS, 100, 0))
     first, second = (torch.stack(epoch_of(windows, epoch)) for epoch in (0, 1))
     shares = torch.stack([(own // 900).bincount(minlength=10) for own in first]).double()
@@ -78,7 +78,7 @@ def test_a_sorted_source_is_as_well_mixed_as_by_a_full_shuffle(small_pieces):
     assert together < 15 and torch.equal(first, torch.stack(epoch_of(windows)))
 
 
-def test_rows_come_by_their_weights_whichever_rank_has_them(small_pieces):
+def test_rows_come_by_their_weights_whichever_rank_has_them(small_chunks):
     def weights(numbers):
         return torch.where(numbers < 300, 0.0, torch.where(numbers < 900, 0.5, 3.0))
 
@@ -100,7 +100,7 @@ def streamed_rows(data):
 def assert_same_rows(found, wanted):
     def table(rows):
         extras = [own for own in (rows.weights, rows.values) if own is not None]
-        parts = *rows.with_gaps().values(), rows.labels, *extras
+        parts = *rows.with_missing().values(), rows.labels, *extras
         values = torch.column_stack(parts).nan_to_num(-9).numpy()
         return values[np.lexsort(values.T[::-1])]
 
@@ -108,7 +108,7 @@ def assert_same_rows(found, wanted):
 
 
 @pytest.mark.parametrize("name", SOURCES.split())
-def test_training_has_every_row_but_those_held_out_as_in_memory(name, small_pieces):
+def test_training_has_every_row_but_those_held_out_as_in_memory(name, small_chunks):
     source, options = save(many_rows(), name)
     data = Table(path=source, label="group", stream=True, **options)
     whole = Table(path=source, label="group", **options)
@@ -147,7 +147,7 @@ def test_a_source_that_is_no_larger_than_a_sample_has_the_splits_of_memory(setti
     assert sum(len(inputs) for inputs, _ in data.train_dataloader()) == len(whole.splits.train)
 
 
-def test_arrays_and_documents(small_pieces):
+def test_arrays_and_documents(small_chunks):
     values = many_rows()[["x", "y", "z"]].assign(weight=np.arange(1500) % 3 + 1, label=0)
     np.save("t.npy", values.assign(label=np.arange(1500) // 500))
     write("t.txt", *(f"{text}\n" for text in documents(600)[0]))

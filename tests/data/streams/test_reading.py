@@ -93,7 +93,7 @@ def pieces_of(source, size, expected=Expected(), **options):  # noqa: B008
 
 
 @pytest.mark.parametrize("name", SOURCES.split())
-def test_the_pieces_of_all_ranks_are_the_whole_source(name, small_pieces):
+def test_the_pieces_of_all_ranks_are_the_whole_source(name, small_chunks):
     source, options = save(many_rows(), name)
     whole = read_source(source, FileOptions(**options), Expected()).inputs
     found = []
@@ -114,7 +114,7 @@ CELLS = st.lists(st.sampled_from([*'ab1é,;" ', "\n", '""', "\n1,2\n"]), max_siz
 
 @repeatable(30)
 @given(st.lists(CELLS, min_size=1, max_size=6), st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]))
-def test_no_cut_falls_within_a_quoted_cell(small_pieces, cells, quoting):
+def test_no_cut_falls_within_a_quoted_cell(small_chunks, cells, quoting):
     notes = [f"{cells[at % len(cells)]}x{at}" + " \n"[at % 2] * (at % 3 == 0) for at in range(900)]
     pd.DataFrame({"n": range(900), "note": notes}).to_csv("t.csv", index=False, quoting=quoting)
     pieces, _ = pieces_of("t.csv", 3, header=True, separator=",")
@@ -123,7 +123,7 @@ def test_no_cut_falls_within_a_quoted_cell(small_pieces, cells, quoting):
     assert frame.index.tolist() == [*np.cumsum([2, *(own.count("\n") + 1 for own in notes[:-1])])]
 
 
-def test_arrays_lines_and_iterable_data_sets(small_pieces):
+def test_arrays_lines_and_iterable_data_sets(small_chunks):
     images = np.arange(400 * 6, dtype=np.float32).reshape(400, 2, 3)
     np.save("t.npy", np.asfortranarray(images))
     stream = open_stream("t.npy", FileOptions(), Expected())
@@ -140,13 +140,13 @@ def test_arrays_lines_and_iterable_data_sets(small_pieces):
     assert concat_frames(p.frame for p in pieces_of(rows, 2)[0]).n.tolist() == [*range(500)]
 
 
-def test_a_later_rank_names_the_true_line(small_pieces):
+def test_a_later_rank_names_the_true_line(small_chunks):
     write("t.csv", "a,b", *["1,2"] * 5000, "1,2,3", "1,2")
     with pytest.raises(RbmlabError, match="Line 5002 has 3 cells"):
         [*open_stream("t.csv", FileOptions(), Expected()).chunks(Ranks(1, 2))]
 
 
-def test_a_named_range_of_pandas_is_a_column(small_pieces):
+def test_a_named_range_of_pandas_is_a_column(small_chunks):
     pd.DataFrame({"x": np.ones(300)}, pd.RangeIndex(5, 305, name="id")).to_parquet("t.parquet")
     assert concat_frames(p.frame for p in pieces_of("t.parquet", 1)[0]).id.tolist() == [
         *range(5, 305)
@@ -161,7 +161,7 @@ def sample_of(source, size=1, **settings):
 
 
 @pytest.mark.parametrize("name", ["t.csv", "t.csv.gz", "t.jsonl", "t.parquet", "folder"])
-def test_the_sample_is_spread_over_the_source_and_the_same_on_any_ranks(name, small_pieces):
+def test_the_sample_is_spread_over_the_source_and_the_same_on_any_ranks(name, small_chunks):
     frame = many_rows()
     frame.loc[700, "city"], frame.loc[1499, "group"] = "Bern", "d"
     save(frame, name)
@@ -175,7 +175,7 @@ def test_the_sample_is_spread_over_the_source_and_the_same_on_any_ranks(name, sm
         assert (shared.checksum, shared.places.tolist()) == (alone.checksum, alone.places.tolist())
 
 
-def test_a_sample_has_each_columns_ends_markers_and_words(small_pieces):
+def test_a_sample_has_each_columns_ends_markers_and_words(small_chunks):
     frame = many_rows().astype({"y": str}).assign(seat=np.arange(1500) % 40).astype({"seat": str})
     frame.loc[[11, 1400], "y"], frame.loc[800, "seat"] = ["-99,5", "NA"], "R2"
     save(frame, "t.csv")
@@ -184,7 +184,7 @@ def test_a_sample_has_each_columns_ends_markers_and_words(small_pieces):
         assert wanted <= {*sample.places[sample.must_train]}
 
 
-def test_a_sample_keeps_more_of_the_few_rows_that_have_a_label(small_pieces):
+def test_a_sample_keeps_more_of_the_few_rows_that_have_a_label(small_chunks):
     frame = many_rows()
     save(frame.assign(group=frame.group.where(frame.index % 40 == 0, "NA")), "t.csv")
     [sample] = sample_of("t.csv", label=-1)
