@@ -18,6 +18,7 @@ from rbmlab.config.finetuning import FINETUNE
 from rbmlab.core.ranks import Ranks
 from rbmlab.evaluation import Metrics
 from rbmlab.lightning.guards import callbacks_of, monitor_of
+from rbmlab.lightning.hooks import Hooks
 from rbmlab.lightning.logs import log_metrics
 from rbmlab.lightning.steps import Steps
 from rbmlab.model.devices import products_dtype
@@ -117,16 +118,15 @@ class Fit:
             rows = loop.batch_rows(min(loop.progress.position, loop.batches - 1))
             with torch.no_grad(), module.in_float32():
                 self._loss = loop.stage.loss(rows.to(module.device))
-        is_paused = self.assignment is not None and self.assignment.is_paused
         if loop.done:
             module.optimizers().step()  # type: ignore[union-attr]  # since min_steps may wait for it
-        elif not is_paused and (count := self.steps.updates_due()) is not None:
+        elif not self.is_paused and (count := self.steps.updates_due()) is not None:
             loop.run(count)
             if self.steps.are_updates:
                 self._call("on_before_zero_grad", loop.optimizer)
             else:
                 module.optimizers().step()  # type: ignore[union-attr]
-        self.trainer.should_stop |= is_paused or (loop.done and not self.later_stages)
+        self.trainer.should_stop |= self.is_paused or (loop.done and not self.later_stages)
         self.admit_monitors()
         return {"loss": self._loss} if self.steps.are_updates else None
 
@@ -142,16 +142,21 @@ class Fit:
         getattr(self.module, hook)(*arguments)
 
     def admit_monitors(self) -> None:
-        """A callback that monitors a stage's metric runs only while that stage logs it."""
+        """A callback that monitors a stage's metric runs only once that stage has logged some.
+
+        `Hooks` goes first, so that the others see the stage that it has begun or finished.
+        """
         stage, stages = self.loop.progress.stage, self.module.model.config.stages
 
         def is_admitted(callback: Callback) -> bool:
             owner = (monitor := monitor_of(callback)).partition("/")[0]
-            return owner not in stages or (
-                owner == stage and monitor in self.trainer.callback_metrics
-            )
+            if monitor and self.is_paused:  # it would take the last score for a new one
+                return False
+            has_logged = self.loop.metrics or monitor in self.trainer.callback_metrics
+            return owner not in stages or (owner == stage and bool(has_logged))
 
-        vars(self.trainer)["callbacks"] = [*filter(is_admitted, self.callbacks)]
+        admitted = filter(is_admitted, self.callbacks)
+        vars(self.trainer)["callbacks"] = sorted(admitted, key=lambda c: not isinstance(c, Hooks))
 
     def give_callbacks_back(self) -> None:
         vars(self.trainer)["callbacks"] = self.callbacks
@@ -169,8 +174,11 @@ class Fit:
             self.loop.store()
 
     def _note_early_stopping(self) -> None:
-        reasons = {callback.stopping_reason for callback in self.trainer.early_stopping_callbacks}
-        if self.trainer.should_stop and not self.loop.done:
+        trainer = self.trainer
+        reasons = {callback.stopping_reason for callback in trainer.early_stopping_callbacks}
+        is_too_early = trainer.current_epoch + 1 < (trainer.min_epochs or 0)
+        is_too_early |= trainer.global_step < (trainer.min_steps or 0)
+        if trainer.should_stop and not (self.loop.done or is_too_early):
             self.loop.progress.stopped |= bool(reasons - {EarlyStoppingReason.NOT_STOPPED})
 
     def _close_stage(self) -> None:
@@ -181,44 +189,64 @@ class Fit:
         self.is_open = False
 
     @property
-    def is_capped(self) -> bool:
+    def is_paused(self) -> bool:
+        return self.assignment is not None and self.assignment.is_paused
+
+    def _reaches_cap(self, epochs: int, steps: int) -> bool:
         trainer = self.trainer
         limit = -1 if trainer.max_epochs is None else trainer.max_epochs
-        return 0 <= limit <= trainer.current_epoch or 0 <= trainer.max_steps <= trainer.global_step
+        return 0 <= limit <= epochs or 0 <= trainer.max_steps <= steps
 
     def end(self) -> None:
         """Finish the stage if it has ended, or if a cap ends the last one. Else it can go on."""
-        loop, assignment, name = self.loop, self.assignment, self.loop.progress.stage
         if not self.is_open:
             return
+        loop, progress = self.loop, self.loop.progress
         self._note_early_stopping()
         self.give_callbacks_back()
-        is_cut = (
-            not assignment.is_paused if assignment else self.is_capped and not self.later_stages
-        )
+        is_capped = self._reaches_cap(self.trainer.current_epoch, self.trainer.global_step)
+        if self.assignment:
+            is_cut = not self.is_paused
+        else:
+            awaits_a_layer = self.later_stages or not (
+                progress.updates or progress.stage == FINETUNE
+            )
+            is_cut = is_capped and not awaits_a_layer
+        is_short = not loop.done
         if has_ended := loop.done or is_cut:
-            if loop.progress.updates > self._first_update or not loop.done:
+            if progress.updates > self._first_update or not loop.done:
                 loop.stop()
             self._close_stage()
         else:
             self.store()
         self.is_open, self.module.unfinished = False, not has_ended or bool(self.later_stages)
-        if self.module.unfinished and not assignment:
-            later = ", ".join(self.later_stages)
-            untrained = f", and {later} untrained" if later else ""
-            cap = " max_epochs and max_steps count over all stages." if self.is_capped else ""
+        if not self.assignment:
+            self._warn_of_stop(is_capped, is_short)
+        elif has_ended and loop.planned and not progress.updates:
+            warn(f"The trainer's cap of 0 leaves {progress.stage} untrained.")
+
+    def _warn_of_stop(self, is_capped: bool, is_short: bool) -> None:
+        progress = self.loop.progress
+        cap = " max_epochs and max_steps count over all of a Trainer's stages." if is_capped else ""
+        if self.module.unfinished:
+            stages = self.later_stages if progress.updates else [progress.stage, *self.later_stages]
+            untrained = f", and {', '.join(stages)} untrained" if stages else ""
             warn(
-                f"The Trainer was stopped in {name}, so the model is unfinished{untrained}.{cap} "
-                "To go on, fit it with a new Trainer."
+                f"The Trainer was stopped in {progress.stage}, so the model is unfinished"
+                f"{untrained}.{cap} To go on, fit it with a new Trainer."
             )
+        elif is_short and not progress.updates:
+            warn(f"The Trainer's cap leaves {progress.stage} untrained.{cap}")
+        elif is_short and not self._reaches_cap(progress.epoch, progress.updates):
+            warn(f"{progress.stage} got only {progress.epoch} of {self.loop.planned} epochs.{cap}")
 
 
 def is_validated(trainer: Trainer, loop: Loop) -> bool:
-    """By the Trainer's settings, with epochs counted within the stage."""
-    progress, interval = loop.progress, trainer.val_check_interval
+    """Whether Lightning validates now too, so that its callbacks get this moment's scores."""
+    interval = trainer.val_check_interval
     if (epochs := trainer.check_val_every_n_epoch) is None:
-        return isinstance(interval, int) and progress.updates % interval == 0
+        return isinstance(interval, int) and (trainer.fit_loop.total_batch_idx + 1) % interval == 0
     if isinstance(interval, float):
         interval = max(1, int(interval * loop.batches))
-    is_due = progress.position % (interval or loop.batches) == 0
-    return is_due and (progress.epoch + 1) % epochs == 0
+    is_due = loop.progress.position % (interval or loop.batches) == 0
+    return is_due and (trainer.current_epoch + 1) % epochs == 0

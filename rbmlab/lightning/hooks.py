@@ -98,7 +98,7 @@ class Hooks(Passive):
         module.unfinished = True
         fit.begin_stage()
         trainer.should_stop = fit.loop.done
-        if fit.loop.done or fit.is_capped:  # Lightning will make no step
+        if fit.loop.done:  # Lightning will make no step
             fit.end()
         module.data.loader_overrides["train"] = fit.steps.loader()
         if not is_watched(trainer, _hooks_of("validation")):
@@ -128,6 +128,13 @@ class Hooks(Passive):
 
     def on_train_end(self, trainer: Trainer, module: Any) -> None:
         module.fitting.end()
+
+    def on_fit_end(self, trainer: Trainer, module: Any) -> None:
+        """A Trainer that is at its cap already makes no step, and calls no `on_train_end`."""
+        if module.fitting.is_open:
+            device = module.device  # Lightning has moved it off the stage's
+            module.to(trainer.strategy.root_device).fitting.end()
+            module.to(device)
 
     def on_save_checkpoint(self, trainer: Trainer, module: Any, checkpoint: Checkpoint) -> None:
         checkpoint.update(module.snapshot())

@@ -330,7 +330,9 @@ class Model:
             reason = " ".join(str(error).split())
             raise RbmlabError(f"The checkpoint is damaged: {reason}") from error
         *earlier, last = config.stages
-        if (stage := checkpoint.get("progress", {}).get("stage")) in earlier and not resuming:
+        stage, updates = map(checkpoint.get("progress", {}).get, ("stage", "updates"))
+        is_untrained = stage == last and not updates and config.stages[last].epochs
+        if (stage in earlier or is_untrained) and not resuming:
             warn(
                 f"This checkpoint was saved during {stage}, before {last} was trained, so it is "
                 "not the finished model. Resume it to finish that."

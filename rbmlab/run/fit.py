@@ -89,6 +89,7 @@ def fit(
         save_every,
     )
     pretrained = getattr(start_from, "model_", start_from)
+    require(isinstance(pretrained, Model | None), "start_from takes a model or a fitted estimator.")
     return Run(config, data, pretrained, [model, finetune] if finetune else [model]).fit(ckpt_path)
 
 
@@ -282,6 +283,8 @@ class Run:
                     break
             if self.folder is not None and self.is_rank_zero:
                 self._finish(self.folder, self.progress.step > before, finished)
+        if self.is_rank_zero and (stops := self._signals - {REQUEUE}):  # during the last step
+            raise SystemExit(128 + max(stops))
         return self.model
 
     def _finish(self, folder: Path, trained: bool, finished: bool) -> None:

@@ -60,12 +60,14 @@ class KeepSignals(Passive):
     def setup(self, *_: Any, **__: Any) -> None:
         self.handler = signal.getsignal(signal.SIGTERM)
 
-    def on_train_start(self, *_: Any) -> None:
+    def on_train_start(self, trainer: Trainer, *_: Any) -> None:
         if self.handler is not None and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, self.handler)
+            if trainer.received_sigterm:
+                signal.raise_signal(signal.SIGTERM)
 
-    def on_sanity_check_start(self, *_: Any) -> None:
-        self.on_train_start()
+    def on_sanity_check_start(self, trainer: Trainer, *_: Any) -> None:
+        self.on_train_start(trainer)
 
 
 class Saver(Passive):

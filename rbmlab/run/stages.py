@@ -107,10 +107,10 @@ class StageTrainers:
             unlimited = {"max_epochs": -1, "max_steps": -1, "max_time": None}
             self._current = self._trainer(module.section, callbacks=callbacks, **unlimited)
         trainer, loggers, before = self._current, self._current.loggers, callbacks_of(self._current)
-        added = [KeepSignals(), timer, saver, Hooks(), Display() if shows else None, _KeepLoggers()]
+        added = [timer, saver, Hooks(), Display() if shows else None, _KeepLoggers()]
         savers = [callback for callback in before if isinstance(callback, Checkpoint)]
         others = [callback for callback in before if callback not in savers]
-        vars(trainer)["callbacks"] = [*others, *filter(None, added), *savers]
+        vars(trainer)["callbacks"] = [KeepSignals(), *others, *filter(None, added), *savers]
         trainer.check_val_every_n_epoch = given.check_val_every_n_epoch
         module.assignment = Assignment(
             given.max_epochs,

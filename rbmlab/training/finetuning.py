@@ -237,7 +237,7 @@ class TuningStage(Stage):
         self.part.load_state_dict(self.progress.stage_state.get("weights", {}), strict=False)
         if self._is_new and not self.progress.updates:  # capped at nothing
             self.model.machine.network = None
-        elif (targets := self.model.schema.targets) and self.progress.updates:
+        elif targets := self.model.schema.targets:
             targets.trend = self._trend()
 
     @torch.no_grad()
