@@ -15,6 +15,10 @@ from torch import Tensor
 add_to_each = torch._foreach_add_
 
 
+def is_initialised(module: torch.nn.Module) -> bool:
+    return "_parameters" in vars(module)
+
+
 def cpu_has_bfloat16() -> bool:
     return torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
 

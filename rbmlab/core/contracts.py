@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rbmlab import private
 from rbmlab.core.labels import LABEL
 from rbmlab.core.machines.base import Layout, Machine
 from rbmlab.core.mcmc.gibbs import base_sample
@@ -66,7 +67,7 @@ def _checked_call(
 
 def _require_module(component: Units | Penalty | Machine) -> None:
     name = type(component).__name__
-    require("_parameters" in vars(component), f"{name}.__init__ must call super().__init__().")
+    require(private.is_initialised(component), f"{name}.__init__ must call super().__init__().")
 
 
 def set_up(component: Units | Penalty, size: int) -> None:
@@ -82,9 +83,9 @@ def checked_build(machine: Machine, rbms: list[RBM], layout: Layout) -> Machine:
     require(
         isinstance(layers, list)
         and all(isinstance(rbm, RBM) for rbm in layers)
-        and [[*rbm.blocks] for rbm in layers] == [[*rbm.blocks] for rbm in rbms],
+        and [[*rbm.blocks] for rbm in layers] in ([], [[*rbm.blocks] for rbm in rbms]),
         f"{type(machine).__name__}.build must return a list of as many RBMs as it is given, whose "
-        "blocks keep their names.",
+        "blocks keep their names, or of none.",
     )
     require(
         not any(weight.any() for rbm in layers for weight in weights_of(rbm)),
@@ -105,6 +106,8 @@ def _data_rows(machine: Machine) -> Visible:
 
 def verify_machine(machine: Machine) -> None:
     """Refuse a machine whose layers do not fit together."""
+    if not machine.layers:
+        return
     size = machine.feature_count
     features = call(machine, "features", _data_rows(machine))
     require(

@@ -78,6 +78,8 @@ class DataModule(Component, LightningDataModule, ABC):
         self._model_schema: Schema | None = None
         self.dataset_cache: tuple[Dataset, list[Schema | None]] | None = None
         """The rows that were loaded last, and the schemas for which they hold."""
+        self.splits_cache: tuple[object, Splits] | None = None
+        """Its last splits for a new model, after what they depend on."""
         self.loader_overrides: dict[str, Any] = {}
         """By split, a loader that one of rbmlab's modules wants its Trainer to get next."""
 
@@ -208,8 +210,9 @@ class DataModule(Component, LightningDataModule, ABC):
     def use(self, seed: int, schema: Schema, splits: Splits | None = None) -> None:
         """Make the loaders give a model's own splits, under its preprocessing."""
         self._model_seed, self._model_schema = seed, schema
-        vars(self).pop("splits", None)
-        if splits is not None:
+        earlier = vars(self).pop("splits", None)
+        splits = splits or earlier
+        if splits is not None and splits.seed == seed and splits.schema is schema:
             self.splits = splits
 
     @cached_property

@@ -10,6 +10,7 @@
 
 from __future__ import annotations
 
+import copy
 import hashlib
 import json
 from contextlib import nullcontext
@@ -57,13 +58,27 @@ def prepare(
     `units` are those of the first block, if the config sets them.
     """
     dataset = dataset_of(module, schema, ranks)
+    if schema is not None:
+        return _splits(module, dataset, seed, schema, None)
+    if module.splits_cache is None or module.splits_cache[0] != (id(dataset), seed, units):
+        module.splits_cache = None  # so that two copies of the rows are never held
+        splits = _splits(module, dataset, seed, None, units)
+        module.splits_cache = (id(dataset), seed, units), splits
+    splits = module.splits_cache[1]
+    schema = copy.deepcopy(splits.schema)  # each model has its own, since training adds to it
+    module.dataset_cache = dataset, [None, schema]
+    return replace(splits, schema=schema)
+
+
+def _splits(
+    module: DataModule, dataset: Dataset, seed: int, schema: Schema | None, units: Spec | None
+) -> Splits:
     test_share = _test_share(module, dataset, schema)
     split = module.split(dataset, seed, test_share)
     examples = _pretraining_examples(module, dataset, split)
     if schema is None:
         schema = _fit_schema(module, dataset, examples, test_share, units)
         schema.targets = _fit_targets(dataset, split)
-        module.dataset_cache = dataset, [None, schema]
     with withheld() if module.is_streamed else nullcontext():  # a stream meets these rows again
         pretrain = module.encode(schema, examples, "train")
     pretrain.groups = None if examples.groups is None else torch.from_numpy(examples.groups)

@@ -46,7 +46,7 @@ def view_of(path: Path, number: int, show_rows: bool) -> View:
         panels.add_model(view, path)
         if rows is not None:
             view.panels += panels.errors(rows.spread(MOST_ROWS), split)
-        if rows is not None and view.shows_rows:
+        if rows is not None and view.shows_rows and model.machine.layers:
             view.panels += panels.reconstructions(rows.spread(3 * GRID_COLUMNS), split)
         if _can_sample(model, well=True):
             view.panels += panels.samples()

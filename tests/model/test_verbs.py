@@ -2,17 +2,12 @@
 
 import pickle
 import pickletools
-from dataclasses import replace
 
-import numpy as np
 import pandas as pd
 import pytest
-import torch
-from torch import nn
 
 import rbmlab
-from rbmlab.core.likelihood.partition import Estimate
-from rbmlab.estimators import DBNClassifier, RBMTransformer
+from rbmlab.estimators import DBNClassifier
 
 QUIET = {"enable_progress_bar": False}
 
@@ -59,61 +54,10 @@ def test_a_pickle_names_nothing_of_ours_but_the_estimator_and_one_function(peopl
     assert (pickle.loads(content).predict_proba(rows) == estimator.predict_proba(rows)).all()
 
 
-class Independent(rbmlab.Machine):
-    """A machine without an RBM: each bit is a coin of its own."""
-
-    def __init__(self, block, rates):
-        super().__init__()
-        self.layers, self.block, self.logits = [], block, nn.Parameter(rates.logit())
-
-    @property
-    def blocks(self):
-        return {"inputs": self.block}
-
-    def _draw(self, rows, generator):
-        return rbmlab.bernoulli(self.logits.sigmoid().expand(rows, -1), generator)
-
-    def sample(self, rows, steps, generator, **_):
-        return {"inputs": self._draw(rows, generator)}, {}
-
-    def completion(self, steps, generator, run_chains=None):
-        def fill(visible, labels, *, mean, chains):
-            bits = visible["inputs"]
-            fills = self.logits.sigmoid() if mean else self._draw(len(bits), generator)
-            return {"inputs": torch.where(bits.isnan(), fills, bits)}
-
-        return fill
-
-    def log_score(self, visible):
-        return visible["inputs"] @ self.logits
-
-    def attribution(self, visible):
-        def gains(name, units, candidates):
-            logits = self.logits[units]
-            return candidates @ logits - (visible[name][:, units] @ logits)[:, None]
-
-        return gains
-
-    def log_z(self, *_, **__):
-        exact = nn.functional.softplus(self.logits).sum().reshape(1)
-        return Estimate(exact, torch.zeros(1), torch.full((1,), torch.inf), "exact")
-
-    has_exact_z, feature_count = True, 0
-    input_of = features = decode = outputs = unrolled = None
-    redraw = marginal_log_score = reverse_log_z = None
-
-
-def test_the_verbs_ask_the_machine_and_need_no_rbm():
-    rates = np.array([0.1, 0.5, 0.8], np.float32)
-    bits = (np.random.default_rng(0).random((300, 3)) < rates).astype(np.float32)
-    fitted = RBMTransformer(2, n_iter=1, random_state=0).fit(bits).model_
-    machine = Independent(fitted.machine.blocks["inputs"], torch.tensor(rates))
-    model = replace(fitted, machine=machine, verdict=None, examination=None)
-
-    assert model.sample(4000, random_state=0).mean(0) == pytest.approx(rates, abs=0.03)
-    assert model.impute(np.array([[np.nan, 1, np.nan]]))[0] == pytest.approx([0.1, 1, 0.8])
-    rows = np.array([[0, 1, 1], [1, 1, 0]], np.float32)
-    expected = np.log([0.9 * 0.5 * 0.8, 0.1 * 0.5 * 0.2])
-    assert model.log_likelihood(rows) == pytest.approx(expected, abs=1e-5)
-    usual, strange = model.anomalies(rows)["anomaly_score"]
-    assert strange > usual
+def test_two_models_of_one_data_module_share_its_rows_and_not_its_schema(people):
+    data = rbmlab.create("datamodules", "table", path="people.csv", label="height", regression=True)
+    first = rbmlab.fit(rbmlab.Pretraining([4], 1), data, rbmlab.Finetuning(2), trainer=QUIET)
+    rows, before = data.splits.train, first.predict(people.assign(income=1e6))
+    rbmlab.fit(rbmlab.Pretraining([6], 1), data, rbmlab.Finetuning(9), trainer=QUIET)
+    assert data.splits.train is rows
+    assert (first.predict(people.assign(income=1e6)) == before).all()

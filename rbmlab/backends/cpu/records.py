@@ -9,7 +9,7 @@ from torch import Tensor
 from rbmlab.backends.cpu.intrinsics import Doubles, Floats, Ints, Longs, Record
 
 ONE_HOT, COUNTS, BINARY, SPIN, RELU, DOUBLE_RELU = range(6)
-"""Kinds of units. From `BINARY` on, each unit stands alone."""
+"""Kinds of units. From `BINARY` on, each unit stands alone, and from `RELU` on it is rectified."""
 SGD, ADAM = range(2)
 LAPLACE, QUADRATIC, L1_ACTIVITY, CROSS_ENTROPY = range(4)
 PACK, DATA, CHAINS, MEANS, FIELD_GRADS, GRADIENT, STEP, UNPACK = (1 << n for n in range(8))

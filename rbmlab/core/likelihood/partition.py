@@ -37,7 +37,7 @@ THINNING = 3
 
 
 class Estimate(NamedTuple):
-    """log Z, for each number of draws."""
+    """log Z in float64, for each number of draws."""
 
     log_z: Tensor
     error: Tensor

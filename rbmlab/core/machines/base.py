@@ -72,7 +72,8 @@ class Machine(Component, nn.Module, ABC):
     def build(self, rbms: list[RBM], layout: Layout) -> list[RBM]:
         """Its layers, given plain RBMs of the sizes and units that the settings ask for.
 
-        Raise `ValueError` to refuse them.
+        Raise `ValueError` to refuse them. A machine without RBMs keeps the first one's blocks, and
+        returns an empty list.
         """
         return rbms
 
@@ -145,7 +146,7 @@ class Machine(Component, nn.Module, ABC):
     @property
     def feature_count(self) -> int:
         """The width of what `features` returns."""
-        return self.layers[-1].output_size
+        return self.layers[-1].output_size if self.layers else 0
 
     @abstractmethod
     def input_of(self, layer: int, visible: Visible) -> Visible:
