@@ -44,10 +44,10 @@ def view_of(path: Path, number: int, show_rows: bool) -> View:
         view.metrics, test_flags = read_metrics(path.with_name(files.METRICS))
         rows, split = _held_out_rows(view, panels, test_flags)
         panels.add_model(view, path)
-        if rows is not None:
+        if rows is not None and model.machine.layers:  # which reconstruct the rows
             view.panels += panels.errors(rows.spread(MOST_ROWS), split)
-        if rows is not None and view.shows_rows and model.machine.layers:
-            view.panels += panels.reconstructions(rows.spread(3 * GRID_COLUMNS), split)
+            if view.shows_rows:
+                view.panels += panels.reconstructions(rows.spread(3 * GRID_COLUMNS), split)
         if _can_sample(model, well=True):
             view.panels += panels.samples()
         if rows is not None:

@@ -118,8 +118,6 @@ def test_it_is_trained_saved_tested_reported_and_used(cli, monkeypatch):
 
     model = rbmlab.Model.load("run")
     assert model.sample(4000, random_state=0).mean(0) == pytest.approx(rates, abs=0.04)
-    assert model.impute(np.array([[np.nan, 1, np.nan]]))[0] == pytest.approx(
-        [0.1, 1, 0.8], abs=0.03
-    )
+    assert model.impute(np.array([[np.nan, 1, np.nan]])).tolist() == [[0, 1, 1]]
     usual, strange = model.anomalies(np.array([[0, 1, 1], [1, 1, 0]]))["anomaly_score"]
     assert strange > usual
