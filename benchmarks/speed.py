@@ -121,8 +121,8 @@ def contest(title, folder):
 
 STARTS = [
     "predict --ckpt_path table --input rows.csv --output out.csv",
-    "sample --ckpt_path table --count 1 --steps 1 --output out.csv",
-    "impute --ckpt_path table --input rows.csv --output out.csv",
+    "sample --ckpt_path rbm --count 1 --steps 1 --output out.csv",
+    "impute --ckpt_path rbm --input rows.csv --output out.csv",
     "topics --ckpt_path text",
     "retrieve --ckpt_path text moon",
 ]
@@ -137,6 +137,9 @@ def tiny_runs(folder):
         "text/topics --data.path texts.txt --trainer.default_root_dir text",
     ]:
         whole(folder, f"-m rbmlab fit --trainer.max_steps 1 --config {line}".split())
+    # One that is hardly trained would refuse to sample and to impute.
+    line = "table/rbm --data.path rows.csv --data.public true --trainer.default_root_dir rbm"
+    whole(folder, f"-m rbmlab fit --config {line}".split())
 
 
 def whole(folder, arguments):

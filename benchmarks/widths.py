@@ -40,7 +40,8 @@ def classifier(table, epochs=1):
 def wide_beside(narrow):
     from rbmlab.estimators import RBMTransformer
 
-    model = RBMTransformer(100, batch_size=100, n_iter=5, random_state=0)
+    config = {"data.public": True, "data.identifiers": {"c0": False}}  # its categories are rare
+    model = RBMTransformer(100, batch_size=100, n_iter=5, random_state=0, config=config)
     return partial(model.fit, categories(4000, [1000] + [3] * narrow))
 
 
