@@ -236,11 +236,7 @@ class RBM(nn.Module):
         return {name: block.mean(block.field(hidden), draws) for name, block in self.blocks.items()}
 
     def gibbs(
-        self,
-        start: State,
-        generator: Any = None,
-        steps: int = 1,
-        temperature: float = 1.0,
+        self, start: State, generator: Any = None, steps: int = 1, temperature: float = 1.0
     ) -> State:
         """`steps` rounds of drawing h from v and v from h, with W, a and b over `temperature`.
 

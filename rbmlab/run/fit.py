@@ -38,11 +38,7 @@ from rbmlab.run.cluster import is_launched, slurm_job, together
 from rbmlab.run.display import describe
 from rbmlab.run.saving import REQUEUE, STOPS, Saver, Signals
 from rbmlab.run.stages import StageTrainers
-from rbmlab.run.trainers import (
-    interruptible,
-    keeping_torch_flags,
-    quiet_lightning,
-)
+from rbmlab.run.trainers import interruptible, keeping_torch_flags, quiet_lightning
 from rbmlab.training.preparation import adopt_data, prepare_resume, require_rows_fit, start_model
 from rbmlab.training.progress import Progress
 from rbmlab.training.supervision import require_tunable

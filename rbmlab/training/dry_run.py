@@ -4,13 +4,7 @@ import torch
 
 from rbmlab import registry
 from rbmlab.config.pretraining import PretrainingConfig
-from rbmlab.core.contracts import (
-    ROWS,
-    trial_rows,
-    verify_objective,
-    verify_penalty,
-    verify_sampler,
-)
+from rbmlab.core.contracts import ROWS, trial_rows, verify_objective, verify_penalty, verify_sampler
 from rbmlab.core.machines.base import Machine
 from rbmlab.core.mcmc.sampling import with_held
 from rbmlab.core.objectives.contrastive import ContrastiveGradient

@@ -1,6 +1,5 @@
 """Preprocessing for tables: each column gets the units that suit it."""
 
-from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,8 +15,8 @@ from rbmlab import registry
 from rbmlab.data import privacy
 from rbmlab.data.encoder import Affine, BlockPlan, Encoder, Span, decimals_for, lower_state_of
 from rbmlab.data.infer_types import infer_types
-from rbmlab.data.privacy import MIN_PEOPLE, RARE
-from rbmlab.data.reading import NUMBER, TEXT, TIME, Form, Reading
+from rbmlab.data.privacy import RARE
+from rbmlab.data.reading import NUMBER, TEXT, TIME, Reading
 from rbmlab.data.scaling import (
     REAL_UNITS,
     SPIN,
@@ -37,24 +36,26 @@ from rbmlab.io.cells import (
     ColumnValues,
     FactorisedText,
     as_numbers_if_plain,
-    cell_text,
-    distinct,
     indices_in,
     numbers_among,
     value_key,
     warn_of_lookalikes,
-    without,
 )
 from rbmlab.io.examples import Array, Examples
 from rbmlab.io.names import require_columns
 from rbmlab.memory import STREAM_ADVICE, require_memory
 from rbmlab.modalities.table.bins import Bins
-from rbmlab.warnings import warn, warn_of
-
-CATEGORICAL = "categorical"
-KINDS = {"real": "gaussian", "binary": "bernoulli"}
-"""The plain words for some units."""
-IDENTIFIER = "identifiers or prose"
+from rbmlab.modalities.table.select_columns import (
+    CATEGORICAL,
+    IDENTIFIER,
+    KINDS,
+    all_spins,
+    common_marker,
+    default_units,
+    select_columns,
+    sorted_categories,
+)
+from rbmlab.warnings import warn_of
 
 
 @dataclass
@@ -109,23 +110,23 @@ class TableEncoder(Encoder):
                 reading.forms[name]["unfit"] = IDENTIFIER
         else:
             columns = reading.cells(frame)
-        selected = _select_columns(
+        selected = select_columns(
             columns, reading, units, people, all_rows, merge=merge_lookalikes, private=private
         )
         encoder = cls(list(frame.columns), {}, {}, [], _to_store(reading), merge_lookalikes=True)
         blocks: dict[str, dict[str, Array]] = {"gaussian": {}}
-        is_spins = _all_spins(selected, reading)
+        is_spins = all_spins(selected, reading)
         for name, values in selected.items():
             form, cells = reading.forms[name], columns[name]
             is_text = form["kind"] == TEXT
             chosen = units.get(name, units.get("*") if form["kind"] == NUMBER else None)
-            kind = chosen or (SPIN if is_spins else _default_units(is_text, len(values)))
+            kind = chosen or (SPIN if is_spins else default_units(is_text, len(values)))
             keeps_marker = bins and is_text and not chosen
-            if keeps_marker and (marker := _common_marker(form, cells, reading, people)):
+            if keeps_marker and (marker := common_marker(form, cells, reading, people)):
                 kind, values = CATEGORICAL, [*values, marker]
                 encoder.markers = (encoder.markers or {}) | {name: marker}
             if is_text or kind == CATEGORICAL:
-                encoder.categories[name] = _categories(name, values, kind)
+                encoder.categories[name] = sorted_categories(name, values, kind)
             elif form["kind"] == NUMBER and ((values % 1 == 0) & (abs(values) < 2**53)).all():
                 encoder.whole.append(name)
             if bins and not chosen and not is_text:
@@ -458,89 +459,6 @@ class TableEncoder(Encoder):
             f"with rare values pooled as {RARE}": pooled,
         }
         return [f"{title}: {some(names, 12)}" for title, names in lists.items() if names]
-
-
-def _select_columns(
-    columns: Mapping[str, Any],
-    reading: Reading,
-    units: Mapping[str, str],
-    people: Array | None,
-    all_rows: Examples | None,
-    *,
-    merge: bool,
-    private: bool,
-) -> dict[str, Any]:
-    """The distinct values of each column that reaches the model. It warns of the other columns."""
-    selected: dict[str, Any] = {}
-    left_out: dict[str, list[str]] = defaultdict(list)
-    for name, cells in columns.items():
-        form, kind = reading.forms[name], units.get(name)
-        if "unfit" in form and kind is None:
-            left_out[form["unfit"]].append(name)
-            continue
-        is_text = form["kind"] == TEXT
-        values: Any = (
-            distinct(cells.counts, merge) if is_text else np.unique(cells[~np.isnan(cells)])
-        )
-        if not len(values) and kind is None:
-            left_out["empty"].append(name)
-        elif private and is_text:
-            selected[name] = values and privacy.common_values(name, values, cells, people, all_rows)
-        elif private and kind is None and privacy.singles_out(cells, people):
-            left_out[f"alike in all but fewer than {MIN_PEOPLE} rows"].append(name)
-        elif "levels" in form and kind in (None, CATEGORICAL):
-            markers = [*reading.missing, *form.get("missing", ())]
-            levels = without(np.array(form["levels"], object), markers)
-            unused = levels[indices_in(levels, values, merge) == len(values)]
-            selected[name] = distinct([*values, *unused], merge)
-        else:
-            selected[name] = values
-    for reason, names in left_out.items():
-        subject = f"columns {some(names)} are" if len(names) > 1 else f"column {some(names)} is"
-        warn(
-            f"The {subject} left out, as {reason}. To use a column, name its units in "
-            "--data.units; to silence this, name it in --data.ignore."
-        )
-    texts = [name for name in selected if reading.forms[name]["kind"] == TEXT]
-    if all_rare := [name for name in texts if selected[name] == [RARE]]:
-        warn(
-            f"No value of {some(all_rare)} is in {MIN_PEOPLE} rows or more, so the model learns "
-            "none of them. If the rows are no secret, set --data.public true."
-        )
-    return selected
-
-
-def _common_marker(
-    form: Form, cells: FactorisedText, reading: Reading, people: Array | None
-) -> str | None:
-    """A missing-value marker that enough people have in a column, and that numbers do not use."""
-    markers = [marker for marker in form.get("marked", ()) if marker not in reading.among_numbers]
-    is_missing = pd.isna(cells.values)[cells.codes]
-    count = privacy.people_per_value(is_missing.astype(int), people, 2)[1]
-    return markers[0] if markers and count >= MIN_PEOPLE else None
-
-
-def _all_spins(distinct_values: Mapping[str, Any], reading: Reading) -> bool:
-    """Whether a table's columns hold -1 and +1 and nothing else."""
-    if any(reading.forms[name]["kind"] != NUMBER for name in distinct_values):
-        return False
-    return {number for values in distinct_values.values() for number in values[:3]} == {-1, 1}
-
-
-def _default_units(is_text: bool, distinct_values: int) -> str:
-    """A constant number is binary too, since its density under a Gaussian would have no bound."""
-    if is_text:
-        return "bernoulli" if distinct_values == 2 else CATEGORICAL
-    return "bernoulli" if distinct_values <= 2 else "gaussian"
-
-
-def _categories(name: str, values: Any, kind: str) -> list[str]:
-    require(len(values), f"The column {name!r} is empty.")
-    require(
-        kind == CATEGORICAL or len(values) <= 2,
-        f"The column {name!r} holds text, so its units must be categorical, not {kind}.",
-    )
-    return [str(cell_text(value)) for value in values]
 
 
 def _to_store(reading: Reading) -> dict[str, Any]:

@@ -25,7 +25,8 @@ from rbmlab.io.frames import as_frame
 from rbmlab.io.names import Choice, as_list, find_columns, match_names
 from rbmlab.memory import STREAM_ADVICE, require_memory
 from rbmlab.modalities.array.encoder import ArrayEncoder
-from rbmlab.modalities.table.encoder import CATEGORICAL, IDENTIFIER, KINDS, TableEncoder
+from rbmlab.modalities.table.encoder import TableEncoder
+from rbmlab.modalities.table.select_columns import CATEGORICAL, IDENTIFIER, KINDS
 from rbmlab.warnings import warn
 
 MOST_COLUMNS_TYPED_SINGLY = 256
