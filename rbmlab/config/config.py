@@ -1,8 +1,8 @@
 """A whole config, checked."""
 
 import copy
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -16,6 +16,15 @@ from rbmlab.config.pretraining import PretrainingConfig
 from rbmlab.errors import RbmlabError, require, require_choice, require_non_negative
 
 SECTIONS = ("seed_everything", "data", "model", "finetune", "trainer", "save_every")
+
+
+@contextmanager
+def checking_settings() -> Iterator[None]:
+    """Turn a constructor's TypeError into a message about settings."""
+    try:
+        yield
+    except TypeError as error:
+        raise RbmlabError(f"A setting is unknown or has the wrong type: {error}") from error
 
 
 @dataclass(frozen=True)
@@ -40,7 +49,7 @@ class Config:
             require_choice("section of the config:", section, SECTIONS)
         trainer, finetune = plain.get("trainer", {}), plain.get(FINETUNE)
         require(isinstance(trainer, dict), "`trainer` must hold settings.")
-        try:
+        with checking_settings():
             return cls(
                 as_spec(plain["data"]),
                 PretrainingConfig(**plain.get("model", {})),
@@ -49,8 +58,6 @@ class Config:
                 plain.get("seed_everything", cls.seed),
                 plain.get("save_every", cls.save_every),
             )
-        except TypeError as error:
-            raise RbmlabError(f"A setting is unknown or has the wrong type: {error}") from error
 
     def plain(self) -> PlainConfig:
         """As a checkpoint holds it: without devices, loggers and callbacks."""

@@ -1,4 +1,4 @@
-"""The bases of the data modules that read files: users' own, or a standard data set's."""
+"""The bases of the data modules that read users' files."""
 
 import dataclasses
 import os
@@ -34,7 +34,6 @@ from rbmlab.data.targets import read_weights
 from rbmlab.errors import RbmlabError, require, require_choice, require_fraction
 from rbmlab.io import hub
 from rbmlab.io.cells import as_numbers_if_plain
-from rbmlab.io.downloads import Download
 from rbmlab.io.examples import Array, Examples, Expected, FileOptions, SourceFacts, facts_of
 from rbmlab.io.formats import errors_naming, read_source
 from rbmlab.io.names import Choice, as_list, find_columns, match_names
@@ -303,24 +302,3 @@ def require_names(**settings: Any) -> None:
         for name in as_list(value):
             if name is None or isinstance(name, Mapping | list):
                 raise RbmlabError(f"data.{key} takes a name, or a list of names, not {value!r}.")
-
-
-@dataclass(eq=False, kw_only=True)
-class Downloaded(DataModule):
-    """A data set that is fetched on first use."""
-
-    root: str | None = None
-    """The parent of the data set's folder; by default RBMLAB_DATA, else the user's cache."""
-
-    source: ClassVar[Download]
-    locations = ("root",)
-    is_standard = True
-
-    def prepare_data(self) -> None:
-        self.source.fetch(self.root)
-
-    def source_files(self) -> list[Path]:
-        return [self.source.under(self.root).absolute()]
-
-    def file(self, name: str) -> Path:
-        return self.source.fetch(self.root) / name

@@ -2,6 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -222,25 +223,16 @@ class DataModule(Component, LightningDataModule, ABC):
             return prepare(self, self._model_seed, self._model_schema)
 
     def train_dataloader(self) -> Any:
-        return (
-            self.loader_overrides.pop("train")
-            if "train" in self.loader_overrides
-            else self._training_loader()
-        )
+        return self._override_or("train", self._training_loader)
 
     def val_dataloader(self) -> Any:
-        return (
-            self.loader_overrides.pop("val")
-            if "val" in self.loader_overrides
-            else self._loader(self.splits.val)
-        )
+        return self._override_or("val", lambda: self._loader(self.splits.val))
 
     def test_dataloader(self) -> Any:
-        return (
-            self.loader_overrides.pop("test")
-            if "test" in self.loader_overrides
-            else self.predict_dataloader()
-        )
+        return self._override_or("test", self.predict_dataloader)
+
+    def _override_or(self, part: Part, usual: Callable[[], Any]) -> Any:
+        return self.loader_overrides.pop(part) if part in self.loader_overrides else usual()
 
     def predict_dataloader(self) -> Any:
         with torch.inference_mode(False):

@@ -13,7 +13,7 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from rbmlab import registry
-from rbmlab.config.config import Config
+from rbmlab.config.config import Config, checking_settings
 from rbmlab.config.merging import PlainConfig, as_spec, merge
 from rbmlab.config.recipes import recipes
 from rbmlab.core.labels import UNLABELLED
@@ -24,7 +24,6 @@ from rbmlab.estimators.export import classifier_module
 from rbmlab.estimators.settings import (
     Settings,
     Stored,
-    checking_settings,
     for_pickling,
     named_config,
     split_config,

@@ -7,12 +7,12 @@ import torch
 from torch import Generator
 
 from rbmlab.config.changes import Until
+from rbmlab.config.config import checking_settings
 from rbmlab.config.merging import PlainConfig, differences
 from rbmlab.config.pretraining import PretrainingConfig
 from rbmlab.core.rbm import Chains
 from rbmlab.data.rows import Rows
 from rbmlab.errors import require
-from rbmlab.estimators.settings import checking_settings
 from rbmlab.evaluation.examination import Examination
 from rbmlab.model.model import Model
 from rbmlab.training.loop import Loop, stage_of

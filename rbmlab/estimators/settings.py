@@ -1,8 +1,8 @@
 """An estimator's settings: checking them, and recovering a loaded model's for a clone."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from rbmlab import registry
@@ -39,15 +39,6 @@ def split_config(config: Settings) -> tuple[list[str], list[Mapping[str, Any]]]:
         else:
             names.append(str(part))
     return names, mappings
-
-
-@contextmanager
-def checking_settings() -> Iterator[None]:
-    """Turn a constructor's TypeError into a message about settings."""
-    try:
-        yield
-    except TypeError as error:
-        raise RbmlabError(f"A setting is unknown or has the wrong type: {error}") from error
 
 
 class Stored(dict[str, Any]):

@@ -14,6 +14,7 @@ from rbmlab.data.rows import Rows
 from rbmlab.errors import require, require_choice
 from rbmlab.evaluation import Metrics
 from rbmlab.evaluation.measuring import measure, rows_to_measure
+from rbmlab.io.names import as_list
 from rbmlab.lightning.steps import ONE_STEP
 from rbmlab.model.model import Model
 from rbmlab.run.cluster import together
@@ -21,7 +22,6 @@ from rbmlab.run.trainers import (
     instantiate,
     interruptible,
     keeping_torch_flags,
-    listed,
     make_trainer,
     quiet_lightning,
 )
@@ -78,7 +78,7 @@ def measured(
     loggers = instantiate({"logger": settings.pop("logger", None)})["logger"]
     values = _on_every_rank(model, lambda: measure(model, data, rows), settings)
     metrics = {f"{held_out.part}/{name}": value for name, value in values.items()}
-    for logger in listed(loggers):
+    for logger in as_list(loggers):
         if hasattr(logger, "log_metrics"):
             logger.log_metrics(metrics)
             logger.finalize("success")

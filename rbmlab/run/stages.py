@@ -17,6 +17,7 @@ from rbmlab.config.config import Config
 from rbmlab.config.finetuning import FINETUNE
 from rbmlab.data.prepare import Splits
 from rbmlab.errors import require
+from rbmlab.io.names import as_list
 from rbmlab.lightning.base import Module
 from rbmlab.lightning.fitting import Assignment
 from rbmlab.lightning.guards import Passive, callbacks_of, refuse_monitors
@@ -25,7 +26,7 @@ from rbmlab.lightning.logs import log_settings
 from rbmlab.model.model import Model
 from rbmlab.run.display import Display
 from rbmlab.run.saving import KeepSignals, Saver
-from rbmlab.run.trainers import instantiate, listed, make_trainer
+from rbmlab.run.trainers import instantiate, make_trainer
 from rbmlab.warnings import warn
 
 _OF_THE_LOOP = {"max_epochs", "max_steps", "check_val_every_n_epoch"}
@@ -92,7 +93,7 @@ class StageTrainers:
         """Train the stage at which the module stands. The loop, not the Trainer, holds any caps."""
         given, settings = self.as_given[module.section], self._settings(module.section)
         callbacks = [
-            callback for callback in listed(settings.get("callbacks")) if not _limits(callback)
+            callback for callback in as_list(settings.get("callbacks")) if not _limits(callback)
         ]
         saver = self.saver
         seconds = _seconds_allowed(given)

@@ -19,6 +19,7 @@ from pytorch_lightning.callbacks import ProgressBar
 
 from rbmlab import registry
 from rbmlab.errors import RbmlabError
+from rbmlab.io.names import as_list
 from rbmlab.lightning.guards import refuse_keys, refuse_unsuited
 from rbmlab.model.devices import accelerator_of, is_one_process
 from rbmlab.warnings import ignoring
@@ -78,11 +79,6 @@ def keeping_torch_flags() -> Iterator[None]:
         os.environ.update({} if workspace is None else {_WORKSPACE: workspace})
 
 
-def listed(value: Any) -> list[Any]:
-    """A Trainer takes its callbacks, loggers and plugins as a list, singly, or as None."""
-    return [*value] if isinstance(value, list) else [value] if value else []
-
-
 def instantiate(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Trainer settings with each `class_path` among them, such as a logger's, made an object."""
     specs = {key: value for key, value in settings.items() if any(registry.specs_in(value))}
@@ -103,7 +99,7 @@ def make_trainer(settings: Mapping[str, Any]) -> Trainer:
     """A Trainer on one device or on DDP."""
     # Only callbacks, such as LearningRateMonitor, log by steps.
     refuse_keys({*settings} - ({"log_every_n_steps"} if settings.get("callbacks") else set()))
-    callbacks = listed(settings.get("callbacks"))
+    callbacks = as_list(settings.get("callbacks"))
     arguments = {
         **DEFAULTS,
         "enable_checkpointing": any(hasattr(c, "dirpath") for c in callbacks),
@@ -122,7 +118,7 @@ def make_trainer(settings: Mapping[str, Any]) -> Trainer:
         # Under SLURM, Lightning would load any `hpc_ckpt_N.ckpt` of the working folder unasked.
         arguments["default_root_dir"] = os.devnull
     if is_one_process(arguments):  # whatever job or launcher this process belongs to
-        plugins = listed(arguments.get("plugins"))
+        plugins = as_list(arguments.get("plugins"))
         if not any(isinstance(plugin, ClusterEnvironment) for plugin in plugins):
             arguments["plugins"] = [*plugins, LightningEnvironment()]
     try:

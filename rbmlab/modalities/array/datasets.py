@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
+from rbmlab.data.downloaded import Downloaded
 from rbmlab.data.encoder import Encoder
-from rbmlab.data.files import Downloaded
 from rbmlab.data.module import DataModule
 from rbmlab.data.prepare import Dataset
 from rbmlab.data.splits import split_rows

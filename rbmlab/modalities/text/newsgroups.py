@@ -15,8 +15,8 @@ import scipy.sparse
 from filelock import FileLock
 
 from rbmlab.config.changes import Until, setting
+from rbmlab.data.downloaded import Downloaded
 from rbmlab.data.encoder import Encoder
-from rbmlab.data.files import Downloaded
 from rbmlab.data.prepare import Dataset
 from rbmlab.files import write_bytes
 from rbmlab.io.documents import Documents, snippet_of
