@@ -62,6 +62,12 @@ def newsgroup_rules() -> Any:
     return _twenty_newsgroups
 
 
+def sheet_xml(sheet: Any) -> bytes:
+    """Of a sheet that openpyxl has opened as read-only, and whose merged cells it then ignores."""
+    with sheet._get_source() as source:
+        return bytes(source.read())
+
+
 def kill_workers(pool: ProcessPoolExecutor) -> None:
     for process in list(pool._processes.values()):
         process.kill()

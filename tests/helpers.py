@@ -226,12 +226,14 @@ def family(count, letters="ADEKLRSV", path=None):
 
 def in_small_chunks(patch=setattr):
     """Streams that cut a table of a few thousand rows as they would one of many millions."""
-    from rbmlab.data.streams import chunks, lines, reservoir, spill, typed, windows
+    from rbmlab.data.streams import chunks, reservoir, spill, windows
+    from rbmlab.io import hub, reader, text
 
     for module, sizes in {
-        chunks: {"MOST_ROWS": 90},
-        typed: {"FEW_CHUNKS": 0, "ROWS_OF_UNKNOWN_SIZE": 90},
-        lines: {"FEW_CHUNKS": 0, "SMALLEST": 4000, "LARGEST": 4000},
+        reader: {"MOST_ROWS": 90, "FEW_BATCHES": 0},
+        hub: {"ROWS_OF_UNKNOWN_SIZE": 90},
+        text: {"SMALLEST": 4000, "LARGEST": 4000, "WHOLE": 9000},
+        chunks: {"MOST_BYTES": 15_000},
         reservoir: {"MOST_ROWS": 200, "MOST_PARTS": 3},
         spill: {"MOST_ROWS_PER_WINDOW": 300, "FEWEST_ROWS_PER_BLOCK": 4},
         windows: {"MOST_BATCHES_PER_STRETCH": 7, "BATCHES_PER_IMPUTATION": 4},

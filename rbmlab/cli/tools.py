@@ -20,8 +20,8 @@ from rbmlab.config.merging import PlainConfig
 from rbmlab.data.rows import Rows
 from rbmlab.errors import counted, require
 from rbmlab.files import write_bytes
+from rbmlab.io import parquet
 from rbmlab.io.examples import FileOptions
-from rbmlab.io.formats import PARQUET
 from rbmlab.io.names import as_list
 from rbmlab.io.writers import check_suffix, has_types, write_parts, write_table
 from rbmlab.model import folder as files
@@ -211,7 +211,7 @@ def impute(arguments: list[str]) -> None:
             steps=args.steps,
             mean=not args.draw,
             seed=args.seed,
-            keeps_index=args.output.suffix.lower() in PARQUET,
+            keeps_index=args.output.suffix.lower() in parquet.SUFFIXES,
         ):
             counts.append(count)
             yield table

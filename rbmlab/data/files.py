@@ -20,14 +20,12 @@ from rbmlab.data.module import DataModule, known_classes
 from rbmlab.data.new_rows import (
     expected_by,
     inputs_and_labels,
-    read_new_source,
     with_training_names,
 )
 from rbmlab.data.prepare import ALONE, Dataset, HeldOut, Loaded, Part, dataset_of
 from rbmlab.data.privacy import declared_identifiers, named_as_personal
 from rbmlab.data.schema import Schema
 from rbmlab.data.splits import Split, linked, people_in
-from rbmlab.data.streams.opening import open_stream
 from rbmlab.data.streams.reservoir import Reservoir
 from rbmlab.data.streams.source import StreamLoader, load_sample
 from rbmlab.data.targets import read_weights
@@ -35,8 +33,10 @@ from rbmlab.errors import RbmlabError, require, require_choice, require_fraction
 from rbmlab.io import hub
 from rbmlab.io.cells import as_numbers_if_plain
 from rbmlab.io.examples import Array, Examples, Expected, FileOptions, SourceFacts, facts_of
-from rbmlab.io.formats import errors_naming, read_source
+from rbmlab.io.folders import require_one_split_of_classes
+from rbmlab.io.formats import errors_naming, open_source, read_opened, read_source
 from rbmlab.io.names import Choice, as_list, find_columns, match_names
+from rbmlab.io.reader import Reader
 from rbmlab.memory import STREAM_ADVICE
 
 _OPTIONS = [field.name for field in dataclasses.fields(FileOptions)]
@@ -153,11 +153,16 @@ class FileModule(FileOptions, PathModule):
             units_row=trained_on.units_row,
             named_classes=trained_on.named_classes,
             undoes_apostrophes=(schema or self).conventions.undoes_apostrophes,
+            reads_whole=(schema or self).conventions.reads_whole,
         )
         if self.stream:
             return load_sample(self, expected, schema, ranks)
         with errors_naming(path):
-            loaded = self.interpret(read_source(path, self, expected), schema)
+            opened = read_source(path, self, expected)
+            if opened.source.files and expected.reads_whole:
+                require_one_split_of_classes(opened.source.files)
+            loaded = self.interpret(opened, schema)
+        del opened
         pa.default_memory_pool().release_unused()  # Arrow would hold on to the file's cells
         return loaded
 
@@ -262,14 +267,14 @@ class FileModule(FileOptions, PathModule):
         if options.decimal == trained_with and not self._given_test_options.get("decimal"):
             options = replace(options, decimal=None)  # so that another mark is noticed
         with errors_naming(path, "--data.test_options."):
-            expected = expected_by(schema, "test")
-            if stream := self.stream and open_stream(path, options, expected):
-                sample = Reservoir().of(stream, ALONE)
-                opened = with_training_names(schema, stream.examples(sample.frame), options)
-                if len(opened) < sample.total:
-                    origin += f", a sample of its {sample.total:,}"
+            reader, total = open_source(path, options, expected_by(schema, "test")), 0
+            if self.stream and isinstance(reader, Reader):
+                sample = Reservoir().of(reader, ALONE)
+                opened, total = reader.examples(sample.frame), sample.total
             else:
-                opened = read_new_source(schema, path, options, expected)
+                opened = read_opened(reader)
+            opened = with_training_names(schema, opened, options)
+            origin += f", a sample of its {total:,}" if len(opened) < total else ""
             examples = inputs_and_labels(schema, opened)
             schema.require_known_labels(examples)
             examples = replace(examples, weights=self._test_weights(opened.inputs, schema))

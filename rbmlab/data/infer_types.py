@@ -63,6 +63,8 @@ def infer_types(
 
     Numbers in `quantities` are never taken for codes or dates.
     """
+    declared = facts_of(frame).dates.items()
+    dates = {n: p for n, p in declared if n in frame and n not in categorical} | dict(dates or {})
     forms, markers, numbers = plain_forms(frame, categorical, dates, missing, decimal, _time_form)
     for name, values in numbers.items():
         if name not in quantities and (form := _code_or_date(name, frame[name], values)):

@@ -30,8 +30,9 @@ from rbmlab.data.splits import Split, split_by_group, split_rows
 from rbmlab.errors import require, require_choice, require_non_negative, require_positive
 from rbmlab.io.corpora import vocabulary_of
 from rbmlab.io.documents import Documents
-from rbmlab.io.examples import Examples, suffix_of
+from rbmlab.io.examples import Examples
 from rbmlab.io.formats import has_known_suffix
+from rbmlab.io.text import suffix_of
 from rbmlab.memory import SHRINK_ADVICE
 
 

@@ -216,6 +216,9 @@ def schema_for_further_training(
 ) -> Schema:
     """A trained model's schema, updated to train that model further on a module's rows."""
     dataset = dataset_of(module, schema, ranks)
+    if not (schema.conventions.reads_whole or dataset.matches(schema)):  # another source
+        schema = replace(schema, conventions=replace(schema.conventions, reads_whole=True))
+        dataset = dataset_of(module, schema, ranks)
     test_share = _test_share(module, dataset, schema)
     targets = _fit_targets(dataset, module.split(dataset, seed, test_share))
     require(not (keep_classes and targets), "A model with a label block cannot be a regressor.")

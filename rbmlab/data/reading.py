@@ -133,7 +133,8 @@ def _times(frame: pd.DataFrame, columns: Sequence[FactorisedText], forms: Sequen
     times = np.empty(frame.shape[::-1])
     by_format: dict[tuple[str | None, str | None], list[int]] = {}
     for at, form in enumerate(forms):
-        by_format.setdefault((form["pattern"], form.get("zone")), []).append(at)
+        declared = facts_of(frame).dates.get(frame.columns[at])
+        by_format.setdefault((declared or form["pattern"], form.get("zone")), []).append(at)
     for (pattern, zone), alike in by_format.items():
         times[alike], wrong = as_seconds([columns[at] for at in alike], pattern, zone)
         if wrong.any():

@@ -41,6 +41,9 @@ class Conventions:
     """Rare values are hidden unless the data is public, and the model is examined."""
     infers_label_markers: bool = True
     undoes_apostrophes: bool = True
+    reads_whole: bool = True
+    """Merged cells, linked folders, parts without a suffix and the like are read as what they are.
+    Without it, only the training source is still read as it was."""
     knots_skip_gaps: bool = True
     """Whether the knots of the piecewise-linear encoding leave out filled cells."""
 

@@ -1,20 +1,23 @@
-"""Alignments in FASTA, A2M, A3M and Stockholm, parsed by Biopython and stripped of insertions."""
+"""Alignments in FASTA, A2M, A3M and Stockholm, or in a table's column, stripped of insertions."""
 
-import io
 import os
 import string
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from rbmlab import limits
 from rbmlab.errors import RbmlabError, counted, require
-from rbmlab.io.examples import Array, Examples, SourceFacts, open_text, suffix_of
-
-FASTA_SUFFIXES = (".fasta", ".fa", ".faa", ".fna", ".fas", ".afa", ".a2m", ".a3m")
-SUFFIXES = (*FASTA_SUFFIXES, ".sto", ".stk")
+from rbmlab.io.examples import Array, Examples, Expected, FileOptions, SourceFacts
+from rbmlab.io.formats import TABLE_SUFFIXES, read_source
+from rbmlab.io.frames import as_pandas
+from rbmlab.io.names import match_names
+from rbmlab.io.text import LINE_END, lines_of, start_of, suffix_of
 
 _INSERTIONS = str.maketrans("", "", string.ascii_lowercase + ".")
 _ANNOTATIONS = ("ss_dssp", "ss_pred", "ss_conf", "sa_dssp")
@@ -27,18 +30,31 @@ def as_bytes(sequences: list[str]) -> Array:
     return np.frombuffer(text, np.uint8).reshape(len(sequences), -1)
 
 
-def read_alignment(source: Any, encoding: str | None = None, sites: int | None = None) -> Examples:
+def read_alignment(
+    source: Any, encoding: str | None = None, sites: int | None = None, *, whole: bool = True
+) -> Examples:
     """A file's sequences, or those of a list, in capitals and of one length, with their `names`.
 
-    That length is `sites`, if a model is to take them.
+    That length is `sites`, if a model is to take them. For `whole`, see `Conventions`.
     """
-    is_file = isinstance(source, str | os.PathLike)
-    records = _read_records(Path(source).expanduser(), encoding) if is_file else _as_records(source)
+    path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
+    records = _read_records(path, encoding, whole) if path else _as_records(source)
     require(records, "It has no sequences. Give FASTA, in which a line with > names each one.")
-    names, texts = [name for name, _ in records], [text.rstrip("*\0") for _, text in records]
-    is_a2m = is_file and suffix_of(Path(source)) in (".a2m", ".a3m")
-    texts = max(_candidates(texts, is_a2m), key=lambda rows: _common_length(rows, sites)[1])
+    names, texts = [name for name, _ in records], [text.rstrip("\0") for _, text in records]
+    longest = max(len(text) for text in texts)
+    limits.require_within(
+        100 * limits.SITES, longest, "letters in one sequence, insertions included"
+    )
+    is_a2m = path is not None and suffix_of(path) in (".a2m", ".a3m")
+    # A stop ends a sequence, or else fills its last sites as gaps do.
+    bare = [text.rstrip("*") for text in texts]
+    endings = [bare, [b.ljust(len(t), "-") for b, t in zip(bare, texts, strict=True)]]
+    candidates = (
+        rows for ending in endings[: 1 + (bare != texts)] for rows in _candidates(ending, is_a2m)
+    )
+    texts = max(candidates, key=lambda rows: _common_length(rows, sites)[1])
     length = _common_length(texts, sites)[0]
+    limits.require_within(limits.SITES, length, "sites", "Cut it into domains.")
     if misfits := [at for at, text in enumerate(texts) if len(text) != length]:
         first, others = misfits[0], len(misfits) - 1
         fitting = (name for name, text in zip(names, texts, strict=True) if len(text) == length)
@@ -91,6 +107,11 @@ def _as_records(source: Any) -> list[tuple[str, str]]:
     from Bio.Seq import Seq
     from Bio.SeqRecord import SeqRecord
 
+    if isinstance(table := as_pandas(source), pd.DataFrame):
+        columns = match_names(table.columns, ["sequence", "name"])
+        require("sequence" in columns, "It has no sequences. Give FASTA, or a column `sequence`.")
+        names = table[columns["name"]] if "name" in columns else range(1, len(table) + 1)
+        source = [*zip(names, table[columns["sequence"]], strict=True)]
     source = [source] if isinstance(source, Seq | SeqRecord) else source
     require(
         np.iterable(source) and getattr(source, "ndim", 1) == 1,
@@ -105,36 +126,53 @@ def _as_records(source: Any) -> list[tuple[str, str]]:
     return records
 
 
-def _read_records(path: Path, encoding: str | None) -> list[tuple[str, str]]:
+def _read_records(path: Path, encoding: str | None, whole: bool) -> list[tuple[str, str]]:
     from Bio.SeqIO.FastaIO import SimpleFastaParser
 
-    with open_text(path, encoding) as file:
-        text = file.read().lstrip().expandtabs(1)
-    if text.startswith("# STOCKHOLM"):
-        return _read_stockholm(io.StringIO(text))
+    require(path.exists(), "There is no such file.")
+    is_table = suffix_of(path) in TABLE_SUFFIXES
+    start = "" if is_table else start_of(path, encoding).lstrip()
+    if is_table or start.startswith("sequence\n"):
+        options, expected = FileOptions(encoding=encoding), Expected(names=["sequence"])
+        return _as_records(read_source(path, options, expected).inputs)
+    lines = lines_of(path, encoding, rb"[\r\n](?=>)" if start.startswith(">") else LINE_END)
+    lines = (line.strip().expandtabs(1) for line in lines if not (line[0] == ";" and whole))
+    if start.startswith("# STOCKHOLM"):
+        return _read_stockholm(lines, whole)
     records = []
-    for number, (title, sequence) in enumerate(SimpleFastaParser(io.StringIO(text)), 1):
-        title = title.lstrip("> ")
-        if not title.startswith(_ANNOTATIONS):
-            records.append((title.partition(" ")[0] or str(number), sequence))
+    for number, (title, sequence) in enumerate(SimpleFastaParser(f"{line}\n" for line in lines), 1):
+        name = title.lstrip("> ").partition(" ")[0]
+        if not (name in _ANNOTATIONS if whole else name.startswith(_ANNOTATIONS)):
+            records.append((name or str(number), sequence))
     return records
 
 
-def _read_stockholm(file: io.StringIO) -> list[tuple[str, str]]:
-    """If there is a line `#=GC RF`, only the columns that it marks are kept."""
-    from Bio.AlignIO.StockholmIO import StockholmIterator
+def _read_stockholm(lines: Iterator[str], whole: bool) -> list[tuple[str, str]]:
+    """If there is a line `#=GC RF`, only the columns that it marks are kept.
 
-    parser = StockholmIterator(file)
-    try:
-        alignment, second = next(parser, None), next(parser, None)
-    except (ValueError, TypeError, AssertionError) as error:
-        parsed = getattr(parser, "sequences", {})
-        if len({*map(len, parsed.values())}) > 1:  # the caller names the one at fault
-            return [(name, text.upper()) for name, text in parsed.items()]
-        raise RbmlabError(f"It is not valid Stockholm: {str(error).strip()[:200]}") from error
-    require(second is None, "It holds several alignments. Save one family in a file of its own.")
-    texts = [str(record.seq) for record in alignment or ()]
-    if alignment and (marks := alignment.column_annotations.get("reference_annotation")):
+    Biopython's parsers join two sequences of one name, and refuse an empty annotation.
+    """
+    parts, marks, block = defaultdict[str, list[str]](list), "", set[str]()
+    for words in map(str.split, takewhile(lambda line: line != "//", lines)):
+        if not words:
+            block.clear()
+        elif words[0][0] == "#":
+            marks += words[-1] if words[:2] == ["#=GC", "RF"] else ""
+        else:
+            name, *letters = words
+            require(letters, f"It is not valid Stockholm: {name[:80]!r} has no sequence.")
+            require(
+                name not in block or not whole, f"Two sequences are named {name!r}. Rename one."
+            )
+            block.add(name)
+            parts[name] += letters
+    is_alone = not any(line.startswith("# STOCKHOLM") for line in lines)
+    require(is_alone, "It holds several alignments. Save one family in a file of its own.")
+    texts = ["".join(letters).replace(".", "-") for letters in parts.values()]
+    if len({*map(len, texts)}) > 1:  # the caller names the one at fault
+        texts = [text.upper() for text in texts]
+    elif texts and marks:
+        require(len(marks) == len(texts[0]), "It is not valid Stockholm: `#=GC RF` does not fit.")
         matches = np.array([mark not in ".-_~" for mark in marks])
         texts = [text.upper() for text in _keep_columns(texts, matches)]
-    return [(record.id, text) for record, text in zip(alignment or (), texts, strict=True)]
+    return [*zip(parts, texts, strict=True)]

@@ -1,32 +1,26 @@
-"""Parquet, and the Arrow tables that it and Hugging Face data sets hold."""
+"""Arrow's tables as DataFrames."""
 
-import json
-import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from pathlib import Path
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import pandas as pd
 import pyarrow as pa
-
-from rbmlab.errors import RbmlabError, require, some
-from rbmlab.memory import STREAM_ADVICE, require_memory
-
-BYTES_PER_CELL = 40
-"""At the peak of preprocessing, which holds several copies of a number as float64."""
-
-_SPLITS = {"train", "test", "validation", "valid", "val", "dev"}
+import pyarrow.compute as pc
 
 
 def from_arrow(table: pa.Table, classes: Mapping[str, Sequence[object]]) -> pd.DataFrame:
     """The rows, with the names of `classes` for their numbers. The class -1 has none."""
+    for at, field in enumerate(table.schema):
+        if pa.types.is_date(field.type) or pa.types.is_timestamp(field.type):
+            years = pc.min_max(pc.year(table[at])).values()
+            if not all(0 < (year.as_py() or 1) <= 9999 for year in years):  # as Python's must be
+                table = table.set_column(at, field.name, table[at].cast(pa.string()))
     frame = table.to_pandas()
     for name, column in zip(table.column_names, table.columns, strict=True):
         if name in classes and name in frame:
             frame[name] = frame[name].map(dict(enumerate(classes[name])))
         elif column.null_count and pa.types.is_integer(column.type) and name in frame:
-            frame[name] = pd.array(column.to_pylist())  # as floats, long ids would lose digits
+            # As floats, long ids would lose digits.
+            frame[name] = pd.array(column.to_pylist())
     return frame
 
 
@@ -40,57 +34,3 @@ def cast_to_schema(table: pa.Table, schema: pa.Schema, fills: Mapping[str, objec
         for name in schema.names
     ]
     return pa.table(columns, schema.names).cast(schema)
-
-
-@contextmanager
-def parquet_errors(subject: str = "It") -> Iterator[None]:
-    try:
-        yield
-    except (pa.ArrowException, OSError) as error:
-        raise RbmlabError(f"{subject} is not readable as Parquet: {error}") from error
-
-
-def open_parquet(path: Path, files: list[Path]) -> Any:
-    """The `files` at a path as an Arrow dataset. A subfolder `year=2024` gives a column."""
-    import pyarrow.dataset
-
-    is_folder = path.is_dir()
-    names = [file.relative_to(path if is_folder else path.parent) for file in files]
-    splits = {frozenset(re.findall("[a-z]+", str(name).lower())) & _SPLITS for name in names}
-    require(
-        len(splits) == 1 or not any("train" in words for words in splits),
-        "It holds both training and test parts. Name one split's file or folder.",
-    )
-    partitioning = {"partitioning": "hive", "partition_base_dir": str(path)} if is_folder else {}
-    dataset = pyarrow.dataset.dataset([*map(str, files)], **partitioning)
-    schemas = [fragment.physical_schema for fragment in dataset.get_fragments()]
-    for name, schema in zip(names, schemas, strict=True):
-        if unshared := set(schema.names) ^ set(schemas[0].names):
-            raise RbmlabError(f"{names[0]} and {name} differ in {some(unshared)}.")
-    schema = pa.unify_schemas([dataset.schema, *schemas], promote_options="permissive")
-    return dataset.replace_schema(schema)
-
-
-def read_parquet(path: Path, files: list[Path], named_classes: bool) -> pd.DataFrame:
-    with parquet_errors():
-        dataset = open_parquet(path, files)
-        size = sum(g.total_byte_size for file in dataset.get_fragments() for g in file.row_groups)
-        require_table_fits(dataset.count_rows(), len(dataset.schema), size)
-        return from_arrow(dataset.to_table(), classes_in(dataset.schema, named_classes))
-
-
-def require_table_fits(rows: int, columns: int, size: int) -> None:
-    """Refuse a table of `size` bytes whose copies, on its way to the model, would not fit."""
-    require_memory(
-        rows, columns, max(BYTES_PER_CELL, 4 * size // max(1, rows * columns)), STREAM_ADVICE
-    )
-
-
-def classes_in(schema: pa.Schema, named: bool) -> dict[str, Sequence[object]]:
-    """The classes that Hugging Face has noted in a file, by name or as their numbers."""
-    metadata = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
-    return {
-        name: feature["names"] if named else range(len(feature["names"]))
-        for name, feature in metadata.get("info", {}).get("features", {}).items()
-        if isinstance(feature, dict) and feature.get("_type") == "ClassLabel" and "names" in feature
-    }

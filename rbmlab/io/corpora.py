@@ -1,4 +1,4 @@
-"""Text with one document a line, lists of words, and the UCI bag-of-words format."""
+"""Lists of words, and the UCI bag-of-words format."""
 
 import itertools
 import re
@@ -8,30 +8,22 @@ import numpy as np
 import scipy.sparse
 
 from rbmlab.errors import RbmlabError, counted, require, some
+from rbmlab.io.arrays import require_sparse_fits
 from rbmlab.io.documents import Documents
-from rbmlab.io.examples import OPENERS, open_text
+from rbmlab.io.text import OPENERS, lines_of
 from rbmlab.warnings import warn
-
-
-def read_lines(path: Path, encoding: str | None) -> list[str]:
-    with open_text(path, encoding) as file:
-        return [line.rstrip("\n") for line in file]
 
 
 def read_word_list(path: Path) -> list[str]:
     """Words between spaces, commas or semicolons. `#` and Snowball's `|` begin a comment."""
-    text = path.read_text("utf-8-sig", errors="replace")
-    require(not {*text} & {"\ufffd", "\0"}, f"{path} is not UTF-8 text. Save it as UTF-8.")
+    try:
+        text = path.read_text("utf-8-sig")
+    except UnicodeError as error:
+        raise RbmlabError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     lines = (re.split(r"[#|]", line)[0] for line in text.splitlines())
     words = re.findall(r"""[^\s,;"\[\]，、]+""", " ".join(lines))
     require(words, f"{path} lists no words.")
     return words
-
-
-def is_bag_of_words(path: Path, encoding: str | None) -> bool:
-    with open_text(path, encoding) as file:
-        start = " | ".join(itertools.islice(filter(None, map(str.strip, file)), 4))
-    return bool(re.fullmatch(r"(\d+ \| ){3}\d+\s+\d+\s+\S+", start))
 
 
 def vocabulary_of(path: Path) -> Path:
@@ -42,17 +34,19 @@ def vocabulary_of(path: Path) -> Path:
 
 def read_bag_of_words(path: Path, encoding: str | None) -> Documents:
     """docword.NAME.txt, with its words from vocab.NAME.txt if that is beside it."""
-    with open_text(path, encoding) as file:
-        lines = filter(None, map(str.strip, file))
-        documents, words, entries = map(int, itertools.islice(lines, 3))
-        try:
-            rows, columns, counts = np.loadtxt(lines, ndmin=2, unpack=True)
-            indices = rows.astype(np.int64) - 1, columns.astype(np.int64) - 1
-            matrix = scipy.sparse.coo_array((counts, indices), shape=(documents, words))
-        except ValueError as error:
-            raise RbmlabError(
-                f"After three lines of sizes, each must be `document word count`, from 1: {error}"
-            ) from error
+    lines = filter(None, map(str.strip, lines_of(path, encoding)))
+    documents, words, entries = map(int, itertools.islice(lines, 3))
+    require_sparse_fits(documents, words)
+    try:
+        rows, columns, counts = np.loadtxt(lines, ndmin=2, unpack=True)
+        indices = rows.astype(np.int64) - 1, columns.astype(np.int64) - 1
+        matrix = scipy.sparse.coo_array((counts, indices), shape=(documents, words))
+    except RbmlabError:
+        raise
+    except ValueError as error:
+        raise RbmlabError(
+            f"After three lines of sizes, each must be `document word count`, from 1: {error}"
+        ) from error
     require(
         len(counts) == entries,
         f"Its third line promises {counted(entries, 'entry', 'entries')}, "
@@ -61,7 +55,7 @@ def read_bag_of_words(path: Path, encoding: str | None) -> Documents:
     vocab_file = vocabulary_of(path)
     if vocab_file == path or not vocab_file.is_file():
         return Documents.from_counts(matrix)
-    vocabulary = [word.strip() for word in read_lines(vocab_file, encoding) if word.strip()]
+    vocabulary = [word.strip() for word in lines_of(vocab_file, encoding) if word.strip()]
     distinct = len(set(vocabulary[:words]))
     require(
         distinct == words, f"{vocab_file} must list {words:,} distinct words, but has {distinct:,}."

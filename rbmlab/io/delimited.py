@@ -1,8 +1,9 @@
-"""CSV, TSV and the like: finding their dialect, and parsing every cell as text with Arrow."""
+"""CSV, TSV and the like."""
 
 import re
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator
+from functools import cached_property, partial
+from itertools import accumulate, chain, compress, islice
 from pathlib import Path
 from typing import Any
 
@@ -10,207 +11,136 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
-import regex
 
-from rbmlab.errors import RbmlabError, require
-from rbmlab.io.cells import looks_like_number
-from rbmlab.io.examples import Array, Expected, FileOptions, facts_of, open_text, set_facts
-from rbmlab.io.layout import HEAD_ROWS, data_rows, empty_rows, find_table, ragged_row, refuse_totals
-from rbmlab.io.names import default_names
+from rbmlab.core.ranks import Ranks
+from rbmlab.errors import RbmlabError
+from rbmlab.io.dialect import Dialect, find_dialect
+from rbmlab.io.examples import Array, Examples, Expected, FileOptions, set_facts
+from rbmlab.io.layout import Grid, Layout, find_layout, report_empty_rows
+from rbmlab.io.reader import Batch
+from rbmlab.io.text import LINE_END, Lines, without_mark
 
-SEPARATORS = "\t;|,"  # in order of trust: commas also stand inside numbers and prose
 ESCAPED_FORMULA = r"'('*(?:\s*[=+\-@]|[\t\r]))"
 """The start of text that has an apostrophe before it, so that a spreadsheet does not run it."""
 
-
-def read_delimited(path: Path, options: FileOptions, expected: Expected) -> pd.DataFrame:
-    """A frame of text, indexed by line."""
-    with open_text(path, options.encoding) as file:
-        return parse_start(file.read(), options, expected, path.name)[0]
-
-
-def parse_start(
-    text: str, options: FileOptions, expected: Expected, name: str, *, is_last: bool = True
-) -> tuple[pd.DataFrame, int]:
-    """The table at the start of a file, and the usual number of cells in its lines."""
-    skipped = min(options.skip_rows or 0, len(text))
-    text = "\n" * skipped + "".join(text.split("\n", skipped)[skipped:]).rstrip("\n")
-    if hint := re.match(r'(\n*)"?sep=(.)"?[^\S\n]*(?=\n)', text):  # as Excel writes it
-        text = hint[1] + text[hint.end() :]
-    require(text.strip(), "The file has no rows.")
-    _refuse_nul(text)
-    quoted = is_quoted(options, expected)
-    head = "\n".join(text.lstrip(" \n").split("\n", HEAD_ROWS)[:HEAD_ROWS])
-    separator = options.delimiter or (hint[2] if hint else _separator(head, quoted, expected))
-    require(separator.isascii(), f"{separator!r} cannot part cells. Use an ASCII character.")
-    width = _usual_width(head, separator, quoted)[0]
-    grid, lengths = _grid(text, separator, quoted, width, unescape=expected.undoes_apostrophes)
-    table = find_table(grid, lengths, options, expected, name)
-    if is_last:
-        refuse_totals(table, expected)
-    if quoted and "NA" in text and '"' in text:
-        set_facts(table, quoted_na=_quoted_na(text, table, width))
-    return table, width
+_unescaped = partial(pc.replace_substring_regex, pattern=f"^{ESCAPED_FORMULA}", replacement=r"\1")
+_NOT_A_SEPARATOR = rb"[\w\x80-\xff.!?)\]}>]"
+_CLOSING_QUOTE = re.compile(rb'"(?<=%b")(?:"")*+(?!")' % _NOT_A_SEPARATOR)
+_OPENING_QUOTE = re.compile(rb'"(?<=[\t;|,\r\n]")(?:"")*+ *+[^"\t;|, \r\n]')
+_OPEN_CELL = re.compile(rb'"(?<![^\t;|,\r\n]")(?:[^"]++|"")*+\Z')
+_REST_OF_A_ROW = re.compile(
+    rb'(?:[^"\r\n]++|(?<=%b)"++|"[^"]*+"|\r(?=\n))*+%b' % (_NOT_A_SEPARATOR, LINE_END)
+)
 
 
-def parse_more(
-    text: str, lines_before: int, first: pd.DataFrame, width: int, expected: Expected, is_last: bool
-) -> pd.DataFrame:
-    """Later rows of a file, for whose start `parse_start` gave `first` and `width`."""
-    facts, names, text = facts_of(first), list(first.columns), text.rstrip("\n")
-    _refuse_nul(text, lines_before)
-    separator, quoted = str(facts.separator), bool(facts.quoted)
-    grid, lengths = _grid(text, separator, quoted, width, lines_before, expected.undoes_apostrophes)
-    filled = ~empty_rows(grid)
-    table = data_rows(grid[filled], lengths[filled], names, names if facts.header else None)
-    if is_last and len(table):
-        refuse_totals(table, expected)
-    set_facts(table, **facts._asdict())
-    return table
+class Delimited(Lines):
+    """The first batch shows the dialect and the layout."""
 
+    has_only_text = is_first_pass = True
+    dialect: Dialect
+    layout: Layout
 
-def is_quoted(options: FileOptions, expected: Expected) -> bool:
-    return expected.quoted if options.quoted is None else options.quoted
+    def __init__(self, path: Path, options: FileOptions, expected: Expected) -> None:
+        super().__init__(path, options, expected)
+        self.quoted = expected.quoted if options.quoted is None else options.quoted
+        self._empty_lines, self._quotes_text = list[Array](), False
+        self._na = set[tuple[str, bool]]()
+        """Each column that has an NA, with whether that is in quotes."""
 
+    def batches(self, ranks: Ranks) -> Iterator[Batch]:
+        for _, text, _, is_last in self.texts(range(ranks.rank > 0)):
+            self._grid(without_mark(text), 0, is_last)
+        yield from super().batches(ranks)
+        if self.is_first_pass:
+            found = self._empty_lines, self._na, self._quotes_text
+            lines, na, quotes = zip(*ranks.gather(found), strict=True)
+            self._na, self._quotes_text, self.is_first_pass = set().union(*na), any(quotes), False
+            if not ranks.rank:
+                report_empty_rows(np.concatenate([np.empty(0, int), *chain(*lines)]))
 
-def _quoted_na(text: str, table: pd.DataFrame, width: int) -> dict[str, bool]:
-    """Whether each column's NA has quotes, if quotes tell text from a missing cell, as in R."""
-    separator = str(facts_of(table).separator)
-    without_bare = _grid(text, separator, True, width, nulls=("", "NA"))[0].loc[table.index]
-    has_quotes, has_bare = {}, False
-    for at, (name, cells) in enumerate(table.items()):
-        if total := (cells == "NA").sum():
-            in_quotes = (without_bare.iloc[:, at] == "NA").sum()
-            has_quotes[name] = bool(in_quotes)
-            has_bare |= in_quotes < total
-    return has_quotes if has_bare and re.search(r'"[A-Za-z]+"', text.partition("\n")[2]) else {}
+    def parse(self, text: str, before: int, is_last: bool) -> tuple[Any, Array]:
+        grid, text = self._grid(text, before, is_last)
+        is_data, empty = self.layout.data_rows(grid, self.expected, is_last)
+        names = self.layout.names
+        names = _unescaped(names).to_pylist() if self.expected.undoes_apostrophes else names
+        table = grid.table.select(range(len(names))).rename_columns(names)
+        table = table if is_data.all() else table.filter(is_data)
+        self._empty_lines += [empty] if self.is_first_pass else []
+        if self.is_first_pass and self.quoted and not self.expected.widths and '"' in text:
+            self._note_quotes(text, table, is_data)
+        if self.expected.undoes_apostrophes and "'" in text and re.search(ESCAPED_FORMULA, text):
+            table = pa.table([*map(_unescaped, table)], names)
+        return table, grid.lines[is_data]
 
+    def _grid(self, text: str, before: int, is_last: bool) -> tuple[Grid, str]:
+        """Every row of a text, and that text as it was parsed."""
+        text = text.rstrip("\n") if is_last else text.removesuffix("\n")
+        if (at := text.find("\0")) >= 0:
+            line = before + text.count("\n", 0, at) + 1
+            raise RbmlabError(
+                f"Line {line} has a NUL byte, as binary files and UTF-16 do. Remove it, or set "
+                "--data.encoding."
+            )
+        if not before:
+            self.dialect, text = find_dialect(text, self.options, self.expected, self.quoted)
+        grid = self.dialect.grid(text, before)
+        if not hasattr(self, "layout"):
+            as_from_r = self.dialect.separator in "\t " or text.startswith('"')
+            self.layout = find_layout(grid, self.options, self.expected, self.path.name, as_from_r)
+        return grid, text
 
-def _parse(
-    text: str, separator: str, quoted: bool, width: int, nulls: Sequence[str] = ("",)
-) -> tuple[pa.Table, list[Any]]:
-    """The rows that have `width` cells, and an `InvalidRow` for each of the others."""
-    ragged: list[Any] = []
-    names, data = default_names(width), (text + "\n").encode()
-    table = pyarrow.csv.read_csv(
-        pa.BufferReader(data),
-        pyarrow.csv.ReadOptions(
-            column_names=names, use_threads=False, block_size=min(len(data), 2**26)
-        ),
-        pyarrow.csv.ParseOptions(
-            delimiter=separator,
-            quote_char=quoted and '"',
-            newlines_in_values=True,
-            ignore_empty_lines=False,
-            invalid_row_handler=lambda row: ragged.append(row) or "skip",  # type: ignore[func-returns-value]
-        ),
-        pyarrow.csv.ConvertOptions(
-            column_types=dict.fromkeys(names, pa.large_string()),
-            strings_can_be_null=True,
-            quoted_strings_can_be_null=False,
-            null_values=nulls,
-        ),
-    )
-    return table, ragged
+    def _note_quotes(self, text: str, table: pa.Table, is_data: Array) -> None:
+        """R quotes its text, and not the NA of a missing cell."""
+        self._quotes_text |= bool(re.search(r'"[A-Za-z]+"', text.partition("\n")[2]))
+        if "NA" in text:
+            without_bare = self.dialect.grid(text, 0, ("", "NA")).table.filter(is_data)
+            for name, *columns in zip(table.column_names, table, without_bare, strict=False):
+                total, quoted = (pc.sum(pc.equal(c, "NA")).as_py() or 0 for c in columns)
+                self._na |= {*compress([(name, True), (name, False)], [quoted, total - quoted])}
 
+    def frame(self, table: pa.Table, lines: Array) -> pd.DataFrame:
+        frame = table.to_pandas(types_mapper={pa.large_string(): pd.StringDtype("pyarrow")}.get)
+        frame.index = pd.Index(lines, name="line")
+        return frame
 
-def _grid(
-    text: str,
-    separator: str,
-    quoted: bool,
-    width: int,
-    lines_before: int = 0,
-    unescape: bool = False,
-    nulls: Sequence[str] = ("",),
-) -> tuple[pd.DataFrame, Array]:
-    """Every row, padded or trimmed to `width`, and the number of cells that it had.
-
-    `unescape` removes the apostrophes that keep a spreadsheet from running text as a formula.
-    """
-    text = _unpadded(text, separator, quoted)
-    if quoted and '"' in text:
-        _refuse_stray_quote(text, separator, lines_before)
-    table, ragged = _parse(text, separator, quoted, width, nulls)
-    lengths = np.full(len(table) + len(ragged), width)
-    if ragged:
-        positions, padded = [row.number - 1 for row in ragged], []
-        lengths[positions] = [row.actual_columns for row in ragged]
-        for row in ragged:
-            trimmed = row.text.rstrip(f"{separator} ")
-            cells = row.actual_columns - row.text[len(trimmed) :].count(separator)
-            if cells > width:
-                line = text.count("\n", 0, f"\n{text}\n".index(f"\n{row.text}\n")) + 1
-                raise ragged_row(lines_before + line, row.actual_columns, width, separator)
-            padded.append(trimmed + separator * (width - cells))
-        table = pa.concat_tables([table, _parse("\n".join(padded), separator, quoted, width)[0]])
-        regular = np.delete(np.arange(len(lengths)), positions)
-        table = table.take(np.argsort(np.r_[regular, positions]))
-    spans = np.ones(len(table), np.int64)  # the lines of each row
-    if text.count("\n") >= len(table):  # some cells hold line breaks
-        spans += sum(pc.count_substring(column, "\n").fill_null(0).to_numpy() for column in table)
-    if unescape and "'" in text and re.search(ESCAPED_FORMULA, text):
-        plain = [pc.replace_substring_regex(cells, f"^{ESCAPED_FORMULA}", r"\1") for cells in table]
-        table = pa.table(plain, table.column_names)
-    grid = table.to_pandas(types_mapper={pa.large_string(): pd.StringDtype("pyarrow")}.get)
-    set_facts(grid, separator=separator, quoted=quoted)
-    return grid.set_axis(pd.Index(lines_before + spans.cumsum() - spans + 1, name="line")), lengths
-
-
-def _usual_width(head: str, separator: str, quoted: bool) -> tuple[int, int]:
-    """The commonest number of cells in a row, and how many rows have it."""
-    single, ragged = _parse(_unpadded(head, separator, quoted), separator, quoted, 1)
-    widths = Counter(row.actual_columns for row in ragged if row.text.strip(f"{separator} "))
-    widths[1] = sum(bool(cell and cell.strip()) for cell in single[0].to_pylist())
-    return widths.most_common(1)[0]
-
-
-def _separator(head: str, quoted: bool, expected: Expected) -> str:
-    def agreement(separator: str) -> int:
-        width, rows = _usual_width(head, separator, quoted)
-        return rows if width > 1 else 0
-
-    best = max((expected.separator or "").strip(", ") + SEPARATORS, key=agreement)
-    if agreement(best):
-        return best
-    words = head.partition("\n")[2].split() or head.split()
-    share = sum(map(looks_like_number, words)) / len(words)
-    regular = share > 0.1 and not expected.documents and agreement(" ") > 0.9 * head.count("\n")
-    return " " if agreement(" ") and (expected.separator == " " or share > 0.5 or regular) else ","
-
-
-def _quoted_cell(separator: str) -> str:
-    other = r"[^ \t\n]" if separator == " " else rf"[^{re.escape(separator)}\n]"
-    padding = "" if separator == " " else " *+"
-    return rf'(?<!{other}){padding}("(?:[^"]++|"")*+"){padding}(?!{other})'
-
-
-def _unpadded(text: str, separator: str, quoted: bool) -> str:
-    """The text without the spaces that Arrow would take for cells, or for their start."""
-    if separator == " ":
-        kept = f"{_quoted_cell(separator)}(*SKIP)(*FAIL)|" if quoted and '"' in text else ""
-        text = regex.sub(f"{kept}\t", " ", text)
-        return str(regex.sub(rf"(?m){kept}^ +| +$|(?<= ) +", "", text))
-    padded = quoted and (' "' in text or '" ' in text)
-    return re.sub(_quoted_cell(separator), r"\1", text) if padded else text
-
-
-def _refuse_stray_quote(text: str, separator: str, lines_before: int) -> None:
-    """Arrow would read on to the next quote, and so join rows."""
-    opening = rf'(?<![^{re.escape(separator)}\n])"'
-    if stray := regex.search(f"{_quoted_cell(separator)}(*SKIP)(*FAIL)|{opening}", text):
-        line = lines_before + text.count("\n", 0, stray.start()) + 1
-        raise RbmlabError(
-            f"The row at line {line} has a stray double quote. Correct it, or set "
-            "--data.quoted false if the file never quotes its cells."
+    def examples(self, frame: pd.DataFrame) -> Examples:
+        layout, tells = self.layout, self._quotes_text and not all(q for _, q in self._na)
+        set_facts(
+            frame,
+            separator=self.dialect.separator,
+            quoted=self.quoted,
+            quoted_na=dict(sorted(self._na)) if tells else {},
+            header=layout.header is not None,
+            units_row=self.options.units_row,
+            index_columns=layout.names[: layout.has_row_names],
         )
+        return Examples(frame)
 
+    def row_start(self, block: bytes, number: int, before: list[bytes]) -> int | None:
+        """A line may end within a quoted cell, so this goes on from where none can be open."""
+        if not self.quoted:
+            return super().row_start(block, number, before)
+        if quote := _CLOSING_QUOTE.search(block):
+            row_end = _REST_OF_A_ROW.match(block, quote.end())
+        elif quote := _OPENING_QUOTE.search(block):
+            row_end = _REST_OF_A_ROW.match(block, quote.start())
+        elif b'"' in block.replace(b'""', b""):  # each could open a cell or close one
+            is_open = self._quotes_before(number, before) % 2
+            row_end = _REST_OF_A_ROW.match(block, block.index(b'"') + 1 if is_open else 0)
+        else:
+            earlier = b"".join(part for part in before if b'"' in part)
+            in_a_cell = earlier.count(b'"') % 2 and _OPEN_CELL.search(earlier)
+            return None if in_a_cell else super().row_start(block, number, before)
+        return row_end and row_end.end()
 
-def _refuse_nul(text: str, lines_before: int = 0) -> None:
-    if "\0" in text:
-        require(
-            text.count("\0") < len(text) / 3,
-            "This is not text in UTF-8. Set --data.encoding, such as to utf-16-le.",
-        )
-        line = lines_before + text.count("\n", 0, text.index("\0")) + 1
-        raise RbmlabError(f"Line {line} has a NUL byte, as damaged and binary files do. Remove it.")
+    def _quotes_before(self, number: int, before: list[bytes]) -> int:
+        if self.is_pipe:
+            return sum(part.count(b'"') for part in before)
+        totals, later_totals = self._quote_totals
+        totals += islice(later_totals, max(0, number + 1 - len(totals)))
+        return totals[number]
+
+    @cached_property
+    def _quote_totals(self) -> tuple[list[int], Iterator[int]]:
+        """The quotes before each block, as far as they have been counted, and beyond."""
+        return [], accumulate((block.count(b'"') for block, _ in self.blocks(0)), initial=0)

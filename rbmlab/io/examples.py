@@ -1,14 +1,8 @@
-"""What every reader shares: its options, the opening of a text, and the raw rows that it gives."""
+"""What every reader shares: its options, and the raw rows that it gives."""
 
-import bz2
-import gzip
-import lzma
-import zlib
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from pathlib import Path
-from typing import Any, Literal, NamedTuple, Self, TextIO, cast
+from typing import Any, Literal, NamedTuple, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -18,8 +12,6 @@ from rbmlab.core.labels import UNLABELLED
 from rbmlab.errors import RbmlabError, counted, require, require_choice, require_non_negative
 
 Array = NDArray[Any]
-OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-_READ_ERRORS = EOFError, OSError, lzma.LZMAError, zlib.error
 
 
 @dataclass(frozen=True)
@@ -91,6 +83,8 @@ class FrameFacts(NamedTuple):
     lists: Mapping[str, Any] = {}
     """The shape of each column of lists that was spread over several."""
     written_names: Sequence[str] | None = None
+    dates: Mapping[str, str] = {}
+    """The strptime format of each column for which the file declares one."""
 
 
 def facts_of(frame: Any) -> FrameFacts:
@@ -213,10 +207,18 @@ class FileOptions:
     def check_options(self) -> None:
         require_choice("decimal", self.decimal, [None, ".", ","])
         require_non_negative(skip_rows=self.skip_rows)
+        check_encoding(self.encoding)
         require(
             len(self.delimiter or ",") == 1 and self.delimiter not in ('"', "\n", "\r"),
             "separator must be one character, tab or space.",
         )
+
+
+def check_encoding(encoding: str | None) -> None:
+    try:
+        "a".encode(encoding or "utf-8")
+    except (LookupError, TypeError) as error:
+        raise RbmlabError(f"Unknown encoding {encoding!r}.") from error
 
 
 @dataclass(frozen=True)
@@ -243,6 +245,8 @@ class Expected:
     """Whether an index without a name becomes a column too, to be written again."""
     undoes_apostrophes: bool = True
     """Whether `'=1` is the text `=1`, as it is written for spreadsheets."""
+    reads_whole: bool = True
+    """See `Conventions`."""
     separator: str | None = None
     quoted: bool = True
     units_row: bool | None = None
@@ -250,42 +254,3 @@ class Expected:
     image_shape: Any = None
     first_index: int | None = None
     """The number of the first feature in the libsvm file of training."""
-
-
-def suffix_of(path: Path) -> str:
-    """The suffix that tells the format, below that of any compression."""
-    return (Path(path.stem) if path.suffix.lower() in OPENERS else path).suffix.lower()
-
-
-def unpacked_size(path: Path) -> int:
-    """A file's bytes. Those of a compressed one are estimated from its start."""
-    size = path.stat().st_size
-    if path.suffix.lower() in OPENERS and path.is_file():
-        with suppress(*_READ_ERRORS), path.open("rb") as packed:  # its reader says what is wrong
-            start = len(OPENERS[path.suffix.lower()](packed).read(2**22))
-            return size * start // max(1, packed.tell())
-    return size
-
-
-def not_text(subject: object, encoding: str | None) -> RbmlabError:
-    return RbmlabError(
-        f"{subject} is not {(encoding or 'utf-8').removesuffix('-sig')} text. Save it as UTF-8, "
-        "or set --data.encoding, such as to cp1252 or utf-16."
-    )
-
-
-@contextmanager
-def open_text(path: Path, encoding: str | None) -> Iterator[TextIO]:
-    try:
-        opener = OPENERS.get(path.suffix.lower(), open)
-        with opener(path, "rt", encoding=encoding or "utf-8-sig") as file:
-            yield file
-    except UnicodeError as error:
-        raise not_text(path, encoding) from error
-    except _READ_ERRORS as error:
-        cause = getattr(error, "strerror", None) or f"it is damaged ({error})"
-        raise RbmlabError(f"{path} cannot be read: {cause}.") from error
-    except LookupError as error:
-        if type(error) is not LookupError:
-            raise
-        raise RbmlabError(f"Unknown encoding {encoding!r}.") from error

@@ -1,7 +1,9 @@
 """Folders of images or texts, with one folder for each class."""
 
 import io
-from collections.abc import Sequence
+import os
+import re
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,26 +11,55 @@ import numpy as np
 import pandas as pd
 from PIL import Image, ImageOps
 
-from rbmlab.errors import RbmlabError, require
-from rbmlab.io.examples import Array, Examples, SourceFacts, open_text
+from rbmlab import limits
+from rbmlab.errors import RbmlabError, require, some
+from rbmlab.io.examples import Array, Examples, Expected, SourceFacts
 from rbmlab.io.frames import first_cells
-from rbmlab.memory import require_memory
+from rbmlab.io.text import start_of
+from rbmlab.memory import require_memory, require_room
+from rbmlab.progress import track
 from rbmlab.warnings import warn_of
 
 IMAGE_SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
 LARGEST_SIDE = 64
 
 
-def files_in(folder: Path) -> list[Path]:
-    def visible(path: Path) -> bool:
-        parts = path.relative_to(folder).parts
-        return not any(
-            p.startswith((".", "__MACOSX")) or p in ("Thumbs.db", "desktop.ini") for p in parts
-        )
+_SPLITS = {"train", "training", "test", "testing", "validation", "valid", "val", "dev"}
 
-    files = sorted(path for path in folder.rglob("*") if path.is_file() and visible(path))
-    require(files, "The folder has no files.")
+
+def files_in(folder: Path, expected: Expected) -> list[Path]:
+    """All but the hidden ones, also behind links."""
+    files, seen = list[Path](), dict[Path, str]()
+    for root, folders, names in os.walk(folder, onerror=_fail, followlinks=expected.reads_whole):
+        first = seen.setdefault(Path(root).resolve(), root)
+        require(first == root, f"{first} and {root} are one folder, whose files would count twice.")
+        folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
+        junk = "Thumbs.db", "desktop.ini"
+        files += [Path(root, n) for n in names if not n.startswith(".") and n not in junk]
+    broken = [str(file) for file in files if not file.exists() and expected.reads_whole]
+    require(not broken, f"The link {some(broken, 3)} leads nowhere.")
+    require(files := sorted(filter(Path.is_file, files)), "The folder has no files.")
     return files
+
+
+def _fail(error: OSError) -> None:
+    raise RbmlabError(f"{error.filename} cannot be read: {error.strerror}.") from error
+
+
+def require_one_split(names: Iterable[str]) -> None:
+    splits = {frozenset(re.findall("[a-z]+", name.lower())) & _SPLITS for name in names}
+    require(
+        len(splits) == 1 or not any(words & {"train", "training"} for words in splits),
+        "It holds both training and test parts. Name one split's file or folder, and give the "
+        "other as --data.test_path.",
+    )
+
+
+def require_one_split_of_classes(files: Sequence[str]) -> None:
+    """One class among others may be called `train`."""
+    folders = {Path(file).parent for file in files}
+    are_splits = all(folder.name.lower() in _SPLITS for folder in folders)
+    require_one_split(str(folder if are_splits else folder.parent) for folder in folders)
 
 
 def _labelled_by_folder(inputs: object, folder: Path, files: list[Path]) -> Examples:
@@ -37,23 +68,24 @@ def _labelled_by_folder(inputs: object, folder: Path, files: list[Path]) -> Exam
     return Examples(inputs, labels, SourceFacts(files=names))
 
 
-def read_text_folder(folder: Path, encoding: str | None) -> Examples:
-    files, texts = files_in(folder), []
-    for path in files:
-        with open_text(path, encoding) as file:
-            texts.append(file.read())
+def read_text_folder(folder: Path, encoding: str | None, expected: Expected) -> Examples:
+    files, texts = files_in(folder, expected), list[str]()
+    require_room(8 * sum(file.stat().st_size for file in files), "Reading it needs about", "")
+    for path in track(files, "Reading"):
+        texts.append(start_of(path, encoding, limits.LINE + 1))
+        require(len(texts[-1]) <= limits.LINE, f"{path} is longer than a document may be.")
     return _labelled_by_folder(texts, folder, files)
 
 
-def read_images(path: Path, shape: Sequence[int] | None) -> Examples:
+def read_images(path: Path, expected: Expected) -> Examples:
     """The images in a folder, or one image."""
-    folder, files = (path, files_in(path)) if path.is_dir() else (path.parent, [path])
+    folder, files = (path, files_in(path, expected)) if path.is_dir() else (path.parent, [path])
     images = [file for file in files if file.suffix.lower() in IMAGE_SUFFIXES]
     require(images, "The folder has no images. For a folder of documents, use the data `text`.")
     others = [file.name for file in files if file.suffix.lower() not in IMAGE_SUFFIXES]
     nouns = "file that is no image", "files that are not images"
     warn_of(len(others), nouns, "Left out {count}: {examples}.", others)
-    return _labelled_by_folder(stack_images(images, shape), folder, images)
+    return _labelled_by_folder(stack_images(images, expected.image_shape), folder, images)
 
 
 def stack_images(images: Sequence[Any], shape: Sequence[int] | None) -> Array:
@@ -69,7 +101,7 @@ def stack_images(images: Sequence[Any], shape: Sequence[int] | None) -> Array:
     height, width, *channels = shape
     require_memory(len(images), height * width * 3, 5)
     stack = np.empty((len(images), height, width, 3), np.uint8)
-    for number, image in enumerate(images):
+    for number, image in enumerate(track(images, "Reading")):
         resized = _rgb(image, number).resize((width, height))
         stack[number] = np.atleast_3d(
             np.asarray(resized.convert("L" if channels == [None] else "RGB"))

@@ -3,30 +3,27 @@
 import dataclasses
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from rbmlab.errors import RbmlabError, require
-from rbmlab.io import alignments, arrays, arrow, corpora, folders, frames, hub
-from rbmlab.io.delimited import read_delimited
-from rbmlab.io.examples import Examples, Expected, FileOptions, open_text, suffix_of, unpacked_size
-from rbmlab.memory import STREAM_ADVICE, require_room
+from rbmlab.io import arrays, corpora, folders, frames, hub, parquet
+from rbmlab.io.delimited import Delimited
+from rbmlab.io.examples import Examples, Expected, FileOptions
+from rbmlab.io.reader import Reader
+from rbmlab.io.records import JsonLines, read_json
+from rbmlab.io.text import LARGEST, Lines, start_of, suffix_of
+from rbmlab.io.weka import read_arff
+from rbmlab.io.workbooks import read_workbook
 
-# A text file's cells, their numbers and the preprocessed copy take about this many times its size.
-MEMORY_PER_BYTE = 8
-
-PARQUET = (".parquet", ".pq")
-_BY_SUFFIX = {
-    **dict.fromkeys([".csv", ".tsv"], "delimited"),
-    **dict.fromkeys([".json", ".jsonl", ".ndjson"], "jsonl"),
-    **dict.fromkeys([".xlsx", ".xlsm"], "xlsx"),
-    **{".arff": "arff", ".npy": "npy", ".npz": "npz"},
-}
-CONVERT_AND_STREAM = "Save it as CSV or Parquet, and set --data.stream true."
+FASTA_SUFFIXES = (".fasta", ".fa", ".faa", ".fna", ".fas", ".afa", ".a2m", ".a3m")
+ALIGNMENT_SUFFIXES = (*FASTA_SUFFIXES, ".sto", ".stk")
+TABLE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".xlsx", ".xlsm", *parquet.SUFFIXES)
 _UNSUPPORTED = (".xls", ".ods", ".zip", ".pkl", ".pdf", ".docx")
 _OPTION = re.compile(
     rf"--data\.(?=({'|'.join(f.name for f in dataclasses.fields(FileOptions))})\b)"
@@ -47,91 +44,80 @@ def errors_naming(source: object, flags: str = "--data.") -> Iterator[None]:
 
 def has_known_suffix(path: Path) -> bool:
     """Whether a name says that the file is in one of the formats that are read here."""
-    return suffix_of(path) in (*_BY_SUFFIX, ".txt", *PARQUET, *folders.IMAGE_SUFFIXES)
+    others = ".arff", ".npy", ".npz", ".txt", *folders.IMAGE_SUFFIXES
+    return suffix_of(path) in (*TABLE_SUFFIXES, *others)
 
 
 def read_source(source: Any, options: FileOptions, expected: Expected) -> Examples:
     """Whatever a path or an object holds. A table comes back whole, its label included."""
+    return read_opened(open_source(source, options, expected))
+
+
+def read_opened(opened: Reader | Callable[[], Examples]) -> Examples:
+    return opened.read() if isinstance(opened, Reader) else opened()
+
+
+def open_source(
+    source: Any, options: FileOptions, expected: Expected
+) -> Reader | Callable[[], Examples]:
+    """Its reader or, if it cannot be streamed, a function that reads it.
+
+    A file goes by its suffix or, if that does not tell, by its start.
+    """
     if hub.is_dataset(source):
-        source = hub.read_dataset(source, expected.split)
-    elif isinstance(source, str | os.PathLike):
-        return _read_path(Path(source).expanduser(), options, expected)
-    examples = source if isinstance(source, Examples) else Examples(frames.as_pandas(source))
-    if isinstance(examples.inputs, pd.DataFrame):
-        return dataclasses.replace(
-            examples, inputs=frames.normalise_frame(examples.inputs, expected.ignore)
-        )
-    return examples
-
-
-def parquet_files(path: Path) -> list[Path]:
-    files = folders.files_in(path) if path.is_dir() else [path]
-    return [file for file in files if suffix_of(file) in PARQUET]
-
-
-def format_of(path: Path, options: FileOptions, expected: Expected) -> str:
-    """By its suffix or, for a text file whose suffix may not tell, by its first lines."""
+        return hub.Hub(source, expected)
+    if not isinstance(source, str | os.PathLike):
+        return partial(_in_memory, source, expected)
+    path, encoding = Path(source).expanduser(), options.encoding
     require(
         path.exists(),
         "There is no such file or folder. For a Hugging Face data set, write "
         f"{hub.HUB_PREFIX}OWNER/NAME.",
     )
-    suffix = suffix_of(path)
-    if parquet_files(path):
-        return "parquet"
-    if path.is_dir() or suffix in folders.IMAGE_SUFFIXES:
-        return "texts" if path.is_dir() and expected.documents else "images"
+    if parts := parquet.parts_in(path, expected):
+        return parquet.Parquet(path, parts, expected)
+    if path.is_dir() and expected.documents:
+        return partial(folders.read_text_folder, path, encoding, expected)
+    if path.is_dir() or (suffix := suffix_of(path)) in folders.IMAGE_SUFFIXES:
+        return partial(folders.read_images, path, expected)
     require(
-        suffix not in _UNSUPPORTED,
-        f"{suffix} files cannot be read. Save it as CSV, xlsx or Parquet.",
+        suffix not in (*_UNSUPPORTED, *parquet.SUFFIXES),
+        f"{path.suffix} files cannot be read. Save it as CSV, xlsx or Parquet.",
     )
     require(
-        suffix not in alignments.SUFFIXES,
+        suffix not in ALIGNMENT_SUFFIXES,
         "This is an alignment. Use --config sequences/protein or sequences/rna.",
     )
-    if suffix in _BY_SUFFIX:
-        return _BY_SUFFIX[suffix]
-    if corpora.is_bag_of_words(path, options.encoding):
+    match suffix:
+        case ".csv" | ".tsv":
+            return Delimited(path, options, expected)
+        case ".json" if not re.match(r"\s*\{.*\}\s*\n\s*\{", start_of(path, encoding, LARGEST)):
+            return partial(read_json, path, encoding, expected)
+        case ".json" | ".jsonl" | ".ndjson":
+            return JsonLines(path, options, expected)
+        case ".npy":
+            return arrays.Numpy(path, expected)
+        case ".npz":
+            return partial(arrays.read_npz, path, expected.label)
+        case ".xlsx" | ".xlsm":
+            return lambda: Examples(read_workbook(path, options, expected))
+        case ".arff":
+            return lambda: Examples(read_arff(path, encoding))
+    start = start_of(path, encoding)
+    if re.match(r"\s*(\d+[^\S\n]*\n\s*){3}\d+[ \t]+\d+[ \t]+\S+[^\S\n]*(\n|$)", start):
         require(expected.documents, "This is a bag of words. Use text/topics.")
-        return "bag of words"
-    if not expected.documents and _is_libsvm(path, options.encoding):
-        return "libsvm"
-    is_prose = suffix in (".txt", ".text") or not expected.names
-    return "lines" if expected.documents and is_prose and not options.separator else "delimited"
+        return lambda: Examples(corpora.read_bag_of_words(path, encoding))
+    is_libsvm = re.search(r"(?m)^\s*[+-]?[\d.]+\s+(qid:\d+\s+)?\d+:[+-]?[\d.]", start)
+    if is_libsvm and not expected.documents:
+        return partial(arrays.read_libsvm, path, encoding, expected)
+    is_prose = expected.documents and (suffix in (".txt", ".text") or not expected.names)
+    return (Lines if is_prose and not options.separator else Delimited)(path, options, expected)
 
 
-def _read_path(path: Path, options: FileOptions, expected: Expected) -> Examples:
-    encoding = options.encoding
-    match kind := format_of(path, options, expected):
-        case "parquet":
-            table = arrow.read_parquet(path, parquet_files(path), expected.named_classes)
-            table = frames.with_named_index(table) if expected.keeps_index else table
-            return read_source(table, options, expected)
-        case "texts":
-            return folders.read_text_folder(path, encoding)
-        case "images":
-            return folders.read_images(path, expected.image_shape)
-        case "npy" | "npz":
-            return arrays.read_numpy(path, expected.label)
-    cure = STREAM_ADVICE if kind in ("jsonl", "lines", "delimited") else CONVERT_AND_STREAM
-    require_room(MEMORY_PER_BYTE * unpacked_size(path), "Reading it needs about", cure)
-    match kind:
-        case "xlsx":
-            return Examples(frames.read_workbook(path, options, expected))
-        case "arff":
-            return read_source(frames.read_arff(path, encoding), options, expected)
-        case "jsonl":
-            return Examples(frames.read_json_lines(path, encoding, expected.ignore))
-        case "bag of words":
-            return Examples(corpora.read_bag_of_words(path, encoding))
-        case "libsvm":
-            return arrays.read_libsvm(path, encoding, expected)
-        case "lines":
-            return Examples(corpora.read_lines(path, encoding))
-    return Examples(read_delimited(path, options, expected))
-
-
-def _is_libsvm(path: Path, encoding: str | None) -> bool:
-    with open_text(path, encoding) as file:
-        start = file.read(10_000)
-    return bool(re.search(r"(?m)^\s*[+-]?[\d.]+\s+(qid:\d+\s+)?\d+:[+-]?[\d.]", start))
+def _in_memory(source: Any, expected: Expected) -> Examples:
+    examples = source if isinstance(source, Examples) else Examples(frames.as_pandas(source))
+    if isinstance(inputs := examples.inputs, pd.DataFrame):
+        return dataclasses.replace(examples, inputs=frames.normalise_frame(inputs, expected.ignore))
+    if hasattr(inputs, "nnz"):
+        arrays.checked_sparse(inputs)
+    return examples

@@ -1,25 +1,22 @@
-"""Tables whose cells have types: DataFrames, JSON Lines, xlsx and ARFF."""
+"""DataFrames, whose cells have types and may be lists."""
 
-import json
 import math
-import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from importlib import import_module
 from itertools import count
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from rbmlab.errors import RbmlabError, counted, require, some
+from rbmlab import limits
+from rbmlab.errors import counted, require, some
 from rbmlab.io.arrow import from_arrow
-from rbmlab.io.examples import Expected, FileOptions, facts_of, open_text, set_facts
-from rbmlab.io.layout import find_table, refuse_totals
-from rbmlab.io.names import default_names, find_columns, match_names
-from rbmlab.warnings import ignoring
+from rbmlab.io.examples import facts_of, set_facts
+from rbmlab.io.names import default_names, match_names
+from rbmlab.memory import require_memory
 
 UNNAMED_INDEX = "__index_level_"
 
@@ -65,6 +62,7 @@ def numbered_rows(frame: pd.DataFrame) -> pd.DataFrame:
         frame = frame.reset_index(levels).rename(columns=str)
         set_facts(frame, index_columns=[*map(str, levels)])
     require(frame.shape[1], "The table has no columns.")
+    limits.require_within(limits.COLUMNS, frame.shape[1], "columns")
     twice = [name for name, times in Counter(frame.columns.tolist()).items() if times > 1]
     require(not twice, f"The table has the column {some(twice)} more than once. Rename one.")
     frame.index = pd.RangeIndex(1, len(frame) + 1, name="row")
@@ -77,7 +75,7 @@ def expand_lists(frame: pd.DataFrame, ignore: Sequence[Any] = ()) -> pd.DataFram
     optional: list[str] = []
     facts, lists = facts_of(frame), {}
     for name, cell in first_cells(frame).items():
-        if isinstance(cell, list | np.ndarray) and name not in ignored:
+        if _is_list(cell) and name not in ignored:
             at, expanded = frame.columns.get_loc(name), _as_columns(frame[name])
             optional += [*expanded.columns] if frame[name].hasnans else []
             frame = pd.concat([frame.iloc[:, :at], expanded, frame.iloc[:, at + 1 :]], axis=1)
@@ -87,6 +85,11 @@ def expand_lists(frame: pd.DataFrame, ignore: Sequence[Any] = ()) -> pd.DataFram
     set_facts(frame, index_columns=facts.index_columns, paths=facts.paths)
     set_facts(frame, lists=lists, optional=optional or None)
     return frame
+
+
+def _is_list(cell: Any) -> bool:
+    """Arrow gives a map as a list of pairs, which is no more a list than a dict is."""
+    return isinstance(cell, list | np.ndarray) and not (len(cell) and isinstance(cell[0], tuple))
 
 
 def _shape_of(cell: Any) -> list[int]:
@@ -146,89 +149,11 @@ def _as_columns(cells: pd.Series) -> pd.DataFrame:
     rows = _flattened(cells)
     if len({len(row) for row in rows.values()}) > 1:
         return cells.to_frame()
+    width = len(next(iter(rows.values())))
+    limits.require_within(limits.COLUMNS, width, f"values in a list of {cells.name!r}")
+    require_memory(len(cells), width, 40)
     columns = pd.DataFrame(np.stack([*rows.values()]), list(rows)).infer_objects()
     return columns.reindex(cells.index).add_prefix(f"{cells.name}_")
-
-
-def read_json_lines(path: Path, encoding: str | None, ignore: Sequence[Any]) -> pd.DataFrame:
-    with open_text(path, encoding) as file:
-        return expand_json(json_rows(enumerate(file, 1)), ignore)
-
-
-def json_rows(lines: Iterable[tuple[int, str]]) -> pd.DataFrame:
-    """A row for each of the numbered lines that is not blank."""
-    rows = {}
-    for number, line in lines:
-        if line.strip():
-            try:
-                rows[number] = json.loads(line)
-            except json.JSONDecodeError as error:
-                message = f"Line {number} is not JSON ({error.msg}). Give one object a line."
-                raise RbmlabError(message) from error
-            require(isinstance(rows[number], dict), f"Line {number} is not one JSON object.")
-    frame = pd.json_normalize([*rows.values()])
-    floats = frame.select_dtypes("float")
-    if rounded := floats.columns[floats.isna().any()].tolist():
-        # Integers among missing cells became floats. Beside a text, each cell keeps its type.
-        exact = pd.json_normalize([*rows.values(), dict.fromkeys(rounded, "")])[rounded][:-1]
-        for name, cells in exact.where(exact.notna(), None).items():
-            if pd.api.types.infer_dtype(cells) == "integer":
-                frame[name] = pd.array(cells.tolist())
-    frame = numbered_rows(frame).set_axis(pd.Index(list(rows), name="line"))
-    if dotted := [name for name in frame.columns if "." in name]:
-        flat = {key for row in rows.values() for key in row}
-        set_facts(frame, paths=[name for name in dotted if name not in flat])
-    return frame
-
-
-def expand_json(frame: pd.DataFrame, ignore: Sequence[Any]) -> pd.DataFrame:
-    frame = expand_lists(frame, ignore)
-    set_facts(frame, optional=frame.columns[frame.isna().any()].tolist())
-    return frame
-
-
-def read_workbook(path: Path, options: FileOptions, expected: Expected) -> pd.DataFrame:
-    """The sheet that is named, or else the only one that holds a table."""
-    try:
-        with ignoring([".*(extension is not supported|no default style)"]):
-            sheets = pd.read_excel(
-                path, None, header=None, dtype=object, na_filter=False, engine="openpyxl"
-            )
-    except Exception as error:  # openpyxl lets the errors of zipfile and of XML through
-        raise RbmlabError(f"It is not a readable workbook: {error}") from error
-    grids = {}
-    for name, grid in sheets.items():
-        grid = grid.set_axis(pd.RangeIndex(1, len(grid) + 1, name="line"))[options.skip_rows :]
-        grids[name] = grid.mask(grid == "").loc[:, (grid != "").any().cummax()]
-    if options.sheet is None:
-        tables = [name for name, grid in grids.items() if min(grid.shape) > 1]
-        tables = tables or [name for name, grid in grids.items() if grid.size]
-        require(tables, "The file has no rows.")
-        require(len(tables) == 1, f"Name one of its sheets with --data.sheet: {some(tables)}.")
-    else:
-        tables = find_columns(grids, options.sheet, "--data.sheet", "sheet")
-    grid = grids[tables[0]]
-    require(grid.size, "The sheet has no rows.")
-    table = find_table(grid, np.full(len(grid), grid.shape[1]), options, expected, path.name)
-    refuse_totals(table, expected)
-    return table
-
-
-def read_arff(path: Path, encoding: str | None) -> pd.DataFrame:
-    import arff
-
-    with open_text(path, encoding) as file:
-        text = file.read()
-    # The library has no dates, and would cut the fractions off a column declared as integer.
-    attribute = r"""(?im)^(\s*@attribute\s+(?:'.*?'|".*?"|\S+)\s+)"""
-    text = re.sub(attribute + r"date\b.*", r"\1string", text)
-    try:
-        parsed = arff.loads(re.sub(attribute + r"(?:integer|real|numeric)\b.*", r"\1real", text))
-    except (arff.ArffException, ValueError) as error:
-        raise RbmlabError(f"It is not valid ARFF: {error}") from error
-    kinds = dict(parsed["attributes"])
-    nominal = {name: "category" for name, kind in kinds.items() if isinstance(kind, list)}
-    return pd.DataFrame(parsed["data"], columns=list(kinds)).astype(nominal)
 
 
 def is_polars(rows: Any) -> bool:

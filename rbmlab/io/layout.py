@@ -1,16 +1,18 @@
-"""Where the table is among the rows of a delimited file or a sheet."""
+"""Where the table is among the rows of a delimited file or a sheet, given their cells as text."""
 
 import logging
 import re
 from collections import Counter
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from rbmlab.errors import RbmlabError, counted, require, some
-from rbmlab.io.cells import MISSING, as_text, looks_like_number
-from rbmlab.io.examples import Array, Expected, FileOptions, facts_of, set_facts
+from rbmlab.io.cells import MISSING, looks_like_number
+from rbmlab.io.examples import Array, Expected, FileOptions
 from rbmlab.io.names import default_names, name_key
 
 HEAD_ROWS = 500
@@ -22,6 +24,61 @@ _TOTAL = re.compile(r"(?i)(grand |sub)?(totals?|sum|average|mean):?")
 log = logging.getLogger("rbmlab")
 
 
+class Grid(NamedTuple):
+    """Rows of one width, with the line of each and the number of cells that it was written with."""
+
+    table: pa.Table
+    lines: Array
+    lengths: Array
+    separator: str | None = None
+
+    def rows_like(self, row: Row, first: int = 0, stop: int | None = None) -> Array:
+        """Which rows have these cells, and then empty ones, in those columns."""
+        alike = np.arange(len(self.table))
+        for at in range(self.table.num_columns)[first:stop]:
+            if len(alike):  # the first column rules most of them out
+                cells = pc.utf8_trim_whitespace(self.table[at].take(alike).fill_null(""))
+                alike = alike[pc.equal(cells, "".join(row[at - first :][:1])).to_numpy()]
+        return np.isin(np.arange(len(self.table)), alike)
+
+    @property
+    def empty(self) -> Array:
+        empty = self.rows_like([])
+        if self.table.num_columns == 1:  # there, a quoted "" is a row with a missing cell
+            empty &= pc.not_equal(self.table[0].fill_null(" "), "").to_numpy()
+        return empty
+
+    def rows(self, numbers: Array) -> list[Row]:
+        columns = [column.take(numbers).to_pylist() for column in self.table]
+        return [[(cell or "").strip() for cell in row] for row in zip(*columns, strict=True)]
+
+
+class Layout(NamedTuple):
+    names: Row
+    header: Row | None
+    first_line: int
+    """That of the first row of data."""
+    has_row_names: bool = False
+
+    def data_rows(self, grid: Grid, expected: Expected, is_last: bool) -> tuple[Array, Array]:
+        """Which rows are data, and the lines of the empty rows among them."""
+        empty, in_body, width = grid.empty, grid.lines >= self.first_line, len(self.names)
+        is_data = in_body & ~empty
+        if (ragged := is_data & ((grid.lengths < width) | ~grid.rows_like([], width))).any():
+            at = int(ragged.argmax())
+            raise ragged_row(grid.lines[at], grid.lengths[at], width, grid.separator)
+        if self.header and (again := is_data & grid.rows_like(self.header)).any():
+            raise RbmlabError(f"Line {grid.lines[again.argmax()]} repeats the header. Delete it.")
+        last = np.flatnonzero(is_data)[1:][-1:] if is_last else np.empty(0)
+        for at, cell in enumerate(grid.rows(last)[0][:2] if len(last) else ()):
+            if _TOTAL.fullmatch(cell) and cell not in expected.values:
+                require(
+                    (is_data & grid.rows_like([cell], at, at + 1)).sum() > 1,
+                    f"Line {grid.lines[last[0]]} looks like a row of totals ({cell!r}). Delete it.",
+                )
+        return is_data, grid.lines[in_body & empty]
+
+
 def ragged_row(line: int, cells: int, width: int, separator: str | None) -> RbmlabError:
     between = f", with {separator!r} between them" if separator else ""
     settings = "--data.separator or --data.skip_rows" if separator else "--data.skip_rows"
@@ -31,64 +88,43 @@ def ragged_row(line: int, cells: int, width: int, separator: str | None) -> Rbml
     )
 
 
-def find_table(
-    grid: pd.DataFrame, lengths: Array, options: FileOptions, expected: Expected, name: str
-) -> pd.DataFrame:
-    """The data rows of a grid that is indexed by line. `lengths` counts each row's cells."""
-    empty = empty_rows(grid)
-    empty_lines, lengths, grid = grid.index[empty], lengths[~empty], grid[~empty]
-    require(len(grid), "The file has no rows.")
-    head = _rows(grid[: max(20, min(HEAD_ROWS, 50_000 // grid.shape[1]))])
-    top, header = _find_header(head, lengths, grid.index, options, expected)
+def report_empty_rows(lines: Array) -> None:
+    if len(lines):
+        log.info("Passed over empty rows at line %s.", some(map(int, np.sort(lines))))
+
+
+def find_layout(
+    grid: Grid, options: FileOptions, expected: Expected, name: str, as_from_r: bool = False
+) -> Layout:
+    """By the first rows. In a file that is written `as_from_r`, the rows may have names."""
+    width = grid.table.num_columns
+    filled = np.flatnonzero(~grid.empty)[: max(20, min(HEAD_ROWS, 50_000 // width))]
+    require(len(filled), "The file has no rows.")
+    head, lines, lengths = grid.rows(filled), grid.lines[filled].tolist(), grid.lengths[filled]
+    has_row_names = as_from_r and options.header is not False and _names_rows(head, lengths)
+    if has_row_names:
+        log.info("The header of %s has no name for the first column, which names the rows.", name)
+        head[0], top, header = ["", *head[0][:-1]], 0, True
+    else:
+        top, header = _find_header(head, lengths, lines, options, expected)
     if top:
-        log.info("Passed over a title at line %s of %s.", some(grid.index[:top]), name)
+        log.info("Passed over a title at line %s of %s.", some(lines[:top]), name)
     if not header and options.header is None:
         log.info("%s has no header: its first row is data.", name)
     names = _names(head[top]) if header else default_names(_width(grid, expected))
     start = top + header
-    require(len(grid) > start, "The file has a header and no rows.")
+    require(len(head) > start, "The file has a header and no rows.")
     if header or options.units_row:
-        start += _skips_units(head[start:], options.units_row, expected, grid.index[start])
-    require(len(grid) > start, "The file has a header and no rows.")
-    table = data_rows(grid[start:], lengths[start:], names, head[top] if header else None)
-    if len(skipped := empty_lines[empty_lines > table.index[0]]):
-        log.info("Passed over empty rows at line %s.", some(skipped))
-    set_facts(table, header=header, units_row=options.units_row)
-    return table
+        start += _skips_units(head[start:], options.units_row, expected, lines[start])
+    require(len(head) > start, "The file has a header and no rows.")
+    return Layout(names, head[top] if header else None, lines[start], has_row_names)
 
 
-def empty_rows(grid: pd.DataFrame) -> Array:
-    empty = _rows_equal(grid, [])
-    if grid.shape[1] == 1:  # there, a quoted "" is a row with a missing cell
-        empty &= grid.iloc[:, 0].fillna(" ").to_numpy() != ""
-    return empty
-
-
-def data_rows(grid: pd.DataFrame, lengths: Array, names: Row, header: Row | None) -> pd.DataFrame:
-    """Rows of data under their names. Each must have a cell for each name, and no more."""
-    width = len(names)
-    is_ragged = (lengths < width) | ~_rows_equal(grid.iloc[:, width:], [])
-    if is_ragged.any():
-        at = is_ragged.argmax()
-        raise ragged_row(grid.index[at], lengths[at], width, facts_of(grid).separator)
-    if header and (again := _rows_equal(grid, header)).any():
-        raise RbmlabError(f"Line {grid.index[again.argmax()]} repeats the header. Delete it.")
-    return grid.iloc[:, :width].set_axis(names, axis=1)
-
-
-def _rows(grid: pd.DataFrame) -> list[Row]:
-    return [[cell or "" for cell in row] for row in as_text(grid).T]
-
-
-def _rows_equal(grid: pd.DataFrame, row: Row) -> Array:
-    """Which rows have these cells and then empty ones. The first column rules most of them out."""
-    alike, cells = np.ones(len(grid), bool), (row + [""] * grid.shape[1])[: grid.shape[1]]
-    for columns in (slice(0, 1), slice(1, grid.shape[1])):
-        if alike.any():
-            part = grid.iloc[:, columns].iloc[np.flatnonzero(alike)]
-            wanted = np.array([cell or None for cell in cells[columns]], object)
-            alike[alike] = (wanted == as_text(part).T).all(1)
-    return alike
+def _names_rows(head: list[Row], lengths: Array) -> bool:
+    """R's rule: the header is one cell short, and the first column has no value twice."""
+    firsts = {row[0] for row in head[1:] if row[0] and not re.fullmatch(r"-?\d*\.\d+", row[0])}
+    is_short = lengths[0] == len(head[0]) - 1 > 1 and not _mostly_numbers(head[0][:-1])
+    return bool(is_short and len(firsts) == len(head) - 1 and any(row[-1] for row in head))
 
 
 def _filled_width(row: Row) -> int:
@@ -96,19 +132,19 @@ def _filled_width(row: Row) -> int:
     return max((number + 1 for number, cell in enumerate(row) if cell), default=0)
 
 
-def _width(grid: pd.DataFrame, expected: Expected) -> int:
+def _width(grid: Grid, expected: Expected) -> int:
     """Without a header, empty columns at the end count only if the model has a use for them."""
-    used = most = grid.shape[1]
-    while used > 1 and _rows_equal(grid.iloc[:, used - 1 : used], [""]).all():
+    used = most = grid.table.num_columns
+    while used > 1 and grid.rows_like([], used - 1, used).all():
         used -= 1
     return max((width for width in expected.widths if used <= width <= most), default=used)
 
 
 def _find_header(
-    head: list[Row], lengths: Array, lines: pd.Index, options: FileOptions, expected: Expected
+    head: list[Row], lengths: Array, lines: list[int], options: FileOptions, expected: Expected
 ) -> tuple[int, bool]:
     """The number of rows of title, and whether a header follows them."""
-    width = max(map(_filled_width, head))
+    width = sorted(map(_filled_width, head))[-2 if len(head) > 5 else -1]  # one cell may be astray
     wanted = {name_key(name) for name in expected.names if isinstance(name, str)}
     words = {name for name in wanted if not looks_like_number(name)}
 
@@ -220,12 +256,3 @@ def _names(header: Row) -> list[str]:
         f"The header has {some(twice)} more than once. Rename one, or set --data.header false.",
     )
     return names
-
-
-def refuse_totals(table: pd.DataFrame, expected: Expected) -> None:
-    for at, cell in enumerate(_rows(table.iloc[-1:, :2])[0]):
-        if len(table) > 1 and _TOTAL.fullmatch(cell) and cell not in expected.values:
-            require(
-                _rows_equal(table.iloc[:, [at]], [cell]).sum() > 1,
-                f"Line {table.index[-1]} looks like a row of totals ({cell!r}). Delete it.",
-            )

@@ -21,8 +21,9 @@ def as_list(choice: Any) -> list[Any]:
 
 
 def name_key(name: object) -> str:
-    """Column names match whatever their letter case, spacing and Unicode form."""
-    return " ".join(unicodedata.normalize("NFKC", str(name)).split()).casefold()
+    """Column names match whatever their case, spacing and Unicode form, and after NumPy's `# `."""
+    words = unicodedata.normalize("NFKC", str(name)).lstrip("\ufeff").split()
+    return " ".join(words).casefold().removeprefix("# ")
 
 
 def match_names(columns: Iterable[Any], wanted: Sequence[str]) -> dict[str, Any]:

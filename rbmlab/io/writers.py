@@ -2,12 +2,13 @@
 
 import io
 import json
+import math
 import operator
 import re
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from datetime import date
+from decimal import Decimal
 from itertools import chain, compress
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -18,11 +19,12 @@ import pyarrow as pa
 
 from rbmlab.errors import RbmlabError, require, some
 from rbmlab.files import replacing, scratch_folder
-from rbmlab.io.alignments import FASTA_SUFFIXES
+from rbmlab.io import parquet
 from rbmlab.io.arrow import cast_to_schema
+from rbmlab.io.cells import cell_text
 from rbmlab.io.delimited import ESCAPED_FORMULA
 from rbmlab.io.examples import FrameFacts, facts_of
-from rbmlab.io.formats import PARQUET
+from rbmlab.io.formats import FASTA_SUFFIXES
 from rbmlab.io.frames import UNNAMED_INDEX, collapse_lists
 from rbmlab.warnings import warn_of
 
@@ -35,7 +37,7 @@ _HARMLESS = re.compile(
 )
 """Text that begins like a formula, but can neither call anything nor read a cell."""
 _ESCAPED = re.compile(ESCAPED_FORMULA)
-_TYPED = (*PARQUET, ".jsonl", ".ndjson")
+_TYPED = (*parquet.SUFFIXES, ".jsonl", ".ndjson")
 _SUFFIXES = (*_TYPED, ".npy", ".csv", ".tsv", ".txt", "")
 _ADVICE = "Use .csv, .tsv, .parquet, .jsonl or .npy."
 
@@ -79,7 +81,7 @@ def write_parts(parts: Iterable[pd.DataFrame], path: Path, *, as_read: bool = Fa
     facts = facts_of(first) if as_read else FrameFacts()
     with replacing(path) as file:
         frames = map(collapse_lists, frames) if as_read and has_types(path) else frames
-        if suffix in PARQUET:
+        if suffix in parquet.SUFFIXES:
             _write_parquet(frames, file, [*facts.index_columns])
         elif has_types(path):
             file.writelines(chain.from_iterable(map(_json_lines, frames)))
@@ -163,25 +165,28 @@ def _write_numpy(frames: Iterable[pd.DataFrame], file: BinaryIO, name: str) -> N
 
 
 def _json_lines(frame: pd.DataFrame) -> Iterator[bytes]:
-    """Rows as pandas writes them, but with their floats whole, which it cuts at 15 decimals."""
-    nested = {*facts_of(frame).paths}
-    lines = frame.to_json(orient="records", lines=True, date_format="iso", double_precision=15)
-    for line, cells in zip(lines.splitlines(), frame.to_numpy(object), strict=False):
-        pairs = zip(json.loads(line).items(), cells, strict=True)
-        row = {key: _exact(cell, written) for (key, written), cell in pairs}
+    """Not by `to_json`, which cuts floats at 15 decimals and drops time zones."""
+    nested, names = {*facts_of(frame).paths}, [*map(str, frame.columns)]
+    for cells in frame.to_numpy(object):
+        row = _plain(dict(zip(names, cells, strict=True)))
         row = _nested(row, nested) if nested else row
         yield f"{json.dumps(row, ensure_ascii=False, separators=(',', ':'))}\n".encode()
 
 
-def _exact(cell: Any, written: Any) -> Any:
-    """A cell as pandas has `written` it, but for its floats, its dates and its time zone."""
-    if written is None:
-        return None
-    if isinstance(cell, list):
-        return [*map(_exact, cell, written)]
-    if isinstance(cell, date):
-        return cell.isoformat()
-    return cell if isinstance(cell, float) else written
+def _plain(cell: Any) -> Any:
+    """A cell in JSON's own types."""
+    match cell.tolist() if isinstance(cell, np.generic | np.ndarray) else cell:
+        case str() | int() as value:
+            return value
+        case float() | Decimal() as value:
+            return float(value) if math.isfinite(value) else None
+        case dict(fields):
+            return {str(key): _plain(value) for key, value in fields.items()}
+        case [*values]:
+            return [*map(_plain, values)]
+        case value if not pd.isna(value):
+            return value.isoformat() if hasattr(value, "isoformat") else cell_text(value)
+    return None
 
 
 def _nested(row: dict[str, Any], paths: set[str]) -> dict[str, Any]:

@@ -15,7 +15,7 @@ Stored = dict[str, Any]
 CONVENTIONS = dict.fromkeys(
     ["finds_people", "protects", "infers_label_markers", "undoes_apostrophes", "knots_skip_gaps"],
     False,
-)
+) | {"reads_whole": False}
 """Neither release had any of them."""
 _CHANGED_DEFAULTS = {
     "model": ("epochs", "lr", "schedule", "centred", "bias_from_data", "init_std"),

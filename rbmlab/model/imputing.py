@@ -92,7 +92,7 @@ def impute_source(
         table.columns = facts_of(table).written_names or table.columns
         return table, count
 
-    return map_chunks(model.schema, source, options, filled, "imputing", keeps_index=keeps_index)
+    return map_chunks(model.schema, source, options, filled, "Imputing", keeps_index=keeps_index)
 
 
 def _impute_table(

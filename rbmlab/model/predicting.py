@@ -38,7 +38,7 @@ def predictions(
     def table_of(inputs: Any) -> pd.DataFrame:
         return _as_table(model, compute(model, model.encode(inputs)).cpu())
 
-    return _tables(model, source, options, keep, table_of, "predicting")
+    return _tables(model, source, options, keep, table_of, "Predicting")
 
 
 def _as_table(model: Model, results: Tensor) -> pd.DataFrame:
@@ -59,7 +59,7 @@ def scores(
     model: Model, source: Any, options: FileOptions, keep: Sequence[Any]
 ) -> Iterator[pd.DataFrame]:
     """In parts, a row for each input row: any kept columns, and then how strange it is."""
-    return _tables(model, source, options, keep, partial(anomalies, model), "scoring")
+    return _tables(model, source, options, keep, partial(anomalies, model), "Scoring")
 
 
 def _tables(

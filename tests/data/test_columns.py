@@ -390,7 +390,9 @@ def test_imputing_keeps_the_types_of_a_parquet_file(cli):
     cli("impute --ckpt_path run --input t.parquet --output o.parquet --steps 5")
     filled, before = pd.read_parquet("o.parquet"), pd.read_parquet("t.parquet")
     assert filled.notna().all(axis=None)
-    pd.testing.assert_frame_equal(filled[4:], before[4:].astype({"kind": "Int64"}))
+    pd.testing.assert_frame_equal(filled[4:], before[4:], check_dtype=False)
+    assert filled.dtypes.drop("kind").equals(before.dtypes.drop("kind"))
+    assert filled.kind.dtype.kind == "i"
 
 
 @pytest.mark.parametrize("as_frame", [False, True])

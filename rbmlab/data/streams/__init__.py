@@ -1,8 +1,7 @@
 """Sources that are read a chunk at a time. A stream changes where batches come from, and no more.
 
     source                  `data.stream`: a sample stands for the rows wherever all are not needed
-    opening                 chooses the `Stream` for a source
-    chunks, typed, lines    cut a source into chunks, which the ordinary readers parse
+    chunks                  the batches of its ordinary `Reader`, as frames
     reservoir, column_stats the first pass, which keeps the sample
     spill                   the second pass, which keeps a rank's preprocessed rows on disk
     windows                 shuffles those rows into batches

@@ -1,51 +1,68 @@
-"""What every stream is: numbered chunks, of which a rank reads its share.
-
-Where a source is cut follows from the source alone, never from the ranks. A stream's sample goes by
-those cuts, and a stored run finds its test rows by that sample, so they must not move.
-"""
+"""A reader's batches as frames, a chunk at a time."""
 
 import zlib
-from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from rbmlab.core.ranks import Ranks
 from rbmlab.data.privacy import MOST_CATEGORIES
-from rbmlab.io.examples import Examples
+from rbmlab.io.examples import Array
 from rbmlab.io.frames import expand_lists
+from rbmlab.io.reader import Batch, Reader, joined
 
-CELLS_PER_CHUNK, BYTES_PER_CHUNK, MOST_ROWS = 2**20, 2**23, 2**16
-FEW_CHUNKS = 4
-"""A source of up to about this many full chunks is small enough to be read whole."""
+MOST_VALUES, MOST_BYTES = 2**21, 2**25
+"""Of the rows that are preprocessed at once."""
 
 
-@dataclass
-class Chunk:
-    """Consecutive rows, indexed by their line or row in `file`. A list is still one cell."""
-
-    number: int
-    """Rises through the source, though not always by 1."""
+class Chunk(NamedTuple):
     frame: pd.DataFrame
+    ids: Array
+    """For each row, its batch's number in the upper 32 bits, and its place in that batch."""
     file: Any
-    progress: float | None = None
-    """How much of this rank's share has been read with it, if that is known."""
-    content: Any = None
-    """The bytes that it was made of, if they are at hand."""
+    checksum: int
 
-    @property
-    def checksum(self) -> int:
-        if self.content is not None:
-            return zlib.crc32(self.content, self.number)
-        total = self.number
-        for values in _numeric_columns(expand_lists(self.frame.copy(deep=False))):
-            total = zlib.crc32(np.ascontiguousarray(values).data, total)
-        return total
+
+def chunks_of(reader: Reader, title: str, ranks: Ranks, width: int = 1) -> Iterator[Chunk]:
+    """This rank's rows. Batches of text are joined, since pandas has a cost for each column."""
+    pending, rows, size = list[Batch](), 0, 0
+    for batch in filter(lambda batch: len(batch.table), reader.tracked(title, ranks)):
+        most = rows_at_once(max(width, batch.table.num_columns)) if reader.has_only_text else 0
+        if pending and (rows + len(batch.table) > most or size > MOST_BYTES):
+            yield _chunk(reader, pending)
+            pending, rows, size = [], 0, 0
+        pending.append(batch)
+        rows, size = rows + len(batch.table), size + batch.table.nbytes
+    if pending:
+        yield _chunk(reader, pending)
+
+
+def _chunk(reader: Reader, batches: list[Batch]) -> Chunk:
+    frame = reader.frame(*joined(batches))
+    ids = np.concatenate([(b.number << 32) + np.arange(len(b.table)) for b in batches])
+    return Chunk(frame, ids, batches[0].file, sum(checksum(b, frame) for b in batches))
+
+
+def checksum(batch: Batch, frame: pd.DataFrame) -> int:
+    if (content := batch.content) is not None:
+        return zlib.crc32(content.encode() if isinstance(content, str) else content, batch.number)
+    total = batch.number
+    for values in _numeric_columns(expand_lists(frame.copy(deep=False))):
+        total = zlib.crc32(np.ascontiguousarray(values).data, total)
+    return total
+
+
+def rows_at_once(width: int) -> int:
+    return max(1, MOST_VALUES // width)
+
+
+def parts_of(rows: Array, width: int) -> Iterator[Array]:
+    """Rows in parts that stay small when each has become that many values."""
+    step = rows_at_once(width)
+    return (rows[start : start + step] for start in range(0, len(rows), step))
 
 
 def _numeric_columns(frame: pd.DataFrame) -> Iterator[Any]:
@@ -60,43 +77,6 @@ def _numeric_columns(frame: pd.DataFrame) -> Iterator[Any]:
         for _, cells in part.items():
             cells = cells.map(str) if cells.dtype == object else cells
             yield pd.util.hash_pandas_object(cells, index=False, categorize=False)
-
-
-class Stream(ABC):
-    is_small: bool
-    has_several_files = False
-    has_fixed_columns = True
-    ignore: Sequence[Any] = ()
-
-    @abstractmethod
-    def chunks(self, ranks: Ranks) -> Iterator[Chunk]:
-        """This rank's share."""
-
-    def index_offset(self, ranks: Ranks) -> int:
-        """What to add to the index of the chunks just read. Every rank must call it, or none."""
-        return 0
-
-    def examples(self, frame: pd.DataFrame) -> Examples:
-        """Some of its rows, as the reader of the whole source would give them."""
-        return Examples(expand_lists(frame, self.ignore))
-
-    def source_row_numbers(self, frame: pd.DataFrame) -> AbstractContextManager[None]:
-        """Within it, messages about those `examples` name their rows as the source does."""
-        return nullcontext()
-
-
-def rows_per_chunk(columns: int, bytes_per_row: float) -> int:
-    fitting = min(CELLS_PER_CHUNK // max(1, columns), BYTES_PER_CHUNK // max(1, bytes_per_row))
-    return max(1, int(min(fitting, MOST_ROWS)))
-
-
-def share_of(count: int, ranks: Ranks) -> range:
-    """This rank's run of that many chunks."""
-    return range(count * ranks.rank // ranks.size, count * (ranks.rank + 1) // ranks.size)
-
-
-def progress_at(number: int, share: range) -> float:
-    return min(1, (number + 1 - share.start) / len(share))
 
 
 def concat_frames(frames: Iterable[pd.DataFrame]) -> pd.DataFrame:

@@ -4,14 +4,17 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, TypeVar
 
+import numpy as np
 import pandas as pd
 
-from rbmlab.data.new_rows import expected_by, read_new_source, with_training_names
+from rbmlab.core.ranks import Ranks
+from rbmlab.data.new_rows import expected_by, with_training_names
 from rbmlab.data.schema import Schema
-from rbmlab.data.streams.opening import open_stream, parts_of, with_progress
+from rbmlab.data.streams.chunks import chunks_of, parts_of
 from rbmlab.errors import require
 from rbmlab.io.examples import Examples, FileOptions
-from rbmlab.io.formats import errors_naming
+from rbmlab.io.formats import errors_naming, open_source, read_opened
+from rbmlab.io.reader import Reader
 
 T = TypeVar("T")
 
@@ -31,21 +34,22 @@ def map_chunks(
     `width` is how many values it makes of a row, if more than the model takes.
     """
     with errors_naming(source, "--"):
-        can_stream = schema.encoder.reader() is None
-        expected = replace(expected_by(schema, "train"), keeps_index=keeps_index)
-        stream = open_stream(source, options, expected) if can_stream else None
-        if stream is None or stream.is_small:
-            source = getattr(stream, "dataset", source)  # so that none is loaded twice
-            yield use(read_new_source(schema, source, options, expected), None)
+        if read := schema.encoder.reader():
+            yield use(read(source, options), None)
             return
-        number, columns = 0, pd.Index([])
-        if not stream.has_fixed_columns:
-            for chunk in with_progress(stream, "finding the fields"):
-                columns = _align_columns(stream.examples(chunk.frame), columns)
-        for chunk in with_progress(stream, title):
-            for part in parts_of(chunk.frame, max(width, schema.width)):
-                with errors_naming(chunk.file, "--"), stream.source_row_numbers(part):
-                    opened = stream.examples(part)
+        expected = replace(expected_by(schema, "train"), keeps_index=keeps_index)
+        reader = open_source(source, options, expected)
+        if not isinstance(reader, Reader) or reader.is_small:
+            yield use(with_training_names(schema, read_opened(reader), options), None)
+            return
+        number, columns, width = 0, pd.Index([]), max(width, schema.width)
+        if not reader.has_fixed_columns:
+            for chunk in chunks_of(reader, "Finding the fields", Ranks()):
+                columns = _align_columns(reader.examples(chunk.frame), columns)
+        for chunk in chunks_of(reader, title, Ranks(), width):
+            for part in map(chunk.frame.take, parts_of(np.arange(len(chunk.frame)), width)):
+                with errors_naming(chunk.file, "--"), reader.source_row_numbers(part):
+                    opened = reader.examples(part)
                     columns = _align_columns(opened, columns)
                     result = use(with_training_names(schema, opened, options), number)
                 number += 1

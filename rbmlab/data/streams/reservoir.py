@@ -16,14 +16,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rbmlab.core.ranks import Ranks
-from rbmlab.data.streams.chunks import Chunk, Stream, concat_frames
+from rbmlab.data.streams.chunks import Chunk, chunks_of, concat_frames
 from rbmlab.data.streams.column_stats import ColumnStats
-from rbmlab.data.streams.opening import with_progress
 from rbmlab.data.times import look_like_dates
 from rbmlab.errors import require
 from rbmlab.io.cells import MISSING, FactorisedText
 from rbmlab.io.examples import Array
 from rbmlab.io.names import match_choice
+from rbmlab.io.reader import Reader
 
 MOST_ROWS, FEWEST_ROWS = 100_000, 2000
 MOST_VALUES = 2**23
@@ -35,10 +35,6 @@ LABELLED_DIVISOR = 4
 RARE = 20
 """A value that the sample has more often than this is among its training rows anyway."""
 MOST_CLASSES, MOST_COLUMNS_WITH_STATS, MOST_PARTS = 10_000, 256, 200
-
-
-def row_ids(chunk: Chunk) -> Array:
-    return (chunk.number << 32) + np.arange(len(chunk.frame))
 
 
 @dataclass
@@ -74,24 +70,22 @@ class Reservoir:
     """The lowest key that is known to be out, among all rows and among those with a label."""
     stats: dict[Any, ColumnStats] = field(default_factory=dict, init=False)
 
-    def of(self, stream: Stream, ranks: Ranks) -> Sample:
+    def of(self, reader: Reader, ranks: Ranks) -> Sample:
         """Every rank must call this, and each gets the whole sample."""
-        chunk_sizes, checksum, rows, length = {}, 0, 0, 0
-        for chunk in with_progress(stream, "sampling", ranks):
-            chunk_sizes[chunk.number] = len(chunk.frame)
+        sizes, checksum, rows, length = dict[int, int](), 0, 0, 0
+        for chunk in chunks_of(reader, "Sampling the rows", ranks):
+            sizes |= dict(zip(*np.unique(chunk.ids >> 32, return_counts=True), strict=True))
             checksum += chunk.checksum
-            info = self._add(chunk, stream.has_several_files)
+            info = self._add(chunk, reader.has_several_files)
             rows, length = rows + len(info), length + info.length.sum()
             is_full = rows > _capacity(chunk.frame.shape[1]) / 2 or length > MOST_CHARACTERS / 2
             if is_full or len(self.parts) > MOST_PARTS:
                 rows = length = 0
                 self._prune()
-        if offset := stream.index_offset(ranks):
-            self.parts = [(part.set_axis(part.index + offset), info) for part, info in self.parts]
         frame, info = self._merge_ranks(ranks)
-        sizes = pd.concat(ranks.gather(pd.Series(chunk_sizes, dtype=int))).sort_index()
-        ids, total = info.id.to_numpy(), int(sizes.sum())
-        places = (sizes.cumsum() - sizes)[ids >> 32].to_numpy() + ids % 2**32
+        counts = pd.concat(ranks.gather(pd.Series(sizes, dtype=int))).sort_index()
+        ids, total = info.id.to_numpy(), int(counts.sum())
+        places = (counts.cumsum() - counts)[ids >> 32].to_numpy() + ids % 2**32
         few = RARE * total / len(ids) if len(ids) < total else 0
         representatives = (row for stats in self.stats.values() for row in stats.representatives)
         rare = [row.row_id for row in representatives if row.rows <= few]
@@ -99,7 +93,7 @@ class Reservoir:
 
     def _add(self, chunk: Chunk, names_the_file: bool) -> pd.DataFrame:
         """Keep the chunk's rows that may be in the sample, and return their info."""
-        frame, ids = chunk.frame, row_ids(chunk)
+        frame, ids = chunk.frame, chunk.ids
         keys, label = pd.util.hash_array(ids), _columns(frame, self.label)
         info = pd.DataFrame({"id": ids, "key": keys, "labelled": False})
         if label:

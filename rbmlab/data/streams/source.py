@@ -19,17 +19,17 @@ from rbmlab.data.prepare import Loaded, Splits
 from rbmlab.data.rows import Rows
 from rbmlab.data.schema import LATENT, Schema
 from rbmlab.data.splits import Split, digests, people_in
-from rbmlab.data.streams.chunks import Stream
-from rbmlab.data.streams.lines import Prose
-from rbmlab.data.streams.opening import open_stream, parts_of, with_progress
-from rbmlab.data.streams.reservoir import Sample, row_ids
+from rbmlab.data.streams.chunks import chunks_of, parts_of
+from rbmlab.data.streams.reservoir import Sample
 from rbmlab.data.streams.spill import ROWS, Spill
 from rbmlab.data.streams.windows import Windows
 from rbmlab.errors import RbmlabError, counted, require
 from rbmlab.io.cells import FactorisedText
 from rbmlab.io.examples import Array, Examples, Expected, set_facts
-from rbmlab.io.formats import errors_naming
+from rbmlab.io.formats import errors_naming, open_source
 from rbmlab.io.frames import as_frame, require_list_lengths
+from rbmlab.io.reader import Reader
+from rbmlab.io.text import Lines
 from rbmlab.warnings import pooled, reworded, withheld
 
 if TYPE_CHECKING:
@@ -41,13 +41,13 @@ def load_sample(
 ) -> Loaded:
     """The first pass."""
     with errors_naming(module.path):
-        stream = open_stream(module.path, module, expected)
-        if stream is None:
+        stream = open_source(module.path, module, expected)
+        if not isinstance(stream, Reader) or stream.is_pipe:
             raise RbmlabError(
                 "data.stream takes Parquet, delimited text, JSON Lines, .npy, one document a line, "
                 "or a Hugging Face data set. Save the rows as one of those, or set it to false."
             )
-        if isinstance(stream, Prose):
+        if isinstance(stream, Lines):
             stream.keeps_blank_lines = False
         sample = module.reservoir().of(stream, ranks)
     with stream.source_row_numbers(sample.frame), errors_naming(module.path):
@@ -64,7 +64,7 @@ def load_sample(
 @dataclass(frozen=True)
 class StreamedSource:
     module: FileModule
-    stream: Stream
+    stream: Reader
     sample: Sample
     columns: Sequence[str]
     people: dict[str, Array]
@@ -94,20 +94,22 @@ class StreamedSource:
         fractions = self._min_max_scaled_blocks(splits)
         people, copies = self._reserved_for_held_out(splits, held_out)
         with errors_naming(self.module.path):
-            for chunk in with_progress(stream, "preparing", ranks):
+            for chunk in chunks_of(stream, "Preparing the rows", ranks, splits.schema.width):
                 checksum += chunk.checksum
-                frame = chunk.frame[~np.isin(row_ids(chunk), sample.ids[held_out])]
+                is_kept = ~np.isin(chunk.ids, sample.ids[held_out])
                 for name, reserved in people.items():
-                    frame = frame[~pd.Index(FactorisedText.of(frame[name]).cells).isin(reserved)]
-                for part in parts_of(frame, splits.schema.width):
-                    with errors_naming(chunk.file), stream.source_row_numbers(part):
-                        rows = self._encoded(splits.schema, stream.examples(part), mean_weight)
+                    is_kept &= ~pd.Index(FactorisedText.of(chunk.frame[name]).cells).isin(reserved)
+                for part in parts_of(np.flatnonzero(is_kept), splits.schema.width):
+                    frame = chunk.frame.take(part)
+                    with errors_naming(chunk.file), stream.source_row_numbers(frame):
+                        rows = self._encoded(splits.schema, stream.examples(frame), mean_weight)
                     for name in fractions:
                         rows.blocks[name].clamp_(0, 1)
+                    batches = chunk.ids[part] >> 32  # by which the spill is laid out
                     if len(copies):
-                        kept = np.flatnonzero(~np.isin(digests(rows), copies))
-                        rows = rows.take(torch.tensor(kept))
-                    yield rows
+                        batches[np.isin(digests(rows), copies)] = -1
+                    for number in np.unique(batches[batches >= 0]):
+                        yield rows.take(torch.tensor(np.flatnonzero(batches == number)))
             require(
                 sum(ranks.gather(checksum)) == sample.checksum,
                 "It changed while it was being read, or does not give the same rows each time.",

@@ -19,9 +19,10 @@ from rbmlab.data.encoder import BlockPlan, Encoder, Span
 from rbmlab.data.rows import Rows
 from rbmlab.data.schema import Schema
 from rbmlab.errors import RbmlabError, counted, require, some
-from rbmlab.io.alignments import FASTA_SUFFIXES, SUFFIXES, as_bytes, read_alignment
-from rbmlab.io.examples import Array, Examples, FileOptions, SourceFacts, suffix_of
-from rbmlab.io.formats import errors_naming
+from rbmlab.io.alignments import as_bytes, read_alignment
+from rbmlab.io.examples import Array, Examples, FileOptions, SourceFacts
+from rbmlab.io.formats import ALIGNMENT_SUFFIXES, FASTA_SUFFIXES, errors_naming
+from rbmlab.io.text import suffix_of
 from rbmlab.io.writers import write_fasta
 from rbmlab.model.model import Model
 from rbmlab.warnings import warn_of
@@ -217,7 +218,7 @@ class AlignmentEncoder(Encoder):
     def read(self, source: Any, encoding: str | None = None) -> Examples:
         """Sequences from a file or a list. A string is one sequence, unless it names a file."""
         if isinstance(source, str) and not os.path.isfile(source):  # noqa: PTH113 - it may be long
-            source = source if suffix_of(Path(source)) in SUFFIXES else [source]
+            source = source if suffix_of(Path(source)) in ALIGNMENT_SUFFIXES else [source]
         with errors_naming(source, "--"):
             return read_alignment(source, encoding, self.length)
 

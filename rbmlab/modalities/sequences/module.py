@@ -12,7 +12,7 @@ from rbmlab.data.schema import Schema
 from rbmlab.data.splits import Split, split_groups
 from rbmlab.errors import require
 from rbmlab.io.alignments import read_alignment
-from rbmlab.io.examples import Array, Examples
+from rbmlab.io.examples import Array, Examples, check_encoding
 from rbmlab.io.formats import errors_naming
 from rbmlab.modalities.sequences.encoder import AlignmentEncoder, alignment_in, letters_of
 from rbmlab.modalities.sequences.identity import sequence_identity
@@ -56,6 +56,7 @@ class Sequences(PathModule):
             self.reweight is None or 0 < self.reweight <= 1,
             f"data.reweight must be a share such as 0.8, or null, not {self.reweight}.",
         )
+        check_encoding(self.encoding)
         require(self.per_class is None, "Sequences have no classes for data.per_class.")
         self.alphabet = None if self.alphabet is None else letters_of(str(self.alphabet))
 
@@ -64,7 +65,8 @@ class Sequences(PathModule):
         known = schema and alignment_in(schema, "This model was not trained on sequences.")
         with errors_naming(source):
             given = source.inputs if isinstance(source, Examples) else source
-            sequences = read_alignment(given, self.encoding, known.length if known else None).inputs
+            sites, whole = known.length if known else None, (schema or self).conventions.reads_whole
+            sequences = read_alignment(given, self.encoding, sites, whole=whole).inputs
             encoder = known or AlignmentEncoder.fit(sequences, self.alphabet)
             with withheld():  # they are given when the rows are encoded
                 codes = encoder.codes(sequences)

@@ -15,12 +15,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rbmlab.core.ranks import Ranks
-from rbmlab.data.streams.chunks import Chunk, concat_frames
-from rbmlab.data.streams.opening import open_stream
+from rbmlab.data.streams.chunks import checksum, chunks_of, concat_frames
 from rbmlab.data.streams.reservoir import Reservoir
 from rbmlab.errors import RbmlabError
 from rbmlab.io.examples import Expected, FileOptions
-from rbmlab.io.formats import read_source
+from rbmlab.io.formats import open_source, read_source
+from rbmlab.io.reader import Batch
 from tests.helpers import many_rows, repeatable, write
 
 
@@ -79,17 +79,19 @@ SOURCES = "t.csv t.csv.gz excel.csv mac.tsv wide.csv t.jsonl t.parquet groups.pa
 
 
 def pieces_of(source, size, expected=Expected(), **options):  # noqa: B008
-    def read_twice(ranks):
-        stream = open_stream(source, FileOptions(**options), expected)
-        first, offset = [*stream.chunks(ranks)], stream.index_offset(ranks)
-        second = [*stream.chunks(ranks)]
-        assert [own.frame.index[0] + offset for own in first] == [
-            own.frame.index[0] for own in second
-        ]
-        return second
+    is_table = not (str(source).endswith(".npy") or expected.documents)
 
-    shares = on_threads(size, read_twice)
-    return sorted((piece for own in shares for piece in own), key=lambda p: p.number), shares
+    def read(ranks):
+        stream = open_source(source, FileOptions(**options), expected)
+        chunks = [*chunks_of(stream, "", ranks)]
+        return (
+            [own._replace(frame=stream.examples(own.frame).inputs) for own in chunks]
+            if is_table
+            else chunks
+        )
+
+    shares = on_threads(size, read)
+    return sorted((piece for own in shares for piece in own), key=lambda p: p.ids[0]), shares
 
 
 @pytest.mark.parametrize("name", SOURCES.split())
@@ -99,14 +101,15 @@ def test_the_pieces_of_all_ranks_are_the_whole_source(name, small_chunks):
     found = []
     for size in (1, 4):
         pieces, shares = pieces_of(source, size, **options)
-        frame = concat_frames(piece.frame for piece in pieces)
+        ids = np.concatenate([piece.ids for piece in pieces])
+        frame = concat_frames(piece.frame for piece in pieces).take(ids.argsort())
         if name == "folder":  # each file counts its own rows
             assert frame.index.tolist() == [*range(1, 501)] * 3
             frame.index = whole.index
         pd.testing.assert_frame_equal(frame, whole, check_index_type=False, check_categorical=False)
         assert all(sum(len(p.frame) for p in own) <= 1.4 * len(whole) / size for own in shares)
-        found.append([(piece.number, piece.checksum) for piece in pieces])
-    assert found[0] == found[1] and len(found[0]) > 8
+        found.append((sorted(ids), sum(piece.checksum for piece in pieces)))
+    assert found[0] == found[1] and len(np.unique(ids >> 32)) > 8
 
 
 CELLS = st.lists(st.sampled_from([*'ab1é,;" ', "\n", '""', "\n1,2\n"]), max_size=30).map("".join)
@@ -126,14 +129,16 @@ def test_no_cut_falls_within_a_quoted_cell(small_chunks, cells, quoting):
 def test_arrays_lines_and_iterable_data_sets(small_chunks):
     images = np.arange(400 * 6, dtype=np.float32).reshape(400, 2, 3)
     np.save("t.npy", np.asfortranarray(images))
-    stream = open_stream("t.npy", FileOptions(), Expected())
+    stream = open_source("t.npy", FileOptions(), Expected())
     assert (
         stream.examples(concat_frames(p.frame for p in pieces_of("t.npy", 3)[0])).inputs == images
     ).all()
     lines = [f"line {number}" * (number % 5) for number in range(2000)]
     Path("t.txt.gz").write_bytes(gzip.compress("\n".join(lines).encode()))
     assert (
-        concat_frames(p.frame for p in pieces_of("t.txt.gz", 2, Expected(True))[0]).text.tolist()
+        concat_frames(p.frame for p in pieces_of("t.txt.gz", 2, Expected(True))[0])
+        .sort_index()
+        .text.tolist()
         == lines
     )
     rows = datasets.Dataset.from_dict({"n": range(500)}).to_iterable_dataset()
@@ -143,7 +148,7 @@ def test_arrays_lines_and_iterable_data_sets(small_chunks):
 def test_a_later_rank_names_the_true_line(small_chunks):
     write("t.csv", "a,b", *["1,2"] * 5000, "1,2,3", "1,2")
     with pytest.raises(RbmlabError, match="Line 5002 has 3 cells"):
-        [*open_stream("t.csv", FileOptions(), Expected()).chunks(Ranks(1, 2))]
+        pieces_of("t.csv", 2)
 
 
 def test_a_named_range_of_pandas_is_a_column(small_chunks):
@@ -154,7 +159,7 @@ def test_a_named_range_of_pandas_is_a_column(small_chunks):
 
 
 def sample_of(source, size=1, **settings):
-    stream = lambda: open_stream(source, FileOptions(), Expected())  # noqa: E731
+    stream = lambda: open_source(source, FileOptions(), Expected())  # noqa: E731
     return on_threads(
         size, lambda ranks: Reservoir(**{"is_table": True} | settings).of(stream(), ranks)
     )
@@ -223,8 +228,8 @@ def test_stored_runs_will_find_the_sample_that_they_had(name, checksum, places):
 
 def test_a_wide_file_is_not_cut_into_slivers():
     pd.DataFrame(np.ones((5000, 500), int)).add_prefix("x").to_csv("wide.csv", index=False)
-    pieces = open_stream("wide.csv", FileOptions(), Expected()).chunks(Ranks())
-    sizes = [len(piece.frame) for piece in pieces]
+    pieces = open_source("wide.csv", FileOptions(), Expected()).batches(Ranks())
+    sizes = [len(piece.table) for piece in pieces]
     assert sum(sizes) == 5000
     assert len(sizes) == 3
 
@@ -234,4 +239,4 @@ def test_a_wide_file_is_not_cut_into_slivers():
 def test_a_checksum_notices_a_change_in_any_column(types):
     frame = pd.DataFrame({f"x{at}": pd.Series([1, 2]).astype(own) for at, own in enumerate(types)})
     frames = [frame, *(frame.assign(**{name: frame[name].array[::-1]}) for name in frame)]
-    assert len({Chunk(0, own, "t").checksum for own in frames}) == len(frames)
+    assert len({checksum(Batch(0, None, None, "t", None), own) for own in frames}) == len(frames)
