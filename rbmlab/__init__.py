@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+import_module("rbmlab.threads")
+
 __version__ = "0.1.0"
 
 # Names load on first use, so that `rbmlab --help` does not wait for torch.

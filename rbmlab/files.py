@@ -1,4 +1,4 @@
-"""Writing files so that a crash or a full disk leaves the old one whole."""
+"""Writing files so that a crash, a full disk or another process leaves the old one whole."""
 
 import errno
 import os
@@ -6,14 +6,17 @@ import shutil
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 from uuid import uuid4
 
+from filelock import FileLock, SoftFileLease
+
 from rbmlab.errors import RbmlabError
 
 ATTEMPTS, PAUSE = 20, 0.1
+LEASE_SECONDS = 20.0
 
 
 class InUse(RbmlabError):
@@ -72,6 +75,17 @@ def _copy_permissions(old: Path, new: Path) -> None:
 def write_bytes(path: Path, content: bytes | memoryview) -> None:
     with replacing(path) as file:
         file.write(content)
+
+
+def lock(path: Path, timeout: float = -1) -> AbstractContextManager[object]:
+    """One that is freed if its holder dies. Without `flock`, that takes a lease's length."""
+    try:
+        return FileLock(path, fallback_to_soft=False).acquire(timeout)
+    except OSError as error:
+        if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+            raise
+    lease = SoftFileLease(f"{path}.lease", lease_duration=LEASE_SECONDS)
+    return lease.acquire(timeout if timeout < 0 else timeout + 1.5 * LEASE_SECONDS)
 
 
 def scratch_folder() -> str:

@@ -10,9 +10,7 @@ COLUMNS = 1_000_000
 FEATURES = 10_000_000
 SPARSE_ROWS = 100_000_000
 SITES = 50_000
-CHAINS = 1_000_000
-STEPS = 10_000_000
-LENGTH = 1_000_000
+SETTINGS = {"chains": 1_000_000, "steps": 10_000_000, "length": 1_000_000, "temperatures": 10_000}
 
 
 def require_within(limit: int, count: int, what: str, cure: str = "") -> None:
@@ -20,7 +18,8 @@ def require_within(limit: int, count: int, what: str, cure: str = "") -> None:
     require(count <= limit, f"It has {count:,} {what}, and the limit is {limit:,}. {cure}".strip())
 
 
-def require_at_most(limit: int, **settings: float | None) -> None:
-    """Refuse any setting that is given and is above the limit."""
+def require_at_most(**settings: float | None) -> None:
+    """Refuse any setting that is above its limit, which goes by the last word of its name."""
     for name, value in settings.items():
+        limit = SETTINGS[name.rpartition("_")[2]]
         require(value is None or value <= limit, f"{name} can be at most {limit:,}, not {value}.")

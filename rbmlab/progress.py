@@ -60,11 +60,19 @@ class Bar:
 def track(items: Iterable[T], title: str = "", total: int | None = None) -> Iterator[T]:
     """The items under a bar, each as an equal step."""
     count = len(items) if isinstance(items, Sized) else total
+    step = 1 / count if count and count > 1 else 0
     with Bar(title) as bar:
-        for number, item in enumerate(items):
-            if count and count > 1:
-                bar.update(number / count, 1 / count)
+        bar.update(0 if step else None, step)
+        for number, item in enumerate(items, 1):
             yield item
+            bar.update(number * step if step else None, step)
+
+
+@contextmanager
+def titled(title: str) -> Iterator[None]:
+    """A bar around each call of a function."""
+    with Bar(title):
+        yield
 
 
 @contextmanager

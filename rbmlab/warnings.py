@@ -19,8 +19,6 @@ from typing import Any
 from rbmlab.errors import RbmlabError, RbmlabWarning, counted, some
 
 MOST_EXAMPLES = 10_000
-SECONDS_BETWEEN_LINES = 30
-"""How often long work reports to a log, where no progress bar can be shown."""
 
 
 class Verbatim(str):

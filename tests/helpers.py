@@ -224,6 +224,19 @@ def family(count, letters="ADEKLRSV", path=None):
     return sequences
 
 
+def rows_of(source, streamed=False, expected=None, **options):
+    """What a reader gives, read whole or as a stream."""
+    from rbmlab.core.ranks import Ranks
+    from rbmlab.data.streams.chunks import chunks_of, concat_frames
+    from rbmlab.io.examples import Expected, FileOptions
+    from rbmlab.io.formats import open_source, read_opened
+
+    reader = open_source(source, FileOptions(**options), expected or Expected())
+    if not streamed:
+        return read_opened(reader).inputs
+    return reader.examples(concat_frames(c.frame for c in chunks_of(reader, "", Ranks()))).inputs
+
+
 def in_small_chunks(patch=setattr):
     """Streams that cut a table of a few thousand rows as they would one of many millions."""
     from rbmlab.data.streams import chunks, reservoir, spill, windows

@@ -1,16 +1,19 @@
 """Dispatch to a command. Nothing heavy is imported until one needs it."""
 
+import io
 import logging
 import os
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from pkgutil import resolve_name
 
 from rbmlab import __version__
 from rbmlab.errors import RbmlabError, require_choice
+from rbmlab.progress import Bar
+from rbmlab.threads import usable_threads
 
 COMMANDS = {
     "fit": ("training:fit", "Pretrain and fine-tune a model, or resume a run."),
@@ -69,9 +72,11 @@ def printable(text: object, *, multiline: bool = False) -> str:
     return "".join(char if char.isprintable() or char in allowed else " " for char in str(text))
 
 
-class _Printable(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        return printable(super().format(record), multiline=True)
+class _Printable(logging.Handler):
+    """It looks up stderr for each line, since the progress bar stands in for that."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(printable(self.format(record), multiline=True), file=sys.stderr, flush=True)
 
 
 @contextmanager
@@ -84,9 +89,8 @@ def _console() -> Iterator[None]:
             shown.add(str(message))
             print(f"warning: {printable(message, multiline=True)}", file=sys.stderr)
 
-    logger, handler = logging.getLogger("rbmlab"), logging.StreamHandler(sys.stderr)
+    logger, handler = logging.getLogger("rbmlab"), _Printable()
     level, token = logger.level, is_distributed.set(False)
-    handler.setFormatter(_Printable())
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     try:
@@ -99,8 +103,24 @@ def _console() -> Iterator[None]:
         logger.setLevel(level)
 
 
+def _run(command: str, arguments: list[str]) -> None:
+    with Bar("Starting"):
+        function = resolve_name(f"rbmlab.cli.{COMMANDS[command][0]}")
+    if (torch := sys.modules.get("torch")) and usable_threads() < torch.get_num_threads():
+        torch.set_num_threads(usable_threads())
+    try:
+        with nullcontext() if command == "fit" else Bar(f"rbmlab {command}"):  # a run has its own
+            function(arguments)
+    except (MemoryError, RuntimeError) as error:
+        if not (isinstance(error, MemoryError) or "can't allocate memory" in str(error)):
+            raise
+        raise RbmlabError("Memory ran out. Use fewer rows, columns, units or chains.") from error
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run one command. A user's mistake ends in one message and exit status 1."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # whose encoding may lack some of the letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     if command in ("-h", "--help", "--version"):
         print(f"rbmlab {__version__}" if command == "--version" else usage())
@@ -108,7 +128,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         require_choice("command", command, COMMANDS)
         with _console():
-            resolve_name(f"rbmlab.cli.{COMMANDS[command][0]}")(rest)
+            _run(command, rest)
     except BrokenPipeError:  # the reader, such as `head`, has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (RbmlabError, OSError) as error:

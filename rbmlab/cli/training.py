@@ -1,6 +1,7 @@
 """`fit`, `validate` and `test`."""
 
 import logging
+import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
@@ -11,10 +12,12 @@ from rbmlab import registry
 from rbmlab.cli.layering import Arguments, split_arguments
 from rbmlab.cli.main import COMMANDS, is_distributed, is_rank_zero, printable
 from rbmlab.cli.parser import Parser
+from rbmlab.cli.trust import without_imports
 from rbmlab.config.changes import Until
 from rbmlab.config.config import Config
 from rbmlab.config.merging import PlainConfig
-from rbmlab.config.recipes import dump_config, read_config
+from rbmlab.config.recipes import read_config
+from rbmlab.config.yaml import dump_yaml
 from rbmlab.errors import RbmlabError, require
 from rbmlab.evaluation.measuring import rows_to_measure
 from rbmlab.evaluation.metrics_file import describe_test_rows, write_metrics
@@ -81,6 +84,7 @@ def fit(arguments: list[str]) -> None:
         if checkpoint["origin"].get("automatic_precision"):
             for base in bases:  # it was chosen for another machine, perhaps
                 base.get("trainer", {}).pop("precision", None)
+        bases = [without_imports(base, args, path) for base in bases]
     cli = parse("fit", args, *bases)
     if not bases and (defaults := _stored_defaults(cli.parsed)):
         cli = parse("fit", args, defaults)
@@ -88,7 +92,8 @@ def fit(arguments: list[str]) -> None:
         refuse_if_pretrained(cli.parsed, args.keys)
     run = Run(cli.parsed, cli.datamodule)
     if cli.config.print_config:
-        print(dump_config(run.config.written()), end="")
+        is_utf8 = sys.stdout.encoding.lower() == "utf-8"  # as a config must be
+        print(dump_yaml(run.config.written(), escaped=not is_utf8), end="")
         return
     run.fit(resumed, needs_folder=True)
 
@@ -150,14 +155,15 @@ def _measure(command: str, arguments: list[str]) -> None:
     metrics = measured(model, data, rows, trainer)
     if not is_rank_zero():
         return
-    for name, value in metrics.items():
-        print(f"{printable(name):<{max(31, *map(len, metrics))}} {value:>10.4f}")
-    if command == "test":
-        description = describe_test_rows(rows, model.schema)
-        print(printable(f"These figures are of {description}."))
+    description = describe_test_rows(rows, model.schema)
+    if command == "test":  # first, since whoever reads the figures may stop
         write_metrics(
             output, metrics, description, config.data["init_args"], stored.data["init_args"]
         )
+    for name, value in metrics.items():
+        print(f"{printable(name):<{max(31, *map(len, metrics))}} {value:>10.4f}")
+    if command == "test":
+        print(printable(f"These figures are of {description}."))
     if data.binarize is not None:
         how = "sampling" if data.binarize == "sample" else "a threshold"
         print(f"The rows were made binary by {how}, as data.binarize asks.")

@@ -20,6 +20,7 @@ from rbmlab.errors import (
     require_non_negative,
     require_positive,
 )
+from rbmlab.limits import require_at_most
 
 if TYPE_CHECKING:
     AnyUnits: TypeAlias = Any
@@ -153,6 +154,7 @@ class PretrainingConfig(Optimisation):
         require(abs(self.offset) <= 100, f"offset must lie in -100..100, not {self.offset}.")
         require_fraction(word_dropout=self.word_dropout)
         require_positive(ais_steps=self.ais_steps)
+        require_at_most(ais_steps=self.ais_steps, ais_chains=self.ais_chains)
         require(self.ais_chains > 1, f"ais_chains must be 2 or more, not {self.ais_chains}.")
 
     @cached_property

@@ -48,10 +48,12 @@ _Dumper.add_representer(str, _Dumper.text)
 _NO_NAMES = (":bool", ":float", ":timestamp")
 
 
-def dump_yaml(value: Any, *, inline: bool = False) -> str:
-    """YAML that `load_yaml` reads back. `inline` writes it as a flag takes it."""
+def dump_yaml(value: Any, *, inline: bool = False, escaped: bool = False) -> str:
+    """YAML that `load_yaml` reads back: `inline` as a flag takes it, and `escaped` in ASCII."""
     style: dict[str, Any] = {"default_flow_style": True, "width": 10**6} if inline else {}
-    text: str = yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, **style)
+    text: str = yaml.dump(
+        value, Dumper=_Dumper, sort_keys=False, allow_unicode=not escaped, **style
+    )
     return text.strip() if inline else text
 
 

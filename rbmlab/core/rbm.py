@@ -19,6 +19,7 @@ from rbmlab.core.blocks import Beta, Block, add_zeros
 from rbmlab.core.random import seeded
 from rbmlab.core.units import Bernoulli, Units
 from rbmlab.errors import require, require_positive
+from rbmlab.limits import require_at_most
 
 Visible = dict[str, Tensor]
 """The values of visible blocks by name. A block that is left out counts as zeros."""
@@ -300,6 +301,7 @@ class RBM(nn.Module):
         from rbmlab.core.likelihood.partition import log_partition  # which is built on this class
 
         require_positive(length=length, chains=chains, steps=steps)
+        require_at_most(length=length, chains=chains, steps=steps)
         require(self.has_draws == bool(length), "Give a length for counts, and for counts alone.")
         lengths = self.bias.new_tensor([length]) if length else None
         generator = seeded("log Z", seed, device=self.bias.device)

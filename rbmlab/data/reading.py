@@ -21,6 +21,7 @@ from rbmlab.io.cells import (
     factorise_columns,
 )
 from rbmlab.io.examples import Array, facts_of
+from rbmlab.warnings import Verbatim, warn_of
 
 NUMBER, TIME, TEXT = "number", "time", "text"
 
@@ -34,6 +35,10 @@ Text that no units suit has the reason in `unfit`, and a categorical has its dec
 """
 
 PLAIN_NUMBER: Form = {"kind": NUMBER, "decimal": ".", "settled": "."}
+_DOUBT = (
+    "The mark in {count} went by the other cells: {examples}. If that is wrong, set "
+    "--data.decimal to the other mark."
+)
 
 
 @dataclass
@@ -106,11 +111,16 @@ class Reading:
             for at in np.flatnonzero(numbers.has_kind(kind)).tolist():
                 known = {stored[at]} if sign in forms[at]["settled"] else set()
                 possible = known | evidence[stored[at]]
-                if len(possible) == 1:
-                    [marks[at]] = possible
-                else:
-                    doubt = describe_cell(frame.iloc[:, [at]], numbers.kinds[[at]] == kind)
+                doubtful = numbers.kinds[[at]] == kind
+                if len(possible) != 1:
+                    doubt = describe_cell(frame.iloc[:, [at]], doubtful)
                     assume_point(frame, doubt, sign, refuse=bool(possible) or stored[at] == ",")
+                    continue
+                [marks[at]] = possible
+                if not known and "," in (sign, marks[at]):
+                    value = numbers.values[at][doubtful[0]][0] * (1 if sign == marks[at] else 1000)
+                    note = f"{describe_cell(frame.iloc[:, [at]], doubtful)} is read as {value:g}"
+                    warn_of(doubtful.sum(), ("number",), _DOUBT, [Verbatim(note)])
         return numbers.with_decimal_marks(marks)
 
 

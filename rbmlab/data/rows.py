@@ -11,6 +11,7 @@ from torch import Generator, Tensor
 from rbmlab.core.labels import UNLABELLED
 from rbmlab.core.random import systematic_resample
 from rbmlab.core.rbm import side_by_side
+from rbmlab.progress import track
 
 VALUES_AT_ONCE = 2**21
 
@@ -160,5 +161,6 @@ class Rows:
     ) -> Iterator[tuple[Tensor, Self]]:
         """The rows, or those in `indices`, in chunks small enough for that many dense copies."""
         indices = torch.arange(len(self)) if indices is None else indices
-        for chunk in indices.split(min(2048, max(1, VALUES_AT_ONCE // (copies * self.width)))):
+        size = min(2048, max(1, VALUES_AT_ONCE // (copies * self.width)))
+        for chunk in track(indices.split(size)):
             yield chunk, self.take(chunk)

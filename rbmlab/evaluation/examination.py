@@ -19,6 +19,7 @@ from rbmlab.evaluation.copying import Copying
 from rbmlab.model.devices import CPU
 from rbmlab.model.model import Model
 from rbmlab.model.verdict import COPIES, IMPUTE, SAMPLE, SCORE, Verdict, calibrated
+from rbmlab.progress import titled
 from rbmlab.warnings import withheld
 
 MOST_ROWS, MOST_VALUES = 5000, 5_000_000
@@ -58,6 +59,7 @@ class Examination:
             except RbmlabError as error:  # such as for a model that has no distribution
                 return Verdict(dict.fromkeys([SAMPLE, IMPUTE], str(error).rstrip(".")))
 
+    @titled("Examining the model")
     def _verdict(self, model: Model) -> Verdict:
         generator, work = seeded("examination"), model.machine.multiplications
         count = int(min(MOST_CHAINS, max(FEWEST_CHAINS, MULTIPLICATIONS_PER_STEP // work)))

@@ -129,7 +129,7 @@ def _as_records(source: Any) -> list[tuple[str, str]]:
 def _read_records(path: Path, encoding: str | None, whole: bool) -> list[tuple[str, str]]:
     from Bio.SeqIO.FastaIO import SimpleFastaParser
 
-    require(path.exists(), "There is no such file.")
+    require(path.exists(), "No such file.")
     is_table = suffix_of(path) in TABLE_SUFFIXES
     start = "" if is_table else start_of(path, encoding).lstrip()
     if is_table or start.startswith("sequence\n"):

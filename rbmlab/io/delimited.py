@@ -48,8 +48,8 @@ class Delimited(Lines):
         """Each column that has an NA, with whether that is in quotes."""
 
     def batches(self, ranks: Ranks) -> Iterator[Batch]:
-        for _, text, _, is_last in self.texts(range(ranks.rank > 0)):
-            self._grid(without_mark(text), 0, is_last)
+        for _, content, _, is_last in self.contents(range(ranks.rank > 0)):
+            self._grid(without_mark(self.text(content, 0)), 0, is_last)
         yield from super().batches(ranks)
         if self.is_first_pass:
             found = self._empty_lines, self._na, self._quotes_text

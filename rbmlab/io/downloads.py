@@ -7,10 +7,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pooch
-from filelock import FileLock
 
 from rbmlab.errors import RbmlabError
-from rbmlab.files import write_bytes
+from rbmlab.files import lock, write_bytes
+from rbmlab.progress import Bar
 
 TIMEOUT_SECONDS = 20
 
@@ -46,7 +46,7 @@ class Download:
             try:
                 folder.mkdir(parents=True, exist_ok=True)
                 # Of several processes that start together, the first downloads and the rest wait.
-                with FileLock(folder / ".lock"):
+                with lock(folder / ".lock"):
                     for name in self._missing(folder):
                         self._download(name, folder)
             except OSError as error:
@@ -58,14 +58,14 @@ class Download:
 
     def _download(self, name: str, folder: Path) -> None:
         checksum, urls = self.files[name]
-        downloader = pooch.HTTPDownloader(progressbar=True, timeout=TIMEOUT_SECONDS)
         pooch.get_logger().setLevel(logging.WARNING)
         failures = []
         for url in urls:
             logging.getLogger("rbmlab").info("Downloading %s", url)
             try:
                 # pooch makes its files private, so what it fetched is written again.
-                with TemporaryDirectory() as scratch:
+                with TemporaryDirectory() as scratch, _Counter(f"Downloading {name}") as bar:
+                    downloader = pooch.HTTPDownloader(bar, timeout=TIMEOUT_SECONDS)
                     pooch.retrieve(url, f"sha256:{checksum}", name, scratch, downloader=downloader)
                     content = Path(scratch, name).read_bytes()
             except ValueError:
@@ -83,6 +83,16 @@ class Download:
             f"Put these files in {folder}, or set RBMLAB_DATA to a folder that holds them "
             f"under {self.folder}/:{wanted}"
         )
+
+
+class _Counter(Bar):
+    """The bar as pooch calls it, with the bytes of each chunk."""
+
+    total = 0
+    reset = close = Bar.__exit__
+
+    def update(self, count: int) -> None:  # type: ignore[override]
+        super().update((self.done or 0) + count / self.total if self.total else None)
 
 
 def _cause(error: OSError) -> str:

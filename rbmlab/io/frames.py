@@ -93,7 +93,7 @@ def _is_list(cell: Any) -> bool:
 
 
 def _shape_of(cell: Any) -> list[int]:
-    return [len(cell), *_shape_of(cell[0])] if np.ndim(cell) and len(cell) else []
+    return [len(cell), *_shape_of(cell[0])] if _is_list(cell) and len(cell) else []
 
 
 def collapse_lists(frame: pd.DataFrame) -> pd.DataFrame:
@@ -137,9 +137,9 @@ def _flattened(cells: pd.Series) -> dict[Any, Any]:
     def leaves(cell: Any) -> list[Any]:
         if isinstance(cell, np.ndarray) and cell.dtype != object:
             return [cell.ravel()]
-        if isinstance(cell, list | np.ndarray):
+        if _is_list(cell):
             return [leaf for element in cell for leaf in leaves(element)]
-        return [np.array([cell], object)]
+        return [np.fromiter([cell], object)]
 
     return {row: np.concatenate(leaves(c) or [[]]) for row, c in cells.items() if np.iterable(c)}
 

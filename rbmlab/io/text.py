@@ -43,18 +43,28 @@ def suffix_of(path: Path) -> str:
 
 
 @contextmanager
-def decoded(raw: IO[bytes], encoding: str | None, path: Path) -> Iterator[IO[str]]:
+def decoded(
+    raw: IO[bytes], encoding: str | None, path: Path, lines_before: int | None = None
+) -> Iterator[IO[str]]:
     """The one place where a data file's bytes become text."""
     try:
         yield io.TextIOWrapper(raw, encoding or "utf-8-sig")
     except UnicodeError as error:
+        where = str(path)
+        if lines_before is not None and isinstance(error, UnicodeDecodeError):
+            where = f"Line {lines_before + _line_ends(error.object[: error.start]) + 1} of {path}"
         raise RbmlabError(
-            f"{path} is not {encoding or 'utf-8'} text. Save it as UTF-8, or set --data.encoding, "
+            f"{where} is not {encoding or 'utf-8'} text. Save it as UTF-8, or set --data.encoding, "
             "such as to cp1252 or utf-16."
         ) from error
     except (EOFError, OSError, lzma.LZMAError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or f"it is damaged ({error})"
         raise RbmlabError(f"{path} cannot be read: {cause}.") from error
+
+
+def _line_ends(content: bytes) -> int:
+    lone = content.count(b"\r") - content.count(b"\r\n") if b"\r" in content else 0
+    return content.count(b"\n") + lone
 
 
 def _unpacked(raw: IO[bytes], path: Path) -> Any:
@@ -124,13 +134,14 @@ class Lines(Reader):
         if self.can_seek:
             share = share_of(-(-self.size // self.block_size), ranks)
         if self.can_seek and ranks.size > 1:
-            lines = sum(text.count("\n") for _, text, *_ in self.texts(share))
+            lines = sum(_line_ends(content) for _, content, *_ in self.contents(share))
             before = sum(ranks.gather(lines)[: ranks.rank])
-        for number, text, done, is_last in self.texts(share):
+        for number, content, done, is_last in self.contents(share):
             if self.can_seek or number % ranks.size == ranks.rank:
+                text = self.text(content, before)
                 rows = self.parse(text if number else without_mark(text), before, is_last)
                 yield Batch(number, *rows, self.path, done or done_with(number, share), text)
-            before += text.count("\n")
+            before += _line_ends(content)
 
     def blocks(self, first: int) -> Iterator[tuple[bytes, float]]:
         """UTF-8 from that block on and, if it cannot seek, how much of the file has been read."""
@@ -143,8 +154,8 @@ class Lines(Reader):
                 while text := file.read(self.block_size):
                     yield text.encode(), 1 if self.is_pipe else raw.tell() / self.size
 
-    def texts(self, share: range) -> Iterator[tuple[int, str, float, bool]]:
-        """Each batch's number and text, how much has been read, and whether it is the last."""
+    def contents(self, share: range) -> Iterator[tuple[int, bytes, float, bool]]:
+        """Each batch's number and bytes, how much has been read, and whether it is the last."""
         parts, start, length = list[bytes](), None, 0
         for number, (block, done) in zip(
             count(share.start), self.blocks(share.start) if share else ()
@@ -156,15 +167,15 @@ class Lines(Reader):
                 parts.append(block)
                 continue
             if start is not None:
-                yield start, self._text([*parts, block[:cut]]), done, False
+                yield start, b"".join([*parts, block[:cut]]), done, False
             if number >= share.stop:
                 return
             parts, start, length = [block[cut:]], number, len(block) - block.rfind(b"\n") - 1
         if start is not None:
-            yield start, self._text(parts), 1.0, True
+            yield start, b"".join(parts), 1.0, True
 
-    def _text(self, parts: list[bytes]) -> str:
-        with decoded(io.BytesIO(b"".join(parts)), "utf-8", self.path) as file:
+    def text(self, content: bytes, lines_before: int) -> str:
+        with decoded(io.BytesIO(content), "utf-8", self.path, lines_before) as file:
             return file.read()
 
 

@@ -9,6 +9,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
+from functools import partial
 from itertools import chain, compress
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -92,7 +93,10 @@ def write_parts(parts: Iterable[pd.DataFrame], path: Path, *, as_read: bool = Fa
             for at, frame in enumerate(_with_same_columns(frames, first)):
                 header = facts.header and not at
                 safe = _escape_formulas(frame, header)
-                file.write(safe.to_csv(sep=separator, header=header, index=False).encode())
+                to_csv = partial(safe.to_csv, sep=separator, header=header, index=False)
+                # A cell with a carriage return gets quotes only if lines end in one.
+                text = to_csv(lineterminator="\r\n") if "\r" in (text := to_csv()) else text
+                file.write(text.encode())
     return count
 
 
@@ -111,12 +115,7 @@ def _write_parquet(frames: Iterable[pd.DataFrame], file: BinaryIO, index: list[s
 
     with tempfile.TemporaryFile(dir=scratch_folder()) as scratch:
         schemas, filled = [], []
-        for frame in map(_mixed_as_text, frames):
-            if index:
-                names = [None if name.startswith(UNNAMED_INDEX) else name for name in index]
-                frame = frame.set_index(index).rename_axis(names)
-            frame.attrs = {}  # which Arrow would store
-            table = pa.Table.from_pandas(frame, preserve_index=bool(index))
+        for table in (_as_arrow(frame, index) for frame in frames):
             schemas.append(table.schema)
             filled.append(pa.schema(compress(table.schema, (c.null_count < len(c) for c in table))))
             with pa.ipc.new_stream(scratch, table.schema) as stream:
@@ -127,6 +126,29 @@ def _write_parquet(frames: Iterable[pd.DataFrame], file: BinaryIO, index: list[s
             for fields in filled:
                 table = pa.ipc.open_stream(scratch).read_all().select(fields.names)
                 writer.write_table(cast_to_schema(table, schema, {}))
+
+
+def _as_arrow(frame: pd.DataFrame, index: list[str]) -> pa.Table:
+    if index:
+        names = [None if name.startswith(UNNAMED_INDEX) else name for name in index]
+        frame = frame.set_index(index).rename_axis(names)
+    objects = frame.loc[:, frame.dtypes == "object"]
+    frame = frame.assign(**dict.fromkeys(objects))
+    frame.attrs = {}  # which Arrow would store
+    table = pa.Table.from_pandas(frame, preserve_index=bool(index))
+    for name, cells in objects.items():
+        table = table.set_column(frame.columns.get_loc(name), name, _column(cells))
+    return table
+
+
+def _column(cells: pd.Series) -> pa.Array:
+    """Pairs are a map. What has no one type, as a sheet's numbers among words, becomes text."""
+    pairs = [pair for cell in cells if type(cell) is list for pair in cell if type(pair) is tuple]
+    try:
+        kind = pa.map_(*map(pa.infer_type, zip(*pairs, strict=True))) if pairs else None
+        return pa.array(cells, kind, from_pandas=True)
+    except (pa.ArrowException, OverflowError):
+        return pa.array(cells.map(str, na_action="ignore"), pa.large_string(), from_pandas=True)
 
 
 def _common_schema(schemas: list[pa.Schema], filled: list[pa.Schema]) -> pa.Schema:
@@ -140,7 +162,7 @@ def _common_schema(schemas: list[pa.Schema], filled: list[pa.Schema]) -> pa.Sche
     for name in variants:
         try:
             [types[name]] = pa.unify_schemas(variants[name], promote_options="permissive").types
-        except pa.ArrowException:  # as in `_mixed_as_text`
+        except pa.ArrowException:  # as in `_column`
             types[name] = pa.large_string()
     return pa.schema(types, schemas[0].metadata)
 
@@ -200,13 +222,6 @@ def _nested(row: dict[str, Any], paths: set[str]) -> dict[str, Any]:
             inner = inner[name]
         inner.setdefault(last, cell)
     return whole
-
-
-def _mixed_as_text(frame: pd.DataFrame) -> pd.DataFrame:
-    """A sheet's column can hold both numbers and words, which Parquet takes as text alone."""
-    objects = frame.loc[:, frame.dtypes == "object"]
-    mixed = [n for n, cells in objects.items() if {str} < {*map(type, cells.dropna())}]
-    return frame.astype(dict.fromkeys(mixed, "string"))
 
 
 def _escape_formulas(frame: pd.DataFrame, header: bool) -> pd.DataFrame:

@@ -16,6 +16,7 @@ from rbmlab.data.rows import Rows
 from rbmlab.io.examples import Examples
 from rbmlab.model.energies import fill_missing, free_energies
 from rbmlab.model.verdict import SCORE
+from rbmlab.progress import titled
 from rbmlab.warnings import withheld
 
 if TYPE_CHECKING:
@@ -116,6 +117,7 @@ def mean_filled(model: Model, rows: Rows) -> Rows:
     return fill_missing(model, rows, FILLING_STEPS, generator, mean=True)
 
 
+@titled("Finding strange columns")
 def _explained_by_column(model: Model, inputs: Any) -> pd.DataFrame:
     """The score is F with missing cells filled. A column costs what its best other value gains."""
     machine, spans, energies = model.machine, model.schema.spans, free_energy(model, inputs)

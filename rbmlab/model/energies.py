@@ -13,18 +13,29 @@ from rbmlab.core.machines.dbn import MARGINAL_CHAINS
 from rbmlab.core.mcmc.gibbs import ChainRunner
 from rbmlab.core.random import seeded
 from rbmlab.data.rows import Rows
+from rbmlab.errors import counted
+from rbmlab.memory import require_room
+from rbmlab.progress import titled
 
 if TYPE_CHECKING:
     from rbmlab.model.model import Model
 
+BYTES_PER_UNIT = 32
 STEPS_PER_CHAIN, MOST_CHAINS = 50, 50
 """Of the chains that estimate the mean of a row's missing cells."""
+
+
+def require_chains_fit(model: Model, chains: int) -> None:
+    units = model.schema.width + model.machine.feature_count * model.machine.growth
+    subject = f"For {counted(chains, 'chain')} of {counted(units, 'unit')}, it would need"
+    require_room(BYTES_PER_UNIT * chains * units, subject, "Ask for fewer.", model.machine.device)
 
 
 def _incomplete_chunks(model: Model, rows: Rows, chains: int) -> Iterator[tuple[Tensor, Rows]]:
     return rows.chunks(rows.has_missing.nonzero()[:, 0].cpu(), chains * model.machine.growth)
 
 
+@titled("Filling missing cells")
 @torch.no_grad()
 def fill_missing(
     model: Model,
@@ -54,6 +65,7 @@ def fill_missing(
     return Rows(blocks, rows.labels, rows.weights)
 
 
+@titled("Scoring")
 @torch.no_grad()
 def free_energies(model: Model, rows: Rows) -> Tensor:
     """F, in float64, with any label and any missing cells summed out."""

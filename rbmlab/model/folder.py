@@ -12,7 +12,7 @@ import filelock
 from rbmlab.config.merging import PlainConfig
 from rbmlab.config.recipes import dump_config
 from rbmlab.errors import RbmlabError, require
-from rbmlab.files import write_bytes
+from rbmlab.files import lock, write_bytes
 from rbmlab.model.checkpoint import LAST as LAST
 from rbmlab.model.checkpoint import MODEL as MODEL
 from rbmlab.model.checkpoint import Checkpoint, read_checkpoint
@@ -29,11 +29,11 @@ SWEEP_FILES = (SWEEP, STORAGE, TRIALS, PLOT, BEST)
 
 @contextmanager
 def locked(folder: Path) -> Iterator[Path]:
-    """Hold a folder against all other processes. The system lets go if this one dies."""
+    """Hold a folder against all other processes. It is let go if this one dies."""
     with ExitStack() as stack:
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(filelock.FileLock(folder / ".lock", timeout=0))
+            stack.enter_context(lock(folder / ".lock", timeout=0))
         except filelock.Timeout as error:
             raise RbmlabError(
                 f"Another rbmlab command is running in {folder}. Wait for it to end, or stop it."

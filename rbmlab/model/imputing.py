@@ -24,6 +24,7 @@ from rbmlab.errors import RbmlabError, require, require_positive
 from rbmlab.io.cells import cell_text, indices_in
 from rbmlab.io.examples import Array, Examples, FileOptions, facts_of, set_facts
 from rbmlab.io.frames import as_frame, normalise_frame
+from rbmlab.limits import require_at_most
 from rbmlab.model.energies import fill_missing
 from rbmlab.model.verdict import IMPUTE
 from rbmlab.warnings import warn
@@ -54,6 +55,7 @@ def _decoded_fills(
 ) -> Any:
     """Every row, decoded, with its missing cells filled, given any label that the machine sees."""
     require_positive(steps=steps)
+    require_at_most(steps=steps)
     model = _for_filling(model)
     keys = [seed, part] if part else [seed]
     generator = seeded("impute", *keys, device=model.machine.device)

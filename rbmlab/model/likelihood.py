@@ -19,7 +19,8 @@ from rbmlab.core.random import seeded
 from rbmlab.core.rbm import Visible
 from rbmlab.data.rows import Rows
 from rbmlab.errors import require, some
-from rbmlab.model.energies import fill_missing, free_energies
+from rbmlab.model.energies import fill_missing, free_energies, require_chains_fit
+from rbmlab.progress import titled
 from rbmlab.warnings import warn
 
 if TYPE_CHECKING:
@@ -53,6 +54,7 @@ def _grey_blocks(model: Model, rows: Rows) -> list[str]:
     ]
 
 
+@titled("Scoring")
 def _log_scores(model: Model, rows: Rows, generator: Generator, *, draws_grey: bool) -> Tensor:
     """log p(row) + log Z or, for several layers, a lower bound on that."""
     machine = model.machine
@@ -88,6 +90,7 @@ def _row_lengths(model: Model, rows: Rows) -> Tensor | None:
 @torch.no_grad()
 def row_likelihoods(model: Model, rows: Rows, chains: int, steps: int) -> Tensor:
     """Each row's log-likelihood, or its lower bound. Under one model, log Z is found but once."""
+    require_chains_fit(model, chains)
     machine, generator = model.machine, seeded("likelihood", device=model.machine.device)
     scores = _log_scores(model, binarized(model, rows), generator, draws_grey=True)
     row_lengths = None if machine.is_deep else _row_lengths(model, rows)
@@ -116,6 +119,7 @@ def likelihood_metrics(
     model: Model, rows: Rows, chains: int, steps: int, draws_grey: bool = False
 ) -> dict[str, float]:
     """The mean log-likelihood of an RBM, or the variational lower bound of several layers."""
+    require_chains_fit(model, chains)
     rows, machine = binarized(model, rows), model.machine
     generator = seeded("likelihood", device=machine.device)
     scores = _log_scores(model, rows, generator, draws_grey=draws_grey)

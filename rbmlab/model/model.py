@@ -23,6 +23,7 @@ from rbmlab.data.schema import Schema
 from rbmlab.errors import RbmlabError, require, require_positive
 from rbmlab.io.examples import Array, Examples
 from rbmlab.io.frames import as_pandas, as_polars, frame_like, normalise_frame
+from rbmlab.limits import require_at_most
 from rbmlab.model import anomalies, imputing, likelihood, sampling
 from rbmlab.model.architecture import Plan, build_machine, hidden_sizes, sizes_of
 from rbmlab.model.checkpoint import (
@@ -182,6 +183,7 @@ class Model:
         can take a minute.
         """
         require_positive(steps=steps)
+        require_at_most(steps=steps, chains=chains)
         require(chains is None or chains > 1, f"chains must be 2 or more, not {chains}.")
         clipped, settings = anomalies.clip_rows(self, self._accepted(X)), self.config.model
         chains, steps = chains or settings.ais_chains, steps or settings.ais_steps

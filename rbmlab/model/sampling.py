@@ -22,14 +22,18 @@ from rbmlab.io.cells import cell_text, indices_in
 from rbmlab.io.examples import Array, Examples
 from rbmlab.io.frames import normalise_frame
 from rbmlab.io.names import as_list, find_columns, match_names
+from rbmlab.limits import require_at_most
 from rbmlab.memory import require_memory
+from rbmlab.model.energies import require_chains_fit
 from rbmlab.model.verdict import SAMPLE, calibrated
+from rbmlab.progress import titled
 from rbmlab.warnings import warn, withheld
 
 if TYPE_CHECKING:
     from rbmlab.model.model import Model
 
 FEWEST_CHAINS = 50  # so that they can be balanced
+BYTES_PER_WORD = 40
 CLASSIFIER_TRIES = 8
 """How often more rows are drawn, when a classifier picks those of a class."""
 
@@ -64,6 +68,7 @@ class _Request(NamedTuple):
     run_chains: ChainRunner
 
 
+@titled("Sampling")
 @torch.no_grad()
 def draw(
     model: Model,
@@ -82,6 +87,7 @@ def draw(
     """`count` rows, each from a chain of its own. If `checked`, poor samples are refused."""
     require(isinstance(count, int | np.integer), f"count must be a whole number, not {count!r}.")
     require_positive(count=count, steps=steps, length=length)
+    require_at_most(steps=steps, length=length)
     machine, schema = model.machine, model.schema
     require(length is None or machine.has_draws, "length applies to bags of words only.")
     require(machine.predicts or not labelled, "This model has no label block or fine-tuning.")
@@ -186,7 +192,8 @@ def _by_chains(request: _Request, count: int) -> tuple[Visible, Tensor | None]:
     """Rows of the first layer, and the number of a class for each if the model has classes."""
     model, condition, steps, length, mean, generator, run_chains = request
     machine, chains, held = model.machine, max(count, FEWEST_CHAINS), condition.visible
-    require_memory(chains, model.schema.width + machine.feature_count * machine.growth, 32)
+    require_chains_fit(model, chains)
+    require_memory(count, length or 0, BYTES_PER_WORD, "Draw fewer rows, or shorter ones.")
     draws = code = None
     if machine.has_draws:
         lengths = [length] if length else model.schema.encoder.usual_draws

@@ -17,7 +17,8 @@ from rbmlab.data.prepare import dataset_of
 from rbmlab.errors import RbmlabError, require
 from rbmlab.evaluation import Metrics
 from rbmlab.files import write_bytes
-from rbmlab.sweeps.running import run_trials, with_progress
+from rbmlab.progress import track
+from rbmlab.sweeps.running import run_trials
 from rbmlab.sweeps.workers import Workers
 
 Work = Callable[[PlainConfig, torch.device], Any]
@@ -68,7 +69,7 @@ class ResultCache:
         if missing:
             new_paths, new_configs = list(missing), list(missing.values())
             self._require_same_data(new_configs[0]["data"]["class_path"])
-            for number, result in with_progress(run(new_configs), title, len(missing)):
+            for number, result in track(run(new_configs), title, len(missing)):
                 entry = {"config": new_configs[number], "result": result}
                 write_bytes(new_paths[number], json.dumps(entry).encode())
         return [_read_result(path) for path in paths]

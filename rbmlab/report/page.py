@@ -12,6 +12,7 @@ from rbmlab.evaluation.metrics.heads import OUTPUT_SEPARATOR
 from rbmlab.files import write_bytes
 from rbmlab.model.architecture import sizes_of
 from rbmlab.model.paths import without_folders
+from rbmlab.progress import titled
 from rbmlab.report import plots
 from rbmlab.report.panel import Panel, View
 from rbmlab.report.views import view_of
@@ -30,6 +31,7 @@ CURVES = {
 PERCENTAGES = ("accuracy", "dead_units", "topic_diversity")
 
 
+@titled("Drawing the report")
 def write_report(checkpoints: list[Path], output: Path, *, show_rows: bool = False) -> None:
     views = [view_of(path, number, show_rows) for number, path in enumerate(checkpoints)]
     if len({view.name for view in views}) < len(views):

@@ -33,6 +33,7 @@ from rbmlab.model.checkpoint import (
 from rbmlab.model.devices import choose_precision, emulates_bfloat16
 from rbmlab.model.model import Model
 from rbmlab.model.paths import without_folders
+from rbmlab.progress import Bar, hidden
 from rbmlab.run.auto_resume import asks_for_the_last, earlier_attempt
 from rbmlab.run.cluster import is_launched, slurm_job, together
 from rbmlab.run.display import describe
@@ -125,7 +126,12 @@ class Run:
             with self._held, quiet_lightning(), interruptible(), keeping_torch_flags():
                 if self.folder or ckpt_path or needs_folder:  # it may come while the data is read
                     self._held.enter_context(self._signals.catching(REQUEUE))
-                return self._train(self._prepare(ckpt_path, needs_folder))
+                self._held.enter_context(
+                    hidden(self.config.trainer.get("enable_progress_bar") is False)
+                )
+                with Bar("Preparing"):
+                    trainers = self._prepare(ckpt_path, needs_folder)
+                return self._train(trainers)
         except SystemExit as exit:
             if exit.code != 128 + signal.SIGINT:
                 raise
@@ -134,6 +140,7 @@ class Run:
     def _prepare(self, ckpt_path: PathLike | None, needs_folder: bool) -> StageTrainers:
         trainers = StageTrainers(self.config, self.folder)
         first, self.is_rank_zero = trainers.first, trainers.first.is_global_zero
+        self._held.enter_context(hidden(not self.is_rank_zero))
         job, path = slurm_job() if self.folder or ckpt_path else None, self._to_resume(ckpt_path)
         # Ranks that this one must start are left until all is checked, unless they share a stream.
         joins_early, ranks = is_launched(first) or self.data.is_streamed, Ranks()
@@ -278,7 +285,8 @@ class Run:
                 if not (finished := not module.unfinished):
                     break
             if self.folder is not None and self.is_rank_zero:
-                self._finish(self.folder, self.progress.step > before, finished)
+                with Bar("Saving"):
+                    self._finish(self.folder, self.progress.step > before, finished)
         if self.is_rank_zero and (stops := self._signals - {REQUEUE}):  # during the last step
             raise SystemExit(128 + max(stops))
         return self.model

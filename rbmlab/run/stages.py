@@ -24,6 +24,7 @@ from rbmlab.lightning.guards import Passive, callbacks_of, refuse_monitors
 from rbmlab.lightning.hooks import Hooks
 from rbmlab.lightning.logs import log_settings
 from rbmlab.model.model import Model
+from rbmlab.progress import hidden
 from rbmlab.run.display import Display
 from rbmlab.run.saving import KeepSignals, Saver
 from rbmlab.run.trainers import instantiate, make_trainer
@@ -121,7 +122,8 @@ class StageTrainers:
             before_finish=partial(saver.save, module) if saver else lambda: None,
         )
         try:
-            trainer.fit(module)
+            with hidden(not shows):
+                trainer.fit(module)
         finally:
             module.assignment, trainer.loggers, vars(trainer)["callbacks"] = None, loggers, before
 

@@ -3,15 +3,12 @@
 import itertools
 import logging
 import math
-import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple, TypeVar
 
 import torch
-from rich.console import Console
-from rich.progress import track
 
 from rbmlab.config.merging import PlainConfig
 from rbmlab.data.prepare import Part, Splits
@@ -26,7 +23,7 @@ from rbmlab.sweeps.trials import data_of, is_stackable, splits_of, stack_key, ty
 from rbmlab.sweeps.workers import Workers
 from rbmlab.training.stage import DIVERGED, LARGEST_WEIGHT
 from rbmlab.training.stopping import is_reviewed
-from rbmlab.warnings import SECONDS_BETWEEN_LINES, withheld
+from rbmlab.warnings import withheld
 
 T = TypeVar("T")
 
@@ -55,18 +52,6 @@ class _StackShape(NamedTuple):
     """The `stack_key`, with the layers' shapes, which depend on the data."""
     capacity: int
     """How many such models fit in a stack."""
-
-
-def with_progress(results: Iterator[T], title: str, total: int) -> Iterator[T]:
-    """A progress bar on a terminal; in a log file, a line now and then."""
-    console, printed = Console(stderr=True, markup=False, highlight=False), time.monotonic()
-    live = console.is_terminal
-    results = iter(track(results, title, total, console=console, disable=not live))
-    for done, result in enumerate(results, 1):
-        yield result
-        if not live and time.monotonic() - printed > SECONDS_BETWEEN_LINES:
-            console.print(f"{title}: {done:,} of {total:,}")
-            printed = time.monotonic()
 
 
 def run_trials(

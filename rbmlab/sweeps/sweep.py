@@ -29,7 +29,8 @@ from rbmlab.files import write_bytes
 from rbmlab.migrations.sweep import in_its_format, trial_overrides, unsupervised_metric
 from rbmlab.model import folder as files
 from rbmlab.model.folder import STORAGE, SWEEP
-from rbmlab.sweeps.running import NO_VALIDATION, Outcome, run_trials, with_progress
+from rbmlab.progress import track
+from rbmlab.sweeps.running import NO_VALIDATION, Outcome, run_trials
 from rbmlab.sweeps.space import Point, Search, settings_of
 from rbmlab.sweeps.trials import data_of, full_config, splits_of
 from rbmlab.sweeps.workers import Workers
@@ -122,7 +123,7 @@ class Sweep:
                 f"Sweep folder: {self.folder}. {counted(left, 'trial')} to run, {len(finished):,} "
                 f"finished; {counted(self.search.seeds, 'seed')} each, ranked by {self.metric}."
             )
-            for trial in with_progress(self._new_trials(finished, left, workers), "sweep", left):
+            for trial in track(self._new_trials(finished, left, workers), "Trials", left):
                 study.add_trial(trial)
             return study.get_trials(deepcopy=False)
 

@@ -13,6 +13,7 @@ from rbmlab.errors import require
 from rbmlab.model.devices import accelerator_of
 from rbmlab.run.trainers import end_with_parent, make_trainer, quiet_lightning
 from rbmlab.sweeps.trials import clear_data_cache
+from rbmlab.threads import usable_threads
 
 T = TypeVar("T")
 
@@ -66,7 +67,7 @@ class Workers:
 
     def _pool(self, worker: int) -> ProcessPoolExecutor:
         if worker not in self.pools:
-            threads = max(1, torch.get_num_threads() // len(self.devices))
+            threads = max(1, usable_threads() // len(self.devices))
             context = multiprocessing.get_context("spawn")
             self.pools[worker] = ProcessPoolExecutor(1, context, _init_worker, (threads,))
         return self.pools[worker]

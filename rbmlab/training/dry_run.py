@@ -14,6 +14,8 @@ from rbmlab.core.rbm import RBM, Visible
 from rbmlab.core.samplers.trajectory import Trajectory
 from rbmlab.data.prepare import Splits
 from rbmlab.errors import RbmlabError, require
+from rbmlab.memory import require_memory
+from rbmlab.model.energies import BYTES_PER_UNIT
 from rbmlab.training.gradients import objective_for
 from rbmlab.training.stage import Place
 
@@ -45,6 +47,8 @@ def _dry_run_stage(rbm: RBM, settings: PretrainingConfig, rows: Visible) -> None
     _require_plain_where_needed(gradient, settings)
     objective = registry.create("objectives", settings.objective)
     verify_objective(objective, rbm, rows)
+    chains = (gradient.sampler.chain_count or 1) * getattr(gradient.sampler, "temperatures", 1)
+    require_memory(chains, rbm.visible_size + rbm.hidden_size, BYTES_PER_UNIT, "Use fewer chains.")
     verify_sampler(gradient.sampler, rbm, rbm.phase(rows))
     require(
         uses_sampler(type(objective)) or settings.sampler == registry.full_spec("samplers", "cd"),

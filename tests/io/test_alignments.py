@@ -3,12 +3,14 @@
 import gzip
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from Bio.Seq import Seq
 from Bio.SeqRecord import SeqRecord
 
 from rbmlab import RbmlabError, RbmlabWarning
 from rbmlab.io.alignments import read_alignment
+from rbmlab.io.writers import write_table
 from rbmlab.modalities.sequences.encoder import AlignmentEncoder, letters_of
 
 WANTED = ["ACDE-F", "A-DEKF", "WCDEK-"]
@@ -22,6 +24,10 @@ FILES = {
     "masked.fasta": ">a\nacde-f\n>b\nA-DEkF\n>c\nWCDEK-\n",
     "dots.fasta": ">a\nACDE.F\n>b\nA.DEKF\n>c\nWCDEK.\n",
     "stops.faa": ">a\nACDE-F*\n>b\nA-DEKF*\n>c\nWCDEK-\n",
+    "stop_for_a_gap.faa": ">a\nACDE-F\n>b\nA-DEKF\n>c\nWCDEK*\n",
+    "pearson.fasta": ";notes\n>a\n;of a cell\nACDE-F\n>b\n;of a cell\nA-DEKF\n>c\n;\nWCDEK-\n",
+    "table.csv": "name,sequence,score\na,ACDE-F,1\nb,A-DEKF,2\nc,WCDEK-,3\n",
+    "annotated.sto": STOCKHOLM.format("#=GF CC\n#=GS a DE\na ACDE.F\nb A.DEKF\nc WCDEK.\n#=GC SS"),
     "hmmer.a2m": ">a\n.AC..DE-F\n>b\nmA-gkDEKF\n>c\n.WCg.DEK-\n",
     "pfam.fasta": ">a\n.AC...DE-F\n>b\nmA-gk.DEKF\n>c\n.WCg..DEK-\n",
     "colab.a3m": "#6\t1\n>ss_pred\nCCHHHC\n>a\nACDE-F\n>b\nmA-gkDEKF\n>c\nWCgDEK-\n\0",
@@ -57,6 +63,18 @@ def test_an_insertion_in_a3m_is_no_site_even_where_it_would_fit():
         read_alignment("short.a3m", sites=4)
 
 
+def test_only_hh_suites_own_records_are_passed_over():
+    Path("t.a3m").write_text(">ss_pred PSIPRED\nCCH\n>ss_pred_homolog\nACD\n>ss_conf\n987\n")
+    assert read_alignment("t.a3m").source.names == ["ss_pred_homolog"]
+
+
+@pytest.mark.parametrize("suffix", ["csv", "tsv", "txt", "parquet", "jsonl"])
+def test_sequences_that_were_written_as_a_table_read_back(suffix):
+    sequences = [*WANTED, "--DEKF", "-A1EKF", "------"]
+    write_table(pd.DataFrame({"sequence": sequences}), Path(f"t.{suffix}"))
+    assert read_alignment(f"t.{suffix}").inputs == sequences
+
+
 def test_records_and_dictionaries_keep_their_names():
     for given in ([SeqRecord(Seq("AC-"), "x")], SeqRecord(Seq("AC-"), "x"), {"x": "AC-"}):
         found = read_alignment(given)
@@ -73,6 +91,7 @@ def test_records_and_dictionaries_keep_their_names():
         (">a\n>b\n", "'a' has 0 sites"),
         (STOCKHOLM.format("a ACD\nb AC\nc ACD"), "'b' has 2 sites"),
         (STOCKHOLM.format("a ACD") * 2, "several alignments"),
+        (STOCKHOLM.format("a AC\nb AD\na CC\nb CD"), "Two sequences are named 'a'"),
         (STOCKHOLM.format("lonely"), "not valid Stockholm"),
         (STOCKHOLM.format(""), "no sequences"),
         ("a,b\n1,2", "no sequences"),

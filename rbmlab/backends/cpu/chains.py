@@ -9,9 +9,10 @@ from rbmlab.backends.cpu.workspace import Workspace
 from rbmlab.core.mcmc.gibbs import ChainResult, GibbsSchedule
 from rbmlab.core.random import kernel_keys
 from rbmlab.core.rbm import RBM, Visible
+from rbmlab.progress import track
 
 WORK_PER_CALL = 2e10
-"""Ctrl-C waits for a call to end, so each is kept to a fraction of a second."""
+"""Ctrl-C and the progress bar wait for a call to end, so each is kept to a fraction of a second."""
 WORK_PER_ROW = 5000
 """What a step costs beside its products, in multiplications."""
 
@@ -43,7 +44,7 @@ def run_chains(
     )
     work = rows * (space.work + WORK_PER_ROW)
     run, steps_per_call = Runner(job, work), max(1, int(WORK_PER_CALL // max(work, 1)))
-    for first in range(0, schedule.steps, steps_per_call):
+    for first in track(range(0, schedule.steps, steps_per_call)):
         run(0 if first else PACK, first, min(first + steps_per_call, schedule.steps))
     means = space.blocks_of(sums[:rows] / schedule.averaged) if schedule.averaged else {}
     states = {name: values.contiguous() for name, values in states.items()}

@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-import os
+import pickle
 import threading
 from functools import cache
 from pathlib import Path
@@ -10,9 +10,10 @@ from typing import Any
 
 import numba
 import numpy as np
-import torch
 from llvmlite import ir
 from numba.core import event
+from numba.core.caching import FunctionCache
+from numba.core.registry import cpu_target
 
 from rbmlab import private
 from rbmlab.backends.cpu.gibbs import walk
@@ -21,11 +22,13 @@ from rbmlab.backends.cpu.records import PACK, UNPACK, Call, Table, Walk
 from rbmlab.backends.cpu.threads import share, thread_for
 from rbmlab.backends.cpu.update import update
 from rbmlab.backends.cpu.weights import pack
+from rbmlab.progress import Bar
+from rbmlab.threads import usable_threads
 
 WORK_PER_THREAD = 500_000
 """Multiplications in a pass, counted as if dense, that pay for one more thread."""
 
-_lock, _first_process = threading.Lock(), os.getpid()
+_lock = threading.Lock()
 
 
 @primitive
@@ -81,8 +84,19 @@ class _CompileWarning(event.Listener):  # type: ignore[misc]
 def _compile(text: str, cache: bool) -> Any:
     sources = sorted(Path(__file__).parent.glob("*.py"))
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
-    with event.install_listener("numba:compile", _CompileWarning(text)):
-        return numba.cfunc("void(int64)", cache=cache, **OPTIONS)(_entry(digest))
+    # The name is that of the cache's files, which Numba would let unlike processors race for.
+    entry, processor = (
+        _entry(digest),
+        repr(cpu_target.target_context.codegen().magic_tuple()).encode(),
+    )
+    entry.__qualname__ = f"entry_{hashlib.sha256(processor).hexdigest()[:12]}"
+    cfunc = numba.cfunc("void(int64)", cache=cache, **OPTIONS)
+    with event.install_listener("numba:compile", _CompileWarning(text)), Bar("Compiling"):
+        try:
+            return cfunc(entry)
+        except (EOFError, pickle.UnpicklingError):  # a full disk or a crash has cut a file short
+            FunctionCache(entry).flush()
+            return cfunc(entry)
 
 
 @cache
@@ -104,9 +118,9 @@ def compiled() -> Any:
 
 
 def threads_for(models: int, work: int) -> int:
-    """As many of torch's threads as pay. A forked process has lost them, and works alone."""
+    """As many of torch's threads as pay."""
     wanted = models if models > 1 else work // WORK_PER_THREAD
-    return min(torch.get_num_threads(), wanted) if os.getpid() == _first_process else 1
+    return min(usable_threads(), wanted)
 
 
 class Runner:

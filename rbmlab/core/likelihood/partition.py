@@ -26,6 +26,7 @@ from rbmlab.core.samplers.trajectory import (
     rung_differences,
     rungs_of,
 )
+from rbmlab.progress import titled, track
 
 if TYPE_CHECKING:
     from rbmlab.core.machines.base import Machine
@@ -99,7 +100,10 @@ def exact_log_partition(rbm: RBM, lengths: Tensor | None = None) -> Tensor | Non
         return None
     side = min(layers, key=lambda name: layers[name].count)
     parts = []
-    for states in layers[side].batches(_rows_at_once(rbm, 0 if lengths is None else len(lengths))):
+    rows = _rows_at_once(rbm, 0 if lengths is None else len(lengths))
+    for states in track(
+        layers[side].batches(rows), "Summing log Z", -(-layers[side].count // rows)
+    ):
         if side == "visible":
             energies = rbm.free_energy(states)[None]
         elif lengths is None:
@@ -124,7 +128,7 @@ def annealed_log_partition(
     """Annealed importance sampling (AIS), with `chains` chains for each of `lengths`."""
     chunk_size = max(1, _rows_at_once(rbm) // (4 * chains))
     parts = []
-    for chunk in [None] if lengths is None else lengths.split(chunk_size):
+    for chunk in track([None] if lengths is None else lengths.split(chunk_size), "AIS"):
         draws = None if chunk is None else chunk.repeat_interleave(chains)[:, None]
         start = base_sample(rbm, chains if draws is None else len(draws), draws, generator)
         log_weights = run_chains(
@@ -146,7 +150,7 @@ def ladder_log_partition(rbm: RBM, rounds: int, generator: Generator) -> Estimat
     rungs, hidden = rungs_of(rbm, rbm.chains), rbm.chains["hidden"].to(rbm.bias)
     rbm, works = deepcopy(rbm), []
     with as_ladder(rbm, rungs):
-        for number in range(1, rounds + 1):
+        for number in track(range(1, rounds + 1), "Climbing the ladder"):
             visible, field = replica_exchange(rbm, hidden, None, number, generator)
             hidden = rbm.hidden.sample(field, generator)
             if number % THINNING == 0:
@@ -167,6 +171,7 @@ def ladder_log_partition(rbm: RBM, rounds: int, generator: Generator) -> Estimat
     return Estimate(first_log_z + log_ratios.sum(), error, effective_chains, "ladder")
 
 
+@titled("Reverse AIS")
 def reverse_log_partition(
     rbm: RBM,
     visible: Visible,

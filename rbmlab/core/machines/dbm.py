@@ -14,6 +14,7 @@ from rbmlab.core.objectives.centring import base_rates
 from rbmlab.core.rbm import RBM, Visible
 from rbmlab.core.supervised.network import linears_of
 from rbmlab.errors import require, require_positive
+from rbmlab.limits import require_at_most
 
 _JOINT_DEFAULTS: dict[str, Any] = {
     "optimizer": "Adam",
@@ -39,6 +40,7 @@ class DBM(DBN):
     def __init__(self, steps: int = 10) -> None:
         super().__init__()
         require_positive(steps=steps)
+        require_at_most(steps=steps)
         self.steps = steps
         self.joint: Folded | None = None
         """All layers as one RBM. Until there is one, the machine is a deep belief network."""

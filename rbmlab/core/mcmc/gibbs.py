@@ -9,6 +9,7 @@ import torch
 from torch import Generator, Tensor
 
 from rbmlab.core.rbm import RBM, Visible
+from rbmlab.progress import track
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,8 @@ def run_chains(
     means = {
         name: torch.zeros_like(values) for name, values in visible.items() if schedule.averaged
     }
-    for step, (last_beta, beta) in enumerate(pairwise(schedule.betas.tolist())):
+    pairs = track(pairwise(schedule.betas.tolist()), total=schedule.steps)
+    for step, (last_beta, beta) in enumerate(pairs):
         upward = rbm.hidden_field(visible)
         tempered = upward if beta == 1 else beta * upward
         if beta != last_beta:

@@ -9,6 +9,7 @@ from rbmlab.core.component import Component
 from rbmlab.core.random import uniform
 from rbmlab.core.rbm import RBM, Chains, Phase
 from rbmlab.errors import require, require_positive
+from rbmlab.limits import require_at_most
 
 
 class Sampler(Component, ABC):
@@ -43,6 +44,7 @@ class ContrastiveDivergence(Sampler):
 
     def __init__(self, steps: int = 1) -> None:
         require_positive(steps=steps)
+        require_at_most(steps=steps)
         self.steps = steps
 
     def draw(
@@ -61,6 +63,7 @@ class Persistent(Sampler):
 
     def __init__(self, steps: int = 1, chains: int | None = None) -> None:
         require_positive(steps=steps, chains=chains)
+        require_at_most(steps=steps, chains=chains)
         self.steps, self.chain_count = steps, chains
 
     def start(self, rbm: RBM, data: Phase, generator: Generator) -> Chains:
@@ -93,6 +96,7 @@ class Tempering(Persistent):
     def __init__(self, steps: int = 1, chains: int | None = None, temperatures: int = 10) -> None:
         super().__init__(steps, chains)
         require(temperatures >= 2, f"temperatures must be 2 or more, not {temperatures}.")
+        require_at_most(temperatures=temperatures)
         self.temperatures = temperatures
 
     def start(self, rbm: RBM, data: Phase, generator: Generator) -> Chains:

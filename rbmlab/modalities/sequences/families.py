@@ -10,10 +10,12 @@ from rbmlab.core.rbm import RBM, Visible
 from rbmlab.data.rows import Rows
 from rbmlab.errors import counted, require
 from rbmlab.io.examples import Array, Examples
+from rbmlab.memory import require_memory
 from rbmlab.modalities.sequences.encoder import GAP, SITES, AlignmentEncoder, alignment_in
 from rbmlab.model.anomalies import anomaly_table, costliest_columns, mean_filled
 from rbmlab.model.energies import free_energies
 from rbmlab.model.model import Model
+from rbmlab.progress import track
 from rbmlab.warnings import warn
 
 MOST_ROWS = 5000
@@ -88,9 +90,10 @@ def contact_scores(model: Model) -> Tensor:
     require(not is_one_hot, "Contacts need hidden units that are not one-hot.")
     weights = site_weights(model)[..., _residues(encoder)]
     weights = weights * model.usage["variance"].clamp(min=0).sqrt()[:, None, None]
-    norms = torch.stack(
-        [torch.einsum("ha,hjb->jab", site, weights).norm(dim=(1, 2)) for site in weights.unbind(1)]
-    )
+    require_memory(encoder.length, encoder.length, 64, "Contacts need a shorter alignment.")
+    norms = torch.empty(encoder.length, encoder.length)
+    for row, site in zip(norms, track(weights.unbind(1), "Finding contacts"), strict=True):
+        row.copy_(torch.einsum("ha,hjb->jab", site, weights).norm(dim=(1, 2)))
     totals = norms.fill_diagonal_(0).sum(0)
     expected = totals.outer(totals) / totals.sum().clamp(min=1e-30) * len(norms) / (len(norms) - 1)
     return (norms - expected).fill_diagonal_(0)

@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import scipy.sparse
-import torch
 
 from rbmlab.io.examples import Array
+from rbmlab.progress import Bar
+from rbmlab.threads import usable_threads
 
 ROWS, COLUMNS = 64, 4096
 """A tile, whose counts stay in the processor's cache."""
@@ -49,9 +50,11 @@ def sequence_identity(codes: Array, identity: float) -> Neighbours:
 
 def _near_pairs(sites: Array, allowed: int) -> Iterator[Array]:
     """Every pair that differs at no more than that many sites, once: [2, pairs]."""
-    with ThreadPoolExecutor(torch.get_num_threads()) as threads:
-        for row in range(0, sites.shape[1], ROWS):
-            columns = range(row, sites.shape[1], COLUMNS)
+    count = sites.shape[1]
+    with ThreadPoolExecutor(usable_threads()) as threads, Bar("Comparing sequences") as bar:
+        for row in range(0, count, ROWS):
+            bar.update(1 - (1 - row / count) ** 2)
+            columns = range(row, count, COLUMNS)
             yield np.hstack([*threads.map(partial(_tile, sites, allowed, row), columns)])
 
 

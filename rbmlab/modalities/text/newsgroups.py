@@ -4,7 +4,9 @@ import hashlib
 import io
 import json
 import tarfile
+import zipfile
 import zlib
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,12 +14,12 @@ from typing import Literal
 
 import numpy as np
 import scipy.sparse
-from filelock import FileLock
 
 from rbmlab.config.changes import Until, setting
 from rbmlab.data.downloaded import Downloaded
 from rbmlab.data.encoder import Encoder
 from rbmlab.data.prepare import Dataset
+from rbmlab.errors import RbmlabError
 from rbmlab.files import write_bytes
 from rbmlab.io.documents import Documents, snippet_of
 from rbmlab.io.downloads import Download, cache_folder, damaged
@@ -61,11 +63,15 @@ class Newsgroups(Downloaded):
         archive = self.file(ARCHIVE)
         digest = hashlib.sha256(archive.read_bytes()).hexdigest()[:16]
         cache = cache_folder() / "bags" / f"{digest}-{self.strip:d}-{CACHE_VERSION}.npz"
-        cache.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(cache.with_suffix(".lock")):
-            if not cache.exists():
-                write_bytes(cache, _count_words(archive, Tokens(strip=self.strip)))
-        with np.load(cache) as stored:
+        try:
+            content = cache.read_bytes()
+        except OSError:
+            content = b""
+        if not zipfile.is_zipfile(io.BytesIO(content)):
+            content = _count_words(archive, Tokens(strip=self.strip))
+            with suppress(RbmlabError):  # the cache only saves time
+                write_bytes(cache, content)
+        with np.load(io.BytesIO(content)) as stored:
             metadata = json.loads(stored["about"].tobytes())
             csr_arrays = stored["data"], stored["indices"], stored["indptr"]
         groups, words = metadata["groups"], metadata["words"]
