@@ -1,7 +1,6 @@
 """What rbmlab raises and warns when the cure is in the user's hands."""
 
 from collections.abc import Iterable
-from itertools import islice
 
 
 class RbmlabError(ValueError):
@@ -48,9 +47,9 @@ def require_choice(name: str, value: object, choices: Iterable[object]) -> None:
 
 def some(items: Iterable[object], most: int = 8) -> str:
     """The first few of `items`, for a message."""
-    rest = iter(items)
-    shown = ", ".join(map(repr, islice(rest, most)))
-    return f"{shown} and {more:,} more" if (more := sum(1 for _ in rest)) else shown
+    shown = [repr(item) for item in items]
+    rest = f" and {len(shown) - most:,} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + rest
 
 
 def counted(count: int, one: str, many: str | None = None) -> str:

@@ -12,6 +12,10 @@ from rbmlab.errors import counted, require
 
 STREAM_ADVICE = "To read it in chunks, set --data.stream true."
 SHRINK_ADVICE = "Use fewer rows, columns or units."
+BYTES_PER_WEIGHT = 32
+"""With its gradient, the optimiser's moments, the kernels' copies and a checkpoint's."""
+BYTES_PER_UNIT = 40
+"""Of one row or chain: its fields, means and states, and the copies that a step makes."""
 UNCHECKED_BYTES = 2**20
 """Up to this size, the system is not asked what is free."""
 

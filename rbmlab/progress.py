@@ -30,20 +30,21 @@ class Bar:
     def __init__(self, title: str = "") -> None:
         self.title, self.text, self.step, self._shown = title, "", 0.0, 0.0
         self.done: float | None = None
-        self._first, self._closing = 0.0, ExitStack()
+        self._first, self._drawing = 0.0, ExitStack()
 
     def __enter__(self) -> Self:
         self.started = self.logged = time.monotonic()
         if threading.current_thread() is threading.main_thread() and not _is_hidden.get():
             self.title = self.title or (_open[-1].title if _open else "Working")
-            if not _open and _may_show():
-                self._closing.enter_context(_drawing())
             _open.append(self)
-            self._closing.callback(_open.remove, self)
+            if len(_open) == 1 and _may_show():
+                self._drawing.enter_context(_drawing())
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._closing.close()
+        self._drawing.close()
+        if self in _open:  # with any that an unfinished generator has left within it
+            del _open[_open.index(self) :]
 
     def update(self, done: float | None, step: float = 0.0, text: str = "") -> None:
         """That share of the work is `done`, if it is known, and the next `step` is beginning."""
@@ -102,8 +103,6 @@ def _state() -> tuple[str, float | None, str]:
     bars, now = [*_open], time.monotonic()
     measured = [bar for bar in bars if bar.done is not None and bar.done < 1]
     if not measured:
-        if not bars:
-            return "", None, ""
         bar = next((bar for bar in bars if bar.text and bar.done is None), bars[-1])
         return bar.title, None, f"{bar.text}  {clock(now - bar.started)}".strip()
     share = 0.0

@@ -38,7 +38,7 @@ def _was_forked() -> bool:
     return bool(fields[6:] and int(fields[6]) & _FORKED_WITHOUT_EXEC)
 
 
-# A fork can leave MKL's own allocator locked.
+# A fork can leave MKL's own allocator locked. MKL reads this while torch is imported.
 os.environ.setdefault("MKL_DISABLE_FAST_MM", "1")
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)

@@ -78,13 +78,14 @@ def fit(arguments: list[str]) -> None:
         bases = [stored | {"data": registry.full_spec("datamodules", stored["data"])}]
         if "progress" in checkpoint:
             resumed = str(path)
-            bases.append(_hardware_beside(path))
+            bases.append(
+                without_imports(_hardware_beside(path), args, path.with_name(files.CONFIG))
+            )
         else:
             bases.append({"finetune": {"start_from": str(path.absolute())}})
         if checkpoint["origin"].get("automatic_precision"):
             for base in bases:  # it was chosen for another machine, perhaps
                 base.get("trainer", {}).pop("precision", None)
-        bases = [without_imports(base, args, path) for base in bases]
     cli = parse("fit", args, *bases)
     if not bases and (defaults := _stored_defaults(cli.parsed)):
         cli = parse("fit", args, defaults)
@@ -92,7 +93,7 @@ def fit(arguments: list[str]) -> None:
         refuse_if_pretrained(cli.parsed, args.keys)
     run = Run(cli.parsed, cli.datamodule)
     if cli.config.print_config:
-        is_utf8 = sys.stdout.encoding.lower() == "utf-8"  # as a config must be
+        is_utf8 = (sys.stdout.encoding or "utf-8").lower() == "utf-8"  # as a config must be
         print(dump_yaml(run.config.written(), escaped=not is_utf8), end="")
         return
     run.fit(resumed, needs_folder=True)

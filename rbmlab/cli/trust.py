@@ -12,20 +12,16 @@ from rbmlab.cli.layering import Arguments
 from rbmlab.config.merging import PlainConfig, as_flags
 from rbmlab.config.yaml import parse_yaml
 from rbmlab.errors import RbmlabError, require, some
-from rbmlab.model.folder import CONFIG
 
 _LIGHTNING = ("pytorch_lightning.", "lightning_fabric.")
 
 
-def without_imports(stored: PlainConfig, args: Arguments, checkpoint: Path) -> PlainConfig:
+def without_imports(stored: PlainConfig, args: Arguments, beside: Path) -> PlainConfig:
     """Less any setting of a Trainer that names foreign code, which the user must then give."""
-    beside = checkpoint.with_name(CONFIG)
     given = [*args.keys, *(key for key, _ in as_flags(args.merged_config()))]
 
     def checked(section: PlainConfig, prefix: str) -> PlainConfig:
-        trainer = section.get("trainer") or {} if isinstance(section, dict) else None
-        if not isinstance(trainer, dict):
-            raise RbmlabError(f"{checkpoint} is damaged: `{prefix}trainer` must hold settings.")
+        trainer = section.get("trainer") or {}
         foreign = {key: [*_foreign(value)] for key, value in trainer.items()}
         for key in filter(foreign.get, foreign):
             require(

@@ -18,6 +18,7 @@ from rbmlab.io.formats import TABLE_SUFFIXES, read_source
 from rbmlab.io.frames import as_pandas
 from rbmlab.io.names import match_names
 from rbmlab.io.text import LINE_END, lines_of, start_of, suffix_of
+from rbmlab.progress import titled
 
 _INSERTIONS = str.maketrans("", "", string.ascii_lowercase + ".")
 _ANNOTATIONS = ("ss_dssp", "ss_pred", "ss_conf", "sa_dssp")
@@ -126,6 +127,7 @@ def _as_records(source: Any) -> list[tuple[str, str]]:
     return records
 
 
+@titled("Reading")
 def _read_records(path: Path, encoding: str | None, whole: bool) -> list[tuple[str, str]]:
     from Bio.SeqIO.FastaIO import SimpleFastaParser
 
@@ -166,6 +168,7 @@ def _read_stockholm(lines: Iterator[str], whole: bool) -> list[tuple[str, str]]:
             )
             block.add(name)
             parts[name] += letters
+            limits.require_within(limits.SITES, len(parts[name]), "or more blocks")
     is_alone = not any(line.startswith("# STOCKHOLM") for line in lines)
     require(is_alone, "It holds several alignments. Save one family in a file of its own.")
     texts = ["".join(letters).replace(".", "-") for letters in parts.values()]

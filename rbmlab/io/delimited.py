@@ -7,7 +7,6 @@ from itertools import accumulate, chain, compress, islice
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -43,7 +42,7 @@ class Delimited(Lines):
     def __init__(self, path: Path, options: FileOptions, expected: Expected) -> None:
         super().__init__(path, options, expected)
         self.quoted = expected.quoted if options.quoted is None else options.quoted
-        self._empty_lines, self._quotes_text = list[Array](), False
+        self._empty_lines, self._empty_count, self._quotes_text = list[int](), 0, False
         self._na = set[tuple[str, bool]]()
         """Each column that has an NA, with whether that is in quotes."""
 
@@ -52,11 +51,10 @@ class Delimited(Lines):
             self._grid(without_mark(self.text(content, 0)), 0, is_last)
         yield from super().batches(ranks)
         if self.is_first_pass:
-            found = self._empty_lines, self._na, self._quotes_text
-            lines, na, quotes = zip(*ranks.gather(found), strict=True)
+            found = self._empty_lines, self._empty_count, self._na, self._quotes_text
+            lines, counts, na, quotes = zip(*ranks.gather(found), strict=True)
             self._na, self._quotes_text, self.is_first_pass = set().union(*na), any(quotes), False
-            if not ranks.rank:
-                report_empty_rows(np.concatenate([np.empty(0, int), *chain(*lines)]))
+            report_empty_rows(sorted(chain(*lines)), 0 if ranks.rank else sum(counts))
 
     def parse(self, text: str, before: int, is_last: bool) -> tuple[Any, Array]:
         grid, text = self._grid(text, before, is_last)
@@ -65,7 +63,8 @@ class Delimited(Lines):
         names = _unescaped(names).to_pylist() if self.expected.undoes_apostrophes else names
         table = grid.table.select(range(len(names))).rename_columns(names)
         table = table if is_data.all() else table.filter(is_data)
-        self._empty_lines += [empty] if self.is_first_pass else []
+        self._empty_lines = [*self._empty_lines, *empty[:8].tolist()][:8]
+        self._empty_count += len(empty)
         if self.is_first_pass and self.quoted and not self.expected.widths and '"' in text:
             self._note_quotes(text, table, is_data)
         if self.expected.undoes_apostrophes and "'" in text and re.search(ESCAPED_FORMULA, text):

@@ -59,7 +59,9 @@ class Dialect(NamedTuple):
         blank = f"{self.separator} "
         widths = Counter(row.actual_columns for row in ragged if row.text.strip(blank))
         widths[1] = sum(bool(cell and cell.strip()) for cell in single[0].to_pylist())
-        return widths.most_common(1)[0]
+        [(width, rows)] = widths.most_common(1)
+        limits.require_within(limits.COLUMNS, width, "columns")
+        return width, rows
 
     def _parse(self, text: str, nulls: Sequence[str] = ("",)) -> tuple[pa.Table, list[Any]]:
         """The rows that have the usual width, and an `InvalidRow` for each of the others."""
@@ -129,7 +131,6 @@ def find_dialect(
     separator = options.delimiter or (hint[2] if hint else _separator(head, quoted, expected))
     require(separator.isascii(), f"{separator!r} cannot part cells. Use an ASCII character.")
     dialect = Dialect(separator, quoted, Dialect(separator, quoted).usual_width(head)[0])
-    limits.require_within(limits.COLUMNS, dialect.width, "columns")
     return dialect, _header_among(comments, dialect, lines[0]) + text
 
 

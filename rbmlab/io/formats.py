@@ -20,6 +20,7 @@ from rbmlab.io.records import JsonLines, read_json
 from rbmlab.io.text import LARGEST, Lines, start_of, suffix_of
 from rbmlab.io.weka import read_arff
 from rbmlab.io.workbooks import read_workbook
+from rbmlab.progress import titled
 
 FASTA_SUFFIXES = (".fasta", ".fa", ".faa", ".fna", ".fas", ".afa", ".a2m", ".a3m")
 ALIGNMENT_SUFFIXES = (*FASTA_SUFFIXES, ".sto", ".stk")
@@ -53,6 +54,7 @@ def read_source(source: Any, options: FileOptions, expected: Expected) -> Exampl
     return read_opened(open_source(source, options, expected))
 
 
+@titled("Reading")
 def read_opened(opened: Reader | Callable[[], Examples]) -> Examples:
     return opened.read() if isinstance(opened, Reader) else opened()
 

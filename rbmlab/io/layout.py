@@ -4,6 +4,7 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Iterable
+from itertools import chain, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -34,12 +35,15 @@ class Grid(NamedTuple):
 
     def rows_like(self, row: Row, first: int = 0, stop: int | None = None) -> Array:
         """Which rows have these cells, and then empty ones, in those columns."""
-        alike = np.arange(len(self.table))
-        for at in range(self.table.num_columns)[first:stop]:
-            if len(alike):  # the first column rules most of them out
-                cells = pc.utf8_trim_whitespace(self.table[at].take(alike).fill_null(""))
-                alike = alike[pc.equal(cells, "".join(row[at - first :][:1])).to_numpy()]
-        return np.isin(np.arange(len(self.table)), alike)
+        alike = np.ones(len(self.table), bool)
+        for column, cell in zip(
+            self.table.columns[first:stop], chain(row, repeat("")), strict=False
+        ):
+            if not alike.any():  # the first column rules most rows out
+                break
+            cells = pc.utf8_trim_whitespace(column.filter(alike).fill_null(""))
+            alike[alike] = pc.equal(cells, cell).to_numpy()
+        return alike
 
     @property
     def empty(self) -> Array:
@@ -88,9 +92,10 @@ def ragged_row(line: int, cells: int, width: int, separator: str | None) -> Rbml
     )
 
 
-def report_empty_rows(lines: Array) -> None:
-    if len(lines):
-        log.info("Passed over empty rows at line %s.", some(map(int, np.sort(lines))))
+def report_empty_rows(first_lines: list[int], count: int) -> None:
+    if count:
+        more = f" and {count - 8:,} more" if count > 8 else ""
+        log.info("Passed over empty rows at line %s%s.", some(first_lines[:8]), more)
 
 
 def find_layout(

@@ -1,6 +1,7 @@
 """A Parquet file, or a folder of parts, in which a subfolder `year=2024` gives a column."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import groupby
@@ -18,8 +19,10 @@ from rbmlab.io.examples import Array, Expected
 from rbmlab.io.folders import files_in, require_one_split
 from rbmlab.io.frames import numbered_rows, with_named_index
 from rbmlab.io.reader import Batch, Reader, done_with, is_small, rows_per_batch, share_of
+from rbmlab.memory import require_room
 
 SUFFIXES = (".parquet", ".pq")
+_VARIES = re.compile("^(?!dictionary).*(string|binary)")
 _VERSIONED = {"_delta_log": "Delta Lake", ".hoodie": "Hudi", "metadata/*.metadata.json": "Iceberg"}
 
 
@@ -63,6 +66,7 @@ class Parquet(Reader):
 
     def __init__(self, path: Path, files: list[Path], expected: Expected) -> None:
         from pyarrow.dataset import dataset
+        from pyarrow.parquet import ParquetFile
 
         self.expected, self.has_several_files = expected, len(files) > 1
         self.cuts: list[tuple[Any, int, int, int]] = []
@@ -84,6 +88,14 @@ class Parquet(Reader):
                 step = rows_per_batch(width, part_size / max(1, rows))
                 self._cut(part, [group.num_rows for group in groups], step)
                 cells, size = cells + rows * width, size + part_size
+            if self.cuts and (texts := [f.name for f in schemas[0] if _VARIES.search(str(f.type))]):
+                # The file stores a value that repeats once, however long it is.
+                groups, _, step, _ = self.cuts[0]
+                few = next(
+                    ParquetFile(groups.path, buffer_size=2**16).iter_batches(16, None, texts)
+                )
+                needed = 4 * few.nbytes / len(few) * min(step, groups.count_rows())
+                require_room(needed, "One batch of its rows needs", "Leave out its long texts.")
         self.is_small = is_small(cells, size)
 
     def _cut(self, part: Any, sizes: list[int], step: int) -> None:

@@ -23,7 +23,7 @@ from rbmlab.progress import Bar
 CELLS_PER_BATCH, BYTES_PER_BATCH, MOST_ROWS = 2**20, 2**23, 2**16
 FEW_BATCHES = 4
 """A source of up to about this many full batches is small enough to be read whole."""
-BYTES_PER_CELL = 40
+BYTES_PER_CELL, BYTES_PER_LINE = 40, 64
 """At the peak of preprocessing, which holds several copies of a number as float64."""
 
 
@@ -78,12 +78,14 @@ class Reader(ABC):
 
     def within_memory(self) -> Iterator[Batch]:
         """All batches, but refused as soon as they show that the whole would not fit."""
-        cells = size = 0
+        needed = held = 0
         for batch in self.tracked("Reading", Ranks()):
-            cells += len(batch.table) * batch.table.num_columns
-            size += batch.table.nbytes if batch.content is None else len(batch.content)
-            needed = max(BYTES_PER_CELL * cells, self.memory_per_byte * size) / (batch.done or 1)
-            require_room(needed - size, "Reading it needs about", self.memory_advice)
+            text, cells = batch.content or "", len(batch.table) * batch.table.num_columns
+            size = len(text) or batch.table.nbytes
+            by_count = BYTES_PER_CELL * cells, BYTES_PER_LINE * text.count("\n")
+            needed, held = needed + max(*by_count, self.memory_per_byte * size), held + size
+            whole = needed / (batch.done or 1) - held
+            require_room(whole, "Reading it needs about", self.memory_advice)
             yield batch
 
     def read(self) -> Examples:

@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from itertools import count, repeat
+from itertools import count, islice, repeat
 from pathlib import Path
 from typing import IO, Any
 
@@ -28,7 +28,7 @@ from rbmlab.memory import require_room
 OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 SMALLEST, LARGEST, BLOCKS, FEWEST_LINES = 2**18, 2**22, 128, 2000
 """The bytes of a stream's block; and how many blocks, of how many lines, if there is a choice."""
-WHOLE = 2**24
+WHOLE = 2**23
 """The bytes of a block of a file that is read whole."""
 LINE_END = rb"(?:\n|\r(?=[^\n]))"
 _TOO_LONG = (
@@ -100,8 +100,11 @@ class Lines(Reader):
                 start = file.read(SMALLEST)
             lines = FEWEST_LINES * (len(start) // max(1, len(start.splitlines())))
             self.block_size = min(LARGEST, max(SMALLEST, self.size // BLOCKS, lines))
-        elif not self.is_pipe:  # going by its start
-            self.unpacked_size = next((len(block) / done for block, done in self.blocks(0)), 0)
+        elif not self.is_pipe:  # going by its first megabyte, or by 64 that it unpacks to
+            for blocks, (block, done) in enumerate(islice(self.blocks(0), 16)):
+                self.unpacked_size = (blocks * LARGEST + len(block)) / done
+                if done * self.size > 2**20:
+                    break
         self.can_seek &= (options.encoding or "utf-8").lower() in ("utf-8", "utf8", "utf-8-sig")
         self.is_small = is_small(0, self.unpacked_size)
 
@@ -184,7 +187,7 @@ def without_mark(text: str) -> str:
 
 
 class _Unparsed(Lines):
-    memory_advice = "Use a smaller file, or save it as CSV or Parquet and set --data.stream true."
+    memory_advice = "Use fewer rows. Only CSV, JSON Lines, Parquet and .npy can be streamed."
 
     def parse(self, text: str, before: int, is_last: bool) -> tuple[Any, Array]:
         return pa.table({}), np.empty(0)

@@ -66,7 +66,8 @@ def read_workbook(path: Path, options: FileOptions, expected: Expected) -> pd.Da
     for left, top, right, bottom, value in merged:  # only now, so that a title was one cell
         frame.loc[top:bottom, left:right] = value
     frame = frame.iloc[is_data, : len(layout.names)].set_axis(layout.names, axis=1)
-    report_empty_rows(np.setdiff1d(np.arange(frame.index[0], frame.index[-1]), frame.index))
+    empty = np.setdiff1d(np.arange(frame.index[0], frame.index[-1]), frame.index)
+    report_empty_rows(empty[:8].tolist(), len(empty))
     set_facts(frame, header=layout.header is not None, units_row=options.units_row)
     return frame
 

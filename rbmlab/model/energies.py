@@ -14,13 +14,12 @@ from rbmlab.core.mcmc.gibbs import ChainRunner
 from rbmlab.core.random import seeded
 from rbmlab.data.rows import Rows
 from rbmlab.errors import counted
-from rbmlab.memory import require_room
+from rbmlab.memory import BYTES_PER_UNIT, require_room
 from rbmlab.progress import titled
 
 if TYPE_CHECKING:
     from rbmlab.model.model import Model
 
-BYTES_PER_UNIT = 32
 STEPS_PER_CHAIN, MOST_CHAINS = 50, 50
 """Of the chains that estimate the mean of a row's missing cells."""
 

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from rbmlab.model.model import Model
 
 FEWEST_CHAINS = 50  # so that they can be balanced
-BYTES_PER_WORD = 40
+BYTES_PER_WORD = 56
 CLASSIFIER_TRIES = 8
 """How often more rows are drawn, when a classifier picks those of a class."""
 
@@ -193,7 +193,7 @@ def _by_chains(request: _Request, count: int) -> tuple[Visible, Tensor | None]:
     model, condition, steps, length, mean, generator, run_chains = request
     machine, chains, held = model.machine, max(count, FEWEST_CHAINS), condition.visible
     require_chains_fit(model, chains)
-    require_memory(count, length or 0, BYTES_PER_WORD, "Draw fewer rows, or shorter ones.")
+    require_memory(chains, length or 0, BYTES_PER_WORD, "Draw fewer rows, or shorter ones.")
     draws = code = None
     if machine.has_draws:
         lengths = [length] if length else model.schema.encoder.usual_draws

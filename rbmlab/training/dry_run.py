@@ -14,8 +14,7 @@ from rbmlab.core.rbm import RBM, Visible
 from rbmlab.core.samplers.trajectory import Trajectory
 from rbmlab.data.prepare import Splits
 from rbmlab.errors import RbmlabError, require
-from rbmlab.memory import require_memory
-from rbmlab.model.energies import BYTES_PER_UNIT
+from rbmlab.memory import BYTES_PER_UNIT, BYTES_PER_WEIGHT, require_room
 from rbmlab.training.gradients import objective_for
 from rbmlab.training.stage import Place
 
@@ -27,12 +26,14 @@ def dry_run(machine: Machine, config: PretrainingConfig, splits: Splits) -> None
     rows = machine.from_data(splits.schema.drawn(few.dense(), seeded()))
     observed = (few.observed or {}).items()
     with_missing = rows | {name: rows[name].where(known, torch.nan) for name, known in observed}
+    batch = min(splits.module.batch_size, len(splits.pretrain))
     stages = [stage for stage in config.declared.values() if stage.kind == "rbm"]
     for number, stage in enumerate(stages):
         inputs = machine.input_of(stage.layer, rows) if number else with_missing
         try:
             rbm = machine.part(stage, lambda: rows)
-            _dry_run_stage(rbm, config.stages[stage.name], with_held(trial_rows(rbm), inputs))
+            trial = with_held(trial_rows(rbm), inputs)
+            _dry_run_stage(rbm, config.stages[stage.name], trial, batch)
         except RbmlabError as error:
             if not number:
                 raise
@@ -40,15 +41,20 @@ def dry_run(machine: Machine, config: PretrainingConfig, splits: Splits) -> None
     machine.keep_layers_alone()
 
 
-def _dry_run_stage(rbm: RBM, settings: PretrainingConfig, rows: Visible) -> None:
+def _dry_run_stage(rbm: RBM, settings: PretrainingConfig, rows: Visible, batch: int) -> None:
     gradient = objective_for(rbm, settings, Place())
     if gradient.penalty is not None:
         verify_penalty(gradient.penalty, rbm.hidden_size // rbm.positions, rbm.hidden)
     _require_plain_where_needed(gradient, settings)
     objective = registry.create("objectives", settings.objective)
     verify_objective(objective, rbm, rows)
-    chains = (gradient.sampler.chain_count or 1) * getattr(gradient.sampler, "temperatures", 1)
-    require_memory(chains, rbm.visible_size + rbm.hidden_size, BYTES_PER_UNIT, "Use fewer chains.")
+    chains = (gradient.sampler.chain_count or batch) * getattr(gradient.sampler, "temperatures", 1)
+    units, weights = rbm.visible_size + rbm.hidden_size, sum(map(torch.numel, rbm.parameters()))
+    require_room(
+        BYTES_PER_UNIT * (batch + chains) * units + BYTES_PER_WEIGHT * weights,
+        f"Training {units:,} units on batches of {batch:,} with {chains:,} chains needs about",
+        "Use a smaller batch, or fewer chains or units.",
+    )
     verify_sampler(gradient.sampler, rbm, rbm.phase(rows))
     require(
         uses_sampler(type(objective)) or settings.sampler == registry.full_spec("samplers", "cd"),

@@ -12,7 +12,7 @@ from rbmlab.core.machines.base import Machine
 from rbmlab.core.ranks import Ranks
 from rbmlab.data.prepare import Splits, dataset_of, prepare, schema_for_further_training
 from rbmlab.errors import counted, require
-from rbmlab.memory import require_memory, require_room
+from rbmlab.memory import BYTES_PER_UNIT, BYTES_PER_WEIGHT, require_memory, require_room
 from rbmlab.model.architecture import build_machine, plan_of, sizes_of
 from rbmlab.model.devices import CPU
 from rbmlab.model.model import Model
@@ -22,11 +22,6 @@ from rbmlab.training.stage import require_suited
 
 if TYPE_CHECKING:
     from rbmlab.data.module import DataModule
-
-# The weights, their gradient, two moments of the optimiser, and a checkpoint being written.
-BYTES_PER_WEIGHT = 4 * 7
-# The fields and activities of both phases, with their gradients.
-BYTES_PER_UNIT = 4 * 12
 
 
 def new_model(config: Config, splits: Splits) -> Model:

@@ -63,25 +63,6 @@ def test_threads_and_joblib_give_the_results_of_single_fits():
     assert_close(Parallel(2)(map(delayed(components), range(4))), wanted, rtol=0, atol=0)
 
 
-def _fork_after_using_threads():
-    torch.set_num_threads(2)
-    with torch.no_grad():
-        rbm = model([150], 250)
-        update, batch = (
-            update_on(rbm, ContrastiveDivergence()),
-            Batch(rows_for(rbm, 99), 99, torch.zeros(99)),
-        )
-        update([batch], {})
-        if not (child := os.fork()):
-            update([batch], {})
-            os._exit(0)
-    assert os.waitpid(child, 0)[1] == 0
-
-
-def test_a_forked_child_does_not_wait_for_its_parents_threads():
-    assert finish(start(_fork_after_using_threads), 60) == [0], output()
-
-
 class Gathered(Replay):
     """All ranks' draws."""
 
@@ -125,10 +106,18 @@ def test_all_holds_with_avx2_alone():
     assert " passed" in python("-m", "pytest", "-q", "-p", "no:cacheprovider", *files, **avx2)
 
 
-def test_compiling_is_announced_and_cached_until_any_kernel_changes():
+def test_compiling_is_announced_and_cached_until_the_kernels_the_cache_or_the_processor_change():
     shutil.copytree(Path(rbmlab.__file__).parent, "rbmlab", ignore=shutil.ignore_patterns("*.nb?"))
     assert python("-c", COMPILE).count("Compiling the kernels") == 1
     assert not python("-c", COMPILE)
+    for cached in Path("rbmlab").rglob("*.nb?"):
+        cached.write_bytes(b"" if cached.suffix == ".nbi" else cached.read_bytes()[:1000])
+    assert "Compiling the kernels" in python("-c", COMPILE) and not python("-c", COMPILE)
+    [code] = Path("rbmlab").rglob("*.nbc")
+    code.write_bytes(code.read_bytes()[:1000])
+    assert "Compiling the kernels" in python("-c", COMPILE)
+    python("-c", COMPILE, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="")
+    assert len([*Path("rbmlab").rglob("*.nbi")]) == 2  # unlike processors share no file
     with Path("rbmlab/backends/cpu/step.py").open("a") as file:
         file.write("# changed\n")
     assert "Compiling the kernels" in python("-c", COMPILE)

@@ -13,7 +13,7 @@ from rbmlab.progress import track
 
 WORK_PER_CALL = 2e10
 """Ctrl-C and the progress bar wait for a call to end, so each is kept to a fraction of a second."""
-WORK_PER_ROW = 5000
+WORK_PER_ROW, WORK_PER_DRAW = 5000, 200
 """What a step costs beside its products, in multiplications."""
 
 
@@ -43,6 +43,7 @@ def run_chains(
         sums=sums,
     )
     work = rows * (space.work + WORK_PER_ROW)
+    work += 0 if draws is None else WORK_PER_DRAW * int(draws.sum())
     run, steps_per_call = Runner(job, work), max(1, int(WORK_PER_CALL // max(work, 1)))
     for first in track(range(0, schedule.steps, steps_per_call)):
         run(0 if first else PACK, first, min(first + steps_per_call, schedule.steps))

@@ -70,8 +70,8 @@ def run_chains(
     means = {
         name: torch.zeros_like(values) for name, values in visible.items() if schedule.averaged
     }
-    pairs = track(pairwise(schedule.betas.tolist()), total=schedule.steps)
-    for step, (last_beta, beta) in enumerate(pairs):
+    betas = schedule.betas.tolist()
+    for step, (last_beta, beta) in enumerate(track(pairwise(betas), total=schedule.steps)):
         upward = rbm.hidden_field(visible)
         tempered = upward if beta == 1 else beta * upward
         if beta != last_beta:

@@ -15,7 +15,7 @@ from rbmlab.modalities.sequences.encoder import GAP, SITES, AlignmentEncoder, al
 from rbmlab.model.anomalies import anomaly_table, costliest_columns, mean_filled
 from rbmlab.model.energies import free_energies
 from rbmlab.model.model import Model
-from rbmlab.progress import track
+from rbmlab.progress import Bar
 from rbmlab.warnings import warn
 
 MOST_ROWS = 5000
@@ -91,9 +91,13 @@ def contact_scores(model: Model) -> Tensor:
     weights = site_weights(model)[..., _residues(encoder)]
     weights = weights * model.usage["variance"].clamp(min=0).sqrt()[:, None, None]
     require_memory(encoder.length, encoder.length, 64, "Contacts need a shorter alignment.")
-    norms = torch.empty(encoder.length, encoder.length)
-    for row, site in zip(norms, track(weights.unbind(1), "Finding contacts"), strict=True):
-        row.copy_(torch.einsum("ha,hjb->jab", site, weights).norm(dim=(1, 2)))
+    norms, flat = torch.zeros(encoder.length, encoder.length), weights.flatten(1)
+    with Bar("Finding contacts") as bar:
+        for site, own in enumerate(weights.unbind(1)):  # with itself and the later ones
+            bar.update(1 - (1 - site / len(norms)) ** 2)
+            squares = (own.mT @ flat[:, site * own.shape[1] :]).square_().sum(0)
+            norms[site, site:] = squares.view(-1, own.shape[1]).sum(1).sqrt()
+    norms = norms + norms.mT
     totals = norms.fill_diagonal_(0).sum(0)
     expected = totals.outer(totals) / totals.sum().clamp(min=1e-30) * len(norms) / (len(norms) - 1)
     return (norms - expected).fill_diagonal_(0)

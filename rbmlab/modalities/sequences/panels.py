@@ -29,6 +29,8 @@ from rbmlab.report.panels import Panels
 LOGOS, LOGO_SITES = 8, 80
 LEAST_SEPARATION = 5
 SAMPLES, STEPS = 5000, 300
+MOST_VALUES = 2**26
+"""Of all samples, so that a long alignment gets fewer."""
 MOST_POINTS, MOST_COMPARED = 20_000, 300
 
 BLUE, ORANGE, GREEN, PURPLE, RED, _, BROWN, _ = plots.COLOURS
@@ -53,7 +55,7 @@ class AlignmentPanels(Panels):
 def _contacts(model: Model) -> list[Panel]:
     try:
         scores = families.contact_scores(model).numpy()
-    except RbmlabError:  # it has none
+    except RbmlabError:  # it has none, or too many
         return []
     count = len(scores)
     apart = LEAST_SEPARATION if count > 2 * LEAST_SEPARATION else 1
@@ -143,13 +145,14 @@ def _sample_panels(model: Model, train: Examples, held_out: Examples, split: str
     """Samples' statistics against the weighted training rows', and how new the samples are."""
     encoder = families.alignment_encoder_of(model)
     known, real = encoder.codes(encoder.completed(train.inputs)), encoder.codes(held_out.inputs)
-    samples = encoder.codes(sampling.draw(model, SAMPLES, steps=STEPS, checked=False).rows)
+    count = min(SAMPLES, MOST_VALUES // model.schema.width)
+    samples = encoder.codes(sampling.draw(model, count, steps=STEPS, checked=False).rows)
     of_data = site_statistics(known, len(encoder.letters), train.weights)
     of_samples = site_statistics(samples, len(encoder.letters))
-    panels = [_agreement("One-site frequencies", of_data.single, of_samples.single)]
+    panels = [_agreement("One-site frequencies", of_data.single, of_samples.single, count)]
     if len(of_data.connected):
         title = "Connected two-site statistics"
-        panels.append(_agreement(title, of_data.connected, of_samples.connected))
+        panels.append(_agreement(title, of_data.connected, of_samples.connected, count))
     if not len(real):
         return panels
     caption = (
@@ -160,12 +163,12 @@ def _sample_panels(model: Model, train: Examples, held_out: Examples, split: str
     return [*panels, Panel("Identity with the nearest training row", caption, image)]
 
 
-def _agreement(title: str, real: Tensor, samples: Tensor) -> Panel:
+def _agreement(title: str, real: Tensor, samples: Tensor, count: int) -> Panel:
     """It plots the largest values, and an even share of the many near 0."""
     largest = (real.abs() + samples.abs()).topk(min(MOST_POINTS, len(real))).indices
     shown = torch.cat([largest, torch.arange(0, len(real), 1 + len(real) // MOST_POINTS)]).unique()
     image = plots.agreement(real[shown].numpy(), samples[shown].numpy(), "weighted training rows")
-    caption = f"Pearson's r is {pearson(real, samples):.3f}, with {SAMPLES:,} samples."
+    caption = f"Pearson's r is {pearson(real, samples):.3f}, with {count:,} samples."
     return Panel(title, caption, image)
 
 
