@@ -23,6 +23,12 @@ def _quota() -> int:
     return int(cpu_count())
 
 
+def _before_fork() -> None:
+    """A thread that has just ended may still hold the lock of MKL's allocator, so wait for it."""
+    if free := getattr(sys.modules.get("rbmlab.private"), "free_mkl_buffers", None):
+        free()
+
+
 def _after_fork() -> None:
     """OpenMP would wait for ever for the threads of the parent."""
     global _has_lost_threads
@@ -38,9 +44,7 @@ def _was_forked() -> bool:
     return bool(fields[6:] and int(fields[6]) & _FORKED_WITHOUT_EXEC)
 
 
-# A fork can leave MKL's own allocator locked. MKL reads this while torch is imported.
-os.environ.setdefault("MKL_DISABLE_FAST_MM", "1")
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+    os.register_at_fork(before=_before_fork, after_in_child=_after_fork)
 if _was_forked():
     _after_fork()

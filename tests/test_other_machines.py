@@ -55,15 +55,35 @@ if not (child := os.fork()):
     RBMTransformer(250, batch_size=100, n_iter=1).fit(np.eye(300))
     os._exit(0)
 assert os.waitpid(child, 0)[1] == 0 and torch.get_num_threads() == 2
-assert sys.argv[1] == "after" or os.environ["MKL_DISABLE_FAST_MM"] == "1"
 """
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("imported", ["before", "after"])
-def test_a_fork_is_noticed_whenever_rbmlab_is_imported(imported, monkeypatch):
-    monkeypatch.delenv("MKL_DISABLE_FAST_MM")
+def test_a_fork_is_noticed_whenever_rbmlab_is_imported(imported):
     python("-c", FORK, imported)
+
+
+AFTER_THREADS = """
+import os, signal, threading, torch, rbmlab.core.rbm, rbmlab.private
+a, b = torch.rand(100, 300), torch.rand(300, 250)
+torch.set_num_threads(1)
+
+def in_threads(count):
+    threads = [threading.Thread(target=lambda: [a @ b for _ in range(3)]) for _ in range(count)]
+    [thread.start() for thread in threads], [thread.join() for thread in threads]
+
+for _ in range(300):
+    in_threads(4)
+    if not (child := os.fork()):
+        signal.alarm(20), in_threads(1), a @ b, os._exit(0)
+    assert os.waitpid(child, 0)[1] == 0
+"""
+
+
+@pytest.mark.slow
+def test_a_fork_after_threads_have_multiplied_does_not_hang():
+    python("-c", AFTER_THREADS, OMP_NUM_THREADS="2")
 
 
 def without_flock(patch=setattr):

@@ -93,9 +93,10 @@ def open_source(
     match suffix:
         case ".csv" | ".tsv":
             return Delimited(path, options, expected)
-        case ".json" if not re.match(r"\s*\{.*\}\s*\n\s*\{", start_of(path, encoding, LARGEST)):
-            return partial(read_json, path, encoding, expected)
         case ".json" | ".jsonl" | ".ndjson":
+            lines = r"\s*\{.*\}\s*\n\s*\{" if suffix == ".json" else r"(?!\s*\[)"
+            if not re.match(lines, start_of(path, encoding, LARGEST if suffix == ".json" else 99)):
+                return partial(read_json, path, encoding, expected)
             return JsonLines(path, options, expected)
         case ".npy":
             return arrays.Numpy(path, expected)

@@ -132,7 +132,11 @@ def test_lists_of_json(people):
     Path("columns.json").write_text(json.dumps(people.to_dict("list")))
     Path("wrapped.json").write_text(json.dumps({"data": people.to_dict("records"), "next": None}))
     people.to_json("values.json", orient="values")
-    for other in (load("columns.json"), load("wrapped.json"), load("values.json", -1)):
+    people.to_json("list.jsonl", orient="records")
+    for other in (
+        *map(load, ["columns.json", "wrapped.json", "list.jsonl"]),
+        load("values.json", -1),
+    ):
         assert_same(other, load("people.csv"))
     write("one.json", '{"a": 1, "b": [2, 3]}')
     assert rows_of("one.json").to_dict("records") == [{"a": 1, "b_0": 2, "b_1": 3}]
