@@ -10,7 +10,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import Any, Self, TypeVar
@@ -25,9 +25,10 @@ _open: list["Bar"] = []
 
 
 class Bar:
-    """Work under way. Without a title, it has that of the bar around it."""
+    """Work under way. Without a title, it has that of the bar around it. `tell` takes its lines."""
 
-    def __init__(self, title: str = "") -> None:
+    def __init__(self, title: str = "", tell: Callable[[str], None] = log.info) -> None:
+        self.tell = tell
         self.title, self.text, self.step, self._shown = title, "", 0.0, 0.0
         self.done: float | None = None
         self._first, self._drawing = 0.0, ExitStack()
@@ -55,7 +56,7 @@ class Bar:
             _open[0].logged = now
             if _may_show(in_a_log=True):
                 title, _, text = _state()
-                log.info("%s: %s", title, text)
+                _open[0].tell(f"{title}: {text}")
 
 
 def track(items: Iterable[T], title: str = "", total: int | None = None) -> Iterator[T]:

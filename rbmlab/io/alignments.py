@@ -4,7 +4,7 @@ import os
 import string
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from itertools import takewhile
+from itertools import chain, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,8 @@ from rbmlab.io.names import match_names
 from rbmlab.io.text import LINE_END, lines_of, start_of, suffix_of
 from rbmlab.progress import titled
 
+LONGEST = 100 * limits.SITES
+"""Of a sequence with its insertions."""
 _INSERTIONS = str.maketrans("", "", string.ascii_lowercase + ".")
 _ANNOTATIONS = ("ss_dssp", "ss_pred", "ss_conf", "sa_dssp")
 """Records in which HH-suite keeps a structure."""
@@ -42,16 +44,13 @@ def read_alignment(
     records = _read_records(path, encoding, whole) if path else _as_records(source)
     require(records, "It has no sequences. Give FASTA, in which a line with > names each one.")
     names, texts = [name for name, _ in records], [text.rstrip("\0") for _, text in records]
-    longest = max(len(text) for text in texts)
-    limits.require_within(
-        100 * limits.SITES, longest, "letters in one sequence, insertions included"
-    )
+    limits.require_within(LONGEST, max(map(len, texts)), "letters in one sequence")
     is_a2m = path is not None and suffix_of(path) in (".a2m", ".a3m")
     # A stop ends a sequence, or else fills its last sites as gaps do.
     bare = [text.rstrip("*") for text in texts]
-    endings = [bare, [b.ljust(len(t), "-") for b, t in zip(bare, texts, strict=True)]]
-    candidates = (
-        rows for ending in endings[: 1 + (bare != texts)] for rows in _candidates(ending, is_a2m)
+    padded = [short.ljust(len(text), "-") for short, text in zip(bare, texts, strict=True)]
+    candidates = chain(
+        _candidates(bare, is_a2m), _candidates(padded, is_a2m) if bare != texts else ()
     )
     texts = max(candidates, key=lambda rows: _common_length(rows, sites)[1])
     length = _common_length(texts, sites)[0]
@@ -139,10 +138,10 @@ def _read_records(path: Path, encoding: str | None, whole: bool) -> list[tuple[s
         return _as_records(read_source(path, options, expected).inputs)
     lines = lines_of(path, encoding, rb"[\r\n](?=>)" if start.startswith(">") else LINE_END)
     lines = (line.strip().expandtabs(1) for line in lines if not (line[0] == ";" and whole))
-    if start.startswith("# STOCKHOLM"):
+    if (first := next(filter(None, lines), "")).startswith("# STOCKHOLM"):
         return _read_stockholm(lines, whole)
-    records = []
-    for number, (title, sequence) in enumerate(SimpleFastaParser(f"{line}\n" for line in lines), 1):
+    records, fasta = [], SimpleFastaParser(f"{line}\n" for line in chain([first], lines))
+    for number, (title, sequence) in enumerate(fasta, 1):
         name = title.lstrip("> ").partition(" ")[0]
         if not (name in _ANNOTATIONS if whole else name.startswith(_ANNOTATIONS)):
             records.append((name or str(number), sequence))
@@ -156,11 +155,10 @@ def _read_stockholm(lines: Iterator[str], whole: bool) -> list[tuple[str, str]]:
     """
     parts, marks, block = defaultdict[str, list[str]](list), "", set[str]()
     for words in map(str.split, takewhile(lambda line: line != "//", lines)):
-        if not words:
+        if words[:1] in ([], ["#=GC"]):  # either ends a block
             block.clear()
-        elif words[0][0] == "#":
-            marks += words[-1] if words[:2] == ["#=GC", "RF"] else ""
-        else:
+            marks += words[-1] if words[1:2] == ["RF"] else ""
+        elif words[0][0] != "#":
             name, *letters = words
             require(letters, f"It is not valid Stockholm: {name[:80]!r} has no sequence.")
             require(

@@ -49,6 +49,9 @@ class Numpy(Reader):
             whole.ndim > 1 or (whole.ndim and whole.dtype.names),
             f"Expected rows of values, but the array has shape {whole.shape}.",
         )
+        fields = [whole.dtype[name] for name in whole.dtype.names or ()]
+        is_flat = not fields or (whole.ndim == 1 and all(field.kind != "V" for field in fields))
+        require(is_flat, "Its records hold arrays. Give each value a field of its own.")
         limits.require_within(limits.FEATURES, whole[:1].size, "values a row")
         self.count, self.shape, self.names = len(whole), whole.shape[1:], whole.dtype.names
         self.step = rows_per_batch(whole[:1].size, whole[:1].nbytes)

@@ -1,5 +1,6 @@
 """Arrow's tables as DataFrames."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 import pandas as pd
@@ -14,6 +15,9 @@ def from_arrow(table: pa.Table, classes: Mapping[str, Sequence[object]]) -> pd.D
             years = pc.min_max(pc.year(table[at])).values()
             if not all(0 < (year.as_py() or 1) <= 9999 for year in years):  # as Python's must be
                 table = table.set_column(at, field.name, table[at].cast(pa.string()))
+    if stored := (table.schema.metadata or {}).get(b"pandas"):  # which cannot parse its own names
+        stored = re.sub(rb'"numpy_type": "[^"]*<[^"]*"', b'"numpy_type": "object"', stored)
+        table = table.replace_schema_metadata({"pandas": stored})
     frame = table.to_pandas()
     for name, column in zip(table.column_names, table.columns, strict=True):
         if name in classes and name in frame:

@@ -24,6 +24,7 @@ from rbmlab.config.yaml import dump_yaml
 from rbmlab.errors import some
 from rbmlab.io.examples import Array
 from rbmlab.io.names import name_key
+from rbmlab.progress import track
 from rbmlab.warnings import warn
 
 MISSING = frozenset(
@@ -253,7 +254,7 @@ class Numbers:
 
 def _column_batches(mask: Array, rows: int) -> Iterator[Array]:
     columns, step = np.flatnonzero(mask), max(1, CELLS_AT_ONCE // max(1, rows))
-    return (columns[start : start + step] for start in range(0, len(columns), step))
+    return track([columns[start : start + step] for start in range(0, len(columns), step)])
 
 
 def numbers_among(markers: Sequence[str]) -> list[float]:

@@ -58,6 +58,7 @@ class Delimited(Lines):
 
     def parse(self, text: str, before: int, is_last: bool) -> tuple[Any, Array]:
         grid, text = self._grid(text, before, is_last)
+        self.layout = self.layout.with_more(grid, self.expected, is_last)
         is_data, empty = self.layout.data_rows(grid, self.expected, is_last)
         names = self.layout.names
         names = _unescaped(names).to_pylist() if self.expected.undoes_apostrophes else names
@@ -85,7 +86,10 @@ class Delimited(Lines):
         grid = self.dialect.grid(text, before)
         if not hasattr(self, "layout"):
             as_from_r = self.dialect.separator in "\t " or text.startswith('"')
-            self.layout = find_layout(grid, self.options, self.expected, self.path.name, as_from_r)
+            options = self.options
+            if self.dialect.comment_is_header and options.header is None:
+                options = FileOptions(header=True, skip_rows=0, units_row=options.units_row)
+            self.layout = find_layout(grid, options, self.expected, self.path.name, as_from_r)
         return grid, text
 
     def _note_quotes(self, text: str, table: pa.Table, is_data: Array) -> None:

@@ -27,10 +27,11 @@ class Dialect(NamedTuple):
     quoted: bool
     width: int = 1
     """The usual number of cells in a row."""
+    comment_is_header: bool = False
 
     def grid(self, text: str, lines_before: int, nulls: Sequence[str] = ("",)) -> Grid:
         """Every row, padded or trimmed to the usual width."""
-        (separator, _, width), text = self, self._unpadded(text)
+        separator, width, text = self.separator, self.width, self._unpadded(text)
         require_memory(breaks := text.count("\n"), width, 16, "Delete its empty lines.")
         self._refuse_stray_quote(text, lines_before)
         table, ragged = self._parse(text, nulls)
@@ -131,21 +132,23 @@ def find_dialect(
     separator = options.delimiter or (hint[2] if hint else _separator(head, quoted, expected))
     require(separator.isascii(), f"{separator!r} cannot part cells. Use an ASCII character.")
     dialect = Dialect(separator, quoted, Dialect(separator, quoted).usual_width(head)[0])
-    return dialect, _header_among(comments, dialect, lines[0]) + text
-
-
-def _header_among(comments: str, dialect: Dialect, next_line: str) -> str:
-    """Lines that begin with `# `, made empty. The last may be the header, as NumPy writes it."""
-    lines = comments.split("\n")[:-1]
-    rows = sum(dialect.usual_width(line) == (dialect.width, 1) for line in lines[-2:])
-    if not comments or (rows == 2 and dialect.separator != " "):  # its first cells begin so
-        return comments
-    last = lines[-1]
-    above_numbers = re.fullmatch(r"(?:[\W\de]|nan)*", next_line)
-    bare = re.sub(r"^# (?=\w+(?:[\t;|,]|$))", "", last) if above_numbers else last
-    forms = [last.lstrip("# "), last] if dialect.separator == " " else [bare]
-    header = next((form for form in forms if dialect.usual_width(form) == (dialect.width, 1)), "")
-    return "\n" * (len(lines) - 1) + header + "\n"
+    *above, last = comments.split("\n")[:-1] or [""]
+    fits = [dialect.usual_width(line) == (dialect.width, 1) for line in (*above[-1:], last)]
+    if not comments or (separator != " " and fits == [True, True]):  # its first cells begin so
+        return dialect, comments + text
+    # The last comment may be the header, as NumPy writes it above numbers.
+    bare, cells = last.lstrip("# "), re.split(rf"[\s{re.escape(separator)}]+", lines[0].strip())
+    if separator == " ":
+        is_numpys = dialect.usual_width(bare) == (dialect.width, 1) and any(
+            map(looks_like_number, cells)
+        )
+    else:
+        is_numpys = fits[-1] and all(re.fullmatch(r"[-\d]+\.[-+\de]+|nan", cell) for cell in cells)
+    if is_numpys:
+        last = "" if options.header is False else bare
+    elif separator == " " or not fits[-1]:
+        last = ""
+    return dialect._replace(comment_is_header=is_numpys), "\n" * len(above) + f"{last}\n{text}"
 
 
 def _separator(head: str, quoted: bool, expected: Expected) -> str:

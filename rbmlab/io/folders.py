@@ -46,10 +46,12 @@ def _fail(error: OSError) -> None:
     raise RbmlabError(f"{error.filename} cannot be read: {error.strerror}.") from error
 
 
-def require_one_split(names: Iterable[str]) -> None:
+def require_one_split(names: Iterable[str], *, is_partitioned: bool = False) -> None:
+    """A partition such as `mode=train` is a split only beside a test part."""
     splits = {frozenset(re.findall("[a-z]+", name.lower())) & _SPLITS for name in names}
+    trains = [words for words in splits if words & {"train", "training"}]
     require(
-        len(splits) == 1 or not any(words & {"train", "training"} for words in splits),
+        len(splits) == 1 or not trains or (is_partitioned and not any(splits - {*trains})),
         "It holds both training and test parts. Name one split's file or folder, and give the "
         "other as --data.test_path.",
     )

@@ -50,7 +50,7 @@ def normalise_frame(frame: pd.DataFrame, ignore: Sequence[Any] = ()) -> pd.DataF
     return expand_lists(numbered_rows(frame), ignore)
 
 
-def numbered_rows(frame: pd.DataFrame) -> pd.DataFrame:
+def numbered_rows(frame: pd.DataFrame, first: int = 1) -> pd.DataFrame:
     names = [
         "_".join(filter(None, map(str, name))) if isinstance(name, tuple) else str(name)
         for name in frame.columns
@@ -65,7 +65,7 @@ def numbered_rows(frame: pd.DataFrame) -> pd.DataFrame:
     limits.require_within(limits.COLUMNS, frame.shape[1], "columns")
     twice = [name for name, times in Counter(frame.columns.tolist()).items() if times > 1]
     require(not twice, f"The table has the column {some(twice)} more than once. Rename one.")
-    frame.index = pd.RangeIndex(1, len(frame) + 1, name="row")
+    frame.index = pd.RangeIndex(first, first + len(frame), name="row")
     return frame
 
 

@@ -77,15 +77,15 @@ class Hub(Reader):
             self.is_small = is_small(len(stored) * stored.num_columns, stored.nbytes)
             if shown["type"] == "custom" and expected.reads_whole:
                 self.transformed = dataset
-                old, new = self._table(0, plain=True), self._table(0)
+                old, new = self.rows[: self.step], self._table(0)
                 kept = [n for n in self.classes if n in new.column_names and new[n].equals(old[n])]
                 self.classes = {name: self.classes[name] for name in kept}
             elif not shown["output_all_columns"] and expected.reads_whole:
                 self.rows = dataset.with_format("arrow", columns=shown["columns"])
 
-    def _table(self, number: int, *, plain: bool = False) -> pa.Table:
+    def _table(self, number: int) -> pa.Table:
         rows = slice(number * self.step, (number + 1) * self.step)
-        if plain or self.transformed is None:
+        if self.transformed is None:
             return self.rows[rows]
         return type(self.rows).from_dict(dict(self.transformed[rows])).with_format("arrow")[:]
 
@@ -101,9 +101,7 @@ class Hub(Reader):
             yield Batch(number, table, lines, self.source, done)
 
     def frame(self, table: pa.Table, lines: Array) -> pd.DataFrame:
-        frame = numbered_rows(from_arrow(table, self.classes))
-        frame.index += int(lines[0]) - 1
-        return frame
+        return numbered_rows(from_arrow(table, self.classes), int(lines[0]))
 
     def read(self) -> Examples:
         is_sized = hasattr(self.rows, "num_rows")

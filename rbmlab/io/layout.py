@@ -20,7 +20,7 @@ HEAD_ROWS = 500
 
 Row = list[str]
 
-_TOTAL = re.compile(r"(?i)(grand |sub)?(totals?|sum|average|mean):?")
+_TOTAL = r"(?i:(grand |sub)?(totals?|sum|average|mean):?)"
 
 log = logging.getLogger("rbmlab")
 
@@ -63,6 +63,16 @@ class Layout(NamedTuple):
     first_line: int
     """That of the first row of data."""
     has_row_names: bool = False
+    words: frozenset[str] = frozenset()
+    """Those like `total` that earlier rows of data have."""
+
+    def with_more(self, grid: Grid, expected: Expected, is_last: bool) -> "Layout":
+        """Later rows may fill a last column without a name, or show that `mean` is a value."""
+        width = 0 if self.header else _width(grid, expected)
+        names = default_names(width) if width > len(self.names) else self.names
+        cells = () if is_last else grid.table.columns[:2]
+        found = (c.filter(pc.match_substring_regex(c, f"^{_TOTAL}$")).to_pylist() for c in cells)
+        return self._replace(names=names, words=self.words.union(*found))
 
     def data_rows(self, grid: Grid, expected: Expected, is_last: bool) -> tuple[Array, Array]:
         """Which rows are data, and the lines of the empty rows among them."""
@@ -75,7 +85,7 @@ class Layout(NamedTuple):
             raise RbmlabError(f"Line {grid.lines[again.argmax()]} repeats the header. Delete it.")
         last = np.flatnonzero(is_data)[1:][-1:] if is_last else np.empty(0)
         for at, cell in enumerate(grid.rows(last)[0][:2] if len(last) else ()):
-            if _TOTAL.fullmatch(cell) and cell not in expected.values:
+            if re.fullmatch(_TOTAL, cell) and cell not in {*expected.values, *self.words}:
                 require(
                     (is_data & grid.rows_like([cell], at, at + 1)).sum() > 1,
                     f"Line {grid.lines[last[0]]} looks like a row of totals ({cell!r}). Delete it.",
@@ -129,7 +139,8 @@ def _names_rows(head: list[Row], lengths: Array) -> bool:
     """R's rule: the header is one cell short, and the first column has no value twice."""
     firsts = {row[0] for row in head[1:] if row[0] and not re.fullmatch(r"-?\d*\.\d+", row[0])}
     is_short = lengths[0] == len(head[0]) - 1 > 1 and not _mostly_numbers(head[0][:-1])
-    return bool(is_short and len(firsts) == len(head) - 1 and any(row[-1] for row in head))
+    is_full = sum(bool(row[-1]) for row in head) >= len(head) / 2
+    return bool(is_short and is_full and len(firsts) == len(head) - 1)
 
 
 def _filled_width(row: Row) -> int:
@@ -175,6 +186,9 @@ def _has_header(table: list[Row], expected: Expected, line: int) -> bool:
     counts_up = len(first) > 2 and first[:-1] in [
         [str(n + s) for n in range(len(first) - 1)] for s in (0, 1)
     ]
+    is_numbered = first[3:4] == ["2"] or [row[0] for row in body[:3]] == [*"012"]
+    if first[:3] == ["", "0", "1"] and is_numbered and expected.reads_whole:
+        return True  # as pandas writes an array
     is_data = any(cell in expected.values or looks_like_number(cell) for cell in first)
     if expected.unnamed and is_data and not counts_up:
         return False

@@ -1,6 +1,7 @@
 """A Parquet file, or a folder of parts, in which a subfolder `year=2024` gives a column."""
 
 import json
+import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -13,15 +14,16 @@ import pandas as pd
 import pyarrow as pa
 
 from rbmlab.core.ranks import Ranks
-from rbmlab.errors import RbmlabError, require, some
+from rbmlab.errors import RbmlabError, require
 from rbmlab.io.arrow import cast_to_schema, from_arrow
 from rbmlab.io.examples import Array, Expected
 from rbmlab.io.folders import files_in, require_one_split
-from rbmlab.io.frames import numbered_rows, with_named_index
+from rbmlab.io.frames import UNNAMED_INDEX, numbered_rows, with_named_index
 from rbmlab.io.reader import Batch, Reader, done_with, is_small, rows_per_batch, share_of
 from rbmlab.memory import require_room
 
 SUFFIXES = (".parquet", ".pq")
+_HIDDEN = re.compile(r"(^|[/\\])_[^=/\\]*([/\\]|$)")
 _VARIES = re.compile("^(?!dictionary).*(string|binary)")
 _VERSIONED = {"_delta_log": "Delta Lake", ".hoodie": "Hudi", "metadata/*.metadata.json": "Iceberg"}
 
@@ -50,7 +52,9 @@ def parts_in(path: Path, expected: Expected) -> list[Path]:
                 "Export the table as plain Parquet.",
             )
         with _errors():
-            files = sorted(map(Path, dataset(path, pa.schema([]), "parquet").files))
+            found = dataset(path, pa.schema([]), "parquet", ignore_prefixes=["."]).files
+        # Spark's rule, by which `_year=2024` is a partition.
+        files = sorted(Path(f) for f in found if not _HIDDEN.search(os.path.relpath(f, path)))
     return [file for file in files if file.suffix.lower() in SUFFIXES or _begins_as_parquet(file)]
 
 
@@ -66,28 +70,34 @@ class Parquet(Reader):
 
     def __init__(self, path: Path, files: list[Path], expected: Expected) -> None:
         from pyarrow.dataset import dataset
-        from pyarrow.parquet import ParquetFile
+        from pyarrow.parquet import ParquetFile, read_schema
 
         self.expected, self.has_several_files = expected, len(files) > 1
         self.cuts: list[tuple[Any, int, int, int]] = []
         """For each batch: its row groups, the rows before them, their step, and its start."""
         names = [file.relative_to(path if path.is_dir() else path.parent) for file in files]
-        require_one_split(map(str, names))
-        cells = size = 0
+        require_one_split(map(str, names), is_partitioned="=" in str(names[0].parent))
+        cells = size = self.count = 0
         with _errors():
-            parts = dataset([*map(str, files)], partitioning="hive", partition_base_dir=str(path))
+            # Polars keeps a partition's column in the files too.
+            keys = {folder.partition("=")[0] for folder in names[0].parts[:-1] if "=" in folder}
+            hive = None if keys and keys <= {*read_schema(files[0]).names} else "hive"
+            parts = dataset([*map(str, files)], partitioning=hive, partition_base_dir=str(path))
             schemas = [fragment.physical_schema for fragment in parts.get_fragments()]
-            for name, schema in zip(names, schemas, strict=True):
-                if unshared := set(schema.names) ^ set(schemas[0].names):
-                    raise RbmlabError(f"{names[0]} and {name} differ in {some(unshared)}.")
             self.schema = pa.unify_schemas([parts.schema, *schemas], promote_options="permissive")
+            for name, schema in zip(names, schemas, strict=True):
+                for column in set(schema.names) ^ set(schemas[0].names):
+                    is_index = column.startswith(UNNAMED_INDEX)  # which pandas stores only at times
+                    require(is_index, f"{names[0]} and {name} differ in {column!r}.")
+                    kept = [field for field in self.schema if field.name != column]
+                    self.schema = pa.schema(kept, self.schema.metadata)
             for part in parts.get_fragments():
                 groups = [*map(part.metadata.row_group, range(part.num_row_groups))]
                 part_size, rows = sum(g.total_byte_size for g in groups), part.metadata.num_rows
                 width = _values_per_row(groups[0]) if groups else 1
                 step = rows_per_batch(width, part_size / max(1, rows))
                 self._cut(part, [group.num_rows for group in groups], step)
-                cells, size = cells + rows * width, size + part_size
+                cells, size, self.count = cells + rows * width, size + part_size, self.count + rows
             if self.cuts and (texts := [f.name for f in schemas[0] if _VARIES.search(str(f.type))]):
                 # The file stores a value that repeats once, however long it is.
                 groups, _, step, _ = self.cuts[0]
@@ -145,11 +155,10 @@ class Parquet(Reader):
             if isinstance(index, dict) and not self.has_several_files:  # a RangeIndex
                 whole = pd.RangeIndex(index["start"], index["stop"], index["step"])
                 is_default = (whole.start, whole.step, index["name"]) == (0, 1, None)
-                if lines[-1] <= len(whole) and not is_default:
+                if len(whole) == self.count and not is_default:
                     frame.index = whole[lines[0] - 1 : lines[-1]].rename(index["name"])
-        frame = numbered_rows(with_named_index(frame) if self.expected.keeps_index else frame)
-        frame.index += int(lines[0]) - 1
-        return frame
+        frame = with_named_index(frame) if self.expected.keeps_index else frame
+        return numbered_rows(frame, int(lines[0]))
 
     @property
     def _classes(self) -> dict[str, Sequence[object]]:

@@ -37,20 +37,39 @@ def read_json(path: Path, encoding: str | None, expected: Expected) -> Examples:
     match rows := _loaded("".join(pieces_of(path, encoding, b",")), "It"):
         case {"columns": list(names), "data": list(lists)} if _are_alike([names, *lists]):
             rows = [dict(zip(map(str, names), row, strict=True)) for row in lists]
-        case {"data": list(objects)} if {*map(type, objects)} == {dict}:
-            index = {"index"} if "schema" in rows else set()
-            rows = [{key: row[key] for key in row if key not in index} for row in objects]
-        case dict() if len(rows) > 1 and _are_alike([*rows.values()]):
-            table = pd.DataFrame(rows, dtype=object)
-            by_row = "".join(rows).isdecimal() and not "".join(map(str, table.index)).isdecimal()
-            rows = (table.T if by_row else table).to_dict("records")
+        case {"schema": {"primaryKey": ["index"]}, "data": [*objects]} if _are_objects(objects):
+            rows = [{key: row[key] for key in row if key != "index"} for row in objects]
+        case dict() if _are_alike([*rows.values()]) and (rows_in := _table_in(rows, expected)):
+            rows = rows_in
+        case dict() if not rows.keys() & {*expected.names}:  # the rows may be one of its fields
+            tables = [value for value in rows.values() if _are_objects(value)]
+            rows = tables[0] if len(tables) == 1 else rows
     rows = rows if isinstance(rows, list) else [rows]
     if is_unnamed := _are_alike(rows) and isinstance(rows[0], list):
         rows = [dict(zip(default_names(len(row)), row, strict=True)) for row in rows]
-    require({*map(type, rows)} == {dict}, "It holds no table. Give a list of objects.")
+    require(_are_objects(rows), "It holds no table. Give a list of objects.")
     examples = _examples(_flat(rows), expected)
     set_facts(examples.inputs, header=not is_unnamed)
     return examples
+
+
+def _table_in(parts: dict[str, Any], expected: Expected) -> list[Any]:
+    """The rows of an object of columns, or of an object of rows; none if it is one row itself."""
+    table = pd.DataFrame(parts, dtype=object)
+    for side in (table, table.T):
+        numbered = ["".join(map(str, keys)).isdecimal() for keys in side.axes]
+        is_plain = len(side) >= side.shape[1] or side.infer_objects().dtypes.nunique() > 1
+        if numbered == [True, False] and is_plain and (len(parts) > 1 or table.index.dtype != int):
+            return [*side.to_dict("records")]
+    require(
+        expected.widths or len(parts) == 1,
+        "Its keys could name rows or columns. Save it as a list of rows, with orient='records'.",
+    )
+    return []
+
+
+def _are_objects(values: Any) -> bool:
+    return type(values) is list and {*map(type, values)} == {dict}
 
 
 def _are_alike(values: list[Any]) -> bool:

@@ -38,11 +38,9 @@ def read_arff(path: Path, encoding: str | None) -> pd.DataFrame:
     except (arff.ArffException, ValueError) as error:
         raise RbmlabError(f"It is not valid ARFF: {error}") from error
     kinds = dict(parsed["attributes"])
-    levels = {
-        name: pd.unique(pd.Series(kind)) for name, kind in kinds.items() if type(kind) is list
-    }
-    frame = pd.DataFrame(parsed["data"], columns=list(kinds))
-    frame = numbered_rows(frame.astype({n: pd.CategoricalDtype(v) for n, v in levels.items()}))
+    levels = {name: {*kind} - {None} for name, kind in kinds.items() if type(kind) is list}
+    types = {name: pd.CategoricalDtype(sorted(values)) for name, values in levels.items()}
+    frame = numbered_rows(pd.DataFrame(parsed["data"], columns=list(kinds)).astype(types))
     set_facts(frame, dates=dates)
     return frame
 

@@ -34,20 +34,18 @@ Cells = dict[int, dict[int, Any]]
 def read_workbook(path: Path, options: FileOptions, expected: Expected) -> pd.DataFrame:
     try:
         with zipfile.ZipFile(path) as archive, ignoring([".*(is not supported|no default style)"]):
-            size = sum(
-                part.file_size for part in archive.filelist if part.filename.endswith(".xml")
-            )
+            parts = [part for part in archive.filelist if part.filename.endswith(".xml")]
+            size = sum(part.file_size for part in parts)
             require_room(8 * size, "Reading it needs about", "Save the table as CSV or Parquet.")
             cells, xml = _chosen_sheet(path, options)
-            is_stale = b'fullCalcOnLoad="1"' in archive.read("xl/workbook.xml")
+            books = (archive.read(part) for part in parts if "workbook" in part.filename)
+            is_stale = any(b'fullCalcOnLoad="1"' in book for book in books)
     except RbmlabError:
         raise
     except Exception as error:  # openpyxl lets the errors of zipfile and of XML through
         raise RbmlabError(f"It is not a readable workbook: {error}") from error
     from openpyxl.utils import get_column_letter, range_boundaries
 
-    if expected.reads_whole:
-        _require_results(xml, is_stale)
     require(cells, "The sheet has no rows.")
     first, last = min(map(min, cells.values())), max(map(max, cells.values()))
     cure = f"Clear any stray cell in row {max(cells)} or column {get_column_letter(last)}."
@@ -62,8 +60,12 @@ def read_workbook(path: Path, options: FileOptions, expected: Expected) -> pd.Da
     for left, top, _, bottom, value in merged:
         frame.loc[top:bottom, left] = value
     layout = find_layout(grid := _grid(frame), options, expected, path.name)
+    if expected.reads_whole:
+        _require_results(xml, is_stale, max(layout.first_line - 2, options.skip_rows or 0))
     is_data, _ = layout.data_rows(grid, expected, is_last=True)
     for left, top, right, bottom, value in merged:  # only now, so that a title was one cell
+        is_note = top >= layout.first_line and right - left + 1 >= max(3, len(layout.names))
+        require(not is_note, f"Line {top} is one cell across the table, like a note. Delete it.")
         frame.loc[top:bottom, left:right] = value
     frame = frame.iloc[is_data, : len(layout.names)].set_axis(layout.names, axis=1)
     empty = np.setdiff1d(np.arange(frame.index[0], frame.index[-1]), frame.index)
@@ -111,13 +113,15 @@ def _grid(frame: pd.DataFrame) -> Grid:
     return Grid(table, frame.index.to_numpy(), np.full(len(frame), frame.shape[1]))
 
 
-def _require_results(xml: bytes, is_stale: bool) -> None:
+def _require_results(xml: bytes, is_stale: bool, title_lines: int) -> None:
     """A program that writes formulas stores no results for them, or 0 for all."""
     formulas = _FORMULA.findall(xml)
     all_zero = is_stale and all(result == b"0" for _, result in formulas)
     for attributes, result in formulas:
         if all_zero or not (result or b't="str"' in attributes):
             cell = b"".join(re.findall(rb' r="(\w+)"', attributes)).decode()
+            if int(re.sub(r"\D", "", cell) or MOST_LINES) <= title_lines:
+                continue
             raise RbmlabError(
                 f"The formula in cell {cell} has never been calculated, so the file lacks its "
                 "result. Open the workbook in a spreadsheet, recalculate it, and save it."

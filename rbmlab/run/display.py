@@ -33,13 +33,17 @@ def describe(model: Model, splits: Splits, precision: str) -> None:
     log.info("Model: %s - %s%s, precision %s.", visible, hidden, kind, precision)
 
 
+def _print(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)
+
+
 class Display(Passive):
     """A bar while a stage trains, and a line at its end."""
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
         self.loop = loop = module.fitting.loop
         self.total = max(1, min(loop.epochs * loop.batches, loop.most_updates))
-        self.bar = Bar(loop.progress.stage).__enter__()
+        self.bar = Bar(loop.progress.stage, _print).__enter__()
         self.on_train_batch_end()
 
     def _text(self, ended: bool = False) -> str:
@@ -63,7 +67,7 @@ class Display(Passive):
     def on_train_end(self, trainer: Trainer, module: Any) -> None:
         self.close()
         if not module.unfinished:
-            print(f"{self.loop.progress.stage:<8} {self._text(ended=True)}", file=sys.stderr)
+            _print(f"{self.loop.progress.stage:<8} {self._text(ended=True)}")
 
     def on_exception(self, *_: Any) -> None:
         self.close()

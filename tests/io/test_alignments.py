@@ -35,6 +35,9 @@ FILES = {
     "misnamed.fasta": ">a\nACDE-F\n>b\nmA-gkDEKF\n>c\nWCgDEK-\n",
     "seed.sto": STOCKHOLM.format("a ACDE.F\nb\tA.DEKF\nc   WCDEK."),
     "full.sto": STOCKHOLM.format("a .AC..DE-F\nb mA-gkDEKF\nc .WCg.DEK-"),
+    "tight.stk": STOCKHOLM.format(
+        "a ACD\nb A-D\nc WCD\n#=GC RF xxx\na E-F\nb EKF\nc EK-\n#=GC RF xxx"
+    ),
     "blocks.stk": STOCKHOLM.format(
         "a AC-\nb A-G\nc wc-\n#=GC RF xx.\n\na DE-F\nb DEKF\nc DEK-\n#=GC RF xxxx"
     ),

@@ -14,6 +14,7 @@ import datasets
 import numpy as np
 import openpyxl
 import pandas as pd
+import polars
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -49,7 +50,12 @@ def test_rs_rows_have_names_that_its_header_lacks(form, stream, people, small_ch
 
 
 @pytest.mark.parametrize(
-    "lines", [("id,x,y", "1,2,5,1", "2,3,5,0"), ("a\tb", "1\t2\t3", "1\t4\t5")]
+    "lines",
+    [
+        ("id,x,y", "1,2,5,1", "2,3,5,0"),
+        ("a\tb", "1\t2\t3", "1\t4\t5"),
+        ("id\tx\ty", "1\t2\t3\tnote", *(f"{n}\t2\t3\t" for n in range(2, 9))),
+    ],
 )
 def test_no_other_short_header_shifts_the_columns(lines):
     write("t.csv", *lines)
@@ -67,9 +73,20 @@ def test_numpys_header_is_a_comment(delimiter, notes):
     assert rows_of("t.txt").shape == (30, 3)
 
 
+@pytest.mark.parametrize("delimiter", [" ", ","])
+def test_a_header_of_numbers_from_numpy_or_pandas_is_no_row(delimiter):
+    values = np.arange(90).reshape(30, 3) / 7
+    np.savetxt("t.txt", values, delimiter=delimiter, header=delimiter.join(["400", "410", "420"]))
+    assert [*rows_of("t.txt")] == ["400", "410", "420"]
+    pd.DataFrame(values).to_csv("t.csv")
+    assert (
+        len(rows_of("t.txt", header=False)) == len(rows_of("t.txt")) == len(rows_of("t.csv")) == 30
+    )
+
+
 def test_cells_that_begin_like_comments_stay():
-    write("t.csv", "# of rooms,price", "3,5", "4,6")
-    assert [*rows_of("t.csv")] == ["# of rooms", "price"]
+    write("t.csv", "# rooms,price", "3,5.5", "4,6.5")
+    assert [*rows_of("t.csv")] == ["# rooms", "price"]
     write("t.csv", "# Title,a", "# Next,b", "plain,a")
     assert len(rows_of("t.csv", header=False)) == 3
 
@@ -79,6 +96,13 @@ def test_a_cell_of_many_lines_may_be_longer_than_a_block(small_chunks):
     pd.DataFrame({"n": range(6), "note": notes}).to_csv("t.csv", index=False)
     for streamed in (False, True):
         assert rows_of("t.csv", streamed).note.tolist() == notes
+
+
+@both_ways
+def test_what_only_some_batches_show_counts_for_all(stream, small_chunks):
+    write("t.csv", "mean,1,", *["a,2,"] * 4000, "a,3,7", "mean,4,")
+    found = rows_of("t.csv", stream, header=False)
+    assert found.shape == (4003, 3) and found.column_2.dropna().tolist() == ["7"]
 
 
 @pytest.mark.parametrize("ranks", [0, 1, 3])
@@ -130,7 +154,9 @@ def test_another_encoding_is_stated_and_never_guessed(name, encoding, stream, pe
 
 def test_lists_of_json(people):
     Path("columns.json").write_text(json.dumps(people.to_dict("list")))
-    Path("wrapped.json").write_text(json.dumps({"data": people.to_dict("records"), "next": None}))
+    Path("wrapped.json").write_text(
+        json.dumps({"results": people.to_dict("records"), "next": None})
+    )
     people.to_json("values.json", orient="values")
     people.to_json("list.jsonl", orient="records")
     for other in (
@@ -140,6 +166,26 @@ def test_lists_of_json(people):
         assert_same(other, load("people.csv"))
     write("one.json", '{"a": 1, "b": [2, 3]}')
     assert rows_of("one.json").to_dict("records") == [{"a": 1, "b_0": 2, "b_1": 3}]
+
+
+@pytest.mark.parametrize("orient", ["columns", "index"])
+@pytest.mark.parametrize("numbered", ["rows", "columns", "both", "neither"])
+def test_json_is_never_transposed(orient, numbered):
+    frame = pd.DataFrame(np.arange(90).reshape(30, 3))
+    frame = frame if numbered in ("rows", "both") else frame.add_prefix("r", axis=0)
+    frame = frame if numbered in ("columns", "both") else frame.add_prefix("c")
+    frame.to_json("t.json", orient=orient)
+    if numbered == "rows":
+        assert (rows_of("t.json") == frame.to_numpy()).all(axis=None)
+    else:
+        assert "could name rows or columns" in refusal("t.json", None)
+
+
+def test_json_keeps_a_lone_column_and_one_that_is_called_index():
+    frame = pd.DataFrame({"index": [5, 6, 8]})
+    for options in ({}, {"orient": "table", "index": False}):
+        frame.to_json("t.json", **options)
+        assert rows_of("t.json").to_dict("list") == frame.to_dict("list")
 
 
 @pytest.mark.parametrize(
@@ -173,6 +219,29 @@ def test_a_folder_from_spark_or_hive_has_each_row_once(stream, people):
     assert len(rows_of("t/000000_0", stream)) == 100
     Path("t/000002_0").write_bytes(Path("t/000000_0").read_bytes()[:500])
     assert "000002_0" in refusal("t", stream=stream)
+
+
+@both_ways
+@pytest.mark.parametrize("writer", ["polars", "underscore", "slices"])
+def test_partitions_and_parts_of_other_writers(writer, stream, people):
+    people = people.replace("north", "train").sort_values("group", kind="stable", ignore_index=True)
+    label = "_group" if writer == "underscore" else "group"
+    if writer == "polars":
+        polars.from_pandas(people).write_parquet("t", partition_by="group")
+    elif writer == "underscore":
+        people.rename(columns={"group": label}).to_parquet("t", partition_cols=[label])
+    else:
+        Path("t").mkdir()
+        people[:9].to_parquet("t/a.parquet"), people[9:].to_parquet("t/b.parquet", index=True)
+    assert_same(load("t", label, stream=stream), load(people))
+
+
+@both_ways
+def test_pandas_notes_on_a_table_are_not_trusted_beyond_its_rows(stream):
+    lists = pd.array([[1, 2]] * 4, pd.ArrowDtype(pa.list_(pa.int64())))
+    frame = pd.DataFrame({"a": lists}, pd.RangeIndex(5, 9, name="id"))
+    pq.write_table(pa.Table.from_pandas(frame).take([1, 3]), "t.parquet")
+    assert rows_of("t.parquet", stream).to_dict("list") == {"a_0": [1, 1], "a_1": [2, 2]}
 
 
 def test_a_folder_with_a_tables_history_is_refused(people):
@@ -280,12 +349,15 @@ def test_merged_cells_hold_their_value_in_every_row_and_a_title_once(people):
 
     def merge(book, sheet):
         sheet.insert_rows(1)
-        sheet["A1"] = "Survey"
+        sheet.insert_rows(1)
+        sheet["A1"], sheet["A2"] = "Survey", "=TODAY()"
         sheet.merge_cells("A1:E1")
         for rows in people.groupby("city").groups.values():
-            sheet.merge_cells(f"D{rows[0] + 3}:D{rows[-1] + 3}")
+            sheet.merge_cells(f"D{rows[0] + 4}:D{rows[-1] + 4}")
 
     assert_same(load(edited(people, merge)), load(people))
+    noted = edited(people, lambda _, sheet: sheet.merge_cells("A241:E241"))
+    assert "Line 241 is one cell across the table" in refusal(noted)
     frame = pd.DataFrame({"a": [1, 2], "b": [3, None]})
     assert rows_of(edited(frame, lambda _, sheet: sheet.merge_cells("A3:B3"))).b.tolist() == [3, 2]
 
@@ -320,7 +392,11 @@ def test_a_stray_cell_is_named_unless_it_is_on_another_sheet(people):
 def test_arffs_levels_and_date_formats_hold(cli):
     def save(name, pattern, form):
         days = pd.date_range("2020-02-01", periods=12).repeat(3).strftime(form)
-        head = f'@attribute day date "{pattern}"', "@attribute c {x,y,unseen}", "@attribute n real"
+        head = (
+            f'@attribute day date "{pattern}"',
+            "@attribute c {x,y,?,unseen}",
+            "@attribute n real",
+        )
         rows = (f'"{day}",{"xy"[n % 2]},{n % 7}' for n, day in enumerate(days))
         write(name, "@relation t", *head, "@data", *rows)
 
@@ -364,3 +440,5 @@ def test_a_sparse_matrix_whose_indices_start_at_1_is_refused(form):
 def test_an_array_of_records_is_a_table(stream, people):
     np.save("t.npy", people.to_records(False, dict.fromkeys(["smoker", "city", "group"], "U9")))
     assert_same(load("t.npy", stream=stream), load(people))
+    np.save("t.npy", np.zeros(4, [("a", "f4", (2,)), ("b", "i4")]))
+    assert "Its records hold arrays" in refusal("t.npy", None, stream=stream)
