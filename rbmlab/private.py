@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-_TORCH = ctypes.CDLL(torch._C.__file__)
 add_to_each = torch._foreach_add_
 
 
@@ -45,17 +44,15 @@ class OpenMP(NamedTuple):
 @cache
 def openmp() -> OpenMP | None:
     """The OpenMP runtime that torch is linked with, if it has these functions."""
+    library = ctypes.CDLL(torch._C.__file__)
     names = "GOMP_parallel", "omp_get_thread_num", "omp_get_num_threads", "GOMP_barrier"
-    if not all(hasattr(_TORCH, name) for name in names):
+    if not all(hasattr(library, name) for name in names):
         return None
-    run, *others = (getattr(_TORCH, name) for name in names)
+    run, *others = (getattr(library, name) for name in names)
     run.argtypes, run.restype = [ctypes.c_void_p] * 2 + [ctypes.c_uint] * 2, None
     return OpenMP(
         run, tuple(ctypes.cast(function, ctypes.c_void_p).value or 0 for function in others)
     )
-
-
-free_mkl_buffers = getattr(_TORCH, "mkl_serv_free_buffers", None)
 
 
 def newsgroup_rules() -> Any:

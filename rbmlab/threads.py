@@ -2,9 +2,12 @@
 
 import os
 import sys
+import threading
+import time
 from functools import cache
 from pathlib import Path
 
+MOST_WAIT = 0.2
 _FORKED_WITHOUT_EXEC = 0x40
 _has_lost_threads = False
 
@@ -23,10 +26,22 @@ def _quota() -> int:
     return int(cpu_count())
 
 
+def _status(task: Path) -> list[bytes]:
+    """What Linux tells of a thread, from its state on; nothing elsewhere, or if it has ended."""
+    try:
+        return (task / "stat").read_bytes().rpartition(b")")[2].split()
+    except OSError:
+        return []
+
+
 def _before_fork() -> None:
-    """A thread that has just ended may still hold the lock of MKL's allocator, so wait for it."""
-    if free := getattr(sys.modules.get("rbmlab.private"), "free_mkl_buffers", None):
-        free()
+    """Wait briefly for other threads to rest. One that is ending locks MKL's allocator."""
+    deadline, own = time.monotonic() + MOST_WAIT, str(threading.get_native_id())
+    while "torch" in sys.modules and time.monotonic() < deadline:
+        tasks = [task for task in Path("/proc/self/task").glob("*") if task.name != own]
+        if all(_status(task)[:1] == [b"S"] for task in tasks):
+            return
+        time.sleep(0.001)
 
 
 def _after_fork() -> None:
@@ -37,14 +52,8 @@ def _after_fork() -> None:
         set_threads(1)
 
 
-def _was_forked() -> bool:
-    """Linux keeps a flag, so that a fork from before this import is noticed too."""
-    stat = Path("/proc/self/stat")
-    fields = stat.read_bytes().rpartition(b")")[2].split() if stat.exists() else []
-    return bool(fields[6:] and int(fields[6]) & _FORKED_WITHOUT_EXEC)
-
-
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_before_fork, after_in_child=_after_fork)
-if _was_forked():
+# Linux keeps a flag, so that a fork from before this import is noticed too.
+if int([*_status(Path("/proc/self"))[6:], 0][0]) & _FORKED_WITHOUT_EXEC:
     _after_fork()

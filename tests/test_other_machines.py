@@ -7,6 +7,7 @@ import os
 import re
 import signal
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -64,26 +65,15 @@ def test_a_fork_is_noticed_whenever_rbmlab_is_imported(imported):
     python("-c", FORK, imported)
 
 
-AFTER_THREADS = """
-import os, signal, threading, torch, rbmlab.core.rbm, rbmlab.private
-a, b = torch.rand(100, 300), torch.rand(300, 250)
-torch.set_num_threads(1)
-
-def in_threads(count):
-    threads = [threading.Thread(target=lambda: [a @ b for _ in range(3)]) for _ in range(count)]
-    [thread.start() for thread in threads], [thread.join() for thread in threads]
-
-for _ in range(300):
-    in_threads(4)
-    if not (child := os.fork()):
-        signal.alarm(20), in_threads(1), a @ b, os._exit(0)
-    assert os.waitpid(child, 0)[1] == 0
-"""
-
-
 @pytest.mark.slow
-def test_a_fork_after_threads_have_multiplied_does_not_hang():
-    python("-c", AFTER_THREADS, OMP_NUM_THREADS="2")
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+def test_a_fork_waits_for_a_thread_that_is_at_work(monkeypatch):
+    monkeypatch.setattr(threads, "MOST_WAIT", 60)
+    monkeypatch.setattr(threads, "_status", lambda _: [b"S" if Path("ended").exists() else b"R"])
+    threading.Timer(0.3, Path("ended").touch).start()
+    if not (child := os.fork()):
+        os._exit(int(not Path("ended").exists()))
+    assert os.waitpid(child, 0)[1] == 0
 
 
 def without_flock(patch=setattr):

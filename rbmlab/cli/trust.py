@@ -37,17 +37,17 @@ def without_imports(stored: PlainConfig, args: Arguments, beside: Path) -> Plain
     return checked(stored, "") | (finetune or {})
 
 
-def _foreign(value: Any) -> Iterator[str]:
+def _foreign(value: Any, may_be_file: bool = True) -> Iterator[str]:
     if isinstance(value, Mapping | list):
         for inner in value.values() if isinstance(value, Mapping) else value:
-            yield from _foreign(inner)
+            yield from _foreign(inner, may_be_file and isinstance(value, list))
     elif isinstance(value, str):
         # The parser also finds settings within a text, and in a file that it names.
         with suppress(RbmlabError):
             if (parsed := parse_yaml(value, "")) != value:
-                yield from _foreign(parsed)
+                yield from _foreign(parsed, may_be_file)
         is_path = "." in value and all(map(str.isidentifier, value.split(".")))
-        if (is_path and _is_foreign(value)) or os.path.isfile(value):  # noqa: PTH113 - if too long
+        if (is_path and _is_foreign(value)) or (may_be_file and os.path.isfile(value)):  # noqa: PTH113
             yield value
 
 

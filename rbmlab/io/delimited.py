@@ -47,11 +47,12 @@ class Delimited(Lines):
         """Each column that has an NA, with whether that is in quotes."""
 
     def batches(self, ranks: Ranks) -> Iterator[Batch]:
-        for _, content, _, is_last in self.contents(range(ranks.rank > 0)):
+        for _, content, _, is_last in self.contents(range(ranks.size > 1 and self.is_first_pass)):
             self._grid(without_mark(self.text(content, 0)), 0, is_last)
         yield from super().batches(ranks)
         if self.is_first_pass:
-            found = self._empty_lines, self._empty_count, self._na, self._quotes_text
+            empty = [line + self.line_offset for line in self._empty_lines]
+            found = empty, self._empty_count, self._na, self._quotes_text
             lines, counts, na, quotes = zip(*ranks.gather(found), strict=True)
             self._na, self._quotes_text, self.is_first_pass = set().union(*na), any(quotes), False
             report_empty_rows(sorted(chain(*lines)), 0 if ranks.rank else sum(counts))

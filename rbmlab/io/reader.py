@@ -47,6 +47,8 @@ class Reader(ABC):
     has_fixed_columns = True
     has_only_text = False
     """Whether joining batches changes no column's type."""
+    line_offset = 0
+    """What to add to the lines of the pass that has just ended."""
     memory_per_byte, memory_advice = 4, STREAM_ADVICE
     expected: Expected
 

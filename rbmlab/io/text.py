@@ -31,6 +31,8 @@ SMALLEST, LARGEST, BLOCKS, FEWEST_LINES = 2**18, 2**22, 128, 2000
 WHOLE = 2**23
 """The bytes of a block of a file that is read whole."""
 LINE_END = rb"(?:\n|\r(?=[^\n]))"
+_UNCOUNTED = 2**50
+"""Where a rank begins to number its lines, until the lower ranks have counted theirs."""
 _TOO_LONG = (
     f"A line or a record goes on for over {limits.LINE // 2**20} MiB, which is the limit. Check "
     "the file's format, and that its quotes are closed."
@@ -91,7 +93,7 @@ class Lines(Reader):
 
     def __init__(self, path: Path, options: FileOptions, expected: Expected) -> None:
         self.path, self.options, self.expected = path, options, expected
-        self.size = path.stat().st_size
+        self.size, self._lines_before = path.stat().st_size, dict[Ranks, int]()
         self.unpacked_size: float = self.size
         self.is_pipe, self.block_size = not path.is_file(), LARGEST
         self.can_seek = not self.is_pipe and path.suffix.lower() not in OPENERS
@@ -133,18 +135,24 @@ class Lines(Reader):
         return super().within_memory()
 
     def batches(self, ranks: Ranks) -> Iterator[Batch]:
-        share, before = range(2**62), 0
-        if self.can_seek:
-            share = share_of(-(-self.size // self.block_size), ranks)
-        if self.can_seek and ranks.size > 1:
-            lines = sum(_line_ends(content) for _, content, *_ in self.contents(share))
-            before = sum(ranks.gather(lines)[: ranks.rank])
+        blocks = -(-self.size // self.block_size)
+        share = share_of(blocks, ranks) if self.can_seek else range(2**62)
+        first = before = self._lines_before.get(ranks, _UNCOUNTED if share.start else 0)
         for number, content, done, is_last in self.contents(share):
             if self.can_seek or number % ranks.size == ranks.rank:
-                text = self.text(content, before)
-                rows = self.parse(text if number else without_mark(text), before, is_last)
+                try:
+                    text = self.text(content, before)
+                    rows = self.parse(text if number else without_mark(text), before, is_last)
+                except RbmlabError:
+                    if first == _UNCOUNTED:  # again, so that the message has the true line
+                        before = sum(_line_ends(c) for _, c, *_ in self.contents(range(number)))
+                        self.parse(self.text(content, before), before, is_last)
+                    raise
                 yield Batch(number, *rows, self.path, done or done_with(number, share), text)
             before += _line_ends(content)
+        if self.can_seek:
+            self._lines_before[ranks] = sum(ranks.gather(before - first)[: ranks.rank])
+            self.line_offset = self._lines_before[ranks] - first
 
     def blocks(self, first: int) -> Iterator[tuple[bytes, float]]:
         """UTF-8 from that block on and, if it cannot seek, how much of the file has been read."""

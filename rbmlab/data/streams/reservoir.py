@@ -82,6 +82,8 @@ class Reservoir:
             if is_full or len(self.parts) > MOST_PARTS:
                 rows = length = 0
                 self._prune()
+        if offset := reader.line_offset:
+            self.parts = [(part.set_axis(part.index + offset), info) for part, info in self.parts]
         frame, info = self._merge_ranks(ranks)
         counts = pd.concat(ranks.gather(pd.Series(sizes, dtype=int))).sort_index()
         ids, total = info.id.to_numpy(), int(counts.sum())

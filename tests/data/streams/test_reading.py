@@ -83,7 +83,11 @@ def pieces_of(source, size, expected=Expected(), **options):  # noqa: B008
 
     def read(ranks):
         stream = open_source(source, FileOptions(**options), expected)
+        first, offset = [*chunks_of(stream, "", ranks)], stream.line_offset
         chunks = [*chunks_of(stream, "", ranks)]
+        assert [own.frame.index[0] + offset for own in first] == [
+            own.frame.index[0] for own in chunks
+        ]
         return (
             [own._replace(frame=stream.examples(own.frame).inputs) for own in chunks]
             if is_table
