@@ -282,6 +282,8 @@ NESTED = {
 @pytest.mark.filterwarnings("ignore::rbmlab.RbmlabWarning")
 @pytest.mark.parametrize("kind", NESTED)
 def test_a_column_of_any_type_is_learned_or_left_out_and_can_be_written_again(kind, people, cli):
+    if kind in ("last day", "first time") and pd.__version__ < "3":
+        pytest.skip("this pandas parses only the years 1677 to 2262")
     table = pa.Table.from_pandas(people).append_column("odd", NESTED[kind].take([0, 1] * 120))
     pq.write_table(table, "t.parquet")
     cli(f"{GENERATIVE} --data.path t.parquet --data.stream {len(kind) % 2 == 0} {INTO} run")
