@@ -55,5 +55,5 @@ def _after_fork() -> None:
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_before_fork, after_in_child=_after_fork)
 # Linux keeps a flag, so that a fork from before this import is noticed too.
-if int([*_status(Path("/proc/self"))[6:], 0][0]) & _FORKED_WITHOUT_EXEC:
+if any(int(flags) & _FORKED_WITHOUT_EXEC for flags in _status(Path("/proc/self"))[6:7]):
     _after_fork()
