@@ -12,6 +12,8 @@ from rbmlab.errors import counted, require
 
 STREAM_ADVICE = "To read it in chunks, set --data.stream true."
 SHRINK_ADVICE = "Use fewer rows, columns or units."
+BYTES_PER_CELL = 40
+"""At the peak of preprocessing, which holds several copies of a number as float64."""
 BYTES_PER_WEIGHT = 32
 """With its gradient, the optimiser's moments, the kernels' copies and a checkpoint's."""
 BYTES_PER_UNIT = 40

@@ -23,6 +23,8 @@ from rbmlab.core.labels import LABEL, LabelBlock
 from rbmlab.core.random import seeded
 from rbmlab.core.rbm import RBM
 from rbmlab.core.units import Bernoulli
+from rbmlab.data.new_rows import expected_by, with_training_names
+from rbmlab.io.formats import read_source
 from rbmlab.modalities.table.module import Table
 
 INTO = "--trainer.default_root_dir"
@@ -274,3 +276,9 @@ def unpickled(name):
     with rbmlab.old_pickles(), Path(name).open("rb") as file:
         found = torch.load(file, weights_only=False) if name.endswith(".pt") else pickle.load(file)
     return pickle.loads(pickle.dumps(found))
+
+
+def read_new_source(schema, path, options):
+    """A new table, read and named as a trained model's commands do it."""
+    opened = read_source(path, options, expected_by(schema, "train"))
+    return with_training_names(schema, opened, options)

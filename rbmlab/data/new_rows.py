@@ -10,7 +10,6 @@ from rbmlab.data.targets import take_targets
 from rbmlab.errors import counted, require, some
 from rbmlab.io.examples import Examples, Expected, FileOptions, facts_of, set_facts
 from rbmlab.io.folders import image_column
-from rbmlab.io.formats import read_source
 from rbmlab.io.frames import require_list_lengths
 from rbmlab.io.names import as_list, match_names
 
@@ -36,16 +35,6 @@ def expected_by(schema: Schema, split: str) -> Expected:
         image_shape=encoder.picture_shape and [*encoder.picture_shape, None][:3],
         first_index=source.first_index,
     )
-
-
-def read_new_source(
-    schema: Schema, path: Any, options: FileOptions, expected: Expected | None = None
-) -> Examples:
-    """A new source as it is, but with the training table's names on columns that lack their own."""
-    if reader := schema.encoder.reader():
-        return reader(path, options)
-    opened = read_source(path, options, expected or expected_by(schema, "train"))
-    return with_training_names(schema, opened, options)
 
 
 def with_training_names(schema: Schema, opened: Examples, options: FileOptions) -> Examples:
@@ -96,7 +85,7 @@ def _label_in(schema: Schema, inputs: Any) -> list[Any]:
 
 
 def inputs_and_labels(schema: Schema, opened: Examples, *, labelled: bool = True) -> Examples:
-    """What `read_new_source` read, as the model's inputs and, if they are wanted, any labels."""
+    """Named rows as the model's inputs and, if they are wanted, any labels."""
     label, source = _label_in(schema, opened.inputs), schema.source
     if not labelled:
         examples = Examples(label_cells(opened, label)[0].inputs)

@@ -108,7 +108,8 @@ def checked_sparse(matrix: Any) -> Any:
     """SciPy trusts the indices, and with wrong ones writes outside its arrays."""
     require_sparse_fits(matrix.shape[0], matrix.shape[-1])
     try:
-        getattr(matrix, "check_format", bool)(True)
+        if hasattr(matrix, "check_format"):
+            matrix.check_format(full_check=True)
     except ValueError as error:
         raise RbmlabError(
             f"The sparse matrix is not valid: {error}. Indices start at 0."

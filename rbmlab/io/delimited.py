@@ -47,8 +47,9 @@ class Delimited(Lines):
         """Each column that has an NA, with whether that is in quotes."""
 
     def batches(self, ranks: Ranks) -> Iterator[Batch]:
-        for _, content, _, is_last in self.contents(range(ranks.size > 1 and self.is_first_pass)):
-            self._grid(without_mark(self.text(content, 0)), 0, is_last)
+        if ranks.size > 1 and self.is_first_pass:  # every rank needs the file's beginning
+            for _, content, _, is_last in self.contents(range(1)):
+                self._grid(without_mark(self.text(content, 0)), 0, is_last)
         yield from super().batches(ranks)
         if self.is_first_pass:
             empty = [line + self.line_offset for line in self._empty_lines]

@@ -33,10 +33,8 @@ class Documents:
         snippets = [snippet_of(text) for text in texts]
         counter = CountVectorizer(analyzer=tokens, dtype=np.float32)
         if any(map(tokens, texts)):
-            counts, words = (
-                counter.fit_transform(track(texts, "Counting words")),
-                counter.get_feature_names_out().tolist(),
-            )
+            counts = counter.fit_transform(track(texts, "Counting words"))
+            words = counter.get_feature_names_out().tolist()
         else:
             counts, words = np.zeros((len(texts), 0), np.float32), []
         return cls(scipy.sparse.csr_array(counts), words, np.array(snippets, dtype=object))

@@ -16,7 +16,7 @@ from rbmlab.errors import counted, require, some
 from rbmlab.io.arrow import from_arrow
 from rbmlab.io.examples import facts_of, set_facts
 from rbmlab.io.names import default_names, match_names
-from rbmlab.memory import require_memory
+from rbmlab.memory import BYTES_PER_CELL, require_memory
 
 UNNAMED_INDEX = "__index_level_"
 
@@ -151,7 +151,7 @@ def _as_columns(cells: pd.Series) -> pd.DataFrame:
         return cells.to_frame()
     width = len(next(iter(rows.values())))
     limits.require_within(limits.COLUMNS, width, f"values in a list of {cells.name!r}")
-    require_memory(len(cells), width, 40)
+    require_memory(len(cells), width, BYTES_PER_CELL)
     columns = pd.DataFrame(np.stack([*rows.values()]), list(rows)).infer_objects()
     return columns.reindex(cells.index).add_prefix(f"{cells.name}_")
 

@@ -38,13 +38,13 @@ def _errors(subject: str = "It") -> Iterator[None]:
 
 def parts_in(path: Path, expected: Expected) -> list[Path]:
     """By their suffix or, since Hive and Athena give them none, by their first bytes."""
-    from pyarrow.dataset import dataset
-
     files = files_in(path, expected) if path.is_dir() else [path]
     named = [file for file in files if file.suffix.lower() in SUFFIXES]
     if not expected.reads_whole or not (named or any(map(_begins_as_parquet, files[:9]))):
         return named
     if path.is_dir():
+        from pyarrow.dataset import dataset
+
         for pattern, kind in _VERSIONED.items():
             require(
                 not any(path.glob(pattern)),

@@ -17,14 +17,13 @@ from rbmlab.core.ranks import Ranks
 from rbmlab.errors import counted, require
 from rbmlab.io.examples import Array, Examples, Expected
 from rbmlab.io.frames import expand_lists
-from rbmlab.memory import STREAM_ADVICE, require_room
+from rbmlab.memory import BYTES_PER_CELL, STREAM_ADVICE, require_room
 from rbmlab.progress import Bar
 
 CELLS_PER_BATCH, BYTES_PER_BATCH, MOST_ROWS = 2**20, 2**23, 2**16
 FEW_BATCHES = 4
 """A source of up to about this many full batches is small enough to be read whole."""
-BYTES_PER_CELL, BYTES_PER_LINE = 40, 64
-"""At the peak of preprocessing, which holds several copies of a number as float64."""
+BYTES_PER_LINE = 64
 
 
 class Batch(NamedTuple):

@@ -14,7 +14,7 @@ from rbmlab.io.examples import Array, Examples, Expected, set_facts
 from rbmlab.io.frames import expand_lists, numbered_rows
 from rbmlab.io.names import default_names
 from rbmlab.io.text import Lines, pieces_of
-from rbmlab.memory import require_memory
+from rbmlab.memory import BYTES_PER_CELL, require_memory
 from rbmlab.progress import track
 
 
@@ -114,7 +114,7 @@ def _flat(rows: list[dict[str, Any]]) -> pd.DataFrame:
     ]
     names = {name for row in flat for name in row}
     limits.require_within(limits.COLUMNS, len(names), "fields")
-    require_memory(len(rows), len(names), 40, "Give all rows the same fields.")
+    require_memory(len(rows), len(names), BYTES_PER_CELL, "Give all rows the same fields.")
     frame = pd.DataFrame(flat)
     for name, cells in frame.select_dtypes("float").items():
         if cells.hasnans:  # integers among missing cells became floats, and lost digits

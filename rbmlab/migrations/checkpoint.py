@@ -13,9 +13,16 @@ from rbmlab.migrations.config import upgraded_config
 Stored = dict[str, Any]
 
 CONVENTIONS = dict.fromkeys(
-    ["finds_people", "protects", "infers_label_markers", "undoes_apostrophes", "knots_skip_gaps"],
+    [
+        "finds_people",
+        "protects",
+        "infers_label_markers",
+        "undoes_apostrophes",
+        "knots_skip_gaps",
+        "reads_whole",
+    ],
     False,
-) | {"reads_whole": False}
+)
 """Neither release had any of them."""
 _CHANGED_DEFAULTS = {
     "model": ("epochs", "lr", "schedule", "centred", "bias_from_data", "init_std"),

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import torch
 
@@ -24,8 +24,6 @@ from rbmlab.sweeps.workers import Workers
 from rbmlab.training.stage import DIVERGED, LARGEST_WEIGHT
 from rbmlab.training.stopping import is_reviewed
 from rbmlab.warnings import withheld
-
-T = TypeVar("T")
 
 NO_VALIDATION = "A search needs rows in data.validation."
 

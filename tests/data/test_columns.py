@@ -12,7 +12,7 @@ from rbmlab_units import Spin
 
 import rbmlab
 from rbmlab import RbmlabError, RbmlabWarning, registry
-from rbmlab.data.new_rows import inputs_and_labels, read_new_source
+from rbmlab.data.new_rows import inputs_and_labels
 from rbmlab.data.prepare import prepare
 from rbmlab.estimators import DBNClassifier, RBMTransformer, TopicModel
 from rbmlab.io.examples import FileOptions
@@ -24,6 +24,7 @@ from tests.helpers import (
     assert_same,
     load,
     metrics,
+    read_new_source,
     write,
 )
 

@@ -14,10 +14,10 @@ from hypothesis import strategies as st
 import rbmlab
 from rbmlab.config.merging import merge
 from rbmlab.config.recipes import dump_config, parse_setting, read_config
-from rbmlab.data.new_rows import inputs_and_labels, read_new_source
+from rbmlab.data.new_rows import inputs_and_labels
 from rbmlab.io.examples import FileOptions
 from rbmlab.io.names import name_key
-from tests.helpers import CLASSIFIER, INTO, load, repeatable, run_cli
+from tests.helpers import CLASSIFIER, INTO, load, read_new_source, repeatable, run_cli
 
 pytestmark = pytest.mark.filterwarnings("ignore::rbmlab.RbmlabWarning")
 

@@ -85,10 +85,8 @@ def _compile(text: str, cache: bool) -> Any:
     sources = sorted(Path(__file__).parent.glob("*.py"))
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
     # The name is that of the cache's files, which Numba would let unlike processors race for.
-    entry, processor = (
-        _entry(digest),
-        repr(cpu_target.target_context.codegen().magic_tuple()).encode(),
-    )
+    entry = _entry(digest)
+    processor = repr(cpu_target.target_context.codegen().magic_tuple()).encode()
     entry.__qualname__ = f"entry_{hashlib.sha256(processor).hexdigest()[:12]}"
     cfunc = numba.cfunc("void(int64)", cache=cache, **OPTIONS)
     with event.install_listener("numba:compile", _CompileWarning(text)), Bar("Compiling"):
