@@ -12,7 +12,7 @@ from rbmlab.core.machines.base import Machine
 from rbmlab.core.ranks import Ranks
 from rbmlab.data.prepare import Splits, dataset_of, prepare, schema_for_further_training
 from rbmlab.errors import counted, require
-from rbmlab.memory import BYTES_PER_UNIT, BYTES_PER_WEIGHT, require_memory, require_room
+from rbmlab.memory import BYTES_PER_WEIGHT, require_memory, require_room
 from rbmlab.model.architecture import build_machine, plan_of, sizes_of
 from rbmlab.model.devices import CPU
 from rbmlab.model.model import Model
@@ -22,6 +22,9 @@ from rbmlab.training.stage import require_suited
 
 if TYPE_CHECKING:
     from rbmlab.data.module import DataModule
+
+BYTES_PER_HIDDEN_UNIT = 48
+"""For one row of a batch: the fields and activities of both phases, with their gradients."""
 
 
 def new_model(config: Config, splits: Splits) -> Model:
@@ -33,7 +36,7 @@ def new_model(config: Config, splits: Splits) -> Model:
     machine = build_machine(settings, plan, schema)
     require_rows_fit(machine, splits, CPU)
     for rbm in machine.layers:
-        require_memory(splits.module.batch_size, rbm.hidden_size, BYTES_PER_UNIT)
+        require_memory(splits.module.batch_size, rbm.hidden_size, BYTES_PER_HIDDEN_UNIT)
     verify_machine(machine)
     require(machine.has_draws or not settings.word_dropout, "word_dropout needs counts.")
     require_suited(machine, splits.pretrain)
