@@ -35,6 +35,16 @@ def test_a_console_without_some_letters_loses_no_result(people, cli, monkeypatch
     assert yaml.safe_load(sys.stdout.buffer.getvalue())["data"]["init_args"]["label"] == "Łeb"
 
 
+def test_a_sweeps_printed_config_reads_back_from_such_a_console(people, monkeypatch):
+    people.rename(columns={"group": "Größe"}).to_csv("t.csv", index=False)
+    write("sweep.yaml", "sweep: {space: {model.lr: [0.1, 0.01]}}")
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    flags = "--config sweep.yaml --data.path t.csv --data.label Größe --print_config"
+    assert run_cli(f"{CLASSIFIER.replace('fit', 'sweep', 1)} {flags}") == 0
+    sys.stdout.flush()
+    assert yaml.safe_load(sys.stdout.buffer.getvalue())["data"]["init_args"]["label"] == "Größe"
+
+
 def test_the_kernels_keep_within_a_containers_quota(monkeypatch):
     from rbmlab.backends.cpu.entry import threads_for
 

@@ -6,8 +6,7 @@ from pathlib import Path
 from rbmlab.cli.arguments import ToolParser, output_path
 from rbmlab.cli.layering import split_arguments
 from rbmlab.cli.main import printable
-from rbmlab.cli.training import parse, refuse_if_pretrained
-from rbmlab.config.recipes import dump_config
+from rbmlab.cli.training import parse, print_config, refuse_if_pretrained
 from rbmlab.errors import counted, require
 from rbmlab.model import folder as files
 from rbmlab.papers import reproduction
@@ -53,7 +52,7 @@ def sweep(arguments: list[str]) -> None:
     refuse_if_pretrained(cli.parsed, [*args.keys, *search.space])
     base = run.config.written()
     if cli.config.print_config:
-        print(dump_config(base | {"sweep": section}), end="")
+        print_config(base | {"sweep": section})
         return
     study = Sweep(base, search, run.folder)
     try:

@@ -60,6 +60,12 @@ def refuse_if_pretrained(config: Config, keys: Iterable[str]) -> None:
 
 
 @quiet_lightning()
+def print_config(config: PlainConfig) -> None:
+    """A config must be UTF-8, so output in any other encoding is kept to ASCII."""
+    is_utf8 = (sys.stdout.encoding or "utf-8").lower() == "utf-8"
+    print(dump_yaml(config, escaped=not is_utf8), end="")
+
+
 def fit(arguments: list[str]) -> None:
     args, bases, resumed = split_arguments(arguments), [], None
     if args.take_section("sweep"):
@@ -93,8 +99,7 @@ def fit(arguments: list[str]) -> None:
         refuse_if_pretrained(cli.parsed, args.keys)
     run = Run(cli.parsed, cli.datamodule)
     if cli.config.print_config:
-        is_utf8 = (sys.stdout.encoding or "utf-8").lower() == "utf-8"  # as a config must be
-        print(dump_yaml(run.config.written(), escaped=not is_utf8), end="")
+        print_config(run.config.written())
         return
     run.fit(resumed, needs_folder=True)
 
