@@ -22,12 +22,14 @@ _MODULES = {
     "Objective": "core.objectives.losses",
     "Penalty": "core.penalties",
     "Phase": "core.rbm",
+    "RBMSynthesizer": "estimators",
     "Pretraining": "lightning.modules",
     "RbmlabError": "errors",
     "RbmlabWarning": "errors",
     "Sampler": "core.samplers.base",
     "Units": "core.units",
     "bernoulli": "core.random",
+    "compare": "evaluation.comparison",
     "create": "registry",
     "evaluate": "run.evaluation",
     "fit": "run.fit",
@@ -53,7 +55,9 @@ if TYPE_CHECKING:
     from rbmlab.data.module import DataModule as DataModule
     from rbmlab.errors import RbmlabError as RbmlabError
     from rbmlab.errors import RbmlabWarning as RbmlabWarning
+    from rbmlab.estimators import RBMSynthesizer as RBMSynthesizer
     from rbmlab.estimators import load as load
+    from rbmlab.evaluation.comparison import compare as compare
     from rbmlab.io.examples import Examples as Examples
     from rbmlab.lightning.modules import Finetuning as Finetuning
     from rbmlab.lightning.modules import Pretraining as Pretraining

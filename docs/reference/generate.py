@@ -85,7 +85,7 @@ MEMBERS = {
 """The members that are promised. Those of an estimator are all that `estimator_members` finds."""
 
 CHAPTERS = {
-    "Training and loading": "load fit evaluate Pretraining Finetuning Label create register"
+    "Training and loading": "load fit evaluate compare Pretraining Finetuning Label create register"
     " old_pickles",
     "Models": "Model Machine DBN RBM Block Phase Layout",
     "Classes for plugins": "Units Penalty Sampler Objective DataModule Examples bernoulli",

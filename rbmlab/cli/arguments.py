@@ -1,6 +1,7 @@
 """The flags of the commands that need no LightningCLI, and the model and output that they name."""
 
-from argparse import ArgumentParser, Namespace
+import dataclasses
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
@@ -8,6 +9,7 @@ from typing import NoReturn
 from rbmlab.cli.main import COMMANDS
 from rbmlab.errors import RbmlabError
 from rbmlab.evaluation.metrics_file import read_metrics
+from rbmlab.io.examples import FileOptions
 from rbmlab.io.writers import check_suffix
 from rbmlab.model import folder as files
 from rbmlab.model.checkpoint import checkpoint_path
@@ -45,3 +47,28 @@ def open_model(args: Namespace, *inputs: str) -> tuple[Path, Model]:
         guard_output(output, path, model, *inputs)
         check_suffix(output)
     return path, model
+
+
+def boolean(text: str) -> bool:
+    if text.lower() not in ("true", "false"):
+        raise ArgumentTypeError("write true or false")
+    return text.lower() == "true"
+
+
+def add_file_options(parser: ToolParser) -> None:
+    group = parser.add_argument_group("how to read the file, where it leaves doubt")
+    group.add_argument("--separator", help="a character, tab or space")
+    group.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark")
+    group.add_argument("--header", type=boolean, help="true or false")
+    group.add_argument("--skip_rows", type=int, help="lines to pass over at the top")
+    group.add_argument("--units_row", type=boolean, help="true if units follow the header")
+    group.add_argument("--sheet", help="the sheet of a workbook")
+    group.add_argument("--quoted", type=boolean, help="false if cells are never quoted")
+    group.add_argument("--encoding", help="UTF-8 by default")
+
+
+def file_options(args: Namespace) -> FileOptions:
+    values = {field.name: getattr(args, field.name) for field in dataclasses.fields(FileOptions)}
+    options = FileOptions(**{name: value for name, value in values.items() if value is not None})
+    options.check_options()
+    return options

@@ -74,7 +74,8 @@ def _pairs(arguments: list[str]) -> Iterator[tuple[str, str | None]]:
             yield flag, value if equals else None
 
 
-def split_arguments(arguments: list[str]) -> Arguments:
+def split_arguments(arguments: list[str], recipes: Mapping[str, PlainConfig] = {}) -> Arguments:
+    """`recipes` take the place of the shipped ones with their names."""
     args = Arguments()
     for flag, value in _pairs(arguments):
         key = "config" if flag == "-c" else flag.removeprefix("--")
@@ -84,7 +85,7 @@ def split_arguments(arguments: list[str]) -> Arguments:
         elif key == "ckpt_path":
             args.ckpt_path = value
         elif key == "config":
-            args.configs.append(read_config(value))
+            args.configs.append(recipes.get(value) or read_config(value))
         elif key.partition(".")[0] == "sweep":
             args.choices.append(nested(key, parse_setting(value, flag)))
         elif key.removeprefix("data.").removeprefix("init_args.").partition(".")[0] in VERBATIM:

@@ -22,6 +22,7 @@ COMMANDS = {
     "predict": ("tools:predict", "Write predictions or features for a file."),
     "report": ("tools:report", "Write an HTML page about one run, or comparing several."),
     "sample": ("tools:sample", "Draw rows, images, sequences or bags of words from a model."),
+    "compare": ("comparing:compare", "Judge any tool's synthetic rows beside real ones."),
     "score": ("tools:score", "Write how strange each row of a file is, and why."),
     "impute": ("tools:impute", "Fill the empty cells of a file."),
     "topics": ("texts:topics", "Print the topics by use, with words, share and an example."),

@@ -13,7 +13,15 @@ import pandas as pd
 from torch import Tensor
 
 from rbmlab.backends.choice import fastest_chains
-from rbmlab.cli.arguments import ToolParser, guard_output, open_model, output_path
+from rbmlab.cli.arguments import (
+    ToolParser,
+    add_file_options,
+    boolean,
+    file_options,
+    guard_output,
+    open_model,
+    output_path,
+)
 from rbmlab.cli.main import is_distributed, is_rank_zero
 from rbmlab.cli.verbatim import flag_value
 from rbmlab.config.merging import PlainConfig
@@ -21,9 +29,10 @@ from rbmlab.data.rows import Rows
 from rbmlab.errors import counted, require
 from rbmlab.files import write_bytes
 from rbmlab.io import parquet
-from rbmlab.io.examples import FileOptions
+from rbmlab.io.examples import Expected, FileOptions, set_facts
+from rbmlab.io.formats import errors_naming, read_source
 from rbmlab.io.names import as_list
-from rbmlab.io.writers import check_suffix, has_types, write_parts, write_table
+from rbmlab.io.writers import check_suffix, has_types, write_parts
 from rbmlab.model import folder as files
 from rbmlab.model import imputing, sampling
 from rbmlab.model.checkpoint import checkpoint_path
@@ -32,13 +41,9 @@ from rbmlab.model.model import Model
 from rbmlab.model.predicting import predictions, scores
 from rbmlab.warnings import gathered
 
+USUAL_COUNT = 100
+
 log = logging.getLogger("rbmlab")
-
-
-def _boolean(text: str) -> bool:
-    if text.lower() not in ("true", "false"):
-        raise ArgumentTypeError("write true or false")
-    return text.lower() == "true"
 
 
 def _file_parser(command: str, *, keeps_columns: bool) -> ToolParser:
@@ -48,15 +53,7 @@ def _file_parser(command: str, *, keeps_columns: bool) -> ToolParser:
     parser.add_argument(
         "--output", required=True, type=output_path, help=".csv, .tsv, .parquet, .jsonl or .npy"
     )
-    group = parser.add_argument_group("how to read the file, where it leaves doubt")
-    group.add_argument("--separator", help="a character, tab or space")
-    group.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark")
-    group.add_argument("--header", type=_boolean, help="true or false")
-    group.add_argument("--skip_rows", type=int, help="lines to pass over at the top")
-    group.add_argument("--units_row", type=_boolean, help="true if units follow the header")
-    group.add_argument("--sheet", help="the sheet of a workbook")
-    group.add_argument("--quoted", type=_boolean, help="false if cells are never quoted")
-    group.add_argument("--encoding", help="UTF-8 by default")
+    add_file_options(parser)
     if keeps_columns:
         parser.add_argument("--keep", help="columns to copy into the output, such as [id,name]")
     return parser
@@ -68,10 +65,7 @@ def _kept(args: Namespace) -> list[Any]:
 
 def _model_and_options(args: Namespace) -> tuple[Model, FileOptions]:
     _, model = open_model(args, args.input)
-    values = {field.name: getattr(args, field.name) for field in dataclasses.fields(FileOptions)}
-    options = FileOptions(**{name: value for name, value in values.items() if value is not None})
-    options.check_options()
-    return model, options
+    return model, file_options(args)
 
 
 def _write(tables: Iterator[pd.DataFrame], args: Namespace) -> int:
@@ -132,7 +126,7 @@ def sample(arguments: list[str]) -> None:
     parser.add_argument(
         "--output", type=output_path, help=".png, .fasta or a table; by default in the run folder"
     )
-    parser.add_argument("--count", type=int, default=100, help="rows to draw (100)")
+    parser.add_argument("--count", type=int, help=f"rows to draw ({USUAL_COUNT})")
     parser.add_argument(
         "--given",
         type=_condition,
@@ -140,17 +134,19 @@ def sample(arguments: list[str]) -> None:
         action="extend",
         default=[],
         metavar="COLUMN=VALUE",
-        help="what every row is to have; for sequences, SITE=LETTERS",
+        help="what every row is to have, as in sex=F age=30..40; for sequences, SITE=LETTERS",
     )
+    parser.add_argument("--given_rows", help="a table of such conditions, with one for each sample")
     parser.add_argument("--label", help="the class to draw")
-    parser.add_argument("--labelled", type=_boolean, help="true to write each row's class too")
+    parser.add_argument("--labelled", type=boolean, help="true to write each row's class too")
     parser.add_argument(
-        "--steps", type=int, help="Gibbs steps for each row (100 to 2000, by the sampler)"
+        "--steps", type=int, help="Gibbs steps for each row (by default as the model's chains need)"
     )
     parser.add_argument(
         "--length", type=int, help="draws in a bag of words; by default as in training"
     )
     parser.add_argument("--seed", type=int, default=0, help="another seed gives other rows (0)")
+    add_file_options(parser)
     args = parser.parse_args(arguments)
     path = checkpoint_path(args.ckpt_path)
     model = Model.load(path)
@@ -163,15 +159,18 @@ def sample(arguments: list[str]) -> None:
         encoder.picture_shape or not as_picture,
         "This model's rows are not images. Write them to a .csv file.",
     )
-    guard_output(output, path, model)
+    guard_output(output, path, model, *filter(None, [args.given_rows]))
     if not (as_picture or in_native_format):
         check_suffix(output)
     conditions = dict(args.given)
     require(len(conditions) == len(args.given), "A column is given twice.")
-    rows, labels = sampling.draw(
+    given_rows = args.given_rows and _read_conditions(model, args.given_rows, file_options(args))
+    count = USUAL_COUNT if args.count is None and not args.given_rows else args.count
+    parts = sampling.draw_parts(
         model,
-        args.count,
+        count,
         given=conditions,
+        given_rows=given_rows,
         label=args.label,
         labelled=args.labelled,
         steps=args.steps,
@@ -182,14 +181,25 @@ def sample(arguments: list[str]) -> None:
     )
     if as_picture:
         buffer = io.BytesIO()
-        encoder.picture(rows).save(buffer, "png")
+        encoder.picture(next(parts).rows).save(buffer, "png")
         write_bytes(output, buffer.getvalue())
     elif in_native_format:
-        encoder.write_samples(rows, output)
+        encoder.write_samples(next(parts).rows, output)
     else:
-        table = sampling.as_table(model, rows, labels)
-        write_table(encoder.typed(table) if has_types(output) else table, output)
-    log.info(f"Wrote {counted(args.count, 'sample')} to {output}")
+        tables = (sampling.as_table(model, *part) for part in parts)
+        with gathered():
+            count = write_parts(map(encoder.typed, tables) if has_types(output) else tables, output)
+    log.info(f"Wrote {counted(count, 'sample')} to {output}")
+
+
+def _read_conditions(model: Model, path: str, options: FileOptions) -> pd.DataFrame:
+    """The file has a header, and any of the model's columns."""
+    options = dataclasses.replace(options, header=True)
+    with errors_naming(path, "--"):
+        rows = read_source(path, options, Expected(names=model.schema.input_names or [])).inputs
+        require(isinstance(rows, pd.DataFrame), "The conditions must be a table with a header.")
+    set_facts(rows, decimal=options.decimal)
+    return rows
 
 
 def impute(arguments: list[str]) -> None:

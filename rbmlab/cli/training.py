@@ -21,6 +21,7 @@ from rbmlab.config.yaml import dump_yaml
 from rbmlab.errors import RbmlabError, require
 from rbmlab.evaluation.measuring import rows_to_measure
 from rbmlab.evaluation.metrics_file import describe_test_rows, write_metrics
+from rbmlab.migrations.config import RELEASED_RECIPES
 from rbmlab.model import folder as files
 from rbmlab.model.checkpoint import checkpoint_path, read_checkpoint
 from rbmlab.model.devices import is_one_process
@@ -93,8 +94,10 @@ def fit(arguments: list[str]) -> None:
             for base in bases:  # it was chosen for another machine, perhaps
                 base.get("trainer", {}).pop("precision", None)
     cli = parse("fit", args, *bases)
-    if not bases and (defaults := _stored_defaults(cli.parsed)):
-        cli = parse("fit", args, defaults)
+    if defaults := checkpoint["origin"].get("defaults") if bases else _stored_defaults(cli.parsed):
+        args = split_arguments(arguments, RELEASED_RECIPES)
+        args.take_section("sweep")
+        cli = parse("fit", args, *bases or [defaults])
     if resumed is None:
         refuse_if_pretrained(cli.parsed, args.keys)
     run = Run(cli.parsed, cli.datamodule)

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 ENCODERS = {
     "matrix": "array.encoder:ArrayEncoder",
     "columns": "table.encoder:TableEncoder",
+    "bins": "table.binned:BinnedEncoder",
     "words": "text.encoder:BagOfWordsEncoder",
     "sites": "sequences.encoder:AlignmentEncoder",
 }
@@ -69,11 +70,13 @@ class Span(NamedTuple):
 
 @dataclass
 class Encoder(ABC):
-    """Preprocessing fitted on training rows. Its fields are plain values, stored in checkpoints."""
+    """Preprocessing fitted on training rows. Its `state` is plain values, for checkpoints."""
 
     kind: ClassVar[str]
     panels: ClassVar[str] = "rbmlab.report.panels:Panels"
     """The class that draws its part of the report."""
+    sampler: ClassVar[str] = "rbmlab.model.sampling:RowSampler"
+    """The class that turns a machine's chains into its rows."""
     estimator: ClassVar[str | None] = None
     """The estimator that `rbmlab.load` gives, unless that follows from what the model predicts."""
     holds_documents: ClassVar[bool] = False
@@ -81,6 +84,13 @@ class Encoder(ABC):
     sample_suffixes: ClassVar[tuple[str, ...]] = ()
     """The suffixes that `write_samples` can write, the usual one first."""
     why_no_imputation: ClassVar[str | None] = None
+
+    def state(self) -> dict[str, Any]:
+        return {"kind": self.kind, **vars(self)}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        return cls(**state)
 
     # Raw rows to blocks, and back
     @abstractmethod
@@ -134,6 +144,10 @@ class Encoder(ABC):
 
     def describe(self) -> list[str]:
         """Lines that tell the user what became of the inputs."""
+        return []
+
+    def relations(self) -> list[str]:
+        """In words, what it has found to hold between columns."""
         return []
 
     def unscale(self) -> None:  # noqa: B027
@@ -191,9 +205,9 @@ class Encoder(ABC):
         """Decoded rows with named columns. `text` names a column that holds a whole row."""
         return rows if isinstance(rows, pd.DataFrame) else pd.DataFrame(rows, columns=names)
 
-    def for_imputation(self) -> tuple[Self, list[Span]]:
-        """For imputing: an encoder that takes every marker as missing, and units never to fill."""
-        return self, []
+    def never_filled(self) -> list[Span]:
+        """The units with which imputing must not fill a cell."""
+        return []
 
     def typed(self, table: pd.DataFrame) -> pd.DataFrame:
         """A decoded table with booleans, numbers and times in place of their text."""
@@ -231,8 +245,16 @@ class Encoder(ABC):
     def categories_of(self, column: str) -> list[str] | None:
         return None
 
-    def as_sampled(self, row: pd.DataFrame, given: Mapping[str, Any]) -> pd.DataFrame | None:
-        """A raw row as samples are written. It refuses `given` values that none can have."""
+    def filled(
+        self,
+        model: Model,
+        examples: Examples,
+        steps: int | None,
+        generator: Generator,
+        *,
+        mean: bool,
+    ) -> Any:
+        """Decoded rows with their gaps filled, if Gibbs steps on their blocks will not do."""
         return None
 
     def explain(self, model: Model, inputs: Any) -> pd.DataFrame | None:

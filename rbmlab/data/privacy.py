@@ -149,6 +149,15 @@ def rounded_out(ends: Array) -> Array:
     return np.stack([np.floor(ends[0] / step) * step, np.ceil(ends[1] / step) * step])
 
 
+def roundest(low: float, high: float) -> float:
+    """The number with the fewest digits from `low` to `high`, which says little of either."""
+    if low <= 0 <= high:
+        return 0.0
+    middle = (low + high) / 2
+    rounded = (float(f"{middle:.{digits}e}") for digits in range(17))
+    return next((number for number in rounded if low <= number <= high), high)
+
+
 def singles_out(column: Array, groups: Array | None) -> bool:
     """Whether all that varies in a column of numbers, or all that it holds, is a few people's."""
     values, _, counts = _distinct_numbers(column, groups)

@@ -255,7 +255,7 @@ class Schema:
 
     def state(self) -> dict[str, Any]:
         return vars(self) | {
-            "encoder": {"kind": self.encoder.kind, **vars(self.encoder)},
+            "encoder": self.encoder.state(),
             "source": self.source.state(),
             "targets": self.targets and vars(self.targets),
             "conventions": vars(self.conventions),
@@ -265,7 +265,7 @@ class Schema:
     def from_state(cls, state: dict[str, Any]) -> Self:
         encoder = dict(state["encoder"])
         parts = {
-            "encoder": encoder_class(encoder.pop("kind"))(**encoder),
+            "encoder": encoder_class(encoder.pop("kind")).from_state(encoder),
             "source": SourceFacts.of(state["source"]),
             "targets": state["targets"] and Targets(**state["targets"]),
             "conventions": Conventions(**state["conventions"]),

@@ -2,8 +2,11 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime
 from typing import Any
+from zoneinfo import ZoneInfo, available_timezones
 
 import numpy as np
 import pandas as pd
@@ -15,7 +18,11 @@ from rbmlab.io.examples import Array
 from rbmlab.warnings import ignoring
 
 DAY = 86_400
-
+WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
+THURSDAY = 3
+"""The weekday of the first of January 1970."""
+MOST_OFFSETS = 200
+"""The cells by whose offsets a zone is recognised."""
 _ISO = re.compile(r"\d{4}-\d\d(?:-\d\d(?:[T ]\d\d:\d\d.*)?)?")
 _MONTH = (
     r"(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
@@ -30,6 +37,7 @@ _ANY = re.compile(
 )
 _UNGUESSED = ("%d/%m/%y", "%m/%d/%y", "%d.%m.%y", "%d-%b-%y", "%b-%y", "%b %Y", "%B %Y")
 _OFFSET = re.compile(r":\d\d(?:\.\d+)? ?(Z|[+-]\d\d(?::?\d\d)?)$")
+_FRACTION = re.compile(r":\d\d\.(\d+)")
 CLOCKS = ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p", "%I:%M%p")
 COMPACT = {6: "%Y%m", 8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 """Dates that are written in digits alone, by their length."""
@@ -88,19 +96,37 @@ def _all_fit(cells: Sequence[str], pattern: str) -> bool:
 
 
 def how_written(text: FactorisedText, dtype: Any) -> dict[str, Any]:
-    """The time `zone` that a column has, or most of its cells, and the `layout` of ISO times."""
+    """A column's time `zone`, the `digits` after its seconds, and the `layout` of ISO times."""
     cells = [cell for cell in text.cells if cell and cell[0].isdigit()]
-    offsets = Counter(match[1] for match in map(_OFFSET.search, cells) if match)
-    layout = "%Y-%m-%dT%H:%M:%S" if cells and "T" in cells[0] else "%Y-%m-%d %H:%M:%S"
-    stamps = {"timestamps": True} if dtype.kind == "M" else {}
+    offsets = {cell: match[1] for cell in cells if (match := _OFFSET.search(cell))}
+    digits = max((len(match[1]) for match in map(_FRACTION.search, cells) if match), default=0)
+    layout = "%Y-%m-%dT%H:%M" if cells and "T" in cells[0] else "%Y-%m-%d %H:%M"
+    if dtype.kind == "M" or any(re.search(r"[T ]\d\d:\d\d:", cell) for cell in cells):
+        layout += ":%S.%f" if digits else ":%S"
+    written: dict[str, Any] = {"digits": min(digits, 6)} if digits else {}
     if not offsets:
-        return {"layout": "%Y-%m" if {*map(len, cells)} == {7} else layout, **stamps}
-    [(offset, _)] = offsets.most_common(1)
+        written |= {"timestamps": True} if dtype.kind == "M" else {}
+        return written | {"layout": "%Y-%m" if {*map(len, cells)} == {7} else layout}
     zone = getattr(dtype, "tz", None)
+    name = getattr(zone, "key", None) or getattr(zone, "zone", None) or _zone_of(offsets)
+    is_z = name == "UTC" and "Z" in offsets.values()
+    return written | {"zone": name, "layout": layout + ("Z" if is_z else "%z")}
+
+
+def _zone_of(offsets: Mapping[str, str]) -> str:
+    """A zone whose summer time explains these cells' offsets, or else the commonest offset."""
+    counts = Counter(offsets.values())
+    if len(counts) == 2:
+        cells = sorted(offsets)[:: 1 + len(offsets) // MOST_OFFSETS]
+        with suppress(ValueError):  # they are not in ISO 8601
+            times = [datetime.fromisoformat(cell) for cell in cells]
+            for name in sorted(available_timezones(), key=lambda name: ("/" not in name, name)):
+                zone = ZoneInfo(name)
+                if all(time.astimezone(zone).utcoffset() == time.utcoffset() for time in times):
+                    return name
+    [(offset, _)] = counts.most_common(1)
     digits = offset[1:].replace(":", "").ljust(4, "0")
-    fixed = "UTC" if digits == "0000" else f"{offset[0]}{digits[:2]}:{digits[2:]}"
-    name = getattr(zone, "key", None) or getattr(zone, "zone", None) or fixed
-    return {"zone": name, "layout": layout + ("Z" if (offset, name) == ("Z", "UTC") else "%z")}
+    return "UTC" if digits == "0000" else f"{offset[0]}{digits[:2]}:{digits[2:]}"
 
 
 def as_seconds(
@@ -149,18 +175,25 @@ def as_times(seconds: Array) -> pd.DatetimeIndex:
 
 
 def as_dates(seconds: Array, form: Mapping[str, Any]) -> Array:
-    """The inverse of `as_seconds`, to the day or the second, written as the column was."""
-    step, pattern = DAY if form["whole_days"] else 1, form["pattern"]
-    seconds = np.round(seconds / step) * step
+    """The inverse of `as_seconds`, written as the column was. NaN gives None."""
+    pattern, digits = form["pattern"], form.get("digits", 0)
+    rounded = (seconds / DAY).round() * DAY if form["whole_days"] else seconds.round(digits)
+    codes, distinct = pd.factorize(rounded)
     if pattern in DURATIONS:
-        return np.array([_duration_text(int(length), pattern) for length in seconds], object)
+        return _taken([_duration_text(int(length), pattern) for length in distinct], codes)
     layout = pattern or form.get("layout", "%Y-%m-%d %H:%M:%S")
-    layout = layout[: len("%Y-%m-%d")] if step == DAY and not pattern else layout
-    times = as_times(seconds).tz_localize("UTC").tz_convert(form.get("zone", "UTC"))
+    layout = layout[: len("%Y-%m-%d")] if form["whole_days"] and not pattern else layout
+    times = as_times(distinct).tz_localize("UTC").tz_convert(form.get("zone", "UTC"))
     cells = times.strftime(layout)
     if layout.endswith("%z") and not pattern:
         cells = cells.str[:-2] + ":" + cells.str[-2:]
-    return np.array(cells, object)
+    if digits and "%f" in layout:
+        cells = cells.str.replace(rf"(\.\d{{{digits}}})\d{{{6 - digits}}}", r"\1", regex=True)
+    return _taken(cells, codes)
+
+
+def _taken(cells: Iterable[str], codes: Array) -> Array:
+    return np.asarray(np.array([*cells, None], object)[codes])
 
 
 def _duration_text(total: int, pattern: str) -> str:
@@ -187,3 +220,29 @@ def typed_times(cells: pd.Series, form: Mapping[str, Any]) -> pd.Series:
     if pattern in CLOCKS:
         return times.dt.time
     return times.dt.date if form["whole_days"] and not form.get("timestamps") else times
+
+
+def as_wall_clock(seconds: Array, zone: str | None) -> Array:
+    """The seconds since 1970 that a clock in the zone shows. What is not finite stays."""
+    if zone is None:
+        return seconds
+    times = as_times(np.nan_to_num(seconds, posinf=0)).tz_localize("UTC").tz_convert(zone)
+    return np.where(np.isfinite(seconds), times.tz_localize(None).asi8 / 1e6, seconds)
+
+
+def as_instants(wall_clock: Array, zone: str | None) -> Array:
+    """The inverse of `as_wall_clock`. An hour that comes twice is the first."""
+    if zone is None:
+        return wall_clock
+    times = as_times(np.nan_to_num(wall_clock, posinf=0)).tz_localize(
+        zone, ambiguous=np.ones(len(wall_clock), bool), nonexistent="shift_forward"
+    )
+    return np.where(np.isfinite(wall_clock), times.as_unit("us").asi8 / 1e6, wall_clock)
+
+
+def has_time_of_day(cell: Any) -> bool:
+    return isinstance(cell, datetime) or ":" in str(cell)
+
+
+def weekday(days: Array) -> Array:
+    return np.asarray((days + THURSDAY) % 7)

@@ -3,13 +3,22 @@
 from rbmlab.estimators.classifier import DBNClassifier
 from rbmlab.estimators.regressor import DBNRegressor
 from rbmlab.estimators.sequences import SequenceModel
+from rbmlab.estimators.synthesizer import RBMSynthesizer
 from rbmlab.estimators.topics import TopicModel
 from rbmlab.estimators.transformer import RBMTransformer
 from rbmlab.migrations.pickles import explain_old_pickles
 from rbmlab.model.checkpoint import PathLike
 from rbmlab.model.model import Model
 
-__all__ = ["DBNClassifier", "DBNRegressor", "RBMTransformer", "SequenceModel", "TopicModel", "load"]
+__all__ = [
+    "DBNClassifier",
+    "DBNRegressor",
+    "RBMSynthesizer",
+    "RBMTransformer",
+    "SequenceModel",
+    "TopicModel",
+    "load",
+]
 
 
 explain_old_pickles()

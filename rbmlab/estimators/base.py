@@ -34,6 +34,7 @@ from rbmlab.io.examples import Array, Examples, SourceFacts
 from rbmlab.io.frames import as_pandas, frame_like, is_polars, normalise_frame
 from rbmlab.model.checkpoint import PathLike
 from rbmlab.model.model import Model, seed_of
+from rbmlab.training.stopping import MOST_REVIEWED_ROWS
 from rbmlab.warnings import warn
 
 if TYPE_CHECKING:
@@ -113,7 +114,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             warn(f"An estimator trains on all the rows given to fit, and ignores {some(unused)}.")
         with checking_settings():
             arguments = spec["init_args"] | {"path": examples, "test_fraction": 0}
-            if not _uses_validation(config):
+            if not _uses_validation(config, len(examples)):
                 arguments.setdefault("validation", 0)
             data = registry.get("datamodules", spec["class_path"])(**arguments)
         trainer = {"enable_progress_bar": bool(self.verbose)} | config.get("trainer", {})
@@ -262,13 +263,13 @@ class Classifying(Estimator):
         return classifier_module(self._model, raw)
 
 
-def _uses_validation(config: PlainConfig) -> bool:
+def _uses_validation(config: PlainConfig, rows: int) -> bool:
     """Whether anything decides by validation rows: the epoch to keep, a callback or a schedule."""
     model, finetune = config["model"], config.get("finetune") or {}
     if finetune:
         picks_epoch = finetune.get("keep") != "last"
     else:
-        picks_epoch = model.get("epochs", "auto") == "auto"
+        picks_epoch = model.get("epochs", "auto") == "auto" and 0.9 * rows <= MOST_REVIEWED_ROWS
     trainers = [section.get("trainer") or {} for section in (config, finetune)]
     return (
         picks_epoch

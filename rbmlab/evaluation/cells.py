@@ -13,7 +13,8 @@ MOST_COLUMNS = 256
 class Cells:
     """Each column one-hot: by its category, or by its number's bin among some training rows.
 
-    Of a wide table, it takes the columns that vary most. Blocks have NaN for a missing cell.
+    It takes the columns that vary, or of a wide table those that vary most.
+    Blocks have NaN for a missing cell.
     """
 
     def __init__(self, spans: dict[str, Span], blocks: dict[str, Tensor]) -> None:
@@ -22,6 +23,7 @@ class Cells:
             name: by_unit[block][units].sum().item() for name, (block, units) in spans.items()
         }
         ranked = sorted(spans, key=lambda name: -variance[name])
+        ranked = [name for name in ranked if variance[name]] or ranked
         self.spans = [spans[name] for name in ranked[:MOST_COLUMNS]]
         self.edges = [_edges(blocks[name][:, units]) for name, units in self.spans]
 

@@ -8,6 +8,7 @@ from torch import Generator, Tensor
 
 from rbmlab.backends.choice import fastest_chains
 from rbmlab.core.machines.dbn import STEPS_WITHOUT_CHAINS
+from rbmlab.core.mcmc.sampling import sample_stream
 from rbmlab.core.random import seeded
 from rbmlab.core.rbm import Visible
 from rbmlab.data.privacy import MIN_PEOPLE, microaggregated
@@ -18,6 +19,7 @@ from rbmlab.evaluation.cells import Cells
 from rbmlab.evaluation.copying import Copying
 from rbmlab.model.devices import CPU
 from rbmlab.model.model import Model
+from rbmlab.model.sampling import gives_streams
 from rbmlab.model.verdict import COPIES, IMPUTE, SAMPLE, SCORE, Verdict, calibrated
 from rbmlab.progress import titled
 from rbmlab.warnings import withheld
@@ -63,6 +65,7 @@ class Examination:
     def _verdict(self, model: Model) -> Verdict:
         generator, work = seeded("examination"), model.machine.multiplications
         count = int(min(MOST_CHAINS, max(FEWEST_CHAINS, MULTIPLICATIONS_PER_STEP // work)))
+        count = MOST_CHAINS if gives_streams(model) else count
         train, val = _resampled_by_weight(self.train), _resampled_by_weight(self.val)
         real = as_sampled(model, train)
         cells, samples = Cells(model.schema.spans, real), _samples(model, count, generator)
@@ -105,6 +108,9 @@ def _calibration(
 def _samples(model: Model, count: int, generator: Generator) -> dict[str, Tensor]:
     """From chains that are kept short."""
     machine = model.machine
+    if gives_streams(model):
+        stream = sample_stream(machine.layers[0], count, None, generator, {}, fastest_chains())
+        return machine.to_data(next(stream))
     steps = min(machine.usual_steps, STEPS_WITHOUT_CHAINS)
     machine.shorten_sampling(generator)
     return machine.to_data(machine.sample(count, steps, generator, run_chains=fastest_chains())[0])

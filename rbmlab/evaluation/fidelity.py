@@ -13,7 +13,7 @@ from sklearn.model_selection import StratifiedKFold, cross_val_predict
 
 from rbmlab.io.examples import Array
 
-FOLDS = 5
+FOLDS = 3
 MOST_COLUMNS, COMPONENTS = 256, 50
 """Wider rows, unless cells are missing, reach the classifier as principal components."""
 
@@ -23,9 +23,13 @@ def detection_auc(real: Array, samples: Array) -> float:
     rows, is_real = np.vstack([real, samples]), np.arange(len(real) + len(samples)) < len(real)
     if rows.shape[1] > MOST_COLUMNS and not np.isnan(rows).any():
         rows = np.vstack(components(real, samples, COMPONENTS, on_both=True))
-    rows = rows[:, ~np.isnan(rows).all(0)]
+    rows = np.where(
+        np.isnan(rows), np.nan_to_num(np.fmin.reduce(rows) - 1), rows
+    )  # the lowest value
     folds = StratifiedKFold(FOLDS, shuffle=True, random_state=0)
-    boosting = HistGradientBoostingClassifier(max_iter=50, min_samples_leaf=10, random_state=0)
+    boosting = HistGradientBoostingClassifier(
+        min_samples_leaf=min(20, len(rows) // 10), early_stopping=False, random_state=0
+    )
     scores = cross_val_predict(boosting, rows, is_real, cv=folds, method="decision_function")
     return float(roc_auc_score(is_real, scores))
 

@@ -24,8 +24,8 @@ def from_arrow(table: pa.Table, classes: Mapping[str, Sequence[object]]) -> pd.D
             frame[name] = frame[name].map(dict(enumerate(classes[name])))
         elif column.null_count and pa.types.is_integer(column.type) and name in frame:
             # As floats, long ids would lose digits.
-            is_huge = (pc.max(column).as_py() or 0) >= 2**63
-            frame[name] = pd.array(column.to_pylist(), "UInt64" if is_huge else None)
+            nullable = str(column.type).replace("uint", "UInt").replace("int", "Int")
+            frame[name] = pd.array(column.to_pylist(), nullable)
     return frame
 
 

@@ -161,7 +161,14 @@ def is_polars(rows: Any) -> bool:
 
 
 def as_polars(frame: pd.DataFrame) -> Any:
-    return import_module("polars").from_pandas(frame)
+    """Categories that have an order become an Enum."""
+    polars = import_module("polars")
+    enums = {
+        name: polars.Enum([*map(str, dtype.categories)])
+        for name, dtype in frame.dtypes.items()
+        if isinstance(dtype, pd.CategoricalDtype) and dtype.ordered
+    }
+    return polars.from_pandas(frame).cast(enums)
 
 
 def frame_like(rows: Any, given: Any) -> Any:

@@ -8,6 +8,7 @@ import torch
 from rbmlab import registry
 from rbmlab.config.merging import as_spec
 from rbmlab.io.corpora import vocabulary_of
+from rbmlab.migrations.bins import upgraded_table
 from rbmlab.migrations.config import upgraded_config
 
 Stored = dict[str, Any]
@@ -75,6 +76,8 @@ def _from_9_to_10(checkpoint: Stored) -> Stored:
         checkpoint["packages"], config, [owner.get("units") for owner in owners]
     )
 
+    if encoder["kind"] == "columns":
+        encoder = upgraded_table(encoder)
     if encoder["kind"] == "sites":
         shape = encoder["length"], len(encoder["letters"])
         encoder |= {"frequencies": torch.full(shape, 1 / shape[1]), "unknown_is_gap": True}

@@ -7,6 +7,23 @@ _ALIASES = {
     f"rbmlab_{name}": name
     for name in ("spin", "relu", "drelu", "l1", "l1_squared", "trajectory", "sequences")
 }
+RELEASED_RECIPES = {
+    "table/synthetic": {
+        "data": {
+            "class_path": "table",
+            "init_args": {"bins": 16, "batch_size": 200, "test_fraction": 0.1},
+        },
+        "model": {
+            "hidden_sizes": [200],
+            "auto_epochs": 1200,
+            "sampler": {"class_path": "tempering", "init_args": {"temperatures": 8}},
+            "label": {"optional": True},
+            "lr": 0.6,
+        },
+        "trainer": {"check_val_every_n_epoch": 50},
+    }
+}
+"""Those that have changed since, so that the command which began a run still takes it up again."""
 
 
 def upgraded_config(config: Any, key: str = "") -> Any:

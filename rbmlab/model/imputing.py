@@ -38,16 +38,15 @@ BIAS_PENALTY = 50.0
 """Taken from the bias of a category with which no cell may be filled."""
 
 
-def _for_filling(model: Model) -> Model:
-    """A copy whose chains stay off the categories that stand for rare values or missing cells."""
-    encoder, barred = model.schema.encoder.for_imputation()
-    if not barred:
+def for_filling(model: Model) -> Model:
+    """A copy whose chains stay off the states that stand for rare values or for gaps."""
+    if not (barred := model.schema.encoder.never_filled()):
         return model
     machine = copy.deepcopy(model.machine)
     for name, units in barred:
         machine.blocks[name].bias.data[units] -= BIAS_PENALTY
         machine.blocks[name].base_field[units] -= BIAS_PENALTY
-    return replace(model, machine=machine, schema=replace(model.schema, encoder=encoder))
+    return replace(model, machine=machine)
 
 
 def _decoded_fills(
@@ -56,13 +55,17 @@ def _decoded_fills(
     """Every row, decoded, with its missing cells filled, given any label that the machine sees."""
     require_positive(steps=steps)
     require_at_most(steps=steps)
-    model = _for_filling(model)
     keys = [seed, part] if part else [seed]
     generator = seeded("impute", *keys, device=model.machine.device)
     if LABEL not in model.machine.blocks:
         examples = Examples(examples.inputs)
     rows = model.schema.encode(examples, missing_note=None)
     run_chains = fastest_chains(None if part else "Imputation")
+    if (
+        filled := model.schema.encoder.filled(model, examples, steps, generator, mean=mean)
+    ) is not None:
+        return filled
+    model = for_filling(model)
     share = STEPS_IN_ALL // max(1, int(rows.has_missing.sum())) if mean and part is None else 0
     steps = steps or min(MOST_STEPS, max(FEWEST_STEPS, share))
     blocks = fill_missing(model, rows, steps, generator, mean=mean, run_chains=run_chains).dense()

@@ -22,7 +22,7 @@ from rbmlab.data.rows import Rows
 from rbmlab.data.schema import Schema
 from rbmlab.errors import RbmlabError, require, require_positive
 from rbmlab.io.examples import Array, Examples
-from rbmlab.io.frames import as_pandas, as_polars, frame_like, normalise_frame
+from rbmlab.io.frames import as_pandas, as_polars, frame_like, normalise_frame, numbered_rows
 from rbmlab.limits import require_at_most
 from rbmlab.model import anomalies, imputing, likelihood, sampling
 from rbmlab.model.architecture import Plan, build_machine, hidden_sizes, sizes_of
@@ -110,9 +110,10 @@ class Model:
 
     def sample(
         self,
-        count: int = 1,
+        count: int | None = None,
         given: Mapping[Any, Any] | None = None,
         *,
+        given_rows: Any = None,
         label: Any = None,
         labelled: bool | None = None,
         steps: int | None = None,
@@ -122,20 +123,23 @@ class Model:
         """New rows: a DataFrame if the training rows had names, a list of texts, or a matrix.
 
         Args:
-            count: How many.
-            given: The value that all are to have in some columns, such as {"species": "Adelie"}.
+            count: How many; one by default.
+            given: What all are to have in some columns: a value, or for a table a range as a
+                tuple, in which None is an open end. An example is {"sex": "F", "age": (30, 40)}.
+            given_rows: A frame of such conditions, which gets one sample for each of its rows.
+                An empty cell leaves that column free.
             label: Their class, for a model with a label block or fine-tuning.
             labelled: Give a DataFrame that has their classes too. That is the default for a model
                 with bins, or if `given` names the label's column.
-            steps: Gibbs steps for each row: 2,000 from persistent chains, 100 from a ladder of
-                them, and 400 for text or if training left none.
+            steps: Gibbs steps for each row; by default as many as the model's chains need.
             length: The draws in a bag of words; by default as in training.
             random_state: A seed or a NumPy generator.
         """
         rows, labels = sampling.draw(
             self,
-            count,
+            1 if count is None and given_rows is None else count,
             given=given,
+            given_rows=None if given_rows is None else _as_conditions(given_rows),
             label=label,
             labelled=labelled,
             steps=steps,
@@ -349,6 +353,12 @@ class Model:
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return type(self)(**copy.deepcopy(vars(self), memo))
+
+
+def _as_conditions(rows: Any) -> pd.DataFrame:
+    rows = as_pandas(rows)
+    require(isinstance(rows, pd.DataFrame), "given_rows takes a pandas or polars frame.")
+    return numbered_rows(rows.reset_index(drop=True))
 
 
 def unpickled(content: bytes, classes: dict[tuple[str, str], type]) -> Model:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -12,18 +13,18 @@ import torch
 from torch import Generator, Tensor
 
 from rbmlab.backends.choice import fastest_chains
+from rbmlab.core.labels import LABEL
 from rbmlab.core.mcmc.gibbs import ChainRunner
-from rbmlab.core.mcmc.sampling import at_base_rates, with_held
+from rbmlab.core.mcmc.sampling import at_base_rates
 from rbmlab.core.random import choice, seeded
 from rbmlab.core.rbm import Visible
-from rbmlab.data.privacy import MIN_PEOPLE
 from rbmlab.errors import RbmlabError, require, require_positive, some
-from rbmlab.io.cells import cell_text, indices_in
+from rbmlab.io.cells import cell_text
 from rbmlab.io.examples import Array, Examples
 from rbmlab.io.frames import normalise_frame
 from rbmlab.io.names import as_list, find_columns, match_names
-from rbmlab.limits import require_at_most
-from rbmlab.memory import require_memory
+from rbmlab.limits import SAMPLES, require_at_most
+from rbmlab.memory import BYTES_PER_CELL, require_memory
 from rbmlab.model.energies import require_chains_fit
 from rbmlab.model.verdict import SAMPLE, calibrated
 from rbmlab.progress import titled
@@ -45,36 +46,25 @@ class Samples(NamedTuple):
     """Their classes, if those are to be a column."""
 
 
-@dataclass
-class _Condition:
-    """What all samples are to have: values of some columns, and a class."""
-
-    label: int | None = None
-    """The class's number."""
-    label_is_column: bool = False
-    visible: Visible = field(default_factory=dict)
-    """One row of the first layer, with NaN for the values that are free."""
-    cells: dict[str, Any] = field(default_factory=dict)
-    """The same by column, as samples are written."""
-
-
-class _Request(NamedTuple):
-    model: Model
-    condition: _Condition
-    steps: int
-    length: int | None
-    mean: bool
-    generator: Generator
-    run_chains: ChainRunner
-
-
 @titled("Sampling")
+def draw(model: Model, count: int | None, **options: Any) -> Samples:
+    """All the parts of `draw_parts` in one."""
+    if isinstance(count, int | np.integer):
+        require_memory(int(count), len(model.schema.spans), BYTES_PER_CELL, "Ask for fewer.")
+    first, *others = parts = list(draw_parts(model, count, **options))
+    if not others:
+        return first
+    labels = None if first.labels is None else np.concatenate([part.labels for part in parts])
+    return Samples(pd.concat([part.rows for part in parts], ignore_index=True), labels)
+
+
 @torch.no_grad()
-def draw(
+def draw_parts(
     model: Model,
-    count: int,
+    count: int | None,
     *,
     given: Mapping[Any, Any] | None = None,
+    given_rows: pd.DataFrame | None = None,
     label: Any = None,
     labelled: bool | None = None,
     steps: int | None = None,
@@ -83,35 +73,48 @@ def draw(
     seed: int = 0,
     checked: bool = True,
     run_chains: ChainRunner | None = None,
-) -> Samples:
-    """`count` rows, each from a chain of its own. If `checked`, poor samples are refused."""
-    require(isinstance(count, int | np.integer), f"count must be a whole number, not {count!r}.")
+) -> Iterator[Samples]:
+    """`count` rows, or one for each of `given_rows`. If `checked`, poor samples are refused."""
+    if given_rows is not None:
+        require(len(given_rows), "There are no given rows.")
+        require(
+            count in (None, len(given_rows)),
+            f"Each of the {len(given_rows):,} given rows gets one sample, so leave out the count.",
+        )
+        count = len(given_rows)
+    if not isinstance(count, int | np.integer):
+        raise RbmlabError(f"count must be a whole number, not {count!r}.")
     require_positive(count=count, steps=steps, length=length)
     require_at_most(steps=steps, length=length)
+    require(count <= SAMPLES, f"count can be at most {SAMPLES:,}, not {count}. Ask for fewer.")
     machine, schema = model.machine, model.schema
     require(length is None or machine.has_draws, "length applies to bags of words only.")
     require(machine.predicts or not labelled, "This model has no label block or fine-tuning.")
     require(not (labelled and schema.targets), "A regressor has no classes for its samples.")
-    condition, verdict = _read_condition(model, given, label), model.examined()
+    require(given is None or isinstance(given, Mapping), "given takes {column: value}.")
+    values = {str(name): value for name, value in (given or {}).items()}
+    generator = seeded("sample", seed, device=machine.device)
+    sampler: RowSampler = resolve_name(schema.encoder.sampler)(
+        model, None, steps, length, mean, generator, run_chains or fastest_chains()
+    )
+    if (name := sampler.label_among(values)) is not None:
+        require(label is None, f"The class is given twice: as the label, and as {name!r}.")
+        label = values.pop(name)
+    if label is not None:
+        sampler.label = int(sampler.class_numbers([label])[0])
+    is_asked = name is not None or schema.encoder.is_binned or given_rows is not None
+    sampler.labelled = is_asked if labelled is None else labelled
+    parts, verdict = sampler.parts(int(count), values, given_rows), model.examined()
     verdict.require_no_copies()
     if checked:
         verdict.require_fit_for(SAMPLE, schema.encoder.generative_recipe)
-    steps, run_chains = steps or machine.usual_steps, run_chains or fastest_chains()
-    generator = seeded("sample", seed, device=machine.device)
-    request = _Request(model, condition, steps, length, mean, generator, run_chains)
-    needs_classifier = condition.label is not None and machine.label is None
-    visible, classes = (_by_classifier if needs_classifier else _by_chains)(request, count)
-    rows = schema.encoder.decode(machine.to_data(visible), generator)
-    for name, value in condition.cells.items():  # exactly, and not as its bin or in float32
-        if isinstance(rows, pd.DataFrame):
-            rows[name] = value
-        else:
-            rows[:, schema.spans[name].units] = value
-    if labelled is None:
-        labelled = condition.label_is_column or schema.encoder.is_binned
-    if not labelled or classes is None:
-        return Samples(rows, None)
-    return Samples(rows, np.array(schema.classes)[classes.cpu().numpy()])
+    yield from parts
+
+
+def gives_streams(model: Model) -> bool:
+    """Whether its rows come from `sample_stream`, as those of one RBM of bins with chains do."""
+    layers = model.machine.layers
+    return bool(model.schema.encoder.is_binned and len(layers) == 1 and layers[0].chains)
 
 
 def _label_column(model: Model) -> str:
@@ -119,45 +122,157 @@ def _label_column(model: Model) -> str:
     return name if isinstance(name, str) else "label"
 
 
-def _read_condition(model: Model, given: Mapping[Any, Any] | None, label: Any) -> _Condition:
-    """Refuse what no sample can have, and encode the rest. The label may be among the columns."""
-    require(given is None or isinstance(given, Mapping), "given takes {column: value}.")
-    values, schema = {str(name): value for name, value in (given or {}).items()}, model.schema
-    label_name = match_names(values, [*schema.spans, _label_column(model)]).get(
-        _label_column(model)
-    )
-    is_column = bool(schema.classes) and label_name is not None and label_name not in schema.spans
-    if is_column:
-        require(label is None, f"The class is given twice: as the label, and as {label_name!r}.")
-        label = values.pop(str(label_name))
-    condition = _Condition(None if label is None else _class_number(model, label), is_column)
-    if values:
-        require(not model.machine.has_draws, "Bags of words have no columns to give.")
-        if (blocks := schema.encoder.condition(values)) is None:
-            blocks, condition.cells = _encoded_cells(model, values)
-        blocks = {name: block.to(model.machine.device) for name, block in blocks.items()}
-        condition.visible = model.machine.from_data(blocks)
-    return condition
+@dataclass
+class RowSampler:
+    """Each row comes from a chain of its own. An encoder may name a subclass."""
 
+    model: Model
+    label: int | None
+    """The number of the class that all are to have."""
+    steps: int | None
+    length: int | None
+    mean: bool
+    generator: Generator
+    run_chains: ChainRunner
+    labelled: bool = False
 
-def _class_number(model: Model, label: Any) -> int:
-    require(
-        model.machine.predicts and model.schema.classes,
-        "Sampling a class needs a label block or a classifier. Train with model.label, or without "
-        "data.label so that the class is a column like any other.",
-    )
-    classes = model.schema.classes
-    [number] = model.schema.class_numbers(np.array([label], dtype=object), 1)
-    require(0 <= number < len(classes), f"There is no class {label!r}. Known: {some(classes, 30)}.")
-    return int(number)
+    def parts(
+        self, count: int, given: dict[str, Any], rows: pd.DataFrame | None
+    ) -> Iterator[Samples]:
+        """It refuses at once what no sample can have, and draws only when it is iterated."""
+        machine, schema = self.model.machine, self.model.schema
+        require(rows is None, "Only a table takes a condition for each row.")
+        require(not (given and machine.has_draws), "Bags of words have no columns to give.")
+        cells: dict[str, Any] = {}
+        blocks = schema.encoder.condition(given) if given else {}
+        if blocks is None:
+            blocks, cells = _encoded_cells(self.model, given)
+        held = blocks and machine.from_data({n: b.to(machine.device) for n, b in blocks.items()})
+
+        def drawn() -> Iterator[Samples]:
+            visible, classes = self.candidates(count, held)
+            decoded = schema.encoder.decode(self.data_of(visible), self.generator)
+            for name, value in cells.items():  # exactly, and not in float32
+                decoded[:, schema.spans[name].units] = value
+            yield self.samples(decoded, classes)
+
+        return drawn()
+
+    def samples(self, rows: Any, classes: Tensor | None) -> Samples:
+        if not self.labelled or classes is None:
+            return Samples(rows, None)
+        return Samples(rows, np.array(self.model.schema.classes)[classes.cpu().numpy()])
+
+    def data_of(self, visible: Visible) -> dict[str, Tensor]:
+        """The blocks of the first layer as preprocessed rows."""
+        blocks = {name: visible[name] for name in self.model.schema.encoder.blocks()}
+        return calibrated(self.model.machine.to_data(blocks), self.model.examined().calibration)
+
+    def label_among(self, names: Iterable[str]) -> str | None:
+        """Which of some names, if any, is that of the classes' column."""
+        schema, label = self.model.schema, _label_column(self.model)
+        name = match_names(names, [*schema.spans, label]).get(label)
+        return name if schema.classes and name not in schema.spans else None
+
+    def class_numbers(self, labels: Iterable[Any]) -> Tensor:
+        require(
+            self.model.machine.predicts and (classes := self.model.schema.classes),
+            "Sampling a class needs a label block or a classifier. Train with model.label, or "
+            "without data.label so that the class is a column like any other.",
+        )
+        cells = np.array([cell_text(label) and label for label in labels], dtype=object)
+        numbers = self.model.schema.class_numbers(cells, len(cells))
+        unknown = cells[numbers == len(classes)]
+        require(
+            not len(unknown), f"There is no class {some(unknown, 1)}. Known: {some(classes, 30)}."
+        )
+        return torch.from_numpy(numbers).long()
+
+    @property
+    def needs_classifier(self) -> bool:
+        return self.label is not None and self.model.machine.label is None
+
+    def candidates(self, count: int, held: Visible) -> tuple[Visible, Tensor | None]:
+        """Rows of the first layer, and the number of a class for each if the model has classes.
+
+        `held` is one row, with NaN for the values that are free.
+        """
+        return (self._by_classifier if self.needs_classifier else self._by_chains)(count, held)
+
+    def _by_chains(self, count: int, held: Visible) -> tuple[Visible, Tensor | None]:
+        model, generator, length = self.model, self.generator, self.length
+        machine, chains = model.machine, max(count, FEWEST_CHAINS)
+        require_chains_fit(model, chains)
+        require_memory(chains, length or 0, BYTES_PER_WORD, "Draw fewer rows, or shorter ones.")
+        draws = code = None
+        if machine.has_draws:
+            lengths = [length] if length else model.schema.encoder.usual_draws
+            picks = torch.randint(
+                len(lengths), (chains, 1), generator=generator, device=machine.device
+            )
+            draws = torch.tensor(lengths, device=machine.device).float()[picks]
+        if machine.label is not None and self.label is not None:
+            code = machine.label.codes[self.label]
+        # Words are drawn from the chains' means, once these are tilted to the data's base rates.
+        tilts = draws is not None and code is None and not self.mean
+        visible, label_inputs = machine.sample(
+            chains,
+            self.steps or machine.usual_steps,
+            generator,
+            code=code,
+            given=held,
+            draws=draws,
+            mean=self.mean or tilts,
+            run_chains=self.run_chains,
+        )
+        if tilts:
+            [name] = [name for name, block in machine.blocks.items() if block.has_draws]
+            visible[name] = at_base_rates(machine.blocks[name], visible[name], generator)
+        visible = {name: visible[name][:count] for name in model.schema.encoder.blocks()}
+        label_inputs = {name: values[:count] for name, values in label_inputs.items()}
+        return visible, self.classes_of(visible, label_inputs)
+
+    def classes_of(self, visible: Visible, label_inputs: Visible) -> Tensor | None:
+        machine = self.model.machine
+        if machine.label is not None and LABEL in visible:
+            return torch.cdist(visible[LABEL], machine.label.codes).argmin(1)
+        if machine.label is not None and self.label is not None:
+            return torch.full([len(next(iter(visible.values())))], self.label)
+        if machine.label is not None:
+            inputs = label_inputs or (
+                machine.input_of(-1, visible) if machine.layers[1:] else visible
+            )
+            return choice(machine.label_scores(inputs).softmax(-1), self.generator)
+        if machine.network is not None and self.model.schema.classes:
+            return choice(machine.outputs(visible).softmax(-1), self.generator)
+        return None
+
+    def _by_classifier(self, count: int, held: Visible) -> tuple[Visible, Tensor | None]:
+        """Without a label block, keep the rows for which the network draws the class given."""
+        batches, kept, size = [], 0, 2 * max(count, 20) * len(self.model.schema.classes)
+        for _ in range(CLASSIFIER_TRIES):
+            visible, classes = self._by_chains(size, held)
+            batches.append(
+                {name: values[classes == self.label] for name, values in visible.items()}
+            )
+            kept += len(next(iter(batches[-1].values())))
+            if kept >= count:
+                joined = {n: torch.cat([rows[n] for rows in batches])[:count] for n in visible}
+                return joined, torch.full((count,), self.label or 0)
+        raise RbmlabError(
+            f"Only {kept:,} of {CLASSIFIER_TRIES * size:,} samples were of that class. To draw a "
+            "rare class directly, train with a label block (model.label)."
+        )
 
 
 def _encoded_cells(model: Model, values: dict[str, Any]) -> tuple[Visible, dict[str, Any]]:
-    schema, encoder, names = model.schema, model.schema.encoder, list(model.schema.spans)
+    """For a matrix: one row with NaN in its free columns, and the numbers in the others."""
+    schema, names = model.schema, list(model.schema.spans)
     chosen = dict(zip(find_columns(names, list(values), "given"), values.values(), strict=True))
     require(len(chosen) == len(values), "A column is given twice.")
     for name, value in chosen.items():
-        require(np.ndim(value) == 0, f"Give one value for {name!r}, not {value!r}.")
+        is_one = np.ndim(value) == 0 and ".." not in str(value)
+        require(is_one, f"Give one value for {name!r}, not {value!r}. Only a table takes ranges.")
     frame = normalise_frame(
         pd.DataFrame([[chosen.get(name) for name in names]], columns=names, dtype=object)
     )
@@ -167,84 +282,15 @@ def _encoded_cells(model: Model, values: dict[str, Any]) -> tuple[Visible, dict[
     except RbmlabError as error:
         reason = str(error).replace(" at row 1,", " for the")
         raise RbmlabError(f"In what is given, {reason}") from error
-    blocks, ends, overshoots = rows.with_missing(), encoder.ends(), encoder.overshoots(frame)
+    blocks, ends = rows.with_missing(), schema.encoder.ends()
     for name, value in chosen.items():
         block, units = schema.spans[name]
-        encoded, known = blocks[block][0, units], encoder.categories_of(name)
-        is_new = known and indices_in(np.array([cell_text(value)], object), known, True)[0] == len(
-            known
-        )
-        if encoded.isnan().any() or is_new:
-            message = f"No training row has {value!r} in {name!r}."
-            if known:
-                message += f" Known: {some(known, 30)}."
-                message += f" A value that fewer than {MIN_PEOPLE} rows have is not kept."
-            raise RbmlabError(message)
-        is_outside = block in ends and encoded != encoded.clamp(*ends[block][:, units])
-        if is_outside or overshoots.get(name):
+        encoded = blocks[block][0, units]
+        require(not encoded.isnan().any(), f"No training row has {value!r} in {name!r}.")
+        if block in ends and encoded != encoded.clamp(*ends[block][:, units]):
             warn(f"{value!r} lies outside the training rows' range of {name!r}.")
-    if (cells := encoder.as_sampled(frame, chosen)) is None:
-        cells = pd.DataFrame(schema.arranged(frame), columns=names)
+    cells = pd.DataFrame(schema.arranged(frame), columns=names)
     return blocks, {name: cells[name].iloc[0] for name in chosen}
-
-
-def _by_chains(request: _Request, count: int) -> tuple[Visible, Tensor | None]:
-    """Rows of the first layer, and the number of a class for each if the model has classes."""
-    model, condition, steps, length, mean, generator, run_chains = request
-    machine, chains, held = model.machine, max(count, FEWEST_CHAINS), condition.visible
-    require_chains_fit(model, chains)
-    require_memory(chains, length or 0, BYTES_PER_WORD, "Draw fewer rows, or shorter ones.")
-    draws = code = None
-    if machine.has_draws:
-        lengths = [length] if length else model.schema.encoder.usual_draws
-        picks = torch.randint(len(lengths), (chains, 1), generator=generator, device=machine.device)
-        draws = torch.tensor(lengths, device=machine.device).float()[picks]
-    if machine.label is not None and condition.label is not None:
-        code = machine.label.codes[condition.label]
-    # Words are drawn from the chains' means, once these are tilted to the data's base rates.
-    tilts = draws is not None and code is None and not mean
-    visible, label_inputs = machine.sample(
-        chains,
-        steps,
-        generator,
-        code=code,
-        given=held,
-        draws=draws,
-        mean=mean or tilts,
-        run_chains=run_chains,
-    )
-    if tilts:
-        [name] = [name for name, block in machine.blocks.items() if block.has_draws]
-        visible[name] = at_base_rates(machine.blocks[name], visible[name], generator)
-    visible = {name: visible[name][:count] for name in model.schema.encoder.blocks()}
-    if calibration := model.examined().calibration:
-        moved = machine.from_data(calibrated(machine.to_data(visible), calibration))
-        visible = with_held(moved, held)
-    if code is not None:
-        return visible, torch.full((count,), condition.label or 0)
-    if machine.label is not None:
-        label_inputs = {name: values[:count] for name, values in label_inputs.items()}
-        return visible, choice(machine.label_scores(label_inputs or visible).softmax(-1), generator)
-    if machine.network is not None and model.schema.classes:
-        return visible, choice(machine.outputs(visible).softmax(-1), generator)
-    return visible, None
-
-
-def _by_classifier(request: _Request, count: int) -> tuple[Visible, Tensor | None]:
-    """Without a label block, keep the rows for which the network draws the class given."""
-    label, batches, kept = request.condition.label, [], 0
-    size = 2 * max(count, 20) * len(request.model.schema.classes)
-    for _ in range(CLASSIFIER_TRIES):
-        visible, classes = _by_chains(request, size)
-        batches.append({name: values[classes == label] for name, values in visible.items()})
-        kept += len(next(iter(batches[-1].values())))
-        if kept >= count:
-            joined = {name: torch.cat([rows[name] for rows in batches])[:count] for name in visible}
-            return joined, torch.full((count,), label or 0)
-    raise RbmlabError(
-        f"Only {kept:,} of {CLASSIFIER_TRIES * size:,} samples were of that class. To draw a rare "
-        "class directly, train with a label block (model.label)."
-    )
 
 
 def as_table(model: Model, rows: Any, labels: Array | None = None) -> pd.DataFrame:

@@ -25,6 +25,7 @@ MOST_ROWS = 2000
 MOST_WIDE_ROWS = 500
 FEWEST_SAMPLES = 1000
 MOST_TRAINING_VALUES = 5 * 10**7
+UNBALANCED = "The same for the unbalanced model"
 
 
 def real_and_sampled_rows(
@@ -74,9 +75,9 @@ def fidelity_panels(points: list[Array], features: list[Array], split: str) -> l
     `points` are training rows, held-out rows and samples, for distances. `features` are held-out
     rows, samples and any unbalanced samples, for the classifier that tells them apart.
     """
-    train, real, samples = points
-    near = fidelity.nearness(train, real, samples)
-    titles = "ROC AUC of a classifier that tells them apart", "The same for the unbalanced model"
+    _, real, samples = points
+    near = fidelity.nearness(*points)
+    titles = "ROC AUC of a classifier that tells them apart", UNBALANCED
     figures = {
         title: f"{fidelity.detection_auc(features[0], synthetic):.2f}"
         for title, synthetic in zip(titles, features[1:], strict=False)
@@ -94,6 +95,13 @@ def fidelity_panels(points: list[Array], features: list[Array], split: str) -> l
         summary += " Sampling balances the model's chains to the data's means, which hides a bias."
     return [
         Panel("Likeness", summary, table=pd.DataFrame({"": figures})),
+        *plot_panels(points, near, split),
+    ]
+
+
+def plot_panels(points: list[Array], near: fidelity.Nearness, split: str) -> list[Panel]:
+    _, real, samples = points
+    return [
         Panel(
             "First principal components",
             f"Those of the {split} rows.",

@@ -8,12 +8,14 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from rbmlab import __version__
 from rbmlab.config.merging import PlainConfig, as_flags
+from rbmlab.evaluation.comparison import Comparison
 from rbmlab.evaluation.metrics.heads import OUTPUT_SEPARATOR
 from rbmlab.files import write_bytes
 from rbmlab.model.architecture import sizes_of
 from rbmlab.model.paths import without_folders
 from rbmlab.progress import titled
 from rbmlab.report import plots
+from rbmlab.report.comparison import column_panels, verdict_panels
 from rbmlab.report.panel import Panel, View
 from rbmlab.report.views import view_of
 
@@ -37,10 +39,9 @@ def write_report(checkpoints: list[Path], output: Path, *, show_rows: bool = Fal
     if len({view.name for view in views}) < len(views):
         for view, path in zip(views, checkpoints, strict=True):
             view.name = f"{view.number + 1}: {path.absolute().parent.name}/{path.name}"
-    environment = Environment(
-        loader=PackageLoader("rbmlab.report", "."), autoescape=True, undefined=StrictUndefined
-    )
-    page = environment.get_template("page.html").render(
+    _write(
+        "page.html",
+        output,
         views=views,
         colours=plots.COLOURS,
         summaries=[_summary(view) for view in views],
@@ -48,8 +49,19 @@ def write_report(checkpoints: list[Path], output: Path, *, show_rows: bool = Fal
         settings=_side_by_side([_shown_settings(view.model.config.plain()) for view in views]),
         stages=_curves(views),
         retrieval=_retrieval(views),
-        version=__version__,
     )
+
+
+def write_comparison(comparison: Comparison, output: Path) -> None:
+    verdict = verdict_panels(comparison.scores)
+    _write("comparison.html", output, verdict=verdict, columns=column_panels(comparison))
+
+
+def _write(template: str, output: Path, **content: Any) -> None:
+    environment = Environment(
+        loader=PackageLoader("rbmlab.report", "."), autoescape=True, undefined=StrictUndefined
+    )
+    page = environment.get_template(template).render(version=__version__, **content)
     write_bytes(output, page.encode())
 
 

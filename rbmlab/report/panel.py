@@ -45,6 +45,8 @@ class View:
     notes: list[str] = field(default_factory=list)
     topics: list[TopicCard] = field(default_factory=list)
     panels: list[Panel] = field(default_factory=list)
+    verdict: list[Panel] = field(default_factory=list)
+    """On a table's samples, with which its page opens."""
     likeness: list[Panel] = field(default_factory=list)
     """Samples beside held-out rows, as whole rows and in `columns` one column at a time."""
     columns: list[Panel] = field(default_factory=list)

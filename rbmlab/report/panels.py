@@ -80,14 +80,16 @@ class Panels:
 
     def samples(self) -> list[Panel]:
         model = self.model
-        caption = "Rows drawn from the pretrained model, each by a chain of its own."
+        caption = "Rows drawn from the pretrained model."
         if shares_weights(model):
             caption += " A filter sees only a patch, so they show textures and not whole images."
         if model.schema.encoder.picture_shape:
             rows = sampling.draw(model, 6 * GRID_COLUMNS, mean=True).rows
             image = model.schema.encoder.picture(rows, GRID_COLUMNS)
             return [Panel("Samples", caption, plots.uri(image))]
-        rows, labels = sampling.draw(model, 8, steps=500)
+        rows, labels = sampling.draw(
+            model, 8, steps=None if model.schema.encoder.is_binned else 500
+        )
         rows, caption = self.as_shown(rows, caption)
         table = sampling.as_table(model, rows, labels)
         return [Panel("Samples", caption, table=_as_text(table.set_axis(range(1, 9))), wide=True)]
@@ -95,15 +97,13 @@ class Panels:
     def as_shown(self, samples: Any, caption: str) -> tuple[Any, str]:
         return samples, caption
 
-    def likeness(
-        self, splits: Splits, held_out: Examples, split: str
-    ) -> tuple[list[Panel], list[Panel]]:
-        """Samples beside held-out rows: panels on whole rows, and any on single columns."""
+    def add_likeness(self, view: View, splits: Splits, held_out: Examples, split: str) -> None:
+        """Set samples beside held-out rows."""
         if not (raw := fidelity.real_and_sampled_rows(self.model, splits, held_out, is_wide=True)):
-            return [], []
+            return
         with withheld():
             points = [self.points(rows, binarize=rows is not raw[0]) for rows in raw]
-        return fidelity.fidelity_panels(points[:3], points[1:], split), []
+        view.likeness = fidelity.fidelity_panels(points[:3], points[1:], split)
 
     def points(self, inputs: Any, *, binarize: bool) -> Array:
         """Preprocessed rows. With `binarize`, grey values are drawn as 0 or 1, as in samples."""
@@ -118,6 +118,16 @@ def shares_weights(model: Model) -> bool:
 
 
 def _as_text(table: pd.DataFrame) -> pd.DataFrame:
-    return table.iloc[:, :20].map(
-        lambda cell: f"{cell:.4g}" if isinstance(cell, float) else str(cell)[:300]
+    return (
+        table.iloc[:, :20]
+        .astype(object)
+        .map(
+            lambda cell: (
+                ""
+                if pd.isna(cell)
+                else f"{cell:.6g}"
+                if isinstance(cell, float)
+                else str(cell)[:300]
+            )
+        )
     )

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from PIL import Image
@@ -15,8 +16,11 @@ from rbmlab.io.examples import Array
 
 COLOURS = ["#2563eb", "#ea580c", "#16a34a", "#9333ea", "#dc2626", "#0891b2", "#a16207", "#db2777"]
 
-_HELD_OUT: dict[str, Any] = {"label": "held out", "color": COLOURS[0]}
-_SAMPLES: dict[str, Any] = {"label": "samples", "color": COLOURS[1]}
+_HELD_OUT: dict[str, Any] = {"label": "real", "color": COLOURS[0]}
+_SAMPLES: dict[str, Any] = {"label": "synthetic", "color": COLOURS[1]}
+
+DATES = "date"
+"""The label of an axis in days since 1970."""
 
 Line = tuple[Sequence[float], Sequence[float]]
 
@@ -98,6 +102,10 @@ def histograms(real: Array, samples: Array, xlabel: str) -> str:
         axes.stairs(counts / max(len(values), 1), edges, **style)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=not (both % 1).any()))
+    if xlabel == DATES:
+        locator = AutoDateLocator(minticks=3, maxticks=6)  # type: ignore[no-untyped-call]
+        axes.xaxis.set_major_locator(locator)
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
     axes.legend(fontsize=8, frameon=False)
     return uri(figure)
 

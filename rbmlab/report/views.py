@@ -92,7 +92,7 @@ def _held_out_rows(view: View, panels: Panels, test_flags: PlainConfig) -> tuple
             view.metrics = _metrics(view, data, rows, held.part)
             report_repeats(data, seed, schema, held)
         if _can_sample(model) and not shares_weights(model):
-            view.likeness, view.columns = _likeness(panels, data, held)
+            _add_likeness(view, panels, data, held)
     except (RbmlabError, OSError) as error:
         note = "The data could not be read, so the parts that need it are left out."
         view.notes.append(note)
@@ -101,20 +101,23 @@ def _held_out_rows(view: View, panels: Panels, test_flags: PlainConfig) -> tuple
     return rows, split
 
 
-def _likeness(panels: Panels, data: DataModule, held: HeldOut) -> tuple[list[Panel], list[Panel]]:
+def _add_likeness(view: View, panels: Panels, data: DataModule, held: HeldOut) -> None:
     """Nothing if the training rows have gone, while a file of test rows is still there."""
     schema = panels.model.schema
     try:
         dataset_of(data, schema).require_matches(schema)
         splits = prepare(data, panels.model.config.seed, schema)
     except (RbmlabError, OSError):
-        return [], []
+        return
     # Another file's rows come without weights, and so would stand for another population.
     if held.part == "test" and (
         splits.dataset.examples.weights is None or held.from_training_source
     ):
-        return panels.likeness(splits, held.examples, "test")
-    return panels.likeness(splits, splits.dataset.examples.take(splits.split.val), "validation")
+        panels.add_likeness(view, splits, held.examples, "test")
+    else:
+        panels.add_likeness(
+            view, splits, splits.dataset.examples.take(splits.split.val), "validation"
+        )
 
 
 def _metrics(view: View, data: DataModule, rows: Rows, split: str) -> Metrics:

@@ -9,7 +9,7 @@ from rbmlab.core.contracts import set_up
 from rbmlab.core.machines.folded import Folded, MeanFieldGradient
 from rbmlab.core.objectives.autoencoder import AutoencoderGradient
 from rbmlab.core.objectives.autograd import AutogradGradient
-from rbmlab.core.objectives.contrastive import ContrastiveGradient
+from rbmlab.core.objectives.contrastive import ContrastiveGradient, ordered_units
 from rbmlab.core.objectives.losses import Likelihood, Reconstruction
 from rbmlab.core.rbm import RBM
 from rbmlab.core.samplers.base import Persistent
@@ -41,7 +41,8 @@ def objective_for(rbm: RBM, settings: PretrainingConfig, place: Place) -> Contra
         # An optimiser that scales each gradient by itself leaves the biases behind the weights.
         # Bounded units on chains that start at the data recover from that, and others run away.
         recovers = rbm.hidden.is_bounded(rbm.hidden_size) and not isinstance(sampler, Persistent)
-        offsets_steps = centred and settings.is_adaptive and not recovers
+        is_smoothed = any(map(ordered_units, rbm.blocks.values()))
+        offsets_steps = centred and (is_smoothed or (settings.is_adaptive and not recovers))
     return kind(
         rbm,
         sampler,

@@ -28,7 +28,7 @@ from rbmlab.model.anomalies import candidate_values
 from rbmlab.model.devices import CPU
 from rbmlab.model.model import Model
 
-MOST_ROWS = 3000
+MOST_REVIEWED_ROWS = 3000
 """More are not memorised in the epochs that `auto` gives them."""
 SCORED_ROWS, SCORED_COLUMNS = 200, 32
 GROWTH, FIRST_SHARE = 1.25, 0.005
@@ -49,7 +49,12 @@ def is_reviewed(config: Config, settings: PretrainingConfig, rows: Rows, *, priv
     So is the brief training, without lasting chains, of layers that are to be fine-tuned.
     """
     for_features = config.finetune and settings.sampler["class_path"] == "cd"
-    return private and not for_features and settings.epochs == "auto" and len(rows) <= MOST_ROWS
+    return (
+        private
+        and not for_features
+        and settings.epochs == "auto"
+        and len(rows) <= MOST_REVIEWED_ROWS
+    )
 
 
 def is_due(epoch: int, planned: int) -> bool:

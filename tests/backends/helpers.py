@@ -20,6 +20,8 @@ def units_of(kind):
     """A number is that many binary units, a list is one-hot groups, and a string counts words."""
     if isinstance(kind, tuple):  # a class and a size
         return kind[0](), kind[1]
+    if isinstance(kind, dict):  # the arguments of one-hot groups
+        return Categorical(**kind), sum(kind["sizes"])
     if isinstance(kind, list):
         return Categorical(kind), sum(kind)
     return (Counts(), int(kind)) if isinstance(kind, str) else (Bernoulli(), kind)

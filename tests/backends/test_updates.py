@@ -12,6 +12,7 @@ from torch.testing import assert_close
 
 from rbmlab import Label, Penalty, Sampler
 from rbmlab.backends.cpu import entry
+from rbmlab.backends.cpu.compiled import Compiled
 from rbmlab.backends.eager import Update
 from rbmlab.core.objectives.gradient import Batch
 from rbmlab.core.penalties import (
@@ -229,6 +230,43 @@ def test_labels(label, centred):
     assert assert_paths_agree(rbm, rows, ContrastiveDivergence(), Laplace(), 1e-4, centred=centred)
 
 
+BINS = {"sizes": [3, 70, 1, 21, 40], "ordered": [[3, 72], [74, 84], [84, 95]], "spikes": [3, 80]}
+
+
+@pytest.mark.parametrize("hidden", [9, 260])
+@pytest.mark.parametrize("label", [None, Label(weight=3)], ids=str)
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"momentum": 0.5},
+        {"centred": True, "non_negative": True, "max_grad_norm": 1.0},
+        {
+            "centred": True,
+            "optimizer": "AdamW",
+            "weight_decay": 0.1,
+            "optimizer_args": {"eps": 0.1},
+        },
+    ],
+    ids=str,
+)
+def test_ordered_bins_share_their_steps(hidden, label, settings):
+    rbm = model([5, BINS], hidden, label, deviation=0.05)
+    assert assert_paths_agree(rbm, rows_for(rbm, 30), Persistent(1, None, 3), atol=1e-4, **settings)
+
+
+@pytest.mark.parametrize("kind", [Update, Compiled])
+def test_sets_of_chains_take_turns(kind):
+    rbm = model([40], 250)
+    batch, update = (
+        Batch(rows_for(rbm, 8), 8, torch.zeros(8, dtype=int)),
+        update_on(rbm, Persistent(turns=3), kind=kind),
+    )
+    before = update.objective.start(batch, seeded())["hidden"]
+    after = update([batch], {"hidden": before.clone()})["hidden"]
+    assert len(before) == 24 and torch.equal(after[:16], before[8:])
+    assert (after[16:] != before[:8]).any(1).all()
+
+
 def trained(shape, sampler, cuts=(0, 7), sparse=False, watched=False, penalty=Laplace, **settings):
     """All that seven updates leave, made in one call for each pair of `cuts`."""
     rbm = model(*shape)
@@ -244,6 +282,7 @@ def trained(shape, sampler, cuts=(0, 7), sparse=False, watched=False, penalty=La
 
 
 CASES = [
+    (([BINS], 260), Persistent(2, None, 3), {"optimizer": "Adam", "centred": True}),
     (([131], 300), ContrastiveDivergence(2), {"momentum": 0.9, "centred": True}),
     (([131], 300), Tempering(1, None, 3), {"optimizer": "Adam", "penalty": OnRows}),
     (([3, "150"], 250), Persistent(2), {"optimizer": "Adam", "centred": True}),

@@ -13,7 +13,7 @@ from sklearn.base import clone
 import rbmlab
 from rbmlab.core.machines import convolution
 from rbmlab.estimators import DBNClassifier, DBNRegressor, RBMTransformer
-from tests.defaults.tables import CLASSIFIER, RBM, SYNTHETIC, page, saved
+from tests.defaults.tables import CLASSIFIER, RBM, page, saved
 from tests.helpers import INTO, finish, metrics, output, start
 
 pytestmark = pytest.mark.filterwarnings("ignore::rbmlab.RbmlabWarning")
@@ -132,7 +132,7 @@ def test_estimators_hold_rows_out_only_if_something_uses_them(kind):
 def test_the_report_sees_gaps_and_the_unbalanced_model(cli):
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(rng.normal(size=(1500, 3))).add_prefix("x")
-    cli(f"{SYNTHETIC} {saved(frame.assign(x2=frame.x2.mask(frame.x0 > -1)))}")
+    cli(f"{RBM} {saved(frame.assign(x2=frame.x2.mask(frame.x0 > -1)))}")
     text = re.sub(r"<[^>]+>|\s+", " ", page(cli))
     for title in ("tells them apart", "unbalanced model"):
         assert float(re.search(rf"{title}\s+([\d.]+)", text)[1]) > 0.85

@@ -82,7 +82,7 @@ def test_no_identifier_and_no_salary_is_in_samples_checkpoint_or_report(fit, nam
     cli("test --ckpt_path run")
     (text, numbers), drawn = contents("run/model.ckpt"), samples(cli)
     text += page(cli) + drawn.to_csv()
-    assert [*drawn] == ["salary", "diagnosis", "amount"]
+    assert [*drawn] == [*frame.rename(columns=names)][0 if fit is SYNTHETIC else 3 :]
     assert not [own for own in frame.iloc[:, :3].to_numpy().ravel() if str(own) in text]
     assert not np.isin(frame[["phone", "salary"]], numbers).any()
     assert str(Path.cwd()) not in text
@@ -146,12 +146,12 @@ def test_ordinary_categories_survive(cli):
 )
 def test_the_user_names_and_clears_identifiers(given, wanted, cli):
     cli(f"{SYNTHETIC} {saved(customers(30, 20))} --data.identifiers {given}")
-    assert [*samples(cli)] == wanted.split()
+    assert rbmlab.load("run").model_.schema.encoder.used == wanted.split()
 
 
 def test_an_empty_list_clears_all_identifiers(cli):
     cli(f"{SYNTHETIC} {saved(customers(30, 20))} --data.identifiers []")
-    assert [*samples(cli)] == [*customers()]
+    assert samples(cli).name.isin(customers(30, 20).name).all()
 
 
 @pytest.mark.parametrize("as_label", ["", "--data.label job"])

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 from tests.helpers import CLASSIFY, INTO, documents
+from tests.modalities.table.helpers import orders
 
 
 class Page(HTMLParser):
@@ -83,7 +84,7 @@ def test_samples_stand_beside_held_out_rows_and_a_blank_model_shows(cli, people)
     table.loc[::7, ["city", "income"]] = None
     table.to_csv("t.csv", index=False)
     flags = "--data.weight w --data.validation 0.4 --model.epochs 0"
-    cli(f"fit --config table/synthetic --data.path t.csv {flags} {INTO} run")
+    cli(f"fit --config table/rbm --data.path t.csv {flags} {INTO} run")
     cli("report run")
     text = Page("run/report.html").text
     wanted = {"Pair correlations", "First principal components", "height", "São Paulo", "joined"}
@@ -91,3 +92,13 @@ def test_samples_stand_beside_held_out_rows_and_a_blank_model_shows(cli, people)
     assert float(text[text.index("ROC AUC of a classifier that tells them apart") + 1]) > 0.7
     assert "height and twin: 1.00 in real rows" in " ".join(text)
     assert "guarantee of privacy" in " ".join(text)
+
+
+def test_the_report_of_a_table_opens_with_the_verdict_and_lists_its_relations(cli):
+    orders(600).to_csv("t.csv", index=False)
+    flags = "--model.hidden_sizes [16] --model.epochs 20"
+    cli(f"fit --config table/synthetic --data.path t.csv {flags} {INTO} run")
+    cli("report run")
+    text = Page("run/report.html").text
+    assert text.index("Likeness") < text.index("The worst pairs") < text.index("The model")
+    assert {"region follows from shop", "placed (weekday)", "Monday", "(empty)"} <= {*text}

@@ -5,6 +5,7 @@
     records                             the structs in which it passes them
     entry, threads                      the one compiled function, and how threads share it
     update, gradient, step, weights     an update's phases, its gradient and its step
+    shaping                             a step that ordered bins share, or that offsets the biases
     gibbs, units, rectified             chains, swaps and annealing; means and draws
     products                            states times weights, sparse or dense
     intrinsics, vectors, noise          pointers, vectors of 16 floats, and noise as a hash

@@ -39,7 +39,7 @@ class Compiled(Update):
         self.torch_penalises_activity = not all(
             is_binary and type(term) in PENALTIES for term in other_terms
         )
-        torch_finishes = objective.ranks.size > 1 or objective.offsets_steps
+        torch_finishes = objective.ranks.size > 1
         torch_terms = terms if torch_finishes or label else other_terms
         self.torch_penalises_weights = any(defines(term, "weight_cost") for term in torch_terms)
         is_discriminative = label is not None and label.settings.discriminative > 0
@@ -69,12 +69,11 @@ class Compiled(Update):
         job, parameters = self.job, self.job.space.parameters
         job.refresh(chains, self._kernel_terms())
         job.read_from(batches.rows.blocks, *batches.noise)
-        is_plain = not (
-            self.settings.max_grad_norm or objective.offsets_steps or objective.limited_blocks
-        )
+        is_plain = not (self.settings.max_grad_norm or objective.limited_blocks)
         kernels_step = is_plain and optimisers.has_kernel(self.optimizer, parameters)
         torch_reads_weights = self.before_step or self.torch_penalises_weights
-        job.space.keep_resident(kernels_step and len(sizes) > 2 and not torch_reads_weights)
+        needs_weights = torch_reads_weights or objective.shapes_steps
+        job.space.keep_resident(kernels_step and len(sizes) > 2 and not needs_weights)
         torch_takes_part = (
             torch_reads_weights
             or self.torch_penalises_activity
@@ -88,6 +87,7 @@ class Compiled(Update):
         if kernels_step and not torch_takes_part:
             self._set_batches(batches.order, batches.edges)
             job.run(ALL_PHASES, 0, len(sizes))
+            job.pass_turns(len(sizes))
         else:
             job.run(PACK)
             labels = batches.rows.labels
@@ -153,6 +153,7 @@ class Compiled(Update):
                 field_grads = grad if field_grads is None else field_grads + grad
         job.set_extra_grads(field_grads)
         self._finish(errors, data.visible.get(LABEL), kernels_step)
+        job.pass_turns(1)
         if isinstance(objective.sampler, Tempering):
             chains = objective.sampler.counted(chains, job.swaps.sum(-1))
             job.swaps.zero_()

@@ -84,13 +84,28 @@ def _draw_visible(
 
 
 @kernel
-def run_chains(job: Updates, thread: Thread, count: int, key: int) -> None:
+def _take_turn(job: Updates, thread: Thread, count: int, update: int, back: bool) -> None:
+    """Copy the thread's share of the set of chains whose turn it is into the states, or back."""
+    hidden, pitch = local_hidden(job.net, thread), job.net.hidden.pitch
+    waiting = job.waiting + (update % job.turns * job.chains * pitch + hidden.offset)
+    moving = hidden.states + job.first_chain * pitch
+    source, target = (moving, waiting) if back else (waiting, moving)
+    low, high = share(0, count, thread.local_id, thread.local_total)
+    for row in range(low, high):
+        for at in range(row * pitch, row * pitch + hidden.size, LANES):
+            store(target + at, load(source + at))
+
+
+@kernel
+def run_chains(job: Updates, thread: Thread, count: int, key: int, update: int) -> None:
     """The negative phase. Contrastive divergence starts each chain at the row with its number."""
     net, origin, rungs = job.net, job.first_chain, job.rungs
     hidden, lengths = local_hidden(net, thread), net.lengths
     if not job.persistent:
         low, high = share(origin, count, thread.local_id, thread.local_total)
         draw(hidden, low, high, origin, 1.0, lengths, fold_in(key, -1), origin)
+    if job.turns > 1:
+        _take_turn(job, thread, count, update, False)
     for step in range(job.steps):
         for rung in range(rungs):
             first, beta = origin + rung * job.chains, rung / (rungs - 1) if rungs > 1 else 1.0
@@ -110,6 +125,8 @@ def run_chains(job: Updates, thread: Thread, count: int, key: int) -> None:
             compute_means(hidden, low, high, beta, step + 1 == job.steps)
             if job.persistent or step + 1 < job.steps:
                 draw(hidden, low, high, 0, beta, lengths, fold_in(key, 3 * step + 2), origin)
+    if job.turns > 1:
+        _take_turn(job, thread, count, update, True)
 
 
 @kernel

@@ -37,11 +37,14 @@ class Job:
     def __init__(self, objective: ContrastiveGradient, rows: int, chains: Chains) -> None:
         rbm, self.objective, self.rows = objective.rbm, objective, rows
         self.chain_shape = chains["hidden"].shape if chains else None
-        self.chains = chains["hidden"].shape[-2] if chains else rows
+        self.turns = getattr(objective.sampler, "turns", 1)
+        self.chains = chains["hidden"].shape[-2] // self.turns if chains else rows
         self.rungs = getattr(objective.sampler, "temperatures", 1)
         self.space = space = Workspace(rbm, rows + self.rungs * self.chains)
         visible, hidden = space.visible, space.hidden
         states = hidden.states[..., rows : hidden.rows, : hidden.size]
+        waiting = hidden.zeros(self.turns * self.chains * (self.turns > 1), hidden.pitch)
+        states = waiting[..., : hidden.size] if self.turns > 1 else states
         self.chain_states = states.view(self.chain_shape or states.shape)
         self.extra_grads = hidden.zeros(rows + 1, hidden.pitch)
         self.swaps = hidden.zeros(self.rungs - 1, self.chains)
@@ -69,7 +72,11 @@ class Job:
             persistent=bool(chains),
             chains=self.chains,
             first_chain=rows,
+            turns=self.turns,
+            waiting=waiting,
             rungs=self.rungs,
+            shapes_steps=objective.shapes_steps,
+            offsets_steps=objective.offsets_steps,
             swaps=self.swaps,
             mean=mean,
             extra_grads=self.extra_grads,
@@ -113,6 +120,11 @@ class Job:
                 self._terms.set(number, **{name: _by_model(vars(term).get(name, 0))})
             if isinstance(term, penalties.CrossEntropy):
                 self._terms.set(number, average=term.average, margin=term.MARGIN)
+
+    def pass_turns(self, updates: int) -> None:
+        """A call's first update takes the first set of chains, so those that have moved go back."""
+        if moved := updates % self.turns * self.chains:
+            self.chain_states.copy_(self.chain_states.roll(-moved, -2))
 
     def read_from(
         self, blocks: dict[str, Any], drawn: Collection[str], dropout: float, as_data: bool

@@ -89,6 +89,10 @@ class Block(Record):
     """Whether its weights are stepped in their strips, and copied back only at the end."""
     weight: Parameter
     bias: Parameter
+    runs: Ints
+    """For each unit, the start and the size of its run of ordered bins, or two zeros."""
+    smoothing: Floats
+    longest_run: int
 
 
 class Net(Record):
@@ -154,6 +158,9 @@ class Updates(Record):
     persistent: int
     chains: int
     first_chain: int
+    turns: int
+    waiting: Floats
+    """With more than one turn, the hidden states of all sets of chains: [turns, chains, pitch]."""
     rungs: int
     swaps: Floats
     """[rungs - 1, chains]"""
@@ -184,6 +191,11 @@ class Updates(Record):
     """Each chunk's share of what centring takes from the hidden biases' gradient."""
     visible_shifts: Floats
     """Each part's share of what it takes from the visible biases' gradient."""
+
+    shapes_steps: int
+    """Whether the weights' step is smoothed over ordered bins, or offsets the biases."""
+    offsets_steps: int
+    """If so, the shifts are those of the biases themselves, and not of their gradient."""
 
     weight_grads: Floats
     visible_grads: Floats

@@ -27,6 +27,7 @@ from rbmlab.backends.cpu.records import (
     STEP,
     Updates,
 )
+from rbmlab.backends.cpu.shaping import plain_step, shape_step
 from rbmlab.backends.cpu.step import step
 from rbmlab.backends.cpu.threads import Thread, local_hidden, share, wait, wait_for_other_half
 from rbmlab.backends.cpu.units import compute_means
@@ -120,7 +121,7 @@ def _update_weights(job: Updates, thread: Thread, sizes: Sizes, number: int, pha
     net, chunk, bias_grads = job.net, -1, stack_array(WIDE)
     hidden, pitch = local_hidden(net, thread), net.hidden.pitch
     # A gradient that is used at once stays in the cache, where the thread's last one was.
-    is_fused = phases & GRADIENT and phases & STEP
+    is_fused = phases & GRADIENT and phases & STEP and not job.shapes_steps
     scratch_row = (thread.first_part + net.part_count * thread.local_id) * net.chunk
     for block_number in range(net.block_count):
         block = net.blocks[block_number]
@@ -138,23 +139,42 @@ def _update_weights(job: Updates, thread: Thread, sizes: Sizes, number: int, pha
                     shift = job.hidden_shifts + chunk * pitch
                     for part in range(thread.first_part, thread.stop_part):
                         centre_rows(job, part, block.gain, unit, count, bias_grads, gradient, shift)
-            if phases & STEP:
+            if phases & STEP and job.shapes_steps:
+                plain_step(net, hidden, block, first, count, gradient, number)
+            elif phases & STEP:
                 for i in range(0, count, LANES):
                     step_weights(net, hidden, block, first + i, gradient + i * pitch, number)
     return chunk + 1
 
 
 @kernel
+def _shape_steps(job: Updates, thread: Thread) -> None:
+    """For the same chunks, once all have had their plain step."""
+    net, chunk = job.net, -1
+    for block_number in range(net.block_count):
+        block = net.blocks[block_number]
+        for first in range(0, block.size, net.chunk):
+            chunk += 1
+            if chunk % thread.local_total == thread.local_id:
+                for part in range(thread.first_part, thread.stop_part):
+                    shape_step(job, part, block, first, min(net.chunk, block.size - first), chunk)
+
+
+@kernel
+def _shift(values: Floats, shifts: Floats, size: int, pitch: int, rows: int) -> None:
+    """Take the sum of some rows of shifts from the values."""
+    for j in range(0, size, LANES):
+        shifted = load_first(values + j, size - j) - column_sums(shifts + j, pitch, rows)
+        store_first(values + j, size - j, shifted)
+
+
+@kernel
 def _update_biases(job: Updates, number: int, phases: int, chunks: int) -> None:
     """The rest of the biases' centring, and their step, with that of any gaps and skews."""
-    net, visible, hidden = job.net, job.net.visible, job.net.hidden
-    if phases & GRADIENT and job.centring:
-        for j in range(0, hidden.size, LANES):
-            shift = column_sums(job.hidden_shifts + j, hidden.pitch, chunks)
-            store(job.hidden_grads + j, load(job.hidden_grads + j) - shift)
-        for j in range(0, visible.size, LANES):
-            shift = column_sums(job.visible_shifts + j, visible.pitch, net.part_count)
-            store(job.visible_grads + j, load(job.visible_grads + j) - shift)
+    net, visible, hidden, parts = job.net, job.net.visible, job.net.hidden, job.net.part_count
+    if phases & GRADIENT and job.centring and not job.offsets_steps:
+        _shift(job.hidden_grads, job.hidden_shifts, hidden.size, hidden.pitch, chunks)
+        _shift(job.visible_grads, job.visible_shifts, visible.size, visible.pitch, parts)
     if phases & STEP:
         step(net.bias, net.bias, 0, 1, hidden.size, 0, job.hidden_grads, 0, number)
         if hidden.groups.kind == DOUBLE_RELU:
@@ -164,6 +184,11 @@ def _update_biases(job: Updates, number: int, phases: int, chunks: int) -> None:
             block = net.blocks[block_number]
             grads = job.visible_grads + block.start
             step(block.bias, block.bias, 0, 1, block.size, 0, grads, 0, number)
+            if job.offsets_steps:
+                shifts = job.visible_shifts + block.start
+                _shift(block.bias.values, shifts, block.size, visible.pitch, parts)
+        if job.offsets_steps:
+            _shift(net.bias.values, job.hidden_shifts, hidden.size, hidden.pitch, chunks)
         pack_biases(net)
 
 
@@ -183,7 +208,7 @@ def update(job: Updates, thread: Thread, number: int, phases: int) -> None:
         compute_fields(net.visible, hidden, low, high, net.lengths)
         compute_means(hidden, low, high, 1.0, True)
     if phases & CHAINS:
-        run_chains(job, thread, chains, fold_in(key, 1))
+        run_chains(job, thread, chains, fold_in(key, 1), number)
     wait(thread)
     low, high = share(0, (hidden.size + LANES - 1) // LANES, thread.local_id, thread.local_total)
     for unit in range(hidden.offset + low * LANES, hidden.offset + high * LANES, LANES):
@@ -200,6 +225,9 @@ def update(job: Updates, thread: Thread, number: int, phases: int) -> None:
     wait(thread)
     chunks = _update_weights(job, thread, sizes, number, phases)
     wait(thread)
+    if phases & STEP and job.shapes_steps:
+        _shape_steps(job, thread)
+        wait(thread)
     if thread.id == 0:
         _update_biases(job, number, phases, chunks)
     wait(thread)

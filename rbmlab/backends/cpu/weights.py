@@ -49,6 +49,13 @@ def _copy_downward(net: Net, part: Side, unit: int) -> None:
 
 
 @kernel
+def repack(net: Net, part: Side, block: Block, first: int) -> None:
+    """Copy 16 rows of a block's weights, or its last few, into both kinds of strips."""
+    _copy(part, net.hidden.size, block, first, block.weight.values, net.strips.values, False)
+    _copy_downward(net, part, block.start + first)
+
+
+@kernel
 def step_weights(
     net: Net, part: Side, block: Block, first: int, gradient: Floats, update: int
 ) -> None:
@@ -59,11 +66,11 @@ def step_weights(
         for j in range(part.offset, stop, width):
             at, columns = in_strips(part.height, width, unit, j), min(width, stop - j)
             step(weight, net.strips, at, rows, columns, width, gradient + j, part.pitch, update)
+        _copy_downward(net, part, unit)
     else:
         at = first * size + part.offset
         step(weight, weight, at, rows, part.size, size, gradient + part.offset, part.pitch, update)
-        _copy(part, size, block, first, weight.values, net.strips.values, False)
-    _copy_downward(net, part, unit)
+        repack(net, part, block, first)
 
 
 @kernel

@@ -10,6 +10,7 @@ from rbmlab.backends.cpu import records
 from rbmlab.backends.cpu.records import Table
 from rbmlab.backends.cpu.vectors import LANES, WIDE
 from rbmlab.core.labels import LABEL
+from rbmlab.core.objectives.contrastive import ordered_units
 from rbmlab.core.rbm import RBM, Visible
 from rbmlab.core.units import Bernoulli, Categorical, Counts, DoubleReLU, ReLU, Spin, Units
 
@@ -128,6 +129,12 @@ class Workspace:
             weight, bias = self.parameters[block.weight], self.parameters[block.bias]
             self.blocks.set(number, start=self.slices[name].start, size=block.size)
             self.blocks.set(number, gain=block.gain, weight=weight, bias=bias)
+            if units := ordered_units(block):
+                runs = torch.zeros(block.size, 2, dtype=torch.int32)
+                for start, stop in units.ordered:
+                    runs[start:stop] = torch.tensor([start, stop - start])
+                self.blocks.share(number, runs=runs, smoothing=units.smoothing)
+                self.blocks.set(number, longest_run=units.smoothing.shape[1])
         hidden = self.hidden.table()
         for name, parameter in rbm.hidden.named_parameters():
             hidden.set(**{name: self.parameters[parameter]})

@@ -59,7 +59,9 @@ def chain_init_of(rbm: RBM, rounds: int, generator: Generator) -> ChainInit | No
     return reweighted(rbm, hidden, generator)
 
 
-def reweighted(rbm: RBM, hidden: Tensor, generator: Generator) -> ChainInit:
+def reweighted(
+    rbm: RBM, hidden: Tensor, generator: Generator, directions: int = DIRECTIONS
+) -> ChainInit:
     """The states, weighted to give the training rows' mean if the model has kept that."""
     chains = rbm.chains or {}
     data_means = {k: chains[MEAN + k].to(hidden) for k in rbm.blocks if MEAN + k in chains}
@@ -67,7 +69,7 @@ def reweighted(rbm: RBM, hidden: Tensor, generator: Generator) -> ChainInit:
         return ChainInit(hidden, hidden.new_zeros(len(hidden)))
     means = rbm.mean_visible(hidden)
     residuals = torch.cat([means[name] - data_means[name] for name in data_means], -1)
-    return ChainInit(hidden, moment_matching(residuals, generator))
+    return ChainInit(hidden, moment_matching(residuals, generator, directions))
 
 
 def _top_rung_states(rbm: RBM, chains: Chains, rounds: int, generator: Generator) -> list[Tensor]:
@@ -90,18 +92,20 @@ def _top_rung_states(rbm: RBM, chains: Chains, rounds: int, generator: Generator
     return states
 
 
-def moment_matching(residuals: Tensor, generator: Generator) -> Tensor:
+def moment_matching(
+    residuals: Tensor, generator: Generator, directions: int = DIRECTIONS
+) -> Tensor:
     """The log-weights nearest to equal under which the rows of `residuals` average about 0.
 
     A model at its greatest likelihood has the training rows' mean. A few hundred chains miss it by
     several points of a mode's share, and the weights that they trained do too. This tilts them back
     along the main directions in which they vary, which are those between the modes.
     """
-    residuals, count = residuals.double(), min(DIRECTIONS, *residuals.shape)
+    count = min(directions, *residuals.shape)
     basis = normal(residuals.new_empty(residuals.shape[1], count), generator)
     for _ in range(3):
         basis = torch.linalg.qr(residuals.mT @ (residuals @ basis)).Q
-    points = residuals @ basis
+    points = (residuals @ basis).double()
     points = points / points.square().mean().sqrt().clamp(min=1e-12)
     ridge, tilt = count / len(points), points.new_zeros(count)  # few states get a gentle tilt
     for _ in range(30):  # Newton's method, damped, on log sum exp(points . tilt) and the ridge
@@ -110,5 +114,7 @@ def moment_matching(residuals: Tensor, generator: Generator) -> Tensor:
         covariance = (points - mean).mT @ (weights[:, None] * (points - mean))
         hessian = covariance + ridge * torch.eye(count).to(tilt)
         step = torch.linalg.solve(hessian, mean + ridge * tilt)
-        tilt -= step / (1 + (points @ step).std(correction=0))
+        tilt -= step / (1 + (change := (points @ step).std(correction=0)))
+        if change < 0.01:
+            break
     return points @ tilt

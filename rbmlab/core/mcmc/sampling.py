@@ -1,5 +1,7 @@
 """Drawing rows from a model, whole or in part."""
 
+from collections.abc import Iterator
+
 import torch
 from torch import Generator, Tensor
 
@@ -19,6 +21,12 @@ from rbmlab.core.rbm import RBM, Phase, Visible
 LAST_STEPS = 100
 """Enough for chains with the same start to part, and too few to change the proportions."""
 FITTING_ROUNDS = 20
+POOL, POOL_DIRECTIONS = 8192, 200
+"""A pool's states, and the directions along which they are balanced."""
+SPREAD_CHAINS, SPREAD_STEPS = 2048, 8
+"""The chains that give a pool's states, and their steps before each."""
+FIRST_STEPS, THINNING, ROWS_PER_CHAIN = 12, 3, 8
+"""A chain from the pool makes these steps before its first row, and between its others."""
 
 
 def with_held(visible: Visible, held: Visible) -> Visible:
@@ -58,6 +66,40 @@ def equilibrate(
     return rbm.phase(
         run_chains(rbm, with_held(visible, held), GibbsSchedule(betas, held), generator).visible
     )
+
+
+def sample_stream(
+    rbm: RBM,
+    rows: int,
+    steps: int | None,
+    generator: Generator,
+    given: Visible,
+    run_chains: ChainRunner,
+) -> Iterator[Visible]:
+    """Sets of rows without end, from a model that has kept its chains of training.
+
+    Those are spread into a pool and balanced. Chains from the pool give a few rows each, and then
+    start again, before they can drift. With `steps`, each row has a chain of that length.
+    """
+
+    def moved(visible: Visible, steps: int, held: Visible) -> Visible:
+        return run_chains(
+            rbm, visible, GibbsSchedule(constant_betas(steps), held), generator
+        ).visible
+
+    kept = chain_init_of(rbm, LAST_STEPS, generator)
+    assert kept is not None
+    visible, states = kept.draw(rbm, {}, SPREAD_CHAINS, generator), []
+    for _ in range(POOL // SPREAD_CHAINS):
+        visible = moved(visible, SPREAD_STEPS, {})
+        states.append(rbm.hidden.sample(rbm.hidden_field(visible), generator))
+    pool = reweighted(rbm, torch.cat(states), generator, POOL_DIRECTIONS)
+    held = {name: values.expand(rows, -1) for name, values in given.items()}
+    while True:
+        visible = with_held(pool.draw(rbm, given, rows, generator), held)
+        yield (visible := moved(visible, steps or (LAST_STEPS if given else FIRST_STEPS), held))
+        for _ in range(0 if steps else ROWS_PER_CHAIN - 1):
+            yield (visible := moved(visible, THINNING, held))
 
 
 def complete(

@@ -24,6 +24,13 @@ from rbmlab.core.random import choice
 from rbmlab.core.ranks import Ranks
 from rbmlab.core.rbm import RBM, Chains, Phase, Visible
 from rbmlab.core.samplers.base import Persistent, Sampler
+from rbmlab.core.units import Categorical
+
+
+def ordered_units(block: Block) -> Categorical | None:
+    """A block's units, if some are bins that share their steps."""
+    units = block.units
+    return units if isinstance(units, Categorical) and units.ordered and block.is_plain else None
 
 
 @dataclass
@@ -176,12 +183,22 @@ class ContrastiveGradient(Gradient):
         """Chains that persist would run away from a model without a partition function."""
         return unbounded_blocks(self.rbm) if isinstance(self.sampler, Persistent) else []
 
+    @property
+    def shapes_steps(self) -> bool:
+        """Whether more is done with the optimiser's step of the weights than to take it."""
+        return self.offsets_steps or any(map(ordered_units, self.rbm.blocks.values()))
+
     @contextmanager
     def stepping(self) -> Iterator[None]:
-        blocks = self.rbm.blocks.values() if self.offsets_steps else ()
+        blocks = self.rbm.blocks.values() if self.shapes_steps else ()
         before = {block.weight: block.weight.clone() for block in blocks}
         yield
-        if before and self.centring is not None:
+        for block in blocks:
+            if units := ordered_units(block):
+                old = before[block.weight]
+                smoothed = old + units.smooth(block.weight - old)
+                block.weight.copy_(smoothed.clamp(min=0) if self.keeps_non_negative else smoothed)
+        if self.offsets_steps and self.centring is not None:
             # The biases stand for their changes, so that the offsets act on them in place.
             changes = {p: p - before[p] if p in before else p for p in self.rbm.parameters()}
             self.centring.offset_biases(self.rbm, changes)

@@ -58,26 +58,32 @@ class Persistent(Sampler):
 
     Args:
         steps: Gibbs steps an update.
-        chains: The number of chains over all processes; by default the batch size.
+        chains: The chains in an update, over all processes; by default the batch size.
+        turns: That many sets of chains take turns. They cover more modes at the same cost.
     """
 
-    def __init__(self, steps: int = 1, chains: int | None = None) -> None:
-        require_positive(steps=steps, chains=chains)
-        require_at_most(steps=steps, chains=chains)
-        self.steps, self.chain_count = steps, chains
+    def __init__(self, steps: int = 1, chains: int | None = None, turns: int = 1) -> None:
+        require_positive(steps=steps, chains=chains, turns=turns)
+        require_at_most(steps=steps, chains=(chains or 1) * turns)
+        self.steps, self.chain_count, self.turns = steps, chains, turns
 
     def start(self, rbm: RBM, data: Phase, generator: Generator) -> Chains:
         draws = rbm.draws(data.visible)
+        require(draws is None or self.turns == 1, "Chains of documents cannot take turns.")
         lengths = {} if draws is None else {"draws": draws}
-        return {"hidden": rbm.hidden.sample(data.field, generator), **lengths}
+        field = torch.cat([data.field] * self.turns, -2)
+        return {"hidden": rbm.hidden.sample(field, generator), **lengths}
 
     def draw(
         self, rbm: RBM, data: Phase, chains: Chains, generator: Generator
     ) -> tuple[Phase, Chains]:
+        """The first set of chains moves, and then waits behind the others."""
         chains = with_lengths(rbm.draws(data.visible), chains)
-        first = rbm.phase(rbm.sample_visible(chains["hidden"], generator, chains.get("draws")))
+        moving, *waiting = chains["hidden"].chunk(self.turns, -2)
+        first = rbm.phase(rbm.sample_visible(moving, generator, chains.get("draws")))
         last = rbm.gibbs(first, generator, self.steps - 1)
-        return last, chains | {"hidden": rbm.hidden.sample(last.field, generator)}
+        moved = rbm.hidden.sample(last.field, generator)
+        return last, chains | {"hidden": torch.cat([*waiting, moved], -2) if waiting else moved}
 
     def joined(self, by_rank: list[Chains]) -> Chains:
         """What the finished model keeps of all processes' chains."""

@@ -9,12 +9,20 @@ from rbmlab.core.random import choice
 from rbmlab.core.units.base import Units
 from rbmlab.errors import require
 
+ALONE = 0.15
+NEIGHBOURS = {0.25: 1.3, 0.06: 0.6}
+"""A bin takes `ALONE` times its own step, and these gains times the mean step around it, by the
+width of that neighbourhood as a share of the run."""
+
 
 class Categorical(Units):
     """Groups of units in which exactly one is on, by a softmax over the group's field.
 
     Args:
         sizes: The size of each group, or one size for all. By default the block is one group.
+        ordered: The start and the stop of each run of units that stand for a number's bins, in
+            their order. Neighbours in a run share the steps of their weights.
+        spikes: The units in those runs that stand for one common value, and so learn more alone.
     """
 
     slots: Tensor
@@ -23,10 +31,17 @@ class Categorical(Units):
     starts: Tensor
     widths: Tensor
     owners: Tensor
+    smoothing: Tensor
+    """For each unit in a run, what it takes of the step of each unit in that run."""
 
-    def __init__(self, sizes: int | list[int] | None = None) -> None:
+    def __init__(
+        self,
+        sizes: int | list[int] | None = None,
+        ordered: list[list[int]] | None = None,
+        spikes: list[int] | None = None,
+    ) -> None:
         super().__init__()
-        self.given_sizes = sizes
+        self.given_sizes, self.ordered, self.spikes = sizes, ordered or [], spikes or []
 
     def setup(self, size: int) -> None:
         sizes = size if self.given_sizes is None else self.given_sizes
@@ -34,6 +49,11 @@ class Categorical(Units):
         require(
             sum(self.sizes) == size and min(self.sizes) > 0,
             f"Categorical groups of sizes {sizes} do not fill a block of {size} units.",
+        )
+        stops = [0, *(end for run in self.ordered for end in run), size]
+        require(
+            stops == sorted(stops) and all(len(run) == 2 for run in self.ordered),
+            f"ordered must list rising pairs from 0 to {size}, not {self.ordered}.",
         )
         # Groups are worked on in bands, padded to a band's widest: at most twice their width.
         widths = torch.tensor(self.sizes)
@@ -54,6 +74,7 @@ class Categorical(Units):
             "starts": torch.cat(band_starts),
             "widths": widths,
             "owners": torch.repeat_interleave(widths),
+            "smoothing": _smoothing(self.ordered, self.spikes, size),
         }
         for name, value in buffers.items():
             self.register_buffer(name, value, persistent=False)
@@ -97,12 +118,30 @@ class Categorical(Units):
         totals = zeros.index_add(0, self.owners, weight)
         return weight - (totals / self.widths[:, None])[self.owners]
 
+    def smooth(self, step: Tensor) -> Tensor:
+        """S × step, in place, where S mixes the rows of neighbouring bins: [..., size, hidden]."""
+        for start, stop in self.ordered:
+            rows = step[..., start:stop, :]
+            rows.copy_(self.smoothing[start:stop, : stop - start] @ rows)
+        return step
+
     def check(self, values: Tensor) -> None:
         super().check(values)
         require(
             all((band.relu().sum(-2) - 1).abs().max() < 1e-3 for band in self._bands(values)),
             "Categorical units need one-hot data, but some groups do not add up to 1.",
         )
+
+
+def _smoothing(runs: list[list[int]], spikes: list[int], size: int) -> Tensor:
+    smoothing = torch.zeros(size, max((stop - start for start, stop in runs), default=0))
+    alone = torch.full([size], ALONE).index_fill(0, torch.tensor(spikes, dtype=torch.long), 1)
+    for start, stop in runs:
+        ranks, matrix = torch.arange(stop - start) / (stop - start), alone[start:stop].diag()
+        for width, gain in NEIGHBOURS.items():
+            matrix += gain * (-(((ranks[:, None] - ranks) / width) ** 2) / 2).softmax(-1)
+        smoothing[start:stop, : stop - start] = matrix
+    return smoothing
 
 
 def _gather(values: Tensor, index: Tensor) -> Tensor:

@@ -45,11 +45,9 @@ class AlignmentPanels(Panels):
     def reconstructions(self, rows: Rows, split: str) -> list[Panel]:
         return []
 
-    def likeness(
-        self, splits: Splits, held_out: Examples, split: str
-    ) -> tuple[list[Panel], list[Panel]]:
+    def add_likeness(self, view: View, splits: Splits, held_out: Examples, split: str) -> None:
         train = splits.dataset.examples.take(splits.split.train)
-        return _sample_panels(self.model, train, held_out, split), []
+        view.likeness = _sample_panels(self.model, train, held_out, split)
 
 
 def _contacts(model: Model) -> list[Panel]:

@@ -1,36 +1,44 @@
-"""Numbers as one-hot bins, which keep a column's spikes, bounds and decimal places."""
+"""Numbers as ordered bins, which keep a column's spikes, bounds and decimal places."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
-import torch
-from torch import Generator, Tensor
 
 from rbmlab.data.privacy import MIN_PEOPLE, microaggregated, people_per_value
 from rbmlab.io.examples import Array
+from rbmlab.modalities.table.grid import Grid
 
 SPIKE_SHARE = 0.05
 """A value that this share of the rows have always gets a bin of its own."""
 FEWEST_ROWS = 5
-"""The fewest rows in any other spike, and between two stored quantiles."""
-MOST_QUANTILES = 65
-MOST_DECIMALS = 10
-OFF_GRID_SHARE = 0.1
-"""The share of values that may have more decimals than draws get, as infants' ages do."""
+"""The fewest rows in any other spike, and in a piece."""
+MOST_PIECES = 32
+"""Of a bin, beside as many single values."""
+MOST_CODES, CODED_SHARE = 200, 0.9
+"""Numbers far apart on their grid are codes if so few common ones fill that share of the rows."""
+TAILS = 0.5
 
 
 @dataclass
 class Bins:
-    """A spike holds one common value. The other bins share out the rest of the rows equally."""
+    """A spike holds one common value, and the other bins share out the rest of the rows.
 
-    quantiles: Tensor
-    """Evenly spaced ones of each bin, from its lowest value to its highest: [bins, quantiles]."""
-    means: Tensor
-    origin: float
-    step: float
-    decimals: int | None
-    """Unless this is None, values are the origin plus a multiple of the step."""
+    Within a bin, values lie evenly in pieces. A value that several people have is a piece itself.
+    """
+
+    owners: Array
+    """The bin of each piece, in rising order."""
+    lows: Array
+    highs: Array
+    masses: Array
+    grid: Grid
+
+    @classmethod
+    def of_values(cls, values: Array, masses: Array, grid: Grid) -> Self:
+        """A spike for each of some distinct values."""
+        return cls(np.arange(len(values)), values, values, masses, grid)
 
     @classmethod
     def fit(
@@ -42,9 +50,9 @@ class Bins:
         *,
         private: bool = False,
     ) -> Self:
-        """At most `most` spikes, and at most as many other bins. Few rows get fewer.
+        """At most `most` spikes, and at most as many other bins. Few rows get fewer, codes more.
 
-        If `private`, each bin has five people or more, and no quantile is a single row's value.
+        If `private`, each bin has five people or more, and no piece ends at a single row's value.
         """
         known = ~np.isnan(values)
         numbers, firsts, codes = np.unique(values[known], return_index=True, return_inverse=True)
@@ -53,75 +61,113 @@ class Bins:
         masses = np.bincount(codes, weights / weights.mean())
         size = min(most, max(2, round(counts.sum() ** 0.5 / 2)))
         shared = counts >= (MIN_PEOPLE if private else 1)
+        spikes = shared & spikes_among(masses, size)
         is_discrete = len(numbers) <= most and 2 * counts[shared].sum() > counts.sum()
-        spikes = shared if is_discrete else shared & _spikes(masses, size)
-        grid, rest = _grid(numbers, masses, spikes), np.flatnonzero(~spikes)
-        if private and spikes.any() and (is_discrete or counts[rest].sum() < MIN_PEOPLE):
-            rest = rest[:0]  # these rows go with the nearest spike
-        elif private:
+        grid = Grid.fit(numbers, masses, shared if is_discrete else spikes)
+        if is_discrete or _are_codes(numbers, counts, grid):
+            return cls._of_shared(numbers, masses, shared, grid)
+        if counts[~spikes].sum() < (MIN_PEOPLE if private else 1) and spikes.any():
+            return cls._of_shared(numbers, masses, spikes, grid)
+        rest, is_common = np.flatnonzero(~spikes), counts >= FEWEST_ROWS
+        if private:
             others = np.where(np.isin(values, numbers[rest]), values, np.nan)
-            numbers[rest] = _on_grid(microaggregated(others, groups)[known][firsts[rest]], *grid)
-        middles = (masses[rest].cumsum() - masses[rest] / 2) / masses[rest].sum()
+            numbers[rest] = grid.round(microaggregated(others, groups)[known][firsts[rest]])
+        ranks = (masses[rest].cumsum() - masses[rest] / 2) / masses[rest].sum()
         size = min(size, max(1, counts[rest].sum() // (2 * FEWEST_ROWS)))
-        bin_of = (middles * size).astype(int)
+        if counts[rest].sum() > 100 * size:
+            ranks += TAILS * (np.arccos(1 - 2 * ranks) / np.pi - ranks)
+        bin_of = (ranks * size).astype(int)
         bins = [*np.flatnonzero(spikes)[:, None], *(rest[bin_of == n] for n in np.unique(bin_of))]
         bins.sort(key=lambda members: members[0])
-        count = np.clip(counts[rest].sum() // (size * FEWEST_ROWS) + 1, 2, MOST_QUANTILES)
-        levels = np.linspace(0, 1, count)
-        quantiles = [
-            np.quantile(numbers[members], levels, weights=masses[members], method="inverted_cdf")
-            for members in bins
-        ]
-        means = [np.average(numbers[members], weights=masses[members]) for members in bins]
-        return cls(torch.tensor(np.array(quantiles)), torch.tensor(np.array(means)), *grid)
+        is_common |= spikes
+        pieces = [_pieces(numbers[at], masses[at], counts[at], is_common[at]) for at in bins]
+        owners = np.arange(len(bins)).repeat([piece.shape[1] for piece in pieces])
+        lows, highs, piece_masses = np.hstack(pieces)
+        return cls(owners, lows, highs, piece_masses, grid)
+
+    @classmethod
+    def _of_shared(cls, numbers: Array, masses: Array, shared: Array, grid: Grid) -> Self:
+        """The other rows go with the nearest spike."""
+        kept = numbers[shared]
+        nearest = np.searchsorted((kept[:-1] + kept[1:]) / 2, numbers)
+        return cls.of_values(kept, np.bincount(nearest, masses), grid)
+
+    def __len__(self) -> int:
+        return int(self.owners[-1]) + 1
+
+    @cached_property
+    def edges(self) -> tuple[Array, Array]:
+        """Each bin's lowest and highest value."""
+        starts = np.searchsorted(self.owners, np.arange(len(self)))
+        return np.minimum.reduceat(self.lows, starts), np.maximum.reduceat(self.highs, starts)
+
+    @property
+    def is_spike(self) -> Array:
+        return np.asarray(np.equal(*self.edges))
 
     @property
     def ends(self) -> tuple[float, float]:
-        return self.quantiles.min().item(), self.quantiles.max().item()
+        return float(self.lows.min()), float(self.highs.max())
 
     @property
-    def names(self) -> list[str]:
-        edges = [(f"{low:g}", f"{high:g}") for low, high in self.quantiles[:, [0, -1]].tolist()]
-        return [low if low == high else f"{low} to {high}" for low, high in edges]
+    def rows(self) -> float:
+        return float(self.masses.sum())
+
+    @property
+    def means(self) -> Array:
+        sums = np.bincount(self.owners, self.masses * (self.lows + self.highs) / 2)
+        return np.asarray(sums / np.bincount(self.owners, self.masses))
 
     def places(self, values: Array) -> Array:
         """Each value's spike, or else the nearest bin; NaN for NaN."""
-        low, high = self.quantiles[:, 0].numpy(), self.quantiles[:, -1].numpy()
+        low, high = self.edges
+
+        def nearest(bins: Array) -> Array:
+            return np.asarray(bins[np.searchsorted((high[bins[:-1]] + low[bins[1:]]) / 2, values)])
+
         spikes, wide = np.flatnonzero(low == high), np.flatnonzero(low < high)
-        wide = wide if len(wide) else spikes
-        codes = wide[np.searchsorted((high[wide[:-1]] + low[wide[1:]]) / 2, values)].astype(float)
-        for spike in spikes:
+        codes = nearest(wide if len(wide) else spikes)
+        if len(spikes) and len(wide):
             # A value that has passed through float32 is still the spike, but the next one is not.
-            codes[np.abs(values - low[spike]) <= min(1e-7 * abs(low[spike]), self.step / 2)] = spike
+            spike = nearest(spikes)
+            margin = np.minimum(1e-7 * np.abs(low[spike]), self.grid.step / 2)
+            codes = np.where(np.abs(values - low[spike]) <= margin, spike, codes)
         return np.where(np.isnan(values), np.nan, codes)
 
-    def values(self, shares: Tensor, generator: Generator | None) -> Array:
-        """The mean under each row's shares of the bins or, with a generator, a draw in its bin."""
-        if generator is None:
-            return self._rounded((shares.double() @ self.means).numpy())
-        bins = shares.argmax(1)
-        quantiles = self.quantiles[bins]
-        uniform = torch.rand(
-            len(bins), 1, dtype=torch.float64, generator=generator, device=generator.device
-        )
-        position = (quantiles.shape[1] - 1) * uniform.cpu()
-        low, high = (quantiles.gather(1, position.long() + step)[:, 0] for step in (0, 1))
-        drawn = self._rounded(low.lerp(high, position[:, 0] % 1).numpy())
-        # A bin may lie on both sides of a spike, which must not grow by it.
-        return np.where(self.places(drawn) == bins.numpy(), drawn, low.numpy())
-
-    def _rounded(self, values: Array) -> Array:
-        values = _on_grid(values, self.origin, self.step, self.decimals)
-        return np.asarray(values.clip(*self.ends) + 0.0)  # which turns -0.0 into 0.0
+    def draw(self, bins: Array, uniform: Array) -> Array:
+        """A value in each of some bins, where the uniform noise says. -1 stands for any bin."""
+        cumulative = np.r_[0, self.masses.cumsum()] / self.masses.sum()
+        starts = np.searchsorted(self.owners, np.arange(len(self) + 1))
+        first, stop = np.r_[starts[:-1], 0][bins], np.r_[starts[1:], starts[-1]][bins]
+        level = cumulative[first] + uniform * (cumulative[stop] - cumulative[first])
+        piece = first
+        if len(self.owners) > len(self) or (bins < 0).any():
+            piece = (np.searchsorted(cumulative, level, "right") - 1).clip(first, stop - 1)
+        low, high = self.lows[piece], self.highs[piece]
+        if np.array_equal(self.lows, self.highs):
+            return np.asarray(low)
+        within = ((level - cumulative[piece]) / np.diff(cumulative)[piece]).clip(0, 1)
+        drawn = self.grid.round(low + within * (high - low)).clip(low, high)
+        # A piece may lie on both sides of a spike, which must not grow by it.
+        return np.where(np.isin(drawn, self.edges[0][self.is_spike]), low, drawn)
 
 
-def _on_grid(values: Array, origin: float, step: float, decimals: int | None) -> Array:
-    if decimals is None:
-        return values
-    return np.asarray((origin + np.round((values - origin) / step) * step).round(decimals))
+def _pieces(numbers: Array, masses: Array, counts: Array, is_common: Array) -> Array:
+    """The lows, highs and masses of a bin's pieces, from its distinct numbers: [3, pieces]."""
+    alone = np.zeros(len(numbers), bool)
+    alone[np.argsort(-masses * is_common, kind="stable")[:MOST_PIECES]] = True
+    alone &= is_common
+    pieces = np.stack([numbers[alone], numbers[alone], masses[alone]])
+    if alone.all():
+        return pieces
+    count = int(np.clip(counts[~alone].sum() // FEWEST_ROWS, 1, MOST_PIECES))
+    cumulative = masses[~alone].cumsum()
+    levels = np.linspace(0, 1, count + 1) * cumulative[-1]
+    knots = numbers[~alone][np.searchsorted(cumulative, levels)]
+    return np.hstack([pieces, [knots[:-1], knots[1:], np.diff(levels)]])
 
 
-def _spikes(counts: Array, size: int) -> Array:
+def spikes_among(counts: Array, size: int) -> Array:
     """Which values are common, or would fill one of `size` bins of the rarer ones alone."""
     order = np.argsort(-counts, kind="stable")
     ranked = counts[order]
@@ -132,19 +178,8 @@ def _spikes(counts: Array, size: int) -> Array:
     return spikes
 
 
-def _grid(numbers: Array, counts: Array, spikes: Array) -> tuple[float, float, int | None]:
-    """The origin, largest step and decimals of a grid that holds the spikes and most others."""
-    is_float32 = np.abs(numbers).max() < 2**24 and (numbers == numbers.astype(np.float32)).all()
-    for decimals in range(MOST_DECIMALS + 1):
-        whole = np.round(numbers * 10.0**decimals)
-        back = whole / 10.0**decimals
-        if is_float32:
-            exact = back.astype(np.float32) == numbers
-        else:
-            exact = np.isclose(back, numbers, rtol=1e-14, atol=0)
-        mostly_exact = counts[~exact].sum() <= OFF_GRID_SHARE * counts[~spikes].sum()
-        if exact[spikes].all() and mostly_exact and np.abs(whole).max() < 2**53:
-            whole = whole[exact]
-            step = max(1, int(np.gcd.reduce((whole - whole[0]).astype(np.int64))))
-            return float(whole[0] % step / 10**decimals), step / 10**decimals, decimals
-    return 0.0, 0.0, None
+def _are_codes(numbers: Array, counts: Array, grid: Grid) -> bool:
+    common = counts >= MIN_PEOPLE
+    if not 2 < common.sum() <= MOST_CODES or counts[common].sum() < CODED_SHARE * counts.sum():
+        return False
+    return bool(np.median(np.diff(numbers)) > 2 * grid.step)

@@ -25,6 +25,8 @@ from rbmlab.io.frames import as_frame
 from rbmlab.io.names import Choice, as_list, find_columns, match_names
 from rbmlab.memory import STREAM_ADVICE, require_memory
 from rbmlab.modalities.array.encoder import ArrayEncoder
+from rbmlab.modalities.table.binned import BinnedEncoder
+from rbmlab.modalities.table.dtypes import types_in
 from rbmlab.modalities.table.encoder import TableEncoder
 from rbmlab.modalities.table.select_columns import CATEGORICAL, IDENTIFIER, KINDS
 from rbmlab.warnings import warn
@@ -49,6 +51,8 @@ class Parsed(NamedTuple):
 class LoadedColumns(Loaded):
     reading: Reading
     units: dict[str, str]
+    dtypes: dict[str, Any]
+    """The types that samples are to have, where the source has any."""
 
 
 @dataclass(eq=False, kw_only=True)
@@ -263,7 +267,9 @@ class Table(FileModule):
     def _with_columns(self, examples: Examples, frame: pd.DataFrame, parsed: Parsed) -> Loaded:
         examples = replace(examples, inputs=parsed.frame, weights=self._weights(examples, frame))
         examples = grouped_by_person(examples, frame, parsed.identifiers)
-        return LoadedColumns(examples, parsed.reading, parsed.units)
+        return LoadedColumns(
+            examples, parsed.reading, parsed.units, types_in(frame) if self.bins else {}
+        )
 
     def _weights(self, examples: Examples, frame: pd.DataFrame) -> Array | None:
         require(
@@ -286,15 +292,16 @@ class Table(FileModule):
 
     def fit_encoder(self, train: Examples, dataset: Dataset) -> Encoder:
         if isinstance(loaded := dataset.loaded, LoadedColumns):
-            return TableEncoder.fit(
-                train,
-                loaded.reading,
-                loaded.units,
-                merge_lookalikes=self.merge_lookalikes,
-                bins=self.bins,
-                private=dataset.is_private,
-                all_rows=Examples(dataset.examples.inputs, groups=dataset.groups),
-            )
+            options: dict[str, Any] = {
+                "merge_lookalikes": self.merge_lookalikes,
+                "private": dataset.is_private,
+                "all_rows": Examples(dataset.examples.inputs, groups=dataset.groups),
+            }
+            if self.bins:
+                return BinnedEncoder.fit_bins(
+                    train, loaded.reading, loaded.units, loaded.dtypes, self.bins, **options
+                )
+            return TableEncoder.fit(train, loaded.reading, loaded.units, **options)
         units = (self.units or {}).get("*")
         units = units and KINDS.get(units, units)
         return ArrayEncoder.fit(train, units, private=dataset.is_private)

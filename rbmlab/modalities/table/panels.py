@@ -1,31 +1,34 @@
 """A table's part of the report."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 
 from rbmlab.data.prepare import Splits
-from rbmlab.data.reading import TIME
 from rbmlab.data.rows import Rows
-from rbmlab.data.times import CLOCKS, DAY, DURATIONS
 from rbmlab.evaluation import fidelity
 from rbmlab.evaluation.cells import BINS, Cells
+from rbmlab.evaluation.comparison import Comparison
 from rbmlab.evaluation.copying import Copying
 from rbmlab.evaluation.examination import Examination, as_sampled
 from rbmlab.io.examples import Array, Examples
-from rbmlab.modalities.table.encoder import TableEncoder
 from rbmlab.model import sampling
 from rbmlab.model.model import Model
 from rbmlab.report import plots
-from rbmlab.report.fidelity import FEWEST_SAMPLES, fidelity_panels, real_and_sampled_rows
-from rbmlab.report.panel import Panel
+from rbmlab.report.comparison import column_panels, verdict_panels
+from rbmlab.report.fidelity import (
+    FEWEST_SAMPLES,
+    UNBALANCED,
+    plot_panels,
+    real_and_sampled_rows,
+)
+from rbmlab.report.panel import Panel, View
 from rbmlab.report.panels import Panels
 from rbmlab.warnings import withheld
 
-COLUMNS_SHOWN = 24
-CATEGORIES_SHOWN = 8
 MOST_CORRELATED = 300
 COMMON_SHARE = 0.02
-YEAR = 365.25 * DAY
 MOST_ERRORS = 12
 
 
@@ -48,28 +51,35 @@ class TablePanels(Panels):
         table = worst.map("{:.0%}".format).to_frame("error")
         return [Panel("Reconstruction errors", caption, table=table)] if len(table) else []
 
-    def likeness(
-        self, splits: Splits, held_out: Examples, split: str
-    ) -> tuple[list[Panel], list[Panel]]:
-        encoder, copies = self.model.schema.encoder, _copies(self.model, splits.train)
-        assert isinstance(encoder, TableEncoder)
+    def add_likeness(self, view: View, splits: Splits, held_out: Examples, split: str) -> None:
+        """A model that is there for its samples opens with the verdict of `rbmlab compare`."""
+        encoder, reading = self.model.schema.encoder, self.model.schema.reading
+        view.likeness = _copies(self.model, splits.train)
         if not (raw := real_and_sampled_rows(self.model, splits, held_out, is_wide=False)):
-            return copies, []
+            return
         with withheld():
-            tables = [pd.DataFrame(encoder.numbers(rows)) for rows in raw]
-        sizes = {name: len(values) for name, values in encoder.categories.items()}
-        points = fidelity.as_points(tables[:3], sizes)
-        # Missing cells stay, since anyone could tell real rows from samples by them.
-        compared = [table[: len(tables[1])].replace(np.inf, -1).to_numpy() for table in tables[1:]]
-        panels = fidelity_panels(points, compared, split)
-        column_names = np.array(tables[0].columns).repeat(
-            [sizes.get(name, 1) for name in tables[0]]
-        )
-        columns = [
-            _column(encoder, name, tables[1][name], tables[2][name])
-            for name in encoder.used[:COLUMNS_SHOWN]
+            train, real, samples, *unbalanced = (
+                reading.cells(rows, {name: name for name in encoder.used}) for rows in raw
+            )
+        left_out = [name for name in encoder.known if name not in encoder.used]
+        comparison = Comparison.of([real, samples, train], reading, left_out)
+        aucs = [
+            Comparison.of([real, rows, train], reading, []).detection_auc for rows in unbalanced
         ]
-        return [panels[0], *copies, *panels[1:], *_correlations(points, column_names)], columns
+        more = {UNBALANCED: f"{aucs[0]:.2f}"} if aucs else {}
+        opening = view.verdict if self.model.machine.network is None else view.likeness
+        opening[:0] = verdict_panels(comparison.scores, more)
+        sizes = [len(comparison.categories.get(name, [name])) for name in encoder.used]
+        view.likeness += plot_panels(comparison.points, comparison.nearness, split)
+        view.likeness += _correlations(comparison.points, np.array(encoder.used).repeat(sizes))
+        view.columns = column_panels(comparison)
+
+    def add_model(self, view: View, checkpoint: Path) -> None:
+        if lines := self.model.schema.encoder.relations():
+            table = pd.DataFrame({"": lines}, range(1, len(lines) + 1))
+            caption = "It found these in the training rows, and its samples keep them."
+            view.panels.append(Panel("Relations", caption, table=table, wide=True))
+        super().add_model(view, checkpoint)
 
 
 def _copies(model: Model, train: Rows) -> list[Panel]:
@@ -104,30 +114,3 @@ def _correlations(points: list[Array], column_names: Array) -> list[Panel]:
         f"{in_samples[worst]:.2f} in samples."
     )
     return [Panel("Pair correlations", caption, plots.agreement(in_real, in_samples))]
-
-
-def _column(encoder: TableEncoder, name: str, real: pd.Series, samples: pd.Series) -> Panel:
-    if name in encoder.categories:
-        return _frequencies(name, encoder.categories[name], real, samples)
-    form, unit = encoder.reading["forms"][name], ""
-    if form["kind"] == TIME and form["pattern"] in CLOCKS:
-        real, samples, unit = real % DAY / 3600, samples % DAY / 3600, "hours"
-    elif form["kind"] == TIME and form["pattern"] in DURATIONS:
-        real, samples, unit = real / 3600, samples / 3600, "hours"
-    elif form["kind"] == TIME:
-        real, samples, unit = 1970 + real / YEAR, 1970 + samples / YEAR, "year"
-    shown = real.dropna().clip(samples.min(), samples.max())  # so that no outlier can be read off
-    return Panel(name, image=plots.histograms(shown.to_numpy(), samples.to_numpy(), unit))
-
-
-def _frequencies(name: str, known: list[str], real: pd.Series, samples: pd.Series) -> Panel:
-    both = {"held out": real, "samples": samples}
-    shares = pd.DataFrame({title: both[title].value_counts(normalize=True) for title in both})
-    shares = shares.loc[shares.max(axis=1).sort_values(ascending=False).index].fillna(0)
-    shares.index = ["(unseen)" if np.isinf(at) else known[int(at)][:40] for at in shares.index]
-    if len(shares) > CATEGORIES_SHOWN + 1:
-        rest = shares[CATEGORIES_SHOWN:]
-        others = rest.sum().to_frame(f"({len(rest)} others)").T
-        shares = pd.concat([shares[:CATEGORIES_SHOWN], others])
-    shading = (shares * [1, -1]).to_numpy().tolist()
-    return Panel(name, table=shares.map("{:.1%}".format), shading=shading)

@@ -5,13 +5,12 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from rbmlab.data import privacy
 from rbmlab.data.privacy import MIN_PEOPLE, RARE
-from rbmlab.data.reading import NUMBER, TEXT, Form, Reading
+from rbmlab.data.reading import NUMBER, TEXT, Reading
 from rbmlab.errors import require, some
-from rbmlab.io.cells import FactorisedText, cell_text, distinct, indices_in, without
+from rbmlab.io.cells import cell_text, distinct, indices_in, without
 from rbmlab.io.examples import Array, Examples
 from rbmlab.warnings import warn
 
@@ -19,6 +18,7 @@ CATEGORICAL = "categorical"
 KINDS = {"real": "gaussian", "binary": "bernoulli"}
 """The plain words for some units."""
 IDENTIFIER = "identifiers or prose"
+ALIKE = f"alike in all but fewer than {MIN_PEOPLE} rows"
 
 
 def select_columns(
@@ -30,8 +30,8 @@ def select_columns(
     *,
     merge: bool,
     private: bool,
-) -> dict[str, Any]:
-    """The distinct values of each column that reaches the model. It warns of the other columns."""
+) -> tuple[dict[str, Any], dict[str, list[str]]]:
+    """The distinct values of each column that reaches the model, and by their reason the others."""
     selected: dict[str, Any] = {}
     left_out: dict[str, list[str]] = defaultdict(list)
     for name, cells in columns.items():
@@ -48,7 +48,7 @@ def select_columns(
         elif private and is_text:
             selected[name] = values and privacy.common_values(name, values, cells, people, all_rows)
         elif private and kind is None and privacy.singles_out(cells, people):
-            left_out[f"alike in all but fewer than {MIN_PEOPLE} rows"].append(name)
+            left_out[ALIKE].append(name)
         elif "levels" in form and kind in (None, CATEGORICAL):
             markers = [*reading.missing, *form.get("missing", ())]
             levels = without(np.array(form["levels"], object), markers)
@@ -56,29 +56,27 @@ def select_columns(
             selected[name] = distinct([*values, *unused], merge)
         else:
             selected[name] = values
-    for reason, names in left_out.items():
-        subject = f"columns {some(names)} are" if len(names) > 1 else f"column {some(names)} is"
-        warn(
-            f"The {subject} left out, as {reason}. To use a column, name its units in "
-            "--data.units; to silence this, name it in --data.ignore."
-        )
     texts = [name for name in selected if reading.forms[name]["kind"] == TEXT]
     if all_rare := [name for name in texts if selected[name] == [RARE]]:
         warn(
             f"No value of {some(all_rare)} is in {MIN_PEOPLE} rows or more, so the model learns "
             "none of them. If the rows are no secret, set --data.public true."
         )
-    return selected
+    return selected, dict(left_out)
 
 
-def common_marker(
-    form: Form, cells: FactorisedText, reading: Reading, people: Array | None
-) -> str | None:
-    """A missing-value marker that enough people have in a column, and that numbers do not use."""
-    markers = [marker for marker in form.get("marked", ()) if marker not in reading.among_numbers]
-    is_missing = pd.isna(cells.values)[cells.codes]
-    count = privacy.people_per_value(is_missing.astype(int), people, 2)[1]
-    return markers[0] if markers and count >= MIN_PEOPLE else None
+def warn_of_left_out(left_out: Mapping[str, list[str]], fate: str = "left out") -> None:
+    for reason, names in left_out.items():
+        subject = f"columns {some(names)} are" if len(names) > 1 else f"column {some(names)} is"
+        warn(
+            f"The {subject} {fate}, as {reason}. To use a column, name its units in "
+            "--data.units; to silence this, name it in --data.ignore."
+        )
+
+
+def chosen_units(name: str, reading: Reading, units: Mapping[str, str]) -> str | None:
+    """The user's choice for a column."""
+    return units.get(name, units.get("*") if reading.forms[name]["kind"] == NUMBER else None)
 
 
 def all_spins(distinct_values: Mapping[str, Any], reading: Reading) -> bool:

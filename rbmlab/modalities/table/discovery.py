@@ -1,0 +1,186 @@
+"""Fitting a `Coding`: which times to split, which relations to use, and which rules hold."""
+
+import heapq
+from collections.abc import Collection, Iterator, Mapping
+from itertools import count
+
+import numpy as np
+
+from rbmlab.data.privacy import MIN_PEOPLE
+from rbmlab.data.reading import TIME, Form
+from rbmlab.data.times import CLOCKS, DAY, DURATIONS
+from rbmlab.modalities.table.calendars import (
+    CLOCK,
+    DATE,
+    Calendar,
+    are_clock_numbers,
+)
+from rbmlab.modalities.table.coding import Coding
+from rbmlab.modalities.table.fields import Binning, Field
+from rbmlab.modalities.table.formulas import FEWEST_ROWS, Target, best_formula, bits
+from rbmlab.modalities.table.grid import Grid
+from rbmlab.modalities.table.lookups import fit_lookup, likely_lookups
+from rbmlab.modalities.table.relations import Formula, Relation, Values
+from rbmlab.modalities.table.rule_search import find_rules
+from rbmlab.progress import track
+
+LEAST_GAIN = 0.1
+EXACT_FIRST = 100
+"""Bits that exact relations are credited with, so that no loose one stands in their way."""
+FORMULA_ROWS, LOOKUP_ROWS = 1500, 4000
+MOST_SEARCHED = 200
+"""Relations and rules are sought among a table's first columns."""
+
+
+def fit_coding(
+    columns: Values,
+    categories: Collection[str],
+    forms: Mapping[str, Form],
+    binning: Binning,
+    barred: Mapping[str, int],
+) -> Coding:
+    """For columns of numbers, of times, and of the indices of `categories`.
+
+    Samples are not to have the `barred` category of a column.
+    """
+    if not columns:
+        return Coding()
+    times = [n for n in columns if forms[n]["kind"] == TIME and n not in categories]
+    dated = [name for name in times if forms[name]["pattern"] not in (*CLOCKS, *DURATIONS)]
+    calendars = [Calendar.fit(n, columns[n], forms[n].get("zone"), binning.most) for n in dated]
+    numbers = [name for name in columns if name not in times and name not in categories]
+    clock_numbers = [name for name in numbers if are_clock_numbers(columns[name])]
+    coding = Coding({}, calendars, clock_numbers)
+    values, searched = coding.variables(columns), [*columns][:MOST_SEARCHED]
+    periods = dict.fromkeys(clock_numbers, DAY / 60) | {c.name(CLOCK): DAY for c in calendars}
+    relations = _Relations(coding, values, searched, categories, periods, binning).find()
+    for column in columns:
+        for name in _fields_of(column, coding, relations):
+            relation, is_ordered = relations.get(name), name not in categories
+            coding.fields[name] = Field.fit(
+                values[name], values, relation, binning, is_ordered=is_ordered
+            )
+    coding.rules = find_rules(coding, values, searched, categories, binning)
+    coding.rules.barred = dict(barred)
+    return coding
+
+
+def _fields_of(name: str, coding: Coding, derived: Collection[str] = ()) -> list[str]:
+    """A time that no relation gives has a field for each of its parts."""
+    calendar = coding.calendar_of.get(name)
+    if calendar is None or name in derived or name not in calendar.parts:
+        return [name]
+    return [field for part in calendar.parts[name] for field in _fields_of(part, coding, derived)]
+
+
+class _Relations:
+    """A greedy search for the relations that save the most bits, and make no circle."""
+
+    def __init__(
+        self,
+        coding: Coding,
+        values: Values,
+        columns: list[str],
+        categories: Collection[str],
+        periods: dict[str, float],
+        binning: Binning,
+    ) -> None:
+        self.coding, self.values, self.binning = coding, values, binning
+        self.categories, self.periods = categories, periods
+        calendars = [calendar for calendar in coding.calendars if calendar.column in columns]
+        parts = [c.name(part) for c in calendars if c.has_clock for part in (DATE, CLOCK)]
+        views = [name for calendar in calendars for name in calendar.sources]
+        names = dict.fromkeys([*columns, *views])
+        names = {n: None for n in names if np.nanmin(values[n]) < np.nanmax(values[n])}
+        self.targets = [name for name in [*columns, *parts] if name in names]
+        self.parents = list(names)
+        rows = np.random.default_rng(0).permutation(len(values[columns[0]]))
+        self.few = {name: values[name][rows[:FORMULA_ROWS]] for name in names}
+        self.many = {name: values[name][rows[:LOOKUP_ROWS]] for name in names}
+        self.found: dict[str, Relation] = {}
+        self.sources: dict[str, set[str]] = {}
+        """For the roots of what has a relation, those of its parents."""
+
+    def find(self) -> dict[str, Relation]:
+        if not self.targets or len(self.few[self.targets[0]]) < FEWEST_ROWS:
+            return {}
+        order, numbers = count(), [name for name in self.targets if name not in self.categories]
+        candidates = [*self._lookups()]
+        for name in track(numbers, "Finding relations"):
+            candidates += self._formulas(name)
+        heap = [(-gain, next(order), name, relation) for gain, name, relation in candidates]
+        heapq.heapify(heap)
+        while heap:
+            *_, name, relation = heapq.heappop(heap)
+            if self._roots(name) & self.sources.keys():
+                continue
+            if all(self._can_follow(name, parent) for parent in relation.parents):
+                self.found[name] = relation
+                roots = {root for parent in relation.parents for root in self._roots(parent)}
+                self.sources |= dict.fromkeys(self._roots(name), roots)
+            elif isinstance(relation, Formula):
+                for gain, _, formula in self._formulas(name):
+                    heapq.heappush(heap, (-gain, next(order), name, formula))
+        return self.found
+
+    def _roots(self, name: str) -> set[str]:
+        """A time is its date and its time of day, and what is read off either is that one."""
+        if (calendar := self.coding.calendar_of.get(name)) is None:
+            return {name}
+        both = {calendar.name(DATE), calendar.name(CLOCK)}
+        return both if name == calendar.column else both & {name, calendar.sources[name]}
+
+    def _can_follow(self, name: str, parent: str) -> bool:
+        reached = [*self._roots(parent)]
+        for root in reached:
+            reached += self.sources.get(root, set()) - {*reached}
+        is_same_time = self.coding.calendar_of.get(name, 0) is self.coding.calendar_of.get(parent)
+        return not (is_same_time or self._roots(name) & {*reached})
+
+    def _target(self, name: str, values: Values) -> Target:
+        y = values[name]
+        known, cell_bits = ~np.isnan(y), np.zeros(len(y))
+        if known.sum() < FEWEST_ROWS:
+            return Target(y, cell_bits, Grid(), 1.0, None)
+        for part in _fields_of(name, self.coding):
+            if part in values:
+                cell_bits[known] += bits(values[part][known], self._grid(part)[1])
+        return Target(y, cell_bits, *self._grid(name), self.periods.get(name))
+
+    def _grid(self, name: str) -> tuple[Grid, float]:
+        """With its step, or a tiny one."""
+        cells = self.values[name]
+        numbers, counts = np.unique(cells[~np.isnan(cells)], return_counts=True)
+        grid = Grid.fit(numbers, counts, np.zeros(len(numbers), bool))
+        return grid, grid.step or 1e-9 * float(np.ptp(numbers))
+
+    def _formulas(self, name: str) -> Iterator[tuple[float, str, Relation]]:
+        target = self._target(name, self.few)
+        parents = [
+            n for n in self.parents if n not in self.categories and self._can_follow(name, n)
+        ]
+        factors = [parent for parent in parents if parent not in self.coding.calendar_of]
+        with np.errstate(all="ignore"):
+            if (formula := best_formula(target, self.few, parents, factors)) is None:
+                return
+            gain, is_exact = target.gain(formula, self.few), target.is_exact(formula, self.few)
+        is_discrete = len(np.unique(target.y)) <= self.binning.most
+        if is_exact and gain > LEAST_GAIN:
+            yield gain + EXACT_FIRST, name, formula
+        elif gain > LEAST_GAIN and not is_discrete:
+            yield gain, name, formula
+
+    def _lookups(self) -> Iterator[tuple[float, str, Relation]]:
+        for name, parents in likely_lookups(self.many, self.targets, self.parents):
+            if not all(self._can_follow(name, parent) for parent in parents):
+                continue
+            # A category is known only if five people have it, some of whom may be held out.
+            is_category = len(parents) == 1 and parents[0] in self.categories
+            least = (2 if self.binning.private else 1) if is_category else MIN_PEOPLE
+            lookup = fit_lookup(self.values[name], self.values, parents, self.binning.people, least)
+            target, predicted = self._target(name, self.many), lookup.predict(self.many)
+            known = ~np.isnan(target.y)
+            saved = target.bits[predicted == target.y].sum()
+            if saved > target.bits.sum() / 2:
+                gain = saved / known.sum() * 0.9 ** len(parents)  # in doubt, a formula is better
+                yield gain + EXACT_FIRST, name, lookup

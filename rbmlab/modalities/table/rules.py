@@ -1,0 +1,50 @@
+"""What no training row does, though chance would have made many do it. Samples must not either."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from rbmlab.io.examples import Array
+from rbmlab.modalities.table.relations import Values
+
+
+@dataclass
+class Rules:
+    ends: dict[str, tuple[float, float]] = field(default_factory=dict)
+    """The lowest and the highest value of what is made of several fields."""
+    orders: list[tuple[str, str, bool]] = field(default_factory=list)
+    """A column, one that is never below it, and whether they are never equal either."""
+    levels: dict[str, Array] = field(default_factory=dict)
+    """The values that exclusions tell apart. Two levels follow them: any other, and a gap."""
+    closed: list[str] = field(default_factory=list)
+    """The columns that have no value but their `levels`."""
+    exclusions: list[tuple[str, str, Array]] = field(default_factory=list)
+    """Two columns, and which pairs of their levels never occur."""
+    barred: dict[str, int] = field(default_factory=dict)
+    """A category that a column has, but that cannot be written."""
+    lags: list[tuple[str, str, float, float]] = field(default_factory=list)
+    """For an order between times, the least and the most that lies between them."""
+
+    def level(self, name: str, values: Values) -> Array:
+        levels, cells = self.levels[name], values[name]
+        places = levels.searchsorted(cells)
+        is_level = np.append(levels, np.nan)[places] == cells
+        return np.where(is_level, places, len(levels) + np.isnan(cells))
+
+    def broken(self, values: Values, *, bounded: Array | bool = True) -> Array:
+        """How many rules each row breaks. `ends` and `lags` hold only for the `bounded` rows."""
+        levels = {name: self.level(name, values) for name in self.levels}
+        broken = [table[levels[a], levels[b]] for a, b, table in self.exclusions]
+        broken += [bounded & (levels[name] == len(self.levels[name])) for name in self.closed]
+        broken += [values[name] == index for name, index in self.barred.items()]
+        for name, (low, high) in self.ends.items():
+            broken.append(bounded & ((values[name] < low) | (values[name] > high)))
+            broken.append(np.isinf(values[name]))
+        for start, end, least, most in self.lags:
+            with np.errstate(invalid="ignore"):
+                lag = values[end] - values[start]
+            broken.append(bounded & ((lag < least - 1e-6) | (lag > most + 1e-6)))
+        for low_name, high_name, is_strict in self.orders:
+            breaks = np.greater_equal if is_strict else np.greater
+            broken.append(breaks(values[low_name], values[high_name]))
+        return np.asarray(sum(broken, np.int16(0)))
