@@ -10,7 +10,7 @@ model:
   label: {optional: true}
   optimizer: Adam
   momentum: 0.3
-  lr: 0.012
+  lr: 0.01
   init_std: 0.02
 trainer:
   check_val_every_n_epoch: 20

@@ -28,7 +28,7 @@ from rbmlab.memory import BYTES_PER_CELL, require_memory
 from rbmlab.model.energies import require_chains_fit
 from rbmlab.model.verdict import SAMPLE, calibrated
 from rbmlab.progress import titled
-from rbmlab.warnings import warn, withheld
+from rbmlab.warnings import gathered, warn, withheld
 
 if TYPE_CHECKING:
     from rbmlab.model.model import Model
@@ -47,6 +47,7 @@ class Samples(NamedTuple):
 
 
 @titled("Sampling")
+@gathered()
 def draw(model: Model, count: int | None, **options: Any) -> Samples:
     """All the parts of `draw_parts` in one."""
     if isinstance(count, int | np.integer):

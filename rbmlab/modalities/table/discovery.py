@@ -180,7 +180,9 @@ class _Relations:
             lookup = fit_lookup(self.values[name], self.values, parents, self.binning.people, least)
             target, predicted = self._target(name, self.many), lookup.predict(self.many)
             known = ~np.isnan(target.y)
+            is_complete = ~np.isnan(sum(self.many[parent] for parent in parents))[known]
+            is_complete |= len(parents) == 1  # whose gap may be what fixes the column
             saved = target.bits[predicted == target.y].sum()
-            if saved > target.bits.sum() / 2:
+            if saved > target.bits.sum() * (0.5 if len(parents) == 1 else 0.8) * is_complete.mean():
                 gain = saved / known.sum() * 0.9 ** len(parents)  # in doubt, a formula is better
                 yield gain + EXACT_FIRST, name, lookup

@@ -15,15 +15,16 @@ from rbmlab.modalities.table.relations import Formula, Values, logarithm
 FEWEST_ROWS = 20
 MOST_TERMS, MOST_PRODUCTS, MOST_FACTORS = 40, 5, 12
 """Products are sought among that many columns, which go best with the target."""
-TERM_BITS = 0.2
+TERM_BITS = 0.08
 """What a term must save in each row, beside the cost of its coefficient."""
 PROMISING_BITS = 0.012
 """The search goes on while least squares expects this much of another term."""
-LEAST_BITS, LEAST_BITS_IN_WINDOW = 1.0, 2.0
+LEAST_BITS, LEAST_BITS_IN_WINDOW = 0.6, 2.0
 """What a formula that is not exact must save in a row. The machine learns looser relations well,
 and does so without hiding a column's level behind its residual."""
-MOST_MISSED = 0.07
-"""The share of rows that a formula may describe worse than none does, if it is to serve for all."""
+MOST_MISSED, MISSED_BY_NOISE = 0.04, 0.5
+"""A formula serves for all rows unless it describes more than that share worse than none does.
+Normal noise alone makes it miss about 0.3 / 2^bits of them, which the second allows for."""
 SPIKE_SHARE = 0.03
 EXACT_SHARE = 0.9
 """A formula is exact if it leaves no residual in this share of the rows."""
@@ -90,8 +91,9 @@ class Target:
         saved = self.bits[used] - bits(ranked, steps) + np.log2(len(used) / rows)
         terms, each = sum(map(len, formula.terms)), np.log2(known) / len(used)
         if self.is_exact(formula, values):
-            return float(saved.sum() / known - terms * (each + TERM_BITS / 20)), formula
-        if (saved < 0).mean() < MOST_MISSED and saved.mean() > LEAST_BITS:
+            return float(saved.sum() / known - terms * (each + TERM_BITS / 8)), formula
+        most_missed = max(MOST_MISSED, MISSED_BY_NOISE * 2 ** -saved.mean())
+        if (saved < 0).mean() < most_missed and saved.mean() > LEAST_BITS:
             gain = (saved - LEAST_BITS).sum()
         else:
             least = LEAST_BITS_IN_WINDOW * terms**0.7  # each term hides more from the machine

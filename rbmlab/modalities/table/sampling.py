@@ -22,9 +22,10 @@ from rbmlab.io.examples import Array
 from rbmlab.modalities.table.coding import Coding
 from rbmlab.modalities.table.conditions import Conditions
 from rbmlab.modalities.table.relations import Values
-from rbmlab.modalities.table.steering import Plan, Steering
+from rbmlab.modalities.table.steering import OFF_RELATION, OUT_OF_RANGE, Plan, Steering
 from rbmlab.model.sampling import RowSampler, Samples, gives_streams
 from rbmlab.progress import Bar
+from rbmlab.warnings import warn_of
 
 if TYPE_CHECKING:
     from rbmlab.modalities.table.encoder import TableEncoder
@@ -36,7 +37,7 @@ FEWEST_KEPT, FIRST_TRIES = 0.005, 20_000
 MENDING_STEPS = 4
 CONDITIONS_AT_ONCE = 1024
 FEWEST_TRIES, MOST_IDLE_ROUNDS = 512, 3
-"""Conditions are refused after that many rounds of tries in which none is met."""
+"""Conditions are given up after that many rounds of tries in which none is met."""
 
 
 def uniform_noise(coding: Coding, rows: int, generator: Generator) -> dict[str, Array]:
@@ -138,12 +139,13 @@ class TableSampler(RowSampler):
                 yield self._wanted(values, kept), None if classes is None else classes[kept]
             if done == count:
                 return
-            cure = (
-                "Check that a row can have all that is given" if plan.known else "Train for longer"
-            )
+            if plan.known and not done:  # what is given may itself break a rule
+                yield from self._steered(plan.conditions, None, count)
+                return
             require(
                 tried < FIRST_TRIES or done >= FEWEST_KEPT * tried,
-                f"Only {done:,} of {tried:,} samples keep the rules of the training rows. {cure}.",
+                f"Only {done:,} of {tried:,} samples keep the rules of the training rows. Train "
+                "for longer, or give fewer conditions.",
             )
 
     def _mended(self, visible: Visible, plan: Plan) -> tuple[dict[str, Array], Array]:
@@ -207,16 +209,30 @@ class TableSampler(RowSampler):
             order = faults.reshape(-1, copies).argsort(1, kind="stable")
             chosen = owners * copies + order[owners, turns]
             is_met = faults[chosen] == 0
+            if (idle := 0 if is_met.any() else idle + 1) == MOST_IDLE_ROUNDS:
+                is_met[:] = True
+                _allow_faults(faults[chosen], rows[waiting] + 1 if len(conditions) > 1 else None)
             for name, cells in self._wanted(values, chosen[is_met]).items():
                 found.setdefault(name, np.empty(len(rows)))[waiting[is_met]] = cells
             if (drawn := self.classes_of(visible, {})) is not None:
                 own = labels[asked][owners].cpu()
                 classes[waiting] = torch.where(own >= 0, own, drawn.cpu()[chosen])
-            waiting, idle = waiting[~is_met], 0 if is_met.any() else idle + 1
-            if idle == MOST_IDLE_ROUNDS:
-                where = f"in row {rows[waiting[0]] + 1:,}" if len(conditions) > 1 else "here"
-                raise RbmlabError(
-                    f"The model finds no row with all that is given {where}. It keeps the "
-                    "relations and the ranges of the training rows."
-                )
+            waiting = waiting[~is_met]
         return found, None if drawn is None else classes
+
+
+def _allow_faults(faults: Array, rows: Array | None) -> None:
+    """What is given may call for a broken rule, and one of many given `rows` even a relation."""
+    if (is_refused := faults >= (OFF_RELATION if rows is None else OUT_OF_RANGE)).any():
+        where = "" if rows is None else f" in row {rows[is_refused][0]:,}"
+        raise RbmlabError(
+            f"The model finds no row with all that is given{where}, since it keeps the relations "
+            "and the ranges of the training rows."
+        )
+    warn_of(
+        len(faults),
+        ("sample breaks", "samples break"),
+        "{count} a rule or a relation of the training rows, so as to have what is given"
+        + ("." if rows is None else " in these rows: {examples}."),
+        () if rows is None else rows.tolist(),
+    )

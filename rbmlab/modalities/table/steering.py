@@ -36,6 +36,8 @@ FINE_STEPS = 100
 """In these, numbers move within their bins, and only towards the conditions."""
 CLOSE = 1e-5
 """The miss that counts as none where values have no grid."""
+OFF_RELATION, OUT_OF_RANGE = 10**4, 10**8
+"""What these faults of a row count, where a broken rule counts 1."""
 
 
 @dataclass
@@ -163,9 +165,9 @@ class Steering:
         for name, miss in self._misses(plan, codes, noise).items():
             coded, (low, high) = coding.fields.get(name), plan.targets[name]
             # A loose relation's residual takes up what is left of the miss.
-            is_strict = (low < high) | bool(coded and coded.is_exact) | (miss >= 1)
-            is_close = (low == high) & bool(coded and coded.grid.decimals is None) & (miss < CLOSE)
-            faults += is_strict & (miss > 0) & ~is_close
+            is_exact, has_grid = bool(coded and coded.is_exact), bool(coded and coded.grid.step)
+            is_close = (miss < CLOSE) & (not has_grid) | (miss < 1) & (not is_exact)
+            faults += (miss > 0) * np.where(low < high, OUT_OF_RANGE, OFF_RELATION * ~is_close)
         return visible, values, faults
 
     def _anneal(

@@ -101,11 +101,11 @@ def test_each_given_row_gets_its_sample(model):
         ({"given": {"goods": (10**6, None)}}, "outside the training rows' range"),
         ({"given": {"shop": ("a", "b")}}, "has no range"),
         ({"given": {"goods": None}}, "No training row has None"),
-        ({"given": {"shop": "shop 0", "region": "east"}}, "finds no row|that is given"),
-        ({"given": {"state": "kept", "reason": "late"}}, "finds no row|that is given"),
+        ({"given": {"shop": "shop 0", "region": "east"}}, "finds no row"),
         ({"given": {"goods": 20, "postage": 5, "total": 30}}, "finds no row"),
-        ({"given": {"goods": 50, "total": 20}}, "finds no row|that is given"),
+        ({"given": {"goods": 50, "total": 20}}, "finds no row"),
         ({"given_rows": pd.DataFrame({"goods": ["9", "x"]})}, "'x' at row 2"),
+        ({"given_rows": pd.DataFrame({"goods": [9, 50], "total": "..25"})}, "given in row 2"),
         ({"given_rows": pd.DataFrame({"colour": ["red"]})}, "no column 'colour'"),
         ({"given_rows": pd.DataFrame({"goods": [9]}), "count": 2}, "leave out the count"),
         ({"given_rows": pd.DataFrame({"goods": [9]}), "given": {"goods": 8}}, "twice"),
@@ -114,6 +114,15 @@ def test_each_given_row_gets_its_sample(model):
 def test_conditions_that_no_row_can_meet_are_refused(arguments, message, model):
     with pytest.raises(RbmlabError, match=message):
         model.sample(**arguments)
+
+
+def test_given_cells_stay_and_are_pointed_out_where_they_break_a_rule(model):
+    with pytest.warns(rbmlab.RbmlabWarning, match="5 samples break a rule"):
+        rows = model.sample(5, {"refund": None, "reason": "late"})
+    assert (rows.reason == "late").all() and rows.refund.isna().all()
+    wanted = pd.DataFrame({"shop": "shop 0", "region": ["north", "east", "north"]})
+    with pytest.warns(rbmlab.RbmlabWarning, match="1 sample breaks .* these rows: 2"):
+        assert model.sample(given_rows=wanted).region.equals(wanted.region)
 
 
 def test_fills_follow_a_relation_in_both_directions(model):
