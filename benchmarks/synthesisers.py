@@ -23,6 +23,7 @@ def rbmlab(train, seed):
     from rbmlab import RBMSynthesizer
 
     model = RBMSynthesizer(random_state=seed).fit(train)
+    model.model_.examined()  # its check for copies, which would otherwise wait for the first sample
     return lambda count: model.sample(count, random_state=seed)
 
 
@@ -56,7 +57,7 @@ def trees(train, seed):
 
 
 def arfpy(train, seed):
-    """It takes no gaps, so a gap is a category, or a number's median beside a flag."""
+    """It needs pandas 2. A gap is a category for it, or a number's median beside a flag."""
     np.in1d = np.isin  # which it still calls
     from arfpy.arf import arf
 
@@ -102,7 +103,7 @@ def mostlyai(train, seed):
 
 
 IMPORTS = {
-    rbmlab: "rbmlab.estimators",
+    rbmlab: "rbmlab.run.fit",
     trees: "sklearn.tree",
     arfpy: "sklearn.ensemble",
     mostlyai: "mostlyai.engine",

@@ -137,6 +137,7 @@ class DataModule(Component, LightningDataModule, ABC):
         return 0.2 if self._test_examples is None else 0.0
 
     def split(self, dataset: Dataset, seed: int, held_out: float) -> Split:
+        avoids_zero = dataset.conventions.avoids_seed_zero and not dataset.classes
         stratified = partial(
             split_rows,
             classes=dataset.classes,
@@ -144,8 +145,7 @@ class DataModule(Component, LightningDataModule, ABC):
             held_out=held_out,
             per_class=self.per_class,
             # Made-up columns are often the draws of the seed 0, whose lowest would be held out.
-            # Classes keep that seed, by which stored runs know their test rows.
-            test_seed=0 if dataset.examples.targets is None else 0x5EED_7E57,
+            test_seed=0x5EED_7E57 if avoids_zero or dataset.examples.targets is not None else 0,
         )
         if dataset.groups is None:
             return stratified(dataset.strata, validation=self.validation)

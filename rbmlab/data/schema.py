@@ -46,6 +46,8 @@ class Conventions:
     Without it, only the training source is still read as it was."""
     knots_skip_gaps: bool = True
     """Whether the knots of the piecewise-linear encoding leave out filled cells."""
+    avoids_seed_zero: bool = True
+    """Whether test rows without classes are chosen by other draws than those of the seed 0."""
 
 
 @dataclass

@@ -21,6 +21,7 @@ CONVENTIONS = dict.fromkeys(
         "undoes_apostrophes",
         "knots_skip_gaps",
         "reads_whole",
+        "avoids_seed_zero",
     ],
     False,
 )

@@ -184,3 +184,9 @@ def test_convolutions_run_without_tf32_and_leave_the_flag_as_it_was(monkeypatch)
     before, config = flags.fp32_precision, {"model.machine": {"class_path": "conv", "kernels": 2}}
     RBMTransformer(2, n_iter=1, config=config).fit_transform(BITS.reshape(-1, 3, 4))
     assert seen == {"ieee"} and flags.fp32_precision == before != "ieee"
+
+
+def test_the_test_rows_of_a_table_that_was_made_up_with_the_seed_0_are_like_the_others():
+    frame = pd.DataFrame({"x": np.random.default_rng(0).random(2000)})
+    held_out = rbmlab.create("datamodules", "table", path=frame).splits.held_out("test")
+    assert held_out.examples.inputs.x.mean() == pytest.approx(0.5, abs=0.05)

@@ -17,7 +17,7 @@ from rbmlab.modalities.table.calendars import (
 )
 from rbmlab.modalities.table.coding import Coding
 from rbmlab.modalities.table.fields import Binning, Field
-from rbmlab.modalities.table.formulas import FEWEST_ROWS, Target, best_formula, bits
+from rbmlab.modalities.table.formulas import EXACT_SHARE, FEWEST_ROWS, Target, best_formula, bits
 from rbmlab.modalities.table.grid import Grid
 from rbmlab.modalities.table.lookups import fit_lookup, likely_lookups
 from rbmlab.modalities.table.relations import Formula, Relation, Values
@@ -26,7 +26,7 @@ from rbmlab.progress import track
 
 LEAST_GAIN = 0.1
 EXACT_FIRST = 100
-"""Bits that exact relations are credited with, so that no loose one stands in their way."""
+"""Bits that a relation gets for being exact, so that no looser one stands in its way."""
 FORMULA_ROWS, LOOKUP_ROWS = 1500, 4000
 MOST_SEARCHED = 200
 """Relations and rules are sought among a table's first columns."""
@@ -163,10 +163,10 @@ class _Relations:
         with np.errstate(all="ignore"):
             if (formula := best_formula(target, self.few, parents, factors)) is None:
                 return
-            gain, is_exact = target.gain(formula, self.few), target.is_exact(formula, self.few)
+            gain, share = target.gain(formula, self.few), target.exact_share(formula, self.few)
         is_discrete = len(np.unique(target.y)) <= self.binning.most
-        if is_exact and gain > LEAST_GAIN:
-            yield gain + EXACT_FIRST, name, formula
+        if gain > LEAST_GAIN and share > EXACT_SHARE:
+            yield gain + EXACT_FIRST * share, name, formula
         elif gain > LEAST_GAIN and not is_discrete:
             yield gain, name, formula
 
@@ -185,4 +185,5 @@ class _Relations:
             saved = target.bits[predicted == target.y].sum()
             if saved > target.bits.sum() * (0.5 if len(parents) == 1 else 0.8) * is_complete.mean():
                 gain = saved / known.sum() * 0.9 ** len(parents)  # in doubt, a formula is better
-                yield gain + EXACT_FIRST, name, lookup
+                share = (predicted == target.y).sum() / np.isfinite(predicted[known]).sum()
+                yield gain + EXACT_FIRST * share, name, lookup

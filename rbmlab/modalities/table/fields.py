@@ -101,6 +101,10 @@ class Field:
                 if not (self.is_ordered or kind == RESIDUAL):  # no category is near another
                     places[~np.isin(part, self.bins[kind].lows)] = np.nan
                 states = np.where(np.isnan(part), states, self.starts[kind] + places)
+        if self.relation:  # too few rows were like these to have bins
+            residuals = self.bins[RESIDUAL]
+            usual = self.starts[RESIDUAL] + np.bincount(residuals.owners, residuals.masses).argmax()
+            states[np.isnan(states) & np.isfinite(y)] = usual
         return states
 
     def draw(self, states: Array, uniform: Array, values: Values) -> Array:

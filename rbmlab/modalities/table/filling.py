@@ -19,6 +19,7 @@ DRAWS_FOR_MEAN, DRAWS_FOR_ONE = 24, 4
 """Of a row's draws, only those count that break the fewest rules."""
 
 
+@torch.no_grad()
 def fill_gaps(
     model: Model, examples: Examples, steps: int | None, generator: Generator, *, mean: bool
 ) -> pd.DataFrame:

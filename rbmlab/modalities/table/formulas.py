@@ -30,6 +30,8 @@ EXACT_SHARE = 0.9
 """A formula is exact if it leaves no residual in this share of the rows."""
 TOLERANCES = (0.3, 0.03, 3e-3, 3e-4, 1e-5, 1e-7)
 """Within which simpler coefficients are tried."""
+MOST_EXPLAINED = 0.99
+"""So that a column which is exact in the few rows that have it does not come before all others."""
 REWEIGHTINGS = 6
 
 
@@ -101,10 +103,13 @@ class Target:
             formula = replace(formula, window=window)
         return float(gain / known - terms * (each + TERM_BITS)), formula
 
-    def is_exact(self, formula: Formula, values: Values) -> bool:
+    def exact_share(self, formula: Formula, values: Values) -> float:
         residual = formula.residual(self.y, formula.predict(values))
         rows = np.isfinite(self.y + formula.predict(values)) & (self.y != formula.spike)
-        return bool((residual == 0).sum() > EXACT_SHARE * rows.sum())
+        return float((residual == 0).sum() / max(1, rows.sum()))
+
+    def is_exact(self, formula: Formula, values: Values) -> bool:
+        return self.exact_share(formula, values) > EXACT_SHARE
 
 
 def _best_window(ranked: Array, saved: Array, rows: int) -> tuple[float, tuple[float, float]]:
@@ -150,19 +155,37 @@ class _Search:
         self.y = logarithm(y) if is_power else y
 
     def best(self, candidates: list[list[str]], most: int) -> Formula | None:
+        if np.isfinite(self.y).sum() < FEWEST_ROWS:
+            return None
         path = [formula for formula in self._path(candidates, most) if formula]
         path += self._copies(candidates)
-        if not path or self._gain(best := max(path, key=self._gain)) < 0:
+        if not path or not self._gain(best := max(path, key=self._gain)) > 0:
             return None
         for term in best.terms[:-1]:
             fewer = self._fit([other for other in best.terms if other != term])[0]
             best = max(best, fewer or best, key=self._gain)
-        simpler = [self._simplified(best, tolerance) for tolerance in TOLERANCES]
-        gains = [*map(self._gain, [*simpler, best])]
-        best = [*simpler, best][np.argmax(np.array(gains) > max(gains) - 0.01)]
+        best = self._simplest_like(best)
         is_predicted = best.predict(self.values)[self.target.y == self.spike] == self.spike
         explains_spike = is_predicted.sum() >= EXACT_SHARE * len(is_predicted)
         return replace(best, spike=None) if explains_spike else best
+
+    def _simplest_like(self, formula: Formula) -> Formula:
+        """With the roundest coefficients that do as well, also where rounding hides an error."""
+        columns, least = self._columns(formula.terms), self._gain(formula) - 0.05
+        errors = np.abs(self._formula(formula.terms, formula.coefficients, columns)[1])
+        most = 1.2 * errors[np.isfinite(errors)].mean() + 1e-6 * self.target.step
+        for tolerance in TOLERANCES:
+            coefficients = [_simplest(number, tolerance) for number in formula.coefficients]
+            simple, residual = self._formula(formula.terms, coefficients, columns)
+            residual = np.abs(residual[np.isfinite(residual)])
+            doubt = 5 * np.median(residual) / len(residual) ** 0.5 + 1e-11
+            doubt *= simple.constant if self.is_power else 1
+            simple.constant = roundest(simple.constant - doubt, simple.constant + doubt)
+            if (gain := self._gain(simple)) > least + 0.15 or (
+                gain > least and residual.mean() < most
+            ):
+                return simple
+        return formula
 
     def _copies(self, candidates: list[list[str]]) -> list[Formula]:
         """The columns that most often about equal it. A fit would miss them if it is seldom."""
@@ -172,7 +195,8 @@ class _Search:
         ]
         same = Formula([], [1.0], float(self.is_power), self.is_power, self.target.grid)
         same = replace(same, period=self.target.period, spike=self.spike)
-        return [replace(same, terms=[[names[at]]]) for at in np.argsort(near)[-2:] if near[at]]
+        nearest = [at for at in np.argsort(near)[-2:] if near[at] >= FEWEST_ROWS]
+        return [replace(same, terms=[[names[at]]]) for at in nearest]
 
     def _gain(self, formula: Formula) -> float:
         return self.target.gain(formula, self.values)
@@ -183,7 +207,7 @@ class _Search:
 
     def _path(self, candidates: list[list[str]], most: int) -> Iterator[Formula | None]:
         terms: list[list[str]] = []
-        if not candidates or np.isfinite(self.y).sum() < FEWEST_ROWS:
+        if not candidates:
             return
         columns, residual = _standardised(self._columns(candidates)), self.y - np.nanmedian(self.y)
         chosen: list[int] = []
@@ -218,9 +242,9 @@ class _Search:
             )
             errors = np.abs(y - solution @ x)
             weights = 1 / (1 + (errors / (2 * np.median(errors) + 1e-300)).clip(max=1e9) ** 2)
-        coefficients = solution[:-1] / scales
-        formula, residual = self._formula(terms, coefficients.tolist(), columns)
-        return formula, residual
+        if not np.isfinite(coefficients := solution[:-1] / scales).all():  # products may overflow
+            return None, self.y
+        return self._formula(terms, coefficients.tolist(), columns)
 
     def _formula(
         self, terms: list[list[str]], coefficients: list[float], columns: Array
@@ -232,14 +256,6 @@ class _Search:
             terms, coefficients, constant, self.is_power, target.grid, target.period, self.spike
         )
         return formula, rest - middle
-
-    def _simplified(self, formula: Formula, tolerance: float) -> Formula:
-        coefficients = [_simplest(number, tolerance) for number in formula.coefficients]
-        simple, residual = self._formula(formula.terms, coefficients, self._columns(formula.terms))
-        residual = np.abs(residual[np.isfinite(residual)])
-        error = 5 * np.median(residual) / len(residual) ** 0.5 + 1e-11
-        error *= simple.constant if self.is_power else 1
-        return replace(simple, constant=roundest(simple.constant - error, simple.constant + error))
 
 
 def _standardised(columns: Array) -> Array:
@@ -266,4 +282,4 @@ def _promise(candidates: Array, chosen: Array, residual: Array) -> Array:
     precision = np.linalg.inv(gram + 1e-9 * weights.sum() * np.eye(size + 1) + 1e-30)
     explained = precision[:, -1, -2] ** 2 / (precision[:, -1, -1] * precision[:, -2, -2])
     coverage = known @ weights / max(weights.sum(), 1e-9)
-    return np.asarray(-coverage * np.log2(1 - np.nan_to_num(explained).clip(0, 1 - 1e-9)) / 2)
+    return np.asarray(-coverage * np.log2(1 - np.nan_to_num(explained).clip(0, MOST_EXPLAINED)) / 2)

@@ -37,7 +37,7 @@ FEWEST_KEPT, FIRST_TRIES = 0.005, 20_000
 MENDING_STEPS = 4
 CONDITIONS_AT_ONCE = 1024
 FEWEST_TRIES, MOST_IDLE_ROUNDS = 512, 3
-"""Conditions are given up after that many rounds of tries in which none is met."""
+"""Conditions are given up after that many rounds of tries in which few or none are met."""
 
 
 def uniform_noise(coding: Coding, rows: int, generator: Generator) -> dict[str, Array]:
@@ -209,7 +209,8 @@ class TableSampler(RowSampler):
             order = faults.reshape(-1, copies).argsort(1, kind="stable")
             chosen = owners * copies + order[owners, turns]
             is_met = faults[chosen] == 0
-            if (idle := 0 if is_met.any() else idle + 1) == MOST_IDLE_ROUNDS:
+            goes_on = is_met.any() if len(conditions) == 1 else is_met.mean() > 0.2
+            if (idle := 0 if goes_on else idle + 1) == MOST_IDLE_ROUNDS:
                 is_met[:] = True
                 _allow_faults(faults[chosen], rows[waiting] + 1 if len(conditions) > 1 else None)
             for name, cells in self._wanted(values, chosen[is_met]).items():

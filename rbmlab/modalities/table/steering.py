@@ -34,8 +34,8 @@ ANY_MISS = 0.002
 """A miss is the share of rows that lie between a value and its condition, and this on top."""
 FINE_STEPS = 100
 """In these, numbers move within their bins, and only towards the conditions."""
-CLOSE = 1e-5
-"""The miss that counts as none where values have no grid."""
+CLOSE, NEAR = 1e-5, 0.005
+"""The misses that count as none: where values have no grid, and where a relation is loose."""
 OFF_RELATION, OUT_OF_RANGE = 10**4, 10**8
 """What these faults of a row count, where a broken rule counts 1."""
 
@@ -164,10 +164,11 @@ class Steering:
         faults = np.zeros(count) + coding.rules.broken(values, bounded=plan.conditions.is_usual)
         for name, miss in self._misses(plan, codes, noise).items():
             coded, (low, high) = coding.fields.get(name), plan.targets[name]
-            # A loose relation's residual takes up what is left of the miss.
-            is_exact, has_grid = bool(coded and coded.is_exact), bool(coded and coded.grid.step)
-            is_close = (miss < CLOSE) & (not has_grid) | (miss < 1) & (not is_exact)
-            faults += (miss > 0) * np.where(low < high, OUT_OF_RANGE, OFF_RELATION * ~is_close)
+            if coded and coded.is_exact:
+                cost = OFF_RELATION * (miss > (0 if coded.grid.step else CLOSE))
+            else:  # a loose relation's residual takes up what is left
+                cost = np.where(miss < 1, miss > NEAR, OFF_RELATION)
+            faults += np.where(low < high, OUT_OF_RANGE * (miss > 0), cost)
         return visible, values, faults
 
     def _anneal(
