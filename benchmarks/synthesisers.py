@@ -72,7 +72,8 @@ def arfpy(train, seed):
     def sample(count):
         rows = forest.forge(count)
         for name in numeric:
-            rows[name] = rows[name].astype(float).round(_decimals(numeric[name]))
+            numbers = rows[name].astype(float).clip(*numeric[name].agg(["min", "max"]))
+            rows[name] = numbers.round(_decimals(numeric[name]))
         for name in flags:
             rows[name] = rows[name].mask(rows[f"{name} is empty"].astype(bool))
         return rows[train.columns]

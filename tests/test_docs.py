@@ -85,6 +85,12 @@ def test_the_examples_of_the_generative_page():
     assert names["filled"].notna().all(axis=None) and names["again"].shape == names["iris"].shape
 
 
+def test_the_example_of_the_page_on_synthetic_tables():
+    names = {}
+    exec(*examples("synthetic.md"), names)
+    assert names["rows"].shape == (500, 5) and (names["long_ones"].target == 2).mean() > 0.5
+
+
 def test_the_example_of_the_page_on_predicting():
     names = {}
     exec(*examples("predicting.md"), names)

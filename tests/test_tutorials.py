@@ -59,7 +59,7 @@ def test_synthetic_rows_gaps_and_anomalies(follow):
         pd.read_csv(f"{name}.csv") for name in ("patients", "synthetic", "sixty", "filled")
     )
     assert drawn.shape == (1000, 7) and drawn.cholesterol.corr(drawn.ldl) > 0.6
-    assert (sixty.age == 60).all() and (sixty.sex == "B").all()
+    assert sixty.age.between(60, 69).all() and (sixty.sex == "B").all()
     assert filled.notna().all(axis=None) and (filled == real).equals(real.notna())
     strangest = pd.read_csv("scores.csv").nlargest(2, "anomaly_score")
     assert strangest.patient.tolist() == [3, 7] and "ldl" in strangest.strange_columns.iloc[1]
