@@ -62,6 +62,8 @@ def arfpy(train, seed):
     from arfpy.arf import arf
 
     np.random.seed(seed)
+    times = train.select_dtypes("datetime")
+    train = train.assign(**times.astype("int64") // 3600)
     numeric = train.select_dtypes("number")
     flags = numeric.isna().loc[:, numeric.isna().any()]
     table = train.astype(object).fillna("").astype(str).astype("category")
@@ -76,7 +78,8 @@ def arfpy(train, seed):
             rows[name] = numbers.round(_decimals(numeric[name]))
         for name in flags:
             rows[name] = rows[name].mask(rows[f"{name} is empty"].astype(bool))
-        return rows[train.columns]
+        hours = {name: pd.to_datetime(rows[name], unit="h") for name in times}
+        return rows[train.columns].assign(**hours)
 
     return sample
 
@@ -114,7 +117,9 @@ if __name__ == "__main__":
     name, path, seed, count, output = sys.argv[1:]
     [tool] = [tool for tool in IMPORTS if tool.__name__ == name]
     __import__(IMPORTS[tool])
-    rows, start = pd.read_csv(path), time.perf_counter()
+    rows = pd.read_csv(path)
+    rows = rows.astype({name: "datetime64[s]" for name in rows if name == "time_hour"})
+    start = time.perf_counter()
     sampler = tool(rows, int(seed))
     seconds = {"fit": time.perf_counter() - start}
     sampler(int(count)).to_csv(output, index=False)

@@ -60,13 +60,13 @@ def refuse_if_pretrained(config: Config, keys: Iterable[str]) -> None:
         )
 
 
-@quiet_lightning()
 def print_config(config: PlainConfig) -> None:
     """A config must be UTF-8, so output in any other encoding is kept to ASCII."""
     is_utf8 = (sys.stdout.encoding or "utf-8").lower() == "utf-8"
     print(dump_yaml(config, escaped=not is_utf8), end="")
 
 
+@quiet_lightning()
 def fit(arguments: list[str]) -> None:
     args, bases, resumed = split_arguments(arguments), [], None
     if args.take_section("sweep"):

@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -85,6 +86,11 @@ class Comparison:
             if absent := [name for name in names if name not in found]:
                 warn(f"The {role} rows lack {some(absent)}, so the others are compared alone.")
             names = [name for name in names if name in found]
+        # A tool may hide a rare number or date behind a word.
+        numbers = [name for name in names if reading.forms[name]["kind"] != TEXT]
+        for name in match_names((made := frames["synthetic"]).columns, numbers).values():
+            if made[name].dtype.kind == "O":
+                made[name] = made[name].mask(made[name].isin([RARE, RARE.upper()]))
         cells = []
         for role, frame in frames.items():
             with errors_naming(sources[role], "--"):
@@ -97,9 +103,11 @@ class Comparison:
         categories = {}
         for name in cells[0]:
             if reading.forms[name]["kind"] == TEXT:
-                counts = sum((table[name].counts for table in cells[2:] or cells), Counter[str]())
-                common = {value: n for value, n in counts.items() if n >= MIN_PEOPLE}
-                categories[name] = [*distinct({**common, RARE: 0}.keys() - {RARE}), RARE]
+                spelt = distinct(sum((t[name].counts for t in cells[::2]), Counter[str]()))
+                spelt = [*(value for value in spelt if value != RARE), RARE]
+                indices = np.concatenate([_indices(t[name], spelt) for t in cells[2:] or cells])
+                counts = np.bincount(indices[indices >= 0].astype(int), minlength=len(spelt))
+                categories[name] = [*compress(spelt[:-1], counts >= MIN_PEOPLE), RARE]
         real, synthetic, *train = (
             pd.DataFrame(
                 {n: _indices(c, categories[n]) if n in categories else c for n, c in t.items()}
@@ -120,6 +128,8 @@ class Comparison:
                 float(np.isin(_digests(rows), known).mean()) for rows in (self.synthetic, self.real)
             )
             nearer = self.nearness.nearer
+            if real_copied == 1 and len({*known}) > 0.9 * len(known):
+                warn("All real rows are training rows. Give held-out ones, or copying cannot show.")
         return {
             "detection_auc": self.detection_auc,
             "copied_share": copied,

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rbmlab.data.privacy import roundest
+from rbmlab.data.privacy import MIN_PEOPLE, roundest
 from rbmlab.data.reading import TIME, Form
 from rbmlab.data.times import as_dates
 from rbmlab.io.examples import Array
@@ -75,7 +75,8 @@ def _finding(
     """From each group's share. `by_chance` is how far apart two samples of one table lie."""
     pooled = np.average([real, synthetic], 0, counts)
     noise = np.sqrt(pooled * (1 - pooled) * (1 / counts[0] + 1 / counts[1]))
-    worst = int((np.abs(synthetic - real) - 2 * noise).argmax())
+    is_few = (real > 0) & (real * counts[0] < MIN_PEOPLE - 0.5)  # who must not be singled out
+    worst = int(np.where(is_few | (pooled == 0), -9, np.abs(synthetic - real) - 2 * noise).argmax())
     return {
         "distance": float(np.abs(differences).sum() / 2),
         "by_chance": float(noise.sum() / np.sqrt(2 * np.pi)),
@@ -105,6 +106,8 @@ def worst_pairs(marginals: list[Marginal]) -> list[dict[str, Any]]:
     """The same for how two columns depend on each other, beyond the errors of each alone."""
     findings = []
     for first, second in combinations(marginals[:MOST_PAIRED], 2):
+        if second.name.startswith(f"{first.name} ("):  # a time, and its own weekday or hour
+            continue
         (rows, *down), (columns, *across) = first.groups, second.groups
         tables, counts = [], []
         for i, j in zip(down, across, strict=True):

@@ -367,3 +367,8 @@ def test_only_a_plugins_locations_and_a_standard_sets_own_folder_are_guarded(
     cli(f"fit --data pendigits --data.root root {QUICK} {INTO} pens")
     write("root/pendigits/mine.csv", "a")
     assert "would overwrite" in refused("sample --ckpt_path pens --output root/pendigits/mine.csv")
+
+
+def test_a_fit_from_a_shell_shows_no_warning_of_lightnings(cli, monkeypatch):
+    monkeypatch.setattr("sys.argv", ["rbmlab", "fit", "--config", "digits/ls_dbn"])
+    assert "LightningCLI" not in cli("fit --config digits/ls_dbn --print_config")

@@ -77,6 +77,14 @@ def test_rare_categories_count_as_one():
     assert scores["detection_auc"] < 0.56 and "job 1" not in json.dumps(scores)
 
 
+def test_another_tools_ways_of_writing_are_no_difference():
+    real, made = (rows.assign(state=rows.state == "kept") for rows in (REAL, FRESH))
+    made = made.astype({"state": int}).assign(placed=made.placed.mask(made.index < 2, "_RARE_"))
+    assert rbmlab.compare(real, made)["detection_auc"] < 0.56
+    with pytest.warns(rbmlab.RbmlabWarning, match="All real rows are training rows"):
+        rbmlab.compare(real, made, real)
+
+
 def test_the_command_writes_figures_or_a_page(cli):
     evil = "<script>x</script>"
     for name, rows in {"real": REAL, "train": TRAIN}.items():

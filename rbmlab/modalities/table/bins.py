@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -19,6 +20,9 @@ MOST_PIECES = 32
 MOST_CODES, CODED_SHARE = 200, 0.9
 """Numbers far apart on their grid are codes if so few common ones fill that share of the rows."""
 TAILS = 0.5
+"""How far a large table's bins go from equal shares towards the narrow tails of an arcsine."""
+WIDE = 8
+"""In widths of the usual bin."""
 
 
 @dataclass
@@ -61,10 +65,11 @@ class Bins:
         masses = np.bincount(codes, weights / weights.mean())
         size = min(most, max(2, round(counts.sum() ** 0.5 / 2)))
         shared = counts >= (MIN_PEOPLE if private else 1)
-        spikes = shared & spikes_among(masses, size)
         is_discrete = len(numbers) <= most and 2 * counts[shared].sum() > counts.sum()
-        grid = Grid.fit(numbers, masses, shared if is_discrete else spikes)
-        if is_discrete or _are_codes(numbers, counts, grid):
+        spikes = shared if is_discrete else shared & spikes_among(masses, size)
+        grid = Grid.fit(numbers, masses, spikes)
+        is_nearly_all = is_discrete and counts[~shared].sum() < 2 * MIN_PEOPLE
+        if is_nearly_all or _are_codes(numbers, counts, grid):
             return cls._of_shared(numbers, masses, shared, grid)
         if counts[~spikes].sum() < (MIN_PEOPLE if private else 1) and spikes.any():
             return cls._of_shared(numbers, masses, spikes, grid)
@@ -76,7 +81,7 @@ class Bins:
         size = min(size, max(1, counts[rest].sum() // (2 * FEWEST_ROWS)))
         if counts[rest].sum() > 100 * size:
             ranks += TAILS * (np.arccos(1 - 2 * ranks) / np.pi - ranks)
-        bin_of = (ranks * size).astype(int)
+        bin_of = _cut_at_gaps((ranks * size).astype(int), numbers[rest], counts[rest])
         bins = [*np.flatnonzero(spikes)[:, None], *(rest[bin_of == n] for n in np.unique(bin_of))]
         bins.sort(key=lambda members: members[0])
         is_common |= spikes
@@ -150,6 +155,25 @@ class Bins:
         drawn = self.grid.round(low + within * (high - low)).clip(low, high)
         # A piece may lie on both sides of a spike, which must not grow by it.
         return np.where(np.isin(drawn, self.edges[0][self.is_spike]), low, drawn)
+
+
+def _cut_at_gaps(bin_of: Array, numbers: Array, counts: Array) -> Array:
+    """Bins far wider than most are cut where their values lie apart, as a rare group's may."""
+    starts, totals = [*np.flatnonzero(np.diff(bin_of, prepend=-1)), len(numbers)], counts.cumsum()
+    usual = np.median([numbers[stop - 1] - numbers[start] for start, stop in pairwise(starts)] or 0)
+    for _ in range(len(starts) // 4):
+        places, gaps = np.arange(1, len(numbers)), np.diff(numbers)
+        at = np.searchsorted(starts, places, "right")
+        first, last = np.array(starts)[at - 1], np.array(starts)[at] - 1
+        below, above = (
+            totals[places - 1] - (totals - counts)[first],
+            totals[last] - totals[places - 1],
+        )
+        is_wide = numbers[last] - numbers[first] > WIDE * usual
+        if not (gaps := gaps * is_wide * (np.minimum(below, above) >= FEWEST_ROWS)).any():
+            break
+        starts = sorted([*starts, places[gaps.argmax()]])
+    return np.searchsorted(starts, np.arange(len(numbers)), "right")
 
 
 def _pieces(numbers: Array, masses: Array, counts: Array, is_common: Array) -> Array:

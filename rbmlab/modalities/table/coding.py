@@ -21,7 +21,7 @@ from rbmlab.modalities.table.bins import Bins
 from rbmlab.modalities.table.calendars import Calendar, as_clock_numbers, as_minutes
 from rbmlab.modalities.table.fields import Field
 from rbmlab.modalities.table.grid import Grid
-from rbmlab.modalities.table.relations import Formula, Lookup, Values
+from rbmlab.modalities.table.relations import Formula, Lookup, Rates, Values
 from rbmlab.modalities.table.rules import Rules
 
 
@@ -124,7 +124,8 @@ class Coding:
 
 
 _STORED = {
-    cls.__name__: cls for cls in (Bins, Calendar, Coding, Field, Formula, Grid, Lookup, Rules)
+    cls.__name__: cls
+    for cls in (Bins, Calendar, Coding, Field, Formula, Grid, Lookup, Rates, Rules)
 }
 
 

@@ -102,7 +102,10 @@ class Conditions:
                 f"{some(known, 30)}. A value that fewer than {MIN_PEOPLE} rows have is not kept.",
             )
             return
-        is_given, is_range = ~np.isnan(np.fmin(low, high)), np.array([a is not b for a, b in ends])
+        is_given, is_range = (
+            ~np.isnan(np.fmin(low, high)),
+            np.array([_is_range(cell) for cell in cells]),
+        )
         if name in encoder.whole and (fractional := (low % 1 > 0) & ~is_range).any():
             raise RbmlabError(f"{name!r} holds whole numbers, not {cells[fractional.argmax()]!r}.")
         form = encoder.reading["forms"][name]
@@ -125,10 +128,14 @@ def _ends(encoder: TableEncoder, name: str, cell: Any) -> tuple[Any, Any]:
     if isinstance(cell, tuple):
         require(name not in encoder.categories, f"{name!r} holds categories, and so has no range.")
         return cell[0], cell[1]
-    if isinstance(cell, str) and TO in cell and name not in encoder.categories:
+    if _is_range(cell) and name not in encoder.categories:
         low, _, high = cell.partition(TO)
         return low, high
     return cell, cell
+
+
+def _is_range(cell: Any) -> bool:
+    return isinstance(cell, tuple) or (isinstance(cell, str) and TO in cell)
 
 
 def _numbers(

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from itertools import count
 
 import numpy as np
+import pandas as pd
 
 from rbmlab.data.privacy import MIN_PEOPLE
 from rbmlab.data.reading import TIME, Form
@@ -12,6 +13,8 @@ from rbmlab.data.times import CLOCKS, DAY, DURATIONS
 from rbmlab.modalities.table.calendars import (
     CLOCK,
     DATE,
+    DAYS_LEFT,
+    WEEK,
     Calendar,
     are_clock_numbers,
 )
@@ -20,6 +23,7 @@ from rbmlab.modalities.table.fields import Binning, Field
 from rbmlab.modalities.table.formulas import EXACT_SHARE, FEWEST_ROWS, Target, best_formula, bits
 from rbmlab.modalities.table.grid import Grid
 from rbmlab.modalities.table.lookups import fit_lookup, likely_lookups
+from rbmlab.modalities.table.rates import fit_rates, likely_rates
 from rbmlab.modalities.table.relations import Formula, Relation, Values
 from rbmlab.modalities.table.rule_search import find_rules
 from rbmlab.progress import track
@@ -27,6 +31,8 @@ from rbmlab.progress import track
 LEAST_GAIN = 0.1
 EXACT_FIRST = 100
 """Bits that a relation gets for being exact, so that no looser one stands in its way."""
+ALIKE = 0.999
+"""The correlation of columns that are nearly in proportion."""
 FORMULA_ROWS, LOOKUP_ROWS = 1500, 4000
 MOST_SEARCHED = 200
 """Relations and rules are sought among a table's first columns."""
@@ -94,6 +100,8 @@ class _Relations:
         names = {n: None for n in names if np.nanmin(values[n]) < np.nanmax(values[n])}
         self.targets = [name for name in [*columns, *parts] if name in names]
         self.parents = list(names)
+        obscure = [calendar.name(part) for calendar in calendars for part in (WEEK, DAYS_LEFT)]
+        self.numbers = [name for name in names if name not in categories and name not in obscure]
         rows = np.random.default_rng(0).permutation(len(values[columns[0]]))
         self.few = {name: values[name][rows[:FORMULA_ROWS]] for name in names}
         self.many = {name: values[name][rows[:LOOKUP_ROWS]] for name in names}
@@ -105,7 +113,7 @@ class _Relations:
         if not self.targets or len(self.few[self.targets[0]]) < FEWEST_ROWS:
             return {}
         order, numbers = count(), [name for name in self.targets if name not in self.categories]
-        candidates = [*self._lookups()]
+        candidates = [*self._lookups(), *self._rates()]
         for name in track(numbers, "Finding relations"):
             candidates += self._formulas(name)
         heap = [(-gain, next(order), name, relation) for gain, name, relation in candidates]
@@ -118,7 +126,7 @@ class _Relations:
                 self.found[name] = relation
                 roots = {root for parent in relation.parents for root in self._roots(parent)}
                 self.sources |= dict.fromkeys(self._roots(name), roots)
-            elif isinstance(relation, Formula):
+            elif type(relation) is Formula:
                 for gain, _, formula in self._formulas(name):
                     heapq.heappush(heap, (-gain, next(order), name, formula))
         return self.found
@@ -156,19 +164,42 @@ class _Relations:
 
     def _formulas(self, name: str) -> Iterator[tuple[float, str, Relation]]:
         target = self._target(name, self.few)
-        parents = [
-            n for n in self.parents if n not in self.categories and self._can_follow(name, n)
-        ]
-        factors = [parent for parent in parents if parent not in self.coding.calendar_of]
+        parents = [parent for parent in self.numbers if self._can_follow(name, parent)]
         with np.errstate(all="ignore"):
-            if (formula := best_formula(target, self.few, parents, factors)) is None:
+            if (formula := self._best(target, parents)) is None:
                 return
-            gain, share = target.gain(formula, self.few), target.exact_share(formula, self.few)
+            yield from self._scored(name, target, formula)
+            # A column that is nearly in proportion to it may hide what both are made from.
+            alike = pd.DataFrame({n: self.few[n] for n in parents}).corrwith(pd.Series(target.y))
+            others = [parent for parent in parents if not abs(alike[parent]) > ALIKE]
+            if {*formula.parents} - {*others} and (formula := self._best(target, others)):
+                yield from self._scored(name, target, formula, only_exact=True)
+
+    def _best(self, target: Target, parents: list[str]) -> Formula | None:
+        factors = [parent for parent in parents if parent not in self.coding.calendar_of]
+        return best_formula(target, self.few, parents, factors)
+
+    def _scored(
+        self, name: str, target: Target, formula: Formula, *, only_exact: bool = False
+    ) -> Iterator[tuple[float, str, Relation]]:
+        gain, share = target.gain(formula, self.few), target.exact_share(formula, self.few)
         is_discrete = len(np.unique(target.y)) <= self.binning.most
         if gain > LEAST_GAIN and share > EXACT_SHARE:
             yield gain + EXACT_FIRST * share, name, formula
-        elif gain > LEAST_GAIN and not is_discrete:
+        elif gain > LEAST_GAIN and not (is_discrete or only_exact):
             yield gain, name, formula
+
+    def _rates(self) -> Iterator[tuple[float, str, Relation]]:
+        numbers = [name for name in self.targets if name not in self.categories]
+        for name, x, category in likely_rates({n: self.few[n] for n in self.targets}, numbers):
+            if self._can_follow(name, x) and self._can_follow(name, category):
+                target = self._target(name, self.few)
+                rates = fit_rates(
+                    self.values[name], self.values, x, category, target.grid, self.binning
+                )
+                if len(np.unique(rates.lines[np.isfinite(rates.lines[:, 0])], axis=0)) > 1:
+                    for gain, *_ in self._scored(name, target, rates, only_exact=True):
+                        yield gain - LEAST_GAIN, name, rates  # in doubt, one formula is better
 
     def _lookups(self) -> Iterator[tuple[float, str, Relation]]:
         for name, parents in likely_lookups(self.many, self.targets, self.parents):

@@ -48,7 +48,7 @@ def bits(values: Array, steps: Array | float) -> Array:
     return result
 
 
-def _simplest(number: float, tolerance: float) -> float:
+def simplest(number: float, tolerance: float) -> float:
     """A near number that has few digits, or whose reciprocal has, as 1/60."""
     if not number:
         return 0.0
@@ -105,7 +105,8 @@ class Target:
 
     def exact_share(self, formula: Formula, values: Values) -> float:
         residual = formula.residual(self.y, formula.predict(values))
-        rows = np.isfinite(self.y + formula.predict(values)) & (self.y != formula.spike)
+        rows = np.isfinite(self.y + sum(values[name] for name in formula.parents))
+        rows &= self.y != formula.spike
         return float((residual == 0).sum() / max(1, rows.sum()))
 
     def is_exact(self, formula: Formula, values: Values) -> bool:
@@ -165,7 +166,9 @@ class _Search:
             fewer = self._fit([other for other in best.terms if other != term])[0]
             best = max(best, fewer or best, key=self._gain)
         best = self._simplest_like(best)
-        is_predicted = best.predict(self.values)[self.target.y == self.spike] == self.spike
+        is_predicted = (
+            best.grid.round(best.predict(self.values))[self.target.y == self.spike] == self.spike
+        )
         explains_spike = is_predicted.sum() >= EXACT_SHARE * len(is_predicted)
         return replace(best, spike=None) if explains_spike else best
 
@@ -175,7 +178,7 @@ class _Search:
         errors = np.abs(self._formula(formula.terms, formula.coefficients, columns)[1])
         most = 1.2 * errors[np.isfinite(errors)].mean() + 1e-6 * self.target.step
         for tolerance in TOLERANCES:
-            coefficients = [_simplest(number, tolerance) for number in formula.coefficients]
+            coefficients = [simplest(number, tolerance) for number in formula.coefficients]
             simple, residual = self._formula(formula.terms, coefficients, columns)
             residual = np.abs(residual[np.isfinite(residual)])
             doubt = 5 * np.median(residual) / len(residual) ** 0.5 + 1e-11
@@ -238,7 +241,7 @@ class _Search:
         for _ in range(REWEIGHTINGS):
             gram = (x * weights) @ x.T
             solution = np.linalg.solve(
-                gram + 1e-13 * gram.trace() * np.eye(len(x)), x @ (weights * y)
+                gram + 1e-15 * gram.trace() * np.eye(len(x)), x @ (weights * y)
             )
             errors = np.abs(y - solution @ x)
             weights = 1 / (1 + (errors / (2 * np.median(errors) + 1e-300)).clip(max=1e9) ** 2)
@@ -279,7 +282,7 @@ def _promise(candidates: Array, chosen: Array, residual: Array) -> Array:
     gram[:, :size, :size] -= (~known[:, rows] @ outer.T).reshape(-1, size, size)
     gram[:, size, :size] = gram[:, :size, size] = x @ (basis * weights).T
     gram[:, size, size] = x**2 @ weights
-    precision = np.linalg.inv(gram + 1e-9 * weights.sum() * np.eye(size + 1) + 1e-30)
+    precision = np.linalg.inv(gram + 1e-15 * weights.sum() * np.eye(size + 1) + 1e-30)
     explained = precision[:, -1, -2] ** 2 / (precision[:, -1, -1] * precision[:, -2, -2])
     coverage = known @ weights / max(weights.sum(), 1e-9)
     return np.asarray(-coverage * np.log2(1 - np.nan_to_num(explained).clip(0, MOST_EXPLAINED)) / 2)

@@ -68,8 +68,11 @@ def fit_lookup(
     table[is_fixed] = usual[is_fixed]
     is_rare = people_per_value(keys, people, len(table)) < MIN_PEOPLE
     is_rare &= ~is_fixed
-    for axis in range(len(parents)):  # a gap is no rare key
-        is_rare.reshape(lookup.table.shape).swapaxes(0, axis)[-1] = False
+    for axis in range(len(parents)):
+        marks, counts = (a.reshape(lookup.table.shape).swapaxes(0, axis) for a in (is_rare, rows))
+        dropped, whole = ((c.reshape(len(c), -1)).sum(1) for c in (counts * marks, counts))
+        marks[(2 * dropped > whole) & (whole >= MIN_PEOPLE)] = False  # no group may vanish
+        marks[-1] = False  # and a gap is no rare key
     if rows[is_rare].sum() <= MOST_DROPPED * len(y):
         table[is_rare] = np.inf
     return lookup

@@ -55,6 +55,8 @@ class TablePanels(Panels):
         """A model that is there for its samples opens with the verdict of `rbmlab compare`."""
         encoder, reading = self.model.schema.encoder, self.model.schema.reading
         view.likeness = _copies(self.model, splits.train)
+        if held_out.groups is not None:  # one row a person, so that none stands out
+            held_out = held_out.take(np.sort(np.unique(held_out.groups, return_index=True)[1]))
         if not (raw := real_and_sampled_rows(self.model, splits, held_out, is_wide=False)):
             return
         with withheld():

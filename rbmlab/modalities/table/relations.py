@@ -1,5 +1,6 @@
 """How some columns fix another, or nearly. The model then learns only what is left: a residual."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from math import prod
@@ -52,12 +53,12 @@ class Formula:
     def predict(self, values: Values) -> Array:
         terms = np.array([prod(values[name] for name in term) for term in self.terms])
         total = np.dot(self.coefficients, logarithm(terms) if self.is_power else terms)
-        if self.is_power:
-            return self.grid.round(self.constant * np.exp(total))
-        return self.grid.round(self.constant + total)
+        return np.asarray(self.constant * np.exp(total) if self.is_power else self.constant + total)
 
     def residual(self, y: Array, predicted: Array) -> Array:
-        """NaN where there is none."""
+        """NaN where there is none. A half may have been rounded either way."""
+        is_met = np.abs(y - predicted) <= (0.5 + 1e-6) * self.grid.step + ROUNDING * np.abs(y)
+        predicted = self.grid.round(predicted)
         if self.is_power:
             residual = logarithm(y) - logarithm(predicted)
         elif self.period:
@@ -66,11 +67,11 @@ class Formula:
             residual = y - predicted
         if not (self.is_power or self.grid.decimals is None):
             residual = residual.round(self.grid.decimals)
-        residual = np.where(np.abs(y - predicted) <= ROUNDING * np.abs(y), 0.0, residual)
-        low, high = self.window
+        residual, (low, high) = np.where(is_met, 0.0, residual), self.window
         return np.where((y == self.spike) | (residual < low) | (residual > high), np.nan, residual)
 
     def restore(self, predicted: Array, residual: Array) -> Array:
+        predicted = self.grid.round(predicted)
         y = self.grid.round(predicted * np.exp(residual) if self.is_power else predicted + residual)
         return y % self.period if self.period else y
 
@@ -83,7 +84,33 @@ class Formula:
         text += f" {'-' if self.constant < 0 else '+'} {abs(self.constant):.6g}" * bool(
             self.constant
         )
-        return text.removeprefix(" + ").lstrip()
+        return re.sub(r"^ (?:\+ |(-) )", r"\1", text)
+
+
+@dataclass(kw_only=True)
+class Rates(Formula):
+    """y = constant + coefficient × x, where each of a category's values has its own two."""
+
+    category: str
+    levels: Array
+    lines: Array
+    """Each level's constant and coefficient, and then NaN for any other: [levels + 1, 2]."""
+
+    @property
+    def parents(self) -> list[str]:
+        return [*super().parents, self.category]
+
+    def predict(self, values: Values) -> Array:
+        cells = values[self.category]
+        constants, coefficients = self.lines[
+            np.where(np.isin(cells, self.levels), self.levels.searchsorted(cells), -1)
+        ].T
+        return np.asarray(constants + coefficients * values[self.terms[0][0]])
+
+    def __str__(self) -> str:
+        has_constant, has_rate = (self.lines[:-1] != [0, 1]).any(0)
+        line = "a rate × " * bool(has_rate) + self.terms[0][0] + " + an amount" * bool(has_constant)
+        return f"{line}, by {self.category}"
 
 
 @dataclass

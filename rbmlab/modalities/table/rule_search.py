@@ -5,7 +5,7 @@ from collections.abc import Collection
 import numpy as np
 import scipy.sparse
 
-from rbmlab.data.privacy import MIN_PEOPLE, blurred_ends, ends_of, people_per_value
+from rbmlab.data.privacy import MIN_PEOPLE, blurred_ends, ends_of, people_per_value, roundest
 from rbmlab.io.examples import Array
 from rbmlab.modalities.table.bins import SPIKE_SHARE
 from rbmlab.modalities.table.calendars import HOUR, WEEKDAY
@@ -22,6 +22,8 @@ MOST_ROWS, MOST_COMPARED = 50_000, 100
 """Orders are sought between that many columns."""
 MOST_LEVELS = 3000
 """Of all the columns among which exclusions are sought."""
+MOST_BOUNDING, MOST_WITHIN = 30, 0.8
+"""That many categories may bound a number, on a side where under this share of all rows lie."""
 CLOSED_SHARE = 0.99
 """A derived column keeps to its common values if they fill this share of its cells."""
 
@@ -59,7 +61,18 @@ def find_rules(
         if name in made and name not in categories and np.isin(known, levels).mean() > CLOSED_SHARE:
             rules.closed.append(name)
     rules.exclusions = _exclusions({n: rules.level(n, values) for n in rules.levels}, rules.levels)
+    numbers = [name for name in columns if name not in categories][:MOST_COMPARED]
+    for category in [name for name in rules.levels if name in categories][:MOST_BOUNDING]:
+        codes, count = rules.level(category, values), len(rules.levels[category])
+        for name in numbers:
+            is_fixed = any(
+                b in coding.inputs(a) and a in coding.fields and coding.fields[a].is_exact
+                for a, b in [(name, category), (category, name)]
+            )
+            if not is_fixed and np.isfinite(found := _bounds(values[name], codes, count)).any():
+                rules.bounds.append((category, name, found))
     used = {*rules.closed, *(name for *names, _ in rules.exclusions for name in names)}
+    used |= {category for category, *_ in rules.bounds}
     rules.levels = {name: levels for name, levels in rules.levels.items() if name in used}
     return rules
 
@@ -73,6 +86,24 @@ def _levels(cells: Array, binning: Binning, *, is_discrete: bool) -> Array:
     return np.asarray(
         distinct[(holders >= MIN_PEOPLE) & (is_few | (rows >= SPIKE_SHARE * len(codes)))]
     )
+
+
+def _bounds(cells: Array, codes: Array, count: int) -> Array:
+    """For each level, round numbers beyond its values, where chance would have put many further."""
+    known = np.flatnonzero(~np.isnan(cells))
+    ends, everyone = np.tile([-np.inf, np.inf], (count + 2, 1)), np.sort(cells[known])
+    known = known[np.lexsort([cells[known], codes[known]])]
+    groups = np.split(cells[known], codes[known].searchsorted(np.arange(1, count + 1)))
+    for level, own in enumerate(groups[:count]):
+        for side, sign in [(0, -1), (-1, 1)] if len(own) >= 2 * MIN_PEOPLE else ():
+            end, inner = own[side], own[side - sign * (MIN_PEOPLE - 1)]
+            margin = abs(end - inner)
+            bound = sign * roundest(sign * end + margin / 8, sign * end + margin / 2)
+            within = everyone.searchsorted(bound, "right" if side else "left") / len(everyone)
+            within = within if side else 1 - within
+            if within < MOST_WITHIN and -len(own) * np.log(within) >= FEWEST_EXPECTED:
+                ends[level, side] = bound
+    return ends
 
 
 def _orders(values: Values, names: list[str]) -> list[tuple[str, str, bool]]:

@@ -22,6 +22,8 @@ class Rules:
     """Two columns, and which pairs of their levels never occur."""
     barred: dict[str, int] = field(default_factory=dict)
     """A category that a column has, but that cannot be written."""
+    bounds: list[tuple[str, str, Array]] = field(default_factory=list)
+    """A category, a number, and the ends of that number at each of the category's levels."""
     lags: list[tuple[str, str, float, float]] = field(default_factory=list)
     """For an order between times, the least and the most that lies between them."""
 
@@ -32,7 +34,7 @@ class Rules:
         return np.where(is_level, places, len(levels) + np.isnan(cells))
 
     def broken(self, values: Values, *, bounded: Array | bool = True) -> Array:
-        """How many rules each row breaks. `ends` and `lags` hold only for the `bounded` rows."""
+        """How many rules each row breaks. Those on ranges hold only for the `bounded` rows."""
         levels = {name: self.level(name, values) for name in self.levels}
         broken = [table[levels[a], levels[b]] for a, b, table in self.exclusions]
         broken += [bounded & (levels[name] == len(self.levels[name])) for name in self.closed]
@@ -40,6 +42,9 @@ class Rules:
         for name, (low, high) in self.ends.items():
             broken.append(bounded & ((values[name] < low) | (values[name] > high)))
             broken.append(np.isinf(values[name]))
+        for category, name, ends in self.bounds:
+            lows, highs = ends[levels[category]].T
+            broken.append(bounded & ((values[name] < lows) | (values[name] > highs)))
         for start, end, least, most in self.lags:
             with np.errstate(invalid="ignore"):
                 lag = values[end] - values[start]

@@ -34,7 +34,7 @@ MOST_CHAINS, MOST_VALUES = 8192, 5_000_000
 """The rows and the values that are drawn at once."""
 FEWEST_KEPT, FIRST_TRIES = 0.005, 20_000
 """Sampling gives up if, of that many rows, a smaller share keeps the rules."""
-MENDING_STEPS = 4
+MENDING_STEPS = 6
 CONDITIONS_AT_ONCE = 1024
 FEWEST_TRIES, MOST_IDLE_ROUNDS = 512, 3
 """Conditions are given up after that many rounds of tries in which few or none are met."""
@@ -152,11 +152,13 @@ class TableSampler(RowSampler):
         """The rows' variables, and which rows keep the rules.
 
         The others get a few more Gibbs steps. Dropped at once, they would thin out their groups.
+        In most of those steps, they keep any category that bounds a number.
         """
         rules, bounded = self.encoder.coding.rules, plan.conditions.is_usual
         rows = np.arange(len(next(iter(visible.values()))))
         values, is_broken = self.values_of(visible, plan.known), np.zeros(len(rows), bool)
-        found = self._wanted(values, rows)
+        found, spans = self._wanted(values, rows), self.model.schema.spans
+        bounding = [spans[name] for name in {name for name, *_ in rules.bounds} if name in spans]
         for left in reversed(range(MENDING_STEPS + 1)):
             is_broken[rows] = rules.broken(values, bounded=bounded) > 0
             again = is_broken[rows]
@@ -166,6 +168,9 @@ class TableSampler(RowSampler):
             visible = {name: block[mask] for name, block in visible.items()}
             held = {name: block.expand(len(rows), -1) for name, block in plan.held.items()}
             held |= {LABEL: visible[LABEL]} if LABEL in visible else {}
+            for block, units in bounding if left > MENDING_STEPS // 3 else ():
+                held[block] = held.get(block, torch.nan * visible[block]).clone()
+                held[block][:, units] = visible[block][:, units]
             visible = self.gibbs(self.rbm, visible, held, 1)
             values = self.values_of(visible, plan.known)
             for name in found:

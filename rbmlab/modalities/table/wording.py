@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from rbmlab.data.reading import TIME
-from rbmlab.data.times import DAY, WEEKDAYS, as_dates
-from rbmlab.modalities.table.calendars import CLOCK, DATE, WEEKDAY
+from rbmlab.data.times import DAY, THURSDAY, WEEKDAYS, as_dates
+from rbmlab.errors import counted
+from rbmlab.modalities.table.calendars import CLOCK, DATE, MONTH, WEEK, WEEKDAY
 from rbmlab.modalities.table.fields import PLAIN, RESIDUAL, Field
 from rbmlab.modalities.table.relations import Formula
 
 if TYPE_CHECKING:
     from rbmlab.modalities.table.binned import BinnedEncoder
 
-MOST_EXCLUSIONS = 10
+MOST_LISTED = 10
 
 
 def value(encoder: BinnedEncoder, name: str, number: float) -> str:
@@ -30,8 +33,11 @@ def value(encoder: BinnedEncoder, name: str, number: float) -> str:
         return str(as_dates(np.array([number]), form)[0])
     if calendar and name == calendar.name(WEEKDAY):
         return WEEKDAYS[int(number)]
-    if calendar and name == calendar.name(DATE):
-        return str(np.datetime64(int(number // DAY), "D"))
+    if calendar and name in (calendar.name(DATE), calendar.name(WEEK)):
+        days = number // DAY if name == calendar.name(DATE) else 7 * number - THURSDAY
+        return str(np.datetime64(int(days), "D"))
+    if calendar and name == calendar.name(MONTH):
+        return str(np.datetime64(int(number), "M"))
     if name in encoder.coding.clock_numbers or (calendar and name == calendar.name(CLOCK)):
         return "{:.0f}:{:02.0f}".format(*divmod(number // 60 if calendar else number, 60))
     return f"{number:g}"
@@ -39,21 +45,29 @@ def value(encoder: BinnedEncoder, name: str, number: float) -> str:
 
 def states(encoder: BinnedEncoder, name: str) -> list[str]:
     """A name for each of a field's bins."""
-    names = []
-    for kind, bins in encoder.coding.fields[name].bins.items():
+    field, names = encoder.coding.fields[name], []
+    for kind, bins in field.bins.items():
+        word = partial(_residual if kind == RESIDUAL else value, encoder, name)
         for ends in zip(*bins.edges, strict=True):
-            words = [
-                f"{end:+.3g}" if kind == RESIDUAL else value(encoder, name, end) for end in ends
-            ]
-            names.append("residual " * (kind == RESIDUAL) + " to ".join(dict.fromkeys(words)))
+            names.append(
+                "residual " * (kind == RESIDUAL) + " to ".join(dict.fromkeys(map(word, ends)))
+            )
     return names
+
+
+def _residual(encoder: BinnedEncoder, name: str, number: float) -> str:
+    if getattr(encoder.coding.fields[name].relation, "is_power", False):
+        return f"{np.expm1(number):+.1%}"
+    if name in encoder.coding.calendar_of:
+        return _duration(number)
+    return f"{float(f'{number:.3g}'):+.12g}"
 
 
 def _duration(seconds: float) -> str:
     units = {"days": DAY, "hours": 3600, "minutes": 60}
     unit = next((unit for unit, size in units.items() if abs(seconds) >= size), "seconds")
     amount = f"{seconds / units.get(unit, 1):.4g}"
-    return f"{amount} {unit[:-1] if amount == '1' else unit}"
+    return f"{amount} {unit[:-1] if amount == '1' else unit}" if seconds else "0"
 
 
 def _relation(encoder: BinnedEncoder, name: str, field: Field) -> str:
@@ -67,19 +81,14 @@ def _relation(encoder: BinnedEncoder, name: str, field: Field) -> str:
     if not isinstance(relation, Formula):
         return f"{name} follows from {' and '.join(relation.parents)}{share}"
     if not (low or high):
-        return f"{name} = {relation}{share}"
-    if relation.is_power:
-        spread = f"{np.expm1(low):+.1%} to {np.expm1(high):+.1%}"
-    elif name in encoder.coding.calendar_of:
-        plain = replace(relation, constant=0.0)
-        if relation.coefficients == [1]:
-            step = relation.grid.step or 1
-            offset = round(relation.constant / step) * step
-            ends = " to ".join(dict.fromkeys(_duration(offset + end) for end in residuals.ends))
-            return f"{name} = {plain} + {ends}{share}"
-        spread = f"{_duration(low)} to {_duration(high)}"
-    else:
-        spread = " to ".join(f"{float(f'{end:.3g}'):+.12g}" for end in (low, high))
+        formula = re.sub(r"\b86400 × (.*?)(?= [+-] |$)", r"\1 days", str(relation))
+        return f"{name} = {formula if name in encoder.coding.calendar_of else relation}{share}"
+    if name in encoder.coding.calendar_of and relation.coefficients == [1]:
+        step = relation.grid.step or 1
+        offset = round(relation.constant / step) * step
+        ends = " to ".join(dict.fromkeys(_duration(offset + end) for end in residuals.ends))
+        return f"{name} = {replace(relation, constant=0.0)} + {ends}{share}"
+    spread = " to ".join(_residual(encoder, name, end) for end in (low, high))
     return f"{name} ≈ {relation}, mostly within {spread}{share}"
 
 
@@ -108,13 +117,24 @@ def relations(encoder: BinnedEncoder) -> list[str]:
 
     for low, high, is_strict in rules.orders:
         lines += [] if is_implied(low, high) else [f"{low} {'<' if is_strict else '≤'} {high}"]
+    for category, name, ends in rules.bounds[:MOST_LISTED]:
+        at, *others = np.flatnonzero(np.isfinite(ends).any(1))
+        low, high = ([value(encoder, name, end)] if np.isfinite(end) else [] for end in ends[at])
+        line = f"{' ≤ '.join([*low, name, *high])} where {level(category, at)}"
+        lines.append(
+            line + f", and likewise for {counted(len(others), 'other value')}" * bool(others)
+        )
     exclusions = [(a, b, table) for a, b, table in rules.exclusions if not is_implied(a, b)]
-    for a, b, table in exclusions[:MOST_EXCLUSIONS]:
+    columns = encoder.reading["forms"]  # a time's parts have its gaps, and so repeat its exclusions
+    exclusions = [
+        (a, b, t) for a, b, t in exclusions if {a, b} <= columns.keys() or t[:-2, :-2].any()
+    ]
+    for a, b, table in exclusions[:MOST_LISTED]:
         (i, j), more = np.argwhere(table)[0], int(table.sum()) - 1
         lines.append(
             f"never {level(a, i)} with {level(b, j)}"
             + f", nor {more} more of their pairs" * bool(more)
         )
-    if more := len(exclusions[MOST_EXCLUSIONS:]):
-        lines.append(f"what never goes together in {more} more pairs of columns")
+    if more := len(exclusions[MOST_LISTED:]) + len(rules.bounds[MOST_LISTED:]):
+        lines.append(f"what never goes together in {counted(more, 'more pair')} of columns")
     return lines

@@ -42,6 +42,7 @@ RULES = {
     "product": lambda t: (t.n * t.a).round(2),
     "product and sum": lambda t: (t.n * t.a + t.b).round(2),
     "discount": lambda t: (t.n * t.a * (1 - t.off)).round(2),
+    "tariff": lambda t: (9.9 + t.a * t["from"].map(ord).sub(100).mul(0.037)).round(2),
     "ratio": lambda t: (t.a / t.c**2).round(3),
     "unrounded": lambda t: t.a / 3 + t.b / 7,
     "unless cancelled": lambda t: (t.a + t.b).round(2).where(t["from"] != "p", 0),
@@ -79,6 +80,28 @@ def test_the_total_of_a_questionnaire(items):
     table["score"] = table.sum(axis=1)
     rows = shuffled_states(encoder_of(table), table)
     assert (rows.score == rows.drop(columns="score").sum(axis=1)).all()
+
+
+def test_a_chain_of_rounded_rules_is_kept_whole():
+    table = columns().assign(hours=lambda t: 20 + t.n * 2.5)[["hours", "a"]]
+
+    def paid(rows):
+        gross = (rows.hours * rows.a).round(2)
+        tax, pension = (0.233 * gross).round(2), (0.05 * gross).round(2)
+        return rows.assign(
+            gross=gross, tax=tax, pension=pension, net=(gross - tax - pension).round(2)
+        )
+
+    rows = shuffled_states(encoder_of(paid(table)), paid(table))
+    assert np.allclose(rows.gross, rows.hours * rows.a, 0, 0.0051)
+    assert np.allclose(rows.net, rows.gross - rows.tax - rows.pension, 0, 1e-6)
+
+
+def test_a_power_law_that_fails_at_0_is_no_rule():
+    table = columns().assign(off=lambda t: t.off.clip(0, 0.1))[["n", "a", "off"]]
+    table = table.assign(y=RULES["discount"])
+    rows = shuffled_states(encoder_of(table), table)
+    assert np.isclose(rows.y, RULES["discount"](rows), 0, 0.011).mean() > 0.99
 
 
 def test_a_sum_is_found_among_gaps_and_mistakes():

@@ -150,6 +150,22 @@ def test_a_number_has_order_and_spikes_at_once():
         assert drawn[drawn > 0].mean() == pytest.approx(20 + 3 * value, abs=2.5)
 
 
+def test_a_rare_group_keeps_its_share_its_range_and_its_rate():
+    rng = np.random.default_rng(0)
+    ward = rng.permutation(np.repeat(["general", "children", "burns"], [1100, 378, 22]))
+    age = np.where(ward == "children", rng.integers(0, 17, 1500), rng.integers(18, 90, 1500))
+    days = np.where(ward == "burns", rng.integers(25, 58, 1500), rng.integers(1, 10, 1500))
+    rates = {"general": 410.5, "children": 620, "burns": 1900}
+    table = pd.DataFrame({"ward": ward, "age": age, "days": days})
+    model = RBMSynthesizer(random_state=0).fit(table.assign(cost=days * table.ward.map(rates)))
+    rows = model.sample(5000, random_state=0)
+    assert (rows.cost == rows.days * rows.ward.map(rates)).all()
+    assert ((rows.ward == "children") <= (rows.age <= 16)).all()
+    assert (rows.ward == "burns").mean() == pytest.approx(22 / 1500, rel=0.5)
+    burns = model.sample(300, {"ward": "burns"}, random_state=0)
+    assert burns.days.median() == pytest.approx(np.median(days[ward == "burns"]), abs=6)
+
+
 def typed_table(count=300):
     rng = np.random.default_rng(0)
     small, gaps = rng.integers(0, 5, (8, count)), rng.random(count) < 0.2

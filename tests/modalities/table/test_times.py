@@ -94,3 +94,10 @@ def test_a_date_that_follows_another_keeps_its_own_weekdays():
     assert (rows.done.dt.day_of_week < 5).all() and (rows.done - rows.asked).dt.days.between(
         1, 12
     ).all()
+
+
+def test_a_range_of_one_day_has_that_whole_day():
+    model = fitted({"at": office_hours()}, 3)
+    for day in ("2024-03-05", "2024-03-05"), "2024-03-05..2024-03-05":
+        drawn = model.sample(50, {"at": day}, random_state=0)["at"]
+        assert in_office_hours(drawn) and (drawn.dt.strftime("%F") == "2024-03-05").all()
