@@ -163,8 +163,8 @@ class _Search:
         if not path or not self._gain(best := max(path, key=self._gain)) > 0:
             return None
         for term in best.terms[:-1]:
-            fewer = self._fit([other for other in best.terms if other != term])[0]
-            best = max(best, fewer or best, key=self._gain)
+            if others := [other for other in best.terms if other != term]:
+                best = max(best, self._fit(others)[0] or best, key=self._gain)
         best = self._simplest_like(best)
         is_predicted = (
             best.grid.round(best.predict(self.values))[self.target.y == self.spike] == self.spike
@@ -216,6 +216,7 @@ class _Search:
         chosen: list[int] = []
         while len(terms) < most and (scale := np.nanquantile(np.abs(residual), 0.8)) > 0:
             promise = _promise(columns, columns[chosen], residual / scale)
+            promise[chosen] = 0
             if promise.max() < PROMISING_BITS + 4 / np.isfinite(residual).sum():
                 return
             chosen.append(int(promise.argmax()))

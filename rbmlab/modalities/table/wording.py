@@ -119,8 +119,8 @@ def relations(encoder: BinnedEncoder) -> list[str]:
         lines += [] if is_implied(low, high) else [f"{low} {'<' if is_strict else '≤'} {high}"]
     for category, name, ends in rules.bounds[:MOST_LISTED]:
         at, *others = np.flatnonzero(np.isfinite(ends).any(1))
-        low, high = ([value(encoder, name, end)] if np.isfinite(end) else [] for end in ends[at])
-        line = f"{' ≤ '.join([*low, name, *high])} where {level(category, at)}"
+        least, most = ([value(encoder, name, end)] if np.isfinite(end) else [] for end in ends[at])
+        line = f"{' ≤ '.join([*least, name, *most])} where {level(category, int(at))}"
         lines.append(
             line + f", and likewise for {counted(len(others), 'other value')}" * bool(others)
         )
