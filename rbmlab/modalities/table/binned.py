@@ -81,6 +81,10 @@ class BinnedEncoder(TableEncoder):
             if binning.is_enough(known := ~np.isnan(cells[name])):
                 selected[name] = np.unique(cells[name][known])
         made_up = left_out.pop(IDENTIFIER, [])
+        made_up += [
+            n for n in selected if n not in units and _are_rare_codes(cells[n], selected[n])
+        ]
+        selected = {name: values for name, values in selected.items() if name not in made_up}
         warn_of_left_out({IDENTIFIER: made_up} if made_up else {}, "made up in samples")
         warn_of_left_out(left_out, "empty in samples")
         self = cls(list(train.inputs), {}, {}, [], to_store(reading), merge_lookalikes=True)
@@ -299,6 +303,14 @@ class BinnedEncoder(TableEncoder):
 
     def relations(self) -> list[str]:
         return wording.relations(self)
+
+
+def _are_rare_codes(cells: Any, common: Any) -> bool:
+    """Whether a column is of digits, and the word for rare ones would fill half of it."""
+    if not isinstance(cells, FactorisedText) or RARE not in common:
+        return False
+    rare = sum(count for value, count in cells.counts.items() if value not in common)
+    return 2 * rare >= cells.counts.total() and all(map(str.isdecimal, cells.counts))
 
 
 def _as_text(cells: Any) -> Array:

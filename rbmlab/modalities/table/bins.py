@@ -95,6 +95,7 @@ class Bins:
         """The other rows go with the nearest spike."""
         kept = numbers[shared]
         nearest = np.searchsorted((kept[:-1] + kept[1:]) / 2, numbers)
+        nearest[shared] = np.arange(len(kept))  # no float may lie between two of them
         return cls.of_values(kept, np.bincount(nearest, masses), grid)
 
     def __len__(self) -> int:

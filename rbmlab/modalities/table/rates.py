@@ -19,7 +19,7 @@ LEAST_CORRELATION = 0.9999
 def likely_rates(values: Values, numbers: list[str]) -> Iterator[tuple[str, str, str]]:
     """A target, a number and a category, within some value of which the two lie on a line."""
     table = pd.DataFrame({name: values[name] for name in numbers})
-    for category, cells in values.items():
+    for category, cells in values.items() if len(numbers) > 1 else ():
         counts = pd.Series(cells).value_counts()
         pairs: set[tuple[int, int]] = set()
         for level in counts.index[:LOOKED_AT] if 1 < len(counts) <= MOST_LEVELS else ():

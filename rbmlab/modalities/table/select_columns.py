@@ -70,7 +70,7 @@ def warn_of_left_out(left_out: Mapping[str, list[str]], fate: str = "left out") 
         subject = f"columns {some(names)} are" if len(names) > 1 else f"column {some(names)} is"
         warn(
             f"The {subject} {fate}, as {reason}. To use a column, name its units in "
-            "--data.units; to silence this, name it in --data.ignore."
+            "--data.units; to drop it without this warning, name it in --data.ignore."
         )
 
 

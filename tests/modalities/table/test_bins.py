@@ -21,6 +21,11 @@ def drawn_again(bins, values):
     return bins.draw(bins.places(values).astype(int), np.random.default_rng(0).random(len(values)))
 
 
+def test_neighbouring_floats_keep_their_own_rows():
+    values = 1 + np.finfo(float).eps * np.repeat([0, 1, 2], [5, 6, 7])
+    assert fitted(values).masses.tolist() == [5, 6, 7]
+
+
 @repeatable(80)
 @given(
     st.lists(st.integers(-50, 50) | st.integers(-(10**6), 10**6) | st.just(0), min_size=1),

@@ -197,6 +197,12 @@ def test_pandas_samples_have_the_columns_order_and_types():
     assert rows.store_code.isin(table.store_code).all() and rows.nullable.hasnans
 
 
+@pytest.mark.parametrize("name", [*typed_table()])
+def test_a_table_needs_no_column_of_any_one_kind(name):
+    table = typed_table()[[name]].assign(answer=lambda rows: np.resize(["yes", "no"], len(rows)))
+    assert fitted(table, 2).sample(20, random_state=0).dtypes.equals(table.dtypes)
+
+
 def test_polars_samples_have_the_schema():
     table = pl.from_pandas(typed_table()).with_columns(
         pl.col("grade").cast(pl.String).cast(pl.Enum(["low", "mid", "high"])),
@@ -219,6 +225,11 @@ def test_numeric_codes_and_rare_postcodes_stay_codes():
     table = pd.DataFrame({"kind": rng.choice(kinds, 1200), "postcode": postcodes})
     rows = fitted(table, 3).sample(2000, random_state=0)
     assert rows.kind.isin(kinds).all() and rows.postcode.isin(postcodes[:1180]).all()
+
+
+def test_keys_too_few_to_be_found_as_such_are_still_made_up_numbers():
+    rows = fitted({"side": [*"ab"] * 8, "id": np.arange(100, 116)}, 2).sample(30, random_state=0)
+    assert rows.id.dtype == np.int64 and rows.id.is_unique
 
 
 def test_an_identifier_is_empty_where_it_was():
