@@ -240,10 +240,7 @@ class _Search:
         x = np.vstack([(x - x.mean(1, keepdims=True)) / scales[:, None], np.ones(len(y))])
         weights = 1 / np.maximum((x**2).max(0), 9)  # a far row must not decide the first fit
         for _ in range(REWEIGHTINGS):
-            gram = (x * weights) @ x.T
-            solution = np.linalg.solve(
-                gram + 1e-15 * gram.trace() * np.eye(len(x)), x @ (weights * y)
-            )
+            solution = np.linalg.lstsq((x * weights) @ x.T, x @ (weights * y), rcond=1e-15)[0]
             errors = np.abs(y - solution @ x)
             weights = 1 / (1 + (errors / (2 * np.median(errors) + 1e-300)).clip(max=1e9) ** 2)
         if not np.isfinite(coefficients := solution[:-1] / scales).all():  # products may overflow
@@ -283,7 +280,7 @@ def _promise(candidates: Array, chosen: Array, residual: Array) -> Array:
     gram[:, :size, :size] -= (~known[:, rows] @ outer.T).reshape(-1, size, size)
     gram[:, size, :size] = gram[:, :size, size] = x @ (basis * weights).T
     gram[:, size, size] = x**2 @ weights
-    precision = np.linalg.inv(gram + 1e-15 * weights.sum() * np.eye(size + 1) + 1e-30)
+    precision = np.linalg.inv(gram + (1e-12 * weights.sum() + 1e-30) * np.eye(size + 1))
     explained = precision[:, -1, -2] ** 2 / (precision[:, -1, -1] * precision[:, -2, -2])
     coverage = known @ weights / max(weights.sum(), 1e-9)
     return np.asarray(-coverage * np.log2(1 - np.nan_to_num(explained).clip(0, MOST_EXPLAINED)) / 2)

@@ -42,9 +42,11 @@ def find_rules(
 
     made = [name for name in [*coding.fields, *coding.calendar_of] if coding.inputs(name)]
     times = [calendar.column for calendar in coding.calendars]
-    rules = Rules(
-        {name: ends(values[name]) for name in made if name in coding.fields or name in times}
-    )
+    rules = Rules({name: ends(values[name]) for name in made if name in coding.fields})
+    for name in [name for name in made if name in times]:
+        low, high = ends(values[name])
+        if low < high:  # a few rows' times are blurred into one, which their parts would miss
+            rules.ends[name] = low, high
     rules.orders = _orders(values, [n for n in columns if n not in categories][:MOST_COMPARED])
     for start, end, _ in rules.orders:
         if start in times and end in times:

@@ -182,3 +182,10 @@ def test_bits_are_the_entropy(draw, step, entropy):
 
 def test_the_roundest_number():
     assert [roundest(*ends) for ends in [(17.2, 23.9), (-1, 4), (0.123, 0.125)]] == [20, 0, 0.124]
+
+
+def test_flags_that_agree_in_most_rows_have_no_formula():
+    rng = np.random.default_rng(0)
+    flags = rng.random((600, 1)) + 0.2 * rng.normal(size=(600, 20)) < 0.3
+    fields = encoder_of(pd.DataFrame(flags * 1).add_prefix("flag ")).coding.fields
+    assert not any(field.relation for field in fields.values())
