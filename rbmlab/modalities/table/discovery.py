@@ -31,6 +31,8 @@ from rbmlab.progress import track
 LEAST_GAIN = 0.1
 EXACT_FIRST = 100
 """Bits that a relation gets for being exact, so that no looser one stands in its way."""
+EXACT_IF_DISCRETE = 0.98
+"""Many a formula is right about a flag in nine rows of ten, and the machine learns those well."""
 ALIKE = 0.999
 """The correlation of columns that are nearly in proportion."""
 FORMULA_ROWS, LOOKUP_ROWS = 1500, 4000
@@ -184,7 +186,7 @@ class _Relations:
     ) -> Iterator[tuple[float, str, Relation]]:
         gain, share = target.gain(formula, self.few), target.exact_share(formula, self.few)
         is_discrete = len(np.unique(target.y)) <= self.binning.most
-        if gain > LEAST_GAIN and share > EXACT_SHARE:
+        if gain > LEAST_GAIN and share > (EXACT_IF_DISCRETE if is_discrete else EXACT_SHARE):
             yield gain + EXACT_FIRST * share, name, formula
         elif gain > LEAST_GAIN and not (is_discrete or only_exact):
             yield gain, name, formula

@@ -1,5 +1,6 @@
 """What no training row does, though chance would have made many do it. Samples must not either."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -35,21 +36,27 @@ class Rules:
 
     def broken(self, values: Values, *, bounded: Array | bool = True) -> Array:
         """How many rules each row breaks. Those on ranges hold only for the `bounded` rows."""
+        return np.asarray(sum((rows for _, rows in self.breaches(values, bounded)), np.int16(0)))
+
+    def breaches(self, values: Values, bounded: Array | bool) -> Iterator[tuple[list[str], Array]]:
+        """For each rule, the variables that should change, and the rows that break it."""
         levels = {name: self.level(name, values) for name in self.levels}
-        broken = [table[levels[a], levels[b]] for a, b, table in self.exclusions]
-        broken += [bounded & (levels[name] == len(self.levels[name])) for name in self.closed]
-        broken += [values[name] == index for name, index in self.barred.items()]
+        for a, b, table in self.exclusions:
+            yield [a, b], table[levels[a], levels[b]]
+        for name in self.closed:
+            yield [name], bounded & (levels[name] == len(self.levels[name]))
+        for name, index in self.barred.items():
+            yield [name], values[name] == index
         for name, (low, high) in self.ends.items():
-            broken.append(bounded & ((values[name] < low) | (values[name] > high)))
-            broken.append(np.isinf(values[name]))
+            yield [name], bounded & ((values[name] < low) | (values[name] > high))
+            yield [name], np.isinf(values[name])
         for category, name, ends in self.bounds:
             lows, highs = ends[levels[category]].T
-            broken.append(bounded & ((values[name] < lows) | (values[name] > highs)))
+            yield [name], bounded & ((values[name] < lows) | (values[name] > highs))
         for start, end, least, most in self.lags:
             with np.errstate(invalid="ignore"):
                 lag = values[end] - values[start]
-            broken.append(bounded & ((lag < least - 1e-6) | (lag > most + 1e-6)))
+            yield [start, end], bounded & ((lag < least - 1e-6) | (lag > most + 1e-6))
         for low_name, high_name, is_strict in self.orders:
             breaks = np.greater_equal if is_strict else np.greater
-            broken.append(breaks(values[low_name], values[high_name]))
-        return np.asarray(sum(broken, np.int16(0)))
+            yield [low_name, high_name], breaks(values[low_name], values[high_name])

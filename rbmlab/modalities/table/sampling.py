@@ -34,7 +34,7 @@ MOST_CHAINS, MOST_VALUES = 8192, 5_000_000
 """The rows and the values that are drawn at once."""
 FEWEST_KEPT, FIRST_TRIES = 0.005, 20_000
 """Sampling gives up if, of that many rows, a smaller share keeps the rules."""
-MENDING_STEPS = 6
+MENDING_STEPS, FREE_STEPS = 6, 2
 CONDITIONS_AT_ONCE = 1024
 FEWEST_TRIES, MOST_IDLE_ROUNDS = 512, 3
 """Conditions are given up after that many rounds of tries in which few or none are met."""
@@ -152,30 +152,42 @@ class TableSampler(RowSampler):
         """The rows' variables, and which rows keep the rules.
 
         The others get a few more Gibbs steps. Dropped at once, they would thin out their groups.
-        In most of those steps, they keep any category that bounds a number.
+        The first steps draw only one cell of each broken rule, lest they break other rules.
         """
-        rules, bounded = self.encoder.coding.rules, plan.conditions.is_usual
         rows = np.arange(len(next(iter(visible.values()))))
         values, is_broken = self.values_of(visible, plan.known), np.zeros(len(rows), bool)
-        found, spans = self._wanted(values, rows), self.model.schema.spans
-        bounding = [spans[name] for name in {name for name, *_ in rules.bounds} if name in spans]
+        found = self._wanted(values, rows)
         for left in reversed(range(MENDING_STEPS + 1)):
-            is_broken[rows] = rules.broken(values, bounded=bounded) > 0
-            again = is_broken[rows]
-            if not (left and again.any() and self._is_one_rbm):
+            breaches = self.encoder.coding.rules.breaches(values, plan.conditions.is_usual)
+            faults = [(names, breaks) for names, breaks in breaches if breaks.any()]
+            is_broken[rows] = again = np.any([breaks for _, breaks in faults], 0)
+            if not (left and faults and self._is_one_rbm):
                 break
             rows, mask = rows[again], torch.from_numpy(again)
             visible = {name: block[mask] for name, block in visible.items()}
-            held = {name: block.expand(len(rows), -1) for name, block in plan.held.items()}
+            blamed = [
+                (name, breaks[again] & ((rows + left) % len(names) == turn))
+                for names, breaks in faults
+                for turn, name in enumerate(names)
+            ]
+            held = self._all_but(visible, blamed) if left > FREE_STEPS else {}
             held |= {LABEL: visible[LABEL]} if LABEL in visible else {}
-            for block, units in bounding if left > MENDING_STEPS // 3 else ():
-                held[block] = held.get(block, torch.nan * visible[block]).clone()
-                held[block][:, units] = visible[block][:, units]
+            for name, given in plan.held.items():
+                free = held.get(name, torch.nan * visible[name])
+                held[name] = torch.where(given.isnan(), free, given)
             visible = self.gibbs(self.rbm, visible, held, 1)
             values = self.values_of(visible, plan.known)
             for name in found:
                 found[name][rows] = values[name]
         return found, ~is_broken
+
+    def _all_but(self, visible: Visible, cells: list[tuple[str, Array]]) -> Visible:
+        """With NaN for what some variables, each in some rows, are found from."""
+        held, spans = {n: block.clone() for n, block in visible.items()}, self.model.schema.spans
+        for name, rows in cells:
+            for field in spans.keys() & self.encoder.coding.ancestors(name):
+                held[spans[field].block][rows, spans[field].units] = torch.nan
+        return held
 
     def gibbs(self, rbm: RBM, visible: Visible, held: Visible, steps: int) -> Visible:
         schedule = GibbsSchedule(constant_betas(steps), held)

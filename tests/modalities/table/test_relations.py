@@ -189,3 +189,9 @@ def test_flags_that_agree_in_most_rows_have_no_formula():
     flags = rng.random((600, 1)) + 0.2 * rng.normal(size=(600, 20)) < 0.3
     fields = encoder_of(pd.DataFrame(flags * 1).add_prefix("flag ")).coding.fields
     assert not any(field.relation for field in fields.values())
+
+
+def test_a_flag_that_is_mostly_like_another_is_left_to_the_machine():
+    rng = np.random.default_rng(0)
+    flag = rng.random(1500) < 0.3
+    assert not encoder_of({"a": flag * 1, "b": (flag ^ (rng.random(1500) < 0.04)) * 1}).relations()

@@ -139,6 +139,12 @@ def test_a_row_that_breaks_a_relation_is_the_strangest(model):
     assert model.anomalies(rows).anomaly_score.idxmax() == 7
 
 
+def test_samples_keep_many_rules_that_the_model_has_hardly_learned():
+    answers = np.random.default_rng(0).integers(4, size=(600, 55, 1)) == np.arange(3)
+    rows = fitted(pd.DataFrame(answers.reshape(600, -1) * 1), 1).sample(300, random_state=0)
+    assert rows.to_numpy().reshape(300, 55, 3).sum(2).max() == 1
+
+
 def test_a_number_has_order_and_spikes_at_once():
     rng = np.random.default_rng(0)
     size = rng.uniform(0, 10, 3000).round(2)
