@@ -42,11 +42,9 @@ def find_rules(
 
     made = [name for name in [*coding.fields, *coding.calendar_of] if coding.inputs(name)]
     times = [calendar.column for calendar in coding.calendars]
-    rules = Rules({name: ends(values[name]) for name in made if name in coding.fields})
-    for name in [name for name in made if name in times]:
-        low, high = ends(values[name])
-        if low < high:  # a few rows' times are blurred into one, which their parts would miss
-            rules.ends[name] = low, high
+    rules = Rules(
+        {name: ends(values[name]) for name in made if name in coding.fields or name in times}
+    )
     rules.orders = _orders(values, [n for n in columns if n not in categories][:MOST_COMPARED])
     for start, end, _ in rules.orders:
         if start in times and end in times:
@@ -71,8 +69,12 @@ def find_rules(
                 b in coding.inputs(a) and a in coding.fields and coding.fields[a].is_exact
                 for a, b in [(name, category), (category, name)]
             )
-            if not is_fixed and np.isfinite(found := _bounds(values[name], codes, count)).any():
-                rules.bounds.append((category, name, found))
+            if is_fixed or np.isinf(found := _bounds(values[name], codes, count)).all():
+                continue
+            if binning.people is not None:  # a person's birthday is no likelier for each order
+                once = np.unique(np.c_[values[name], codes, binning.people], axis=0)
+                found = _bounds(once[:, 0], once[:, 1], count)
+            rules.bounds += [(category, name, found)] * bool(np.isfinite(found).any())
     used = {*rules.closed, *(name for *names, _ in rules.exclusions for name in names)}
     used |= {category for category, *_ in rules.bounds}
     rules.levels = {name: levels for name, levels in rules.levels.items() if name in used}

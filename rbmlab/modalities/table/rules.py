@@ -48,7 +48,8 @@ class Rules:
         for name, index in self.barred.items():
             yield [name], values[name] == index
         for name, (low, high) in self.ends.items():
-            yield [name], bounded & ((values[name] < low) | (values[name] > high))
+            if low < high:  # a few rows' times are blurred into one, which their parts would miss
+                yield [name], bounded & ((values[name] < low) | (values[name] > high))
             yield [name], np.isinf(values[name])
         for category, name, ends in self.bounds:
             lows, highs = ends[levels[category]].T

@@ -195,3 +195,11 @@ def test_a_flag_that_is_mostly_like_another_is_left_to_the_machine():
     rng = np.random.default_rng(0)
     flag = rng.random(1500) < 0.3
     assert not encoder_of({"a": flag * 1, "b": (flag ^ (rng.random(1500) < 0.04)) * 1}).relations()
+
+
+def test_a_few_people_with_many_rows_make_no_range():
+    rng = np.random.default_rng(0)
+    people = {"customer_id": np.arange(80), "town": rng.choice([*"abcdefghij"], 80)}
+    people = pd.DataFrame(people).assign(height=rng.normal(170, 9, 80).round(1))
+    rows = people.sample(3000, replace=True, random_state=0).assign(paid=rng.random(3000))
+    assert not encoder_of(rows.reset_index(drop=True)).coding.rules.bounds

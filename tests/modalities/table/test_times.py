@@ -106,5 +106,6 @@ def test_a_range_of_one_day_has_that_whole_day():
 def test_times_of_five_rows_are_blurred_into_one_that_can_be_sampled():
     rng = np.random.default_rng(0)
     times = pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(10**7, size=5), "s")
-    sampled = fitted({"size": rng.normal(size=5), "closed": times}, 2).sample(3).closed
-    assert sampled.between(times.min(), times.max(), inclusive="neither").all()
+    model = fitted({"size": rng.normal(size=5), "closed": times}, 2)
+    assert model.sample(3).closed.between(times.min(), times.max(), inclusive="neither").all()
+    assert (model.sample(3, given={"closed": times[0]}).closed == times[0]).all()
