@@ -79,7 +79,9 @@ class FactorisedText:
     values: Array
 
     @classmethod
-    def of(cls, cells: Array | pd.Series) -> Self:
+    def of(cls, cells: "Array | pd.Series | FactorisedText") -> "FactorisedText":
+        if isinstance(cells, FactorisedText):
+            return cells
         codes, uniques = np.arange(len(cells)), cells
         if len(cells) > FEW_ROWS:
             with suppress(TypeError, NotImplementedError):  # lists have no hash

@@ -110,7 +110,7 @@ class BinnedEncoder(TableEncoder):
 
     def _fit_identifier(self, name: str, cells: Any, binning: Binning) -> bool:
         """Returns whether it has gaps, for a field to hold."""
-        is_gap = pd.isna(texts := _as_text(cells))
+        is_gap = pd.isna(texts := FactorisedText.of(cells).cells)
         self.identifiers[name] = None if is_gap.all() else Identifier.fit(texts[~is_gap].tolist())
         return binning.is_enough(is_gap) and not is_gap.all()
 
@@ -178,7 +178,7 @@ class BinnedEncoder(TableEncoder):
     def _numbers(self, name: str, cells: Any) -> Array:
         """An identifier is 0, unless it is empty."""
         if name in self.identifiers:
-            return np.where(pd.isna(_as_text(cells)), np.nan, 0)
+            return np.where(pd.isna(FactorisedText.of(cells).cells), np.nan, 0)
         return super()._numbers(name, cells)
 
     def _complete(self, numbers: Values) -> dict[str, Array]:
@@ -311,7 +311,3 @@ def _are_rare_codes(cells: Any, common: Any) -> bool:
         return False
     rare = sum(count for value, count in cells.counts.items() if value not in common)
     return 2 * rare >= cells.counts.total() and all(map(str.isdecimal, cells.counts))
-
-
-def _as_text(cells: Any) -> Array:
-    return (cells if isinstance(cells, FactorisedText) else FactorisedText.of(cells)).cells

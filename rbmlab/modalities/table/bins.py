@@ -162,16 +162,13 @@ def _cut_at_gaps(bin_of: Array, numbers: Array, counts: Array) -> Array:
     """Bins far wider than most are cut where their values lie apart, as a rare group's may."""
     starts, totals = [*np.flatnonzero(np.diff(bin_of, prepend=-1)), len(numbers)], counts.cumsum()
     usual = np.median([numbers[stop - 1] - numbers[start] for start, stop in pairwise(starts)] or 0)
+    places, steps = np.arange(1, len(numbers)), np.diff(numbers)
     for _ in range(len(starts) // 4):
-        places, gaps = np.arange(1, len(numbers)), np.diff(numbers)
         at = np.searchsorted(starts, places, "right")
         first, last = np.array(starts)[at - 1], np.array(starts)[at] - 1
-        below, above = (
-            totals[places - 1] - (totals - counts)[first],
-            totals[last] - totals[places - 1],
-        )
+        below, above = totals[:-1] - (totals - counts)[first], totals[last] - totals[:-1]
         is_wide = numbers[last] - numbers[first] > WIDE * usual
-        if not (gaps := gaps * is_wide * (np.minimum(below, above) >= FEWEST_ROWS)).any():
+        if not (gaps := steps * is_wide * (np.minimum(below, above) >= FEWEST_ROWS)).any():
             break
         starts = sorted([*starts, places[gaps.argmax()]])
     return np.searchsorted(starts, np.arange(len(numbers)), "right")

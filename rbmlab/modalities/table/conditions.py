@@ -102,10 +102,8 @@ class Conditions:
                 f"{some(known, 30)}. A value that fewer than {MIN_PEOPLE} rows have is not kept.",
             )
             return
-        is_given, is_range = (
-            ~np.isnan(np.fmin(low, high)),
-            np.array([_is_range(cell) for cell in cells]),
-        )
+        is_given = ~np.isnan(np.fmin(low, high))
+        is_range = np.array([_is_range(cell) for cell in cells])
         if name in encoder.whole and (fractional := (low % 1 > 0) & ~is_range).any():
             raise RbmlabError(f"{name!r} holds whole numbers, not {cells[fractional.argmax()]!r}.")
         form = encoder.reading["forms"][name]

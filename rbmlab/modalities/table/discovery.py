@@ -101,12 +101,14 @@ class _Relations:
         names = dict.fromkeys([*columns, *views])
         names = {n: None for n in names if np.nanmin(values[n]) < np.nanmax(values[n])}
         self.targets = [name for name in [*columns, *parts] if name in names]
+        self.numeric_targets = [name for name in self.targets if name not in categories]
         self.parents = list(names)
         obscure = [calendar.name(part) for calendar in calendars for part in (WEEK, DAYS_LEFT)]
         self.numbers = [name for name in names if name not in categories and name not in obscure]
         rows = np.random.default_rng(0).permutation(len(values[columns[0]]))
         self.few = {name: values[name][rows[:FORMULA_ROWS]] for name in names}
         self.many = {name: values[name][rows[:LOOKUP_ROWS]] for name in names}
+        self.alike = pd.DataFrame(self.few)[self.numbers].corr().abs() > ALIKE
         self.found: dict[str, Relation] = {}
         self.sources: dict[str, set[str]] = {}
         """For the roots of what has a relation, those of its parents."""
@@ -114,9 +116,8 @@ class _Relations:
     def find(self) -> dict[str, Relation]:
         if not self.targets or len(self.few[self.targets[0]]) < FEWEST_ROWS:
             return {}
-        order, numbers = count(), [name for name in self.targets if name not in self.categories]
-        candidates = [*self._lookups(), *self._rates()]
-        for name in track(numbers, "Finding relations"):
+        order, candidates = count(), [*self._lookups(), *self._rates()]
+        for name in track(self.numeric_targets, "Finding relations"):
             candidates += self._formulas(name)
         heap = [(-gain, next(order), name, relation) for gain, name, relation in candidates]
         heapq.heapify(heap)
@@ -172,8 +173,7 @@ class _Relations:
                 return
             yield from self._scored(name, target, formula)
             # A column that is nearly in proportion to it may hide what both are made from.
-            alike = pd.DataFrame({n: self.few[n] for n in parents}).corrwith(pd.Series(target.y))
-            others = [parent for parent in parents if not abs(alike[parent]) > ALIKE]
+            others = [parent for parent in parents if not self.alike.at[name, parent]]
             if {*formula.parents} - {*others} and (formula := self._best(target, others)):
                 yield from self._scored(name, target, formula, only_exact=True)
 
@@ -192,8 +192,8 @@ class _Relations:
             yield gain, name, formula
 
     def _rates(self) -> Iterator[tuple[float, str, Relation]]:
-        numbers = [name for name in self.targets if name not in self.categories]
-        for name, x, category in likely_rates({n: self.few[n] for n in self.targets}, numbers):
+        few = {name: self.few[name] for name in self.targets}
+        for name, x, category in likely_rates(few, self.numeric_targets):
             if self._can_follow(name, x) and self._can_follow(name, category):
                 target = self._target(name, self.few)
                 rates = fit_rates(

@@ -198,7 +198,7 @@ class TableEncoder(Encoder):
         """
         if name not in self.categories:
             return np.asarray(cells)
-        column, known = _as_text(cells), self.categories[name]
+        column, known = FactorisedText.of(cells), self.categories[name]
         indices = indices_in(column.values, known, self.merge_lookalikes)
         unseen = known.index(RARE) if RARE in known else np.inf
         numbers = np.select([indices < 0, indices == len(known)], [np.nan, unseen], indices)
@@ -212,12 +212,12 @@ class TableEncoder(Encoder):
         """Far more rare values than in training are a sign of another way of writing them."""
         if (unseen := np.isinf(indices)).any():
             _warn_of_unseen(
-                name, pd.unique(_as_text(cells).cells[unseen])[:1000], unseen, "missing"
+                name, pd.unique(FactorisedText.of(cells).cells[unseen])[:1000], unseen, "missing"
             )
         if RARE in self.categories[name] and (share := self._rare_share(name)) is not None:
             rare = indices == self.categories[name].index(RARE)
             if rare.sum() > (3 * share + 0.05) * len(rare) + 1:
-                _warn_of_unseen(name, _as_text(cells).cells[rare][:9], rare, RARE)
+                _warn_of_unseen(name, FactorisedText.of(cells).cells[rare][:9], rare, RARE)
 
     def _rare_share(self, name: str) -> float | None:
         kind, units = self.spans([])[name]
@@ -433,10 +433,6 @@ def to_store(reading: Reading) -> dict[str, Any]:
         for name, form in reading.forms.items()
     }
     return vars(reading) | {"forms": forms}
-
-
-def _as_text(cells: Any) -> FactorisedText:
-    return cells if isinstance(cells, FactorisedText) else FactorisedText.of(cells)
 
 
 def _warn_of_unseen(name: str, examples: Array, mask: Array | Tensor, counts_as: str) -> None:

@@ -45,7 +45,8 @@ def find_rules(
     rules = Rules(
         {name: ends(values[name]) for name in made if name in coding.fields or name in times}
     )
-    rules.orders = _orders(values, [n for n in columns if n not in categories][:MOST_COMPARED])
+    numbers = [name for name in columns if name not in categories][:MOST_COMPARED]
+    rules.orders = _orders(values, numbers)
     for start, end, _ in rules.orders:
         if start in times and end in times:
             rules.lags.append((start, end, *ends(values[end] - values[start])))
@@ -61,20 +62,13 @@ def find_rules(
         if name in made and name not in categories and np.isin(known, levels).mean() > CLOSED_SHARE:
             rules.closed.append(name)
     rules.exclusions = _exclusions({n: rules.level(n, values) for n in rules.levels}, rules.levels)
-    numbers = [name for name in columns if name not in categories][:MOST_COMPARED]
     for category in [name for name in rules.levels if name in categories][:MOST_BOUNDING]:
         codes, count = rules.level(category, values), len(rules.levels[category])
         for name in numbers:
-            is_fixed = any(
-                b in coding.inputs(a) and a in coding.fields and coding.fields[a].is_exact
-                for a, b in [(name, category), (category, name)]
-            )
-            if is_fixed or np.isinf(found := _bounds(values[name], codes, count)).all():
-                continue
-            if binning.people is not None:  # a person's birthday is no likelier for each order
-                once = np.unique(np.c_[values[name], codes, binning.people], axis=0)
-                found = _bounds(once[:, 0], once[:, 1], count)
-            rules.bounds += [(category, name, found)] * bool(np.isfinite(found).any())
+            if not (_fixes(coding, category, name) or _fixes(coding, name, category)):
+                bounds = _bounds_of_people(values[name], codes, count, binning.people)
+                if np.isfinite(bounds).any():
+                    rules.bounds.append((category, name, bounds))
     used = {*rules.closed, *(name for *names, _ in rules.exclusions for name in names)}
     used |= {category for category, *_ in rules.bounds}
     rules.levels = {name: levels for name, levels in rules.levels.items() if name in used}
@@ -90,6 +84,19 @@ def _levels(cells: Array, binning: Binning, *, is_discrete: bool) -> Array:
     return np.asarray(
         distinct[(holders >= MIN_PEOPLE) & (is_few | (rows >= SPIKE_SHARE * len(codes)))]
     )
+
+
+def _fixes(coding: Coding, parent: str, name: str) -> bool:
+    return parent in coding.inputs(name) and name in coding.fields and coding.fields[name].is_exact
+
+
+def _bounds_of_people(cells: Array, codes: Array, count: int, people: Array | None) -> Array:
+    """Each person counts once: a birthday is no likelier for each of their orders."""
+    bounds = _bounds(cells, codes, count)
+    if people is None or np.isinf(bounds).all():
+        return bounds
+    once = np.unique(np.c_[cells, codes, people], axis=0)
+    return _bounds(once[:, 0], once[:, 1], count)
 
 
 def _bounds(cells: Array, codes: Array, count: int) -> Array:
