@@ -25,7 +25,7 @@ MOST_ROWS = 2000
 MOST_WIDE_ROWS = 500
 FEWEST_SAMPLES = 1000
 MOST_TRAINING_VALUES = 5 * 10**7
-UNBALANCED = "The same for the unbalanced model"
+UNBALANCED = "ROC AUC for the unbalanced model"
 
 
 def real_and_sampled_rows(
