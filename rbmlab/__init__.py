@@ -22,6 +22,8 @@ _MODULES = {
     "Objective": "core.objectives.losses",
     "Penalty": "core.penalties",
     "Phase": "core.rbm",
+    "RBMImputer": "estimators",
+    "RBMOutlierDetector": "estimators",
     "RBMSynthesizer": "estimators",
     "Pretraining": "lightning.modules",
     "RbmlabError": "errors",
@@ -55,6 +57,8 @@ if TYPE_CHECKING:
     from rbmlab.data.module import DataModule as DataModule
     from rbmlab.errors import RbmlabError as RbmlabError
     from rbmlab.errors import RbmlabWarning as RbmlabWarning
+    from rbmlab.estimators import RBMImputer as RBMImputer
+    from rbmlab.estimators import RBMOutlierDetector as RBMOutlierDetector
     from rbmlab.estimators import RBMSynthesizer as RBMSynthesizer
     from rbmlab.estimators import load as load
     from rbmlab.evaluation.comparison import compare as compare

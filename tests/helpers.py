@@ -36,7 +36,9 @@ QUICK = "--model.hidden_sizes [8] --model.epochs 1 --trainer.check_val_every_n_e
 CLASSIFIER = f"fit --config table/classifier {QUICK} --finetune.epochs 20 --finetune.lr 0.1"
 SOUND = "--model.init_std 0.01"
 """With it, the hardly trained RBM of a classifier is no worse than independent columns."""
-GENERATIVE = f"fit --config table/rbm {QUICK}"
+BY_GIBBS = "--data.bins null --model.cell_updates null"
+"""With it, the RBM of `table/rbm` takes numbers as they are, and itself fills and scores."""
+GENERATIVE = f"fit --config table/rbm {QUICK} --model.cell_updates 30"
 
 
 def repeatable(examples):

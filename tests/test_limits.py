@@ -100,7 +100,7 @@ def test_settings_past_a_limit_are_refused(cli, refused, people):
     fit = f"{GENERATIVE} --data.path people.csv"
     for key in ("sampler.chains", "sampler.steps", "ais_chains", "ais_steps"):
         assert "can be at most" in refused(f"{fit} --model.{key} {HUGE}")
-    wide = "--model.sampler.chains 1000000 --model.hidden_sizes [100000]"
+    wide = "--model.sampler.turns 1 --model.sampler.chains 1000000 --model.hidden_sizes [100000]"
     assert "fewer chains" in refused(f"{fit} {wide}")
     cli(f"{fit} {INTO} run")
     for line in (

@@ -12,7 +12,7 @@ import rbmlab
 from rbmlab import progress
 from rbmlab.estimators import RBMTransformer
 from rbmlab.progress import Bar, hidden, track
-from tests.helpers import GENERATIVE, INTO, wait_for
+from tests.helpers import BY_GIBBS, GENERATIVE, INTO, wait_for
 
 pytestmark = pytest.mark.filterwarnings("ignore::rbmlab.RbmlabWarning")
 
@@ -85,7 +85,7 @@ def test_every_job_goes_by_its_work_on_a_small_file(cli, shown, people, eager):
     people.assign(x=np.arange(240) % 7 / 2).to_csv("t.csv", index=False)
     people.assign(x=np.nan).to_csv("gaps.csv", index=False)
     settings = "--model.hidden_sizes [24] --model.sampler persistent --model.ais_steps 50"
-    cli(f"{GENERATIVE} --data.path t.csv {settings} --model.epochs 5 {INTO} run")
+    cli(f"{GENERATIVE} {BY_GIBBS} --data.path t.csv {settings} --model.epochs 5 {INTO} run")
     for line, title in {
         "score --ckpt_path run --input gaps.csv --output o.csv": "Scoring",
         "impute --ckpt_path run --input gaps.csv --output o.csv": "Filling missing cells",

@@ -35,6 +35,7 @@ from rbmlab.io.names import as_list
 from rbmlab.io.writers import check_suffix, has_types, write_parts
 from rbmlab.model import folder as files
 from rbmlab.model import imputing, sampling
+from rbmlab.model.cells import MEAN, VALUE
 from rbmlab.model.checkpoint import checkpoint_path
 from rbmlab.model.devices import is_one_process, one_device
 from rbmlab.model.model import Model
@@ -205,9 +206,15 @@ def _read_conditions(model: Model, path: str, options: FileOptions) -> pd.DataFr
 def impute(arguments: list[str]) -> None:
     parser = _file_parser("impute", keeps_columns=False)
     parser.add_argument(
-        "--steps", type=int, help="Gibbs steps for each row (500, or up to 4000 for few rows)"
+        "--steps", type=int, help="Gibbs steps for each row, if they fill it (500 to 4000)"
     )
-    parser.add_argument("--draw", action="store_true", help="fill with a draw, not with the mean")
+    parser.add_argument(
+        "--fill",
+        choices=[VALUE, MEAN],
+        default=VALUE,
+        help="value, for one that the column can take (the default); or mean, unrounded",
+    )
+    parser.add_argument("--draw", action="store_true", help="fill with a random draw instead")
     parser.add_argument("--seed", type=int, default=0, help="another seed gives other draws (0)")
     args = parser.parse_args(arguments)
     model, options = _model_and_options(args)
@@ -219,7 +226,7 @@ def impute(arguments: list[str]) -> None:
             args.input,
             options,
             steps=args.steps,
-            mean=not args.draw,
+            fill=imputing.fill_of(args.fill, draw=args.draw),
             seed=args.seed,
             keeps_index=args.output.suffix.lower() in parquet.SUFFIXES,
         ):

@@ -44,7 +44,7 @@ USUAL_CLASSES = {
 }
 _OF_THE_WHOLE = (
     *("hidden_sizes", "visible_units", "label", "word_dropout", "machine", "layers"),
-    *("likelihood", "ais_chains", "ais_steps"),
+    *("likelihood", "ais_chains", "ais_steps", "cell_updates"),
 )
 """The settings that `layers` cannot override."""
 
@@ -98,6 +98,8 @@ class PretrainingConfig(Optimisation):
             length, and so keeps units off in short ones. Otherwise, where the hidden bias starts.
         machine: How the layers are built and joined: dbn, the default, dbm, conv or a plugin's.
         objective: What each layer is trained for; likelihood by default.
+        cell_updates: The most updates of a table's cell model, which fills gaps and scores rows.
+            By default there are 700 with bins, and without them the machine does those jobs.
     """
 
     section = "model"
@@ -132,6 +134,7 @@ class PretrainingConfig(Optimisation):
     offset: float = setting(0.0, Until.WEIGHTS)
     machine: AnyMachine = setting(None, Until.WEIGHTS)
     objective: AnyObjective = None
+    cell_updates: int | None = setting(None, Until.STAGE_END)
 
     def __post_init__(self) -> None:
         given = self.arguments | {k: getattr(self, k) or v for k, v in USUAL_CLASSES.items()}
@@ -153,7 +156,7 @@ class PretrainingConfig(Optimisation):
         require_non_negative(init_std=None if self.init_std == "auto" else self.init_std)
         require(abs(self.offset) <= 100, f"offset must lie in -100..100, not {self.offset}.")
         require_fraction(word_dropout=self.word_dropout)
-        require_positive(ais_steps=self.ais_steps)
+        require_positive(ais_steps=self.ais_steps, cell_updates=self.cell_updates)
         require_at_most(ais_steps=self.ais_steps, ais_chains=self.ais_chains)
         require(self.ais_chains > 1, f"ais_chains must be 2 or more, not {self.ais_chains}.")
 

@@ -77,6 +77,8 @@ class Encoder(ABC):
     """The class that draws its part of the report."""
     sampler: ClassVar[str] = "rbmlab.model.sampling:RowSampler"
     """The class that turns a machine's chains into its rows."""
+    cell_model: ClassVar[str | None] = None
+    """The `CellModel` that may fill and score its rows. Without one, the machine does."""
     estimator: ClassVar[str | None] = None
     """The estimator that `rbmlab.load` gives, unless that follows from what the model predicts."""
     holds_documents: ClassVar[bool] = False
@@ -233,6 +235,14 @@ class Encoder(ABC):
         """None if its preprocessing is more than scaling."""
         return None
 
+    def dtype_of(self, column: str) -> str | None:
+        """The type that a column had in training, as one that can hold a gap, if it is known."""
+        return None
+
+    def unrounded(self) -> Self:
+        """A copy that decodes whole numbers with their fractions."""
+        return self
+
     def merging_lookalikes(self) -> Self:
         return self
 
@@ -243,18 +253,6 @@ class Encoder(ABC):
         return None
 
     def categories_of(self, column: str) -> list[str] | None:
-        return None
-
-    def filled(
-        self,
-        model: Model,
-        examples: Examples,
-        steps: int | None,
-        generator: Generator,
-        *,
-        mean: bool,
-    ) -> Any:
-        """Decoded rows with their gaps filled, if Gibbs steps on their blocks will not do."""
         return None
 
     def explain(self, model: Model, inputs: Any) -> pd.DataFrame | None:

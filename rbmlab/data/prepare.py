@@ -148,9 +148,7 @@ def _test_share(module: DataModule, dataset: Dataset, schema: Schema | None) -> 
 
 
 def _pretraining_examples(module: DataModule, dataset: Dataset, split: Split) -> Examples:
-    indices = np.concatenate([split.train, split.spare]) if module.pretrain_on_all else split.train
-    examples = dataset.examples.take(indices)
-    examples.groups = None if dataset.groups is None else dataset.groups[indices]
+    examples = dataset.take(split.train, *[split.spare] * module.pretrain_on_all)
     if module.pretrain_on_all:
         examples.labels[len(split.train) :] = None
     return examples
@@ -265,6 +263,13 @@ class Dataset:
     @property
     def examples(self) -> Examples:
         return self.loaded.examples
+
+    def take(self, *parts: Array) -> Examples:
+        """The examples at some indices, with their groups."""
+        indices = np.concatenate(parts)
+        examples = self.examples.take(indices)
+        examples.groups = None if self.groups is None else self.groups[indices]
+        return examples
 
     def matches(self, schema: Schema) -> bool:
         """A schema may hold only the start of the digest."""

@@ -21,6 +21,7 @@ from rbmlab.io.cells import (
     factorise_columns,
 )
 from rbmlab.io.examples import Array, facts_of
+from rbmlab.io.names import match_names
 from rbmlab.warnings import Verbatim, warn_of
 
 NUMBER, TIME, TEXT = "number", "time", "text"
@@ -82,6 +83,18 @@ class Reading:
                     parsed = _times(part, text, forms) if kind == TIME else text
                 cells.update(zip(names, parsed, strict=True))
         return {name: cells[name] for name in columns}
+
+    def as_text(self, frame: pd.DataFrame, names: list[str]) -> dict[str, FactorisedText]:
+        """Those of some columns that the frame has, whatever their kind."""
+        if not names:
+            return {}
+        forms = {
+            n: self.forms[n] if self.forms[n]["kind"] == TEXT else {"kind": TEXT} for n in names
+        }
+        return replace(self, forms=forms).cells(frame, match_names(frame.columns, names))
+
+    def filled_cells(self, frame: pd.DataFrame, names: list[str]) -> dict[str, Array]:
+        return {name: pd.notna(text.cells) for name, text in self.as_text(frame, names).items()}
 
     def as_frame(self, cells: dict[str, Any], index: pd.Index) -> pd.DataFrame:
         """Parsed cells as a frame, which reads as their source did and needs no more parsing."""

@@ -1,5 +1,6 @@
 """scikit-learn estimators, thin over the training path of the command line."""
 
+from rbmlab.estimators.cells import RBMImputer, RBMOutlierDetector
 from rbmlab.estimators.classifier import DBNClassifier
 from rbmlab.estimators.regressor import DBNRegressor
 from rbmlab.estimators.sequences import SequenceModel
@@ -13,6 +14,8 @@ from rbmlab.model.model import Model
 __all__ = [
     "DBNClassifier",
     "DBNRegressor",
+    "RBMImputer",
+    "RBMOutlierDetector",
     "RBMSynthesizer",
     "RBMTransformer",
     "SequenceModel",

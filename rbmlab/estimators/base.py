@@ -57,7 +57,7 @@ def on_rows(verb: Callable[Concatenate[Model, Any, P], R]) -> Callable[Concatena
     return cast("Callable[Concatenate[Any, Any, P], R]", method)
 
 
-class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
+class Trained(BaseEstimator):  # type: ignore[misc]
     """Turns its arguments into a config, trains with it, and keeps the result in `model_`."""
 
     model_: Model
@@ -67,6 +67,8 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     verbose: int
     _keys: ClassVar[dict[str, str]]
     """The config key that each argument sets."""
+    _auto_bins: ClassVar[int | None] = None
+    """What a recipe's `bins: auto` stands for. Features and predictions are better without."""
 
     def _recipe(self) -> PlainConfig:
         """The settings for which there is no argument, or whose argument is None."""
@@ -99,6 +101,9 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         config = reduce(merge, [defaults, base, from_arguments, overrides], PlainConfig())
         for section in config:
             require_choice("section of config:", section, ["data", "model", "finetune", "trainer"])
+        data = config["data"]["init_args"]
+        if data.get("bins") == "auto" and not isinstance(self.config, Stored):
+            data["bins"] = self._auto_bins
         return config
 
     def _train(
@@ -155,6 +160,23 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         check_is_fitted(self, "model_")
         return self.model_
 
+    def save(self, path: PathLike) -> None:
+        """Write a checkpoint that `rbmlab.load` and the command line open."""
+        self._model.save(path)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Its model pickles as a checkpoint, and a built-in penalty as its name."""
+        return {name: for_pickling(value) for name, value in super().__getstate__().items()}
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.allow_nan = True
+        return tags
+
+
+class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Trained):  # type: ignore[misc]
+    """One whose machine gives features, samples, fills and scores."""
+
     def _rows(self, inputs: Any) -> Rows:
         return self._model.rows_of(self._checked(inputs, reset=False))
 
@@ -163,10 +185,6 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         return np.hstack([block.numpy() for block in self._rows(X).dense().values()])
 
     transform = on_rows(Model.transform)
-
-    def save(self, path: PathLike) -> None:
-        """Write a checkpoint that `rbmlab.load` and the command line open."""
-        self._model.save(path)
 
     @property
     def machine_(self) -> Machine:
@@ -220,13 +238,8 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             arguments[name] = value[-1] if name == "n_components" else value
         return arguments
 
-    def __getstate__(self) -> dict[str, Any]:
-        """Its model pickles as a checkpoint, and a built-in penalty as its name."""
-        return {name: for_pickling(value) for name, value in super().__getstate__().items()}
-
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = tags.input_tags.allow_nan = True
         tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
 

@@ -61,7 +61,7 @@ class Online:
         )
         require(data.get("weight") is None, "partial_fit takes no weights. Call fit.")
         with checking_settings():
-            new = replace(old, model=PretrainingConfig(**config["model"]))
+            new = replace(old, model=PretrainingConfig(**config["model"] | {"cell_updates": None}))
         late, old_data = old.late_changes(new, Until.RUN_START), old.data["init_args"]
         for section in ("data", "trainer"):
             changed = differences(self.fitted_with[section], config[section], section)

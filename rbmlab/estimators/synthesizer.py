@@ -10,6 +10,7 @@ from rbmlab.config.recipes import read_config
 from rbmlab.estimators.base import Estimator, with_weights
 from rbmlab.estimators.settings import Settings
 from rbmlab.io.examples import Examples
+from rbmlab.modalities.table.bins import USUAL_BINS
 from rbmlab.model.model import Model
 
 
@@ -28,6 +29,7 @@ class RBMSynthesizer(Estimator):
             another recipe; or a list of both.
     """
 
+    _auto_bins = USUAL_BINS
     _keys: ClassVar[dict[str, str]] = {
         "n_components": "model.hidden_sizes",
         "epochs": "model.epochs",

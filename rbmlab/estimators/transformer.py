@@ -162,7 +162,7 @@ class RBMTransformer(RemembersArguments, Estimator):
         from rbmlab.estimators.online import Online  # a loaded model should not wait for the loop
 
         if not hasattr(self, "model_"):
-            self._fit(X, {"model.epochs": 0})
+            self._fit(X, {"model.epochs": 0, "model.cell_updates": None})
         online = getattr(self, "_online", {"stage": "layer1"})
         if not isinstance(online, Online):  # a pickle holds only its progress
             fitted_with = getattr(self, "_fitted_with", self._settings())

@@ -17,6 +17,7 @@ from rbmlab.errors import RbmlabError
 from rbmlab.evaluation import baselines
 from rbmlab.evaluation.cells import Cells
 from rbmlab.evaluation.copying import Copying
+from rbmlab.model.anomalies import energy_scores
 from rbmlab.model.devices import CPU
 from rbmlab.model.model import Model
 from rbmlab.model.sampling import gives_streams
@@ -70,10 +71,12 @@ class Examination:
         real = as_sampled(model, train)
         cells, samples = Cells(model.schema.spans, real), _samples(model, count, generator)
         parts = [rows.spread(count // 2) for rows in (train, val) if len(rows)]
-        faults = {
-            IMPUTE: baselines.check_fills(model, train, parts, generator),
-            SCORE: baselines.check_scores(model, train, Rows.joined(parts), generator),
-        }
+        faults: dict[str, str | None] = {}
+        scores: list[float] = []
+        if not model.cells:
+            faults[IMPUTE] = baselines.check_fills(model, train, parts, generator)
+            faults[SCORE] = baselines.check_scores(model, train, Rows.joined(parts), generator)
+            scores = sorted(energy_scores(model, val).tolist()) if len(val) else []
         calibration: dict[str, dict[int, Tensor]] = {}
         # Calibration would make even a broken model pass for independent columns.
         if not (any(faults.values()) or model.schema.encoder.picture_shape):
@@ -84,7 +87,7 @@ class Examination:
             copying = Copying(cells, as_sampled(model, self.train), self.train.groups)
             if copying.excess(samples, strict=False) > MOST_COPIES:
                 faults[COPIES] = "far more of its samples lie near one than new rows would"
-        return Verdict({job: fault for job, fault in faults.items() if fault}, calibration)
+        return Verdict({job: fault for job, fault in faults.items() if fault}, calibration, scores)
 
 
 def _calibration(

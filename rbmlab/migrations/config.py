@@ -21,7 +21,20 @@ RELEASED_RECIPES = {
             "lr": 0.6,
         },
         "trainer": {"check_val_every_n_epoch": 50},
-    }
+    },
+    "table/rbm": {
+        "data": {"class_path": "table"},
+        "model": {
+            "hidden_sizes": [100],
+            "auto_epochs": 1200,
+            "sampler": {"class_path": "trajectory", "init_args": {"steps": 2, "chains": 50}},
+            "lr": 1.2,
+            "max_grad_norm": 0.35,
+            "centred": True,
+            "schedule": "cosine",
+        },
+        "trainer": {"check_val_every_n_epoch": 5},
+    },
 }
 """Those that have changed since, so that the command which began a run still takes it up again."""
 

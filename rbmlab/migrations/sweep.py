@@ -79,13 +79,13 @@ class _Table(Table):
 
     def fit_encoder(self, train: Examples, dataset: Dataset) -> Encoder:
         """New trials must have the same bins as the others, to be ranked beside them."""
-        if not (self.bins and isinstance(loaded := dataset.loaded, LoadedColumns)):
+        if not (isinstance(loaded := dataset.loaded, LoadedColumns) and loaded.bins):
             return super().fit_encoder(train, dataset)
         reading, cells, old = loaded.reading, loaded.reading.cells(train.inputs), {}
         for name, form in reading.forms.items():
             is_free = not ("unfit" in form or chosen_units(name, reading, loaded.units))
             if is_free and form["kind"] != TEXT and not np.isnan(cells[name]).all():
-                old[name] = _bins(cells[name], train.weights, self.bins)
+                old[name] = _bins(cells[name], train.weights, loaded.bins)
         units = loaded.units | dict.fromkeys(old, CATEGORICAL)
         places = {name: old[name].pop("places") for name in old}
         forms = reading.forms | dict.fromkeys(old, PLAIN_NUMBER)

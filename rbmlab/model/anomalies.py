@@ -13,7 +13,8 @@ from torch import Tensor
 
 from rbmlab.core.random import seeded
 from rbmlab.data.rows import Rows
-from rbmlab.io.examples import Examples
+from rbmlab.io.examples import Array, Examples
+from rbmlab.model.cells import Strangeness
 from rbmlab.model.energies import fill_missing, free_energies
 from rbmlab.model.verdict import SCORE
 from rbmlab.progress import titled
@@ -30,6 +31,8 @@ That is how the spread of ordinary rows' free energies grows, and it is several 
 NOTABLE_RATIO = 10
 """A column is named if a change makes its row this many times the number of columns likelier."""
 MOST_NAMED = 3
+ALARM = 0.05
+"""The p-value from which a row counts as strange."""
 GRID_POINTS = 21
 FILLING_STEPS = 200
 
@@ -89,12 +92,44 @@ def free_energy(model: Model, inputs: Any) -> Tensor:
 
 @torch.no_grad()
 def anomalies(model: Model, inputs: Any) -> pd.DataFrame:
-    """Each raw row's `free_energy`, `anomaly_score` and `strange_columns`; a sequence's `rank`."""
-    model.examined().require_fit_for(SCORE, model.schema.encoder.generative_recipe)
+    """What `rbmlab score` writes of each raw row."""
+    model.require_fit_for(SCORE)
     if (table := model.schema.encoder.explain(model, inputs)) is not None:
         return table
     with withheld():  # unseen and far values are what is being looked for
-        return _explained_by_column(model, inputs)
+        if model.cells:
+            table = cell_table(model.cells.strangeness(model, inputs), model.cells.held_out_scores)
+            table.insert(0, "free_energy", free_energy(model, inputs).numpy())
+            return table
+        table = _explained_by_column(model, inputs)
+    if held_out := model.examined().held_out_scores:
+        table.insert(2, "p_value", p_values(table["anomaly_score"].to_numpy(), np.array(held_out)))
+    return table
+
+
+def p_values(scores: Array, held_out: Array) -> Array:
+    """Conformal: (1 + the sorted held-out scores that are no lower) / (1 + all of them)."""
+    return np.asarray(1 - held_out.searchsorted(scores) / (1 + len(held_out)))
+
+
+def threshold(held_out: Array) -> float:
+    """The score above which the p-value is `ALARM` or less or, with few rows, as low as can be."""
+    return float(held_out[-max(1, int(ALARM * (1 + len(held_out))))])
+
+
+def cell_table(strangeness: Strangeness, held_out: Array) -> pd.DataFrame:
+    """Only a row above the `threshold` has strange columns, and it has at least one."""
+    scores, names = strangeness.scores, [*strangeness.costs]
+    costs = np.column_stack([*strangeness.costs.values()])
+    reasons = np.full(len(scores), "", object)
+    for row in np.flatnonzero(scores > threshold(held_out)):
+        first, *others = np.argsort(-costs[row])[:MOST_NAMED]
+        least = max(math.log(NOTABLE_RATIO * len(names)), costs[row, first] * 0.6)
+        reasons[row] = "; ".join(
+            [names[first], *(names[at] for at in others if costs[row, at] >= least)]
+        )
+    columns = {"anomaly_score": scores, "p_value": p_values(scores, held_out)}
+    return pd.DataFrame(columns | {"strange_columns": pd.array(reasons, dtype="str")})
 
 
 def anomaly_table(energies: Tensor, scores: Tensor, reasons: list[str]) -> pd.DataFrame:
@@ -134,8 +169,14 @@ def _explained_by_column(model: Model, inputs: Any) -> pd.DataFrame:
             if name in clipped.costs:
                 costs[:, at] += clipped.costs[name][numbers]
         reasons += costliest_columns(costs, list(spans))
-    log_scores = model.apply(lambda visible, _: machine.log_score(visible), rows).cpu()
-    return anomaly_table(energies, clipped.total_cost - log_scores, reasons)
+    scores = energy_scores(model, replace(rows, observed=None)) + clipped.total_cost
+    return anomaly_table(energies, scores, reasons)
+
+
+def energy_scores(model: Model, rows: Rows) -> Tensor:
+    """F with any missing cells filled."""
+    filled = mean_filled(model, rows)
+    return -model.apply(lambda visible, _: model.machine.log_score(visible), filled).cpu()
 
 
 def candidate_values(model: Model) -> dict[str, Tensor]:

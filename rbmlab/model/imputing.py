@@ -20,11 +20,12 @@ from rbmlab.data.new_rows import inputs_and_labels
 from rbmlab.data.reading import NUMBER, TIME, Form, file_mark
 from rbmlab.data.streams.mapping import map_chunks
 from rbmlab.data.times import typed_times
-from rbmlab.errors import RbmlabError, require, require_positive
+from rbmlab.errors import RbmlabError, require, require_choice, require_positive
 from rbmlab.io.cells import cell_text, indices_in
 from rbmlab.io.examples import Array, Examples, FileOptions, facts_of, set_facts
-from rbmlab.io.frames import as_frame, normalise_frame
+from rbmlab.io.frames import as_frame, collapse_lists, normalise_frame
 from rbmlab.limits import require_at_most
+from rbmlab.model.cells import DRAW, MEAN, VALUE, Fills
 from rbmlab.model.energies import fill_missing
 from rbmlab.model.verdict import IMPUTE
 from rbmlab.warnings import warn
@@ -49,27 +50,42 @@ def for_filling(model: Model) -> Model:
     return replace(model, machine=machine)
 
 
-def _decoded_fills(
-    model: Model, examples: Examples, steps: int | None, mean: bool, seed: int, part: int | None
-) -> Any:
-    """Every row, decoded, with its missing cells filled, given any label that the machine sees."""
+def fill_of(fill: str, *, draw: bool) -> str:
+    require_choice("fill", fill, [VALUE, MEAN])
+    require(not (draw and fill == MEAN), "A cell gets either a draw or the mean. Ask for one.")
+    return DRAW if draw else fill
+
+
+def _fills(
+    model: Model, examples: Examples, steps: int | None, fill: str, seed: int, part: int | None
+) -> Fills:
+    """Given any label that the machine sees."""
     require_positive(steps=steps)
     require_at_most(steps=steps)
-    keys = [seed, part] if part else [seed]
+    schema, keys = model.schema, [seed, part] if part else [seed]
     generator = seeded("impute", *keys, device=model.machine.device)
     if LABEL not in model.machine.blocks:
         examples = Examples(examples.inputs)
-    rows = model.schema.encode(examples, missing_note=None)
-    run_chains = fastest_chains(None if part else "Imputation")
-    if (
-        filled := model.schema.encoder.filled(model, examples, steps, generator, mean=mean)
-    ) is not None:
-        return filled
-    model = for_filling(model)
+    if model.cells:
+        return model.cells.filled(model, examples, fill, generator.initial_seed())
+    require(
+        not (schema.encoder.is_binned and schema.conventions.protects),
+        "This model learns to fill cells at the end of its pretraining. Resume it to get there.",
+    )
+    rows, mean = schema.encode(examples, missing_note=None), fill != DRAW
+    run_chains, model = fastest_chains(None if part else "Imputation"), for_filling(model)
     share = STEPS_IN_ALL // max(1, int(rows.has_missing.sum())) if mean and part is None else 0
     steps = steps or min(MOST_STEPS, max(FEWEST_STEPS, share))
     blocks = fill_missing(model, rows, steps, generator, mean=mean, run_chains=run_chains).dense()
-    return model.schema.encoder.decode(blocks, None if mean else generator)
+    encoder = schema.encoder.unrounded() if fill == MEAN else schema.encoder
+    table = pd.DataFrame(encoder.decode(blocks, None if mean else generator))
+    parsed = schema.reading.cells(examples.inputs, schema.columns_in(examples.inputs))
+    gaps = (pd.isna(getattr(cells, "cells", cells)) for cells in parsed.values())
+    return {
+        name: (missing, table.iloc[:, at].to_numpy()[missing])
+        for at, (name, missing) in enumerate(zip(parsed, gaps, strict=True))
+        if missing.any()
+    }
 
 
 def impute_source(
@@ -78,7 +94,7 @@ def impute_source(
     options: FileOptions,
     *,
     steps: int | None,
-    mean: bool,
+    fill: str,
     seed: int,
     keeps_index: bool = False,
 ) -> Iterator[tuple[pd.DataFrame, int]]:
@@ -86,16 +102,16 @@ def impute_source(
     if reason := model.schema.encoder.why_no_imputation:
         raise RbmlabError(reason)
     require(not model.machine.has_draws, "Sums of draws have no empty cells to fill.")
-    model.examined().require_fit_for(IMPUTE, model.schema.encoder.generative_recipe)  # at once
+    model.require_fit_for(IMPUTE)  # at once
 
     def filled(opened: Examples, part: int | None) -> tuple[pd.DataFrame, int]:
         if len((images := opened.inputs).shape) > 2 and images.dtype.kind == "f":
             model.encode(images[:0])  # which refuses axes in another order
             opened.inputs = images.reshape(len(images), -1)
         require(len(opened.inputs.shape) == 2, "Only a table or a matrix can have empty cells.")
-        table, count = _impute_table(model, opened, steps, mean, seed, options.decimal, part)
+        table, counts = _impute_table(model, opened, steps, fill, seed, options.decimal, part)
         table.columns = facts_of(table).written_names or table.columns
-        return table, count
+        return table, sum(counts.values())
 
     return map_chunks(model.schema, source, options, filled, "Imputing", keeps_index=keeps_index)
 
@@ -104,15 +120,20 @@ def _impute_table(
     model: Model,
     opened: Examples,
     steps: int | None,
-    mean: bool,
+    fill: str,
     seed: int,
     decimal: str | None = None,
     part: int | None = None,
-) -> tuple[pd.DataFrame, int]:
-    """The same for rows that have been read. `part` numbers them within a long source."""
-    schema = model.schema
-    model.examined().require_fit_for(IMPUTE, schema.encoder.generative_recipe)
-    if model.verdict is None and model.machine.network and not any(model.chains):
+) -> tuple[pd.DataFrame, dict[Any, int]]:
+    """The same for rows that have been read, by column. `part` numbers them in a long source."""
+    schema, places = model.schema, dict[str, int]()
+    model.require_fit_for(IMPUTE)
+    if (
+        not model.cells
+        and model.verdict is None
+        and model.machine.network
+        and not any(model.chains)
+    ):
         warn(
             "This model was trained to predict, and its fills were not examined. They "
             "may be worse than the column's mean. For imputation, train with --config table/rbm."
@@ -125,22 +146,22 @@ def _impute_table(
         set_facts(table, header=False)
     examples = inputs_and_labels(schema, Examples(table, opened.labels))
     require(isinstance(examples.inputs, pd.DataFrame), "Images have no empty cells to fill.")
-    columns = schema.columns_in(examples.inputs)
-    parsed = schema.reading.cells(examples.inputs, columns)
-    fills = pd.DataFrame(_decoded_fills(model, examples, steps, mean, seed, part))
-    fills = fills.set_axis(list(columns), axis=1)
-    forms, decimals, count = schema.reading.forms, schema.encoder.decimals(schema.plain_names), 0
-    numeric = [column for name, column in columns.items() if forms[name]["kind"] == NUMBER]
-    decimal = decimal or file_mark(table[numeric])
-    for name, column in columns.items():
-        missing = pd.isna(getattr(parsed[name], "cells", parsed[name]))
-        if missing.any():
-            form = forms[name] | {"places": decimals.get(name)}
-            if decimal:
-                form["decimal"] = decimal
-            table[column] = _filled(table[column], missing, fills[name].to_numpy()[missing], form)
-            count += int(missing.sum())
-    return table, count
+    columns, forms = schema.columns_in(examples.inputs), schema.reading.forms
+    fills = _fills(model, examples, steps, fill, seed, part)
+    for name, (missing, cells) in fills.items():
+        form, column = forms[name], columns[name]
+        if table[column].dtype in (object, float) and table[column].isna().all():  # it has no type
+            is_float = form["kind"] == NUMBER and table[column].dtype == float
+            if not is_float and (dtype := schema.encoder.dtype_of(name)):
+                table[column] = pd.Series(None, table.index, dtype)
+        if form["kind"] == NUMBER and isinstance(table[column].dtype, pd.StringDtype):
+            numeric = [columns[other] for other in columns if forms[other]["kind"] == NUMBER]
+            decimal = decimal or file_mark(table[numeric]) or ""
+            encoder = schema.encoder.unrounded() if fill == MEAN else schema.encoder
+            places = places or encoder.decimals(schema.plain_names)
+            form = form | {"places": places.get(name), "decimal": decimal or form["decimal"]}
+        table[column] = _filled(table[column], missing, np.asarray(cells), form)
+    return table, {columns[name]: int(missing.sum()) for name, (missing, _) in fills.items()}
 
 
 def _filled(cells: pd.Series, missing: Array, fills: Any, form: Form) -> pd.Series:
@@ -148,6 +169,10 @@ def _filled(cells: pd.Series, missing: Array, fills: Any, form: Form) -> pd.Seri
     dtype, is_number = cells.dtype, form["kind"] == NUMBER
     if dtype.kind in "iuf" and missing.all() and not is_number:  # pandas' type for no cells
         return pd.Series(fills, cells.index)
+    if dtype == np.float64 and is_number:
+        numbers = cells.to_numpy(copy=True)
+        numbers[missing] = fills
+        return pd.Series(numbers, cells.index)
     if dtype.kind == "b":
         fills = fills >= 0.5 if is_number else np.isin(fills, ["True", "true", "1"])
     elif dtype.kind == "M":
@@ -186,7 +211,7 @@ def _as_text(values: Array, digits: int, mark: str) -> list[str]:
     return [f"{value:.{digits}f}".replace(".", mark) for value in values]
 
 
-def impute_rows(model: Model, rows: Any, steps: int | None, mean: bool, seed: int) -> Any:
+def impute_rows(model: Model, rows: Any, steps: int | None, fill: str, seed: int) -> Any:
     """A copy of a pandas frame or of an array, with the same shape and, if they fit, types."""
     if model.machine.has_draws or model.schema.source.images:
         return copy.deepcopy(rows)  # which have no cells to miss
@@ -195,12 +220,13 @@ def impute_rows(model: Model, rows: Any, steps: int | None, mean: bool, seed: in
     if not isinstance(rows, pd.DataFrame):
         values = rows.toarray() if hasattr(rows, "nnz") else np.asarray(rows)
         flat = Examples(values.reshape(len(values), math.prod(values.shape[1:])))
-        table, _ = _impute_table(model, flat, steps, mean, seed)
+        table, _ = _impute_table(model, flat, steps, fill, seed)
         return table.to_numpy().reshape(values.shape).astype(values.dtype)
-    before = normalise_frame(rows)
-    table, _ = _impute_table(model, Examples(before.copy()), steps, mean, seed)
+    table, counts = _impute_table(model, Examples(normalise_frame(rows)), steps, fill, seed)
+    lists = [*facts_of(table).lists]
+    table = collapse_lists(table) if lists else table
     filled, first = rows.copy(), table.shape[1] - rows.shape[1]  # a named index has come in front
-    for at in range(first, table.shape[1]):
-        if not table.iloc[:, at].equals(before.iloc[:, at]):
-            filled.isetitem(at - first, table.iloc[:, at].set_axis(rows.index))
+    for at, name in enumerate(table.columns[first:]):
+        if name in counts or (name in lists and counts.keys() - {*table.columns}):
+            filled.isetitem(at, table[name].set_axis(rows.index))
     return filled

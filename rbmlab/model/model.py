@@ -5,6 +5,7 @@ import io
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any, Self
 
 import numpy as np
@@ -26,6 +27,7 @@ from rbmlab.io.frames import as_pandas, as_polars, frame_like, normalise_frame, 
 from rbmlab.limits import require_at_most
 from rbmlab.model import anomalies, imputing, likelihood, sampling
 from rbmlab.model.architecture import Plan, build_machine, hidden_sizes, sizes_of
+from rbmlab.model.cells import VALUE, CellModel
 from rbmlab.model.checkpoint import (
     Checkpoint,
     PathLike,
@@ -67,6 +69,8 @@ class Model:
     """None unless its pretraining has ended and been examined."""
     examination: Callable[["Model"], Verdict] | None = None
     """Gives the verdict when it is first needed, so that a fit for features does not wait."""
+    cells: CellModel | None = None
+    """What fills and scores the cells of a table, in the machine's place."""
 
     def predict(self, X: Any) -> Array:
         """The likeliest class of each row, or a regressor's targets in their own units."""
@@ -153,19 +157,33 @@ class Model:
         return self._as_trained_on(sampling.as_table(self, rows, labels))
 
     def impute(
-        self, X: Any, *, draw: bool = False, steps: int | None = None, random_state: Any = 0
+        self,
+        X: Any,
+        *,
+        fill: str = VALUE,
+        draw: bool = False,
+        steps: int | None = None,
+        random_state: Any = 0,
     ) -> Any:
-        """A copy of the rows, with each missing cell's conditional mean or, with `draw`, a draw.
+        """A copy of the rows with their missing cells filled.
 
         The copy has the same shape and, where the fills fit them, the same types. Sparse rows come
-        back dense. `steps` is the number of Gibbs steps for each row.
+        back dense.
+
+        Args:
+            X: The rows.
+            fill: With "value", a cell gets a value that its column can take. With "mean", a number
+                gets its unrounded conditional mean.
+            draw: Fill with a draw instead.
+            steps: Gibbs steps for each row, in a model without a cell model.
+            random_state: A seed or a NumPy generator.
         """
-        filled = imputing.impute_rows(self, as_pandas(X), steps, not draw, seed_of(random_state))
-        return frame_like(filled, X)
+        fill, seed = imputing.fill_of(fill, draw=draw), seed_of(random_state)
+        return frame_like(imputing.impute_rows(self, as_pandas(X), steps, fill, seed), X)
 
     def anomalies(self, X: Any) -> pd.DataFrame:
-        """`free_energy`, `anomaly_score` (higher is stranger) and `strange_columns` of each row."""
-        return frame_like(anomalies.anomalies(self, self._accepted(X)), X)
+        """Each row's `free_energy`, `anomaly_score`, `p_value` and `strange_columns`."""
+        return frame_like(anomalies.anomalies(self, self.accepted(X)), X)
 
     def free_energy(self, X: Any) -> Array:
         """The free energy of each row under the first RBM. Lower is likelier.
@@ -174,7 +192,7 @@ class Model:
         values estimates. An unseen category, or a number beyond what its units can take, costs what
         it does in the anomaly score.
         """
-        return anomalies.free_energy(self, self._accepted(X)).numpy()
+        return anomalies.free_energy(self, self.accepted(X)).numpy()
 
     def log_likelihood(
         self, X: Any, *, chains: int | None = None, steps: int | None = None
@@ -189,7 +207,7 @@ class Model:
         require_positive(steps=steps)
         require_at_most(steps=steps, chains=chains)
         require(chains is None or chains > 1, f"chains must be 2 or more, not {chains}.")
-        clipped, settings = anomalies.clip_rows(self, self._accepted(X)), self.config.model
+        clipped, settings = anomalies.clip_rows(self, self.accepted(X)), self.config.model
         chains, steps = chains or settings.ais_chains, steps or settings.ais_steps
         values = likelihood.row_likelihoods(self, clipped.rows, chains, steps)
         return (values - clipped.total_cost).numpy()
@@ -216,7 +234,7 @@ class Model:
 
     # From raw rows to tensors
 
-    def _accepted(self, inputs: Any) -> Any:
+    def accepted(self, inputs: Any) -> Any:
         if isinstance(inputs := as_pandas(inputs), pd.DataFrame):
             inputs = normalise_frame(inputs)
         return self.schema.encoder.accepted(inputs, self.schema.source)
@@ -228,7 +246,7 @@ class Model:
 
     def rows_of(self, inputs: Any) -> Rows:
         """A program's raw rows, preprocessed."""
-        return self.encode(self._accepted(inputs))
+        return self.encode(self.accepted(inputs))
 
     def _computed(self, method: Callable[["Model", Rows], Tensor], inputs: Any) -> Tensor:
         rows = self.rows_of(inputs)
@@ -285,6 +303,11 @@ class Model:
             self.verdict, self.examination = self.examination(self), None
         return self.verdict or Verdict()
 
+    def require_fit_for(self, job: str) -> None:
+        """To fill or to score. A cell model is held to its own held-out rows as it learns."""
+        if not self.cells:
+            self.examined().require_fit_for(job, self.schema.encoder.generative_recipe)
+
     @property
     def chains(self) -> list[Chains | None]:
         return [rbm.chains for rbm in self.machine.rbms_with_chains]
@@ -314,6 +337,7 @@ class Model:
             "origin": self.origin,
             "usage": self.usage,
             "verdict": self.verdict and vars(self.verdict),
+            "cells": self.cells and self.cells.state(),
         }
         return stamped(content)
 
@@ -331,6 +355,8 @@ class Model:
                 rbm.chains = chains
             _require_sound(machine, schema)
             verdict = checkpoint["verdict"] and Verdict(**checkpoint["verdict"])
+            cells = checkpoint.get("cells")
+            cells = cells and resolve_name(schema.encoder.cell_model or "").from_state(cells)
             records = {key: checkpoint[key] for key in ("history", "warnings", "origin", "usage")}
         except (KeyError, TypeError, RuntimeError) as error:
             reason = " ".join(str(error).split())
@@ -343,7 +369,7 @@ class Model:
                 f"This checkpoint was saved during {stage}, before {last} was trained, so it is "
                 "not the finished model. Resume it to finish that."
             )
-        return cls(machine, plan, schema, config, verdict=verdict, **records)
+        return cls(machine, plan, schema, config, verdict=verdict, cells=cells, **records)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds its checkpoint, which every later release opens."""

@@ -18,6 +18,8 @@ class Verdict:
     """The evidence, for each job that it does worse than independent columns, and for copying."""
     calibration: dict[str, dict[int, Tensor]] = field(default_factory=dict)
     """By block and unit, the knots that map the samples' quantiles to the data's: [2, knots]."""
+    held_out_scores: list[float] = field(default_factory=list)
+    """The sorted anomaly scores of validation rows, in a model without a cell model."""
 
     def require_fit_for(self, job: str, recipe: str | None = None) -> None:
         require(

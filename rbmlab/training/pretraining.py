@@ -1,6 +1,7 @@
 """The stage that trains one RBM, on the data or on the mean activity of the layer below."""
 
 from functools import cached_property
+from pkgutil import resolve_name
 from typing import Any
 
 import torch
@@ -255,6 +256,10 @@ class LayerStage(Stage):
         task, last = self.task, [*self.model.config.model.stages][-1]
         if self.progress.stage == last and self.model.verdict is None and task.examined:
             self.model.examination = Examination.of(task.pretrain, task.val, private=task.private)
+            if (name := self.model.schema.encoder.cell_model) and task.examples:
+                self.model.cells = resolve_name(name).of(
+                    self.model, task.examples, private=task.private
+                )
 
     def problems(self, metrics: Metrics, chains: Chains) -> dict[str, str]:
         problems, objective = super().problems(metrics, chains), self.objective

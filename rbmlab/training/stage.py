@@ -26,6 +26,7 @@ from rbmlab.data.streams.windows import StreamedBatches
 from rbmlab.errors import RbmlabError
 from rbmlab.evaluation import Metrics
 from rbmlab.evaluation.health import diagnose
+from rbmlab.io.examples import Examples
 from rbmlab.model.devices import CPU
 from rbmlab.model.model import Model
 from rbmlab.training.progress import Progress
@@ -62,6 +63,8 @@ class Task:
     """Whether the model must not give a row away."""
     examined: bool = False
     """Whether it gets a verdict at the end of its pretraining."""
+    examples: Callable[[], Examples] | None = None
+    """Gives the training and validation rows as they were read, for a cell model."""
 
     @classmethod
     def of(cls, model: Model, splits: Splits, place: Place) -> Self:
@@ -75,6 +78,7 @@ class Task:
             splits.spill,
             private=splits.dataset.is_private,
             examined=splits.dataset.conventions.protects,
+            examples=partial(splits.dataset.take, splits.split.train, splits.split.val),
         )
 
     @property

@@ -11,7 +11,7 @@ from rbmlab.backends.cpu import backend, entry
 from rbmlab.core.objectives.contrastive import ContrastiveGradient
 from rbmlab.core.samplers.base import Persistent
 from tests.backends.helpers import model, rows_for
-from tests.helpers import INTO, assert_same_weights, weights
+from tests.helpers import BY_GIBBS, INTO, assert_same_weights, weights
 
 FIT = "fit --config digits/ls_dbn --model.hidden_sizes [20] --model.epochs 2 --finetune null"
 
@@ -75,7 +75,7 @@ def test_sampling_imputing_and_annealing_use_the_kernels(cli, calls, people):
         "gaps.csv", index=False
     )
     likelihood = "--model.likelihood true --model.ais_steps 20 --model.epochs 1"
-    cli(f"fit --config table/rbm --data.path rows.csv {likelihood} {INTO} table")
+    cli(f"fit --config table/rbm {BY_GIBBS} --data.path rows.csv {likelihood} {INTO} table")
     cli(f"{FIT} --data.binarize threshold --model.hidden_sizes [30] {likelihood} {INTO} run")
     for purpose, line in {
         "Sampling": "sample --ckpt_path table --steps 5 --output a.csv",

@@ -96,10 +96,8 @@ def test_samples_of_a_class_are_in_the_datas_units(cli, refused, people):
     cli(f"{MODEL} --data.path people.csv --data.label group --model.label '{{}}' {INTO} run")
     cli("sample --ckpt_path run --label north --count 300 --steps 100")
     samples = pd.read_csv("run/samples.csv")
-    assert list(samples) == ["height", "income", "smoker", "city"] and set(samples.smoker) == {
-        "yes",
-        "no",
-    }
+    assert list(samples) == ["height", "income", "smoker", "city", "group"]
+    assert set(samples.smoker) == {"yes", "no"}
     assert (samples.city == "Oslo").mean() > 0.8
     assert samples.income.mean() == pytest.approx(people.income.mean(), rel=0.02)
     assert samples.height.between(people.height.min(), people.height.max()).all()
@@ -130,11 +128,11 @@ def test_score_writes_what_python_gives_and_keeps_columns(cli, people):
     new.to_csv("new.csv", index=False)
     assert "warning" not in cli("score --ckpt_path run --input new.csv --output s.csv --keep [id]")
     found, wanted = pd.read_csv("s.csv"), rbmlab.load("run").anomalies(new)
-    assert list(found) == ["id", "free_energy", "anomaly_score", "strange_columns"]
+    assert list(found) == ["id", "free_energy", "anomaly_score", "p_value", "strange_columns"]
     assert found.strange_columns[:2].tolist() == ["city", "height"]
     assert found.anomaly_score[:2].min() > found.anomaly_score[2:].max() + 10
     cli("score --ckpt_path run --input new.csv --output s.npy")
-    assert np.load("s.npy") == pytest.approx(wanted.iloc[:, :2].to_numpy())
+    assert np.load("s.npy") == pytest.approx(wanted.iloc[:, :3].to_numpy())
 
 
 def test_samples_of_images_and_of_words(cli, refused):

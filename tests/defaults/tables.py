@@ -9,7 +9,7 @@ import torch
 
 from tests.helpers import INTO
 
-BRIEF = "--model.hidden_sizes [12] --model.epochs 5"
+BRIEF = "--model.hidden_sizes [12] --model.epochs 5 --model.cell_updates 50"
 SYNTHETIC = f"fit --config table/synthetic {BRIEF} --model.sampler.chains 10 {INTO} run --data.path"
 RBM = f"fit --config table/rbm {BRIEF} {INTO} run --data.path"
 CLASSIFIER = f"fit --config table/classifier --model.hidden_sizes [32] {INTO} run --data.path"

@@ -225,7 +225,7 @@ def test_imputed_json_lines_keep_their_objects_and_lists(pieces, cli, request):
     cli(f"{RBM} t.jsonl")
     imputed(cli, "t.jsonl", "o.jsonl")
     first, *rest = map(json.loads, Path("o.jsonl").read_text().splitlines())
-    assert rest == rows[1:] and first["home"]["size"] > 0
+    assert rest == rows[1:] and first["home"]["size"] == pytest.approx(0, abs=0.01)
 
 
 @pytest.mark.parametrize("source", ["t.csv", "t.parquet"])

@@ -132,7 +132,7 @@ def test_estimators_hold_rows_out_only_if_something_uses_them(kind):
 def test_the_report_sees_gaps_and_the_unbalanced_model(cli):
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(rng.normal(size=(1500, 3))).add_prefix("x")
-    cli(f"{RBM} {saved(frame.assign(x2=frame.x2.mask(frame.x0 > -1)))}")
+    cli(f"{RBM} {saved(frame.assign(x2=frame.x2.mask(frame.x0 > -1)))} --data.bins null")
     text = re.sub(r"<[^>]+>|\s+", " ", page(cli))
     for title in ("tells them apart", "unbalanced model"):
         assert float(re.search(rf"{title}\s+([\d.]+)", text)[1]) > 0.85

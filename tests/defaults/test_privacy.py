@@ -82,7 +82,7 @@ def test_no_identifier_and_no_salary_is_in_samples_checkpoint_or_report(fit, nam
     cli("test --ckpt_path run")
     (text, numbers), drawn = contents("run/model.ckpt"), samples(cli)
     text += page(cli) + drawn.to_csv()
-    assert [*drawn] == [*frame.rename(columns=names)][0 if fit is SYNTHETIC else 3 :]
+    assert [*drawn] == [*frame.rename(columns=names)]
     assert not [own for own in frame.iloc[:, :3].to_numpy().ravel() if str(own) in text]
     assert not np.isin(frame[["phone", "salary"]], numbers).any()
     assert str(Path.cwd()) not in text

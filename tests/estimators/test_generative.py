@@ -196,7 +196,7 @@ def test_a_deep_models_bound_lies_below_one_and_grey_values_get_a_warning():
 def test_the_mean_likelihood_is_that_of_test_with_gaps_too(cli):
     rows = clusters().assign(b=lambda own: own.b.mask(own.index % 9 == 0))
     rows.to_csv("rows.csv", index=False)
-    flags = "--model.hidden_sizes [5] --model.epochs 20 --data.test_path rows.csv"
+    flags = "--data.bins null --model.hidden_sizes [5] --model.epochs 20 --data.test_path rows.csv"
     cli(f"fit --config table/rbm --data.path rows.csv {flags} {INTO} run")
     cli("test --ckpt_path run --model.likelihood true")
     found = rbmlab.load("run").log_likelihood(rows).mean()

@@ -84,7 +84,7 @@ def test_samples_stand_beside_held_out_rows_and_a_blank_model_shows(cli, people)
     table = people.assign(twin=people.height, w=1 + people.index % 2, joined="2020-01-01")
     table.loc[::7, ["city", "income"]] = None
     table.to_csv("t.csv", index=False)
-    flags = "--data.weight w --data.validation 0.4 --model.epochs 0"
+    flags = "--data.bins null --data.weight w --data.validation 0.4 --model.epochs 0"
     cli(f"fit --config table/rbm --data.path t.csv {flags} {INTO} run")
     cli("report run")
     text = Page("run/report.html").text

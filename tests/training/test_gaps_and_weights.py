@@ -9,7 +9,7 @@ import rbmlab
 from rbmlab import RbmlabError
 from rbmlab.data.prepare import prepare
 from rbmlab.estimators import RBMTransformer
-from tests.helpers import INTO, assert_same_weights, documents, load, on_ranks, write
+from tests.helpers import BY_GIBBS, INTO, assert_same_weights, documents, load, on_ranks, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::rbmlab.RbmlabWarning")
 
@@ -20,6 +20,7 @@ BITS = {
     "model.bias_from_data": True,
 }
 FIT = "fit --config table/rbm --data.path rows.csv --model.hidden_sizes [6] --data.batch_size 20"
+FIT += f" {BY_GIBBS}"
 
 
 def twins(count=1000):

@@ -145,7 +145,9 @@ def test_adversarial_training_carries_a_few_labels_along_their_clusters():
 def test_pretraining_on_one_file_and_tuning_on_another(recipe, label, start, cli, people):
     people.drop(columns=["group", "income"]).to_csv("plain.csv", index=False)
     people[:80][[label, "city", "smoker", "height"]].to_csv("few.csv", index=False)
-    cli(f"fit --config table/rbm --data.path plain.csv --model.epochs 2 {INTO} pre")
+    cli(
+        f"fit --config table/rbm --data.bins null --data.path plain.csv --model.epochs 2 {INTO} pre"
+    )
     cli(f"fit --config table/{recipe} {start} --data.path few.csv --data.label {label} {INTO} run")
     before, after = weights("pre"), weights("run")
     assert all(torch.equal(own, after[name]) for name, own in before.items())

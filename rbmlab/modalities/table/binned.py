@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -12,17 +12,21 @@ from torch import Generator, Tensor
 
 from rbmlab.data.encoder import decimals_for
 from rbmlab.data.privacy import RARE
-from rbmlab.data.reading import TEXT, Reading
+from rbmlab.data.reading import Reading
 from rbmlab.io.cells import FactorisedText
 from rbmlab.io.examples import Array, Examples
-from rbmlab.io.names import match_names
 from rbmlab.modalities.table import wording
 from rbmlab.modalities.table.coding import Coding, as_plain, from_plain
 from rbmlab.modalities.table.discovery import fit_coding
-from rbmlab.modalities.table.dtypes import OBJECTS_OF_TIME, StoredType, in_type, stored_type
+from rbmlab.modalities.table.dtypes import (
+    OBJECTS_OF_TIME,
+    StoredType,
+    in_type,
+    nullable,
+    stored_type,
+)
 from rbmlab.modalities.table.encoder import GAP, TableEncoder, to_store
 from rbmlab.modalities.table.fields import PLAIN, RESIDUAL, Binning
-from rbmlab.modalities.table.filling import fill_gaps
 from rbmlab.modalities.table.groups import Group, fit_categorical
 from rbmlab.modalities.table.identifiers import Identifier
 from rbmlab.modalities.table.relations import Values
@@ -35,10 +39,6 @@ from rbmlab.modalities.table.select_columns import (
     select_columns,
     warn_of_left_out,
 )
-
-if TYPE_CHECKING:
-    from rbmlab.model.model import Model
-
 
 FAR = 0.5
 """In widths of the training range."""
@@ -57,6 +57,8 @@ class BinnedEncoder(TableEncoder):
     """How a column writes its gaps, if it has a word of its own, such as `?`."""
     dtypes: dict[str, StoredType] = field(default_factory=dict)
     """The source's, where it had any."""
+    more_decimals: int = 0
+    """Beyond those of a column's own values."""
 
     @classmethod
     def fit_bins(
@@ -170,10 +172,8 @@ class BinnedEncoder(TableEncoder):
 
     def _cells(self, inputs: pd.DataFrame) -> dict[str, Any]:
         """New rows need not have the identifiers."""
-        flagged = match_names(inputs.columns, [*self.identifiers.keys() & self.coding.fields])
-        text = replace(self.column_reading, forms=self.reading["forms"].copy())
-        text.forms |= {n: {"kind": TEXT} for n in flagged if text.forms[n]["kind"] != TEXT}
-        return super()._cells(inputs) | text.cells(inputs, flagged)
+        flagged = [*self.identifiers.keys() & self.coding.fields]
+        return super()._cells(inputs) | self.column_reading.as_text(inputs, flagged)
 
     def _numbers(self, name: str, cells: Any) -> Array:
         """An identifier is 0, unless it is empty."""
@@ -223,11 +223,11 @@ class BinnedEncoder(TableEncoder):
             values = coding.drawn(codes, uniform_noise(coding, rows, generator), {})
         return self.from_numbers({name: coding.column(name, values) for name in self.used})
 
-    def _written(self, name: str, numbers: Array) -> Any:
+    def written(self, name: str, numbers: Array) -> Any:
         numbers = np.where(np.isinf(numbers), np.nan, numbers)
         if str(self.dtypes.get(name)).lower().startswith("float") and name in self.whole:
             return numbers
-        cells = super()._written(name, numbers)
+        cells = super().written(name, numbers)
         if marker := self.markers.get(name):
             cells[np.isnan(numbers)] = marker
         return cells
@@ -265,20 +265,15 @@ class BinnedEncoder(TableEncoder):
     def is_binned(self) -> bool:
         return True
 
-    def filled(
-        self,
-        model: Model,
-        examples: Examples,
-        steps: int | None,
-        generator: Generator,
-        *,
-        mean: bool,
-    ) -> Any:
-        return fill_gaps(model, examples, steps, generator, mean=mean)
-
     def _states(self, name: str) -> list[str]:
         coded = self.coding.fields[name]
         return wording.states(self, name) + [GAP] * coded.has_gap
+
+    def dtype_of(self, column: str) -> str | None:
+        return nullable(self.dtypes.get(column))
+
+    def unrounded(self) -> Self:
+        return replace(super().unrounded(), more_decimals=2)
 
     def decimals(self, names: list[str]) -> dict[str, int]:
         digits = super().decimals(names)
@@ -286,6 +281,7 @@ class BinnedEncoder(TableEncoder):
             ends = self.range_of(name) if name in self.reading["forms"] else (0, 1)
             places = coded.grid.decimals
             digits[name] = decimals_for(ends[1] - ends[0] or 1) if places is None else places
+            digits[name] += self.more_decimals
         return digits
 
     def _columns_by_units(self) -> dict[str, list[Any]]:

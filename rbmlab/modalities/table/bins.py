@@ -11,6 +11,7 @@ from rbmlab.data.privacy import MIN_PEOPLE, microaggregated, people_per_value
 from rbmlab.io.examples import Array
 from rbmlab.modalities.table.grid import Grid
 
+USUAL_BINS = 32
 SPIKE_SHARE = 0.05
 """A value that this share of the rows have always gets a bin of its own."""
 FEWEST_ROWS = 5

@@ -14,6 +14,8 @@ WEEK, WEEKDAY, MONTH, DAY_OF_MONTH = "week", "weekday", "year and month", "day o
 DAYS_LEFT = "days to the month's end"
 CYCLES = {WEEKDAY: WEEK, DAY_OF_MONTH: MONTH, DAYS_LEFT: MONTH}
 """The ways to count the days within a period."""
+DAYS_IN = {DATE: 1 / DAY, WEEK: 7.0, MONTH: 30.4, "year": 365.25}
+"""One unit of each part that rises for ever."""
 
 
 def _converted(counts: Array, unit: str, to: str) -> Array:

@@ -8,7 +8,7 @@ What no single field can hold, such as an end after its start, is a rule that sa
 (rules.py).
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, fields, is_dataclass
 from functools import cached_property
 from typing import Any
@@ -18,7 +18,7 @@ import torch
 
 from rbmlab.io.examples import Array
 from rbmlab.modalities.table.bins import Bins
-from rbmlab.modalities.table.calendars import Calendar, as_clock_numbers, as_minutes
+from rbmlab.modalities.table.calendars import DATE, DAYS_IN, Calendar, as_clock_numbers, as_minutes
 from rbmlab.modalities.table.fields import Field
 from rbmlab.modalities.table.grid import Grid
 from rbmlab.modalities.table.relations import Formula, Lookup, Rates, Values
@@ -56,7 +56,18 @@ class Coding:
         minutes = {
             name: as_minutes(columns[name]) for name in self.clock_numbers if name in columns
         }
-        return Lazy({**columns, **minutes}, self._read_off)
+        return self.with_parts({**columns, **minutes})
+
+    def with_parts(self, variables: Values) -> Lazy:
+        """Some variables, and all that can be read off the times among them."""
+        return Lazy(variables, self._read_off)
+
+    def days_in(self, name: str) -> float | None:
+        """The days in one unit of a variable, if it rises for ever as a date does."""
+        if (calendar := self.calendar_of.get(name)) is None:
+            return None
+        periods = {calendar.name(part): days for part, days in DAYS_IN.items()}
+        return (periods | {calendar.column: DAYS_IN[DATE]}).get(name)
 
     def column(self, name: str, values: Values) -> Array:
         return as_clock_numbers(values[name]) if name in self.clock_numbers else values[name]
@@ -123,10 +134,7 @@ class Coding:
         )
 
 
-_STORED = {
-    cls.__name__: cls
-    for cls in (Bins, Calendar, Coding, Field, Formula, Grid, Lookup, Rates, Rules)
-}
+_STORED = (Bins, Calendar, Coding, Field, Formula, Grid, Lookup, Rates, Rules)
 
 
 def as_plain(value: Any) -> Any:
@@ -144,11 +152,13 @@ def as_plain(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def from_plain(value: Any) -> Any:
+def from_plain(value: Any, others: Iterable[type] = ()) -> Any:
+    """`others` are the classes that it may hold beside those of a `Coding`."""
     if isinstance(value, tuple):
-        return _STORED[value[0]](**from_plain(value[1]))
+        classes = {cls.__name__: cls for cls in (*_STORED, *others)}
+        return classes[value[0]](**from_plain(value[1], others))
     if isinstance(value, dict):
-        return {key: from_plain(item) for key, item in value.items()}
+        return {key: from_plain(item, others) for key, item in value.items()}
     if isinstance(value, list):
-        return [*map(from_plain, value)]
+        return [from_plain(item, others) for item in value]
     return value.numpy() if isinstance(value, torch.Tensor) else value

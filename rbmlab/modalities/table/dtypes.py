@@ -36,6 +36,14 @@ def stored_type(dtype: Any, known: Sequence[str] | None) -> StoredType:
     return {"levels": levels, "ordered": bool(dtype.ordered), "of": str(dtype.categories.dtype)}
 
 
+def nullable(dtype: StoredType | None) -> str | None:
+    """For booleans, whole numbers and times, the name of a type that can hold a gap."""
+    name = str(dtype).removeprefix("object of ")
+    if name.startswith(("datetime64", "timedelta64")):
+        return name
+    return "boolean" if name.startswith("bool") else "Int64" if "int" in name[:4].lower() else None
+
+
 def in_type(text: pd.Series, typed: pd.Series, dtype: StoredType, decimals: int) -> pd.Series:
     """A column in the source's type, from its cells as they are written and in their usual type."""
     if isinstance(dtype, dict):

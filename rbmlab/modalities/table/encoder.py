@@ -67,6 +67,7 @@ class TableEncoder(Encoder):
     kind = "columns"
     panels = "rbmlab.modalities.table.panels:TablePanels"
     sampler = "rbmlab.modalities.table.sampling:TableSampler"
+    cell_model = "rbmlab.modalities.table.cells.model:TableCellModel"
     coding = Coding()  # which leaves every column as it is
     names: list[str]
     """Every column of the training rows, in order, whether it is used or not."""
@@ -163,11 +164,15 @@ class TableEncoder(Encoder):
     def encode(self, inputs: Any) -> dict[str, Any]:
         width = sum(plan.size for plan in self.blocks().values())
         require_memory(len(inputs), width, 16, STREAM_ADVICE)
+        return self.blocks_of(self._codes(self.checked_numbers(inputs)), inputs.index)
+
+    def checked_numbers(self, inputs: pd.DataFrame) -> dict[str, Array]:
+        """Like `numbers`, with a warning of values that training did not have."""
         cells = self._cells(inputs)
         numbers = {name: self._numbers(name, cells[name]) for name in cells}
         for name in self.categories:
             self._warn_of_new_values(name, cells[name], numbers[name])
-        return self.blocks_of(self._codes(numbers), inputs.index)
+        return numbers
 
     def blocks_of(self, codes: Values, rows: pd.Index) -> dict[str, Tensor]:
         """From the indices of one-hot columns, and the numbers of the others."""
@@ -248,13 +253,13 @@ class TableEncoder(Encoder):
 
     def from_numbers(self, numbers: Values) -> pd.DataFrame:
         """The inverse of `numbers`."""
-        return pd.DataFrame({name: self._written(name, numbers[name]) for name in self.used})
+        return pd.DataFrame({name: self.written(name, numbers[name]) for name in self.used})
 
     def sampled_table(self, values: Values, numbers: Array, total: int, seed: int) -> pd.DataFrame:
         """From the coding's variables, the samples with those `numbers` among a `total`."""
         return self.from_numbers({name: self.coding.column(name, values) for name in self.used})
 
-    def _written(self, name: str, numbers: Array) -> Any:
+    def written(self, name: str, numbers: Array) -> Any:
         form, is_gap = self.reading["forms"][name], np.isnan(numbers)
         if known := self.categories.get(name):
             indices = np.where(is_gap, -1, numbers.clip(0, len(known) - 1)).astype(int)
@@ -401,6 +406,9 @@ class TableEncoder(Encoder):
         """By the name of each quantile-transformed column."""
         groups = self.groups.values()
         return {g["columns"][at]: knots for g in groups for at, knots in g.get("tails", {}).items()}
+
+    def unrounded(self) -> Self:
+        return replace(self, whole=[])
 
     def merging_lookalikes(self) -> Self:
         return replace(self, merge_lookalikes=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import pandas as pd
 import scipy.sparse
@@ -13,7 +13,7 @@ from rbmlab.data.files import FileModule, grouped_by_person, require_names
 from rbmlab.data.infer_types import infer_types
 from rbmlab.data.labels import among_classes, check_labels, common_classes, take_label
 from rbmlab.data.prepare import Dataset, Loaded
-from rbmlab.data.privacy import identifiers_by_value
+from rbmlab.data.privacy import FLAG_VALUES, identifiers_by_value
 from rbmlab.data.reading import Reading, with_unused
 from rbmlab.data.schema import Schema
 from rbmlab.data.streams.reservoir import Reservoir
@@ -26,6 +26,7 @@ from rbmlab.io.names import Choice, as_list, find_columns, match_names
 from rbmlab.memory import STREAM_ADVICE, require_memory
 from rbmlab.modalities.array.encoder import ArrayEncoder
 from rbmlab.modalities.table.binned import BinnedEncoder
+from rbmlab.modalities.table.bins import USUAL_BINS
 from rbmlab.modalities.table.dtypes import types_in
 from rbmlab.modalities.table.encoder import TableEncoder
 from rbmlab.modalities.table.select_columns import CATEGORICAL, IDENTIFIER, KINDS
@@ -53,6 +54,7 @@ class LoadedColumns(Loaded):
     units: dict[str, str]
     dtypes: dict[str, Any]
     """The types that samples are to have, where the source has any."""
+    bins: int
 
 
 @dataclass(eq=False, kw_only=True)
@@ -63,8 +65,9 @@ class Table(FileModule):
     """Columns to leave out, by name or position."""
     units: dict[str, str] | None = setting(None, Until.WEIGHTS)
     """Units by column: real, binary, categorical or a registered name. `*` is all other numbers."""
-    bins: int | None = setting(None, Until.WEIGHTS)
-    """Make each column of numbers or dates one-hot: up to this many bins, beside common values."""
+    bins: int | Literal["auto"] | None = setting(None, Until.WEIGHTS)
+    """Make each column of numbers or dates one-hot: up to this many bins, beside common values.
+    With auto there are 32, but none for images, over 256 columns, or only bits or spins."""
     dates: dict[str, str] | None = setting(None, Until.WEIGHTS)
     """The strptime format of each column of dates that are not written as in ISO 8601."""
     image_size: int | None = setting(None, Until.WEIGHTS)
@@ -77,14 +80,27 @@ class Table(FileModule):
         require_names(ignore=self.ignore)
         require_positive(image_size=self.image_size)
         require(
-            self.bins is None or 2 <= self.bins <= MOST_BINS,
-            f"data.bins must be from 2 to {MOST_BINS}, not {self.bins}.",
+            self.bins in (None, "auto") or 2 <= self._given_bins <= MOST_BINS,
+            f"data.bins must be auto, or from 2 to {MOST_BINS}, not {self.bins}.",
         )
         for key, given in {"units": self.units or {}, "dates": self.dates or {}}.items():
             require(
                 isinstance(given, Mapping) and all(isinstance(v, str) for v in given.values()),
                 f"data.{key} takes a value for each column, as in {_EXAMPLES[key]}, not {given!r}.",
             )
+
+    @property
+    def _given_bins(self) -> int:
+        return self.bins if isinstance(self.bins, int) else 0
+
+    def _bins_for(self, frame: pd.DataFrame) -> int:
+        """Of parsed cells. 0 stands for none."""
+        if self.bins != "auto":
+            return self._given_bins
+        if frame.shape[1] > MOST_COLUMNS_TYPED_SINGLY:
+            return 0
+        are_flags = (frame.isin(FLAG_VALUES) | frame.isna()).all(axis=None)
+        return 0 if are_flags and frame.nunique().le(2).all() else USUAL_BINS
 
     def expected(self) -> Expected:
         named = self.label, self.ignore, self.weight, [*(self.units or ())], [*(self.dates or ())]
@@ -103,7 +119,7 @@ class Table(FileModule):
             is_table=True,
             ignore=self.ignore,
             categorical=[name for name, kind in (self.units or {}).items() if kind == CATEGORICAL],
-            units_per_number=self.bins or 1,
+            units_per_number=USUAL_BINS if self.bins == "auto" else self._given_bins or 1,
         )
 
     def interpret(self, opened: Examples, schema: Schema | None) -> Loaded:
@@ -112,7 +128,7 @@ class Table(FileModule):
         else:
             loaded = self._from_array(self._with_label(opened, self.markers or ()), schema)
         check_labels(loaded.examples)
-        return replace(loaded, examples=self._with_rare_classes_pooled(loaded.examples, schema))
+        return replace(loaded, examples=self._with_rare_classes_pooled(loaded, schema))
 
     def _from_frame(self, opened: Examples, schema: Schema | None) -> Loaded:
         frame = opened.inputs
@@ -135,7 +151,7 @@ class Table(FileModule):
             return Loaded(examples)
         array = examples.inputs
         require(array.ndim > 1, f"Expected rows of values, but the array has shape {array.shape}.")
-        if array.ndim > 2 or (array.shape[1] > MOST_COLUMNS_TYPED_SINGLY and not self.bins):
+        if array.ndim > 2 or (array.shape[1] > MOST_COLUMNS_TYPED_SINGLY and not self._given_bins):
             require(
                 not by_column,
                 f"Images and arrays of over {MOST_COLUMNS_TYPED_SINGLY} columns are one block, so "
@@ -153,7 +169,7 @@ class Table(FileModule):
 
     @property
     def _has_column_settings(self) -> bool:
-        settings = self.ignore, self.identifiers, self.dates, self.missing, self.bins
+        settings = self.ignore, self.identifiers, self.dates, self.missing, self._given_bins
         return any(settings) or self.weight is not None or bool({*(self.units or ())} - {"*"})
 
     def _from_images(
@@ -164,7 +180,7 @@ class Table(FileModule):
                 f"The model takes the images in {name!r}, and leaves out {some(others)}. To use "
                 f"those instead, name {name!r} in --data.ignore."
             )
-        require(not self.bins, "Images cannot be put in bins. Set data.bins to null.")
+        require(not self._given_bins, "Images cannot be put in bins. Set data.bins to null.")
         frame, missing = opened.inputs, self.label_markers(opened, schema)
         images = stack_images(inputs[name].tolist(), self.expected().image_shape)
         used = [name, *frame.columns.difference(inputs.columns)]
@@ -267,9 +283,9 @@ class Table(FileModule):
     def _with_columns(self, examples: Examples, frame: pd.DataFrame, parsed: Parsed) -> Loaded:
         examples = replace(examples, inputs=parsed.frame, weights=self._weights(examples, frame))
         examples = grouped_by_person(examples, frame, parsed.identifiers)
-        return LoadedColumns(
-            examples, parsed.reading, parsed.units, types_in(frame) if self.bins else {}
-        )
+        bins = self._bins_for(parsed.frame.drop(columns=parsed.identifiers, errors="ignore"))
+        dtypes = types_in(frame) if bins else {}
+        return LoadedColumns(examples, parsed.reading, parsed.units, dtypes, bins)
 
     def _weights(self, examples: Examples, frame: pd.DataFrame) -> Array | None:
         require(
@@ -278,12 +294,13 @@ class Table(FileModule):
         )
         return self.weights_in(frame) if examples.weights is None else examples.weights
 
-    def _with_rare_classes_pooled(self, examples: Examples, schema: Schema | None) -> Examples:
+    def _with_rare_classes_pooled(self, loaded: Loaded, schema: Schema | None) -> Examples:
         """With bins, samples hold the label like any other column."""
+        examples, has_bins = loaded.examples, isinstance(loaded, LoadedColumns) and loaded.bins
         if schema is not None:
             classes = schema.classes if schema.source.pooled_classes else None
         else:
-            pools = self.bins and self.conventions.protects and not self.public
+            pools = has_bins and self.conventions.protects and not self.public
             classes = common_classes(examples) if pools and examples.labels is not None else None
         if classes is None:
             return examples
@@ -297,9 +314,9 @@ class Table(FileModule):
                 "private": dataset.is_private,
                 "all_rows": Examples(dataset.examples.inputs, groups=dataset.groups),
             }
-            if self.bins:
+            if loaded.bins:
                 return BinnedEncoder.fit_bins(
-                    train, loaded.reading, loaded.units, loaded.dtypes, self.bins, **options
+                    train, loaded.reading, loaded.units, loaded.dtypes, loaded.bins, **options
                 )
             return TableEncoder.fit(train, loaded.reading, loaded.units, **options)
         units = (self.units or {}).get("*")

@@ -1,0 +1,1 @@
+"""What predicts the cells of a row from its others, without a chain."""

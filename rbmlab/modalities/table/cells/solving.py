@@ -1,0 +1,100 @@
+"""The one unknown of a relation, where that is surer than the network, which sees only bins."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from rbmlab.io.examples import Array
+from rbmlab.modalities.table.cells.residuals import SUFFIX
+from rbmlab.modalities.table.coding import Lazy
+from rbmlab.modalities.table.fields import EXCEPTION
+from rbmlab.modalities.table.grid import Grid
+from rbmlab.modalities.table.relations import Formula, logarithm
+from rbmlab.model.cells import DRAW
+
+if TYPE_CHECKING:
+    from rbmlab.modalities.table.cells.filling import Filling
+
+SURER, TIGHT = 0.5, 0.1
+"""A formula serves where its deviation is below these shares of the network's and the column's."""
+LEAST_TAIL = 0.002
+"""A solution that the network finds less likely comes from a wrong cell, or from an exception."""
+NEWTON_STEPS = 6
+
+
+@np.errstate(all="ignore")
+def solved(filling: Filling, child: str, name: str, rows: Array, attempt: int) -> Array:
+    """A member of the child's relation in some rows, or NaN where it is left to the network."""
+    coding, values, nothing = filling.coding, filling.values(rows), np.full(len(rows), np.nan)
+    coded, variable = coding.fields[child], filling.conditionals.variables.get(name)
+    if not isinstance(formula := coded.relation, Formula):
+        return formula.predict(values) if formula and name == child else nothing
+    is_whole_time = name in coding.calendar_of and name in coding.calendar_of[name].parts
+    if not (variable.is_ordered if variable else is_whole_time) or (
+        name != child and formula.period
+    ):
+        return nothing
+    if np.isnan(sum(values[n] for n in (child, *formula.parents) if n != name)).all():
+        return nothing
+
+    residual, deviation = _residuals(filling, child, name, rows, attempt)
+    is_mean = bool(variable) and filling.takes_mean(name) and not coded.is_exact
+    shares = filling.predictions[name].shares[rows] if variable else nothing
+    start, doubt = variable.moments(shares) if variable else (values[child], np.inf)
+    if name == child:
+        formula = replace(formula, grid=Grid()) if is_mean else formula
+        y, off = (formula.restore(formula.predict(values), residual + d) for d in (0, deviation))
+    else:  # the child was rounded, and so stands for a whole step
+        step = formula.grid.step * (coded.is_exact and 0.98)
+        jitter = step * (filling.noise(name, rows)[0] - 0.5) * (filling.fill == DRAW)
+        known = np.where(values[child] == formula.spike, np.nan, values[child] + jitter)
+        y = _parent(formula, name, values, known, residual, start)
+        off = _parent(formula, name, values, known + step / 2, residual - deviation, y)
+    if variable is None:
+        return formula.grid.round(y)
+
+    bins = variable.bins
+    is_taken = np.abs(off - y) <= np.minimum(SURER * doubt, TIGHT * variable.scale).clip(
+        min=bins.grid.step * coded.is_exact
+    )
+    if not coded.is_exact or EXCEPTION in coded.bins:
+        (low, high), (nearest, top) = bins.ends, (bins.places(y), shares.argmax(1))
+        is_taken &= np.abs(y - (low + high) / 2) <= high - low
+        is_taken &= variable.tail(shares, y) >= LEAST_TAIL
+        is_taken &= ~((top != nearest) & bins.is_spike[top] & (shares.max(1) > 0.5))
+    return np.where(is_taken, y if is_mean else bins.grid.round(y), np.nan)
+
+
+def _residuals(
+    filling: Filling, child: str, name: str, rows: Array, attempt: int
+) -> tuple[Array, float]:
+    """One for each row, and their deviation in training."""
+    variable = filling.conditionals.residuals[child + SUFFIX][0]
+    shares = variable.bin_shares[None]
+    mean, [deviation] = variable.moments(shares)
+    if filling.fill == DRAW or attempt:
+        return variable.draw(shares, filling.noise(f"{child}{SUFFIX}{attempt}", rows)), deviation
+    is_mean = name in filling.conditionals.variables and filling.takes_mean(name)
+    return (mean if is_mean else variable.usual_value(shares)).repeat(len(rows)), deviation
+
+
+def _parent(
+    formula: Formula, name: str, values: Lazy, child: Array, residual: Array, x: Array
+) -> Array:
+    """By Newton's method from `x`, on logarithms for a power law."""
+    warp = logarithm if formula.is_power else np.asarray
+
+    def miss(guess: Array) -> Array:
+        predicted = formula.predict(ChainMap({name: guess}, values))
+        return np.asarray(warp(predicted) + residual - warp(child))
+
+    for _ in range(NEWTON_STEPS):
+        error, nudge = miss(x), 1e-5 * np.where(x, np.abs(x), 1)
+        x = x - (change := error * nudge / (miss(x + nudge) - error))
+        if not (is_moving := np.abs(change) > 0.1 * nudge).any():
+            break
+    return np.where(is_moving, np.nan, x)

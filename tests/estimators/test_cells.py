@@ -1,0 +1,144 @@
+"""RBMImputer and RBMOutlierDetector as scikit-learn estimators."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from sklearn.compose import make_column_transformer
+from sklearn.linear_model import LinearRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import rbmlab
+from rbmlab import RBMImputer, RbmlabError, RBMOutlierDetector, RBMSynthesizer
+
+pytestmark = pytest.mark.filterwarnings("ignore::rbmlab.RbmlabWarning")
+
+
+def shop(count=200):
+    rng = np.random.default_rng(0)
+    size = rng.normal(size=count)
+    table = pd.DataFrame(
+        {
+            "size": size,
+            "weight": (size + rng.normal(size=count)).astype("float32"),
+            "items": pd.array(rng.poisson(4, count), "Int32"),
+            "town": rng.choice(["Oslo", "Rome"], count),
+            "grade": pd.Categorical(rng.choice([*"cab"], count), [*"cab"], ordered=True),
+            "paid": pd.array(size > 0.3, "boolean"),
+            "day": pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(0, 20, count), "D"),
+        },
+        index=pd.RangeIndex(100, 100 + count),
+    )
+    return table.mask(rng.random(table.shape) < 0.15)
+
+
+ROWS = shop()
+
+
+@pytest.fixture(scope="module")
+def imputer():
+    return RBMImputer(updates=40, random_state=0).fit(ROWS)
+
+
+@pytest.fixture(scope="module")
+def detector():
+    return RBMOutlierDetector(updates=40, random_state=0).fit(ROWS)
+
+
+@pytest.mark.slow
+@parametrize_with_checks([RBMImputer(updates=3), RBMOutlierDetector(updates=3)])
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+def test_a_frame_keeps_its_types_its_index_and_its_cells(imputer):
+    filled = imputer.transform(ROWS)
+    assert filled.notna().all(axis=None)
+    pd.testing.assert_frame_equal(filled.mask(ROWS.isna()), ROWS)
+    pd.testing.assert_frame_equal(imputer.transform(ROWS.iloc[:, ::-1]), filled.iloc[:, ::-1])
+    assert imputer.transform(ROWS[:0]).shape == (0, 7)
+
+
+def test_a_polars_frame_keeps_its_schema():
+    rows = pl.from_pandas(ROWS).with_columns(
+        pl.col("day").dt.date(), pl.col("grade").cast(pl.Enum([*"cab"]))
+    )
+    filled = RBMImputer(updates=5).fit_transform(rows)
+    assert filled.schema == rows.schema and not filled.null_count().to_numpy().any()
+    assert isinstance(RBMOutlierDetector(updates=5).fit(rows).anomalies(rows), pl.DataFrame)
+
+
+def test_an_array_may_hold_text():
+    rows = ROWS[["size", "town"]].to_numpy(object)
+    filled = RBMImputer(updates=5).fit_transform(rows)
+    assert {*filled[:, 1]} == {"Oslo", "Rome"} and np.isfinite(filled[:, 0].astype(float)).all()
+
+
+@pytest.mark.parametrize(("output", "kind"), [("pandas", pd.DataFrame), ("polars", pl.DataFrame)])
+def test_set_output_names_an_arrays_columns(output, kind):
+    imputer = RBMImputer(updates=5).set_output(transform=output)
+    filled = imputer.fit_transform(ROWS[["size", "weight"]].to_numpy())
+    assert isinstance(filled, kind) and [*filled.columns] == ["x0", "x1"]
+
+
+def test_it_stands_in_a_pipeline():
+    numbers = make_column_transformer(("passthrough", ["size", "weight"]))
+    pipeline = make_pipeline(RBMImputer(updates=60, random_state=0), numbers, LinearRegression())
+    size = np.random.default_rng(0).normal(size=200)
+    assert pipeline.fit(ROWS, size).score(ROWS, size) > 0.85
+
+
+@pytest.mark.parametrize("settings", [{}, {"fill": "mean"}, {"draw": True}], ids=str)
+def test_a_rows_fills_do_not_depend_on_its_batch(settings, imputer):
+    imputer = pickle.loads(pickle.dumps(imputer)).set_params(**settings)
+    together = imputer.transform(ROWS)
+    apart = pd.concat([imputer.transform(ROWS[at : at + 1]) for at in range(25)])
+    pd.testing.assert_frame_equal(apart, together[:25], check_dtype=False, rtol=1e-9)
+    pd.testing.assert_frame_equal(imputer.transform(ROWS[::-1]), together[::-1], rtol=1e-9)
+
+
+def test_one_row_may_be_a_dict_or_a_series(imputer, detector):
+    filled, scores = imputer.transform(ROWS), detector.score_samples(ROWS)
+    for at in range(12):
+        row = ROWS.iloc[at]
+        for given in (row, row.to_dict(), row.dropna().to_dict()):
+            found = pd.DataFrame([dict(imputer.transform(given))]).astype(ROWS.dtypes)[ROWS.columns]
+            pd.testing.assert_frame_equal(found, filled[at : at + 1].reset_index(drop=True))
+            assert detector.score_samples(given) == pytest.approx([scores[at]])
+    assert imputer.transform(row).name == row.name and len(detector.anomalies(row)) == 1
+    with pytest.raises(RbmlabError, match="size"):
+        imputer.transform(row.rename({"size": "sise"}))
+
+
+def test_predictions_follow_the_p_values_or_the_contamination(detector):
+    assert (detector.predict(ROWS) == -1).tolist() == (detector.p_values(ROWS) <= 0.05).tolist()
+    found = detector.anomalies(ROWS)
+    assert (found.strange_columns != "").equals(found.p_value <= 0.05)
+    assert (RBMOutlierDetector(0.1, updates=5).fit_predict(ROWS) == -1).sum() == 20
+
+
+def test_bad_arguments_are_refused():
+    with pytest.raises(RbmlabError, match="contamination must be"):
+        RBMOutlierDetector(0.7).fit(ROWS)
+    with pytest.raises(RbmlabError, match="fill"):
+        RBMImputer("median").fit(ROWS)
+    with pytest.raises(RbmlabError, match="either a draw or the mean"):
+        RBMImputer("mean", draw=True).fit(ROWS)
+
+
+def test_what_it_saves_fills_alike_and_refuses_to_sample(imputer):
+    imputer.save("model.ckpt")
+    loaded = rbmlab.load("model.ckpt")
+    pd.testing.assert_frame_equal(loaded.impute(ROWS), imputer.transform(ROWS))
+    assert loaded.anomalies(ROWS).p_value.between(0, 1).all()
+    with pytest.raises(RbmlabError, match="does not train its RBM"):
+        loaded.sample()
+
+
+def test_a_synthesizer_also_fills_and_scores_and_keeps_no_rows_once_it_has():
+    model = RBMSynthesizer(8, epochs=3, config={"model.cell_updates": 20}, random_state=0).fit(ROWS)
+    assert model.impute(ROWS).notna().all(axis=None) and len(model.anomalies(ROWS)) == 200
+    assert {*vars(model.model_.cells)} == {"coding", "conditionals", "detector"}
