@@ -1,9 +1,7 @@
-"""Samples, anomaly scores and imputation beside the usual tools, with the seeds 0, 1 and 2.
+"""Samples' shares, likeness and copying, with the seeds 0, 1 and 2.
 
 python benchmarks/generative.py shares FILE COLUMN [FLAGS OF FIT]
 python benchmarks/generative.py adult ADULT.DATA ADULT.TEST [FLAGS OF FIT]
-python benchmarks/generative.py anomalies TRAINING_FILE TEST_FILE [FLAGS OF FIT]
-python benchmarks/generative.py gaps FILE [FLAGS OF FIT]
 python benchmarks/generative.py copies ROWS COLUMNS ANSWERS [FLAGS OF FIT]
 The flags must name a recipe, as in --config table/rbm. SEEDS=0,1 chooses other seeds.
 """
@@ -17,10 +15,8 @@ import warnings
 import numpy as np
 import pandas as pd
 from scipy.stats import norm
-from sklearn.ensemble import HistGradientBoostingClassifier, IsolationForest
+from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.experimental import enable_iterative_imputer  # noqa: F401
-from sklearn.impute import IterativeImputer, KNNImputer
-from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import StratifiedKFold, cross_val_score
 
 import rbmlab
@@ -96,49 +92,6 @@ def adult(seed, train_path, test_path, *flags):
     return found
 
 
-def anomalies(seed, train_path, test_path, *flags):
-    """The mean AUC with which each class is found among test rows, when training lacks it."""
-    train, test = (np.loadtxt(path, delimiter=",") for path in (train_path, test_path))
-    found = []
-    for odd in np.unique(train[:, -1]):
-        rows, new = (
-            pd.DataFrame(rows[:, :-1]).add_prefix("c")
-            for rows in (train[train[:, -1] != odd], test)
-        )
-        scores = {
-            "rbmlab": fitted(rows, seed, flags).anomalies(new).anomaly_score,
-            "IsolationForest": -IsolationForest(random_state=seed).fit(rows).score_samples(new),
-        }
-        found.append({k: roc_auc_score(test[:, -1] == odd, score) for k, score in scores.items()})
-    return pd.DataFrame(found).mean().to_dict()
-
-
-def gaps(seed, path, *flags):
-    """The RMSE, in standard deviations, of the numbers in a fifth of the file's cells."""
-    table = pd.read_csv(path, sep=None, engine="python")
-    holed, numbers = (
-        table.mask(np.random.default_rng(seed).random(table.shape) < 0.2),
-        table.select_dtypes("number"),
-    )
-    wide = holed[numbers.columns].astype(float)
-    for name in table.columns.drop(numbers.columns):
-        wide = wide.join(
-            pd.get_dummies(holed[name], prefix=name, dtype=float).mask(holed[name].isna())
-        )
-    fills = {"rbmlab": fitted(holed, seed, flags).impute(holed)}
-    for peer in (IterativeImputer(random_state=seed), KNNImputer()):
-        filled = peer.set_output(transform="pandas").fit_transform(
-            (wide - wide.mean()) / wide.std()
-        )
-        fills[type(peer).__name__] = filled * wide.std() + wide.mean()
-    missing = holed[numbers.columns].isna().to_numpy()
-    errors = {
-        k: ((filled[numbers.columns] - numbers) / numbers.std()).to_numpy()
-        for k, filled in fills.items()
-    }
-    return {name: np.sqrt(np.nanmean(error[missing] ** 2)) for name, error in errors.items()}
-
-
 def copies(seed, rows, columns, answers, *flags):
     """Of a made-up survey: the % of samples, and of new rows, within two cells of a given row."""
     rng, count = np.random.default_rng(seed), int(rows)
@@ -155,7 +108,7 @@ def copies(seed, rows, columns, answers, *flags):
 
 if __name__ == "__main__":
     warnings.filterwarnings("ignore", module="sklearn")
-    task = {job.__name__: job for job in (shares, adult, anomalies, gaps, copies)}[sys.argv[1]]
+    task = {job.__name__: job for job in (shares, adult, copies)}[sys.argv[1]]
     seeds = [*map(int, os.environ.get("SEEDS", "0,1,2").split(","))]
     results = pd.DataFrame({f"seed {seed}": task(seed, *sys.argv[2:]) for seed in seeds})
     print(results.assign(mean=results.mean(axis=1)).round(3).to_string())

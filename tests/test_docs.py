@@ -85,6 +85,13 @@ def test_the_examples_of_the_generative_page():
     assert names["filled"].notna().all(axis=None) and names["again"].shape == names["iris"].shape
 
 
+@pytest.mark.slow
+def test_the_examples_of_the_page_on_gaps_and_anomalies():
+    names = {}
+    exec("\n".join(examples("cells.md")), names)
+    assert names["filled"].notna().all(axis=None) and len(names["one"]) == 13
+
+
 def test_the_example_of_the_page_on_synthetic_tables():
     names = {}
     exec(*examples("synthetic.md"), names)

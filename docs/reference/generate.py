@@ -257,6 +257,7 @@ def python_page() -> Iterator[str]:
     yield "## Estimators"
     yield "### Every estimator"
     yield "Beside scikit-learn's usual methods, such as `fit_transform`, each has these."
+    yield "Only `RBMImputer` and `RBMOutlierDetector` have none of them but `save`."
     yield from members(Estimator, estimator_members(Estimator))
     for name in estimators.__all__:
         if inspect.isclass(cls := getattr(estimators, name)):

@@ -181,7 +181,7 @@ class RBMOutlierDetector(OutlierMixin, _OfCells):  # type: ignore[misc]
         self.config = config
 
     def _recipe(self) -> PlainConfig:
-        return merge(super()._recipe(), {"model.cell_updates": 200})
+        return merge(super()._recipe(), {"model.cell_updates": 120})
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn all columns of `X`. `y` is ignored."""

@@ -22,9 +22,9 @@ from rbmlab.modalities.table.cells.mixture import Mixture
 from rbmlab.modalities.table.coding import Coding, Lazy
 from rbmlab.modalities.table.relations import Values
 
-CENTRES, PARTS, MOST_ROWS = (2, 6, 16, 45, 128), 3, 2000
+CENTRES, PARTS, MOST_ROWS = (2, 8, 25, 70, 200), 3, 2000
 """For each number of centres, three mixtures each leave out a third of the people."""
-NETWORK_SHARE = 0.35
+NETWORK_SHARE = 0.4
 """Its part, beside the mixtures', in the geometric mean of the distances."""
 USUAL_SQUARE, LEAST_SQUARE = 0.7, 0.05
 """What a gap adds to a squared distance, and what every cell does."""
