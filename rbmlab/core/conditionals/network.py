@@ -12,7 +12,7 @@ import torch
 from torch import Generator, Tensor
 from torch.nn.functional import embedding_bag, hardtanh, silu
 
-WIDTH, BLOCKS = 128, 2
+WIDTH, BLOCKS = 96, 2
 LARGEST_LOGIT = 25.0
 
 Layers = list[tuple[Tensor, Tensor]]

@@ -11,14 +11,14 @@ from rbmlab import private
 from rbmlab.core.conditionals.network import Layers, Sparse, forward, new_layers
 from rbmlab.core.conditionals.soap import Soap
 
-LR, WEIGHT_DECAY, WARM_UP = 0.005, 0.3, 20
+LR, WEIGHT_DECAY, WARM_UP = 0.007, 0.3, 20
 MOST_HIDDEN = 0.4
 """Each row of a batch hides one cell, and a uniform share of the others up to this."""
 CATEGORY_IMPORTANCE, MEAN_IMPORTANCE, HUBER_BEND = 3.0, 3.0, 4.0
 """The likelihood alone would spend the network on the few columns that it can pin down."""
 AVERAGED_STEPS = 64
 """The weights that are kept are a running average over about this many."""
-REVIEWS, PATIENCE, REVIEWED_ROWS = 12, 3, 1000
+REVIEWS, PATIENCE, REVIEWED_ROWS = 8, 2, 1000
 SHRINKAGES = torch.tensor([0.05, 0.3, 0.55, 1.0])
 """The factors that are tried on a variable's outputs, since noise is learned sooner in some."""
 

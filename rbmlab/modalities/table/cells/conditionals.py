@@ -20,8 +20,6 @@ from rbmlab.progress import track
 BATCH_SIZE, BATCHES_PER_EPOCH, FEWEST_ROWS = 512, 8, 32
 """A small table has smaller batches, down to the last of these."""
 EPOCHS, FEWEST_STEPS = 28, 100
-SPARE = 1.4
-"""Small tables may plan for this many times the updates, since most stop early."""
 FOLDS, HELD_OUT = 5, (400, 1000)
 """A network holds out an eighth of the rows, within those bounds, but never above a fifth. A small
 table thus needs several networks to have enough held-out rows for its p-values."""
@@ -120,7 +118,7 @@ class Conditionals:
         table, count = self._table(values), len(people)
         size = int(np.clip(count // BATCHES_PER_EPOCH, FEWEST_ROWS, BATCH_SIZE))
         steps = min(updates, max(FEWEST_STEPS, EPOCHS * count // size))
-        folds = [*_folds(people, int(SPARE * updates / steps), generator)]
+        folds = [*_folds(people, updates // steps, generator)]
         for held_out in track(folds, "Learning hidden cells"):
             rows = np.setdiff1d(np.arange(count), held_out if len(held_out) < count else [])
             layers = train(
