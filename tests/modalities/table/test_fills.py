@@ -75,7 +75,7 @@ def test_dates_are_filled_with_days_that_the_table_could_have(draw):
     filled = fitted(rows := holed(table), draw=draw).transform(rows)
     assert filled.notna().all(axis=None) and filled.dtypes.equals(table.dtypes)
     assert (filled.back - filled.left).dt.days.between(1, 14).all()
-    assert (filled.left.dt.weekday < 5).all() and filled.billed.dt.is_month_end.all()
+    assert (filled.left.dt.day_of_week < 5).all() and filled.billed.dt.is_month_end.all()
 
 
 def test_the_fill_of_a_cell_that_should_be_empty_misleads_no_other():
