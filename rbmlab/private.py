@@ -32,6 +32,13 @@ def onednn_linear(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return result
 
 
+def output_container(transformer: Any) -> str:
+    """What scikit-learn's `set_output` asks of it: default, pandas or polars."""
+    from sklearn.utils._set_output import _get_output_config
+
+    return str(_get_output_config("transform", transformer)["dense"])
+
+
 class OpenMP(NamedTuple):
     """OpenMP's functions, as GCC calls them."""
 

@@ -12,6 +12,7 @@ import torch
 from pytorch_lightning import LightningModule
 from pytorch_lightning.callbacks import ModelCheckpoint
 from pytorch_lightning.strategies import DDPStrategy
+from sklearn.preprocessing import StandardScaler
 
 from rbmlab import private
 from tests.lightning.helpers import trainer
@@ -77,3 +78,8 @@ def test_the_loaders_that_a_trainer_was_given():
 
     with pytest.raises(LookupError, match=r"range\(0, 9\), range\(0, 4\)"):
         trainer().fit(Looking(), range(9), range(4))
+
+
+def test_the_container_that_set_output_asks_for():
+    scalers = StandardScaler(), StandardScaler().set_output(transform="polars")
+    assert [*map(private.output_container, scalers)] == ["default", "polars"]

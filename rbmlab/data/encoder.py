@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from pkgutil import resolve_name
@@ -211,7 +211,7 @@ class Encoder(ABC):
         """The units with which imputing must not fill a cell."""
         return []
 
-    def typed(self, table: pd.DataFrame) -> pd.DataFrame:
+    def typed(self, table: pd.DataFrame, times: Collection[str] | None = None) -> pd.DataFrame:
         """A decoded table with booleans, numbers and times in place of their text."""
         return table
 
@@ -233,10 +233,6 @@ class Encoder(ABC):
 
     def affine(self, schema: Schema) -> Affine | None:
         """None if its preprocessing is more than scaling."""
-        return None
-
-    def dtype_of(self, column: str) -> str | None:
-        """The type that a column had in training, as one that can hold a gap, if it is known."""
         return None
 
     def unrounded(self) -> Self:

@@ -168,8 +168,8 @@ def _code_or_date(name: str, cells: pd.Series, values: Array) -> Form | None:
     is_code = _CODE_NAME.search(words_in(name))
     if not is_code and known.min() >= 190_000 and (pattern := times.compact_pattern(known)):
         return {"kind": TIME, "pattern": pattern}
-    if not is_code and cells.dtype.kind == "O":
-        is_code = cells.astype("string").str.fullmatch(r"\s*0\d+\s*").any()
+    if cells.dtype.kind == "O" and cells.astype("string").str.fullmatch(r"\s*0\d+\s*").any():
+        return {"kind": TEXT}
     return {"kind": TEXT} if is_code and len(pd.unique(known)) > 2 else None
 
 

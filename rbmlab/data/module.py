@@ -164,7 +164,8 @@ class DataModule(Component, LightningDataModule, ABC):
         return encoder
 
     def encode(self, schema: Schema, examples: Examples, part: Part) -> Rows:
-        return schema.encode(examples, missing_note=FILLED if part == "test" else LATENT)
+        in_training = None if schema.encoder.is_binned else LATENT  # bins learn gaps as they are
+        return schema.encode(examples, missing_note=FILLED if part == "test" else in_training)
 
     def separate_rows(self, schema: Schema, part: Part) -> HeldOut | None:
         """That part, if it has a source of its own and is not held out of `read`'s rows."""

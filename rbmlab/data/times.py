@@ -208,6 +208,11 @@ def _duration_text(total: int, pattern: str) -> str:
     }.get(pattern) or str(pd.Timedelta(seconds=total))
 
 
+def zone_of(dtype: Any) -> Any:
+    """Of a type of pandas or of Arrow, if it has one."""
+    return getattr(getattr(dtype, "pyarrow_dtype", dtype), "tz", None)
+
+
 def typed_times(cells: pd.Series, form: Mapping[str, Any]) -> pd.Series:
     """What `as_dates` wrote, as durations, times of day, dates or timestamps."""
     pattern, zone = form["pattern"], form.get("zone")

@@ -7,15 +7,17 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 from sklearn.base import OneToOneFeatureMixin, OutlierMixin, TransformerMixin
-from sklearn.utils.validation import validate_data
+from sklearn.utils.validation import check_is_fitted, validate_data
 
+from rbmlab import private
 from rbmlab.config.merging import PlainConfig, merge
 from rbmlab.config.recipes import read_config
 from rbmlab.errors import require
 from rbmlab.estimators.base import Trained
 from rbmlab.estimators.settings import Settings
 from rbmlab.io.examples import Array, Examples
-from rbmlab.io.frames import as_pandas, frame_like
+from rbmlab.io.frames import as_array, as_pandas, as_polars, frame_like
+from rbmlab.io.names import match_names
 from rbmlab.modalities.table.bins import USUAL_BINS
 from rbmlab.model import anomalies
 from rbmlab.model.cells import VALUE, CellModel, Strangeness
@@ -56,6 +58,7 @@ class _OfCells(Trained):
         """A frame as it is, and an array with any text that it holds."""
         if isinstance(as_pandas(inputs) if reset else inputs, pd.DataFrame):
             return super()._checked(inputs, reset=True) if reset else inputs
+        inputs = as_array(inputs) if isinstance(inputs, list) else inputs
         if not reset and hasattr(self, "feature_names_in_"):  # its columns are taken by position
             return np.asarray(inputs)
         array = validate_data(self, inputs, reset=reset, dtype=None, ensure_all_finite="allow-nan")
@@ -64,15 +67,17 @@ class _OfCells(Trained):
 
     def _table(self, rows: Any) -> Any:
         """One row, as a dict or a Series, becomes a frame. A key that it lacks is a gap."""
-        model = self._model
+        check_is_fitted(self, "model_")
         if not isinstance(rows, Mapping | pd.Series):
             return self._checked(as_pandas(rows), reset=False)
-        cells, names = dict(rows), model.schema.input_names or []
-        if not hasattr(self, "feature_names_in_") and {*map(str, cells)} - {*names}:
-            return self._checked([[*cells.values()]], reset=False)
-        if {*map(str, cells)} <= {*names}:
-            cells |= dict.fromkeys(name for name in names if name not in {*map(str, cells)})
-        return pd.DataFrame([cells])
+        cells = {key: None if pd.isna(cell) is True else cell for key, cell in dict(rows).items()}
+        is_named, keys = hasattr(self, "feature_names_in_"), {*map(str, cells)}
+        names = [*self.feature_names_in_] if is_named else self.model_.schema.input_names or []
+        if keys <= {*names}:
+            return pd.DataFrame([cells | dict.fromkeys(n for n in names if n not in keys)])
+        return (
+            pd.DataFrame([cells]) if is_named else self._checked([[*cells.values()]], reset=False)
+        )
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -84,7 +89,8 @@ class RBMImputer(OneToOneFeatureMixin, TransformerMixin, _OfCells):  # type: ign
     """Fills the gaps in a table of numbers, categories and dates. It learns from rows with gaps.
 
     It takes a pandas or polars frame, a matrix, or one row as a dict or a Series, and gives back
-    the same with no other cell changed. A row's fills do not depend on the rows that come with it.
+    the same with no other cell changed. The usual markers, such as "?", count as gaps. A row's
+    fills do not depend on the rows that come with it.
 
     Args:
         fill: With "value", a gap gets a value that its column can take. With "mean", a number
@@ -122,8 +128,20 @@ class RBMImputer(OneToOneFeatureMixin, TransformerMixin, _OfCells):  # type: ign
         return self
 
     def transform(self, X: Any) -> Any:
-        """A copy with the gaps filled. Those of identifiers and of empty columns stay."""
-        return self._filled(X, self.fill, self.draw, self._model.config.seed)
+        """A copy with the gaps filled. Those of identifiers and of empty columns stay.
+
+        After `set_output`, it is a frame of the training columns, in their order.
+        """
+        seed, container = self._model.config.seed, private.output_container(self)
+        if container == "default":
+            return self._filled(X, self.fill, self.draw, seed)
+        filled = self._filled(self._table(X), self.fill, self.draw, seed)
+        if not isinstance(filled, pd.DataFrame):
+            return filled
+        if hasattr(self, "feature_names_in_"):  # `set_output` names the columns by their places
+            found = match_names(filled.columns, names := [*self.feature_names_in_])
+            filled = filled.reindex(columns=[found.get(name, name) for name in names])
+        return as_polars(filled) if container == "polars" else filled
 
     def draws(self, X: Any, count: int = 5, random_state: Any = None) -> list[Any]:
         """That many copies, each filled with other draws. The seed is by default the fit's."""

@@ -14,7 +14,7 @@ import pyarrow as pa
 from rbmlab import limits
 from rbmlab.errors import counted, require, some
 from rbmlab.io.arrow import from_arrow
-from rbmlab.io.examples import facts_of, set_facts
+from rbmlab.io.examples import Array, facts_of, set_facts
 from rbmlab.io.names import default_names, match_names
 from rbmlab.memory import BYTES_PER_CELL, require_memory
 
@@ -34,6 +34,13 @@ def as_frame(matrix: Any) -> pd.DataFrame:
     frame = pd.DataFrame(matrix.toarray() if hasattr(matrix, "nnz") else matrix)
     frame.index, frame.columns = frame.index + 1, default_names(frame.shape[1])
     return frame
+
+
+def as_array(rows: Any) -> Array:
+    """In lists that hold text too, numbers stay numbers."""
+    array = np.asarray(rows)
+    is_mixed = array.dtype.kind == "U" and not isinstance(rows, np.ndarray)
+    return np.array(rows, object) if is_mixed else array
 
 
 def first_cells(frame: pd.DataFrame) -> dict[str, Any]:
@@ -176,5 +183,6 @@ def frame_like(rows: Any, given: Any) -> Any:
     if not isinstance(rows, pd.DataFrame):
         return rows
     if is_polars(given):
-        return as_polars(rows)
+        decimals = {n: t for n, t in given.schema.items() if t.is_decimal() and n in rows}
+        return as_polars(rows).cast(decimals)
     return rows.set_axis(given.index) if isinstance(given, pd.DataFrame | pd.Series) else rows

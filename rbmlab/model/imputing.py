@@ -6,24 +6,20 @@ import copy
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from datetime import date, time
-from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 
 from rbmlab.backends.choice import fastest_chains
 from rbmlab.core.labels import LABEL
 from rbmlab.core.random import seeded
+from rbmlab.data.fills import holds_text, shows_no_type, with_fills
 from rbmlab.data.new_rows import inputs_and_labels
-from rbmlab.data.reading import NUMBER, TIME, Form, file_mark
+from rbmlab.data.reading import NUMBER, file_mark
 from rbmlab.data.streams.mapping import map_chunks
-from rbmlab.data.times import typed_times
 from rbmlab.errors import RbmlabError, require, require_choice, require_positive
-from rbmlab.io.cells import cell_text, indices_in
-from rbmlab.io.examples import Array, Examples, FileOptions, facts_of, set_facts
-from rbmlab.io.frames import as_frame, collapse_lists, normalise_frame
+from rbmlab.io.examples import Examples, FileOptions, facts_of, set_facts
+from rbmlab.io.frames import as_array, as_frame, collapse_lists, normalise_frame
 from rbmlab.limits import require_at_most
 from rbmlab.model.cells import DRAW, MEAN, VALUE, Fills
 from rbmlab.model.energies import fill_missing
@@ -150,65 +146,16 @@ def _impute_table(
     fills = _fills(model, examples, steps, fill, seed, part)
     for name, (missing, cells) in fills.items():
         form, column = forms[name], columns[name]
-        if table[column].dtype in (object, float) and table[column].isna().all():  # it has no type
-            is_float = form["kind"] == NUMBER and table[column].dtype == float
-            if not is_float and (dtype := schema.encoder.dtype_of(name)):
-                table[column] = pd.Series(None, table.index, dtype)
-        if form["kind"] == NUMBER and isinstance(table[column].dtype, pd.StringDtype):
+        writer = schema.encoder.unrounded() if fill == MEAN else schema.encoder
+        if form["kind"] == NUMBER and holds_text(table[column]):
             numeric = [columns[other] for other in columns if forms[other]["kind"] == NUMBER]
             decimal = decimal or file_mark(table[numeric]) or ""
-            encoder = schema.encoder.unrounded() if fill == MEAN else schema.encoder
-            places = places or encoder.decimals(schema.plain_names)
+            places = places or writer.decimals(schema.plain_names)
             form = form | {"places": places.get(name), "decimal": decimal or form["decimal"]}
-        table[column] = _filled(table[column], missing, np.asarray(cells), form)
+        elif shows_no_type(table[column], form) and (fill != MEAN or form["kind"] != NUMBER):
+            cells = writer.typed(pd.DataFrame({name: cells}), schema.source.zones or ())[name]
+        table[column] = with_fills(table[column], missing, cells, form)
     return table, {columns[name]: int(missing.sum()) for name, (missing, _) in fills.items()}
-
-
-def _filled(cells: pd.Series, missing: Array, fills: Any, form: Form) -> pd.Series:
-    """A column with `fills` in its missing cells, in the type that its other cells have."""
-    dtype, is_number = cells.dtype, form["kind"] == NUMBER
-    if dtype.kind in "iuf" and missing.all() and not is_number:  # pandas' type for no cells
-        return pd.Series(fills, cells.index)
-    if dtype == np.float64 and is_number:
-        numbers = cells.to_numpy(copy=True)
-        numbers[missing] = fills
-        return pd.Series(numbers, cells.index)
-    if dtype.kind == "b":
-        fills = fills >= 0.5 if is_number else np.isin(fills, ["True", "true", "1"])
-    elif dtype.kind == "M":
-        zone = getattr(dtype, "tz", None)
-        fills = pd.to_datetime(fills, format=form.get("pattern"), utc=True).tz_convert(zone)
-    elif form["kind"] == TIME and (
-        dtype.kind == "m" or isinstance(next(iter(cells.dropna()), None), date | time)
-    ):
-        fills = typed_times(pd.Series(fills), form).to_numpy(object)
-    elif dtype.kind in "iuf":
-        fills = pd.to_numeric(fills)
-        dtype = dtype if dtype.kind == "f" or fills.dtype.kind == "i" else np.dtype(float)
-    elif is_number:
-        if isinstance(dtype, pd.StringDtype):
-            fills = _as_text(fills, form["places"], form["decimal"])
-        elif isinstance(example := next(iter(cells[~missing]), None), Decimal):
-            digits = max(0, -int(example.as_tuple().exponent))
-            fills = [Decimal(f"{fill:.{digits}f}") for fill in fills]
-    else:  # a category that the column has already is spelled as it is there
-        known = cells[~missing].unique().tolist()
-        matches = zip(indices_in(fills, [*map(cell_text, known)]), fills, strict=True)
-        fills = [known[at] if at < len(known) else fill for at, fill in matches]
-    result = cells.astype(object)
-    result[missing] = np.array(fills, object)
-    if isinstance(dtype, pd.CategoricalDtype):  # a fill may be a category that this file lacks
-        categories = pd.unique(pd.Series([*dtype.categories, *fills]))
-        dtype = pd.CategoricalDtype(categories, dtype.ordered)
-    return result.astype(dtype)
-
-
-def _as_text(values: Array, digits: int, mark: str) -> list[str]:
-    if values.dtype.kind == "i":
-        return [*map(str, values)]
-    if digits == 3:  # 1.234 could later be taken for 1,234
-        digits = 4
-    return [f"{value:.{digits}f}".replace(".", mark) for value in values]
 
 
 def impute_rows(model: Model, rows: Any, steps: int | None, fill: str, seed: int) -> Any:
@@ -218,7 +165,7 @@ def impute_rows(model: Model, rows: Any, steps: int | None, fill: str, seed: int
     if reason := model.schema.encoder.why_no_imputation:
         raise RbmlabError(reason)
     if not isinstance(rows, pd.DataFrame):
-        values = rows.toarray() if hasattr(rows, "nnz") else np.asarray(rows)
+        values = rows.toarray() if hasattr(rows, "nnz") else as_array(rows)
         flat = Examples(values.reshape(len(values), math.prod(values.shape[1:])))
         table, _ = _impute_table(model, flat, steps, fill, seed)
         return table.to_numpy().reshape(values.shape).astype(values.dtype)

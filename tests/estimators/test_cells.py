@@ -1,6 +1,8 @@
 """RBMImputer and RBMOutlierDetector as scikit-learn estimators."""
 
 import pickle
+from datetime import time
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -62,9 +64,61 @@ def test_a_frame_keeps_its_types_its_index_and_its_cells(imputer):
     assert imputer.transform(ROWS[:0]).shape == (0, 7)
 
 
+@pytest.fixture(scope="module")
+def of_many_types():
+    rng = np.random.default_rng(0)
+
+    def column(values, dtype=None):
+        return pd.Series(values, dtype=dtype).sample(120, replace=True, random_state=rng).array
+
+    days = pd.Series(pd.date_range("2020-01-01", periods=4, freq="5D"))
+    table = pd.DataFrame(
+        {
+            "long": column([2**60, 2**60 + 1, 2**60 + 2], "Int64"),
+            "small": column([1, 2, 3], "int8[pyarrow]"),
+            "levels": column([10, 20, 30], "category"),
+            "flags": column([True, False], "category"),
+            "postcode": column([10115.0, 80331.0, 99084.0]),
+            "padded": column(["01", "02"]),
+            "digits": column(["1", "2", "3"], object),
+            "price": column([Decimal("1.50"), Decimal("2.25"), Decimal("3.00")]),
+            "date": column(days.dt.date),
+            "clock": column([time(8, 30), time(12), time(17, 45)]),
+            "lag": column(days - days[0]),
+            "zoned": column(days.dt.tz_localize("Europe/Oslo")),
+            "arrow_date": column(days.dt.date, "date32[pyarrow]"),
+            "arrow_lag": column(days - days[0], "duration[s][pyarrow]"),
+        }
+    )
+    table = table.astype({"digits": object}).rename_axis("key")
+    rows = table.mask(np.eye(*table.shape, dtype=bool))
+    return rows, RBMImputer(updates=5, random_state=0).fit(rows)
+
+
+def test_a_fill_has_its_columns_type_even_if_no_cell_shows_it(of_many_types):
+    rows, imputer = of_many_types
+    filled = imputer.transform(rows)
+    pd.testing.assert_frame_equal(filled.mask(rows.isna()), rows, check_exact=True)
+    for at, name in enumerate(rows):
+        fill, row = filled[name].iloc[at], rows.iloc[at]
+        assert type(fill) is type(rows[name].iloc[-1]), name
+        assert imputer.transform(rows[at : at + 1])[name].iloc[0] == fill, name
+        assert imputer.transform(row.to_dict())[name] == fill, name
+        assert imputer.transform(row).index.equals(rows.columns)
+    assert filled.padded.isin(["01", "02"]).all()
+
+
+def test_a_mean_changes_no_long_whole_number(of_many_types):
+    rows, imputer = of_many_types
+    means = imputer.model_.impute(rows, fill="mean")
+    assert means.long[1:].tolist() == rows.long[1:].tolist() and means.small.dtype == "Float64"
+
+
 def test_a_polars_frame_keeps_its_schema():
     rows = pl.from_pandas(ROWS).with_columns(
-        pl.col("day").dt.date(), pl.col("grade").cast(pl.Enum([*"cab"]))
+        pl.col("day").dt.date(),
+        pl.col("grade").cast(pl.Enum([*"cab"])),
+        price=pl.col("size").cast(pl.Decimal(8, 2)),
     )
     filled = RBMImputer(updates=5).fit_transform(rows)
     assert filled.schema == rows.schema and not filled.null_count().to_numpy().any()
@@ -75,6 +129,7 @@ def test_an_array_may_hold_text():
     rows = ROWS[["size", "town"]].to_numpy(object)
     filled = RBMImputer(updates=5).fit_transform(rows)
     assert {*filled[:, 1]} == {"Oslo", "Rome"} and np.isfinite(filled[:, 0].astype(float)).all()
+    assert {*map(type, RBMImputer(updates=5).fit_transform(rows.tolist())[:, 0])} == {float}
 
 
 @pytest.mark.parametrize(("output", "kind"), [("pandas", pd.DataFrame), ("polars", pl.DataFrame)])
@@ -82,6 +137,17 @@ def test_set_output_names_an_arrays_columns(output, kind):
     imputer = RBMImputer(updates=5).set_output(transform=output)
     filled = imputer.fit_transform(ROWS[["size", "weight"]].to_numpy())
     assert isinstance(filled, kind) and [*filled.columns] == ["x0", "x1"]
+
+
+@pytest.mark.parametrize("output", ["pandas", "polars"])
+def test_set_output_keeps_each_column_under_its_name(output, imputer):
+    wanted = imputer.transform(ROWS)
+    imputer = pickle.loads(pickle.dumps(imputer)).set_output(transform=output)
+    mixed_up = ROWS.iloc[:, ::-1].assign(other=1)
+    for rows in (mixed_up, pl.from_pandas(mixed_up), mixed_up.iloc[0], dict(mixed_up.iloc[0])):
+        filled = imputer.transform(rows)
+        assert type(filled).__module__.startswith(output) and [*filled.columns] == [*ROWS]
+        assert filled["size"].to_numpy() == pytest.approx(wanted["size"][: len(filled)].to_numpy())
 
 
 def test_it_stands_in_a_pipeline():

@@ -19,10 +19,10 @@ from rbmlab.modalities.table import wording
 from rbmlab.modalities.table.coding import Coding, as_plain, from_plain
 from rbmlab.modalities.table.discovery import fit_coding
 from rbmlab.modalities.table.dtypes import (
+    DECIMALS,
     OBJECTS_OF_TIME,
     StoredType,
     in_type,
-    nullable,
     stored_type,
 )
 from rbmlab.modalities.table.encoder import GAP, TableEncoder, to_store
@@ -87,8 +87,10 @@ class BinnedEncoder(TableEncoder):
             n for n in selected if n not in units and _are_rare_codes(cells[n], selected[n])
         ]
         selected = {name: values for name, values in selected.items() if name not in made_up}
-        warn_of_left_out({IDENTIFIER: made_up} if made_up else {}, "made up in samples")
-        warn_of_left_out(left_out, "empty in samples")
+        warn_of_left_out(
+            {IDENTIFIER: made_up} if made_up else {}, "made up in samples and never filled"
+        )
+        warn_of_left_out(left_out, "neither sampled nor filled")
         self = cls(list(train.inputs), {}, {}, [], to_store(reading), merge_lookalikes=True)
         chosen = {name: chosen_units(name, reading, units) for name in selected}
         kinds = {name: kind for name, kind in chosen.items() if kind and kind != CATEGORICAL}
@@ -247,10 +249,10 @@ class BinnedEncoder(TableEncoder):
     def typed(self, table: pd.DataFrame, times: Collection[str] | None = None) -> pd.DataFrame:
         objects = [name for name, dtype in self.dtypes.items() if dtype in OBJECTS_OF_TIME]
         typed = super().typed(table, None if times is None else [*times, *objects])
-        decimals = self.decimals([])
-        for name, marker in self.markers.items():
-            typed[name] = typed[name].astype(object).mask(table[name] == marker, marker)
+        decimals = self.decimals([]) if DECIMALS in self.dtypes.values() else {}
         for name in table.columns:
+            if marker := self.markers.get(name):
+                typed[name] = typed[name].astype(object).mask(table[name] == marker, marker)
             form, dtype = self.identifiers.get(name), self.dtypes.get(name)
             if form and form.is_whole_number:
                 typed[name] = pd.to_numeric(table[name], dtype_backend="numpy_nullable")
@@ -268,9 +270,6 @@ class BinnedEncoder(TableEncoder):
     def _states(self, name: str) -> list[str]:
         coded = self.coding.fields[name]
         return wording.states(self, name) + [GAP] * coded.has_gap
-
-    def dtype_of(self, column: str) -> str | None:
-        return nullable(self.dtypes.get(column))
 
     def unrounded(self) -> Self:
         return replace(super().unrounded(), more_decimals=2)

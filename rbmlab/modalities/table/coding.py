@@ -38,6 +38,10 @@ class Lazy(dict[str, Array]):
         return self[name]
 
 
+def taken(values: Values, rows: Array) -> Lazy:
+    return Lazy({}, lambda name, _: values[name][rows])
+
+
 @dataclass
 class Coding:
     fields: dict[str, Field] = field(default_factory=dict)

@@ -12,6 +12,8 @@ from rbmlab.io.examples import facts_of
 
 StoredType = str | dict[str, Any]
 """The name of a dtype; or a categorical's `levels`, what type they are `of`, and if `ordered`."""
+UNCASTABLE = ValueError, TypeError, OverflowError, NotImplementedError
+DECIMALS = "object of decimal"
 OBJECTS_OF_TIME = [f"object of {kind}" for kind in ("date", "time", "datetime", "timedelta")]
 
 
@@ -36,30 +38,22 @@ def stored_type(dtype: Any, known: Sequence[str] | None) -> StoredType:
     return {"levels": levels, "ordered": bool(dtype.ordered), "of": str(dtype.categories.dtype)}
 
 
-def nullable(dtype: StoredType | None) -> str | None:
-    """For booleans, whole numbers and times, the name of a type that can hold a gap."""
-    name = str(dtype).removeprefix("object of ")
-    if name.startswith(("datetime64", "timedelta64")):
-        return name
-    return "boolean" if name.startswith("bool") else "Int64" if "int" in name[:4].lower() else None
-
-
 def in_type(text: pd.Series, typed: pd.Series, dtype: StoredType, decimals: int) -> pd.Series:
     """A column in the source's type, from its cells as they are written and in their usual type."""
     if isinstance(dtype, dict):
         places = pd.Index(dtype["levels"]).get_indexer(text)
         levels = pd.Series(dtype["levels"], dtype=object)
-        with suppress(ValueError):
+        with suppress(*UNCASTABLE):
             levels = levels.isin(["True"]) if dtype["of"] == "bool" else levels.astype(dtype["of"])
         if not levels.is_unique:
             levels = pd.Series(dtype["levels"])
         return pd.Series(pd.Categorical.from_codes(places, levels, dtype["ordered"]), text.index)
-    if dtype == "object of decimal":
+    if dtype == DECIMALS:
         return text.map(lambda cell: Decimal(f"{float(cell):.{decimals}f}"), "ignore")
     if dtype.startswith("object"):
         cells = _as_strings(text) if dtype == "object of string" else typed
         return cells.astype(object).where(cells.notna(), None)
-    with suppress(ValueError, TypeError, OverflowError):  # as for a made-up key that is too long
+    with suppress(*UNCASTABLE):  # as for a made-up key that is too long
         return (_as_strings(text) if dtype.startswith("str") else typed).astype(dtype)
     return typed
 

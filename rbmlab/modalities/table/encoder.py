@@ -362,12 +362,12 @@ class TableEncoder(Encoder):
     def typed(self, table: pd.DataFrame, times: Collection[str] | None = None) -> pd.DataFrame:
         """Of the columns of times, only those in `times` if that is given."""
         table = table.copy()
-        for name, values in self.categories.items():
-            keys = [*map(value_key, values)]
-            is_boolean = {*keys} <= {"true", "false"}
-            typed = [key == "true" for key in keys] if is_boolean else as_numbers_if_plain(values)
-            table[name] = table[name].map(dict(zip(values, typed, strict=True)))
-        for name in self.used:
+        for name in table.columns.intersection(self.used):
+            if values := self.categories.get(name):
+                keys = [*map(value_key, values)]
+                is_flag = {*keys} <= {"true", "false"}
+                typed = [key == "true" for key in keys] if is_flag else as_numbers_if_plain(values)
+                table[name] = table[name].map(dict(zip(values, typed, strict=True)))
             form = self.reading["forms"][name]
             if form["kind"] == TIME and (times is None or name in times):
                 table[name] = typed_times(table[name], form)

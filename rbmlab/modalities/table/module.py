@@ -18,6 +18,7 @@ from rbmlab.data.reading import Reading, with_unused
 from rbmlab.data.schema import Schema
 from rbmlab.data.streams.reservoir import Reservoir
 from rbmlab.data.targets import take_targets
+from rbmlab.data.times import zone_of
 from rbmlab.errors import require, require_positive, some
 from rbmlab.io.examples import Array, Examples, Expected, facts_of, set_facts
 from rbmlab.io.folders import image_column, stack_images
@@ -140,7 +141,7 @@ class Table(FileModule):
         reading = parsed.reading
         missing = reading.missing or self.label_markers(opened, schema, reading.among_numbers)
         dated = [name for name, dtype in inputs.dtypes.items() if dtype.kind in "mM"]
-        zones = {name: str(getattr(inputs[name].dt, "tz", "") or "") for name in dated}
+        zones = {name: str(zone_of(inputs[name].dtype) or "") for name in dated}
         examples = self._with_label(opened, missing)
         examples.source = replace(examples.source, missing=missing, zones=zones or None)
         return self._with_columns(examples, frame, parsed)

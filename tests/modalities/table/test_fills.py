@@ -43,6 +43,37 @@ def test_fills_keep_exact_relations_however_many_of_their_cells_are_missing(draw
     assert ((filled.branch < "e") == (filled.region == "north")).mean() > 0.99
 
 
+@pytest.mark.parametrize("draw", [False, True])
+def test_a_guess_leads_an_exact_relation_to_no_impossible_value(draw):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({name: rng.integers(1, n, 1200) for name, n in {"a": 13, "b": 31}.items()})
+    table = table.assign(price=rng.choice([4.99, 9.99, 24.99, 49.99], 1200))
+    table = table.assign(days=30 * table.a + table.b, total=(table.price * table.a).round(2))
+    rows = table.mask(rng.random(table.shape) < [0.3, 0.3, 0.3, 0.1, 0.1])
+    filled = RBMImputer(draw=draw, updates=150, random_state=0).fit_transform(rows)
+    assert filled.b.between(1, 30).all() and filled.price.isin(table.price).all()
+    assert (filled.days == 30 * filled.a + filled.b).mean() > 0.97
+    assert np.isclose(filled.total, filled.price * filled.a).mean() > 0.97
+
+
+def test_a_row_takes_the_same_of_several_relations_in_any_batch():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(600, 1)) + rng.normal(0, [0.01, 0.02, 0.03, 0.04], (600, 4))
+    rows = pd.DataFrame(x).mask(rng.random(x.shape) < 0.3)
+    imputer = RBMImputer(updates=40, random_state=0).fit(rows)
+    apart = pd.concat(imputer.transform(rows[at : at + 1]) for at in range(60))
+    pd.testing.assert_frame_equal(apart, imputer.transform(rows)[:60], rtol=1e-9)
+
+
+def test_the_word_for_rare_values_is_no_fill():
+    gates = np.r_[np.arange(400) % 8, 8 + np.arange(40)]
+    rows = pd.DataFrame({"miles": 100 + 50 * gates, "to": [f"town {gate}" for gate in gates]})
+    rows.loc[::7, "to"] = None
+    assert RBMImputer(updates=5).fit_transform(rows).to.str.startswith("town").all()
+    few = pd.DataFrame({"x": np.arange(10.0), "kind": [None, *"xyz" * 3]})
+    assert RBMImputer(updates=5).fit_transform(few).equals(few)
+
+
 def test_a_fill_is_a_value_of_its_column_and_the_mean_is_not_rounded(cli):
     rng = np.random.default_rng(0)
     table = pd.DataFrame(

@@ -3,7 +3,7 @@
 The network gives each fill, unless a relation gives it more exactly: see solving.py.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -14,11 +14,11 @@ from rbmlab.modalities.table.calendars import DATE, WEEKDAY
 from rbmlab.modalities.table.cells.conditionals import Conditionals, Prediction
 from rbmlab.modalities.table.cells.residuals import members_of, with_residuals
 from rbmlab.modalities.table.cells.solving import solved
-from rbmlab.modalities.table.coding import Coding, Lazy
+from rbmlab.modalities.table.coding import Coding, Lazy, taken
 from rbmlab.modalities.table.relations import Values
 from rbmlab.model.cells import DRAW, MEAN
 
-ATTEMPTS = 8
+ATTEMPTS, REDRAWS = 8, 24
 SHOULD_BE_EMPTY = 0.25
 """Below this probability of being filled."""
 
@@ -36,6 +36,8 @@ class Filling:
     fill: str
     keys: Array
     """Each row's seed for its draws."""
+    is_redraw: bool = False
+    """Whether the members of exact relations are drawn, whatever the `fill`."""
 
     def __post_init__(self) -> None:
         self.fills = {name: self.given[name].copy() for name in self.conditionals.variables}
@@ -45,16 +47,38 @@ class Filling:
         """Those that are still open."""
         self.predictions = self._predicted(slice(None), [*self.gaps])
         """From the given cells alone."""
+        self.has_guessed = False
+        self.misfits = np.zeros(len(self.keys), bool)
+        """The rows in which a guess left an exact relation no possible solution."""
 
     def run(self) -> Lazy:
         """The variables without their gaps."""
         self._follow_relations([*self.gaps])
-        for name in sorted(self.gaps, key=lambda name: len(self.coding.ancestors(name))):
+        self.has_guessed = True
+        for name in sorted(self.gaps, key=self._turn):
             if len(rows := np.flatnonzero(self.gaps[name])):
                 self._fill(name, rows)
                 self._follow_relations([name])
         self._mend_dates()
+        if self.misfits.any() and not self.is_redraw:
+            self._redraw(np.flatnonzero(self.misfits))
         return self.values(slice(None), self.fills)
+
+    def _turn(self, name: str) -> tuple[int, bool]:
+        """Parents come first. Of those, one with few values is better guessed than solved for."""
+        has_few = self.conditionals.variables[name].bins.is_spike.all()
+        return len(self.coding.ancestors(name)), not has_few
+
+    def _redraw(self, rows: Array) -> None:
+        """Each row takes the first of several drawn guesses that fits, if any does."""
+        copies = rows.repeat(REDRAWS)
+        keys = pd.util.hash_array(self.keys[rows, None] + np.arange(REDRAWS, dtype=np.uint64))
+        tries = replace(self, given=taken(self.given, copies), keys=keys.ravel(), is_redraw=True)
+        tries.run()
+        fits = ~tries.misfits.reshape(-1, REDRAWS)
+        firsts = (REDRAWS * np.arange(len(rows)) + fits.argmax(1))[fits.any(1)]
+        for name, fills in self.fills.items():
+            fills[copies[firsts]] = tries.fills[name][firsts]
 
     def values(self, rows: Array | slice, cells: Values | None = None) -> Lazy:
         """All variables of some rows, as far as they are known by now."""
@@ -85,7 +109,8 @@ class Filling:
 
     def _fill(self, name: str, rows: Array) -> None:
         variable, first = self.conditionals.variables[name], self.predictions[name]
-        if self.fill == DRAW:  # given the draws before it
+        is_tied = any(self.coding.fields[child].is_exact for child in self._relations_of([name]))
+        if self.fill == DRAW or (self.is_redraw and is_tied):  # given the draws before it
             shares = self._predicted(rows, [name])[name].shares
             fills = variable.draw(shares, self.noise(name, rows))
         elif self.takes_mean(name):
@@ -104,14 +129,22 @@ class Filling:
     def _members(self) -> dict[str, dict[str, list[str]]]:
         return {n: members_of(self.coding, n) for n, f in self.coding.fields.items() if f.relation}
 
+    def _relations_of(self, variables: list[str]) -> set[str]:
+        return {
+            child
+            for child, members in self._members.items()
+            if any(part in variables for parts in members.values() for part in parts)
+        }
+
     def _follow_relations(self, changed: list[str]) -> None:
-        """Fill all that relations give, now that some variables have more cells."""
-        for variable in changed:  # which grows
-            for child, members in self._members.items():
-                if any(variable in parts for parts in members.values()):
-                    for name, parts in members.items():
-                        if {*parts} <= self.gaps.keys() and self._follow(child, name, parts):
-                            changed += parts
+        """Fill all that relations give. They take turns in one order, whatever the other rows."""
+        waiting = self._relations_of(changed)
+        while waiting:
+            for child in filter(waiting.__contains__, self._members):
+                waiting.remove(child)
+                for name, parts in self._members[child].items():
+                    if {*parts} <= self.gaps.keys() and self._follow(child, name, parts):
+                        waiting |= self._relations_of(parts)
 
     def _follow(self, child: str, name: str, parts: list[str]) -> bool:
         """Returns whether it filled a cell. A time on a day that has none tries other residuals."""

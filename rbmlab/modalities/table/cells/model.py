@@ -104,7 +104,8 @@ class TableCellModel(CellModel):
         reader = Reader(model.schema, self.coding)
         columns = reader.columns(examples)
         filled = self._filled(reader, columns, fill, seed)
-        gaps = {name: at for name in reader.used if (at := np.isnan(columns[name])).any()}
+        names = [name for name in reader.used if reader.encoder.categories.get(name) != [RARE]]
+        gaps = {name: at for name in names if (at := np.isnan(columns[name])).any()}
         encoder = reader.encoder.unrounded() if fill == MEAN else reader.encoder
         return {name: (at, encoder.written(name, filled[name][at])) for name, at in gaps.items()}
 

@@ -19,7 +19,7 @@ from rbmlab.io.examples import Array
 from rbmlab.modalities.table.cells.conditionals import Conditionals
 from rbmlab.modalities.table.cells.evidence import Evidence, evidence_of
 from rbmlab.modalities.table.cells.mixture import Mixture
-from rbmlab.modalities.table.coding import Coding, Lazy
+from rbmlab.modalities.table.coding import Coding, taken
 from rbmlab.modalities.table.relations import Values
 
 CENTRES, PARTS, MOST_ROWS = (2, 8, 25, 70, 200), 3, 2000
@@ -70,9 +70,7 @@ class Scoring:
     ) -> None:
         """`folds` are the rows that each network never saw."""
         detector, held_out = self.detector, np.concatenate(folds)
-        parts = [
-            self._evidence(_taken(values, rows), network) for network, rows in enumerate(folds)
-        ]
+        parts = [self._evidence(taken(values, rows), network) for network, rows in enumerate(folds)]
         evidence = Evidence(*map(np.vstack, zip(*parts, strict=True)))
         usual = [np.median(own[own > 0]) if own.any() else 0 for own in evidence.variances.T]
         detector.variances = np.array(usual) + LEAST_VARIANCE
@@ -132,10 +130,6 @@ class Scoring:
         # Ordinary residuals are in the distance already, so only one beyond its tail counts.
         nats[:, 1] -= 2 * (FAR_RESIDUAL - nats[:, 1]).clip(min=0)
         return np.asarray(np.logaddexp.reduce(nats, 1) + evidence.costs.sum(1))
-
-
-def _taken(values: Values, rows: Array) -> Lazy:
-    return Lazy({}, lambda name, _: values[name][rows])
 
 
 def _mixtures(points: Array, people: Array, seed: int) -> Iterator[tuple[Mixture, Array]]:

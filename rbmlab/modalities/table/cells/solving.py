@@ -32,7 +32,8 @@ def solved(filling: Filling, child: str, name: str, rows: Array, attempt: int) -
     coding, values, nothing = filling.coding, filling.values(rows), np.full(len(rows), np.nan)
     coded, variable = coding.fields[child], filling.conditionals.variables.get(name)
     if not isinstance(formula := coded.relation, Formula):
-        return formula.predict(values) if formula and name == child else nothing
+        y = formula.predict(values) if formula and name == child else nothing
+        return np.where(y == filling.barred.get(name), np.nan, y)
     is_whole_time = name in coding.calendar_of and name in coding.calendar_of[name].parts
     if not (variable.is_ordered if variable else is_whole_time) or (
         name != child and formula.period
@@ -66,7 +67,19 @@ def solved(filling: Filling, child: str, name: str, rows: Array, attempt: int) -
         is_taken &= np.abs(y - (low + high) / 2) <= high - low
         is_taken &= variable.tail(shares, y) >= LEAST_TAIL
         is_taken &= ~((top != nearest) & bins.is_spike[top] & (shares.max(1) > 0.5))
-    return np.where(is_taken, y if is_mean else bins.grid.round(y), np.nan)
+    fills = y if is_mean else bins.grid.round(y)
+    if coded.is_exact and (name == child or not filling.has_guessed):
+        return np.where(is_taken, fills, np.nan)
+    if filling.has_guessed or bins.is_spike.all():
+        fills = fills.clip(*bins.ends) if filling.takes_mean(name) else variable.nearest(y)
+    else:  # given cells may lead beyond its range, but the formula's own error may not
+        inside = fills.clip(*bins.ends)
+        fills = np.where(np.abs(inside - y) < 3 * np.abs(off - y), inside, fills)
+    if coded.is_exact:
+        is_rounded = filling.takes_mean(name) or not bins.is_spike.all()
+        slack = np.abs(off - y) + bins.grid.step * (0.5 * is_rounded + 1e-3) + 1e-9 * variable.scale
+        filling.misfits[rows] |= is_taken & (np.abs(fills - y) > slack)
+    return np.where(is_taken, fills, np.nan)
 
 
 def _residuals(

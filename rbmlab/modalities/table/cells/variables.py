@@ -162,6 +162,13 @@ class Variable:
             and np.ptp(bins.ends) >= CODES_APART * len(bins) * bins.grid.step
         )
 
+    def nearest(self, y: Array) -> Array:
+        """The numbers that it can take."""
+        bins, values = self.bins, self.bins.edges[0]
+        if bins.is_spike.all():
+            return np.asarray(values[np.abs(values - y[:, None]).argmin(1)])
+        return bins.grid.round(y).clip(*bins.ends)
+
     # From the probabilities of its bins, [rows, bins]
 
     def moments(self, shares: Array) -> tuple[Array, Array]:
@@ -175,14 +182,10 @@ class Variable:
         But a code is the likeliest one if that stands out, and so is the 0 of a column that is
         mostly 0, or the end at which it mostly lies.
         """
-        bins, values, likeliest = self.bins, self.bins.edges[0], shares.argmax(1)
+        values, likeliest = self.bins.edges[0], shares.argmax(1)
         if not self.is_ordered:
             return np.asarray(values[likeliest])
-        mean = self.moments(shares)[0]
-        if bins.is_spike.all():
-            nearest = values[np.abs(values - mean[:, None]).argmin(1)]
-        else:
-            nearest = bins.grid.round(mean).clip(*bins.ends)
+        nearest = self.nearest(self.moments(shares)[0])
         is_enough = shares.max(1) > self._enough[likeliest]
         return np.asarray(np.where(is_enough, values[likeliest], nearest))
 
