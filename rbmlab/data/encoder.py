@@ -211,9 +211,13 @@ class Encoder(ABC):
         """The units with which imputing must not fill a cell."""
         return []
 
-    def typed(self, table: pd.DataFrame, times: Collection[str] | None = None) -> pd.DataFrame:
+    def typed(self, table: pd.DataFrame) -> pd.DataFrame:
         """A decoded table with booleans, numbers and times in place of their text."""
         return table
+
+    def typed_column(self, name: str, cells: pd.Series, times: Collection[str] | None) -> pd.Series:
+        """The same for one column. If `times` is given, only the times named there are typed."""
+        return cells
 
     def as_given(self, rows: Any, schema: Schema, *, as_table: bool = False) -> Any:
         """Decoded rows in the container and the types that the training rows had in Python."""

@@ -14,7 +14,7 @@ from rbmlab.io.examples import Array
 
 
 def holds_text(cells: pd.Series) -> bool:
-    return pd.api.types.infer_dtype(cells) == "string"
+    return bool(pd.api.types.infer_dtype(cells) == "string")
 
 
 def shows_no_type(cells: pd.Series, form: Form) -> bool:

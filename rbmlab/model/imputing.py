@@ -145,16 +145,16 @@ def _impute_table(
     columns, forms = schema.columns_in(examples.inputs), schema.reading.forms
     fills = _fills(model, examples, steps, fill, seed, part)
     for name, (missing, cells) in fills.items():
-        form, column = forms[name], columns[name]
+        form, column = forms[name], table[columns[name]]
         writer = schema.encoder.unrounded() if fill == MEAN else schema.encoder
-        if form["kind"] == NUMBER and holds_text(table[column]):
+        if form["kind"] == NUMBER and holds_text(column):
             numeric = [columns[other] for other in columns if forms[other]["kind"] == NUMBER]
             decimal = decimal or file_mark(table[numeric]) or ""
             places = places or writer.decimals(schema.plain_names)
             form = form | {"places": places.get(name), "decimal": decimal or form["decimal"]}
-        elif shows_no_type(table[column], form) and (fill != MEAN or form["kind"] != NUMBER):
-            cells = writer.typed(pd.DataFrame({name: cells}), schema.source.zones or ())[name]
-        table[column] = with_fills(table[column], missing, cells, form)
+        elif shows_no_type(column, form) and (fill != MEAN or form["kind"] != NUMBER):
+            cells = writer.typed_column(name, pd.Series(cells), schema.source.zones or ())
+        table[columns[name]] = with_fills(column, missing, cells, form)
     return table, {columns[name]: int(missing.sum()) for name, (missing, _) in fills.items()}
 
 

@@ -246,20 +246,16 @@ class BinnedEncoder(TableEncoder):
             pd.concat([table, pd.DataFrame(made)], axis=1)[self.sampled_columns] if made else table
         )
 
-    def typed(self, table: pd.DataFrame, times: Collection[str] | None = None) -> pd.DataFrame:
-        objects = [name for name, dtype in self.dtypes.items() if dtype in OBJECTS_OF_TIME]
-        typed = super().typed(table, None if times is None else [*times, *objects])
-        decimals = self.decimals([]) if DECIMALS in self.dtypes.values() else {}
-        for name in table.columns:
-            if marker := self.markers.get(name):
-                typed[name] = typed[name].astype(object).mask(table[name] == marker, marker)
-            form, dtype = self.identifiers.get(name), self.dtypes.get(name)
-            if form and form.is_whole_number:
-                typed[name] = pd.to_numeric(table[name], dtype_backend="numpy_nullable")
-                typed[name] = typed[name] if typed[name].hasnans else typed[name].astype(np.int64)
-            if dtype is not None:
-                typed[name] = in_type(table[name], typed[name], dtype, decimals.get(name, 0))
-        return typed
+    def typed_column(self, name: str, cells: pd.Series, times: Collection[str] | None) -> pd.Series:
+        form, dtype = self.identifiers.get(name), self.dtypes.get(name)
+        typed = super().typed_column(name, cells, None if dtype in OBJECTS_OF_TIME else times)
+        if marker := self.markers.get(name):
+            typed = typed.astype(object).mask(cells == marker, marker)
+        if form and form.is_whole_number:
+            typed = pd.to_numeric(cells, dtype_backend="numpy_nullable")
+            typed = typed if typed.hasnans else typed.astype(np.int64)
+        decimals = self.decimals([]).get(name, 0) if dtype == DECIMALS else 0
+        return typed if dtype is None else in_type(cells, typed, dtype, decimals)
 
     # The rest of `Encoder`
 

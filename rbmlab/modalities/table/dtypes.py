@@ -40,6 +40,8 @@ def stored_type(dtype: Any, known: Sequence[str] | None) -> StoredType:
 
 def in_type(text: pd.Series, typed: pd.Series, dtype: StoredType, decimals: int) -> pd.Series:
     """A column in the source's type, from its cells as they are written and in their usual type."""
+    if dtype == str(text.dtype) != "object":
+        return text
     if isinstance(dtype, dict):
         places = pd.Index(dtype["levels"]).get_indexer(text)
         levels = pd.Series(dtype["levels"], dtype=object)

@@ -360,18 +360,19 @@ class TableEncoder(Encoder):
         ]
 
     def typed(self, table: pd.DataFrame, times: Collection[str] | None = None) -> pd.DataFrame:
-        """Of the columns of times, only those in `times` if that is given."""
-        table = table.copy()
-        for name in table.columns.intersection(self.used):
-            if values := self.categories.get(name):
-                keys = [*map(value_key, values)]
-                is_flag = {*keys} <= {"true", "false"}
-                typed = [key == "true" for key in keys] if is_flag else as_numbers_if_plain(values)
-                table[name] = table[name].map(dict(zip(values, typed, strict=True)))
-            form = self.reading["forms"][name]
-            if form["kind"] == TIME and (times is None or name in times):
-                table[name] = typed_times(table[name], form)
-        return table
+        columns = {name: self.typed_column(name, cells, times) for name, cells in table.items()}
+        return pd.DataFrame(columns, table.index)
+
+    def typed_column(self, name: str, cells: pd.Series, times: Collection[str] | None) -> pd.Series:
+        if values := self.categories.get(name):
+            keys = [*map(value_key, values)]
+            is_boolean = {*keys} <= {"true", "false"}
+            typed = [key == "true" for key in keys] if is_boolean else as_numbers_if_plain(values)
+            cells = cells if typed == values else cells.map(dict(zip(values, typed, strict=True)))
+        form = self.reading["forms"].get(name, {})
+        if form.get("kind") == TIME and (times is None or name in times) and name in self.used:
+            return typed_times(cells, form)
+        return cells
 
     def as_given(self, rows: Any, schema: Schema, *, as_table: bool = False) -> Any:
         rows = self.typed(rows, schema.source.zones or ())
