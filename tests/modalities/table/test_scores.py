@@ -46,6 +46,16 @@ def test_a_row_seven_deviations_off_a_line_ranks_first(is_seen):
     assert row == 7 and columns in ("heat", "load")
 
 
+@pytest.mark.parametrize(("noise", "others"), [(0.025, 0), (0.15, 10), (0.5, 10)])
+def test_it_does_so_however_tight_the_line_and_whatever_stands_beside_it(noise, others):
+    rng = np.random.default_rng(1)
+    x, errors = rng.normal(size=(2, 1000))
+    errors[7] = -7 * np.sign(x[7])
+    rows = pd.DataFrame(np.c_[x, x + noise * errors, np.exp(rng.normal(0, 0.3, (1000, others)))])
+    row, columns = first(fitted(rows), rows)
+    assert row == 7 and columns.split(";")[0] in ("0", "1")
+
+
 @pytest.mark.parametrize("is_seen", [False, True])
 @pytest.mark.parametrize("filled_for", ["old", "none"])
 def test_a_cell_that_is_filled_where_it_is_always_empty_ranks_first(filled_for, is_seen):

@@ -6,15 +6,13 @@ import numpy as np
 
 from rbmlab.io.examples import Array
 from rbmlab.modalities.table.cells.conditionals import Conditionals, Prediction
-from rbmlab.modalities.table.cells.residuals import SUFFIX, formulas_in
+from rbmlab.modalities.table.cells.residuals import SUFFIX
 from rbmlab.modalities.table.cells.variables import Variable
 from rbmlab.modalities.table.coding import Coding
 from rbmlab.modalities.table.relations import Lookup, Values
 
 PASSES = 6
 """The network predicts every sixth variable at once, from all the others."""
-TIGHT = 0.15
-"""A residual counts by itself if its spread is below this share of its column's."""
 BROKEN_RULE = 8.0
 """In nats."""
 SELDOM_FILLED, NATS_IF_FILLED = (0.02, 0.15), 4.0
@@ -65,21 +63,13 @@ def evidence_of(
                 predictions[name],
                 coding.days_in(name),
             )
-            if _has_tight_formula(coding, conditionals, name):
+            if name + SUFFIX in conditionals.residuals:
                 residuals = conditionals.residuals[name + SUFFIX][0].in_spreads(
                     values[name + SUFFIX]
                 )
                 cell.residuals[:] = np.nan_to_num(np.abs(residuals))
     evidence.costs[:] += BROKEN_RULE * _breaches(coding, names, values)
     return evidence
-
-
-def _has_tight_formula(coding: Coding, conditionals: Conditionals, name: str) -> bool:
-    if name + SUFFIX not in conditionals.residuals:
-        return False
-    variable, (residual, _) = conditionals.variables[name], conditionals.residuals[name + SUFFIX]
-    unit = abs(variable.centre) if formulas_in(coding)[name].is_power else 1
-    return unit * residual.spread < TIGHT * variable.spread
 
 
 def _weigh(

@@ -14,8 +14,8 @@ import numpy as np
 from rbmlab.io.examples import Array
 
 ROUNDS, TRIMMED = 3, 0.05
-RIDGE = 0.05
-"""In units of the mean variance about the centres."""
+RIDGE, RIDGE_FOR_FEW = 0.05, 3.0
+"""In units of the mean variance about the centres. The second counts by the columns per row."""
 LEAST_VARIANCE = 1e-3
 
 
@@ -41,7 +41,9 @@ class Mixture:
             centres = members.T @ rows[kept] / members.sum(0)[:, None]
             errors = rows[kept] - centres[owners]
             covariance = errors.T @ errors / len(errors)
-            ridge = RIDGE * covariance.trace() / width + LEAST_VARIANCE
+            ridge = (
+                RIDGE + RIDGE_FOR_FEW * width / len(errors)
+            ) * covariance.trace() / width + LEAST_VARIANCE
             self = cls(centres, np.linalg.inv(covariance + ridge * np.eye(width)))
         return self
 

@@ -31,8 +31,10 @@ USUAL_SQUARE, LEAST_SQUARE = 0.7, 0.05
 LEAST_VARIANCE = 0.01
 TAILS = np.array([0.1, 0.01, 0.1])
 """For each size, the share of held-out rows by which its scale is set."""
-FAR_RESIDUAL = 6.0
-"""In nats."""
+NORMAL_REACH = 3.2
+"""In mean distances from the median, what 99% of normal residuals stay within."""
+FAR_RESIDUAL, STEEPNESS, MOST_ADDED = 6.0, 8.0, 18.0
+"""Beyond the first, in nats, a residual soon outweighs the distance of a row at its line's end."""
 SOFT_LIMIT = 10.0
 """The nats beyond which a size counts by its logarithm, so that a long tail outweighs no rule."""
 
@@ -42,6 +44,8 @@ class Detector:
     mixtures: list[Mixture] = field(default_factory=list)
     variances: Array = field(default_factory=lambda: np.empty(0))
     """The usual one of each variable's errors."""
+    reaches: Array = field(default_factory=lambda: np.empty(0))
+    """What nearly all of each variable's residuals stay within."""
     medians: Array = field(default_factory=lambda: np.empty(0))
     """Of each size."""
     scales: Array = field(default_factory=lambda: np.empty(0))
@@ -74,6 +78,7 @@ class Scoring:
         evidence = Evidence(*map(np.vstack, zip(*parts, strict=True)))
         usual = [np.median(own[own > 0]) if own.any() else 0 for own in evidence.variances.T]
         detector.variances = np.array(usual) + LEAST_VARIANCE
+        detector.reaches = _reach(evidence.residuals, TAILS[1]).clip(min=NORMAL_REACH)
         logs, points = np.zeros(len(held_out)), self._points(values)[held_out]
         for mixture, is_unseen in _mixtures(np.nan_to_num(self._points(filled)), people, seed):
             at = is_unseen[held_out]
@@ -81,8 +86,8 @@ class Scoring:
             detector.mixtures.append(mixture)
         sizes = self._sizes(logs, evidence)
         detector.medians = np.median(sizes, 0)
-        widths = np.quantile(sizes, 1 - TAILS, 0).diagonal() - detector.medians
-        least = [0.06 * detector.medians[0], 0.5, 1]
+        widths = [*map(_reach, sizes.T, TAILS)] - detector.medians
+        least = [0.06 * detector.medians[0], 0.5 / NORMAL_REACH, 1]
         detector.scales = np.maximum(widths / np.log(0.5 / TAILS), least)
         detector.held_out = np.sort(self._total(sizes, evidence))
 
@@ -122,14 +127,20 @@ class Scoring:
         by_network = (squares + LEAST_SQUARE).sum(1, where=self._is_number) + 1e-9
         distances = np.exp(((1 - NETWORK_SHARE) * logs + NETWORK_SHARE * np.log(by_network)) / 2)
         surprises = np.linalg.norm(evidence.surprises, axis=1)
-        return np.column_stack([distances, evidence.residuals.max(1), surprises])
+        residuals = (evidence.residuals / self.detector.reaches).max(1)
+        return np.column_stack([distances, residuals, surprises])
 
     def _total(self, sizes: Array, evidence: Evidence) -> Array:
         nats = (sizes - self.detector.medians) / self.detector.scales
         nats = np.sign(nats) * SOFT_LIMIT * np.log1p(np.abs(nats) / SOFT_LIMIT)
         # Ordinary residuals are in the distance already, so only one beyond its tail counts.
-        nats[:, 1] -= 2 * (FAR_RESIDUAL - nats[:, 1]).clip(min=0)
+        nats[:, 1] += (STEEPNESS * (nats[:, 1] - FAR_RESIDUAL)).clip(max=MOST_ADDED)
         return np.asarray(np.logaddexp.reduce(nats, 1) + evidence.costs.sum(1))
+
+
+def _reach(values: Array, share: float) -> Array:
+    """What all but that share of the rows stay within. The two farthest never set it."""
+    return np.asarray(np.sort(values, 0)[-min(len(values), max(3, round(share * len(values))))])
 
 
 def _mixtures(points: Array, people: Array, seed: int) -> Iterator[tuple[Mixture, Array]]:
