@@ -56,6 +56,12 @@ def test_it_does_so_however_tight_the_line_and_whatever_stands_beside_it(noise, 
     assert row == 7 and columns.split(";")[0] in ("0", "1")
 
 
+def test_many_training_rows_off_a_line_do_not_excuse_each_other():
+    rows = pumps(1000)
+    rows.loc[:39, "heat"] = (35 + rows.load / 2 + np.resize([0.8, -0.8], 1000)).round(2)
+    assert {*fitted(rows).anomalies(rows).anomaly_score.nlargest(40).index} == {*range(40)}
+
+
 @pytest.mark.parametrize("is_seen", [False, True])
 @pytest.mark.parametrize("filled_for", ["old", "none"])
 def test_a_cell_that_is_filled_where_it_is_always_empty_ranks_first(filled_for, is_seen):

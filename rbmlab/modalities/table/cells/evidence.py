@@ -91,6 +91,7 @@ def _weigh(
     else:
         own = (shares * (y[:, None] == variable.bins.lows)).sum(1)
         cell.surprises[:] = known * np.log(shares.max(1) / np.maximum(own, least))
+        cell.costs[:] += BROKEN_RULE * np.isinf(y)  # a new category, in a column with no rare ones
 
 
 def _breaches(coding: Coding, names: list[str], values: Values) -> Array:

@@ -1,8 +1,8 @@
 """How strange each row of a table is.
 
-A row has three sizes: the distance of its numbers from what is expected, its largest residual, and
-the surprise of its categories. Each is put in about the nats by which it is rare among held-out
-rows. The score is their soft maximum, plus the cost of anything that training never saw.
+A row has two sizes: the distance of its numbers from what is expected, and the surprise of its
+categories. Each is put in about the nats by which it is rare among held-out rows. The score is
+their soft maximum, plus the costs of lying far off a formula and of what training never saw.
 
 The numbers count by plain distances, since a likelihood learns to excuse any anomalies among the
 training rows: it gives them a wide distribution, or a narrow one of their own.
@@ -29,12 +29,13 @@ NETWORK_SHARE = 0.4
 USUAL_SQUARE, LEAST_SQUARE = 0.7, 0.05
 """What a gap adds to a squared distance, and what every cell does."""
 LEAST_VARIANCE = 0.01
-TAILS = np.array([0.1, 0.01, 0.1])
-"""For each size, the share of held-out rows by which its scale is set."""
-NORMAL_REACH = 3.2
-"""In mean distances from the median, what 99% of normal residuals stay within."""
-FAR_RESIDUAL, STEEPNESS, MOST_ADDED = 6.0, 8.0, 18.0
-"""Beyond the first, in nats, a residual soon outweighs the distance of a row at its line's end."""
+TAIL = 0.1
+"""The share of held-out rows by which each size's scale is set."""
+BEYOND_REACH, FARTHEST_COST = (1.4, 2.4), 24.0
+"""A residual's cost rises to this between those multiples of its reach. It then outweighs the
+distance of any row that merely lies at an end of the line."""
+LEAST_REACH, TAIL_POWER = 2.5, 0.7
+"""A normal distribution has a reach of 3.2 spreads, and 0.5 for that power."""
 SOFT_LIMIT = 10.0
 """The nats beyond which a size counts by its logarithm, so that a long tail outweighs no rule."""
 
@@ -45,7 +46,7 @@ class Detector:
     variances: Array = field(default_factory=lambda: np.empty(0))
     """The usual one of each variable's errors."""
     reaches: Array = field(default_factory=lambda: np.empty(0))
-    """What nearly all of each variable's residuals stay within."""
+    """What 99% of each variable's residuals stay within."""
     medians: Array = field(default_factory=lambda: np.empty(0))
     """Of each size."""
     scales: Array = field(default_factory=lambda: np.empty(0))
@@ -78,7 +79,7 @@ class Scoring:
         evidence = Evidence(*map(np.vstack, zip(*parts, strict=True)))
         usual = [np.median(own[own > 0]) if own.any() else 0 for own in evidence.variances.T]
         detector.variances = np.array(usual) + LEAST_VARIANCE
-        detector.reaches = _reach(evidence.residuals, TAILS[1]).clip(min=NORMAL_REACH)
+        detector.reaches = np.array([*map(_reach, evidence.residuals.T)])
         logs, points = np.zeros(len(held_out)), self._points(values)[held_out]
         for mixture, is_unseen in _mixtures(np.nan_to_num(self._points(filled)), people, seed):
             at = is_unseen[held_out]
@@ -86,9 +87,9 @@ class Scoring:
             detector.mixtures.append(mixture)
         sizes = self._sizes(logs, evidence)
         detector.medians = np.median(sizes, 0)
-        widths = [*map(_reach, sizes.T, TAILS)] - detector.medians
-        least = [0.06 * detector.medians[0], 0.5 / NORMAL_REACH, 1]
-        detector.scales = np.maximum(widths / np.log(0.5 / TAILS), least)
+        widths = np.quantile(sizes, 1 - TAIL, 0) - detector.medians
+        least = [0.06 * detector.medians[0], 1]
+        detector.scales = np.maximum(widths / np.log(0.5 / TAIL), least)
         detector.held_out = np.sort(self._total(sizes, evidence))
 
     def scores(self, values: Values) -> tuple[Array, Array]:
@@ -120,27 +121,35 @@ class Scoring:
         return np.column_stack(columns)[:, self._is_number]
 
     def _sizes(self, logs: Array, evidence: Evidence) -> Array:
-        """[rows, 3]. `logs` is the mean log of the mixtures' squared distances."""
+        """[rows, 2]. `logs` is the mean log of the mixtures' squared distances."""
         squares = np.where(
             evidence.variances, evidence.errors**2 / self.detector.variances, USUAL_SQUARE
         )
         by_network = (squares + LEAST_SQUARE).sum(1, where=self._is_number) + 1e-9
         distances = np.exp(((1 - NETWORK_SHARE) * logs + NETWORK_SHARE * np.log(by_network)) / 2)
         surprises = np.linalg.norm(evidence.surprises, axis=1)
-        residuals = (evidence.residuals / self.detector.reaches).max(1)
-        return np.column_stack([distances, residuals, surprises])
+        return np.column_stack([distances, surprises])
 
     def _total(self, sizes: Array, evidence: Evidence) -> Array:
         nats = (sizes - self.detector.medians) / self.detector.scales
         nats = np.sign(nats) * SOFT_LIMIT * np.log1p(np.abs(nats) / SOFT_LIMIT)
-        # Ordinary residuals are in the distance already, so only one beyond its tail counts.
-        nats[:, 1] += (STEEPNESS * (nats[:, 1] - FAR_RESIDUAL)).clip(max=MOST_ADDED)
-        return np.asarray(np.logaddexp.reduce(nats, 1) + evidence.costs.sum(1))
+        reaches = (evidence.residuals / self.detector.reaches).max(1)
+        costs = evidence.costs.sum(1) + np.interp(reaches, BEYOND_REACH, (0, FARTHEST_COST))
+        return np.asarray(np.logaddexp.reduce(nats, 1) + costs)
 
 
-def _reach(values: Array, share: float) -> Array:
-    """What all but that share of the rows stay within. The two farthest never set it."""
-    return np.asarray(np.sort(values, 0)[-min(len(values), max(3, round(share * len(values))))])
+def _reach(residuals: Array) -> float:
+    """What 99% of the ordinary ones stay within.
+
+    Anomalies among them would raise that quantile, so it is bounded by a tail that carries on
+    from the median and the ninth decile.
+    """
+    if not len(residuals := np.sort(residuals[residuals > 0])):
+        return LEAST_REACH
+    median, ninth = np.quantile(residuals, [0.5, 0.9])
+    has_shape = ninth > 1.5 * median  # which a formula that is mostly exact does not leave
+    bound = ninth * (ninth / median) ** TAIL_POWER if has_shape else np.inf
+    return float(max(LEAST_REACH, min(residuals[-max(3, len(residuals) // 100) :][0], bound)))
 
 
 def _mixtures(points: Array, people: Array, seed: int) -> Iterator[tuple[Mixture, Array]]:
