@@ -14,7 +14,7 @@ import numpy as np
 from rbmlab.io.examples import Array
 
 ROUNDS, TRIMMED = 3, 0.05
-RIDGE, RIDGE_FOR_FEW = 0.05, 3.0
+RIDGE, RIDGE_FOR_FEW = 0.05, 1.0
 """In units of the mean variance about the centres. The second counts by the columns per row."""
 LEAST_VARIANCE = 1e-3
 

@@ -22,8 +22,8 @@ from rbmlab.modalities.table.cells.mixture import Mixture
 from rbmlab.modalities.table.coding import Coding, taken
 from rbmlab.modalities.table.relations import Values
 
-CENTRES, PARTS, MOST_ROWS = (2, 8, 25, 70, 200), 3, 2000
-"""For each number of centres, three mixtures each leave out a third of the people."""
+CENTRES, PARTS, MOST_ROWS = (8, 25, 70, 200), 5, 2000
+"""For each number of centres, five mixtures each leave out a fifth of the people."""
 NETWORK_SHARE = 0.4
 """Its part, beside the mixtures', in the geometric mean of the distances."""
 USUAL_SQUARE, LEAST_SQUARE = 0.7, 0.05
@@ -31,7 +31,7 @@ USUAL_SQUARE, LEAST_SQUARE = 0.7, 0.05
 LEAST_VARIANCE = 0.01
 TAIL = 0.1
 """The share of held-out rows by which each size's scale is set."""
-BEYOND_REACH, FARTHEST_COST = (1.4, 2.4), 24.0
+BEYOND_REACH, FARTHEST_COST = (1.6, 2.4), 24.0
 """A residual's cost rises to this between those multiples of its reach. It then outweighs the
 distance of any row that merely lies at an end of the line."""
 LEAST_REACH, TAIL_POWER = 2.5, 0.7
