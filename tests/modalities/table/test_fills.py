@@ -56,6 +56,17 @@ def test_a_guess_leads_an_exact_relation_to_no_impossible_value(draw):
     assert np.isclose(filled.total, filled.price * filled.a).mean() > 0.97
 
 
+def test_a_formula_that_few_rows_follow_does_not_fill_the_others():
+    rng = np.random.default_rng(0)
+    bill, pays_all = rng.integers(100, 9000, 2000), rng.random(2000) < 0.3
+    table = pd.DataFrame({"bill": bill, "plan": np.where(pays_all ^ (bill % 20 == 0), "all", "part")})
+    table["paid"] = np.where(pays_all, bill, rng.integers(20, 90, 2000))
+    rows = table.mask(rng.random(table.shape) < [0, 0, 0.2])
+    imputer = RBMImputer(updates=300, random_state=0).fit(rows)
+    assert "of the rows" in imputer.model_.schema.encoder.relations()[0]
+    assert (imputer.transform(rows).paid - table.paid)[rows.paid.isna()].abs().mean() < 1000
+
+
 def test_a_row_takes_the_same_of_several_relations_in_any_batch():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(600, 1)) + rng.normal(0, [0.01, 0.02, 0.03, 0.04], (600, 4))

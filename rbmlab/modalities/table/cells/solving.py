@@ -11,7 +11,7 @@ import numpy as np
 from rbmlab.io.examples import Array
 from rbmlab.modalities.table.cells.residuals import SUFFIX
 from rbmlab.modalities.table.coding import Lazy
-from rbmlab.modalities.table.fields import EXCEPTION
+from rbmlab.modalities.table.fields import EXCEPTION, RESIDUAL, Field
 from rbmlab.modalities.table.grid import Grid
 from rbmlab.modalities.table.relations import Formula, logarithm
 from rbmlab.model.cells import DRAW
@@ -23,6 +23,8 @@ SURER, TIGHT = 0.5, 0.1
 """A formula serves where its deviation is below these shares of the network's and the column's."""
 LEAST_TAIL = 0.002
 """A solution that the network finds less likely comes from a wrong cell, or from an exception."""
+MOST_MISSED = 0.1
+"""A formula that more rows do not follow is left to the network, which can tell which do."""
 NEWTON_STEPS = 6
 
 
@@ -38,6 +40,8 @@ def solved(filling: Filling, child: str, name: str, rows: Array, attempt: int) -
     if not (variable.is_ordered if variable else is_whole_time) or (
         name != child and formula.period
     ):
+        return nothing
+    if _missed_share(coded, formula) > MOST_MISSED:
         return nothing
     if np.isnan(sum(values[n] for n in (child, *formula.parents) if n != name)).all():
         return nothing
@@ -80,6 +84,14 @@ def solved(filling: Filling, child: str, name: str, rows: Array, attempt: int) -
         slack = np.abs(off - y) + bins.grid.step * (0.5 * is_rounded + 1e-3) + 1e-9 * variable.scale
         filling.misfits[rows] |= is_taken & (np.abs(fills - y) > slack)
     return np.where(is_taken, fills, np.nan)
+
+
+def _missed_share(coded: Field, formula: Formula) -> float:
+    """Among the rows that are not at its spike."""
+    if (exceptions := coded.bins.get(EXCEPTION)) is None:
+        return 0.0
+    missed = exceptions.masses[exceptions.lows != formula.spike].sum()
+    return float(missed / (missed + coded.bins[RESIDUAL].rows))
 
 
 def _residuals(
