@@ -46,20 +46,39 @@ def test_fills_keep_exact_relations_however_many_of_their_cells_are_missing(draw
 @pytest.mark.parametrize("draw", [False, True])
 def test_a_guess_leads_an_exact_relation_to_no_impossible_value(draw):
     rng = np.random.default_rng(0)
-    table = pd.DataFrame({name: rng.integers(1, n, 1200) for name, n in {"a": 13, "b": 31}.items()})
+    table = pd.DataFrame(
+        {name: rng.integers(1, n, 1200) for name, n in {"a": 13, "b": 31, "n": 6}.items()}
+    )
     table = table.assign(price=rng.choice([4.99, 9.99, 24.99, 49.99], 1200))
-    table = table.assign(days=30 * table.a + table.b, total=(table.price * table.a).round(2))
-    rows = table.mask(rng.random(table.shape) < [0.3, 0.3, 0.3, 0.1, 0.1])
+    table = table.assign(days=30 * table.a + table.b, total=(table.price * table.n).round(2))
+    rows = table.mask(rng.random(table.shape) < [0.3, 0.3, 0.3, 0.3, 0.1, 0.1])
     filled = RBMImputer(draw=draw, updates=150, random_state=0).fit_transform(rows)
     assert filled.b.between(1, 30).all() and filled.price.isin(table.price).all()
     assert (filled.days == 30 * filled.a + filled.b).mean() > 0.97
-    assert np.isclose(filled.total, filled.price * filled.a).mean() > 0.97
+    assert np.isclose(filled.total, filled.price * filled.n).mean() > 0.97
+
+
+@pytest.mark.parametrize("per_hour", [60, 100])
+def test_hours_and_minutes_are_both_filled_from_their_sum_or_their_time(per_hour):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(
+        {
+            "m": rng.integers(60, size=2000) * (rng.random(2000) < 0.8),
+            "h": rng.binomial(23, 0.5, 2000),
+        }
+    )
+    table["total"] = per_hour * table.h + table.m
+    rows = table.mask(rng.random(table.shape) < [0.4, 0.4, 0])
+    filled = RBMImputer(updates=200, random_state=0).fit_transform(rows)
+    assert (filled == table).all(axis=1).mean() > 0.98
 
 
 def test_a_formula_that_few_rows_follow_does_not_fill_the_others():
     rng = np.random.default_rng(0)
     bill, pays_all = rng.integers(100, 9000, 2000), rng.random(2000) < 0.3
-    table = pd.DataFrame({"bill": bill, "plan": np.where(pays_all ^ (bill % 20 == 0), "all", "part")})
+    table = pd.DataFrame(
+        {"bill": bill, "plan": np.where(pays_all ^ (bill % 20 == 0), "all", "part")}
+    )
     table["paid"] = np.where(pays_all, bill, rng.integers(20, 90, 2000))
     rows = table.mask(rng.random(table.shape) < [0, 0, 0.2])
     imputer = RBMImputer(updates=300, random_state=0).fit(rows)

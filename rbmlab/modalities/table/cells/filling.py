@@ -64,10 +64,9 @@ class Filling:
             self._redraw(np.flatnonzero(self.misfits))
         return self.values(slice(None), self.fills)
 
-    def _turn(self, name: str) -> tuple[int, bool]:
+    def _turn(self, name: str) -> tuple[int, float]:
         """Parents come first. Of those, one with few values is better guessed than solved for."""
-        has_few = self.conditionals.variables[name].bins.is_spike.all()
-        return len(self.coding.ancestors(name)), not has_few
+        return len(self.coding.ancestors(name)), self.conditionals.variables[name].choices
 
     def _redraw(self, rows: Array) -> None:
         """Each row takes the first of several drawn guesses that fits, if any does."""
@@ -119,7 +118,8 @@ class Filling:
             fills = variable.usual_value(first.shares[rows])
         self._put(name, rows, fills)
         # The fill of a cell that should be empty, as a survivor's cause of death, tells nothing.
-        self.cells[name][rows[first.filled[rows] < SHOULD_BE_EMPTY]] = np.nan
+        # An exact relation must hold with it all the same.
+        self.cells[name][rows[first.filled[rows] < SHOULD_BE_EMPTY * (not is_tied)]] = np.nan
 
     def _put(self, name: str, rows: Array, fills: Array) -> None:
         self.cells[name][rows] = self.fills[name][rows] = fills

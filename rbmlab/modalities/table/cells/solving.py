@@ -37,9 +37,8 @@ def solved(filling: Filling, child: str, name: str, rows: Array, attempt: int) -
         y = formula.predict(values) if formula and name == child else nothing
         return np.where(y == filling.barred.get(name), np.nan, y)
     is_whole_time = name in coding.calendar_of and name in coding.calendar_of[name].parts
-    if not (variable.is_ordered if variable else is_whole_time) or (
-        name != child and formula.period
-    ):
+    goes_round = name != child and bool(formula.period)
+    if not (variable.is_ordered if variable else is_whole_time and not goes_round):
         return nothing
     if _missed_share(coded, formula) > MOST_MISSED:
         return nothing
@@ -55,10 +54,11 @@ def solved(filling: Filling, child: str, name: str, rows: Array, attempt: int) -
         y, off = (formula.restore(formula.predict(values), residual + d) for d in (0, deviation))
     else:  # the child was rounded, and so stands for a whole step
         step = formula.grid.step * (coded.is_exact and 0.98)
+        unit = variable.spread if variable else 1.0
         jitter = step * (filling.noise(name, rows)[0] - 0.5) * (filling.fill == DRAW)
         known = np.where(values[child] == formula.spike, np.nan, values[child] + jitter)
-        y = _parent(formula, name, values, known, residual, start)
-        off = _parent(formula, name, values, known + step / 2, residual - deviation, y)
+        y = _parent(formula, name, values, known, residual, start, unit)
+        off = _parent(formula, name, values, known + step / 2, residual - deviation, y, unit)
     if variable is None:
         return formula.grid.round(y)
 
@@ -72,6 +72,8 @@ def solved(filling: Filling, child: str, name: str, rows: Array, attempt: int) -
         is_taken &= variable.tail(shares, y) >= LEAST_TAIL
         is_taken &= ~((top != nearest) & bins.is_spike[top] & (shares.max(1) > 0.5))
     fills = y if is_mean else bins.grid.round(y)
+    if goes_round and not filling.has_guessed:  # it may be the solution for another day
+        is_taken &= fills == fills.clip(*bins.ends)
     if coded.is_exact and (name == child or not filling.has_guessed):
         return np.where(is_taken, fills, np.nan)
     if filling.has_guessed or bins.is_spike.all():
@@ -108,17 +110,18 @@ def _residuals(
 
 
 def _parent(
-    formula: Formula, name: str, values: Lazy, child: Array, residual: Array, x: Array
+    formula: Formula, name: str, values: Lazy, child: Array, residual: Array, x: Array, unit: float
 ) -> Array:
-    """By Newton's method from `x`, on logarithms for a power law."""
+    """By Newton's method from `x`, on logarithms for a power law and round the clock for times."""
     warp = logarithm if formula.is_power else np.asarray
 
     def miss(guess: Array) -> Array:
         predicted = formula.predict(ChainMap({name: guess}, values))
-        return np.asarray(warp(predicted) + residual - warp(child))
+        error, day = warp(predicted) + residual - warp(child), formula.period
+        return np.asarray((error + day / 2) % day - day / 2 if day else error)
 
     for _ in range(NEWTON_STEPS):
-        error, nudge = miss(x), 1e-5 * np.where(x, np.abs(x), 1)
+        error, nudge = miss(x), 1e-5 * np.maximum(np.abs(x), 0 if formula.is_power else unit)
         x = x - (change := error * nudge / (miss(x + nudge) - error))
         if not (is_moving := np.abs(change) > 0.1 * nudge).any():
             break

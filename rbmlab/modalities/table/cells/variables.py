@@ -162,6 +162,14 @@ class Variable:
             and np.ptp(bins.ends) >= CODES_APART * len(bins) * bins.grid.step
         )
 
+    @cached_property
+    def choices(self) -> float:
+        """How many values it can take."""
+        bins, step = self.bins, self.bins.grid.step
+        return (
+            len(bins) if bins.is_spike.all() else 1 + np.ptp(bins.ends) / step if step else np.inf
+        )
+
     def nearest(self, y: Array) -> Array:
         """The numbers that it can take."""
         bins, values = self.bins, self.bins.edges[0]
