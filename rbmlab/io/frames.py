@@ -38,6 +38,8 @@ def as_frame(matrix: Any) -> pd.DataFrame:
 
 def as_array(rows: Any) -> Array:
     """In lists that hold text too, numbers stay numbers."""
+    has_dicts = isinstance(rows, list) and any(isinstance(row, dict) for row in rows)
+    require(not has_dicts, "A list of dicts is not taken. Give pandas.DataFrame(rows).")
     array = np.asarray(rows)
     is_mixed = array.dtype.kind == "U" and not isinstance(rows, np.ndarray)
     return np.array(rows, object) if is_mixed else array
@@ -119,6 +121,9 @@ def collapse_lists(frame: pd.DataFrame) -> pd.DataFrame:
 
 def as_pandas(inputs: Any) -> Any:
     """A table of polars, Arrow or the like as a DataFrame. Anything else is left as it is."""
+    require(
+        type(inputs).__name__ != "LazyFrame", "A LazyFrame has no rows yet. Call its collect()."
+    )
     is_table = hasattr(inputs, "__arrow_c_stream__") and hasattr(inputs, "columns")
     if not is_table or isinstance(inputs, pd.DataFrame):
         return inputs

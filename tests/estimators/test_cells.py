@@ -195,6 +195,16 @@ def test_bad_arguments_are_refused():
         RBMImputer("mean", draw=True).fit(ROWS)
 
 
+@pytest.mark.parametrize(
+    ("rows", "advice"),
+    [(pl.from_pandas(ROWS).lazy(), "collect"), (ROWS.to_dict("records"), "pandas.DataFrame")],
+)
+def test_rows_that_are_no_table_yet_get_advice(rows, advice, imputer, detector):
+    for use in (RBMImputer().fit, imputer.transform, detector.score_samples):
+        with pytest.raises(RbmlabError, match=advice):
+            use(rows)
+
+
 def test_what_it_saves_fills_alike_and_refuses_to_sample(imputer):
     imputer.save("model.ckpt")
     loaded = rbmlab.load("model.ckpt")
