@@ -182,7 +182,9 @@ class RBMTransformer(RemembersArguments, Estimator):
 
     def score_samples(self, X: Any) -> Array:
         """Each row's pseudo-likelihood, from flipping one unit that its values pick."""
-        rows, rbm = self._rows(X), self._rbm
+        rows = self._rows(X)
+        model = self.model_.precise_for(rows)
+        rbm = model.machine.rbm_for("RBMTransformer")
         require(
             all(len(block.units.values or ()) == 2 for block in self._blocks),
             "score_samples flips a bit, so it needs Bernoulli visible units or spins.",
@@ -194,13 +196,14 @@ class RBMTransformer(RemembersArguments, Estimator):
 
         def score(visible: Visible, _: Tensor) -> Tensor:
             values = side_by_side(visible)
-            unit = torch.tensor([[zlib.crc32(row.tobytes()) % len(row)] for row in values.numpy()])
+            keys = values.float().numpy()  # so that a row picks the same unit in any precision
+            unit = torch.tensor([[zlib.crc32(row.tobytes()) % len(row)] for row in keys])
             flipped_values = values.scatter(1, unit, sums[unit] - values.gather(1, unit))
             flipped = split_blocks(rbm, list(visible), flipped_values)
             gap = rbm.free_energy(flipped) - rbm.free_energy(visible)
             return values.shape[1] * torch.nn.functional.logsigmoid(gap)
 
-        return self.model_.apply(score, rows).numpy()
+        return model.apply(score, rows).float().numpy()
 
     @property
     def _blocks(self) -> list[Block]:

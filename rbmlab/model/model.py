@@ -250,8 +250,12 @@ class Model:
 
     def _computed(self, method: Callable[["Model", Rows], Tensor], inputs: Any) -> Tensor:
         rows = self.rows_of(inputs)
+        return method(self.precise_for(rows), rows).cpu()
+
+    def precise_for(self, rows: Rows) -> Self:
+        """In float64 if so few rows cost little in it."""
         work = len(rows) * sum(parameter.numel() for parameter in self.machine.parameters())
-        return method(self.in_float64() if work < FLOAT64_BELOW else self, rows).cpu()
+        return self.in_float64() if work < FLOAT64_BELOW else self
 
     def in_float64(self) -> Self:
         """A copy for results. In float32, a row's last digit depends on its place in the batch."""

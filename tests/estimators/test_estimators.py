@@ -100,6 +100,14 @@ def test_the_transformer_takes_the_place_of_bernoulli_rbm():
     assert rbm.score_samples(many).mean() == pytest.approx(peer.score_samples(many).mean(), rel=0.1)
 
 
+def test_a_rows_pseudo_likelihood_does_not_depend_on_its_batch(monkeypatch):
+    rbm, rows = RBMTransformer(3, n_iter=1, random_state=0).fit(BITS), BITS[:100]
+    together = rbm.score_samples(rows)
+    assert together.tolist() == [rbm.score_samples([row])[0] for row in rows]
+    monkeypatch.setattr("rbmlab.model.model.FLOAT64_BELOW", 0)
+    assert rbm.score_samples(rows) == pytest.approx(together, abs=1e-2)
+
+
 def test_partial_fit_learns_and_survives_pickling():
     rbm = RBMTransformer(16, random_state=0).partial_fit(BITS[:10])
     before = rbm.score_samples(BITS).mean()

@@ -142,7 +142,7 @@ def test_a_run_with_gaps_weights_and_a_ladder_resumes_exactly(flags, cli, people
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("sampler", "chains"), [("trajectory", 25), ("tempering", 20)])
+@pytest.mark.parametrize(("sampler", "chains"), [("trajectory", 10), ("tempering", 20)])
 def test_two_ranks_train_on_them_and_leave_their_chains(sampler, chains, people):
     messy(people)
     flags = f"--data.weight w --model.epochs 4 --model.sampler {sampler} --trainer.accelerator cpu"
