@@ -62,8 +62,8 @@ def test_synthetic_rows_gaps_and_anomalies(follow):
     assert sixty.age.between(60, 69).all() and (sixty.sex == "B").all()
     assert filled.notna().all(axis=None) and (filled == real).equals(real.notna())
     strangest = pd.read_csv("scores.csv").nlargest(2, "anomaly_score")
-    blamed = strangest.set_index("patient").strange_columns.to_dict()
-    assert blamed == {3: "bmi", 7: "cholesterol; ldl"}
+    assert strangest.patient.tolist() == [7, 3]
+    assert strangest.strange_columns.tolist() == ["cholesterol; ldl", "bmi"]
 
 
 def test_topics_and_search(follow, monkeypatch):
