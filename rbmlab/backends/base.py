@@ -11,6 +11,7 @@ from rbmlab.core.mcmc import gibbs
 from rbmlab.core.mcmc.gibbs import ChainResult, GibbsSchedule
 from rbmlab.core.objectives.gradient import Gradient
 from rbmlab.core.rbm import RBM, Visible
+from rbmlab.data.batches import Noise
 
 
 class Work(NamedTuple):
@@ -22,6 +23,9 @@ class Work(NamedTuple):
     batch_size: int
     is_capturable: bool
     """Whether every update is the same operations on the device, whatever the epoch."""
+    noise: Noise = Noise()
+    has_unlabelled: bool = False
+    """Whether a network's batches hold rows without a target."""
 
 
 class Backend:
@@ -36,7 +40,7 @@ class Backend:
     def cannot_walk(self, rbm: RBM) -> str | None:
         return None
 
-    def update_class(self) -> type[Update]:
+    def update_class(self, objective: Gradient) -> type[Update]:
         return Update
 
     def run_chains(
@@ -56,5 +60,5 @@ class CudaGraphs(Backend):
     def cannot_walk(self, rbm: RBM) -> str | None:
         return "graphs are for updates"
 
-    def update_class(self) -> type[Update]:
+    def update_class(self, objective: Gradient) -> type[Update]:
         return Graphed

@@ -40,9 +40,6 @@ class Update:
             self.step(self.after_hook(gradients))
         return chains
 
-    def warm_up(self) -> None:
-        """Do anything slow that the first update would otherwise wait for."""
-
     def after_hook(self, gradients: Gradients) -> Gradients:
         """The gradients as any `before_step` leaves them."""
         if self.before_step is None:

@@ -141,6 +141,12 @@ class RBM(nn.Module):
         return sum(block.size for block in self.blocks.values())
 
     @property
+    def sized_units(self) -> list[tuple[Units, int]]:
+        """Each block's units and then the hidden ones, with their numbers."""
+        visible = [(block.units, block.size) for block in self.blocks.values()]
+        return [*visible, (self.hidden, self.hidden_size)]
+
+    @property
     def has_draws(self) -> bool:
         return any(block.has_draws for block in self.blocks.values())
 

@@ -1,7 +1,7 @@
 """Where batches come from. They follow from the seed and the epoch, so none need be stored."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple, Self
@@ -12,6 +12,7 @@ from torch import Tensor
 from rbmlab.core.objectives.gradient import Batch
 from rbmlab.core.random import seeded
 from rbmlab.core.ranks import Ranks
+from rbmlab.core.units import Units
 from rbmlab.data.rows import Rows, resample_by_weight
 
 BATCHES_PER_IMPUTATION = 100
@@ -25,8 +26,8 @@ class Noise(NamedTuple):
     """The blocks whose fractions are drawn as 0 or 1."""
     dropout: float = 0.0
     """The share of a document's distinct words that is left out."""
-    as_data: bool = False
-    """Whether they have yet to pass through their units' `from_data`."""
+    units: Mapping[str, Units] = {}
+    """The units through whose `from_data` its blocks have yet to pass."""
 
 
 @dataclass
@@ -44,7 +45,7 @@ class IndexedBatches:
     def of(cls, batch: Batch) -> Self:
         """A whole batch that is already made."""
         assert batch.targets is not None and len(batch.targets) == batch.size
-        rows = Rows(batch.visible, batch.targets)
+        rows = Rows(batch.visible, batch.targets, batch.weights)
         return cls(rows, torch.arange(batch.size), [0, batch.size], lambda _: batch)
 
     @property

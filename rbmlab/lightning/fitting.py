@@ -84,7 +84,9 @@ class Fit:
 
     def _open_stage(self) -> None:
         module, trainer, assignment = self.module, self.trainer, self.assignment
-        place = Place(module.device, products_dtype(trainer.precision), Ranks.current())
+        dtype = products_dtype(trainer.precision)
+        may_round = dtype is not None or module.model.origin.get("automatic_precision", True)
+        place = Place(module.device, dtype, Ranks.current(), may_round)
         self.loop = loop = Loop(
             stage_of(Task.of(module.model, module.splits, place), module.progress)
         )
@@ -105,11 +107,10 @@ class Fit:
         loop, self.optimizer.current = self.loop, self.loop.optimizer
         if loop.done:
             return
-        if self.trainer.is_global_zero and loop.progress.stage != FINETUNE:
+        if self.trainer.is_global_zero:
             logging.getLogger("rbmlab").info(
                 "%s runs on %s.", loop.progress.stage, loop.stage.backend[1]
             )
-        loop.update.warm_up()
         loop.update.before_step = self._before_update if self.steps.are_updates else None
 
     def step(self, batch: Any) -> dict[str, Tensor] | None:

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Generator, Tensor, nn
 
+from rbmlab.backends.base import Work
 from rbmlab.config.finetuning import FinetuningConfig
 from rbmlab.core.labels import UNLABELLED
 from rbmlab.core.objectives.gradient import Batch
@@ -127,6 +128,10 @@ class TuningStage(Stage):
     @property
     def is_capturable(self) -> bool:
         return super().is_capturable and not self._uses_unlabelled and is_plain(self.part)
+
+    @property
+    def work(self) -> Work:
+        return super().work._replace(has_unlabelled=self._uses_unlabelled)
 
     def batch(self, rows: Rows, size: int, generator: Generator | None = None) -> Batch:
         batch = self._plain_batch(rows, size)

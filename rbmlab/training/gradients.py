@@ -52,4 +52,5 @@ def objective_for(rbm: RBM, settings: PretrainingConfig, place: Place) -> Contra
         place.ranks,
         settings.non_negative,
         offsets_steps,
+        place.may_round,
     )

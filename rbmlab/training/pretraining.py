@@ -189,7 +189,7 @@ class LayerStage(Stage):
     @property
     def noise(self) -> Noise:
         drawn, dropout = self.model.schema.drawn_blocks, self.model.config.model.word_dropout
-        return Noise() if self.layer else Noise(drawn, dropout, as_data=True)
+        return Noise() if self.layer else Noise(drawn, dropout, super().noise.units)
 
     def batch(self, rows: Rows, size: int, generator: Generator | None = None) -> Batch:
         visible, generator = rows.dense(), generator or self.generator

@@ -45,6 +45,8 @@ class Place:
     device: torch.device = CPU
     dtype: torch.dtype | None = None
     ranks: Ranks = field(default_factory=Ranks)
+    may_round: bool = False
+    """Whether the kernels may use fixed point, as they do unless the user asked for float32."""
 
 
 @dataclass(frozen=True)
@@ -155,13 +157,17 @@ class Stage(ABC):
     @property
     def noise(self) -> Noise:
         """What `batch` adds, for an update that gathers the rows itself."""
-        return Noise()
+        return Noise(units={name: block.units for name, block in self.model.machine.blocks.items()})
 
     @cached_property
     def backend(self) -> tuple[Backend, str]:
         """The backend of its updates, and the name to log for it."""
+        return for_updates(self.work)
+
+    @property
+    def work(self) -> Work:
         rows = self.rows.spread(DENSITY_ROWS).dense
-        return for_updates(Work(self.objective, rows, self.task.batch_size, self.is_capturable))
+        return Work(self.objective, rows, self.task.batch_size, self.is_capturable, self.noise)
 
     @cached_property
     def generator(self) -> Generator:
@@ -184,7 +190,7 @@ class Stage(ABC):
         return min(count, self.source.at_once(self.progress.position))
 
     def update(self, optimizer: Optimizer) -> Update:
-        kind = self.backend[0].update_class()
+        kind = self.backend[0].update_class(self.objective)
         return kind(self.objective, optimizer, self.settings, self.generator)
 
     @cached_property

@@ -35,15 +35,17 @@ def calls(monkeypatch):
         ("", None),
         ("--model.penalty normal --model.optimizer RMSprop --model.lr 0.001", None),
         ("--model.sampler tempering --model.label {}", None),
-        ("--model.hidden_units ising --model.penalty null", "there is no kernel for Spin units"),
+        ("--model.hidden_units ising --model.penalty null", None),
         ("--model.hidden_units drelu --model.penalty l1 --model.lr 0.01", None),
         (
             "--model.hidden_units drelu --model.lr 0.01",
             "the kernels learn the units' own parameters from the likelihood alone",
         ),
+        ("--model.visible_units gaussian --model.lr 0.001", None),
+        ("--model.visible_units poisson --model.lr 0.001", None),
         (
-            "--model.visible_units gaussian --model.lr 0.001",
-            "there is no kernel for Gaussian units",
+            "--model.visible_units poisson --model.lr 0.001 --model.sampler tempering",
+            "there is no kernel for Poisson units",
         ),
         (
             "--model.objective autoencoder",
@@ -52,7 +54,7 @@ def calls(monkeypatch):
     ],
 )
 def test_a_run_takes_the_path_that_it_names(flags, reason, cli, calls):
-    path = f"the eager path: {reason}" if reason else "the compiled kernels, in float32"
+    path = f"the eager path: {reason}" if reason else "the compiled kernels"
     assert f"layer1 runs on {path}.\n" in cli(f"{FIT} {flags} {INTO} run")
     assert ("Updates" in calls) == (reason is None)
 

@@ -2,6 +2,7 @@
 
 import copy
 from itertools import pairwise
+from unittest import mock
 
 import pytest
 import torch
@@ -14,6 +15,7 @@ from rbmlab import Label, Penalty, Sampler
 from rbmlab.backends.cpu import entry
 from rbmlab.backends.cpu.compiled import Compiled
 from rbmlab.backends.eager import Update
+from rbmlab.core.objectives import contrastive
 from rbmlab.core.objectives.gradient import Batch
 from rbmlab.core.penalties import (
     L1,
@@ -24,7 +26,7 @@ from rbmlab.core.penalties import (
     Laplace,
     Quadratic,
 )
-from rbmlab.core.random import kernel_keys, seeded
+from rbmlab.core.random import seeded
 from rbmlab.core.samplers.base import ContrastiveDivergence, Persistent, Tempering
 from rbmlab.core.units import DoubleReLU, ReLU, Spin
 from rbmlab.data.batches import IndexedBatches, Noise
@@ -82,6 +84,12 @@ class Replay(Sampler):
         return rbm.phase(self.drawn(len(data.field))), chains
 
 
+def classes_drawn(compiled, count):
+    space = compiled.job.space
+    codes = space.blocks_of(space.visible.states[:count])["label"]
+    return torch.cdist(codes, compiled.objective.label.codes).argmin(1)
+
+
 def state_of(update):
     learner = update.objective
     parts = learner.rbm, learner.penalty, learner.centring
@@ -95,10 +103,9 @@ def assert_paths_agree(rbm, rows, sampler, penalty=None, atol=2e-5, **settings):
     eager = update_on(copy.deepcopy(rbm), Replay(compiled), penalty, Update, **settings)
     chains, before = compiled.objective.start(batch, seeded()), rbm.bias.clone()
     for _ in range(3):
-        eager.generator.set_state(compiled.generator.get_state())
-        kernel_keys((1,), eager.generator)  # so that both draw the same classes for unlabelled rows
         chains = compiled([batch], chains)
-        eager([batch], {})
+        with mock.patch.object(contrastive, "choice", lambda *_: classes_drawn(compiled, count)):
+            eager([batch], {})
         assert_close(state_of(compiled), state_of(eager), atol=atol, rtol=1e-4)
     return not torch.equal(before, rbm.bias)
 

@@ -3,43 +3,50 @@
 import os
 
 import torch
-from torch import Generator
+from torch import Generator, nn
 
 from rbmlab import private
 from rbmlab.backends.base import Backend, Work
+from rbmlab.backends.cpu.plugins import data_range, two_values
 from rbmlab.backends.eager import Update
 from rbmlab.core.machines.folded import MeanFieldGradient
 from rbmlab.core.mcmc.gibbs import ChainResult, GibbsSchedule
 from rbmlab.core.objectives.autograd import AutogradGradient
 from rbmlab.core.objectives.contrastive import ContrastiveGradient
+from rbmlab.core.objectives.gradient import Gradient
 from rbmlab.core.penalties.base import defines
 from rbmlab.core.rbm import RBM, Visible, side_by_side
 from rbmlab.core.samplers.base import ContrastiveDivergence, Persistent, Tempering
-from rbmlab.core.units import Bernoulli, Categorical, Counts, DoubleReLU, ReLU, Spin
+from rbmlab.core.supervised.backpropagation import Backpropagation
+from rbmlab.core.supervised.network import Ramp
+from rbmlab.core.units import Bernoulli, Categorical, Counts, DoubleReLU, Gaussian, ReLU, Units
 
-VISIBLE = (Bernoulli, Categorical, Counts, Spin, ReLU)
+VISIBLE = (Categorical, Counts, Gaussian, ReLU)
 HIDDEN = (*VISIBLE, DoubleReLU)
+"""Beside these, there is a kernel for any units with `two_values`."""
 DENSE_FROM = 0.4
 """The share of values above 0 from which the kernels save no multiplication on the data."""
 BFLOAT16_FROM = 4e7
 """The multiplications by units that are on, in a pass, from which torch's products then win."""
+TUNED_BY_TORCH_FROM = 2e7
+"""The same for a network, in all of its multiplications."""
 
 
 class Kernels(Backend):
-    name = "the compiled kernels, in float32"
+    name = "the compiled kernels"
 
     def cannot_walk(self, rbm: RBM) -> str | None:
+        return self._cannot_hold(rbm) or next(map(_no_kernel, _asked_units(rbm)), None)
+
+    def _cannot_hold(self, rbm: nn.Module) -> str | None:
         if os.environ.get("RBMLAB_KERNELS") == "0":
             return "RBMLAB_KERNELS is 0"
         if not all(parameter.is_cpu for parameter in rbm.parameters()):
             return "the kernels are for CPUs"
         if any(parameter.dtype != torch.float32 for parameter in rbm.parameters()):
             return "the kernels need weights in float32"
-        if not rbm.is_plain:
+        if isinstance(rbm, RBM) and not rbm.is_plain:
             return "the kernels need a plain matrix of weights"
-        for units in (*(block.units for block in rbm.blocks.values()), rbm.hidden):
-            if type(units) not in (HIDDEN if units is rbm.hidden else VISIBLE):
-                return f"there is no kernel for {type(units).__name__} units"
         try:
             import numba
         except ImportError as error:
@@ -48,6 +55,8 @@ class Kernels(Backend):
 
     def cannot_update(self, work: Work) -> str | None:
         objective = work.objective
+        if isinstance(objective, Backpropagation):
+            return self._cannot_hold(objective.network) or _cannot_tune(objective, work)
         if isinstance(objective, AutogradGradient):
             return "autograd finds its gradient"
         if isinstance(objective, MeanFieldGradient):
@@ -58,11 +67,18 @@ class Kernels(Backend):
         if type(objective.sampler) not in (ContrastiveDivergence, Persistent, Tempering):
             return f"there is no kernel for the sampler {type(objective.sampler).__name__}"
         rbm = objective.rbm
-        if reason := self.cannot_walk(rbm):
+        if reason := self._cannot_hold(rbm):
             return reason
+        for units in _asked_units(rbm):
+            needs_partition = objective.label and units is rbm.hidden
+            is_tempered = type(objective.sampler) not in (ContrastiveDivergence, Persistent)
+            if needs_partition or is_tempered or rbm.has_draws or [*units.parameters()]:
+                return _no_kernel(units)
+        if type(rbm.hidden) is Gaussian and rbm.hidden.learn_variance:
+            return "there is no kernel for hidden units that learn their variance"
         if len(objective.trained) != len([*rbm.parameters()]):
             return "some of the layer's parameters are frozen"
-        if objective.unit_parameters and _has_activity_loss(objective):
+        if [*rbm.hidden.parameters()] and _has_activity_loss(objective):
             return "the kernels learn the units' own parameters from the likelihood alone"
         if objective.dtype is not None and private.cpu_has_bfloat16():
             values = side_by_side(work.rows()).clamp(max=1)
@@ -72,10 +88,11 @@ class Kernels(Backend):
                 return "products this large and dense are faster in bfloat16"
         return None
 
-    def update_class(self) -> type[Update]:
+    def update_class(self, objective: Gradient) -> type[Update]:
         from rbmlab.backends.cpu.compiled import Compiled
+        from rbmlab.backends.cpu.tuning import CompiledTuning
 
-        return Compiled
+        return CompiledTuning if isinstance(objective, Backpropagation) else Compiled
 
     def run_chains(
         self, rbm: RBM, visible: Visible, schedule: GibbsSchedule, generator: Generator
@@ -83,6 +100,38 @@ class Kernels(Backend):
         from rbmlab.backends.cpu.chains import run_chains
 
         return run_chains(rbm, visible, schedule, generator)
+
+
+def _cannot_tune(objective: Backpropagation, work: Work) -> str | None:
+    if type(objective) is not Backpropagation:
+        return "autograd finds its gradient"
+    if objective.adversarial or work.has_unlabelled:
+        return "there is no kernel for adversarial or unlabelled rows"
+    for units in objective.units:
+        if type(units) not in (Bernoulli, Ramp):
+            return f"there is no kernel for a network of {type(units).__name__} units"
+    for name, rows in work.rows().items():
+        if name in work.noise.units and not data_range(work.noise.units[name], rows.shape[1]):
+            return "there is no kernel for these units' from_data"
+    weights = sum(linear.weight.shape[-2:].numel() for linear in objective.linears)
+    is_large = weights * work.batch_size / objective.ranks.size > TUNED_BY_TORCH_FROM
+    if is_large and objective.dtype is not None and private.cpu_has_bfloat16():
+        return "products this large and dense are faster in bfloat16"
+    return None
+
+
+def _asked_units(rbm: RBM) -> list[Units]:
+    """Those without a kernel. In an update, torch can answer for them."""
+    return [
+        units
+        for units, size in rbm.sized_units
+        if type(units) not in (HIDDEN if units is rbm.hidden else VISIBLE)
+        and not two_values(units, size)
+    ]
+
+
+def _no_kernel(units: Units) -> str:
+    return f"there is no kernel for {type(units).__name__} units"
 
 
 def _has_activity_loss(objective: ContrastiveGradient) -> bool:

@@ -2,16 +2,29 @@
 
 import math
 
-from rbmlab.backends.cpu.intrinsics import Floats, kernel
+from rbmlab.backends.cpu.fixed_point import FixedStrips, multiply_fixed
+from rbmlab.backends.cpu.intrinsics import Floats, kernel, separate
 from rbmlab.backends.cpu.noise import fold_in, uniform_scalar
-from rbmlab.backends.cpu.products import ROWS, Matrix, multiply
-from rbmlab.backends.cpu.records import Net, Side, Updates, Walk
-from rbmlab.backends.cpu.threads import Thread, local_hidden, share, wait_for_other_half
-from rbmlab.backends.cpu.units import compute_means, draw, log_partition
+from rbmlab.backends.cpu.nonzeros import Matrix
+from rbmlab.backends.cpu.products import ROWS, multiply
+from rbmlab.backends.cpu.records import (
+    DRAW_HIDDEN,
+    DRAW_VISIBLE,
+    HIDDEN_MEANS,
+    PACK,
+    Call,
+    Net,
+    Side,
+    Updates,
+)
+from rbmlab.backends.cpu.threads import Thread, local_hidden, share, thread_for, wait_for_other_half
+from rbmlab.backends.cpu.units.arguments import Rows
+from rbmlab.backends.cpu.units.layer import ask_torch, compute_means, draw, log_partition
 from rbmlab.backends.cpu.vectors import LANES, if_less, load, store, total, vector
+from rbmlab.backends.cpu.weights import pack
 
 
-@kernel
+@separate
 def compute_fields(source: Side, target: Side, first: int, stop: int, lengths: Floats) -> None:
     """The target's fields from the source's states."""
     pitch, strips = target.pitch, Matrix(target.weights, target.height)
@@ -25,7 +38,11 @@ def compute_fields(source: Side, target: Side, first: int, stop: int, lengths: F
                     bias = lengths[low + row] * load(target.bias + j) + target.unscaled
                     store(fields.values + (row * pitch + j), bias)
             start = fields
-        multiply(states, rows, source.size, strips, target.size, start, fields)
+        if target.is_fixed:
+            fixed = FixedStrips(target.fixed_weights, target.height, target.quanta)
+            multiply_fixed(states, rows, source.size, fixed, target.size, start, fields)
+        else:
+            multiply(states, rows, source.size, strips, target.size, start, fields)
 
 
 @kernel
@@ -40,15 +57,15 @@ def _log_ratio(net: Net, row: int, before: float, beta: float) -> float:
 
 
 @kernel
-def _swap_rows(matrix: Floats, pitch: int, row: int, other: int) -> None:
+def swap_rows(matrix: Floats, pitch: int, row: int, other: int) -> None:
     for j in range(0, pitch, LANES):
         saved = load(matrix + (row * pitch + j))
         store(matrix + (row * pitch + j), load(matrix + (other * pitch + j)))
         store(matrix + (other * pitch + j), saved)
 
 
-@kernel
-def _swap(job: Updates, first: int, stop: int, key: int) -> None:
+@separate
+def swap(job: Updates, first: int, stop: int, key: int) -> None:
     """Metropolis swaps between the even pairs of rungs, then the odd ones."""
     net, top = job.net, job.rungs - 1
     for parity in range(2):
@@ -59,8 +76,8 @@ def _swap(job: Updates, first: int, stop: int, key: int) -> None:
                 cold = hot + job.chains
                 gain = _log_ratio(net, hot, low, high) + _log_ratio(net, cold, high, low)
                 if math.log(uniform_scalar(fold_in(key, number))) < gain:
-                    _swap_rows(net.visible.states, net.visible.pitch, hot, cold)
-                    _swap_rows(net.hidden.fields, net.hidden.pitch, hot, cold)
+                    swap_rows(net.visible.states, net.visible.pitch, hot, cold)
+                    swap_rows(net.hidden.fields, net.hidden.pitch, hot, cold)
                     job.swaps[number] += 1
 
 
@@ -78,13 +95,13 @@ def _draw_visible(
         fields, part_fields = visible.fields, net.parts[part].visible.fields
         for at in range(low * visible.pitch, high * visible.pitch, LANES):
             store(fields + at, load(fields + at) + load(part_fields + at))
-    compute_means(visible, low, high, beta, False)
-    draw(visible, low, high, 0, beta, net.lengths, key, origin)
+    draw(visible, Rows(low, high, 0, beta, origin), key, net.lengths)
+    ask_torch(net, thread, DRAW_VISIBLE, first, count, 0, key)
     wait_for_other_half(thread)
 
 
-@kernel
-def _take_turn(job: Updates, thread: Thread, count: int, update: int, back: bool) -> None:
+@separate
+def take_turn(job: Updates, thread: Thread, count: int, update: int, back: bool) -> None:
     """Copy the thread's share of the set of chains whose turn it is into the states, or back."""
     hidden, pitch = local_hidden(job.net, thread), job.net.hidden.pitch
     waiting = job.waiting + (update % job.turns * job.chains * pitch + hidden.offset)
@@ -103,9 +120,10 @@ def run_chains(job: Updates, thread: Thread, count: int, key: int, update: int) 
     hidden, lengths = local_hidden(net, thread), net.lengths
     if not job.persistent:
         low, high = share(origin, count, thread.local_id, thread.local_total)
-        draw(hidden, low, high, origin, 1.0, lengths, fold_in(key, -1), origin)
+        draw(hidden, Rows(low, high, origin, 1.0, origin), fold_in(key, -1), lengths)
+        ask_torch(net, thread, DRAW_HIDDEN, origin, count, origin, fold_in(key, -1))
     if job.turns > 1:
-        _take_turn(job, thread, count, update, False)
+        take_turn(job, thread, count, update, False)
     for step in range(job.steps):
         for rung in range(rungs):
             first, beta = origin + rung * job.chains, rung / (rungs - 1) if rungs > 1 else 1.0
@@ -115,42 +133,46 @@ def run_chains(job: Updates, thread: Thread, count: int, key: int, update: int) 
         if rungs > 1:
             wait_for_other_half(thread)
             low, high = share(0, count, thread.id, thread.total)
-            _swap(job, low, high, fold_in(key, 3 * step + 1))
+            swap(job, low, high, fold_in(key, 3 * step + 1))
             wait_for_other_half(thread)
         for rung in range(rungs):
-            low, high = share(
-                origin + rung * job.chains, count, thread.local_id, thread.local_total
-            )
-            beta = rung / (rungs - 1) if rungs > 1 else 1.0
-            compute_means(hidden, low, high, beta, step + 1 == job.steps)
+            first, beta = origin + rung * job.chains, rung / (rungs - 1) if rungs > 1 else 1.0
+            low, high = share(first, count, thread.local_id, thread.local_total)
+            if step + 1 == job.steps and rung + 1 == rungs:
+                compute_means(hidden, low, high, beta)
+                ask_torch(net, thread, HIDDEN_MEANS, first, count, 0, 0)
             if job.persistent or step + 1 < job.steps:
-                draw(hidden, low, high, 0, beta, lengths, fold_in(key, 3 * step + 2), origin)
+                draw(hidden, Rows(low, high, 0, beta, origin), fold_in(key, 3 * step + 2), lengths)
+                ask_torch(net, thread, DRAW_HIDDEN, first, count, 0, fold_in(key, 3 * step + 2))
     if job.turns > 1:
-        _take_turn(job, thread, count, update, True)
+        take_turn(job, thread, count, update, True)
 
 
-@kernel
-def walk(job: Walk, first: int, stop: int, first_step: int, last_step: int) -> None:
+@separate
+def walk(args: Call) -> None:
     """Each step weighs the rows for its change of β, and then draws both sides at the new β."""
-    net = job.net
+    job, net, thread = args.walk, args.walk.net, thread_for(args, args.walk.net.part_count)
+    if args.phases & PACK:
+        pack(net, thread, False)
+    first, stop = share(0, job.rows, thread.id, thread.total)
     visible, hidden, lengths = net.visible, net.hidden, net.lengths
     for low in range(first, stop, ROWS):
         high = min(low + ROWS, stop)
         values = range(low * visible.pitch, high * visible.pitch, LANES)
-        for step in range(first_step, last_step):
+        for step in range(args.first, args.stop):
             before, beta, key = job.betas[step], job.betas[step + 1], job.keys[step]
             compute_fields(visible, hidden, low, high, lengths)
             if before != beta:
                 for row in range(low, high):
                     job.log_weights[row] += _log_ratio(net, row, before, beta)
-            compute_means(hidden, low, high, beta, False)
-            draw(hidden, low, high, 0, beta, lengths, fold_in(key, 0), 0)
+            rows = Rows(low, high, 0, beta, 0)
+            draw(hidden, rows, fold_in(key, 0), lengths)
             compute_fields(hidden, visible, low, high, lengths)
-            compute_means(visible, low, high, beta, step >= job.first_summed)
             if step >= job.first_summed:
+                compute_means(visible, low, high, beta)
                 for at in values:
                     store(job.sums + at, load(job.sums + at) + load(visible.means + at))
-            draw(visible, low, high, 0, beta, lengths, fold_in(key, 1), 0)
+            draw(visible, rows, fold_in(key, 1), lengths)
             if job.holds:
                 for at in values:
                     held, drawn = load(job.held + at), load(visible.states + at)

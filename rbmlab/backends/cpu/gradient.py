@@ -1,28 +1,19 @@
 """The gradient of `core/objectives/contrastive.py`, for a range of hidden or of visible units."""
 
-from rbmlab.backends.cpu.intrinsics import Floats, kernel, stack_array
-from rbmlab.backends.cpu.products import DEPTH, Matrix, multiply
-from rbmlab.backends.cpu.records import (
-    CROSS_ENTROPY,
-    LAPLACE,
-    ONE_HOT,
-    QUADRATIC,
-    Side,
-    Term,
-    Updates,
-)
-from rbmlab.backends.cpu.rectified import shape_grads, shape_of
+from rbmlab.backends.cpu.fixed_point import LARGEST, FixedStrips, multiply_fixed, store_rounded
+from rbmlab.backends.cpu.intrinsics import Floats, kernel, separate, stack_array
+from rbmlab.backends.cpu.nonzeros import Matrix
+from rbmlab.backends.cpu.penalties import penalty_grad
+from rbmlab.backends.cpu.products import DEPTH, multiply
+from rbmlab.backends.cpu.records import Side, Updates
 from rbmlab.backends.cpu.vectors import (
     LANES,
     WIDE,
     Vector,
     absolute,
-    exp,
-    if_less,
     load,
     load_first,
     maximum,
-    sign,
     store,
     store_first,
     total,
@@ -44,32 +35,15 @@ def column_sums(matrix: Floats, pitch: int, rows: int) -> Vector:
 
 
 @kernel
-def _penalty_grad(term: Term, mean: Vector, unit: int, count: int) -> Vector:
-    """A penalty's gradient for the mean activity. It also updates any running average."""
-    excess, scale = mean - term.target, term.scale
-    if term.kind == LAPLACE:
-        return sign(excess) * exp(absolute(excess) / -scale) / (2 * scale * scale)
-    if term.kind == QUADRATIC:
-        return 2 * excess
-    if term.kind == CROSS_ENTROPY:
-        if term.decay:
-            mean = term.decay * load_first(term.average + unit, count) + (1 - term.decay) * mean
-            store_first(term.average + unit, count, mean)
-        q = if_less(mean, 1 - term.margin, maximum(mean, term.margin), 1 - term.margin)
-        return (q - term.target) / (q * (1 - q))
-    return vector(1.0)
-
-
-@kernel
 def field_gradient(
     job: Updates, unit: int, rows: int, size: int, chains: int, chain_sign: float, update: int
 ) -> None:
     """The loss's gradient for the fields of 16 hidden units, and so for their biases."""
-    net, mean, penalty_grad = job.net, load(job.mean + unit), vector(0.0)
+    net, mean, penalties = job.net, load(job.mean + unit), vector(0.0)
     hidden, lengths, count = net.hidden, net.lengths, net.hidden.size - unit
     for number in range(job.term_count):
         term = job.terms[number]
-        penalty_grad = penalty_grad + term.strength / size * _penalty_grad(term, mean, unit, count)
+        penalties = penalties + term.strength / size * penalty_grad(term, hidden.groups, mean, unit)
     if job.centring:
         centre = load_first(job.centre + unit, count)
         rate = max(job.centring, job.warm_up / (job.seen + update + job.warm_up))
@@ -77,10 +51,12 @@ def field_gradient(
 
     width, pitch, means, sums = strip_width(hidden), hidden.pitch, hidden.means + unit, vector(0.0)
     out, data_sign = job.field_grads + in_strips(job.height, width, 0, unit), -job.generative / size
+    low, high = hidden.groups.low, hidden.groups.high
+    has_extra_grads = job.has_extra_grads or (job.has_labels and job.labels.discriminative)
     for row in range(rows):
         activity = load(means + row * pitch)
-        grad = activity * (data_sign + penalty_grad * (1 - activity))
-        if job.has_extra_grads:
+        grad = data_sign * activity + penalties * (activity - low) * (high - activity)
+        if has_extra_grads:
             grad = grad + load(job.extra_grads + (row * pitch + unit))
         store(out + row * width, grad)
         sums = sums + lengths[row] * grad
@@ -90,83 +66,58 @@ def field_gradient(
         store(out + (job.first_chain + row) * width, grad)
         sums = sums + lengths[coldest + row] * grad
     store(job.hidden_grads + unit, sums)
+    if hidden.is_fixed:
+        round_grads(job, unit, rows, chains)
 
 
-@kernel
-def shape_gradient(job: Updates, unit: int, first: int, rows: int, weight: float) -> None:
-    """Of 16 double ReLUs' gaps and skews: the data's share, or the chains' from row `first` on."""
-    hidden = job.net.hidden
-    shape, gap_sums, skew_sums = shape_of(hidden, unit), vector(0.0), vector(0.0)
-    if first:
-        gap_sums, skew_sums = load(job.gap_grads + unit), load(job.skew_grads + unit)
-    for row in range(first, first + rows):
-        gap_grad, skew_grad = shape_grads(shape, load(hidden.fields + (row * hidden.pitch + unit)))
-        gap_sums, skew_sums = gap_sums + weight * gap_grad, skew_sums + weight * skew_grad
-    store(job.gap_grads + unit, gap_sums)
-    store(job.skew_grads + unit, skew_sums)
+@separate
+def round_grads(job: Updates, unit: int, rows: int, chains: int) -> None:
+    """Copy 16 units' gradients into fixed point, as finely as lets no sum of them overflow."""
+    start, bound = in_strips(job.height, WIDE, 0, unit), vector(1e-30)
+    grads, fixed = job.field_grads + start, job.fixed_grads + start
+    phases = (0, rows), (job.first_chain, job.first_chain + chains)
+    for first, stop in phases:
+        for low in range(first, stop, DEPTH):
+            sums = vector(0.0)
+            for row in range(low, min(low + DEPTH, stop)):
+                sums = sums + absolute(load(grads + row * WIDE))
+            bound = maximum(bound, sums)
+    scale = (LARGEST - DEPTH) / bound
+    store(job.grad_quanta + unit, 1 / scale)
+    for first, stop in phases:
+        for row in range(first, stop):
+            store_rounded(fixed + row * WIDE, scale * load(grads + row * WIDE))
 
 
-@kernel
-def add_phase(
-    job: Updates, hidden: Side, states: Floats, count: int, first: int, rows: int, gradient: Floats
-) -> None:
-    """The data's share of the gradient of `count` rows of weights, or the chains' added to that.
+@separate
+def add_outer_products(
+    states: Matrix, count: int, rows: int, hidden: Side, grads: Floats, fixed: FixedStrips,
+    first: int, gradient: Floats,
+) -> None:  # fmt: skip
+    """The gradient of `count` rows of weights from some rows of states, and their fields' `grads`.
 
-    `first` is the row of `field_grads` at which they begin, which for the data is 0.
+    Those are strips, whose rows from `first` on are used. Unless it is 0, the result is added.
     """
-    pitch, transposed = job.net.visible.pitch, stack_array((WIDE + 1) * TRANSPOSED_PITCH)
-    columns = Matrix(transposed, TRANSPOSED_PITCH)
+    transposed = stack_array((WIDE + 1) * TRANSPOSED_PITCH)
+    columns, height = Matrix(transposed, TRANSPOSED_PITCH), fixed.height
     out, zeros = Matrix(gradient + hidden.offset, hidden.pitch), Matrix(hidden.base, 0)
     for low in range(0, max(rows, 1), DEPTH):
         depth = min(DEPTH, rows - low)
         for i in range(0, count, LANES):
             for row in range(0, depth, LANES):
-                source = states + ((low + row) * pitch + i)
+                source = states.values + ((low + row) * states.pitch + i)
                 target = transposed + (i * TRANSPOSED_PITCH + row)
-                transpose(source, pitch, target, TRANSPOSED_PITCH)
-        at = in_strips(job.height, strip_width(hidden), first + low, hidden.offset)
-        strips, start = Matrix(job.field_grads + at, job.height), out if first + low else zeros
-        multiply(columns, count, depth, strips, hidden.size, start, out)
+                transpose(source, states.pitch, target, TRANSPOSED_PITCH)
+        at = in_strips(height, strip_width(hidden), first + low, hidden.offset)
+        start = out if first + low else zeros
+        if hidden.is_fixed:
+            strips = FixedStrips(fixed.values + at, height, fixed.quanta + hidden.offset)
+            multiply_fixed(columns, count, depth, strips, hidden.size, start, out)
+        else:
+            multiply(columns, count, depth, Matrix(grads + at, height), hidden.size, start, out)
 
 
-@kernel
-def l1_gradient(job: Updates, unit: int) -> None:
-    """For 16 hidden units: the weights' signs in the zero-sum gauge, and each block's factors."""
-    net, block_number = job.net, 0
-    visible, hidden, width = net.visible, net.hidden, strip_width(net.hidden)
-    weights, pitch = hidden.weights + in_strips(hidden.height, width, 0, unit), hidden.pitch
-    signs, norms = job.signs + unit, vector(0.0)
-    for number in range(visible.group_count):
-        group, block = visible.groups[number], net.blocks[block_number]
-        stop, share = group.start + group.size, 1 / group.size if group.kind == ONE_HOT else 0.0
-        sums, sign_sums = vector(0.0), vector(0.0)
-        for i in range(group.start, stop):
-            sums = sums + load(weights + i * width)
-        for i in range(group.start, stop):
-            weight = load(weights + i * width) - share * sums
-            norms, sign_sums = norms + absolute(weight), sign_sums + sign(weight)
-        for i in range(group.start, stop):
-            weight = load(weights + i * width) - share * sums
-            store(signs + i * pitch, sign(weight) - share * sign_sums)
-        if stop == block.start + block.size:
-            factors = job.l1 + job.l1_squared / block.size * norms
-            store(job.factors + (block_number * pitch + unit), factors)
-            block_number, norms = block_number + 1, vector(0.0)
-
-
-@kernel
-def add_l1_gradient(
-    job: Updates, hidden: Side, block_number: int, unit: int, count: int, gradient: Floats
-) -> None:
-    """Add signs times factors to the gradient of some rows of a block's weights."""
-    for i in range(count):
-        row, signs = gradient + i * hidden.pitch, job.signs + (unit + i) * hidden.pitch
-        for j in range(hidden.offset, hidden.offset + hidden.size, LANES):
-            grad = load(signs + j) * load(job.factors + (block_number * hidden.pitch + j))
-            store(row + j, load(row + j) + grad)
-
-
-@kernel
+@separate
 def centre_rows(
     job: Updates,
     part: int,

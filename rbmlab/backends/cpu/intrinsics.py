@@ -1,9 +1,10 @@
-"""What kernels are written in: pointers, records of them, and three kinds of function.
+"""What kernels are written in: pointers, records of them, and four kinds of function.
 
 Kernels see no arrays and check no bounds. That keeps them quick to compile, and lets one C
 function, which takes one address, be handed to torch's threads.
 """
 
+import ctypes
 import operator
 from collections.abc import Callable, Iterable
 from typing import (
@@ -11,6 +12,7 @@ from typing import (
     Any,
     ClassVar,
     Concatenate,
+    NamedTuple,
     ParamSpec,
     Self,
     TypeVar,
@@ -19,7 +21,7 @@ from typing import (
 )
 
 import numpy as np
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import extending, njit, types
 from numba.core import cgutils
 from numba.core.typing.templates import AttributeTemplate, ConcreteTemplate, infer_global
@@ -29,12 +31,14 @@ R = TypeVar("R")
 
 Floats = Annotated[Any, types.CPointer(types.float32)]
 Doubles = Annotated[Any, types.CPointer(types.float64)]
+Shorts = Annotated[Any, types.CPointer(types.int16)]
 Ints = Annotated[Any, types.CPointer(types.int32)]
 Longs = Annotated[Any, types.CPointer(types.int64)]
 Builder = Any
 """llvmlite's writer of instructions."""
 
-F32, F64, I32, I64 = ir.FloatType(), ir.DoubleType(), ir.IntType(32), ir.IntType(64)
+F32, F64 = ir.FloatType(), ir.DoubleType()
+I16, I32, I64 = ir.IntType(16), ir.IntType(32), ir.IntType(64)
 OPTIONS = {"error_model": "numpy", "_nrt": False}  # nothing raises, and nothing allocates
 
 
@@ -128,21 +132,63 @@ def primitive(function: Callable[Concatenate[Builder, P], R]) -> Callable[P, R]:
 
 _libraries: dict[Callable[..., Any], Any] = {}
 """The kernels that have been compiled, each after all those that it calls."""
+_callees: dict[Callable[..., Any], set[Callable[..., Any]]] = {}
+"""All the kernels that each one needs, itself included."""
+_callers: list[Callable[..., Any]] = []
+"""Those that are being compiled."""
 
 
 def kernel(function: Callable[P, R]) -> Callable[P, R]:
-    """Python that Numba compiles, when and if the entry point is compiled.
+    """Python that Numba compiles, when and if a `separate` function that needs it is compiled.
 
     A kernel only names those that it calls. Numba would copy them in, and so optimise the
     innermost once again for every level above them, which doubles the time of the compilation.
     """
     compiled = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)(function)
+    needed = _callees[function] = {function}
 
     def write(context: Any, b: Builder, signature: Any, values: Any) -> Any:
-        compiled.compile(signature)
+        _callers.append(function)
+        try:
+            compiled.compile(signature)
+        finally:
+            _callers.pop()
         result = compiled.overloads[signature.args]
         _libraries[function] = result.library
+        if _callers:
+            _callees[_callers[-1]] |= needed
+        else:
+            context.add_linking_libs(_libraries[f] for f in reversed(_libraries) if f in needed)
         return context.call_internal(b, result.fndesc, signature, values)
+
+    _define(function, function.__annotations__.values(), write)
+    return function
+
+
+class Slot(NamedTuple):
+    """Where callers find the address of a `separate` function, once it is loaded."""
+
+    signature: Any
+    address: ctypes.c_void_p
+
+
+SLOTS: dict[Callable[..., Any], Slot] = {}
+
+
+def separate(function: Callable[P, R]) -> Callable[P, R]:
+    """A kernel that is compiled and cached on its own, so only runs that use it wait for it.
+
+    It must be given to `loading.load` before any kernel calls it.
+    """
+    *arguments, result = map(_numba_type, function.__annotations__.values())
+    slot = SLOTS[function] = Slot(result(*arguments), ctypes.c_void_p())
+    name = f"{function.__module__}.{function.__name__}"
+    binding.add_symbol(name, ctypes.addressof(slot.address))
+
+    def write(context: Any, b: Builder, signature: Any, values: Any) -> Any:
+        kind = ir.FunctionType(context.get_value_type(result), [value.type for value in values])
+        symbol = b.module.globals.get(name) or ir.GlobalVariable(b.module, I64, name)
+        return b.call(b.inttoptr(b.load(symbol), kind.as_pointer()), values)
 
     _define(function, function.__annotations__.values(), write)
     return function
@@ -152,18 +198,6 @@ def inlined(function: Callable[P, R]) -> Callable[P, R]:
     """A few lines on vectors, whose values stay in the registers of the kernel that calls them."""
     options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
     return njit(**options, **OPTIONS)(function)  # type: ignore[no-any-return]
-
-
-def link_kernels() -> None:
-    """The entry point's last statement, which makes all the kernels part of it."""
-
-
-def _link(context: Any, *_: Any) -> Any:
-    context.add_linking_libs(reversed(_libraries.values()))
-    return context.get_dummy_value()
-
-
-_define(link_kernels, [None], _link)
 
 
 def llvm(b: Builder, name: str, result: Any, *values: Any, **options: Any) -> Any:
@@ -191,6 +225,11 @@ def stack_array(b: Builder, count: int) -> Floats:
 @primitive
 def as_ints(b: Builder, memory: Floats) -> Ints:
     return b.bitcast(memory, I32.as_pointer())
+
+
+@primitive
+def as_floats(b: Builder, memory: Shorts) -> Floats:
+    return b.bitcast(memory, F32.as_pointer())
 
 
 @primitive

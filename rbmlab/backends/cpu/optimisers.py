@@ -1,6 +1,6 @@
 """An optimiser's settings, passed to the kernels. Its state stays where torch keeps it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
@@ -14,7 +14,7 @@ from rbmlab.errors import require
 _VARIANTS = ("nesterov", "dampening", "amsgrad", "maximize")
 
 
-def has_kernel(optimizer: Optimizer, parameters: Mapping[nn.Parameter, Table]) -> bool:
+def has_kernel(optimizer: Optimizer, parameters: Iterable[nn.Parameter]) -> bool:
     """Whether it is a plain SGD or Adam, of these parameters and no others."""
     groups = optimizer.param_groups
     return (
@@ -46,7 +46,7 @@ def describe(
                 continue
             state = optimizer.state[parameter]
             steps = int(state.get("step", 0))
-            state["step"] = torch.tensor(steps + updates, dtype=torch.float32)
+            state["step"] = torch.full((), steps + updates, dtype=torch.float32)
             table.set(
                 rule=records.ADAM,
                 momentum=group["betas"][0],

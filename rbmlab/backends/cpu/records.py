@@ -6,30 +6,27 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rbmlab.backends.cpu.intrinsics import Doubles, Floats, Ints, Longs, Record
+from rbmlab.backends.cpu.intrinsics import Doubles, Floats, Ints, Longs, Record, Shorts
 
-ONE_HOT, COUNTS, BINARY, SPIN, RELU, DOUBLE_RELU = range(6)
-"""Kinds of units. From `BINARY` on, each unit stands alone, and from `RELU` on it is rectified."""
+ONE_HOT, COUNTS, BINARY, RELU, DOUBLE_RELU, GAUSSIAN, PLUGIN = range(7)
+"""Kinds of units. `BINARY` is any with two values, and torch answers for a `PLUGIN`."""
+FROM_DATA, HIDDEN_MEANS, DRAW_HIDDEN, DRAW_VISIBLE = range(4)
+"""What it is asked."""
 SGD, ADAM = range(2)
-LAPLACE, QUADRATIC, L1_ACTIVITY, CROSS_ENTROPY = range(4)
+LAPLACE, QUADRATIC, L1_ACTIVITY, CROSS_ENTROPY, TABULATED = range(5)
 PACK, DATA, CHAINS, MEANS, FIELD_GRADS, GRADIENT, STEP, UNPACK = (1 << n for n in range(8))
 """The phases of an update, in order."""
 ALL_PHASES = 2 * UNPACK - 1
-DTYPES = {Floats: torch.float32, Doubles: torch.float64, Ints: torch.int32, Longs: torch.int64}
-
-
-class Group(Record):
-    """Units that share one softmax, or any run of those that stand alone."""
-
-    kind: int
-    start: int
-    size: int
+DTYPES = {Floats: torch.float32, Doubles: torch.float64}
+DTYPES |= {Shorts: torch.int16, Ints: torch.int32, Longs: torch.int64}
 
 
 class Parameter(Record):
     """A tensor of the model, with its optimiser's settings and state."""
 
     values: Floats
+    grads: Floats
+    """Only the units' own parameters keep theirs here."""
     first_moment: Floats
     second_moment: Floats
     steps: int
@@ -42,6 +39,25 @@ class Parameter(Record):
     shrink: float
     """The factor of AdamW's decay."""
     non_negative: int
+
+
+class Group(Record):
+    """Units that share one softmax, or any run of those that stand alone."""
+
+    kind: int
+    start: int
+    size: int
+    low: float
+    high: float
+    tilt: float
+    """The two values of binary units, and the log-odds of the higher at a field of 0."""
+    floor: float
+    log_excess: Parameter
+    learns: int
+    """The variance of Gaussian units, and whether it is trained."""
+    gap: Parameter
+    skew: Parameter
+    """Those of double ReLUs."""
 
 
 class Side(Record):
@@ -58,6 +74,10 @@ class Side(Record):
     """From the other side to this one, in strips."""
     height: int
     """The rows in each of those strips."""
+    is_fixed: int
+    fixed_weights: Shorts
+    quanta: Floats
+    """Whether the products take the same strips in fixed point, and what a 1 then stands for."""
     bias: Floats
     scaled: int
     """Whether a row's length multiplies the bias."""
@@ -69,9 +89,6 @@ class Side(Record):
     means: Floats
     states: Floats
     scratch: Floats
-    gap: Parameter
-    skew: Parameter
-    """Those of double ReLUs."""
 
 
 class Part(Record):
@@ -85,6 +102,9 @@ class Block(Record):
     start: int
     size: int
     gain: float
+    is_label: int
+    transposed: int
+    """Whether its tensors are [hidden, visible], as those of a network are."""
     resident: int
     """Whether its weights are stepped in their strips, and copied back only at the end."""
     weight: Parameter
@@ -109,12 +129,18 @@ class Net(Record):
     """Each row's number of draws, or 1."""
     chunk: int
     """How many visible units' weights are worked on together."""
+    goes_down: int
+    """Whether the strips for the way down are kept."""
+    answer: int
+    question: Longs
+    """The address of any function by which torch answers for a plugin, and its arguments."""
 
 
 class Source(Record):
     """The training rows of a block: dense, or in compressed rows if `sparse`."""
 
-    block: Block
+    start: int
+    size: int
     values: Floats
     starts: Longs
     columns: Ints
@@ -123,12 +149,13 @@ class Source(Record):
     drawn: int
     """Whether its fractions are drawn as 0 or 1."""
     dropout: float
-    signed: int
-    """Whether 0..1 is to become -1..1."""
+    low: float
+    high: float
+    """What 0 and 1 are to become."""
 
 
 class Term(Record):
-    """A built-in penalty."""
+    """A penalty on the mean activity."""
 
     kind: int
     strength: float
@@ -137,6 +164,26 @@ class Term(Record):
     decay: float
     average: Floats
     margin: float
+    table: Floats
+    """Each unit's gradient at some activities: [points, units]."""
+
+
+class Labels(Record):
+    """A label block. Its `trials` are the hidden side with each class tried on each row."""
+
+    block: Block
+    classes: Longs
+    """Of the training rows."""
+    count: int
+    codes: Floats
+    discriminative: float
+    trials: Side
+    shifts: Floats
+    """What each class adds to the hidden field."""
+    score_grads: Floats
+    """[rows, classes]"""
+    corrections: Floats
+    """For the gradient of the block's weights, which credits all to each row's own code."""
 
 
 class Updates(Record):
@@ -153,6 +200,8 @@ class Updates(Record):
     chain_total: int
     """Both over all ranks, or 0 if these rows are all."""
     generative: float
+    has_labels: int
+    labels: Labels
 
     steps: int
     persistent: int
@@ -180,6 +229,8 @@ class Updates(Record):
     field_grads: Floats
     """The gradient for each row's hidden field, in strips."""
     height: int
+    fixed_grads: Shorts
+    grad_quanta: Floats
 
     centring: float
     """The running average's rate, or 0 for no centring."""
@@ -197,11 +248,10 @@ class Updates(Record):
     offsets_steps: int
     """If so, the shifts are those of the biases themselves, and not of their gradient."""
 
+    learns_variances: int
     weight_grads: Floats
     visible_grads: Floats
     hidden_grads: Floats
-    gap_grads: Floats
-    skew_grads: Floats
 
 
 class Walk(Record):
@@ -220,13 +270,75 @@ class Walk(Record):
     """Of the visible means, from step `first_summed` on."""
 
 
+class Ladder(Record):
+    """Rounds of Gibbs steps and swaps. Each rung has its chains' rows, and room for as many."""
+
+    rungs: Net
+    count: int
+    chains: int
+    keys: Longs
+    parity: int
+    """That of the first round."""
+    packed: int
+    """How many rungs, from the first, have not changed since the last call."""
+    apart: int
+    differences: Doubles
+    """For rungs that far apart, F(lower) - F(upper) of each one's rows: [2, count, chains]."""
+
+
+class Layer(Record):
+    """A layer of a network. On the way back, its hidden states are the gradient for its outputs."""
+
+    net: Net
+    ramp: float
+    """The slope of its activation, or 0 for a sigmoid."""
+    dropout: float
+    """Of its inputs."""
+    field_grads: Floats
+    """The hidden states again, in strips."""
+    weight_grads: Floats
+    bias_grads: Floats
+    prior_means: Floats
+
+
+class Tunings(Record):
+    """Some updates of a network."""
+
+    sources: Source
+    source_count: int
+    order: Longs
+    edges: Longs
+    keys: Longs
+    batch_size: int
+    input_count: int
+    ends: Floats
+    runs: Longs
+    ramps: Floats
+    ramp_count: int
+    """Of any piecewise-linear encoding. `runs` has where each input's ramps begin."""
+    layers: Layer
+    layer_count: int
+    frozen: int
+    height: int
+    """Of the strips of gradients."""
+    regression: int
+    classes: Longs
+    targets: Floats
+    smoothing: float
+    weighted: int
+    weights: Floats
+    prior: float
+    noise: Floats
+    """Each row's share of what scales the prior."""
+
+
 class Call(Record):
-    """One call of the entry point, which every thread gets."""
+    """One call of a kernel, which every thread gets. All four kinds of job have one address."""
 
     walk: Walk
+    ladder: Ladder
     updates: Updates
-    is_walk: int
-    """Which of those two the address holds."""
+    tunings: Tunings
     models: int
     first: int
     stop: int
@@ -269,10 +381,10 @@ class Table:
         for name, tensor in tensors.items():
             self.columns[name][number] = self._hold(number, name, tensor)
 
-    def move(self, **floats: int) -> Self:
-        """Move some addresses on by those numbers of floats."""
-        for name, count in floats.items():
-            self.columns[name] += 4 * count
+    def move(self, **counts: int) -> Self:
+        """Move some addresses on by those numbers of values."""
+        for name, count in counts.items():
+            self.columns[name] += (self.dtypes[name] or torch.uint8).itemsize * count
         return self
 
     def _addresses(self, address: int, size: int) -> Any:

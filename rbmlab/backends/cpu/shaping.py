@@ -3,9 +3,10 @@
 Between its two halves, `weight_grads` holds the optimiser's plain step.
 """
 
-from rbmlab.backends.cpu.intrinsics import Floats, kernel
+from rbmlab.backends.cpu.intrinsics import Floats, kernel, separate
 from rbmlab.backends.cpu.records import Block, Net, Side, Updates
 from rbmlab.backends.cpu.step import step
+from rbmlab.backends.cpu.threads import Thread
 from rbmlab.backends.cpu.vectors import (
     LANES,
     Vector,
@@ -20,7 +21,7 @@ from rbmlab.backends.cpu.vectors import (
 from rbmlab.backends.cpu.weights import in_strips, repack, strip_width
 
 
-@kernel
+@separate
 def plain_step(
     net: Net, part: Side, block: Block, first: int, count: int, gradient: Floats, update: int
 ) -> None:
@@ -49,7 +50,9 @@ def _smoothed(shares: Floats, changes: Floats, count: int, pitch: int) -> Vector
 
 
 @kernel
-def shape_step(job: Updates, number: int, block: Block, first: int, count: int, chunk: int) -> None:
+def _shape_step(
+    job: Updates, number: int, block: Block, first: int, count: int, chunk: int
+) -> None:
     """Smooth the change of a chunk's weights to a part of the hidden layer, and find the shifts."""
     net, part = job.net, job.net.parts[number].hidden
     size, pitch, stop = net.hidden.size, part.pitch, part.offset + part.size
@@ -80,3 +83,16 @@ def shape_step(job: Updates, number: int, block: Block, first: int, count: int, 
         job.visible_shifts[at] = block.gain * total(visible_shift)
     for i in range(first, first + count, LANES):
         repack(net, part, block, i)
+
+
+@separate
+def shape_steps(job: Updates, thread: Thread) -> None:
+    """For the same chunks, once all have had their plain step."""
+    net, chunk = job.net, -1
+    for block_number in range(net.block_count):
+        block = net.blocks[block_number]
+        for first in range(0, block.size, net.chunk):
+            chunk += 1
+            if chunk % thread.local_total == thread.local_id:
+                for part in range(thread.first_part, thread.stop_part):
+                    _shape_step(job, part, block, first, min(net.chunk, block.size - first), chunk)

@@ -2,7 +2,7 @@
 
 import math
 
-from rbmlab.backends.cpu.intrinsics import Floats, kernel
+from rbmlab.backends.cpu.intrinsics import Floats, kernel, separate
 from rbmlab.backends.cpu.records import SGD, Parameter
 from rbmlab.backends.cpu.vectors import (
     LANES,
@@ -27,7 +27,7 @@ def _moment(address: Floats, count: int, beta: float, new: Vector) -> Vector:
     return moment
 
 
-@kernel
+@separate
 def step(
     parameter: Parameter, memory: Parameter, at: int, rows: int, size: int, stride: int,
     gradient: Floats, pitch: int, update: int,

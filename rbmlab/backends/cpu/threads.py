@@ -8,7 +8,7 @@ threads. Within a half, or in a layer that is not cut, threads share the rows.
 from typing import NamedTuple
 
 from rbmlab.backends.cpu.intrinsics import call, kernel
-from rbmlab.backends.cpu.records import Net, Side
+from rbmlab.backends.cpu.records import Call, Net, Side
 
 
 class Thread(NamedTuple):
@@ -25,9 +25,25 @@ class Thread(NamedTuple):
 
 
 @kernel
-def thread_for(net: Net, number: int, total: int, barrier: int) -> Thread:
-    if net.part_count == 1 or total % 2:
-        return Thread(number, total, barrier, number, total, 0, net.part_count)
+def place_of(args: Call) -> tuple[int, int]:
+    """This thread's number, and how many there are."""
+    return (call(args.thread_number), call(args.thread_count)) if args.barrier else (0, 1)
+
+
+@kernel
+def models_of(args: Call) -> tuple[int, int]:
+    """Of a stack, each thread takes whole models, and works alone on them."""
+    number, total = place_of(args)
+    return share(0, args.models, number, total) if args.models > 1 else (0, 1)
+
+
+@kernel
+def thread_for(args: Call, parts: int) -> Thread:
+    if args.models > 1:
+        return Thread(0, 1, 0, 0, 1, 0, parts)
+    (number, total), barrier = place_of(args), args.barrier
+    if parts == 1 or total % 2:
+        return Thread(number, total, barrier, number, total, 0, parts)
     half = total // 2
     return Thread(number, total, barrier, number % half, half, number // half, number // half + 1)
 

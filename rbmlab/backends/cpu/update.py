@@ -5,81 +5,81 @@ No sum is cut where the threads' shares happen to end, so their number changes n
 
 from typing import NamedTuple
 
+from rbmlab.backends.cpu.fixed_point import FixedStrips
+from rbmlab.backends.cpu.gather import gather
 from rbmlab.backends.cpu.gibbs import compute_fields, run_chains
 from rbmlab.backends.cpu.gradient import (
-    add_l1_gradient,
-    add_phase,
+    add_outer_products,
     centre_rows,
     column_sums,
     field_gradient,
-    l1_gradient,
-    shape_gradient,
 )
-from rbmlab.backends.cpu.intrinsics import Floats, Longs, kernel, prefetch, stack_array
-from rbmlab.backends.cpu.noise import fold_in, uniform
+from rbmlab.backends.cpu.intrinsics import Floats, Longs, kernel, separate, stack_array
+from rbmlab.backends.cpu.labels import add_labels, correct_gradient, discriminative_gradient
+from rbmlab.backends.cpu.noise import fold_in
+from rbmlab.backends.cpu.nonzeros import Matrix
+from rbmlab.backends.cpu.penalties import add_l1_gradient, l1_gradient
 from rbmlab.backends.cpu.records import (
     CHAINS,
     DATA,
     DOUBLE_RELU,
     FIELD_GRADS,
+    FROM_DATA,
     GRADIENT,
+    HIDDEN_MEANS,
     MEANS,
+    PACK,
     STEP,
+    UNPACK,
+    Call,
     Updates,
 )
-from rbmlab.backends.cpu.shaping import plain_step, shape_step
+from rbmlab.backends.cpu.shaping import plain_step, shape_steps
 from rbmlab.backends.cpu.step import step
-from rbmlab.backends.cpu.threads import Thread, local_hidden, share, wait, wait_for_other_half
-from rbmlab.backends.cpu.units import compute_means
+from rbmlab.backends.cpu.threads import (
+    Thread,
+    local_hidden,
+    models_of,
+    share,
+    thread_for,
+    wait,
+    wait_for_other_half,
+)
+from rbmlab.backends.cpu.units.gaussian import variance_gradient, variance_of
+from rbmlab.backends.cpu.units.layer import ask_torch, compute_means
+from rbmlab.backends.cpu.units.rectified import shape_gradient
 from rbmlab.backends.cpu.vectors import (
     LANES,
     WIDE,
-    if_less,
     load,
     load_first,
     store,
     store_first,
-    total,
-    vector,
 )
-from rbmlab.backends.cpu.weights import pack_biases, step_weights
+from rbmlab.backends.cpu.weights import pack, pack_biases, step_weights
 
 
 @kernel
-def _gather(job: Updates, numbers: Longs, first: int, stop: int, key: int) -> None:
-    """Copy rows of the batch into the visible states, with any noise, and find their lengths."""
-    visible, lengths = job.net.visible, job.net.lengths
+def _data_phase(
+    job: Updates, thread: Thread, numbers: Longs, rows: int, size: int, key: int
+) -> None:
+    net, visible, hidden = job.net, job.net.visible, local_hidden(job.net, thread)
+    low, high = share(0, rows, thread.id, thread.total)
     for number in range(job.source_count):
-        source, block_key = job.sources[number], fold_in(key, number)
-        size, values, dropout = source.block.size, source.values, source.dropout
-        for row in range(first, stop):
-            states, sums = visible.states + (row * visible.pitch + source.block.start), vector(0.0)
-            if source.sparse:
-                for j in range(0, size, LANES):
-                    store(states + j, 0.0)
-                for n in range(source.starts[numbers[row]], source.starts[numbers[row] + 1]):
-                    states[source.columns[n]] += values[n]
-            else:
-                here, later = numbers[row] * size, numbers[min(row + 2, stop - 1)] * size
-                for j in range(0, size, LANES):
-                    prefetch(values + (later + j))
-                    store(states + j, load_first(values + (here + j), size - j))
-            if source.drawn or source.counts:
-                for j in range(0, size, LANES):
-                    state = load(states + j)
-                    if source.drawn:
-                        state = if_less(uniform(fold_in(block_key, row), j), state, 1.0, 0.0)
-                    elif dropout:
-                        state = if_less(uniform(fold_in(block_key, row), j), dropout, 0.0, state)
-                    store(states + j, state)
-                    sums = sums + state
-            if source.signed:
-                for j in range(0, size, LANES):
-                    store_first(states + j, size - j, 2 * load(states + j) - 1)
-            if source.counts:
-                lengths[row] = total(sums)
-                if not job.persistent:
-                    lengths[job.first_chain + row] = total(sums)
+        gather(job.sources[number], numbers, low, high, fold_in(key, number), visible, net.lengths)
+    for row in range(low, high):
+        if hidden.scaled and not job.persistent:
+            net.lengths[job.first_chain + row] = net.lengths[row]
+        for i in range(0, job.labels.block.size if job.has_labels else 0, LANES):
+            store(visible.states + (row * visible.pitch + job.labels.block.start + i), 0.0)
+    ask_torch(net, thread, FROM_DATA, 0, rows, 0, 0)
+    wait_for_other_half(thread)
+    low, high = share(0, rows, thread.local_id, thread.local_total)
+    compute_fields(visible, hidden, low, high, net.lengths)
+    if job.has_labels:
+        add_labels(job, thread, numbers, rows, size, fold_in(key, -1))
+    compute_means(hidden, low, high, 1.0)
+    ask_torch(net, thread, HIDDEN_MEANS, 0, rows, 0, 0)
 
 
 class Sizes(NamedTuple):
@@ -87,6 +87,8 @@ class Sizes(NamedTuple):
 
     rows: int
     chains: int
+    coldest: int
+    """The first row of the chains that count."""
     data_sign: float
     chain_sign: float
 
@@ -104,15 +106,16 @@ def _gradient(
     """Of the weights and the biases of some visible units, before any centring."""
     hidden, pitch = local_hidden(job.net, thread), job.net.visible.pitch
     data = job.net.visible.states + unit
-    chains = data + (job.first_chain + (job.rungs - 1) * job.chains) * pitch
-    add_phase(job, hidden, data, count, 0, sizes.rows, gradient)
-    add_phase(job, hidden, chains, count, job.first_chain, sizes.chains, gradient)
+    chains = data + sizes.coldest * pitch
+    grads, fixed = job.field_grads, FixedStrips(job.fixed_grads, job.height, job.grad_quanta)
+    add_outer_products(Matrix(data, pitch), count, sizes.rows, hidden, grads, fixed, 0, gradient)
+    add_outer_products(
+        Matrix(chains, pitch), count, sizes.chains, hidden, grads, fixed, job.first_chain, gradient
+    )
     for i in range(0, count, LANES):
         sums = sizes.data_sign * column_sums(data + i, pitch, sizes.rows)
         sums = sums + sizes.chain_sign * column_sums(chains + i, pitch, sizes.chains)
         store(bias_grads + i, sums)
-        if thread.first_part == 0:
-            store(job.visible_grads + (unit + i), sums)
 
 
 @kernel
@@ -133,7 +136,13 @@ def _update_weights(job: Updates, thread: Thread, sizes: Sizes, number: int, pha
             gradient = job.weight_grads + (scratch_row if is_fused else unit) * pitch
             if phases & GRADIENT:
                 _gradient(job, thread, sizes, unit, count, gradient, bias_grads)
-                if job.l1 or job.l1_squared:
+                if block.is_label and job.labels.discriminative:
+                    correct_gradient(
+                        job.labels, hidden, sizes.rows, first, count, gradient, bias_grads
+                    )
+                for i in range(0, 0 if thread.first_part else count, LANES):
+                    store(job.visible_grads + (unit + i), load(bias_grads + i))
+                if (job.l1 or job.l1_squared) and not block.is_label:
                     add_l1_gradient(job, hidden, block_number, unit, count, gradient)
                 if job.centring or block.gain != 1:
                     shift = job.hidden_shifts + chunk * pitch
@@ -148,24 +157,28 @@ def _update_weights(job: Updates, thread: Thread, sizes: Sizes, number: int, pha
 
 
 @kernel
-def _shape_steps(job: Updates, thread: Thread) -> None:
-    """For the same chunks, once all have had their plain step."""
-    net, chunk = job.net, -1
-    for block_number in range(net.block_count):
-        block = net.blocks[block_number]
-        for first in range(0, block.size, net.chunk):
-            chunk += 1
-            if chunk % thread.local_total == thread.local_id:
-                for part in range(thread.first_part, thread.stop_part):
-                    shape_step(job, part, block, first, min(net.chunk, block.size - first), chunk)
-
-
-@kernel
 def _shift(values: Floats, shifts: Floats, size: int, pitch: int, rows: int) -> None:
     """Take the sum of some rows of shifts from the values."""
     for j in range(0, size, LANES):
         shifted = load_first(values + j, size - j) - column_sums(shifts + j, pitch, rows)
         store_first(values + j, size - j, shifted)
+
+
+@separate
+def update_variances(job: Updates, sizes: Sizes, number: int, phases: int) -> None:
+    """Of visible Gaussian units, whose means at the base rates follow them."""
+    visible = job.net.visible
+    for index in range(visible.group_count):
+        group = visible.groups[index]
+        if group.learns and phases & GRADIENT:
+            variance_gradient(visible, group, 0, sizes.rows, sizes.data_sign)
+            variance_gradient(visible, group, sizes.coldest, sizes.chains, sizes.chain_sign)
+        if group.learns and phases & STEP:
+            excess = group.log_excess
+            step(excess, excess, 0, 1, group.size, 0, excess.grads, 0, number)
+        for j in range(0, group.size if group.learns and phases & DATA else 0, LANES):
+            at = group.start + j
+            store(job.base_rates + at, variance_of(group, j) * load(visible.base + at))
 
 
 @kernel
@@ -178,8 +191,8 @@ def _update_biases(job: Updates, number: int, phases: int, chunks: int) -> None:
     if phases & STEP:
         step(net.bias, net.bias, 0, 1, hidden.size, 0, job.hidden_grads, 0, number)
         if hidden.groups.kind == DOUBLE_RELU:
-            step(hidden.gap, hidden.gap, 0, 1, hidden.size, 0, job.gap_grads, 0, number)
-            step(hidden.skew, hidden.skew, 0, 1, hidden.size, 0, job.skew_grads, 0, number)
+            for shape in (hidden.groups.gap, hidden.groups.skew):
+                step(shape, shape, 0, 1, hidden.size, 0, shape.grads, 0, number)
         for block_number in range(net.block_count):
             block = net.blocks[block_number]
             grads = job.visible_grads + block.start
@@ -193,20 +206,18 @@ def _update_biases(job: Updates, number: int, phases: int, chunks: int) -> None:
 
 
 @kernel
-def update(job: Updates, thread: Thread, number: int, phases: int) -> None:
+def _update(job: Updates, thread: Thread, number: int, phases: int) -> None:
     net, key, start = job.net, job.keys[number], job.edges[number]
     hidden, rows = local_hidden(net, thread), job.edges[number + 1] - start
     size = job.batch_size or rows
     chains = (job.chains if job.persistent else rows) if job.generative else 0
     chain_sign = job.generative / max(1, job.chain_total or chains)
-    sizes = Sizes(rows, chains, -job.generative / size, chain_sign)
+    coldest = job.first_chain + (job.rungs - 1) * job.chains
+    sizes = Sizes(rows, chains, coldest, -job.generative / size, chain_sign)
     if phases & DATA:
-        low, high = share(0, rows, thread.id, thread.total)
-        _gather(job, job.order + start, low, high, fold_in(key, 0))
-        wait_for_other_half(thread)
-        low, high = share(0, rows, thread.local_id, thread.local_total)
-        compute_fields(net.visible, hidden, low, high, net.lengths)
-        compute_means(hidden, low, high, 1.0, True)
+        if job.learns_variances and thread.id == 0:
+            update_variances(job, sizes, number, DATA)
+        _data_phase(job, thread, job.order + start, rows, size, fold_in(key, 0))
     if phases & CHAINS:
         run_chains(job, thread, chains, fold_in(key, 1), number)
     wait(thread)
@@ -215,19 +226,36 @@ def update(job: Updates, thread: Thread, number: int, phases: int) -> None:
         if phases & MEANS:
             store(job.mean + unit, column_sums(net.hidden.means + unit, hidden.pitch, rows) / size)
         if phases & FIELD_GRADS:
+            if job.has_labels and job.labels.discriminative:
+                discriminative_gradient(job, unit, rows)
             field_gradient(job, unit, rows, size, chains, chain_sign, number)
             if hidden.groups.kind == DOUBLE_RELU:
-                shape_gradient(job, unit, 0, rows, sizes.data_sign)
-                coldest = job.first_chain + (job.rungs - 1) * job.chains
-                shape_gradient(job, unit, coldest, chains, chain_sign)
+                shape_gradient(hidden, unit, 0, rows, sizes.data_sign)
+                shape_gradient(hidden, unit, coldest, chains, chain_sign)
             if job.l1 or job.l1_squared:
                 l1_gradient(job, unit)
     wait(thread)
     chunks = _update_weights(job, thread, sizes, number, phases)
     wait(thread)
     if phases & STEP and job.shapes_steps:
-        _shape_steps(job, thread)
+        shape_steps(job, thread)
         wait(thread)
     if thread.id == 0:
         _update_biases(job, number, phases, chunks)
+        if job.learns_variances:
+            update_variances(job, sizes, number, phases & ~DATA)
     wait(thread)
+
+
+@separate
+def updates(args: Call) -> None:
+    low, high = models_of(args)
+    for model in range(low, high):
+        job = args.updates[model]
+        thread = thread_for(args, job.net.part_count)
+        if args.phases & PACK:
+            pack(job.net, thread, False)
+        for number in range(args.first, args.stop):
+            _update(job, thread, number, args.phases)
+        if args.phases & UNPACK:
+            pack(job.net, thread, True)

@@ -5,8 +5,10 @@ Vectors have the four arithmetic operators, and a number serves wherever a vecto
 
 import math
 import operator
+from collections.abc import Iterable
 from typing import Annotated, Any
 
+import numpy as np
 from llvmlite import ir
 from numba import config, extending, types
 from numba.core import codegen
@@ -17,9 +19,12 @@ from rbmlab.backends.cpu.intrinsics import F32, F64, I32, I64, Builder, Floats, 
 LANES = 16
 WIDE = 4 * LANES
 _FEATURES = config.CPU_FEATURES
-AVX512 = "+avx512f" in (codegen.get_host_cpu_features() if _FEATURES is None else _FEATURES)
+FEATURES = codegen.get_host_cpu_features() if _FEATURES is None else _FEATURES
+AVX512 = "+avx512f" in FEATURES and "+avx512bw" in FEATURES
 LARGEST_POWER = 80.0
 """Powers of two are held within this, so that no result is infinite or denormal."""
+_SERIES = np.polynomial.Chebyshev.interpolate(lambda r: np.expm1(r * np.log(2)) / r, 5, (-0.5, 0.5))
+_POWERS_OF_TWO = [1.0, *_SERIES.truncate(5).convert(kind=np.polynomial.Polynomial).coef.tolist()]
 
 
 class VectorType(types.Type):  # type: ignore[misc]
@@ -56,7 +61,8 @@ def _from_number(context: Any, b: Builder, number: Any, kind: VectorType, value:
 def _allow(operation: Any, instruction: str) -> None:
     def write(context: Any, b: Builder, signature: Any, values: Any) -> Any:
         pairs = zip(values, signature.args, strict=True)
-        return getattr(b, instruction)(*(context.cast(b, *pair, _VECTOR) for pair in pairs))
+        operands = (context.cast(b, *pair, _VECTOR) for pair in pairs)
+        return getattr(b, instruction)(*operands, flags=["contract"])
 
     extending.type_callable(operation)(
         lambda _: lambda x, y: _VECTOR if _VECTOR in (x, y) else None
@@ -83,6 +89,19 @@ def write(b: Builder, address: Floats, values: Any) -> None:
 
 def multiply_add(b: Builder, x: Any, y: Any, z: Any) -> Any:
     return llvm(b, f"fmuladd.v{x.type.count}f32", x.type, x, y, z)
+
+
+def shuffled(b: Builder, first: Any, second: Any, lanes: Iterable[int]) -> Any:
+    """Those lanes of both vectors, laid end to end."""
+    numbers = list(lanes)
+    return b.shuffle_vector(first, second, ir.VectorType(I32, len(numbers))(numbers))
+
+
+def joined(b: Builder, parts: list[Any]) -> Any:
+    while len(parts) > 1:
+        lanes = range(2 * parts[0].type.count)
+        parts = [shuffled(b, *pair, lanes) for pair in zip(parts[::2], parts[1::2], strict=True)]
+    return parts[0]
 
 
 def polynomial(b: Builder, x: Any, coefficients: list[float]) -> Any:
@@ -164,13 +183,13 @@ def sqrt(b: Builder, x: Vector) -> Vector:
 
 @primitive
 def exp(b: Builder, x: Vector) -> Vector:
-    """2^n times Taylor's series for 2^r, where n is whole and |r| <= 1/2: good to 2 in 10^7."""
+    """2^n times a polynomial for 2^r, where n is whole and |r| <= 1/2: good to 3 in 10^7."""
     power = b.fmul(x, FLOATS(1 / math.log(2)))
     for order, limit in ("<", LARGEST_POWER), (">", -LARGEST_POWER):
         power = b.select(b.fcmp_ordered(order, power, FLOATS(limit)), power, FLOATS(limit))
     shifted = b.fadd(power, FLOATS(1.5 * 2**23))  # which leaves n in the last bits
     rest = b.fsub(power, b.fsub(shifted, FLOATS(1.5 * 2**23)))
-    series = polynomial(b, rest, [math.log(2) ** k / math.factorial(k) for k in range(7)])
+    series = polynomial(b, rest, _POWERS_OF_TWO)
     exponent = b.shl(b.bitcast(shifted, INTS), INTS(23))
     return b.bitcast(b.add(b.bitcast(series, INTS), exponent), FLOATS)
 
@@ -189,8 +208,7 @@ def log(b: Builder, x: Vector) -> Vector:
 def _reduce(b: Builder, values: Any, join: Any) -> Any:
     """The lanes joined in halves, in an order that is the same on every processor."""
     for half in (8, 4, 2, 1):
-        parts = (ir.VectorType(I32, half)(list(range(at, at + half))) for at in (0, half))
-        values = join(*(b.shuffle_vector(values, values, part) for part in parts))
+        values = join(*(shuffled(b, values, values, range(at, at + half)) for at in (0, half)))
     return b.fpext(b.extract_element(values, I32(0)), F64)
 
 
@@ -211,12 +229,29 @@ def total_log(b: Builder, values: Vector) -> float:
     return llvm(b, "log.f64", F64, product)  # type: ignore[no-any-return]
 
 
+def write_transposed(b: Builder, source: Any, step: int, target: Any, target_step: int) -> None:
+    """Values move only within 128 bits, which is the shuffle that every processor does fast."""
+    element = source.type.pointee
+    few = 4 if element == F32 else 8
+
+    def piece(row: int, column: int) -> Any:
+        address = b.gep(source, [b.add(b.mul(step, I64(row)), I64(column))])
+        return read(b, address, ir.VectorType(element, few))
+
+    halves = [
+        [n - n % few + at + n % few // 2 + LANES * (n % 2) for n in range(LANES)]
+        for at in (0, few // 2)
+    ]
+    for first in range(0, LANES, few):
+        rows = [joined(b, [piece(k, first) for k in range(n, LANES, few)]) for n in range(few)]
+        for _ in range(few.bit_length() - 1):
+            pairs = zip(rows[: few // 2], rows[few // 2 :], strict=True)
+            rows = [shuffled(b, *pair, half) for pair in pairs for half in halves]
+        for n, row in enumerate(rows, first):
+            write(b, b.gep(target, [b.mul(target_step, I64(n))]), row)
+
+
 @primitive
 def transpose(b: Builder, source: Floats, step: int, target: Floats, target_step: int) -> None:
     """Copy 16 rows of 16 values as columns. The steps are the distances between rows."""
-    rows = [read(b, b.gep(source, [b.mul(step, I64(n))])) for n in range(LANES)]
-    masks = [INTS([at + n // 2 + LANES * (n % 2) for n in range(LANES)]) for at in (0, 8)]
-    for _ in range(4):
-        rows = [b.shuffle_vector(rows[n], rows[n + 8], mask) for n in range(8) for mask in masks]
-    for n, row in enumerate(rows):
-        write(b, b.gep(target, [b.mul(target_step, I64(n))]), row)
+    write_transposed(b, source, step, target, target_step)

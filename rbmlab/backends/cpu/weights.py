@@ -4,7 +4,8 @@ Over many updates a block is `resident`: its strips are stepped, with moments la
 and the model's tensors get the result at the end.
 """
 
-from rbmlab.backends.cpu.intrinsics import Floats, kernel
+from rbmlab.backends.cpu.fixed_point import store_rounded, transpose_fixed
+from rbmlab.backends.cpu.intrinsics import Floats, kernel, separate, stack_array
 from rbmlab.backends.cpu.records import SGD, Block, Net, Side
 from rbmlab.backends.cpu.step import step
 from rbmlab.backends.cpu.threads import Thread, local_hidden, share, wait
@@ -22,12 +23,33 @@ def in_strips(height: int, width: int, row: int, column: int) -> int:
     return (column - within) * height + row * width + within
 
 
-@kernel
-def _copy(
+@separate
+def copy_transposed(
+    side: Side, block: Block, first: int, tensor: Floats, strips: Floats, back: bool
+) -> None:
+    width, size, tile = strip_width(side), block.size, stack_array(LANES * LANES)
+    for j in range(0, side.size, LANES):
+        address = strips + in_strips(side.height, width, first, j)
+        if back:
+            transpose(address, width, tile, LANES)
+        for n in range(LANES):
+            row, count = tensor + ((j + n) * size + first), (size - first) * (j + n < side.size)
+            if back:
+                store_first(row, count, load(tile + n * LANES))
+            else:
+                store(tile + n * LANES, load_first(row, count))
+        if not back:
+            transpose(tile, LANES, address, width)
+
+
+@separate
+def copy_strips(
     part: Side, size: int, block: Block, first: int, tensor: Floats, strips: Floats, back: bool
 ) -> None:
     """Copy 16 rows of a block's matrix, or its last few, into strips or back."""
     width, gain = strip_width(part), block.gain
+    if block.transposed:
+        return copy_transposed(part, block, first, tensor, strips, back)
     for i in range(first, min(first + LANES, block.size)):
         for j in range(part.offset, part.offset + part.size, LANES):
             address = strips + in_strips(part.height, width, block.start + i, j)
@@ -35,27 +57,45 @@ def _copy(
                 store_first(tensor + (i * size + j), size - j, load(address))
             else:
                 store(address, gain * load_first(tensor + (i * size + j), size - j))
+    return None
+
+
+@separate
+def round_weights(net: Net, part: Side, unit: int) -> None:
+    """Copy 16 visible units' weights from the upward strips into both kinds in fixed point."""
+    visible, hidden, scale = net.visible, net.hidden, 1 / net.hidden.quanta[0]
+    floats, ups, downs = hidden.weights, hidden.fixed_weights, visible.fixed_weights
+    for j in range(part.offset, part.offset + part.size, LANES):
+        up = in_strips(hidden.height, WIDE, unit, j)
+        for at in range(up, up + LANES * WIDE, WIDE):
+            store_rounded(ups + at, scale * load(floats + at))
+        transpose_fixed(ups + up, WIDE, downs + in_strips(visible.height, WIDE, j, unit), WIDE)
 
 
 @kernel
 def _copy_downward(net: Net, part: Side, unit: int) -> None:
     """Copy 16 visible units' weights from the upward strips into the downward ones."""
+    if net.hidden.is_fixed:
+        return round_weights(net, part, unit)
+    if not net.goes_down:
+        return None
     visible, hidden = net.visible, net.hidden
     up_width, down_width = strip_width(hidden), strip_width(visible)
     for j in range(part.offset, part.offset + part.size, LANES):
         up = hidden.weights + in_strips(hidden.height, up_width, unit, j)
         down = visible.weights + in_strips(visible.height, down_width, j, unit)
         transpose(up, up_width, down, down_width)
+    return None
 
 
-@kernel
+@separate
 def repack(net: Net, part: Side, block: Block, first: int) -> None:
     """Copy 16 rows of a block's weights, or its last few, into both kinds of strips."""
-    _copy(part, net.hidden.size, block, first, block.weight.values, net.strips.values, False)
+    copy_strips(part, net.hidden.size, block, first, block.weight.values, net.strips.values, False)
     _copy_downward(net, part, block.start + first)
 
 
-@kernel
+@separate
 def step_weights(
     net: Net, part: Side, block: Block, first: int, gradient: Floats, update: int
 ) -> None:
@@ -73,7 +113,7 @@ def step_weights(
         repack(net, part, block, first)
 
 
-@kernel
+@separate
 def pack_biases(net: Net) -> None:
     for number in range(net.block_count):
         block = net.blocks[number]
@@ -84,7 +124,7 @@ def pack_biases(net: Net) -> None:
         store(net.hidden.bias + j, load_first(net.bias.values + j, net.hidden.size - j))
 
 
-@kernel
+@separate
 def pack(net: Net, thread: Thread, back: bool) -> None:
     """Copy the model's parameters into the strips or, if `back`, the resident ones out of them."""
     part, size, strips = local_hidden(net, thread), net.hidden.size, net.strips
@@ -94,11 +134,15 @@ def pack(net: Net, thread: Thread, back: bool) -> None:
         low, high = share(0, vectors, thread.local_id, thread.local_total)
         for first in range(low * LANES, high * LANES, LANES):
             if block.resident or not back:
-                _copy(part, size, block, first, weight.values, strips.values, back)
+                copy_strips(part, size, block, first, weight.values, strips.values, back)
             if block.resident and (weight.momentum or weight.rule != SGD):
-                _copy(part, size, block, first, weight.first_moment, strips.first_moment, back)
+                copy_strips(
+                    part, size, block, first, weight.first_moment, strips.first_moment, back
+                )
             if block.resident and weight.rule != SGD:
-                _copy(part, size, block, first, weight.second_moment, strips.second_moment, back)
+                copy_strips(
+                    part, size, block, first, weight.second_moment, strips.second_moment, back
+                )
             if not back:
                 _copy_downward(net, part, block.start + first)
     if thread.id == 0:

@@ -1,26 +1,31 @@
 """The memory that kernels work in, and the records that tell them where it is."""
 
 import math
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from rbmlab.backends.cpu import records
+from rbmlab.backends.cpu import fixed_point, gibbs, products, records, weights
+from rbmlab.backends.cpu.loading import load
+from rbmlab.backends.cpu.plugins import two_values
 from rbmlab.backends.cpu.records import Table
+from rbmlab.backends.cpu.units import layer
 from rbmlab.backends.cpu.vectors import LANES, WIDE
 from rbmlab.core.labels import LABEL
 from rbmlab.core.objectives.contrastive import ordered_units
 from rbmlab.core.rbm import RBM, Visible
-from rbmlab.core.units import Bernoulli, Categorical, Counts, DoubleReLU, ReLU, Spin, Units
+from rbmlab.core.units import Categorical, Counts, DoubleReLU, Gaussian, ReLU, Units
 
 HALVED_FROM = 240
 """Hidden units from which two halves, of whole strips, are about equal."""
+FIXED_FROM = 64
+"""The units on each side from which products in fixed point pay."""
 
 KINDS: dict[type, int] = {
-    Bernoulli: records.BINARY,
     Counts: records.COUNTS,
-    Spin: records.SPIN,
+    Gaussian: records.GAUSSIAN,
     ReLU: records.RELU,
     DoubleReLU: records.DOUBLE_RELU,
 }
@@ -30,12 +35,24 @@ def round_up(size: int, multiple: int = LANES) -> int:
     return math.ceil(size / multiple) * multiple
 
 
-def _groups(units: Units, start: int, size: int) -> list[tuple[int, int, int]]:
-    """The kind, the start and the size of each `records.Group`."""
-    if isinstance(units, Categorical):
+class Group(NamedTuple):
+    """The first fields of a `records.Group`."""
+
+    kind: int
+    start: int
+    size: int
+    low: float = 0.0
+    high: float = 1.0
+    tilt: float = 0.0
+
+
+def _groups(units: Units, start: int, size: int) -> list[Group]:
+    if type(units) is Categorical:
         starts = np.cumsum([start, *units.sizes[:-1]])
-        return [(records.ONE_HOT, *group) for group in zip(starts, units.sizes, strict=True)]
-    return [(KINDS[type(units)], start, size)]
+        return [Group(records.ONE_HOT, *group) for group in zip(starts, units.sizes, strict=True)]
+    if values := two_values(units, size):
+        return [Group(records.BINARY, start, size, *values)]
+    return [Group(KINDS.get(type(units), records.PLUGIN), start, size)]
 
 
 class Side:
@@ -45,14 +62,15 @@ class Side:
         self,
         stack_shape: torch.Size,
         rows: int,
-        groups: list[tuple[int, int, int]],
+        groups: list[Group],
         other_size: int,
         keeps_fields: bool,
-        scaled: bool = False,
-        unscaled: float = 0.0,
     ) -> None:
-        _, last_start, last_size = groups[-1]
-        self.stack_shape, self.rows, self.size = stack_shape, rows, last_start + last_size
+        self.stack_shape, self.rows, self.size = (
+            stack_shape,
+            rows,
+            groups[-1].start + groups[-1].size,
+        )
         self.columns = LANES if self.size <= LANES else round_up(self.size, WIDE)
         # An odd number of cache lines, so that the rows fall into different sets of the cache.
         self.pitch = self.columns if self.size <= LANES else self.columns + LANES
@@ -62,28 +80,50 @@ class Side:
         self.height = round_up(other_size)
         self.weights, self.bias = self.zeros(self.columns * self.height), self.zeros(self.pitch)
         self.scratch = torch.empty(*stack_shape, rows + 1, self.pitch + LANES, dtype=torch.float32)
-        self.groups, self.scaled, self.unscaled = groups, scaled, unscaled
+        self.groups, self.kinds = groups, {group.kind for group in groups}
+        self.group_table = self._group_table(groups)
+        self.settings: dict[str, Any] = {}
+        """Further fields of its record."""
+
+    @property
+    def suits_fixed_point(self) -> bool:
+        is_within_one = all(max(-group.low, group.high) <= 1 for group in self.groups)
+        is_bounded = is_within_one and self.kinds <= {records.BINARY, records.ONE_HOT}
+        return fixed_point.IS_AVAILABLE and is_bounded and self.size >= FIXED_FROM
+
+    def use_fixed_point(self, quantum: float) -> None:
+        self.settings |= {
+            "is_fixed": True,
+            "fixed_weights": torch.zeros_like(self.weights, dtype=torch.int16),
+            "quanta": self.zeros(self.pitch) + quantum,
+        }
+
+    def _group_table(self, groups: list[Group]) -> Table:
+        table = Table(records.Group, self.stack_shape.numel(), len(groups))
+        for name, values in zip(Group._fields, zip(*groups, strict=True), strict=True):
+            table.records[name] = values
+        return table
 
     def table(self, offset: int = 0, size: int | None = None) -> Table:
         """Its record, or that of `size` binary units from a strip's start."""
-        groups = self.groups if size is None else [(records.BINARY, 0, size)]
-        group_table = Table(records.Group, self.stack_shape.numel(), len(groups))
-        group_table.records[:] = np.array(groups, records.Group.layout)
+        groups = (
+            self._group_table([self.groups[0]._replace(size=size)]) if size else self.group_table
+        )
         names = "bias", "base", "fields", "means", "states"
-        side = Table(records.Side, group_table.models).set(
+        side = Table(records.Side, groups.models).set(
             size=size or self.size,
             offset=offset,
             pitch=self.pitch,
-            groups=group_table,
-            group_count=len(groups),
+            groups=groups,
+            group_count=groups.count,
             weights=self.weights,
             height=self.height,
-            scaled=self.scaled,
-            unscaled=self.unscaled,
             scratch=self.scratch,
             **{name: getattr(self, name) for name in names},
+            **self.settings,
         )
-        return side.move(weights=offset * self.height, **dict.fromkeys(names, offset))
+        strips = offset * self.height
+        return side.move(weights=strips, fixed_weights=strips, **dict.fromkeys(names, offset))
 
     def zeros(self, *shape: int) -> Tensor:
         return torch.zeros(*self.stack_shape, *shape, dtype=torch.float32)
@@ -93,9 +133,15 @@ class Side:
 
 
 class Workspace:
-    """An RBM, or a stack of them, with room for `rows` rows. Each block starts a new vector."""
+    """An RBM, or a stack of them, with room for `rows` rows. Each block starts a new vector.
 
-    def __init__(self, rbm: RBM, rows: int) -> None:
+    With a `quantum`, products round the weights to multiples of it, if the units allow that.
+    The visible means overwrite the fields, unless it `keeps_fields`.
+    """
+
+    def __init__(
+        self, rbm: RBM, rows: int, quantum: float | None = None, *, keeps_fields: bool = False
+    ) -> None:
         self.rbm, stack_shape = rbm, rbm.bias.shape[:-1]
         self.models, self.slices, groups, end = stack_shape.numel(), dict[str, slice](), [], 0
         for name, block in rbm.blocks.items():
@@ -103,20 +149,17 @@ class Workspace:
             end = start + block.size
             self.slices[name] = slice(start, end)
             groups += _groups(block.units, start, block.size)
-        drawn_from_fields = any(kind in (records.ONE_HOT, records.RELU) for kind, *_ in groups)
-        self.visible = Side(
-            stack_shape, rows, groups, rbm.hidden_size, keeps_fields=drawn_from_fields
+        visible = self.visible = Side(stack_shape, rows, groups, rbm.hidden_size, keeps_fields)
+        hidden = self.hidden = Side(
+            stack_shape, rows, _groups(rbm.hidden, 0, rbm.hidden_size), end, True
         )
-        groups = _groups(rbm.hidden, 0, rbm.hidden_size)
-        self.hidden = Side(
-            stack_shape,
-            rows,
-            groups,
-            end,
-            keeps_fields=True,
-            scaled=rbm.has_draws,
-            unscaled=rbm.offset,
-        )
+        hidden.settings |= {"scaled": rbm.has_draws, "unscaled": rbm.offset}
+        self.is_fixed = bool(quantum) and visible.suits_fixed_point and hidden.suits_fixed_point
+        if quantum and self.is_fixed:
+            visible.use_fixed_point(quantum)
+            hidden.use_fixed_point(quantum)
+        asked = {group.start for group in groups if group.kind == records.PLUGIN}
+        self.asked_blocks = [name for name, place in self.slices.items() if place.start in asked]
         self.lengths = self.hidden.zeros(rows + 1) + 1
         self.work = end * rbm.hidden_size
         self.chunk = WIDE if end >= 4 * WIDE else LANES
@@ -124,29 +167,18 @@ class Workspace:
             parameter: Table(records.Parameter, self.models) for parameter in rbm.parameters()
         }
         self.blocks = Table(records.Block, self.models, len(rbm.blocks))
-        for number, (name, block) in enumerate(rbm.blocks.items()):
-            self.visible.base[..., self.slices[name]] = block.base_field
-            weight, bias = self.parameters[block.weight], self.parameters[block.bias]
-            self.blocks.set(number, start=self.slices[name].start, size=block.size)
-            self.blocks.set(number, gain=block.gain, weight=weight, bias=bias)
-            if units := ordered_units(block):
-                runs = torch.zeros(block.size, 2, dtype=torch.int32)
-                for start, stop in units.ordered:
-                    runs[start:stop] = torch.tensor([start, stop - start])
-                self.blocks.share(number, runs=runs, smoothing=units.smoothing)
-                self.blocks.set(number, longest_run=units.smoothing.shape[1])
-        hidden = self.hidden.table()
-        for name, parameter in rbm.hidden.named_parameters():
-            hidden.set(**{name: self.parameters[parameter]})
-        parts, weights = self._parts(), self.hidden.weights
+        for number, name in enumerate(rbm.blocks):
+            self._describe_block(number, name)
+        self._describe_units(rbm.hidden, hidden, 0)
+        parts = self._parts()
         strips = Table(records.Parameter, self.models).set(
-            values=weights,
-            first_moment=torch.empty_like(weights),  # free if unused
-            second_moment=torch.empty_like(weights),
+            values=hidden.weights,
+            first_moment=torch.empty_like(hidden.weights),  # free if unused
+            second_moment=torch.empty_like(hidden.weights),
         )
         self.table = Table(records.Net, self.models).set(
-            visible=self.visible.table(),
-            hidden=hidden,
+            visible=visible.table(),
+            hidden=hidden.table(),
             parts=parts,
             part_count=parts.count,
             blocks=self.blocks,
@@ -155,20 +187,57 @@ class Workspace:
             strips=strips,
             lengths=self.lengths,
             chunk=self.chunk,
+            goes_down=True,
         )
         self.find_parameters()
+        self._load_kernels()
+
+    def _describe_block(self, number: int, name: str) -> None:
+        block, place = self.rbm.blocks[name], self.slices[name]
+        self.visible.base[..., place] = block.base_field
+        weight, bias = self.parameters[block.weight], self.parameters[block.bias]
+        self.blocks.set(number, start=place.start, size=block.size, is_label=name == LABEL)
+        self.blocks.set(number, gain=block.gain, weight=weight, bias=bias)
+        self._describe_units(block.units, self.visible, place.start)
+        if units := ordered_units(block):
+            runs = torch.zeros(block.size, 2, dtype=torch.int32)
+            for start, stop in units.ordered:
+                runs[start:stop] = torch.tensor([start, stop - start])
+            self.blocks.share(number, runs=runs, smoothing=units.smoothing)
+            self.blocks.set(number, longest_run=units.smoothing.shape[1])
+
+    def _describe_units(self, units: Units, side: Side, start: int) -> None:
+        """Their own parameters."""
+        number = [group.start for group in side.groups].index(start)
+        if type(units) is Gaussian:
+            excess = Table(records.Parameter, self.models)
+            excess.share(values=units.log_excess)
+            side.group_table.set(number, floor=units.floor, log_excess=excess)
+            side.group_table.set(number, learns=units.learn_variance)
+        for name, parameter in units.named_parameters():
+            side.group_table.set(number, **{name: self.parameters[parameter]})
+
+    def _load_kernels(self) -> None:
+        load(weights.pack, weights.pack_biases, weights.copy_strips, gibbs.compute_fields)
+        load(layer.compute_means, layer.draw)
+        if self.is_fixed:
+            load(fixed_point.multiply_fixed, weights.round_weights)
+        else:
+            load(products.multiply)
+        for kind in self.visible.kinds | self.hidden.kinds:
+            load(*layer.KERNELS.get(kind, ()))
 
     def _parts(self) -> Table:
         """A wide layer of binary units is cut in two. `threads.py` has the reason."""
         visible, hidden = self.visible, self.hidden
         wide = hidden.size >= HALVED_FROM and visible.size >= 2 * WIDE
-        is_halved = wide and isinstance(self.rbm.hidden, Bernoulli)
+        is_halved = wide and hidden.kinds == {records.BINARY}
         parts = Table(records.Part, self.models, 2 if is_halved else 1).set(visible=visible.table())
         if not is_halved:
             return parts.set(hidden=hidden.table())
         middle = round(hidden.size / 2 / WIDE) * WIDE
         rest = visible.table().set(fields=visible.matrix(), bias=visible.zeros(visible.pitch))
-        rest.move(weights=middle * WIDE)
+        rest.move(weights=middle * WIDE, fixed_weights=middle * WIDE)
         parts.set(1, hidden=hidden.table(middle, hidden.size - middle), visible=rest)
         return parts.set(hidden=hidden.table(0, middle))
 

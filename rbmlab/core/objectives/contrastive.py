@@ -70,13 +70,15 @@ class ContrastiveGradient(Gradient):
     keeps_non_negative: bool = False
     offsets_steps: bool = False
     """Whether centring offsets the biases by the weights' step, and not by their gradient."""
+    may_round: bool = False
+    """Whether a backend may take the products in fixed point."""
 
     def __post_init__(self) -> None:
         self.label = label_block(self.rbm)
         self.generative = 1.0 if self.label is None else self.label.settings.generative
         self.draws = bool(self.generative)
         """Whether the sampler has a part."""
-        units = [self.rbm.hidden, *(block.units for block in self.rbm.blocks.values())]
+        units = [units for units, _ in self.rbm.sized_units]
         self.unit_parameters = [p for u in units for p in u.parameters() if p.requires_grad]
         self.centring = Centring(self.rbm) if self.centred else None
         self._signs: dict[tuple[int, int, int], Tensor] = {}

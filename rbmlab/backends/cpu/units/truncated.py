@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from rbmlab.backends.cpu.intrinsics import Builder, inlined, primitive
-from rbmlab.backends.cpu.records import Side
+from rbmlab.backends.cpu.records import Group
 from rbmlab.backends.cpu.vectors import (
     FLOATS,
     Vector,
@@ -84,6 +84,14 @@ def log_mass(normal: Truncated) -> Vector:
 
 
 @inlined
+def normal_quantile(share: Vector) -> Vector:
+    """Of the standard normal."""
+    root = sqrt(-2 * log(if_less(share, 0.5, share, 1 - share)))
+    distance = root - _quantile_offset(1 / (root + KNEE))
+    return if_less(share, 0.5, 0 - distance, distance)
+
+
+@inlined
 def quantile(x: Vector, rest: Vector, tail: Vector, share: Vector) -> Vector:
     """Both ends of the normal are reached through their small tails, which keeps the digits."""
     above = (1 - share) * if_less(x, 0.0, tail, 1 - tail)
@@ -105,9 +113,9 @@ class Shape(NamedTuple):
 
 
 @inlined
-def shape_of(side: Side, unit: int) -> Shape:
-    gap = load_first(side.gap.values + unit, side.size - unit)
-    skew = load_first(side.skew.values + unit, side.size - unit)
+def shape_of(group: Group, unit: int) -> Shape:
+    gap = load_first(group.gap.values + unit, group.size - unit)
+    skew = load_first(group.skew.values + unit, group.size - unit)
     ratio = exp(if_less(skew, MOST_SKEW, maximum(skew, -MOST_SKEW), MOST_SKEW))
     both = 2 / sqrt(1 + if_less(gap, 0.0, gap * gap, 0.0))
     return Shape(gap, both * ratio / (1 + ratio), both / (1 + ratio), both)

@@ -1,0 +1,1 @@
+"""`core/units` again: each kind's means, draws and log-partition function, for some rows."""
