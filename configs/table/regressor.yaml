@@ -4,17 +4,17 @@ data:
   init_args: {regression: true}
 model:
   centred: true
-  hidden_sizes: [300]
-  auto_epochs: 100
+  hidden_sizes: [auto]
+  auto_epochs: 30
   optimizer: Adam
   lr: 0.003
   init_std: auto
 finetune:
-  auto_epochs: 300
+  auto_epochs: 200
   lr: 0.03
   schedule: cosine
   prior: 1.0
   pieces: 128
   keep: last
 trainer:
-  check_val_every_n_epoch: 2
+  check_val_every_n_epoch: 5

@@ -58,7 +58,8 @@ class PretrainingConfig(Optimisation):
 
     Args:
         hidden_sizes: The number of hidden units, or of filters, in each layer; [500] by default.
-            A size of auto is one unit for every five training rows, and at most 50.
+            A size of auto is from 128 to 512, by the numbers of inputs and of classes. For texts it
+            is one unit for every five training documents, and at most 50.
         epochs: Passes over the data for each layer. 0 keeps the first weights. With auto, a small
             table's training stops before the model learns its rows by heart.
         visible_units: The units of the data's first block; by default those that suit it.

@@ -1,5 +1,6 @@
 """Where batches come from. They follow from the seed and the epoch, so none need be stored."""
 
+import copy
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -56,6 +57,12 @@ class IndexedBatches:
     def sizes(self) -> list[int]:
         """Of the batches, over all ranks."""
         return [stop - start for start, stop in pairwise(self.edges)]
+
+    def between(self, start: int, stop: int) -> Self:
+        """Those with these numbers, as far as there are any."""
+        some = copy.copy(self)
+        some.edges = self.edges[start : stop + 1]
+        return some
 
     def shares(self, ranks: Ranks) -> Iterator[Tensor]:
         """This rank's indices of each batch."""

@@ -17,14 +17,20 @@ from rbmlab.errors import RbmlabError, require
 
 Plan = list[dict[str, Any]]
 """For each layer: `visible` {name: {size, units}}, `hidden` {size, units}, `offset`, `label`."""
-MOST_AUTO_UNITS = 50
+MOST_TOPICS = 50
+FEWEST_UNITS, MOST_UNITS, UNITS_PER_OUTPUT = 128, 512, 8
+
+
+def _auto_size(schema: Schema) -> int:
+    """No topic can be a single document's. A schema may not know its number of rows."""
+    if schema.encoder.holds_documents:
+        return min(MOST_TOPICS, max(1, schema.rows // MIN_PEOPLE)) if schema.rows else MOST_TOPICS
+    wanted = schema.width + UNITS_PER_OUTPUT * len(schema.output_names)
+    return min(MOST_UNITS, max(FEWEST_UNITS, 64 * round(wanted / 64)))
 
 
 def hidden_sizes(config: PretrainingConfig, schema: Schema) -> list[int]:
-    """With `auto`, no unit can be a single row's. A schema may not know its number of rows."""
-    auto = (
-        min(MOST_AUTO_UNITS, max(1, schema.rows // MIN_PEOPLE)) if schema.rows else MOST_AUTO_UNITS
-    )
+    auto = _auto_size(schema)
     return [auto if size == "auto" else size for size in config.hidden_sizes or ()]
 
 

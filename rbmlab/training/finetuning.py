@@ -96,7 +96,8 @@ class TuningStage(Stage):
         for column in values.mT if self.task.private else ():  # the knots are stored
             if ((column != 0) & (column.abs() != 1)).any():
                 column.copy_(torch.from_numpy(microaggregated(column.numpy(), groups)))
-        return Pieces.fit(values, self.settings.pieces)
+        targets = self.model.schema.head.soft_targets(rows.targets).cpu()
+        return Pieces.fit(values, targets.float(), self.settings.pieces)
 
     @cached_property
     def objective(self) -> Backpropagation:

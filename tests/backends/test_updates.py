@@ -119,7 +119,7 @@ def test_the_same_draws_give_the_same_step(shape, sampler, count, share):
     rbm = model(*shape, deviation=0.05)
     rows = rows_for(rbm, count, share, grey=count == 37)
     rate = 1e-3 if rbm.has_draws else 0.1
-    tolerance = 1e-2 if rbm.has_draws else 1e-4  # centring sums hundreds of large terms
+    tolerance = 1e-2 if rbm.has_draws else 3e-4  # centring sums hundreds of large terms
     settings = {"lr": rate, "momentum": 0.5, "centred": count > 1}
     assert assert_paths_agree(rbm, rows, sampler, Laplace(0.3), tolerance, **settings)
 

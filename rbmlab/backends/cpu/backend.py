@@ -17,6 +17,7 @@ from rbmlab.core.objectives.gradient import Gradient
 from rbmlab.core.penalties.base import defines
 from rbmlab.core.rbm import RBM, Visible, side_by_side
 from rbmlab.core.samplers.base import ContrastiveDivergence, Persistent, Tempering
+from rbmlab.core.samplers.trajectory import Trajectory
 from rbmlab.core.supervised.backpropagation import Backpropagation
 from rbmlab.core.supervised.network import Ramp
 from rbmlab.core.units import Bernoulli, Categorical, Counts, DoubleReLU, Gaussian, ReLU, Units
@@ -64,7 +65,12 @@ class Kernels(Backend):
         if type(objective) is not ContrastiveGradient:
             name = type(objective).__name__.removesuffix("Gradient")
             return f"there is no kernel for the objective {name}"
-        if type(objective.sampler) not in (ContrastiveDivergence, Persistent, Tempering):
+        if type(objective.sampler) not in (
+            ContrastiveDivergence,
+            Persistent,
+            Tempering,
+            Trajectory,
+        ):
             return f"there is no kernel for the sampler {type(objective.sampler).__name__}"
         rbm = objective.rbm
         if reason := self._cannot_hold(rbm):
@@ -90,9 +96,12 @@ class Kernels(Backend):
 
     def update_class(self, objective: Gradient) -> type[Update]:
         from rbmlab.backends.cpu.compiled import Compiled
+        from rbmlab.backends.cpu.ladder import CompiledTrajectory
         from rbmlab.backends.cpu.tuning import CompiledTuning
 
-        return CompiledTuning if isinstance(objective, Backpropagation) else Compiled
+        if not isinstance(objective, ContrastiveGradient):
+            return CompiledTuning
+        return CompiledTrajectory if type(objective.sampler) is Trajectory else Compiled
 
     def run_chains(
         self, rbm: RBM, visible: Visible, schedule: GibbsSchedule, generator: Generator

@@ -44,7 +44,7 @@ class CompiledUpdate(Update, ABC):
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy must not write to the addresses of the original."""
-        return {name: value for name, value in vars(self).items() if name != "job"}
+        return {name: value for name, value in vars(self).items() if not name.endswith("job")}
 
     def __call__(self, batches: Iterable[Batch], chains: Chains) -> Chains:
         is_indexed = isinstance(batches, IndexedBatches)

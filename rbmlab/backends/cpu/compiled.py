@@ -4,6 +4,7 @@ Where torch has a part in each, as with some plugins or with several ranks, the 
 between their phases.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from torch import Tensor
@@ -16,7 +17,7 @@ from rbmlab.backends.cpu.records import ALL_PHASES, CHAINS, DATA, MEANS, PACK, U
 from rbmlab.backends.eager import Update
 from rbmlab.core.objectives.centring import RATE, WARM_UP
 from rbmlab.core.objectives.contrastive import ContrastiveGradient
-from rbmlab.core.objectives.gradient import Gradients
+from rbmlab.core.objectives.gradient import Batch, Gradients
 from rbmlab.core.penalties.base import activity_grad, defines
 from rbmlab.core.random import kernel_keys
 from rbmlab.core.rbm import Chains
@@ -51,9 +52,12 @@ class Compiled(CompiledUpdate):
         ]
         self.job: LayerJob
 
-    def update_all(self, batches: IndexedBatches, chains: Chains) -> Chains:
+    def __call__(self, batches: Iterable[Batch], chains: Chains) -> Chains:
         if any(fingerprint(units, size) != first for units, size, first in self.plugins):
             return Update.__call__(self, batches, chains)
+        return super().__call__(batches, chains)
+
+    def update_all(self, batches: IndexedBatches, chains: Chains) -> Chains:
         objective, sizes = self.objective, batches.sizes
         if not (hasattr(self, "job") and self.job.fits(max(sizes), chains)):
             self.job = LayerJob(objective, max(sizes) + 1, chains)  # batches differ by one row

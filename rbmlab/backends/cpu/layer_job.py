@@ -14,6 +14,7 @@ from rbmlab.backends.cpu.loading import load
 from rbmlab.backends.cpu.penalties import add_l1_gradient, l1_gradient
 from rbmlab.backends.cpu.records import Table
 from rbmlab.backends.cpu.sources import Sources
+from rbmlab.backends.cpu.units.gaussian import variance_gradient
 from rbmlab.backends.cpu.units.layer import log_partition
 from rbmlab.backends.cpu.vectors import LANES
 from rbmlab.backends.cpu.workspace import Side, Workspace
@@ -139,7 +140,11 @@ class LayerJob(Job):
             (objective.shapes_steps, shaping.plain_step, shaping.shape_steps),
             (self.turns > 1, gibbs.take_turn),
             (self.rungs > 1, gibbs.swap, log_partition),
-            (records.GAUSSIAN in self.space.visible.kinds, update.update_variances),
+            (
+                records.GAUSSIAN in self.space.visible.kinds,
+                update.update_variances,
+                variance_gradient,
+            ),
             (objective.label, labels.add_labels, log_partition),
             (objective.label, labels.discriminative_gradient, labels.correct_gradient),
         ]:

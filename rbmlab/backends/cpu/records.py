@@ -271,19 +271,18 @@ class Walk(Record):
 
 
 class Ladder(Record):
-    """Rounds of Gibbs steps and swaps. Each rung has its chains' rows, and room for as many."""
+    """Rounds of Gibbs steps and swaps between some models."""
 
     rungs: Net
+    spares: Side
+    """Each rung's hidden side again, for the fields of another's rows."""
     count: int
     chains: int
     keys: Longs
-    parity: int
-    """That of the first round."""
     packed: int
     """How many rungs, from the first, have not changed since the last call."""
-    apart: int
-    differences: Doubles
-    """For rungs that far apart, F(lower) - F(upper) of each one's rows: [2, count, chains]."""
+    scores: Doubles
+    """-F of the rows of the rungs from two below to two above each: [rungs, 5, chains]."""
 
 
 class Layer(Record):

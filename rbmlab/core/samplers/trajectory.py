@@ -1,25 +1,29 @@
 """Trajectory tempering (Béreux et al., arXiv 2405.15376): earlier models are the ladder.
 
 The chains hold `hidden` [rungs, chains, units] and, under `ladder/NAME`, each parameter of every
-rung but the last, which is the model as it now is. The first rung has no weights.
+rung but the last, which is the model as it now is. The first rung has no weights. Only the last
+changes, so only its chains move in every update. `rounds` counts the updates.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import pairwise
+from typing import NamedTuple
 
 import torch
 from torch import Generator, Tensor
 
 from rbmlab.core.random import uniform
 from rbmlab.core.rbm import RBM, Chains, Phase, Visible
-from rbmlab.core.samplers.base import Persistent, with_lengths
+from rbmlab.core.samplers.base import Persistent
 from rbmlab.errors import require
 
 LADDER = "ladder/"
-ADAPT_EVERY = 10
-"""The rounds between two adaptations of the ladder."""
+CLIMB_EVERY = 10
+"""The updates between two climbs of the whole ladder, after each of which it is adapted."""
+MOVES_A_CLIMB = 24
+"""About how many Gibbs steps the rungs make in all, for each of the sampler's `steps`."""
 COMPARED_CHAINS = 200
 """The most chains from which swap rates are estimated."""
 SLACK = 0.2
@@ -29,11 +33,27 @@ Rungs = dict[str, Tensor]
 """An RBM's parameters by name, along a first axis of rungs."""
 
 
+class Climbed(NamedTuple):
+    hidden: Tensor
+    differences: list[tuple[Tensor, Tensor]]
+    """`rung_differences` of the last rows, for neighbours and for rungs with one between them."""
+
+
+def climb(rbm: RBM, chains: Chains, rounds: int, generator: Generator) -> Climbed:
+    """Some rounds of `replica_exchange`."""
+    hidden = chains["hidden"]
+    with as_ladder(rbm, rungs_of(rbm, chains)):
+        for number in range(rounds):
+            visible, field = replica_exchange(rbm, hidden, chains.get("draws"), number, generator)
+            hidden = rbm.hidden.sample(field, generator)
+        return Climbed(hidden, [rung_differences(rbm, visible, apart) for apart in (1, 2)])
+
+
 class Trajectory(Persistent):
     """Trajectory tempering: persistent chains that swap with those of the run's earlier models.
 
     Args:
-        steps: Rounds of a Gibbs step and swaps an update.
+        steps: Gibbs steps an update. The ladder's steps and swaps grow in proportion.
         chains: Chains on each rung over all processes; by default the batch size.
         swap_rate: The model is kept as a new rung when it swaps with the last less often than this.
         rungs: The most rungs. Beyond them, the one that is least needed is dropped.
@@ -57,25 +77,31 @@ class Trajectory(Persistent):
     def draw(
         self, rbm: RBM, data: Phase, chains: Chains, generator: Generator
     ) -> tuple[Phase, Chains]:
-        chains = with_lengths(rbm.draws(data.visible), chains)
-        rungs, hidden, before = rungs_of(rbm, chains), chains["hidden"], int(chains["rounds"])
-        with as_ladder(rbm, rungs):
-            for number in range(before, before + self.steps):
-                visible, field = replica_exchange(
-                    rbm, hidden, chains.get("draws"), number, generator
-                )
-                hidden = rbm.hidden.sample(field, generator)
-        chains = chains | {"hidden": hidden, "rounds": chains["rounds"] + self.steps}
-        if (before + self.steps) // ADAPT_EVERY > before // ADAPT_EVERY and hidden.shape[1]:
-            chains |= self._adapted(rbm, rungs, visible, hidden)
-        top = {name: values[-1] for name, values in visible.items()}
-        return Phase(top, field[-1], rbm.hidden.mean(field[-1])), chains
+        chains = self.climbed(rbm, chains, generator)
+        model, top = super().draw(rbm, data, top_of(chains), generator)
+        return model, with_top(chains, top, 1)
 
-    def _adapted(self, rbm: RBM, rungs: Rungs, visible: Visible, hidden: Tensor) -> Chains:
-        """Drop a rung that can be spared, and add one where neighbours seldom swap."""
-        with as_ladder(rbm, rungs):
-            # The log swap rates of neighbours, and of rungs with one between them.
-            rates, skip_rates = (_log_swap_rates(rbm, visible, apart).tolist() for apart in (1, 2))
+    def climbed(
+        self, rbm: RBM, chains: Chains, generator: Generator, climb: Callable[..., Climbed] = climb
+    ) -> Chains:
+        """The chains after any climb that is due, on a ladder that is adapted to them."""
+        updates, (count, rows, _) = int(chains["rounds"]), chains["hidden"].shape
+        if updates % CLIMB_EVERY or not (updates and rows):
+            return chains
+        # An even number, since each pair of rungs swaps in every other round.
+        rounds = 2 * max(1, round(self.steps * min(CLIMB_EVERY, MOVES_A_CLIMB / count) / 2))
+        hidden, differences = climb(rbm, chains, rounds, generator)
+        rates, skip_rates = (_log_swap_rates(rbm, *pair) for pair in differences)
+        return chains | self._adapted(rbm, chains | {"hidden": hidden}, rates, skip_rates)
+
+    def _adapted(
+        self, rbm: RBM, chains: Chains, rates: list[float], skip_rates: list[float]
+    ) -> Chains:
+        """Drop a rung that can be spared, and add one where neighbours seldom swap.
+
+        The log swap rates are those of neighbours, and of rungs with one between them.
+        """
+        hidden = chains["hidden"]
         places: list[float] = [*range(len(hidden))]
         wanted = math.log(self.swap_rate)
         # A rung can be spared if its neighbours swap well, or no worse than they do with it.
@@ -94,6 +120,9 @@ class Trajectory(Persistent):
             # The model has leapt here, or was trained elsewhere, so a rung goes halfway.
             places.insert(worst + 1, (places[worst] + places[worst + 1]) / 2)
             rates.insert(worst, rates[worst])
+        if places == [*range(len(hidden))]:
+            return {"hidden": hidden, "rates": hidden.new_tensor(rates).exp()}
+        rungs = rungs_of(rbm, chains)
         low, high = [*map(math.floor, places)], [*map(math.ceil, places)]
         rungs = {name: (values[low] + values[high]) / 2 for name, values in rungs.items()}
         return _as_chains(rungs, hidden[high], hidden.new_tensor(rates).exp())
@@ -105,6 +134,17 @@ class Trajectory(Persistent):
         rates = chains["rates"]
         swaps = {"swap_rate": rates.mean().item(), "min_swap_rate": rates.min().item()}
         return swaps | {"rungs": len(chains["hidden"])}
+
+
+def top_of(chains: Chains) -> Chains:
+    """The model's own, as persistent chains."""
+    lengths = {"draws": chains["draws"]} if "draws" in chains else {}
+    return {"hidden": chains["hidden"][-1], **lengths}
+
+
+def with_top(chains: Chains, top: Chains, updates: int) -> Chains:
+    hidden = torch.cat([chains["hidden"][:-1], top["hidden"][None]])
+    return chains | top | {"hidden": hidden, "rounds": chains["rounds"] + updates}
 
 
 def has_ladder(chains: Chains | None) -> bool:
@@ -192,9 +232,9 @@ def rung_differences(rbm: RBM, visible: Visible, apart: int = 1) -> tuple[Tensor
     return energy[:-apart] - of_lower[apart:], of_upper[:-apart] - energy[apart:]
 
 
-def _log_swap_rates(rbm: RBM, visible: Visible, apart: int) -> Tensor:
-    compared = {name: values[:, :COMPARED_CHAINS] for name, values in visible.items()}
-    lower, upper = rung_differences(rbm, compared, apart)
+def _log_swap_rates(rbm: RBM, lower: Tensor, upper: Tensor) -> list[float]:
+    lower, upper = lower[:, :COMPARED_CHAINS], upper[:, :COMPARED_CHAINS]
     # Rows with a number of draws only ever meet the rows of the same chain.
     log_ratios = (lower - upper)[:, None] if rbm.has_draws else lower[:, None] - upper[:, :, None]
-    return log_ratios.clamp(max=0).logsumexp((1, 2)) - math.log(log_ratios.shape[1:].numel())
+    sums = log_ratios.clamp(max=0).logsumexp((1, 2))
+    return (sums - math.log(log_ratios.shape[1:].numel())).tolist()

@@ -10,6 +10,8 @@ MOST_PIECES = 1000
 SURVEYED_ROWS = 50_000
 MARGIN = 0.25
 """How far a number may lie beyond its training range, in widths of that range."""
+LEAST_GAIN = 2.0
+"""In chi-squared, what pieces must explain beyond the 2 that each of them costs."""
 GAIN = 0.6
 """A ramp's height. Beside a standardised column, it makes a bend cost more than a slope."""
 
@@ -34,14 +36,23 @@ class Pieces(nn.Module):
         self.register_buffer("ramps", ramps)
 
     @classmethod
-    def fit(cls, values: Tensor, most: int) -> Self | None:
-        """Up to `most` for each column of over two values: fewer for few rows or many columns."""
+    def fit(cls, values: Tensor, targets: Tensor, most: int) -> Self | None:
+        """For each column of over two values, as many as the targets show a use for, up to `most`.
+
+        There are fewer for few rows or many columns. `targets` is [rows, outputs], with any NaNs.
+        """
         uniques = enumerate(column.unique() for column in values.mT)
         distinct = {index: unique for index, unique in uniques if len(unique) > 2}
-        count = min(most, math.isqrt(len(values)), MOST_PIECES // max(1, len(distinct)))
-        if not distinct or count < 2:
+        most = min(most, math.isqrt(len(values)), MOST_PIECES // max(1, len(distinct)))
+        if not distinct or most < 2:
             return None
-        ramps = {index: _ramps(values[:, index], distinct[index], count) for index in distinct}
+        residuals, ramps = _linear_residuals(values, targets), {}
+        for index, unique in distinct.items():
+            column = values[:, index].contiguous()
+            if count := _useful_pieces(column, unique, residuals, most):
+                ramps[index] = _ramps(column, _knots(unique, count))
+        if not ramps:
+            return None
         columns = torch.cat([torch.full(ramps[index].shape[1:], index) for index in ramps])
         low, high = values.aminmax(dim=0)
         ends = torch.stack([low.lerp(high, -MARGIN), low.lerp(high, 1 + MARGIN)])
@@ -55,10 +66,36 @@ class Pieces(nn.Module):
         return torch.cat([values, GAIN * ramps], -1)
 
 
-def _ramps(column: Tensor, distinct: Tensor, count: int) -> Tensor:
+def _linear_residuals(values: Tensor, targets: Tensor) -> Tensor:
+    """What a ridge regression on the columns leaves of the targets."""
+    inputs = (values - values.mean(0))[:, :MOST_PIECES]
+    outputs = (targets - targets.nanmean(0)).nan_to_num()
+    gram = (inputs.mT @ inputs).double()
+    gram += (1 + 1e-4 * gram.diagonal()).diag()
+    slopes = torch.linalg.solve(gram, (inputs.mT @ outputs).double()).float()
+    return (outputs - inputs @ slopes) * targets.isfinite()
+
+
+def _useful_pieces(column: Tensor, distinct: Tensor, residuals: Tensor, most: int) -> int:
+    """The number whose intervals explain the residuals best by Akaike's criterion, or 0."""
+    gains = {0: LEAST_GAIN}
+    moments = torch.cat([residuals, residuals.square()], 1)
+    for count in (math.ceil(most / 2**n) for n in range(most.bit_length() - 1)):
+        intervals = torch.bucketize(column, _knots(distinct, count)[1:-1])
+        sums, squares = (
+            moments.new_zeros(count, moments.shape[1]).index_add_(0, intervals, moments).chunk(2, 1)
+        )
+        gains[count] = float((sums.square() / squares - 2).nansum())
+    return max(gains, key=gains.__getitem__)
+
+
+def _knots(distinct: Tensor, count: int) -> Tensor:
+    """Quantiles of the distinct values, and not of the rows, most of which may lie at one value."""
+    return distinct[torch.linspace(0, len(distinct) - 1, count + 1).round().long().unique()]
+
+
+def _ramps(column: Tensor, knots: Tensor) -> Tensor:
     """The starts and widths of a column's ramps, and the slopes and heights of their lines."""
-    # Quantiles of the distinct values, and not of the rows, most of which may lie at one value.
-    knots = distinct[torch.linspace(0, len(distinct) - 1, count + 1).round().long().unique()]
     starts, widths, centred = knots[:-1], knots.diff(), column - column.mean()
     ramps = ((column[:, None] - starts) / widths).clamp_(0, 1)
     slopes = centred @ ramps / centred.square().sum()

@@ -8,6 +8,7 @@ Each rank gives every batch rows in proportion to its share of them all, which m
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -119,6 +120,11 @@ class LocalBatches(IndexedBatches):
     @property
     def sizes(self) -> list[int]:
         return self._sizes
+
+    def between(self, start: int, stop: int) -> Self:
+        some = super().between(start, stop)
+        some._sizes = self._sizes[start:stop]
+        return some
 
     def shares(self, ranks: Ranks) -> Iterator[torch.Tensor]:
         return self.numbers

@@ -1,6 +1,6 @@
 """Gaussian units."""
 
-from rbmlab.backends.cpu.intrinsics import inlined, separate
+from rbmlab.backends.cpu.intrinsics import Floats, inlined, separate
 from rbmlab.backends.cpu.noise import fold_in, uniform
 from rbmlab.backends.cpu.records import Group, Side
 from rbmlab.backends.cpu.units.arguments import Rows, field_at
@@ -54,6 +54,16 @@ def log_partition(side: Side, group: Group, row: int, beta: float) -> float:
         field = field_at(side, row, group.start + j, beta)
         sums = sums + only_first(group.size - j, variance_of(group, j) * field * field, 0.0)
     return total(sums) / 2
+
+
+@separate
+def log_base(group: Group, states: Floats) -> float:
+    """Of one row."""
+    sums = vector(0.0)
+    for j in range(0, group.size, LANES):
+        state = load_first(states + (group.start + j), group.size - j)
+        sums = sums + state * state / variance_of(group, j)
+    return -total(sums) / 2
 
 
 @separate

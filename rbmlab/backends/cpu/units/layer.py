@@ -20,7 +20,7 @@ KERNELS = {
     ONE_HOT: [softmax.means, softmax.draw_one_hot],
     COUNTS: [softmax.means, softmax.draw_counts],
     RELU: [rectified.means, rectified.draw, rectified.log_partition],
-    GAUSSIAN: [gaussian.means, gaussian.draw, gaussian.log_partition, gaussian.variance_gradient],
+    GAUSSIAN: [gaussian.means, gaussian.draw, gaussian.log_partition, gaussian.log_base],
 }
 """What each kind needs loaded."""
 KERNELS[DOUBLE_RELU] = [*KERNELS[RELU], rectified.shape_gradient]
