@@ -203,6 +203,7 @@ def run(name, *arguments):
     for module in [own for own in sys.modules if own.startswith(("rbmlab", "tests.helpers"))]:
         del sys.modules[module]  # they hold the real Generator
     pkgutil.resolve_name("rbmlab.backends.eager").capture = _capture
+    pkgutil.resolve_name("rbmlab.model.devices").GPU_FROM = 0  # or tiny models would stay away
     with Placement():
         pkgutil.resolve_name(name)(*arguments)
     assert now.operations, "nothing ran on a pretend GPU"

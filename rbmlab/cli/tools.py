@@ -37,7 +37,7 @@ from rbmlab.model import folder as files
 from rbmlab.model import imputing, sampling
 from rbmlab.model.cells import MEAN, VALUE
 from rbmlab.model.checkpoint import checkpoint_path
-from rbmlab.model.devices import is_one_process, one_device
+from rbmlab.model.devices import is_one_process, on_cpu_if_small, one_device
 from rbmlab.model.model import Model
 from rbmlab.model.predicting import predictions, scores
 from rbmlab.warnings import gathered
@@ -78,7 +78,7 @@ def _write(tables: Iterator[pd.DataFrame], args: Namespace) -> int:
 
 def _results(trainer: PlainConfig, model: Model, rows: Rows) -> Tensor:
     """On one device directly. Lightning, which is slow to import, is there to start several."""
-    device = one_device(trainer)
+    device = one_device(on_cpu_if_small(trainer, model.machine, min(len(rows), 100)))
     if device is None:
         from rbmlab.run.evaluation import predict_rows
 

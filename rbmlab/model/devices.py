@@ -11,6 +11,9 @@ from rbmlab.core.machines.base import Machine
 # Below about this many multiplications in a product, rounding to bfloat16 costs what it saves.
 BFLOAT16_FROM = 4_000_000
 
+GPU_FROM = 50_000_000
+"""Multiplications in a layer's pass over a batch, below which a GPU would wait for its launches."""
+
 CPU = torch.device("cpu")
 
 
@@ -19,6 +22,23 @@ def accelerator_of(settings: Mapping[str, Any]) -> Any:
     if (accelerator := settings.get("accelerator", "auto")) != "auto":
         return accelerator
     return "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def on_cpu_if_small(
+    settings: Mapping[str, Any], machine: Machine, batch_size: int
+) -> dict[str, Any]:
+    """The settings, with the CPU for a small model if they leave the device open."""
+    is_open = settings.get("accelerator", "auto") == "auto" and settings.get("devices", 1) in (
+        1,
+        "1",
+    )
+    weights = max((rbm.weight.numel() * rbm.positions for rbm in machine.layers), default=GPU_FROM)
+    stays = is_open and is_one_process(settings) and weights * batch_size < GPU_FROM
+    return (
+        {**settings, "accelerator": "cpu"}
+        if stays and accelerator_of({}) != "cpu"
+        else {**settings}
+    )
 
 
 def is_one_process(settings: Mapping[str, Any]) -> bool:

@@ -14,6 +14,8 @@ from torch import Generator, Tensor
 
 from rbmlab.backends.choice import fastest_chains
 from rbmlab.core.labels import LABEL
+from rbmlab.core.machines.dbn import DBN
+from rbmlab.core.machines.guided import STARTS_PER_CLASS, sample_class
 from rbmlab.core.mcmc.gibbs import ChainRunner
 from rbmlab.core.mcmc.sampling import at_base_rates
 from rbmlab.core.random import choice, seeded
@@ -37,6 +39,8 @@ FEWEST_CHAINS = 50  # so that they can be balanced
 BYTES_PER_WORD = 56
 CLASSIFIER_TRIES = 8
 """How often more rows are drawn, when a classifier picks those of a class."""
+LEAST_PROBABILITY = 0.01
+_FOR_RARE_CLASSES = "To draw a rare class directly, train with a label block (model.label)."
 
 
 class Samples(NamedTuple):
@@ -198,7 +202,12 @@ class RowSampler:
 
         `held` is one row, with NaN for the values that are free.
         """
-        return (self._by_classifier if self.needs_classifier else self._by_chains)(count, held)
+        if not self.needs_classifier:
+            return self._by_chains(count, held)
+        machine = self.model.machine
+        if held or machine.has_draws or type(machine).sample is not DBN.sample:
+            return self._by_classifier(count, held)
+        return self._by_guidance(count)
 
     def _by_chains(self, count: int, held: Visible) -> tuple[Visible, Tensor | None]:
         model, generator, length = self.model, self.generator, self.length
@@ -248,6 +257,21 @@ class RowSampler:
             return choice(machine.outputs(visible).softmax(-1), self.generator)
         return None
 
+    def _by_guidance(self, count: int) -> tuple[Visible, Tensor | None]:
+        machine, classes = self.model.machine, len(self.model.schema.classes)
+        assert isinstance(machine, DBN) and self.label is not None
+        require_chains_fit(self.model, max(count, STARTS_PER_CLASS * classes))
+        steps, generator = self.steps or machine.usual_steps, self.generator
+        _, rows, scores = sample_class(
+            machine, self.label, classes, count, steps, generator, self.run_chains, mean=self.mean
+        )
+        require(
+            (share := scores.exp().mean()) >= LEAST_PROBABILITY,
+            f"Even its likeliest samples are of that class with a probability of only {share:.1%}. "
+            + _FOR_RARE_CLASSES,
+        )
+        return rows, torch.full((count,), self.label)
+
     def _by_classifier(self, count: int, held: Visible) -> tuple[Visible, Tensor | None]:
         """Without a label block, keep the rows for which the network draws the class given."""
         batches, kept, size = [], 0, 2 * max(count, 20) * len(self.model.schema.classes)
@@ -261,8 +285,8 @@ class RowSampler:
                 joined = {n: torch.cat([rows[n] for rows in batches])[:count] for n in visible}
                 return joined, torch.full((count,), self.label or 0)
         raise RbmlabError(
-            f"Only {kept:,} of {CLASSIFIER_TRIES * size:,} samples were of that class. To draw a "
-            "rare class directly, train with a label block (model.label)."
+            f"Only {kept:,} of {CLASSIFIER_TRIES * size:,} samples were of that class. "
+            + _FOR_RARE_CLASSES
         )
 
 

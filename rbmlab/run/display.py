@@ -5,6 +5,7 @@ import sys
 import time
 from typing import Any
 
+import torch
 from pytorch_lightning import Trainer
 
 from rbmlab.data.prepare import Splits
@@ -20,7 +21,7 @@ SHOWN = {
 }
 
 
-def describe(model: Model, splits: Splits, precision: str) -> None:
+def describe(model: Model, splits: Splits, precision: str, device: torch.device) -> None:
     log = logging.getLogger("rbmlab")
     log.info("Data: %s.", splits.module.summary(splits))
     for line in model.schema.encoder.describe():
@@ -30,7 +31,8 @@ def describe(model: Model, splits: Splits, precision: str) -> None:
     hidden = " - ".join(f"{layer['hidden']['size']:,}" for layer in model.plan)
     name = model.config.model.machine["class_path"]
     kind = "" if name == "dbn" else f" ({name})"
-    log.info("Model: %s - %s%s, precision %s.", visible, hidden, kind, precision)
+    where = "the CPU" if device.type == "cpu" else f"the GPU {device}"
+    log.info("Model: %s - %s%s, precision %s, on %s.", visible, hidden, kind, precision, where)
 
 
 def _print(line: str) -> None:

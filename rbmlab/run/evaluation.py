@@ -16,6 +16,7 @@ from rbmlab.evaluation import Metrics
 from rbmlab.evaluation.measuring import measure, rows_to_measure
 from rbmlab.io.names import as_list
 from rbmlab.lightning.steps import ONE_STEP
+from rbmlab.model.devices import on_cpu_if_small
 from rbmlab.model.model import Model
 from rbmlab.run.cluster import together
 from rbmlab.run.trainers import (
@@ -74,7 +75,7 @@ def evaluate(
 def measured(
     model: Model, data: DataModule, held_out: HeldOut, trainer: Mapping[str, Any]
 ) -> Metrics:
-    rows, settings = held_out.rows, dict(trainer)
+    rows, settings = held_out.rows, on_cpu_if_small(trainer, model.machine, data.batch_size)
     loggers = instantiate({"logger": settings.pop("logger", None)})["logger"]
     values = _on_every_rank(model, lambda: measure(model, data, rows), settings)
     metrics = {f"{held_out.part}/{name}": value for name, value in values.items()}

@@ -30,7 +30,7 @@ from rbmlab.model.checkpoint import (
     read_checkpoint,
     write_checkpoint,
 )
-from rbmlab.model.devices import choose_precision, emulates_bfloat16
+from rbmlab.model.devices import choose_precision, emulates_bfloat16, on_cpu_if_small
 from rbmlab.model.model import Model
 from rbmlab.model.paths import without_folders
 from rbmlab.progress import Bar, hidden
@@ -152,6 +152,13 @@ class Run:
             if path is None:
                 self._start(ranks)
             precision_before = None if path is None else self._resume(path, ranks)
+            settings = on_cpu_if_small(
+                self.config.trainer, self.model.machine, self.data.batch_size
+            )
+            if settings.get("accelerator") != self.config.trainer.get("accelerator"):
+                self.config = replace(self.config, trainer=settings)
+                trainers = StageTrainers(self.config, self.folder)
+                first = trainers.first
             require_rows_fit(self.model.machine, self.splits, first.strategy.root_device)
             self.splits = self.splits.spilled(ranks)
         if self.config.finetune:
@@ -161,7 +168,9 @@ class Run:
         subclassed = any(module.subclass for module in self.modules.values())
         trainers.check(self.model, self.splits, subclassed, self.folder is not None or needs_folder)
         if self.is_rank_zero:
-            describe(self.model, self.splits, trainers.settings["precision"])
+            describe(
+                self.model, self.splits, trainers.settings["precision"], first.strategy.root_device
+            )
         if self.folder is not None or needs_folder:
             self._open_folder(job, resumed=path is not None)
         if not joins_early:
@@ -252,16 +261,23 @@ class Run:
             log.info("Resuming %s after %s.", self.progress.stage, updates)
         return precision
 
+    def _written(self) -> PlainConfig:
+        """Without a precision that was not given, so that a run from the file repeats this one."""
+        written = self.config.written()
+        if self.model.origin["automatic_precision"]:
+            del written["trainer"]["precision"]
+        return written
+
     def _open_folder(self, job: str | None, *, resumed: bool) -> None:
         if self.is_rank_zero and not resumed:
             self.folder = self.folder or files.new_folder(self.model.config.data["class_path"])
             self._held.enter_context(files.locked(self.folder))
-            files.refuse_used(self.folder, self.config.written())
+            files.refuse_used(self.folder, self._written())
         folder = self.folder or Path()
         self.saver = Saver(folder / files.LAST, self.config.save_every, self._signals, job)
         if not self.is_rank_zero:
             return
-        files.write_config(folder, self.config.written())
+        files.write_config(folder, self._written())
         if not resumed:
             first = self.model.checkpoint() | {"progress": vars(self.progress)}
             with ExitStack() as undo:  # a folder without a checkpoint holds no run

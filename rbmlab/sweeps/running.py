@@ -120,6 +120,8 @@ def train_singly(config: PlainConfig, device: torch.device) -> tuple[Model, Spli
     """The trial by `fit`, quietly and without files."""
     devices = 1 if device.index is None else [device.index]
     trainer = {"accelerator": device.type, "devices": devices, "enable_progress_bar": False}
+    if config["trainer"].keys().isdisjoint(["accelerator", "devices"]) and device.index == 0:
+        trainer = {"enable_progress_bar": False}  # so that a small model stays on the CPU
     run = Run(typed_config(config | {"trainer": config["trainer"] | trainer}), data_of(config))
     log = logging.getLogger("rbmlab")
     level = log.level

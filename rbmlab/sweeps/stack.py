@@ -201,4 +201,6 @@ def _task(config: Config, splits: Splits, device: torch.device) -> Task:
     pretrain, train, val = (
         rows.to(device) for rows in (splits.pretrain, splits.train.labelled, splits.val.labelled)
     )
-    return Task(model, Place(device, products_dtype(precision)), batch_size, pretrain, train, val)
+    dtype = products_dtype(precision)
+    may_round = dtype is not None or config.trainer.get("precision") is None
+    return Task(model, Place(device, dtype, may_round=may_round), batch_size, pretrain, train, val)

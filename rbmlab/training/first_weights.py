@@ -1,6 +1,7 @@
 """A layer's first weights, and the means of its rows."""
 
 import math
+from collections.abc import Iterator
 from typing import Literal
 
 import numpy as np
@@ -14,6 +15,7 @@ from rbmlab.core.machines.base import Machine
 from rbmlab.core.ranks import Ranks
 from rbmlab.core.rbm import RBM, side_by_side
 from rbmlab.core.supervised.network import weights_of
+from rbmlab.core.units import Counts
 from rbmlab.data.rows import Rows, resample_by_weight
 from rbmlab.io.examples import Array
 from rbmlab.warnings import ignoring
@@ -90,12 +92,25 @@ def _clusters_of(matrix: scipy.sparse.csr_array, count: int, seed: int) -> Array
     from sklearn.preprocessing import normalize
     from sklearn.utils.extmath import randomized_svd
 
-    rows = normalize(normalize(matrix.astype(np.float64), axis=0))
-    left, values, _ = randomized_svd(rows, min(count + 5, MOST_DIMENSIONS), random_state=seed)
-    k_means = KMeans(min(count, rows.shape[0]), n_init=3, random_state=seed)
+    rows = normalize(normalize(matrix.astype(np.float32), axis=0))
+    left, values, _ = randomized_svd(
+        rows, min(count + 5, MOST_DIMENSIONS), n_iter=4, random_state=seed
+    )
+    k_means = KMeans(min(count, rows.shape[0]), n_init=1, random_state=seed)
     with ignoring(["Number of distinct clusters"]):
-        clusters: Array = k_means.fit_predict(normalize(left * values))
+        clusters: Array = k_means.fit_predict(normalize(left * values).astype(np.float64))
     return clusters
+
+
+def _sparse_parts(
+    machine: Machine, layer: int, rows: Rows, numbers: Tensor
+) -> Iterator[scipy.sparse.csr_array]:
+    if not rows.is_dense and [type(machine.blocks[name].units) for name in rows.blocks] == [Counts]:
+        yield from rows.take(numbers).blocks.values()
+        return
+    for _, chunk in rows.chunks(numbers):
+        visible = chunk.dense() if layer else machine.from_data(chunk.dense())
+        yield scipy.sparse.csr_array(side_by_side(visible).cpu())
 
 
 def _start_from_clusters(
@@ -110,11 +125,7 @@ def _start_from_clusters(
     weights = torch.ones(len(rows)) if rows.weights is None else rows.weights
     numbers = resample_by_weight(weights, generator)
     numbers = numbers[torch.randperm(len(rows), generator=generator)[:MOST_CLUSTERED_ROWS]]
-    parts = []
-    for _, chunk in rows.chunks(numbers):
-        visible = chunk.dense() if layer else machine.from_data(chunk.dense())
-        parts.append(scipy.sparse.csr_array(side_by_side(visible).cpu()))
-    matrix = scipy.sparse.vstack(parts)
+    matrix = scipy.sparse.vstack([*_sparse_parts(machine, layer, rows, numbers)])
     matrix = matrix[np.diff(matrix.indptr) > 0]
     if not matrix.nnz:
         return

@@ -2,6 +2,7 @@
 
 import math
 
+from rbmlab.backends.cpu.documents import document_fields
 from rbmlab.backends.cpu.fixed_point import FixedStrips, multiply_fixed
 from rbmlab.backends.cpu.intrinsics import Floats, kernel, separate
 from rbmlab.backends.cpu.noise import fold_in, uniform_scalar
@@ -27,22 +28,19 @@ from rbmlab.backends.cpu.weights import pack
 @separate
 def compute_fields(source: Side, target: Side, first: int, stop: int, lengths: Floats) -> None:
     """The target's fields from the source's states."""
+    if target.scaled:
+        return document_fields(source, target, first, stop, lengths)
     pitch, strips = target.pitch, Matrix(target.weights, target.height)
     for low in range(first, stop, ROWS):
         rows, start = min(ROWS, stop - low), Matrix(target.bias, 0)
         states = Matrix(source.states + low * source.pitch, source.pitch)
         fields = Matrix(target.fields + low * pitch, pitch)
-        if target.scaled:
-            for row in range(rows):
-                for j in range(0, target.size, LANES):
-                    bias = lengths[low + row] * load(target.bias + j) + target.unscaled
-                    store(fields.values + (row * pitch + j), bias)
-            start = fields
         if target.is_fixed:
             fixed = FixedStrips(target.fixed_weights, target.height, target.quanta)
             multiply_fixed(states, rows, source.size, fixed, target.size, start, fields)
         else:
             multiply(states, rows, source.size, strips, target.size, start, fields)
+    return None
 
 
 @kernel

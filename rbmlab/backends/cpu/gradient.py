@@ -1,5 +1,6 @@
 """The gradient of `core/objectives/contrastive.py`, for a range of hidden or of visible units."""
 
+from rbmlab.backends.cpu.documents import add_document_products
 from rbmlab.backends.cpu.fixed_point import LARGEST, FixedStrips, multiply_fixed, store_rounded
 from rbmlab.backends.cpu.intrinsics import Floats, kernel, separate, stack_array
 from rbmlab.backends.cpu.nonzeros import Matrix
@@ -98,6 +99,9 @@ def add_outer_products(
 
     Those are strips, whose rows from `first` on are used. Unless it is 0, the result is added.
     """
+    if hidden.scaled:
+        tall = Matrix(grads, fixed.height)
+        return add_document_products(states, count, rows, hidden, tall, first, gradient)
     transposed = stack_array((WIDE + 1) * TRANSPOSED_PITCH)
     columns, height = Matrix(transposed, TRANSPOSED_PITCH), fixed.height
     out, zeros = Matrix(gradient + hidden.offset, hidden.pitch), Matrix(hidden.base, 0)
@@ -115,6 +119,7 @@ def add_outer_products(
             multiply_fixed(columns, count, depth, strips, hidden.size, start, out)
         else:
             multiply(columns, count, depth, Matrix(grads + at, height), hidden.size, start, out)
+    return None
 
 
 @separate

@@ -11,6 +11,8 @@ from rbmlab.backends.cpu.vectors import (
     INTS,
     LANE_NUMBERS,
     LANES,
+    WIDE,
+    VectorType,
     absolute,
     first_lanes,
     load,
@@ -96,6 +98,22 @@ def _list_last(
     mask = b.and_(b.fcmp_unordered("!=", states, FLOATS(0.0)), first_lanes(b, b.sub(stop, first)))
     count: int = _list(b, states, mask, first, shift, offsets, values)
     return count
+
+
+@primitive
+def nonzero_bits(b: Builder, address: Floats, count: int) -> int:
+    """A bit for each of the first `count` of 64 values that is not zero."""
+    values = read(b, address, VectorType(WIDE).llvm)
+    beyond = b.select(b.icmp_signed("<", count, I64(WIDE)), b.shl(I64(-1), count), I64(0))
+    is_nonzero = b.bitcast(b.fcmp_unordered("!=", values, values.type(0.0)), I64)
+    bits: int = b.and_(is_nonzero, b.not_(beyond))
+    return bits
+
+
+@primitive
+def lowest_bit(b: Builder, bits: int) -> int:
+    number: int = llvm(b, "cttz.i64", I64, bits, ir.IntType(1)(1))
+    return number
 
 
 @kernel

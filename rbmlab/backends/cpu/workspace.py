@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rbmlab.backends.cpu import fixed_point, gibbs, products, records, weights
+from rbmlab.backends.cpu import documents, fixed_point, gibbs, products, records, weights
 from rbmlab.backends.cpu.loading import load
 from rbmlab.backends.cpu.plugins import two_values
 from rbmlab.backends.cpu.records import Table
@@ -224,6 +224,8 @@ class Workspace:
             load(fixed_point.multiply_fixed, weights.round_weights)
         else:
             load(products.multiply)
+        if self.rbm.has_draws:
+            load(documents.document_fields, documents.add_document_products)
         for kind in self.visible.kinds | self.hidden.kinds:
             load(*layer.KERNELS.get(kind, ()))
 

@@ -154,10 +154,7 @@ class DBN(Machine):
             draws if top.has_draws else None,
             run_chains,
         )
-        hidden = top.hidden.sample(phase.field, generator)
-        for rbm in reversed(self.generative_layers[1:]):
-            below = rbm.mean_visible(hidden) if mean else rbm.sample_visible(hidden, generator)
-            hidden = below[BELOW]
+        hidden = self.pass_down(phase.field, generator, mean=mean)
         top_inputs = {BELOW: phase.visible[BELOW]} if self.is_deep else {}
         if resamples:
             index = systematic_resample(
@@ -169,6 +166,14 @@ class DBN(Machine):
         else:
             visible = first.sample_visible(hidden, generator, draws)
         return with_held(visible, given), top_inputs
+
+    def pass_down(self, field: Tensor, generator: Generator, *, mean: bool = False) -> Tensor:
+        """The first layer's hidden states, from the field of the top layer's."""
+        hidden = self.top.hidden.sample(field, generator)
+        for rbm in reversed(self.generative_layers[1:]):
+            below = rbm.mean_visible(hidden) if mean else rbm.sample_visible(hidden, generator)
+            hidden = below[BELOW]
+        return hidden
 
     @property
     def usual_steps(self) -> int:

@@ -28,8 +28,8 @@ from rbmlab.report.panels import Panels
 
 LOGOS, LOGO_SITES = 8, 80
 LEAST_SEPARATION = 5
-SAMPLES, STEPS = 5000, 300
-MOST_VALUES = 2**26
+SAMPLES, STEPS = 5000, 100
+MOST_VALUES = 2**24
 """Of all samples, so that a long alignment gets fewer."""
 MOST_POINTS, MOST_COMPARED = 20_000, 300
 

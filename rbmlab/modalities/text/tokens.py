@@ -1,8 +1,11 @@
 """How text becomes tokens, and which tokens are stop words."""
 
+import re
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache
+from itertools import filterfalse
 
 import regex
 
@@ -12,6 +15,7 @@ _SCRIPTS = r"\p{scx=Han}\p{scx=Hiragana}\p{scx=Katakana}\p{Thai}\p{Lao}\p{Khmer}
 UNSPACED = regex.compile(rf"((?:(?=\w)[{_SCRIPTS}])+)")
 # Unlike `re`, `regex` counts combining marks as part of a word, as Indic scripts need.
 _RUNS, _WORDS = regex.compile(r"\w+"), regex.compile(r"\w\w+")
+_ASCII_WORDS = re.compile(r"\w\w+", re.ASCII)  # which is twice as fast
 _LINK = regex.compile(r"(?<![a-z])(?:https?://|www\.)[!-~]+")
 
 CONTRACTIONS = "aren couldn didn doesn don hadn hasn isn ll shouldn ve wasn weren wouldn".split()  # noqa: SIM905
@@ -36,14 +40,14 @@ class Tokens:
         text = _normalised(strip_post(text) if self.strip else text)
         if self.ngrams:
             return _ngrams(_RUNS.findall(text), self.ngrams)
-        text = text if self.links else _LINK.sub(" ", text)
-        parts = UNSPACED.split(text) if self.pairs and not text.isascii() else [text]
-        words: list[str] = _WORDS.findall(" ".join(parts[::2])) + _ngrams(parts[1::2], 2)
-        if not self.stop_words:
-            return words
-        from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
-
-        return [word for word in words if word not in ENGLISH_STOP_WORDS]
+        if not self.links and ("http" in text or "www." in text):
+            text = _LINK.sub(" ", text)
+        if text.isascii():
+            words = _ASCII_WORDS.findall(text)
+        else:
+            parts = UNSPACED.split(text) if self.pairs else [text]
+            words = _WORDS.findall(" ".join(parts[::2])) + _ngrams(parts[1::2], 2)
+        return [*filterfalse(_english().__contains__, words)] if self.stop_words else words
 
     def stopped(self, tokens: Iterable[str], stop_words: Iterable[str]) -> set[str]:
         """The tokens that come of the stop words, or hold a stop word of one unspaced character."""
@@ -51,6 +55,13 @@ class Tokens:
         characters = {word for word in words if len(word) == 1 and UNSPACED.match(word)}
         words |= {*Tokens(stop_words=False, pairs=self.pairs)(" ".join(words))}
         return {token for token in tokens if _normalised(token) in words or characters & {*token}}
+
+
+@cache
+def _english() -> frozenset[str]:
+    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+
+    return frozenset(ENGLISH_STOP_WORDS)
 
 
 def _normalised(text: str) -> str:

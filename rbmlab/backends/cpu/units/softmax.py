@@ -33,7 +33,7 @@ def _exponentials(
     tops, sums = vector(-math.inf), vector(0.0)
     for j in range(0, size, LANES):
         field = beta * load(fields + j) + (1 - beta) * load(base + j)
-        tops = maximum(tops, only_first(size - j, field, -math.inf))
+        tops = maximum(tops, field if j + LANES <= size else only_first(size - j, field, -math.inf))
     top = largest(tops)
     for j in range(0, size, LANES):
         field = beta * load(fields + j) + (1 - beta) * load(base + j)
