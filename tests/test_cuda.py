@@ -72,6 +72,25 @@ def test_the_pretence_refuses_what_cuda_does():
     play(mistakes)
 
 
+def small_and_large():
+    from rbmlab.model import devices
+
+    devices.GPU_FROM = 450 * 64 * 13
+    for folder, flags, is_on_gpu in [
+        ("small", "", False),
+        ("asked", "--trainer.accelerator cuda", True),
+        ("large", "--model.hidden_sizes [13,8]", True),
+    ]:
+        before = pretend_cuda.now.operations
+        assert run_cli(f"{FIT} {flags} {INTO} {folder}") == 0
+        assert (pretend_cuda.now.operations > before) == is_on_gpu, folder
+
+
+def test_a_small_model_stays_on_the_cpu_unless_the_gpu_is_asked_for():
+    play(small_and_large)
+    assert output().count("on the CPU.") == 1 and output().count("on the GPU cuda:0.") == 2
+
+
 def test_fit_resume_test_predict_and_sample(cli):
     np.save("new.npy", np.random.default_rng(0).integers(0, 16, (7, 64)))
     use = ["test --ckpt_path run", "predict --ckpt_path run --input new.npy --output out.csv"]

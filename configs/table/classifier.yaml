@@ -12,7 +12,7 @@ finetune:
   lr: 0.03
   schedule: cosine
   dropout: 0.05
-  pieces: 128
+  pieces: auto
   prior: 1.0
   label_smoothing: 0.02
   keep: last # on a few dozen validation rows, the best epoch is mostly the luckiest

@@ -14,7 +14,7 @@ finetune:
   lr: 0.03
   schedule: cosine
   prior: 1.0
-  pieces: 128
+  pieces: auto
   keep: last
 trainer:
   check_val_every_n_epoch: 5

@@ -51,7 +51,7 @@ class FinetuningConfig(Optimisation):
         adversarial: Before each update, move each row this far in the direction that raises its
             loss fastest. Rows without a label then take part, under the network's own prediction.
         pieces: Give the network each column of numbers also in up to this many linear pieces,
-            between its quantiles.
+            between its quantiles. With auto, a column gets as many as the targets show a use for.
         prior: The precision of a normal prior around the pretrained weights. Unlike weight decay,
             it holds them the more firmly, the fewer and the noisier the labels are.
         rectified: Give the network, in place of each sigmoid, that sigmoid's tangent at 0 cut off
@@ -80,7 +80,7 @@ class FinetuningConfig(Optimisation):
     trainer: dict[Any, Any] | None = setting(None, Until.STAGE_END)
     class_weight: Literal["balanced"] | dict[Any, Any] | None = None
     adversarial: float = 0.0
-    pieces: int = 0
+    pieces: int | Literal["auto"] = 0
     prior: float = 0.0
     rectified: bool = False
 
@@ -93,8 +93,12 @@ class FinetuningConfig(Optimisation):
         )
         for key in ("dropout", "input_dropout", "label_smoothing"):
             require_fraction(**{key: given[key]})
-        for key in ("frozen_layers", "self_training", "adversarial", "pieces", "prior"):
+        for key in ("frozen_layers", "self_training", "adversarial", "prior"):
             require_non_negative(**{key: given[key]})
+        require(
+            self.pieces == "auto" or (isinstance(self.pieces, int) and self.pieces >= 0),
+            f"pieces must be auto or a whole number of 0 or more, not {self.pieces!r}.",
+        )
 
     def plain(self) -> PlainConfig:
         return copy.deepcopy(self.arguments | {"trainer": stored_trainer(self.trainer)})

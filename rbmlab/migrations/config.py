@@ -8,6 +8,64 @@ _ALIASES = {
     for name in ("spin", "relu", "drelu", "l1", "l1_squared", "trajectory", "sequences")
 }
 RELEASED_RECIPES = {
+    "table/classifier": {
+        "data": "table",
+        "model": {
+            "hidden_sizes": [500],
+            "epochs": "auto",
+            "auto_epochs": 100,
+            "optimizer": "Adam",
+            "lr": 0.003,
+            "schedule": "linear",
+            "centred": True,
+            "bias_from_data": True,
+            "init_std": "auto",
+        },
+        "finetune": {
+            "epochs": "auto",
+            "lr": 0.03,
+            "dropout": 0.1,
+            "pieces": 128,
+            "prior": 1.5,
+            "label_smoothing": 0.02,
+            "keep": "last",
+        },
+        "trainer": {"check_val_every_n_epoch": 2},
+    },
+    "table/regressor": {
+        "data": {"class_path": "table", "init_args": {"regression": True}},
+        "model": {
+            "hidden_sizes": [300],
+            "epochs": "auto",
+            "auto_epochs": 100,
+            "optimizer": "Adam",
+            "lr": 0.003,
+            "schedule": "linear",
+            "centred": True,
+            "bias_from_data": True,
+            "init_std": "auto",
+        },
+        "finetune": {"epochs": "auto", "lr": 0.03, "prior": 1.0, "pieces": 128, "keep": "last"},
+        "trainer": {"check_val_every_n_epoch": 2},
+    },
+    "text/topics": {
+        "data": {"class_path": "text"},
+        "model": {
+            "hidden_sizes": [50],
+            "epochs": "auto",
+            "auto_epochs": 200,
+            "label": {"weight": 3, "discriminative": 3, "optional": True},
+            "penalty": {"class_path": "laplace", "strength": 0.2, "target": 0.05},
+            "offset": -2.5,
+            "non_negative": True,
+            "init_from_clusters": True,
+            "optimizer": "AdamW",
+            "lr": 0.025,
+            "weight_decay": 0.05,
+            "schedule": "linear",
+            "bias_from_data": True,
+        },
+    },
     "table/synthetic": {
         "data": {
             "class_path": "table",

@@ -15,6 +15,7 @@ from pytorch_lightning import Trainer
 from rbmlab.config.changes import Until
 from rbmlab.config.config import Config
 from rbmlab.config.finetuning import FINETUNE
+from rbmlab.config.merging import PlainConfig
 from rbmlab.core.ranks import Ranks
 from rbmlab.data.module import DataModule
 from rbmlab.data.prepare import Splits

@@ -14,7 +14,7 @@ from rbmlab.core.random import seeded
 from rbmlab.core.rbm import Chains, side_by_side
 from rbmlab.core.supervised.backpropagation import AutogradBackpropagation, Backpropagation, Prior
 from rbmlab.core.supervised.network import add_pieces, is_plain, rectify, weights_of
-from rbmlab.core.supervised.piecewise import MOST_PIECES, SURVEYED_ROWS, Pieces
+from rbmlab.core.supervised.piecewise import MOST_AUTO_PIECES, MOST_PIECES, SURVEYED_ROWS, Pieces
 from rbmlab.core.supervised.trend import fit_trend
 from rbmlab.data.batches import BatchSource
 from rbmlab.data.privacy import microaggregated
@@ -96,8 +96,12 @@ class TuningStage(Stage):
         for column in values.mT if self.task.private else ():  # the knots are stored
             if ((column != 0) & (column.abs() != 1)).any():
                 column.copy_(torch.from_numpy(microaggregated(column.numpy(), groups)))
+        if self.settings.pieces != "auto":
+            return Pieces.fit(values, self.settings.pieces)
         targets = self.model.schema.head.soft_targets(rows.targets).cpu()
-        return Pieces.fit(values, targets.float(), self.settings.pieces)
+        return Pieces.fit(
+            values, MOST_AUTO_PIECES, targets.float(), trends=bool(self.model.schema.targets)
+        )
 
     @cached_property
     def objective(self) -> Backpropagation:

@@ -96,7 +96,7 @@ def _clusters_of(matrix: scipy.sparse.csr_array, count: int, seed: int) -> Array
     left, values, _ = randomized_svd(
         rows, min(count + 5, MOST_DIMENSIONS), n_iter=4, random_state=seed
     )
-    k_means = KMeans(min(count, rows.shape[0]), n_init=1, random_state=seed)
+    k_means = KMeans(min(count, rows.shape[0]), n_init=3, random_state=seed)
     with ignoring(["Number of distinct clusters"]):
         clusters: Array = k_means.fit_predict(normalize(left * values).astype(np.float64))
     return clusters

@@ -57,11 +57,13 @@ def rows_for(rbm, count, share=0.2, grey=False):
     return rows
 
 
-def update_on(rbm, sampler, penalty=None, kind=Compiled, ranks=None, **settings):
+def update_on(rbm, sampler, penalty=None, kind=Compiled, ranks=None, may_round=False, **settings):
     layer = PretrainingConfig(**{"centred": False, "lr": 0.05} | settings)
     if penalty is not None:
         penalty.setup(rbm.hidden_size)
     learner = replace(
-        objective_for(rbm, layer, Place(ranks=ranks or Ranks())), sampler=sampler, penalty=penalty
+        objective_for(rbm, layer, Place(ranks=ranks or Ranks(), may_round=may_round)),
+        sampler=sampler,
+        penalty=penalty,
     )
     return kind(learner, layer.build(learner.trained)[0], layer, seeded("noise"))

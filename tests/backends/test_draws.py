@@ -4,11 +4,12 @@ import itertools
 
 import pytest
 import torch
-from scipy.stats import chi2, kstest, truncnorm
+from scipy.stats import chi2, kstest, norm, truncnorm
 from torch.testing import assert_close
 
-from rbmlab.backends.cpu import chains, entry
+from rbmlab.backends.cpu import chains, entry, fixed_point
 from rbmlab.backends.cpu.chains import run_chains
+from rbmlab.backends.cpu.ladder import LadderJob
 from rbmlab.core.likelihood.partition import (
     annealed_log_partition,
     exact_log_partition,
@@ -21,17 +22,26 @@ from rbmlab.core.mcmc.gibbs import GibbsSchedule, annealing_betas, constant_beta
 from rbmlab.core.mcmc.sampling import complete
 from rbmlab.core.objectives.gradient import Batch
 from rbmlab.core.random import seeded
-from rbmlab.core.rbm import side_by_side
+from rbmlab.core.rbm import RBM, side_by_side
 from rbmlab.core.samplers.base import ContrastiveDivergence, Persistent, Tempering
-from rbmlab.core.units import DoubleReLU, ReLU, Spin, truncated
+from rbmlab.core.samplers.trajectory import (
+    LADDER,
+    Trajectory,
+    as_ladder,
+    rung_differences,
+    rungs_of,
+)
+from rbmlab.core.units import DoubleReLU, Gaussian, ReLU, Spin, truncated
 from tests.backends.helpers import model, rows_for, update_on
-from tests.helpers import frequencies
+from tests.backends.test_plugins import Tilted
+from tests.helpers import frequencies, two_modes
 
 pytestmark = pytest.mark.usefixtures("no_grad")
 
 CHAINS = 20_000
 SHAPES = [([3], 2), ([2, [3]], 67), ([[17]], [2, 3]), ([1, [2, 2]], 5)]
 SHAPES += [([(Spin, 3)], (Spin, 2)), ([[3, 2]], (ReLU, 2)), ([[3, 2]], (DoubleReLU, 2))]
+SHAPES += [([3], (Gaussian, 2)), ([(Tilted, 3)], (Tilted, 2))]
 
 
 def exact(rbm):
@@ -116,6 +126,69 @@ def test_a_relu_has_its_mean_and_its_distribution_at_any_field(field):
     assert found.means["v0"][0].tolist() == pytest.approx([wanted] * 20, rel=2e-6)
     values = found.visible["v0"].double().flatten()
     assert kstest(values, truncnorm(-field, float("inf"), field).cdf).pvalue > 1e-4
+
+
+def test_gaussian_units_are_normal():
+    rbm = model([(lambda: Gaussian(2.5), 20)], 1, deviation=0)
+    rbm.blocks["v0"].bias.fill_(-0.4)
+    schedule = GibbsSchedule(constant_betas(1), averaged=1)
+    found = run_chains(rbm, rows_for(rbm, 20_000), schedule, seeded())
+    assert found.means["v0"][0].tolist() == pytest.approx([-1] * 20)
+    assert kstest(found.visible["v0"].double().flatten(), norm(-1, 2.5**0.5).cdf).pvalue > 1e-4
+
+
+@pytest.mark.skipif(not fixed_point.IS_AVAILABLE, reason="needs AVX2")
+def test_annealing_is_unbiased_however_coarse_the_rounding(monkeypatch):
+    rbm = model([70], 64, deviation=0.1)
+    rbm.weight[:, 6:] = 0
+    small = RBM.from_weights(rbm.weight[:, :6], rbm.visible_bias, rbm.bias[:6])
+    rest = torch.nn.functional.softplus(rbm.bias[6:]).sum()
+    wanted = exact_log_partition(small) + rest
+    monkeypatch.setattr(chains, "_quantum", lambda _: 1 / 16)
+    small.weight.copy_((16 * small.weight).round() / 16)
+    assert (exact_log_partition(small) + rest - wanted).abs() > 0.05
+    found = annealed_log_partition(rbm, 4000, 50, seeded(), None, run_chains).log_z
+    assert_close(found, wanted, rtol=0, atol=0.02)
+
+
+def test_weights_are_rounded_finely_or_not_at_all():
+    rbm = model([500], 300, deviation=0.1)
+    assert 2**-11 < chains._quantum(rbm) <= 2**-10
+    rbm.weight[:200, 0] = 2
+    assert chains._quantum(rbm) is None and chains._quantum(model([500], 30)) is None
+
+
+@pytest.mark.parametrize(
+    "visible", [[21], [(lambda: Gaussian(learn_variance=True), 5), [3, 2]], ["9"]]
+)
+def test_a_climb_compares_rungs_as_the_eager_path_does(visible):
+    rbm, sampler = model(visible, 19), Trajectory()
+    ladder = sampler.start(rbm, rbm.phase(rows_for(rbm, 7)), seeded())
+    for name, parameter in rbm.named_parameters():
+        ladder[LADDER + name] = torch.stack([share * parameter for share in (0, 0.5, 0.8)])
+    ladder["hidden"] = ladder["hidden"].repeat(2, 1, 1)
+    job = LadderJob(rbm, ladder, None)
+    differences = job.climb(rbm, ladder, 4, seeded()).differences
+    rows = job.space.blocks_of(job.space.visible.states[:, :7])
+    with as_ladder(rbm, rungs_of(rbm, ladder)):
+        wanted = [rung_differences(rbm, rows, apart) for apart in (1, 2)]
+    assert_close(differences, wanted, atol=1e-4, rtol=1e-4)
+
+
+def test_every_rung_of_a_ladder_reaches_its_own_model():
+    rbm = two_modes(coupling=2.0).float()
+    ladder = Trajectory().start(rbm, rbm.phase(torch.zeros(5000, 8)), seeded())
+    shares = 0, 0.1, 0.25, 0.5
+    for name, parameter in rbm.named_parameters():
+        ladder[LADDER + name] = torch.stack([share * parameter for share in shares])
+    ladder["hidden"] = ladder["hidden"][:1].repeat(5, 1, 1)
+    job = LadderJob(rbm, ladder, None)
+    job.climb(rbm, ladder, 200, seeded())
+    for rows, share in zip(job.space.visible.states[:, :5000, :8], (*shares, 1), strict=True):
+        rung = RBM.from_weights(*(share * p for p in (rbm.weight, rbm.visible_bias, rbm.bias)))
+        states, probabilities = exact(rung)
+        wanted = torch.zeros(9).index_add(0, states.sum(1).long(), probabilities)
+        assert_drawn_from(rows.sum(1, keepdim=True), torch.arange(9.0)[:, None], wanted)
 
 
 def test_a_large_vocabulary_is_drawn_in_proportion():

@@ -35,7 +35,7 @@ from tests.helpers import finish, output, start
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::rbmlab.RbmlabWarning")]
 
 BITS = np.random.default_rng(0).random((300, 150)) < 0.2
-COMPILE = "from rbmlab.backends.cpu import entry; entry.compiled()"
+COMPILE = "from rbmlab.backends.cpu import loading, step; loading.load(step.step)"
 
 
 def components(seed, threads=2):
@@ -100,10 +100,18 @@ def test_three_ranks_make_the_step_of_one_eager_process():
 
 @pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="needs AVX2")
 def test_all_holds_with_avx2_alone():
-    here, avx2 = Path(__file__).parent, {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": ""}
+    here, avx2 = Path(__file__).parent, {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2"}
     python("-c", "from rbmlab.backends.cpu.vectors import AVX512; assert not AVX512", **avx2)
-    files = here / "test_updates.py", here / "test_draws.py"
+    files = [here / f"test_{name}.py" for name in ("updates", "draws", "tuning")]
     assert " passed" in python("-m", "pytest", "-q", "-p", "no:cacheprovider", *files, **avx2)
+
+
+@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="needs x86")
+def test_the_products_compile_for_avx512():
+    code = "from rbmlab.backends.cpu import fixed_point as f, loading, products, vectors\n"
+    code += "loading.load(f.multiply_fixed, products.multiply); assert vectors.AVX512"
+    features = "+avx2,+avx512f,+avx512bw"
+    python("-c", code, NUMBA_CPU_NAME="skylake-avx512", NUMBA_CPU_FEATURES=features)
 
 
 def test_compiling_is_announced_and_cached_until_the_kernels_the_cache_or_the_processor_change():

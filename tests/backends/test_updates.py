@@ -1,6 +1,7 @@
 """The compiled update against the eager one, which is handed the kernels' draws."""
 
 import copy
+from functools import partial
 from itertools import pairwise
 from unittest import mock
 
@@ -8,13 +9,16 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from rbmlab_units import Poisson
 from scipy.sparse import csr_array
 from torch.testing import assert_close
 
 from rbmlab import Label, Penalty, Sampler
-from rbmlab.backends.cpu import entry
+from rbmlab.backends.cpu import entry, fixed_point
 from rbmlab.backends.cpu.compiled import Compiled
+from rbmlab.backends.cpu.ladder import CompiledTrajectory
 from rbmlab.backends.eager import Update
+from rbmlab.core.labels import code_scores
 from rbmlab.core.objectives import contrastive
 from rbmlab.core.objectives.gradient import Batch
 from rbmlab.core.penalties import (
@@ -28,7 +32,8 @@ from rbmlab.core.penalties import (
 )
 from rbmlab.core.random import seeded
 from rbmlab.core.samplers.base import ContrastiveDivergence, Persistent, Tempering
-from rbmlab.core.units import DoubleReLU, ReLU, Spin
+from rbmlab.core.samplers.trajectory import Trajectory
+from rbmlab.core.units import DoubleReLU, Gaussian, ReLU, Spin
 from rbmlab.data.batches import IndexedBatches, Noise
 from rbmlab.data.rows import Rows
 from tests.backends.helpers import model, rows_for, update_on
@@ -237,6 +242,63 @@ def test_labels(label, centred):
     assert assert_paths_agree(rbm, rows, ContrastiveDivergence(), Laplace(), 1e-4, centred=centred)
 
 
+@pytest.mark.parametrize("hidden", [(Spin, 250), [4, 17], (DoubleReLU, 9), (Gaussian, 9)])
+def test_labels_on_other_hidden_units(hidden):
+    rbm = model([131], hidden, Label(discriminative=float(hidden != (DoubleReLU, 9))), 0.05)
+    assert assert_paths_agree(rbm, rows_for(rbm, 30), Persistent(), L1(0.01), 1e-4)
+
+
+def test_a_row_without_a_class_draws_it_from_its_posterior():
+    rbm, count = model([5], 4, Label("binary", weight=2), deviation=0.7), 20_000
+    row = {"v0": torch.tensor([[1.0, 0, 1, 1, 0]])}
+    wanted = code_scores(rbm, row, rbm.blocks["label"].codes).softmax(-1)[0]
+    update = update_on(rbm, ContrastiveDivergence(), lr=1e-20)
+    update([Batch({"v0": row["v0"].expand(count, -1)}, count, torch.full([count], -1))], {})
+    assert wanted.min() > 0.01
+    assert_close(classes_drawn(update, count).bincount() / count, wanted, atol=0.012, rtol=0)
+
+
+LEARNED = partial(Gaussian, 0.7, learn_variance=True)
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [([(Gaussian, 19)], 7), ([3, (LEARNED, 21), (LEARNED, 130)], 250), ([9], (Gaussian, 18))],
+)
+@pytest.mark.parametrize("sampler", [ContrastiveDivergence(2), Tempering(2, 5, 3)])
+@pytest.mark.parametrize(
+    "settings", [{}, {"centred": True}, {"centred": True, "max_grad_norm": 1.0}], ids=str
+)
+def test_gaussian_units(shape, sampler, settings):
+    rbm = model(*shape, deviation=0.05)
+    assert assert_paths_agree(
+        rbm, rows_for(rbm, 37), sampler, Quadratic(), 2e-4, lr=0.01, **settings
+    )
+
+
+@pytest.mark.skipif(not fixed_point.IS_AVAILABLE, reason="needs AVX2")
+@pytest.mark.parametrize("shape", [([300], 129), ([(Spin, 131), [3, 9]], (Spin, 250))], ids=str)
+@pytest.mark.parametrize(("count", "share"), [(37, 0.2), (229, 0.9)])
+def test_fixed_point_gives_the_step_to_a_hundredth(shape, count, share):
+    rbm = model(*shape, deviation=0.1)
+    batch = Batch(rows_for(rbm, count, share, grey=True), count, torch.zeros(count))
+    compiled = update_on(rbm, ContrastiveDivergence(), Quadratic(), may_round=True)
+    eager = update_on(copy.deepcopy(rbm), Replay(compiled), Quadratic(), Update)
+    before = rbm.weight.clone()
+    compiled([batch], {}), eager([batch], {})
+    found, wanted = rbm.weight - before, eager.objective.rbm.weight - before
+    assert compiled.job.space.is_fixed and 0 < (found - wanted).norm() < 0.01 * wanted.norm()
+
+
+@pytest.mark.skipif(not fixed_point.IS_AVAILABLE, reason="needs AVX2")
+def test_sums_beyond_the_range_of_fixed_point_keep_their_sign():
+    rbm = model([200], 64, deviation=0)
+    rbm.weight.copy_(torch.tensor([100.0, -100, 0.4, -0.4]).repeat(16))
+    update = update_on(rbm, ContrastiveDivergence(), may_round=True)
+    update([Batch({"v0": torch.ones(2, 200)}, 2, torch.zeros(2))], {})
+    assert update.job.data(2)[0][0, :4].tolist() == pytest.approx([64, -64, 64, -64], abs=0.01)
+
+
 BINS = {"sizes": [3, 70, 1, 21, 40], "ordered": [[3, 72], [74, 84], [84, 95]], "spikes": [3, 80]}
 
 
@@ -276,9 +338,10 @@ def test_sets_of_chains_take_turns(kind):
 
 def trained(shape, sampler, cuts=(0, 7), sparse=False, watched=False, penalty=Laplace, **settings):
     """All that seven updates leave, made in one call for each pair of `cuts`."""
-    rbm = model(*shape)
+    rbm = model(*shape, deviation=0.1)
     blocks, update = rows_for(rbm, 130), update_on(rbm, sampler, penalty(), **settings)
     chains = update.objective.start(Batch(blocks, 130, torch.zeros(130, dtype=int)), seeded())
+    chains |= {"rounds": torch.tensor(8)} if "rounds" in chains else {}  # so that a climb is due
     stored = {name: csr_array(own.numpy()) if sparse else own for name, own in blocks.items()}
     rows, order = Rows(stored, torch.zeros(130, dtype=int)), torch.randperm(130, generator=seeded())
     edges, noise = [0, 19, 38, 57, 76, 94, 112, 130], Noise((), 0.3)
@@ -296,6 +359,10 @@ CASES = [
     (([[3, 40], 300], [5, 20]), Persistent(), {}),
     (([[21] * 9], (DoubleReLU, 70)), Persistent(2), {"optimizer": "Adam", "penalty": L1Squared}),
     (([131], 300), Persistent(), {"centred": True, "penalty": L1}),
+    (([131, [3, 9]], 300, Label(discriminative=1)), Persistent(), {"may_round": True}),
+    (([(LEARNED, 131)], 300), ContrastiveDivergence(), {"centred": True, "lr": 1e-3}),
+    (([(Poisson, 131)], 300), Persistent(2), {"lr": 1e-4}),
+    (([(LEARNED, 9), 70], 70), Trajectory(), {"kind": CompiledTrajectory, "lr": 1e-3}),
     (([300], 20, Label(weight=2, discriminative=1)), ContrastiveDivergence(), {"momentum": 0.5}),
 ]
 

@@ -101,7 +101,7 @@ def test_configs_layer_and_null_removes(cli):
 def test_the_saved_config_repeats_the_run_and_another_seed_does_not(cli):
     cli(f"{SMALL} --seed_everything 3 --model.layers.2.penalty.strength 0.5 {INTO} a")
     text = Path("a/config.yaml").read_text()
-    assert "precision: 32-true" in text and "rbmlab." not in text and "default_root_dir" not in text
+    assert "precision" not in text and "rbmlab." not in text and "default_root_dir" not in text
     cli(f"fit --config a/config.yaml {INTO} b")
     assert_same_weights("a", "b")
     cli(f"fit --config a/config.yaml --seed_everything 4 {INTO} c")
@@ -253,7 +253,7 @@ def test_bfloat16_is_the_default_only_where_native_and_large(cli, monkeypatch, e
         "c": SMALL,
     }.items():
         cli(f"{line} {INTO} {folder}")
-    assert [config_of(f)["trainer"]["precision"] for f in "abc"] == [
+    assert [rbmlab.load(f).model_.config.trainer["precision"] for f in "abc"] == [
         "bf16-mixed",
         "32-true",
         "32-true",

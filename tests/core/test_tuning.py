@@ -144,6 +144,21 @@ def test_pieces_leave_the_pretrained_network_as_it_was():
     assert_close(net[0](ROWS), before)
 
 
+def test_the_targets_decide_which_columns_get_pieces():
+    rows = torch.randn(5000, 4, generator=seeded("rows"))
+    noise = torch.randn(5000, generator=seeded("noise"))
+    steps = (20 * rows[:, 2]).floor() % 2
+    targets = (2 * rows[:, 0] + rows[:, 1].abs() + steps + noise)[:, None]
+
+    def counts(**options):
+        return Pieces.fit(rows, 128, targets, **options).columns.bincount(minlength=4).tolist()
+
+    straight, bent, jagged, idle = counts()
+    assert straight == idle == 0 and 2 < bent < 40 < jagged
+    assert counts(trends=True) == [8, bent, jagged, 0]
+    assert Pieces.fit(rows, 128, rows[:, :1] + noise[:, None]) is None
+
+
 def test_wide_and_binary_tables_get_few_pieces_or_none():
     wide = torch.randn(400, 600, generator=seeded())
     assert len(Pieces.fit(wide[:, :3], 128).columns) == 3 * 20

@@ -23,7 +23,7 @@ from rbmlab.backends.cpu.records import (
 from rbmlab.backends.cpu.step import step
 from rbmlab.backends.cpu.threads import Thread, models_of, share, thread_for, wait
 from rbmlab.backends.cpu.units.layer import compute_means
-from rbmlab.backends.cpu.vectors import LANES, if_less, load, maximum, store, vector
+from rbmlab.backends.cpu.vectors import LANES, if_less, load, maximum, store, store_first, vector
 from rbmlab.backends.cpu.weights import in_strips, pack, pack_biases, step_weights, strip_width
 from rbmlab.core.supervised.piecewise import GAIN
 
@@ -47,10 +47,8 @@ def expand(job: Tunings, first: int, stop: int) -> None:
                 offset = value - load(starts + n)
                 ramp = offset / load(widths + n)
                 ramp = if_less(ramp, 1.0, maximum(ramp, 0.0), 1.0)
-                store(
-                    values + (size + n),
-                    GAIN * (ramp - load(heights + n) - load(slopes + n) * offset),
-                )
+                line = load(heights + n) + load(slopes + n) * offset
+                store_first(values + (size + n), count - n, GAIN * (ramp - line))
 
 
 @kernel

@@ -8,7 +8,6 @@ from rbmlab.backends.cpu.vectors import (
     if_less,
     load,
     load_first,
-    store,
     store_first,
     total,
     vector,
@@ -26,22 +25,22 @@ def gather(
         states, sums = side.states + (row * side.pitch + source.start), vector(0.0)
         if source.sparse:
             for j in range(0, size, LANES):
-                store(states + j, 0.0)
+                store_first(states + j, size - j, 0.0)
             for n in range(source.starts[numbers[row]], source.starts[numbers[row] + 1]):
                 states[source.columns[n]] += values[n]
         else:
             here, later = numbers[row] * size, numbers[min(row + 2, stop - 1)] * size
             for j in range(0, size, LANES):
                 prefetch(values + (later + j))
-                store(states + j, load_first(values + (here + j), size - j))
+                store_first(states + j, size - j, load_first(values + (here + j), size - j))
         if source.drawn or source.counts:
             for j in range(0, size, LANES):
-                state = load(states + j)
+                state = load_first(states + j, size - j)
                 if source.drawn:
                     state = if_less(uniform(fold_in(key, row), j), state, 1.0, 0.0)
                 elif dropout:
                     state = if_less(uniform(fold_in(key, row), j), dropout, 0.0, state)
-                store(states + j, state)
+                store_first(states + j, size - j, state)
                 sums = sums + state
         if low or span != 1:
             for j in range(0, size, LANES):

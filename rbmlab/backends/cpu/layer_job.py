@@ -134,7 +134,7 @@ class LayerJob(Job):
     def _load_kernels(self) -> None:
         objective, blocks = self.objective, self.objective.rbm.blocks.values()
         load(step.step, weights.step_weights, weights.repack, gradient.add_outer_products)
-        for is_needed, *kernels in [
+        optional: list[tuple[Any, ...]] = [
             (self.space.is_fixed, gradient.round_grads),
             (objective.centring or any(b.gain != 1 for b in blocks), gradient.centre_rows),
             (objective.shapes_steps, shaping.plain_step, shaping.shape_steps),
@@ -147,7 +147,8 @@ class LayerJob(Job):
             ),
             (objective.label, labels.add_labels, log_partition),
             (objective.label, labels.discriminative_gradient, labels.correct_gradient),
-        ]:
+        ]
+        for is_needed, *kernels in optional:
             if is_needed:
                 load(*kernels)
 

@@ -90,7 +90,7 @@ class SlopeTable:
             self.slopes = self._tabulated(tried)
 
     def _activity(self, logits: Tensor) -> Tensor:
-        return torch.lerp(*self.ends, logits.sigmoid())
+        return self.ends[0].lerp(self.ends[1], logits.sigmoid())
 
     def _tabulated(self, penalty: Penalty) -> Tensor | None:
         logits = torch.linspace(-REACH, REACH, 2 * POINTS - 1)  # the points, and those between

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 from itertools import accumulate
+from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from rbmlab.backends.cpu import backpropagation, gradient, optimisers, records, step, weights
 from rbmlab.backends.cpu.base import CompiledUpdate, Job
@@ -21,7 +22,6 @@ from rbmlab.core.rbm import RBM, Chains
 from rbmlab.core.supervised.backpropagation import Backpropagation
 from rbmlab.core.supervised.heads import Classes
 from rbmlab.core.supervised.network import Ramp
-from rbmlab.core.supervised.piecewise import Pieces
 from rbmlab.core.units import Bernoulli
 from rbmlab.data.batches import IndexedBatches
 
@@ -53,7 +53,7 @@ class TuningJob(Job):
         self.run = Runner(backpropagation.tunings, self.table, work)
         self.sources: Sources | None = None
 
-    def _add_layer(self, number: int, linear: nn.Linear) -> Workspace:
+    def _add_layer(self, number: int, linear: Any) -> Workspace:
         objective, (*stack_shape, outputs, inputs) = self.objective, linear.weight.shape
         block = Block(Bernoulli(), inputs, outputs)
         rbm = RBM({"inputs": block}, Bernoulli(), outputs)
@@ -84,7 +84,7 @@ class TuningJob(Job):
         )
         return space
 
-    def _describe_pieces(self, pieces: Pieces) -> None:
+    def _describe_pieces(self, pieces: Any) -> None:
         inputs = pieces.ends.shape[1]
         runs = torch.searchsorted(pieces.columns, torch.arange(inputs + 1))
         ramps = torch.cat([pieces.ramps.flatten(), torch.ones(LANES)])

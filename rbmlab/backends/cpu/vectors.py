@@ -24,7 +24,7 @@ AVX512 = "+avx512f" in FEATURES and "+avx512bw" in FEATURES
 LARGEST_POWER = 80.0
 """Powers of two are held within this, so that no result is infinite or denormal."""
 _SERIES = np.polynomial.Chebyshev.interpolate(lambda r: np.expm1(r * np.log(2)) / r, 5, (-0.5, 0.5))
-_POWERS_OF_TWO = [1.0, *_SERIES.truncate(5).convert(kind=np.polynomial.Polynomial).coef.tolist()]
+_POWERS_OF_TWO = [1.0, *map(float, _SERIES.truncate(5).convert(kind=np.polynomial.Polynomial).coef)]
 
 
 class VectorType(types.Type):  # type: ignore[misc]

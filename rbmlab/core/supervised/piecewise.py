@@ -6,12 +6,15 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-MOST_PIECES = 1000
+MOST_PIECES, MOST_AUTO_PIECES = 1000, 128
+"""In a table, and in one column if the targets decide."""
 SURVEYED_ROWS = 50_000
 MARGIN = 0.25
 """How far a number may lie beyond its training range, in widths of that range."""
 LEAST_GAIN = 2.0
 """In chi-squared, what pieces must explain beyond the 2 that each of them costs."""
+TREND_PIECES, STRONG_TREND = 8, 0.05
+"""The pieces of a column whose line explains that share of a target's variance."""
 GAIN = 0.6
 """A ramp's height. Beside a standardised column, it makes a bend cost more than a slope."""
 
@@ -36,21 +39,27 @@ class Pieces(nn.Module):
         self.register_buffer("ramps", ramps)
 
     @classmethod
-    def fit(cls, values: Tensor, targets: Tensor, most: int) -> Self | None:
-        """For each column of over two values, as many as the targets show a use for, up to `most`.
+    def fit(
+        cls, values: Tensor, most: int, targets: Tensor | None = None, *, trends: bool = False
+    ) -> Self | None:
+        """Up to `most` for each column of over two values: fewer for few rows or many columns.
 
-        There are fewer for few rows or many columns. `targets` is [rows, outputs], with any NaNs.
+        With `targets`, [rows, outputs], a column gets only as many as they show a use for. With
+        `trends`, a strong straight line is such a use, since sigmoids alone would bend its ends.
         """
         uniques = enumerate(column.unique() for column in values.mT)
         distinct = {index: unique for index, unique in uniques if len(unique) > 2}
         most = min(most, math.isqrt(len(values)), MOST_PIECES // max(1, len(distinct)))
         if not distinct or most < 2:
             return None
-        residuals, ramps = _linear_residuals(values, targets), {}
-        for index, unique in distinct.items():
-            column = values[:, index].contiguous()
-            if count := _useful_pieces(column, unique, residuals, most):
-                ramps[index] = _ramps(column, _knots(unique, count))
+        counts = dict.fromkeys(distinct, most)
+        if targets is not None:
+            residuals, shares = _linear_fit(values, targets)
+            for index, unique in distinct.items():
+                fewest = TREND_PIECES if trends and shares[index] > STRONG_TREND else 0
+                useful = _useful_pieces(values[:, index].contiguous(), unique, residuals, most)
+                counts[index] = min(most, max(fewest, useful))
+        ramps = {i: _ramps(values[:, i], _knots(distinct[i], n)) for i, n in counts.items() if n}
         if not ramps:
             return None
         columns = torch.cat([torch.full(ramps[index].shape[1:], index) for index in ramps])
@@ -66,14 +75,16 @@ class Pieces(nn.Module):
         return torch.cat([values, GAIN * ramps], -1)
 
 
-def _linear_residuals(values: Tensor, targets: Tensor) -> Tensor:
-    """What a ridge regression on the columns leaves of the targets."""
-    inputs = (values - values.mean(0))[:, :MOST_PIECES]
-    outputs = (targets - targets.nanmean(0)).nan_to_num()
-    gram = (inputs.mT @ inputs).double()
-    gram += (1 + 1e-4 * gram.diagonal()).diag()
-    slopes = torch.linalg.solve(gram, (inputs.mT @ outputs).double()).float()
-    return (outputs - inputs @ slopes) * targets.isfinite()
+def _linear_fit(values: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    """A ridge regression's residuals, and each column's share of a target's variance."""
+    inputs, outputs = values - values.mean(0), (targets - targets.nanmean(0)).nan_to_num()
+    squares = inputs.square().sum(0)
+    used = squares.topk(min(MOST_PIECES, len(squares))).indices
+    inputs, slopes = inputs[:, used], values.new_zeros(len(squares), outputs.shape[1])
+    gram = (inputs.mT @ inputs + (1 + 1e-4 * squares[used]).diag()).double()
+    slopes[used] = torch.linalg.solve(gram, (inputs.mT @ outputs).double()).to(slopes)
+    shares = slopes.square() * squares[:, None] / outputs.square().sum(0).clamp(min=1e-30)
+    return outputs.addmm(inputs, -slopes[used]) * targets.isfinite(), shares.amax(1)
 
 
 def _useful_pieces(column: Tensor, distinct: Tensor, residuals: Tensor, most: int) -> int:
