@@ -5,7 +5,7 @@ data:
 model:
   centred: true
   hidden_sizes: [200, 100]
-  epochs: 500
+  epochs: 250
   penalty: {class_path: laplace, init_args: {strength: 0.02, target: 0.1, scale: 0.5}}
   sampler: {class_path: persistent, init_args: {steps: 3, chains: 100}}
   lr: 0.15

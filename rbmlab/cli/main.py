@@ -1,5 +1,7 @@
 """Dispatch to a command. Nothing heavy is imported until one needs it."""
 
+import atexit
+import gc
 import io
 import logging
 import os
@@ -11,6 +13,7 @@ from contextvars import ContextVar
 from pkgutil import resolve_name
 
 from rbmlab import __version__
+from rbmlab.collection import without_collection
 from rbmlab.errors import RbmlabError, require_choice
 from rbmlab.progress import Bar
 from rbmlab.threads import usable_threads
@@ -104,9 +107,12 @@ def _console() -> Iterator[None]:
         logger.setLevel(level)
 
 
-def _run(command: str, arguments: list[str]) -> None:
-    with Bar("Starting"):
+def _run(command: str, arguments: list[str], *, owns_process: bool) -> None:
+    with Bar("Starting"), without_collection():
         function = resolve_name(f"rbmlab.cli.{COMMANDS[command][0]}")
+        if owns_process:  # whose modules need never be searched for garbage, even at its end
+            gc.freeze()
+            atexit.register(gc.freeze)
     if (torch := sys.modules.get("torch")) and usable_threads() < torch.get_num_threads():
         torch.set_num_threads(usable_threads())
     try:
@@ -129,7 +135,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         require_choice("command", command, COMMANDS)
         with _console():
-            _run(command, rest)
+            _run(command, rest, owns_process=arguments is None)
     except BrokenPipeError:  # the reader, such as `head`, has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (RbmlabError, OSError) as error:

@@ -7,7 +7,7 @@ _ALIASES = {
     f"rbmlab_{name}": name
     for name in ("spin", "relu", "drelu", "l1", "l1_squared", "trajectory", "sequences")
 }
-RELEASED_RECIPES = {
+RELEASED_RECIPES: dict[str, dict[str, Any]] = {
     "table/classifier": {
         "data": "table",
         "model": {

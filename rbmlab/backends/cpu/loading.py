@@ -16,6 +16,7 @@ from numba.core.caching import FunctionCache
 from numba.core.registry import cpu_target
 
 from rbmlab.backends.cpu.intrinsics import OPTIONS, SLOTS
+from rbmlab.collection import without_collection
 from rbmlab.progress import Bar
 
 _lock = threading.Lock()
@@ -68,7 +69,8 @@ def load(*functions: Callable[..., Any]) -> None:
     """Make them ready for kernels to call."""
     if all(function in _loaded for function in functions):
         return
-    with _lock, event.install_listener("numba:compile", _CompileWarning()), Bar("Compiling"):
+    listening = event.install_listener("numba:compile", _CompileWarning())
+    with _lock, listening, Bar("Compiling"), without_collection():
         for function in functions:
             if function not in _loaded:
                 _load(function)
