@@ -3,6 +3,7 @@
 Each function returns the evidence that the model is clearly the worse, or None.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import torch
@@ -74,11 +75,14 @@ def check_scores(model: Model, train: Rows, rows: Rows, generator: Generator) ->
     others = rows.take(torch.randperm(len(rows), generator=generator)).dense()
     random = {name: _uniform(model, name, seen[name], len(rows), generator) for name in seen}
 
+    surprises = [*map(_surprise, seen.values())]
+
     def anomaly_scores(blocks: dict[str, Tensor]) -> Tensor:
         """The model's and the baseline's: [2, rows]."""
         scored = replace(rows, blocks=blocks)
         scores = -model.apply(lambda visible, _: model.machine.log_score(visible), scored)
-        return torch.stack([scores.float(), sum(map(_surprise, blocks.values(), seen.values()))])  # type: ignore[list-item]
+        by_block = [of(values) for of, values in zip(surprises, blocks.values(), strict=True)]
+        return torch.stack([scores.float(), torch.stack(by_block).sum(0)])
 
     before = anomaly_scores(real)
     for kind, blocks in {"cells of other rows": others, "random cells": random}.items():
@@ -104,7 +108,7 @@ def _chosen_cells(model: Model, rows: Rows, generator: Generator) -> dict[str, T
 
 
 def _is_discrete(values: Tensor) -> bool:
-    return bool(((values == 0) | (values == 1)).float().mean() > 0.9)
+    return bool((values * (1 - values)).count_nonzero() < 0.1 * values.numel())
 
 
 def _uniform(model: Model, name: str, train: Tensor, count: int, generator: Generator) -> Tensor:
@@ -116,9 +120,11 @@ def _uniform(model: Model, name: str, train: Tensor, count: int, generator: Gene
     return low.lerp(high, torch.rand(count, len(low), generator=generator))
 
 
-def _surprise(values: Tensor, train: Tensor) -> Tensor:
+def _surprise(train: Tensor) -> Callable[[Tensor], Tensor]:
     """-log p under independent bits or independent normal numbers, less a constant."""
     if _is_discrete(train):
-        shares = (train.clamp(0, 1).sum(0) + 0.5) / (len(train) + 1)
-        return -values @ shares.logit()
-    return ((values - train.mean(0)).square() / (2 * train.var(0, correction=0) + 1e-3)).sum(1)
+        logits = ((train.clamp(0, 1).sum(0) + 0.5) / (len(train) + 1)).logit()
+        return lambda values: -values @ logits
+    mean = train.mean(0)
+    variance = (train - mean).square_().mean(0)
+    return lambda values: ((values - mean).square() / (2 * variance + 1e-3)).sum(1)

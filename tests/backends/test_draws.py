@@ -33,15 +33,16 @@ from rbmlab.core.samplers.trajectory import (
 )
 from rbmlab.core.units import DoubleReLU, Gaussian, ReLU, Spin, truncated
 from tests.backends.helpers import model, rows_for, update_on
-from tests.backends.test_plugins import Tilted
+from tests.backends.test_plugins import Ternary, Tilted
 from tests.helpers import frequencies, two_modes
 
 pytestmark = pytest.mark.usefixtures("no_grad")
 
 CHAINS = 20_000
+DECLARED = type("Declared", (Ternary,), {"values": (-1.0, 0.0, 1.0)})
 SHAPES = [([3], 2), ([2, [3]], 67), ([[17]], [2, 3]), ([1, [2, 2]], 5)]
 SHAPES += [([(Spin, 3)], (Spin, 2)), ([[3, 2]], (ReLU, 2)), ([[3, 2]], (DoubleReLU, 2))]
-SHAPES += [([3], (Gaussian, 2)), ([(Tilted, 3)], (Tilted, 2))]
+SHAPES += [([3], (Gaussian, 2)), ([(Tilted, 3)], (Tilted, 2)), ([(DECLARED, 2)], (Ternary, 2))]
 
 
 def exact(rbm):
@@ -234,7 +235,7 @@ def test_weights_of_200_leave_no_choice(shape):
         ([70], 1100),
         ([5, [3, 18]], [4, 17]),
         (["40"], 19),
-        *(([[5] * 3], (own, 19)) for own in (Spin, ReLU, DoubleReLU)),
+        *(([[5] * 3], (own, 19)) for own in (Spin, ReLU, DoubleReLU, Gaussian, Ternary, Tilted)),
     ],
     ids=str,
 )

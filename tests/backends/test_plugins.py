@@ -10,9 +10,9 @@ from rbmlab_units import Poisson, Spin
 from torch.testing import assert_close
 
 from rbmlab import Penalty, Units, bernoulli
-from rbmlab.backends.cpu.plugins import SlopeTable, TwoValues, data_range, two_values
+from rbmlab.backends.cpu.plugins import Levels, SlopeTable, data_range, levels_of
 from rbmlab.core.objectives.gradient import Batch
-from rbmlab.core.random import seeded
+from rbmlab.core.random import choice, seeded
 from rbmlab.core.samplers.base import ContrastiveDivergence, Persistent
 from rbmlab.core.units import Bernoulli
 from rbmlab.data.batches import IndexedBatches, Noise
@@ -36,8 +36,14 @@ class Tilted(Units):
         return 2.5 * bernoulli(torch.sigmoid(2.5 * (field - 0.3)), generator) - 0.5
 
 
-class Undeclared(Tilted):
-    values = None
+class Ternary(Units):
+    """It does not declare its values."""
+
+    def log_partition(self, field):
+        return torch.stack([-field, 0 * field, field]).logsumexp(0).sum(-1)
+
+    def sample(self, field, generator):
+        return choice(torch.stack([-field, 0 * field, field], -1).softmax(-1), generator) - 1.0
 
 
 class MeanField(Bernoulli):
@@ -55,14 +61,15 @@ class Uneven(Bernoulli):
         return super().log_partition(field + torch.arange(field.shape[-1]))
 
 
-def test_only_units_that_are_what_their_two_values_say_get_the_kernel():
-    assert two_values(Spin(), 7) == (-1, 1, 0)
-    assert two_values(Tilted(), 7) == pytest.approx((-0.5, 2, -0.75))
-    assert not any(two_values(kind(), 7) for kind in (Undeclared, MeanField, Cold, Uneven, Poisson))
+def test_only_units_that_are_what_their_values_say_get_a_kernel():
+    assert levels_of(Spin(), 7) == ((-1, 1), (0, 0))
+    assert levels_of(Ternary(), 7) == ((-1, 0, 1), (0, 0, 0))
+    assert levels_of(Tilted(), 7) == ((-0.5, 2), pytest.approx((0, -0.75)))
+    assert not any(levels_of(kind(), 7) for kind in (MeanField, Cold, Uneven, Poisson))
     assert data_range(Spin(), 7) == (-1, 1) and data_range(Poisson(), 7) is None
 
 
-@pytest.mark.parametrize("units", [Spin, Tilted, Undeclared, MeanField])
+@pytest.mark.parametrize("units", [Spin, Tilted, Ternary, MeanField])
 @pytest.mark.parametrize("sampler", [ContrastiveDivergence(2), Persistent(1, 7)])
 @pytest.mark.parametrize("size", [5, 250])
 def test_the_same_draws_give_the_same_step(units, sampler, size):
@@ -89,9 +96,11 @@ def test_rows_pass_through_from_data(units):
 
 
 def test_an_error_in_a_draw_is_raised_and_changes_no_weight():
-    class Failing(Undeclared):
+    class Failing(MeanField):
         def sample(self, field, generator):
-            raise KeyboardInterrupt
+            if len(field) == 9:
+                raise KeyboardInterrupt
+            return field.sigmoid()
 
     rbm = model([21], (Failing, 5))
     before = rbm.weight.clone()
@@ -149,13 +158,13 @@ OTHERS = {
 @pytest.mark.parametrize("name", [*SEPARATE, *OTHERS])
 def test_a_penalty_gets_a_table_only_if_that_describes_it(name):
     penalty = (SEPARATE | OTHERS)[name]
-    assert SlopeTable(penalty, TwoValues(0, 1), 19).holds() == (name in SEPARATE)
+    assert SlopeTable(penalty, Levels((0, 1)), 19).holds() == (name in SEPARATE)
     rbm = model([21], 19)
     assert assert_paths_agree(rbm, rows_for(rbm, 30), Persistent(), copy.deepcopy(penalty), 1e-4)
 
 
 def test_a_table_is_given_up_when_its_penalty_changes():
-    table = SlopeTable(penalty := Normal(), TwoValues(0, 1), 5)
+    table = SlopeTable(penalty := Normal(), Levels((0, 1)), 5)
     penalty.strength = math.pi
     assert table.holds()
     penalty.target = 0.2

@@ -7,7 +7,7 @@ from torch import Generator, nn
 
 from rbmlab import private
 from rbmlab.backends.base import Backend, Work
-from rbmlab.backends.cpu.plugins import data_range, two_values
+from rbmlab.backends.cpu.plugins import data_range, levels_of
 from rbmlab.backends.eager import Update
 from rbmlab.core.machines.folded import MeanFieldGradient
 from rbmlab.core.mcmc.gibbs import ChainResult, GibbsSchedule
@@ -24,7 +24,7 @@ from rbmlab.core.units import Bernoulli, Categorical, Counts, DoubleReLU, Gaussi
 
 VISIBLE = (Categorical, Counts, Gaussian, ReLU)
 HIDDEN = (*VISIBLE, DoubleReLU)
-"""Beside these, there is a kernel for any units with `two_values`."""
+"""Beside these, there is a kernel for any units that `levels_of` describes."""
 DENSE_FROM = 0.4
 """The share of values above 0 from which the kernels save no multiplication on the data."""
 BFLOAT16_FROM = 4e7
@@ -135,7 +135,7 @@ def _asked_units(rbm: RBM) -> list[Units]:
         units
         for units, size in rbm.sized_units
         if type(units) not in (HIDDEN if units is rbm.hidden else VISIBLE)
-        and not two_values(units, size)
+        and not levels_of(units, size)
     ]
 
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from rbmlab.backends.cpu import optimisers
 from rbmlab.backends.cpu.base import CompiledUpdate
 from rbmlab.backends.cpu.layer_job import PENALTIES, WEIGHT_PENALTIES, LayerJob, Terms
-from rbmlab.backends.cpu.plugins import SlopeTable, fingerprint, two_values
+from rbmlab.backends.cpu.plugins import SlopeTable, fingerprint, levels_of
 from rbmlab.backends.cpu.records import ALL_PHASES, CHAINS, DATA, MEANS, PACK, UNPACK
 from rbmlab.backends.eager import Update
 from rbmlab.core.objectives.centring import RATE, WARM_UP
@@ -33,13 +33,13 @@ class Compiled(CompiledUpdate):
         objective, rbm = self.objective, self.objective.rbm
         terms = [] if objective.penalty is None else [term for _, term in objective.penalty.terms()]
         others = [term for term in terms if type(term) not in WEIGHT_PENALTIES]
-        values = two_values(rbm.hidden, rbm.hidden_size)
+        levels = levels_of(rbm.hidden, rbm.hidden_size)
         self.tables = {
-            term: SlopeTable(term, values, rbm.hidden_size)
+            term: SlopeTable(term, levels, rbm.hidden_size)
             for term in others
-            if values and type(term) not in PENALTIES
+            if levels and type(term) not in PENALTIES
         }
-        self.torch_penalises_activity = bool(others) and not values
+        self.torch_penalises_activity = bool(others) and not levels
         torch_finishes = objective.ranks.size > 1
         torch_terms = terms if torch_finishes else others
         self.torch_penalises_weights = any(defines(term, "weight_cost") for term in torch_terms)
@@ -48,7 +48,7 @@ class Compiled(CompiledUpdate):
         self.plugins = [
             (units, size, fingerprint(units, size))
             for units, size in rbm.sized_units
-            if two_values(units, size)
+            if levels_of(units, size)
         ]
         self.job: LayerJob
 

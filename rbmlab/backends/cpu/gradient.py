@@ -6,7 +6,7 @@ from rbmlab.backends.cpu.intrinsics import Floats, kernel, separate, stack_array
 from rbmlab.backends.cpu.nonzeros import Matrix
 from rbmlab.backends.cpu.penalties import penalty_grad
 from rbmlab.backends.cpu.products import DEPTH, multiply
-from rbmlab.backends.cpu.records import Side, Updates
+from rbmlab.backends.cpu.records import LEVELS, Side, Updates
 from rbmlab.backends.cpu.vectors import (
     LANES,
     WIDE,
@@ -52,11 +52,14 @@ def field_gradient(
 
     width, pitch, means, sums = strip_width(hidden), hidden.pitch, hidden.means + unit, vector(0.0)
     out, data_sign = job.field_grads + in_strips(job.height, width, 0, unit), -job.generative / size
-    low, high = hidden.groups.low, hidden.groups.high
+    low, high, has_levels = hidden.groups.low, hidden.groups.high, hidden.groups.kind == LEVELS
     has_extra_grads = job.has_extra_grads or (job.has_labels and job.labels.discriminative)
     for row in range(rows):
         activity = load(means + row * pitch)
-        grad = data_sign * activity + penalties * (activity - low) * (high - activity)
+        variance = (activity - low) * (high - activity)
+        if has_levels:
+            variance = load(hidden.variances + (row * pitch + unit))
+        grad = data_sign * activity + penalties * variance
         if has_extra_grads:
             grad = grad + load(job.extra_grads + (row * pitch + unit))
         store(out + row * width, grad)

@@ -11,21 +11,21 @@ from torch import Tensor
 
 from rbmlab.core.penalties.base import Penalty, defines
 from rbmlab.core.random import normal, seeded, uniform
-from rbmlab.core.units import Bernoulli, Spin, Units
+from rbmlab.core.units import Bernoulli, Categorical, Gaussian, ReLU, Spin, Units
 
 POINTS, REACH = 2048, 14.0
 """A penalty's table has that many points, at even steps of the activity's logit within ±REACH."""
-TRIED_VALUES = 2**15
+MOST_LEVELS, TRIED_VALUES = 17, 2**15
 
 
-class TwoValues(NamedTuple):
-    low: float
-    high: float
-    tilt: float = 0.0
-    """The log-odds of the higher value at a field of 0."""
+class Levels(NamedTuple):
+    """The few values of a unit, in rising order, and their log-weights at a field of 0."""
+
+    values: tuple[float, ...]
+    logits: tuple[float, ...] = (0.0, 0.0)
 
 
-_BUILT_IN: dict[type, TwoValues] = {Bernoulli: TwoValues(0, 1), Spin: TwoValues(-1, 1)}
+_BUILT_IN: dict[type, Levels] = {Bernoulli: Levels((0, 1)), Spin: Levels((-1, 1))}
 
 
 def _close(found: Tensor, wanted: Tensor) -> bool:
@@ -33,24 +33,34 @@ def _close(found: Tensor, wanted: Tensor) -> bool:
 
 
 @torch.no_grad()
-def two_values(units: Units, size: int) -> TwoValues | None:
-    """Of units that are independent, alike and untrained, if they have only two."""
-    if type(units) in _BUILT_IN or len(units.values or ()) != 2 or [*units.parameters()]:
+def levels_of(units: Units, size: int) -> Levels | None:
+    """Of units that are independent, alike and untrained, if they have few values."""
+    if type(units) in (*_BUILT_IN, Categorical, Gaussian, ReLU):
         return _BUILT_IN.get(type(units))
-    low, high = sorted(units.values or ())
-    of_low, of_high = units.log_base(torch.tensor([[low], [high]]).float().expand(2, size)) / size
-    generator = seeded("two values")
-    field = 3 / (high - low) * normal(torch.empty(TRIED_VALUES // size + 1, size), generator)
-    scores = torch.stack([low * field + of_low, high * field + of_high])
-    share, drawn = scores.softmax(0)[1], (units.sample(field, generator) - low) / (high - low)
-    errors, variances = drawn - share, share * (1 - share)
+    if [*units.parameters()] or units.draws(torch.zeros(1, size)) is not None:
+        return None
+    generator = seeded("levels")
+    field = 3 * normal(torch.empty(TRIED_VALUES // size + 1, size), generator)
+    drawn = units.sample(field, generator)
+    if not 1 < len(values := drawn.unique()) <= MOST_LEVELS:
+        return None
+    logits = units.log_base(values[:, None].expand(-1, size)) / size
+    scores = values[:, None, None] * field + logits[:, None, None]
+    shares = scores.softmax(0)
+    errors, variances = (drawn == values[:, None, None]).float() - shares, shares * (1 - shares)
     is_alike = (
         _close(units.log_partition(field) / size, scores.logsumexp(0).mean(-1))
-        and _close(units.mean(field), low + (high - low) * share)
-        and _close(drawn * (1 - drawn), 0 * drawn)
-        and all((errors * x).sum() ** 2 < 25 * (variances * x * x).sum() for x in (1, field))
+        and _close(units.mean(field), shares.movedim(0, -1) @ values)
+        and all(
+            ((errors * x).sum((1, 2)) ** 2 < 25 * (variances * x * x).sum((1, 2))).all()
+            for x in (1, field)
+        )
     )
-    return TwoValues(low, high, float(of_high - of_low)) if is_alike else None
+    return (
+        Levels(tuple(values.tolist()), tuple((logits - logits.max()).tolist()))
+        if is_alike
+        else None
+    )
 
 
 @torch.no_grad()
@@ -74,8 +84,8 @@ def fingerprint(units: Units, size: int) -> list[float]:
 class SlopeTable:
     """`mean_slope` of a penalty that depends on each unit's own mean activity, and nothing else."""
 
-    def __init__(self, penalty: Penalty, values: TwoValues, size: int) -> None:
-        self.penalty, self.ends = penalty, torch.tensor(values[:2]).float()
+    def __init__(self, penalty: Penalty, levels: Levels, size: int) -> None:
+        self.penalty, self.ends = penalty, torch.tensor(levels.values).float()[[0, -1]]
         self.slopes: Tensor | None = None
         """[points, units], or None if no table describes it."""
         others = "observe", "row_cost", "weight_cost"

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from rbmlab.backends.cpu.intrinsics import Doubles, Floats, Ints, Longs, Record, Shorts
 
-ONE_HOT, COUNTS, BINARY, RELU, DOUBLE_RELU, GAUSSIAN, PLUGIN = range(7)
-"""Kinds of units. `BINARY` is any with two values, and torch answers for a `PLUGIN`."""
+ONE_HOT, COUNTS, BINARY, RELU, DOUBLE_RELU, GAUSSIAN, LEVELS, PLUGIN = range(8)
+"""Kinds of units. `BINARY` have two values and `LEVELS` a few. Torch answers for a `PLUGIN`."""
 FROM_DATA, HIDDEN_MEANS, DRAW_HIDDEN, DRAW_VISIBLE = range(4)
 """What it is asked."""
 SGD, ADAM = range(2)
@@ -51,6 +51,10 @@ class Group(Record):
     high: float
     tilt: float
     """The two values of binary units, and the log-odds of the higher at a field of 0."""
+    count: int
+    values: Floats
+    logits: Floats
+    """Of units with more levels, each one and its log-weight. They lie from `low` to `high`."""
     floor: float
     log_excess: Parameter
     learns: int
@@ -87,6 +91,8 @@ class Side(Record):
     """The field at β = 0."""
     fields: Floats
     means: Floats
+    variances: Floats
+    """Only of `LEVELS`."""
     states: Floats
     scratch: Floats
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from rbmlab.backends.cpu import documents, fixed_point, gibbs, products, records, weights
 from rbmlab.backends.cpu.loading import load
-from rbmlab.backends.cpu.plugins import two_values
+from rbmlab.backends.cpu.plugins import Levels, levels_of
 from rbmlab.backends.cpu.records import Table
 from rbmlab.backends.cpu.units import layer
 from rbmlab.backends.cpu.vectors import LANES, WIDE
@@ -36,7 +36,7 @@ def round_up(size: int, multiple: int = LANES) -> int:
 
 
 class Group(NamedTuple):
-    """The first fields of a `records.Group`."""
+    """What a `records.Group` says of units, but for their parameters."""
 
     kind: int
     start: int
@@ -44,14 +44,17 @@ class Group(NamedTuple):
     low: float = 0.0
     high: float = 1.0
     tilt: float = 0.0
+    levels: Levels | None = None
 
 
 def _groups(units: Units, start: int, size: int) -> list[Group]:
     if type(units) is Categorical:
         starts = np.cumsum([start, *units.sizes[:-1]])
         return [Group(records.ONE_HOT, *group) for group in zip(starts, units.sizes, strict=True)]
-    if values := two_values(units, size):
-        return [Group(records.BINARY, start, size, *values)]
+    if levels := levels_of(units, size):
+        (low, *others, high), tilt = levels.values, levels.logits[1] - levels.logits[0]
+        kind = records.LEVELS if others else records.BINARY
+        return [Group(kind, start, size, low, high, tilt, levels)]
     return [Group(KINDS.get(type(units), records.PLUGIN), start, size)]
 
 
@@ -81,6 +84,7 @@ class Side:
         self.weights, self.bias = self.zeros(self.columns * self.height), self.zeros(self.pitch)
         self.scratch = torch.empty(*stack_shape, rows + 1, self.pitch + LANES, dtype=torch.float32)
         self.groups, self.kinds = groups, {group.kind for group in groups}
+        self.variances = self.matrix(needed=records.LEVELS in self.kinds)
         self.group_table = self._group_table(groups)
         self.settings: dict[str, Any] = {}
         """Further fields of its record."""
@@ -88,7 +92,11 @@ class Side:
     @property
     def suits_fixed_point(self) -> bool:
         is_within_one = all(max(-group.low, group.high) <= 1 for group in self.groups)
-        is_bounded = is_within_one and self.kinds <= {records.BINARY, records.ONE_HOT}
+        is_bounded = is_within_one and self.kinds <= {
+            records.BINARY,
+            records.LEVELS,
+            records.ONE_HOT,
+        }
         return fixed_point.IS_AVAILABLE and is_bounded and self.size >= FIXED_FROM
 
     def use_fixed_point(self, quantum: float) -> None:
@@ -101,15 +109,21 @@ class Side:
     def _group_table(self, groups: list[Group]) -> Table:
         table = Table(records.Group, self.stack_shape.numel(), len(groups))
         for name, values in zip(Group._fields, zip(*groups, strict=True), strict=True):
-            table.records[name] = values
+            if name != "levels":
+                table.records[name] = values
+        for number, group in enumerate(groups):
+            if group.levels:
+                values, logits = torch.tensor(group.levels).float()
+                table.share(number, values=values, logits=logits)
+                table.set(number, count=len(values))
         return table
 
     def table(self, offset: int = 0, size: int | None = None) -> Table:
-        """Its record, or that of `size` binary units from a strip's start."""
+        """Its record, or that of `size` independent units from a strip's start."""
         groups = (
             self._group_table([self.groups[0]._replace(size=size)]) if size else self.group_table
         )
-        names = "bias", "base", "fields", "means", "states"
+        names = "bias", "base", "fields", "means", "variances", "states"
         side = Table(records.Side, groups.models).set(
             size=size or self.size,
             offset=offset,
@@ -233,7 +247,7 @@ class Workspace:
         """A wide layer of binary units is cut in two. `threads.py` has the reason."""
         visible, hidden = self.visible, self.hidden
         wide = hidden.size >= HALVED_FROM and visible.size >= 2 * WIDE
-        is_halved = wide and hidden.kinds == {records.BINARY}
+        is_halved = wide and hidden.kinds <= {records.BINARY, records.LEVELS}
         parts = Table(records.Part, self.models, 2 if is_halved else 1).set(visible=visible.table())
         if not is_halved:
             return parts.set(hidden=hidden.table())

@@ -7,19 +7,21 @@ from rbmlab.backends.cpu.records import (
     COUNTS,
     DOUBLE_RELU,
     GAUSSIAN,
+    LEVELS,
     ONE_HOT,
     RELU,
     Net,
     Side,
 )
 from rbmlab.backends.cpu.threads import Thread, wait
-from rbmlab.backends.cpu.units import binary, gaussian, rectified, softmax
+from rbmlab.backends.cpu.units import binary, gaussian, levels, rectified, softmax
 from rbmlab.backends.cpu.units.arguments import Rows
 
 KERNELS = {
     ONE_HOT: [softmax.means, softmax.draw_one_hot],
     COUNTS: [softmax.means, softmax.draw_counts],
     RELU: [rectified.means, rectified.draw, rectified.log_partition],
+    LEVELS: [levels.means, levels.draw, levels.log_partition],
     GAUSSIAN: [gaussian.means, gaussian.draw, gaussian.log_partition, gaussian.log_base],
 }
 """What each kind needs loaded."""
@@ -38,6 +40,8 @@ def compute_means(side: Side, first: int, stop: int, beta: float) -> None:
             rectified.means(side, group, first, stop, beta)
         elif group.kind == GAUSSIAN:
             gaussian.means(side, group, first, stop, beta)
+        elif group.kind == LEVELS:
+            levels.means(side, group, first, stop, beta)
 
 
 @separate
@@ -54,6 +58,8 @@ def draw(side: Side, rows: Rows, key: int, lengths: Floats) -> None:
             rectified.draw(side, group, rows, group_key)
         elif group.kind == GAUSSIAN:
             gaussian.draw(side, group, rows, group_key)
+        elif group.kind == LEVELS:
+            levels.draw(side, group, rows, group_key)
 
 
 @separate
@@ -68,8 +74,10 @@ def log_partition(side: Side, row: int, beta: float) -> float:
             result += softmax.means(side, group, row, row + 1, beta)
         elif group.kind < GAUSSIAN:
             result += rectified.log_partition(side, group, row, beta)
-        else:
+        elif group.kind == GAUSSIAN:
             result += gaussian.log_partition(side, group, row, beta)
+        else:
+            result += levels.log_partition(side, group, row, beta)
     return result
 
 
