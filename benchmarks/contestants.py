@@ -50,6 +50,7 @@ def eagerly(contestant, folder):
 
 
 PLAIN = {"schedule": "constant", "centred": False, "init_std": 0.01}
+USUAL = {"lr": RATE, "momentum": 0.9, "penalty": LAPLACE} | PLAIN
 
 
 def _pretraining(data, sizes, epochs, precision=None, **settings):
@@ -57,7 +58,7 @@ def _pretraining(data, sizes, epochs, precision=None, **settings):
     import rbmlab
 
     rows = data.splits.train
-    settings = {"lr": RATE, "momentum": 0.9, "penalty": LAPLACE} | PLAIN | settings
+    settings = USUAL | settings
 
     def work():
         model = rbmlab.Pretraining(sizes, epochs, **settings)
@@ -72,6 +73,44 @@ def ours(folder, name, **settings):
 
     hidden, epochs = SHAPES[name]
     return _pretraining(rbmlab.create("datamodules", name), [hidden], epochs, **settings)
+
+
+def updates_alone(folder, name, **settings):
+    """The same by the bare loop: without Lightning, validation, the examination or files."""
+    import rbmlab
+    from rbmlab.config.config import Config
+    from rbmlab.training.loop import Loop, stage_of
+    from rbmlab.training.preparation import new_model
+    from rbmlab.training.progress import Progress
+    from rbmlab.training.stage import Place, Task
+
+    (hidden, epochs), splits = SHAPES[name], rbmlab.create("datamodules", name).splits
+    model = {"hidden_sizes": [hidden], "epochs": 1000 * epochs} | USUAL | settings
+    config = Config.parse({"data": name, "model": model})
+    task = Task.of(new_model(config, splits), splits, Place(may_round=True))
+    loop = Loop(stage_of(task, Progress("layer1")))
+
+    def work():
+        loop.run(count := _updates(splits.train, epochs))
+        return count
+
+    return work
+
+
+def ladder(folder, sampler):
+    """100 hidden units on 3,000 binary digits, for long enough that the ladder grows."""
+    import rbmlab
+    from rbmlab.modalities.table.module import Table
+
+    rows = (np.load(f"{folder}/mnist.npz")["inputs"][:3000] > 0.5).astype(np.float32)
+    data = Table(path=rbmlab.Examples(rows), validation=0, test_fraction=0, public=True)
+
+    def work():
+        model = rbmlab.Pretraining([100], 200, sampler=sampler, optimizer="Adam", lr=0.003)
+        _fit(data, model, check_val_every_n_epoch=200)
+        return _updates(rows, 200)
+
+    return work
 
 
 def dense(folder, upper, batch=BATCH):
@@ -155,8 +194,8 @@ def learnergy(folder, name):
     return work
 
 
-def stack(folder):
-    """50 strengths by 5 seeds on Pendigits, as a sweep runs them, with each model's figures."""
+def sweep(folder, stacked):
+    """10 strengths by 5 seeds on Pendigits, fine-tuned, as a sweep runs them or one by one."""
     from rbmlab.sweeps.running import run_trials
     from rbmlab.sweeps.trials import full_config
     from rbmlab.sweeps.workers import Workers
@@ -164,17 +203,25 @@ def stack(folder):
     rows, (hidden, epochs) = np.load(f"{folder}/pendigits.npz")["inputs"], SHAPES["pendigits"]
     model = {"hidden_sizes": [hidden], "epochs": epochs, "momentum": 0.9, "lr": RATE}
 
+    rest = {
+        "finetune": {"epochs": epochs, "keep": "last"},
+        "trainer": {"check_val_every_n_epoch": 50},
+    }
+
     def work():
         configs = [
             full_config(
                 {"data": "pendigits", "model": model | {"penalty": penalty}, "seed_everything": s}
+                | rest
             )
-            for penalty in ({"class_path": "laplace", "strength": n / 100} for n in range(1, 51))
+            for penalty in ({"class_path": "laplace", "strength": n / 100} for n in range(1, 11))
             for s in range(5)
         ]
-        outcomes = dict(run_trials(configs, Workers({"accelerator": "cpu"})))
-        assert not any(outcome.error for outcome in outcomes.values())
-        return len(outcomes) * _updates(rows, epochs)
+        parts = [configs] if stacked else [[config] for config in configs]
+        workers = Workers({"accelerator": "cpu"})
+        outcomes = [outcome for part in parts for _, outcome in run_trials(part, workers)]
+        assert not any(outcome.error for outcome in outcomes)
+        return 2 * len(outcomes) * _updates(rows, epochs)
 
     return work
 

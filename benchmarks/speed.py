@@ -1,6 +1,6 @@
-"""rbmlab's real `fit` path beside its peers (Linux).
+"""The time of an update, beside the peers (Linux). jobs.py times whole jobs.
 
-    pip install learnergy tomotopy ./plugins/penalties
+    pip install learnergy tomotopy ./plugins/penalties ./plugins/units
     python benchmarks/speed.py [CONTEST ...]
 
 Each contestant has a process of its own, with as many threads as there are cores. They take
@@ -22,9 +22,8 @@ from pathlib import Path
 import contestants as c
 import retrieval
 
-ROUNDS = 5
+ROUNDS = int(os.environ.get("ROUNDS", 5))
 mnist, pendigits = partial(c.ours, name="mnist"), partial(c.ours, name="pendigits")
-AS_PEERS = {"penalty": None, "momentum": None, "sampler": "persistent", "bias_from_data": False}
 
 
 def both_paths(contestant, **settings):
@@ -38,20 +37,29 @@ CONTESTS = {
         "scikit-learn": partial(c.scikit_learn, name="mnist"),
         "learnergy": partial(c.learnergy, name="mnist"),
         "rbmlab": mnist,
+        "its updates alone": partial(c.updates_alone, name="mnist"),
         "with `32-true`": partial(mnist, precision="32-true"),
-        "with no penalty": partial(mnist, penalty=None),
         "with a plugin's penalty": partial(mnist, penalty="normal"),
-        "with scikit-learn's settings": partial(mnist, **AS_PEERS),
+        "with a plugin's penalty on rows": partial(mnist, penalty="group_lasso"),
+        "with visible spins": partial(mnist, visible_units="spin", lr=0.005),
+        "with a plugin's spins": partial(mnist, visible_units="ising", lr=0.005),
+        "with a plugin's Poisson units": partial(mnist, visible_units="poisson", lr=0.005),
         "the eager path": partial(c.eagerly, mnist),
     },
     "pendigits": {
         "scikit-learn": partial(c.scikit_learn, name="pendigits"),
         "learnergy": partial(c.learnergy, name="pendigits"),
         "rbmlab": pendigits,
+        "its updates alone": partial(c.updates_alone, name="pendigits"),
         "with a plugin's penalty": partial(pendigits, penalty="normal"),
         "the eager path": partial(c.eagerly, pendigits),
-        "each of 250 models in a sweep": c.stack,
     },
+    "sweep": {
+        "one by one": partial(c.sweep, stacked=False),
+        "stacked": partial(c.sweep, stacked=True),
+    },
+    "ladder": {name: partial(c.ladder, sampler=name) for name in ("persistent", "trajectory")},
+    "gaussian": both_paths(c.ours, name="mnist", visible_units="gaussian", lr=0.002),
     "rsm": both_paths(c.recipe, name="newsgroups/plain", epochs=3),
     "hybrid": both_paths(c.recipe, name="newsgroups/hybrid", epochs=3),
     "ais": both_paths(c.annealing),
@@ -119,29 +127,6 @@ def contest(title, folder):
         print(f"| {name} | {shown} | {ratio:.2f} | {peak:.2f} |")
 
 
-STARTS = [
-    "predict --ckpt_path table --input rows.csv --output out.csv",
-    "sample --ckpt_path rbm --count 1 --steps 1 --output out.csv",
-    "impute --ckpt_path rbm --input rows.csv --output out.csv",
-    "topics --ckpt_path text",
-    "retrieve --ckpt_path text moon",
-]
-"""Commands on models so small that all the time is their start."""
-
-
-def tiny_runs(folder):
-    Path(folder, "rows.csv").write_text("a,b,kind\n" + "1.5,2,x\n3,4.5,y\n0,1,y\n" * 10)
-    Path(folder, "texts.txt").write_text("the moon has an orbit\nbread and soup\n" * 10)
-    for line in [
-        "table/classifier --data.path rows.csv --data.label kind --trainer.default_root_dir table",
-        "text/topics --data.path texts.txt --trainer.default_root_dir text",
-    ]:
-        whole(folder, f"-m rbmlab fit --trainer.max_steps 1 --config {line}".split())
-    # One that is hardly trained would refuse to sample and to impute.
-    line = "table/rbm --data.path rows.csv --data.public true --trainer.default_root_dir rbm"
-    whole(folder, f"-m rbmlab fit --config {line}".split())
-
-
 def whole(folder, arguments):
     """The seconds that Python takes with these arguments, and its peak memory in GB."""
     began, silent = time.perf_counter(), subprocess.DEVNULL
@@ -151,28 +136,12 @@ def whole(folder, arguments):
     return time.perf_counter() - began, usage.ru_maxrss * 1024 / 1e9
 
 
-def commands(folder):
-    tiny_runs(folder)
-    lines = ["--help", "--version", "recipes", *STARTS]
-    cases = {
-        f"rbmlab {line.split(' --ckpt')[0]}": ["-m", "rbmlab", *line.split()] for line in lines
-    }
-    cases["rbmlab.load"] = ["-c", "import rbmlab; rbmlab.load('table')"]
-    cases["import torch"] = ["-c", "import torch"]
-    print("\n| command | seconds | peak GB |\n|---|---|---|")
-    for name, arguments in cases.items():
-        rounds = [whole(folder, arguments) for _ in range(2 * ROUNDS - 1)]
-        print(f"| `{name}` | {spread([timing[0] for timing in rounds], 2)} | {rounds[-1][1]:.2f} |")
-
-
 if __name__ == "__main__":
     print(f"{len(os.sched_getaffinity(0))} cores; the median of {ROUNDS} rounds, with their range")
     with tempfile.TemporaryDirectory() as folder:
-        for title in sys.argv[1:] or [*CONTESTS, "retrieval", "commands"]:
+        for title in sys.argv[1:] or [*CONTESTS, "retrieval"]:
             with process() as pool:
                 pool.submit(retrieval.race if title == "retrieval" else c.export, folder).result()
             if title in CONTESTS:
                 contest(title, folder)
-            elif title == "commands":
-                commands(folder)
             sys.stdout.flush()
