@@ -6,15 +6,15 @@ model:
   machine: {class_path: conv, init_args: {kernels: [9, 3], pools: 2}}
   hidden_sizes: [32, 128]
   auto_epochs: 35
-  penalty: {class_path: laplace, init_args: {strength: 0.3, target: 0.003, scale: 0.5}}
+  penalty: {class_path: laplace, init_args: {strength: 0.3, target: 0.02, scale: 0.5}}
   optimizer: Adam
   lr: 0.01
   weight_decay: 0.0001
   init_std: 0.05
-  offset: -8 # filters that start below their target grow towards the ink, and not away from it
+  offset: -4 # where units start at their target; far below it, filters learn only brightness
   schedule: constant
   layers:
-    2: {lr: 0.02, weight_decay: 0.00001, penalty: {init_args: {strength: 0.1, target: 0.02}}}
+    2: {lr: 0.02, weight_decay: 0.00001, penalty: {init_args: {strength: 0.1, target: 0.05}}}
 finetune:
   auto_epochs: 500
   lr: 0.01

@@ -20,7 +20,7 @@ finetune:
   lr: 0.002
   schedule: cosine
   rectified: true
-  adversarial: 1.3
+  adversarial: auto
   input_dropout: 0.2
   label_smoothing: 0.5 # this much makes the probabilities far too modest
   keep: last

@@ -50,6 +50,7 @@ class FinetuningConfig(Optimisation):
             alike, or by class, as in {fraud: 20}.
         adversarial: Before each update, move each row this far in the direction that raises its
             loss fastest. Rows without a label then take part, under the network's own prediction.
+            With auto, the distance follows from how far apart the classes lie.
         pieces: Give the network each column of numbers also in up to this many linear pieces,
             between its quantiles. With auto, a column gets as many as the targets show a use for.
         prior: The precision of a normal prior around the pretrained weights. Unlike weight decay,
@@ -79,7 +80,7 @@ class FinetuningConfig(Optimisation):
     auto_epochs: int = setting(600, Until.STAGE_END)
     trainer: dict[Any, Any] | None = setting(None, Until.STAGE_END)
     class_weight: Literal["balanced"] | dict[Any, Any] | None = None
-    adversarial: float = 0.0
+    adversarial: float | Literal["auto"] = 0.0
     pieces: int | Literal["auto"] = 0
     prior: float = 0.0
     rectified: bool = False
@@ -93,12 +94,13 @@ class FinetuningConfig(Optimisation):
         )
         for key in ("dropout", "input_dropout", "label_smoothing"):
             require_fraction(**{key: given[key]})
-        for key in ("frozen_layers", "self_training", "adversarial", "prior"):
+        for key in ("frozen_layers", "self_training", "prior"):
             require_non_negative(**{key: given[key]})
-        require(
-            self.pieces == "auto" or (isinstance(self.pieces, int) and self.pieces >= 0),
-            f"pieces must be auto or a whole number of 0 or more, not {self.pieces!r}.",
-        )
+        for key, kind in {"pieces": int, "adversarial": Real}.items():
+            is_valid = given[key] == "auto" or (
+                isinstance(given[key], kind) and 0 <= given[key] < math.inf
+            )
+            require(is_valid, f"{key} must be auto or a number of 0 or more, not {given[key]!r}.")
 
     def plain(self) -> PlainConfig:
         return copy.deepcopy(self.arguments | {"trainer": stored_trainer(self.trainer)})

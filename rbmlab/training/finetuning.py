@@ -12,7 +12,12 @@ from rbmlab.core.labels import UNLABELLED
 from rbmlab.core.objectives.gradient import Batch
 from rbmlab.core.random import seeded
 from rbmlab.core.rbm import Chains, side_by_side
-from rbmlab.core.supervised.backpropagation import AutogradBackpropagation, Backpropagation, Prior
+from rbmlab.core.supervised.backpropagation import (
+    AutogradBackpropagation,
+    Backpropagation,
+    Prior,
+    adversarial_distance,
+)
 from rbmlab.core.supervised.network import add_pieces, is_plain, rectify, weights_of
 from rbmlab.core.supervised.piecewise import MOST_AUTO_PIECES, MOST_PIECES, SURVEYED_ROWS, Pieces
 from rbmlab.core.supervised.trend import fit_trend
@@ -27,7 +32,7 @@ from rbmlab.evaluation.metrics.heads import ERRORS, OUTPUT_SEPARATOR
 from rbmlab.training.stage import MONITORED_ROWS, Stage
 from rbmlab.training.supervision import USUAL, Weighting, usual_metric
 
-TREND_ROWS = 50
+TREND_ROWS, MARGIN_ROWS = 50, 2000
 
 
 class TuningStage(Stage):
@@ -115,9 +120,16 @@ class TuningStage(Stage):
             frozen_layers=settings.frozen_layers,
             dtype=self.place.dtype,
             ranks=self.place.ranks,
-            adversarial=settings.adversarial,
+            adversarial=self._adversarial(),
             prior=self._prior(),
         )
+
+    def _adversarial(self) -> float:
+        if not isinstance(given := self.settings.adversarial, str):
+            return given
+        rows = self.task.train.labelled.spread(MARGIN_ROWS).to(self.place.device)
+        values = side_by_side(self.model.machine.from_data(rows.dense()))
+        return adversarial_distance(values, rows.labels)
 
     def _prior(self) -> Prior | None:
         """Centred on the network that pretraining gave. Unequal weights make for fewer rows."""

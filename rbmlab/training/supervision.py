@@ -81,6 +81,9 @@ def require_tunable(model: Model, splits: Splits, settings: FinetuningConfig) ->
     if schema.targets:
         for key in ("class_weight", "label_smoothing"):
             require(not getattr(settings, key), f"finetune.{key} is for classes, not regression.")
+        require(
+            settings.adversarial != "auto", "In regression, give finetune.adversarial a number."
+        )
     else:
         _require_classes(splits, schema.classes)
     Weighting(splits.train.by_class(len(schema.classes)), schema, settings.class_weight)

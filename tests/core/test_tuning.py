@@ -8,7 +8,7 @@ from torch.testing import assert_close
 
 from rbmlab.core.objectives.gradient import Batch
 from rbmlab.core.random import seeded
-from rbmlab.core.supervised.backpropagation import Backpropagation, Prior
+from rbmlab.core.supervised.backpropagation import Backpropagation, Prior, adversarial_distance
 from rbmlab.core.supervised.heads import Classes, Quantities
 from rbmlab.core.supervised.network import add_pieces, linears_of, rectify, unroll
 from rbmlab.core.supervised.piecewise import GAIN, MOST_PIECES, Pieces
@@ -142,6 +142,16 @@ def test_pieces_leave_the_pretrained_network_as_it_was():
     before = net[0](ROWS)
     add_pieces(net, Pieces.fit(ROWS, 4))
     assert_close(net[0](ROWS), before)
+
+
+def test_the_adversarial_distance_follows_the_margin():
+    values = torch.tensor([[0.0], [1], [2], [11], [12], [13]])
+    apart, mixed = torch.tensor([0, 0, 0, 1, 1, 1]), torch.tensor([0, 1, 0, 1, 0, 1])
+    assert (
+        adversarial_distance(values, apart) == 13
+    )  # 1.5 times the tercile of 8, 8, 9, 9, 10 and 10
+    assert adversarial_distance(values, mixed) == pytest.approx(1.5 * 0.03, rel=0.02)
+    assert adversarial_distance(values, torch.arange(6)) > 0
 
 
 def test_the_targets_decide_which_columns_get_pieces():

@@ -17,6 +17,9 @@ from rbmlab.core.supervised.heads import Head
 from rbmlab.core.supervised.network import linears_of, weights_of
 from rbmlab.core.units import Units
 
+MARGINS, LEAST_MARGIN = 1.5, 0.03
+"""The second is a share of the distance to other classes, for classes that overlap."""
+
 
 class _Saved(NamedTuple):
     """What the backward pass needs of one linear layer's forward pass."""
@@ -35,6 +38,16 @@ class Prior(NamedTuple):
     means: list[Tensor]
     strength: float
     """Its precision, over the number of rows that share it."""
+
+
+def adversarial_distance(values: Tensor, labels: Tensor) -> float:
+    """By the margin by which two rows in three are nearer to their own class than to another."""
+    distances = torch.cdist(values, values).fill_diagonal_(torch.inf)
+    is_own = labels[:, None] == labels
+    own, other = (distances.masked_fill(mask, torch.inf).amin(1) for mask in (~is_own, is_own))
+    margin = (other - own).where(own.isfinite(), torch.nan).nanquantile(1 / 3).nan_to_num(0, 0, 0)
+    least = LEAST_MARGIN * other[other.isfinite()].median().nan_to_num(1)
+    return float(f"{MARGINS * margin.clamp(min=least):.2g}")
 
 
 @dataclass
