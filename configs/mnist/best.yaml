@@ -11,10 +11,11 @@ model:
   centred: false
   init_std: 0.01
 finetune:
-  epochs: 36
-  lr: 0.003
+  epochs: 40
+  lr: 0.006
   schedule: cosine
-  adversarial: 1.2
+  rectified: true
+  adversarial: 1.0
   dropout: 0.05
   input_dropout: 0.15
   label_smoothing: 0.4
