@@ -21,7 +21,7 @@ from rbmlab.config.yaml import dump_yaml
 from rbmlab.errors import RbmlabError, require
 from rbmlab.evaluation.measuring import rows_to_measure
 from rbmlab.evaluation.metrics_file import describe_test_rows, write_metrics
-from rbmlab.migrations.config import RELEASED_RECIPES
+from rbmlab.migrations.recipes import RELEASED_RECIPES
 from rbmlab.model import folder as files
 from rbmlab.model.checkpoint import checkpoint_path, read_checkpoint
 from rbmlab.model.devices import is_one_process

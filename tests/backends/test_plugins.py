@@ -117,7 +117,7 @@ def test_units_that_change_go_back_to_torch():
             return super().log_partition(self.beta * field)
 
         def sample(self, field, generator):
-            self.draws_made += 1
+            self.draws_made += len(field) == 9
             return super().sample(self.beta * field, generator)
 
     rbm = model([(Annealed, 21)], 5)

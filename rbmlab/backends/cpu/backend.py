@@ -25,6 +25,7 @@ from rbmlab.core.units import Bernoulli, Categorical, Counts, DoubleReLU, Gaussi
 VISIBLE = (Categorical, Counts, Gaussian, ReLU)
 HIDDEN = (*VISIBLE, DoubleReLU)
 """Beside these, there is a kernel for any units that `levels_of` describes."""
+PLAIN_SAMPLERS = ContrastiveDivergence, Persistent
 DENSE_FROM = 0.4
 """The share of values above 0 from which the kernels save no multiplication on the data."""
 BFLOAT16_FROM = 4e7
@@ -39,14 +40,14 @@ class Kernels(Backend):
     def cannot_walk(self, rbm: RBM) -> str | None:
         return self._cannot_hold(rbm) or next(map(_no_kernel, _asked_units(rbm)), None)
 
-    def _cannot_hold(self, rbm: nn.Module) -> str | None:
+    def _cannot_hold(self, part: nn.Module) -> str | None:
         if os.environ.get("RBMLAB_KERNELS") == "0":
             return "RBMLAB_KERNELS is 0"
-        if not all(parameter.is_cpu for parameter in rbm.parameters()):
+        if not all(parameter.is_cpu for parameter in part.parameters()):
             return "the kernels are for CPUs"
-        if any(parameter.dtype != torch.float32 for parameter in rbm.parameters()):
+        if any(parameter.dtype != torch.float32 for parameter in part.parameters()):
             return "the kernels need weights in float32"
-        if isinstance(rbm, RBM) and not rbm.is_plain:
+        if isinstance(part, RBM) and not part.is_plain:
             return "the kernels need a plain matrix of weights"
         try:
             import numba
@@ -65,19 +66,14 @@ class Kernels(Backend):
         if type(objective) is not ContrastiveGradient:
             name = type(objective).__name__.removesuffix("Gradient")
             return f"there is no kernel for the objective {name}"
-        if type(objective.sampler) not in (
-            ContrastiveDivergence,
-            Persistent,
-            Tempering,
-            Trajectory,
-        ):
+        if type(objective.sampler) not in (*PLAIN_SAMPLERS, Tempering, Trajectory):
             return f"there is no kernel for the sampler {type(objective.sampler).__name__}"
         rbm = objective.rbm
         if reason := self._cannot_hold(rbm):
             return reason
         for units in _asked_units(rbm):
             needs_partition = objective.label and units is rbm.hidden
-            is_tempered = type(objective.sampler) not in (ContrastiveDivergence, Persistent)
+            is_tempered = type(objective.sampler) not in PLAIN_SAMPLERS
             if needs_partition or is_tempered or rbm.has_draws or [*units.parameters()]:
                 return _no_kernel(units)
         if type(rbm.hidden) is Gaussian and rbm.hidden.learn_variance:

@@ -200,6 +200,7 @@ class LayerJob(Job):
                 sources.table.set(number, counts=True, dropout=batches.noise.dropout)
         self.table.set(sources=sources.table, source_count=sources.table.count)
         if self._labels:
+            assert (batches.rows.labels < len(blocks[LABEL].get_buffer("codes"))).all()
             self._labels.set(classes=batches.rows.labels.long().contiguous())
         if sources.unconverted or self.answers:
             self.answers = self.answers or Answers(space)

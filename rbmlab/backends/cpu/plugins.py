@@ -4,6 +4,7 @@ Whatever does not pass these trials is left to torch, in each update.
 """
 
 import copy
+from contextlib import suppress
 from typing import NamedTuple
 
 import torch
@@ -77,8 +78,11 @@ def data_range(units: Units, size: int) -> tuple[float, float] | None:
 @torch.no_grad()
 def fingerprint(units: Units, size: int) -> list[float]:
     """Numbers that change if a plugin's units come to behave otherwise."""
-    field = torch.linspace(-1, 2, size)[None]
-    return [] if type(units) in _BUILT_IN else units.log_partition(field).tolist()
+    if type(units) in _BUILT_IN:
+        return []
+    field = torch.linspace(-1, 2, size).repeat(1024 // size + 1, 1)
+    drawn = units.sample(field, seeded("fingerprint"))
+    return [units.log_partition(field[:1]).item(), (drawn * field).sum().item()]
 
 
 class SlopeTable:
@@ -91,13 +95,14 @@ class SlopeTable:
         others = "observe", "row_cost", "weight_cost"
         if any(defines(penalty, name) for name in others) or not defines(penalty, "mean_cost"):
             return
-        tried = copy.deepcopy(penalty)
         self.logits = REACH * (2 * uniform(torch.empty(8, size), seeded("slopes")) - 1)
         self.logits[:4] /= 4
         self.probe = self._activity(self.logits[0])
-        before, self.slope_at_probe = _state(tried), tried.mean_slope(self.probe)
-        if _state(tried) == before:
-            self.slopes = self._tabulated(tried)
+        with suppress(Exception):  # it may branch on its input, or refuse what it is tried on
+            tried = copy.deepcopy(penalty)
+            before, self.slope_at_probe = _state(tried), tried.mean_slope(self.probe)
+            if _state(tried) == before:
+                self.slopes = self._tabulated(tried)
 
     def _activity(self, logits: Tensor) -> Tensor:
         return self.ends[0].lerp(self.ends[1], logits.sigmoid())
@@ -105,12 +110,8 @@ class SlopeTable:
     def _tabulated(self, penalty: Penalty) -> Tensor | None:
         logits = torch.linspace(-REACH, REACH, 2 * POINTS - 1)  # the points, and those between
         activity = self._activity(logits)[:, None].repeat(1, len(self.probe))
-        try:
-            slopes = torch.func.vmap(torch.func.grad(lambda q: penalty.mean_cost(q).sum()))(
-                activity
-            )
-        except RuntimeError:  # it draws, or branches on its input
-            return None
+        slope_of = torch.func.grad(lambda q: penalty.mean_cost(q).sum())
+        slopes = torch.func.vmap(slope_of, chunk_size=512)(activity)
         places = ((self.logits + REACH) / (2 * REACH) * (len(logits) - 1)).long()
         mixed = torch.stack([penalty.mean_slope(row) for row in activity.gather(0, places)])
         table, between = slopes[::2], slopes[1::2]
