@@ -97,10 +97,9 @@ class FinetuningConfig(Optimisation):
         for key in ("frozen_layers", "self_training", "prior"):
             require_non_negative(**{key: given[key]})
         for key, kind in {"pieces": int, "adversarial": Real}.items():
-            is_valid = given[key] == "auto" or (
-                isinstance(given[key], kind) and 0 <= given[key] < math.inf
-            )
-            require(is_valid, f"{key} must be auto or a number of 0 or more, not {given[key]!r}.")
+            value: Any = given[key]
+            is_valid = value == "auto" or (isinstance(value, kind) and 0 <= float(value) < math.inf)
+            require(is_valid, f"{key} must be auto or a number of 0 or more, not {value!r}.")
 
     def plain(self) -> PlainConfig:
         return copy.deepcopy(self.arguments | {"trainer": stored_trainer(self.trainer)})
