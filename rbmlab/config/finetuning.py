@@ -98,7 +98,7 @@ class FinetuningConfig(Optimisation):
             require_non_negative(**{key: given[key]})
         for key, kind in {"pieces": int, "adversarial": Real}.items():
             value: Any = given[key]
-            is_valid = value == "auto" or (isinstance(value, kind) and 0 <= float(value) < math.inf)
+            is_valid = value == "auto" or (issubclass(type(value), kind) and 0 <= value < math.inf)
             require(is_valid, f"{key} must be auto or a number of 0 or more, not {value!r}.")
 
     def plain(self) -> PlainConfig:
