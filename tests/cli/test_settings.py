@@ -194,7 +194,7 @@ def test_every_optimiser_that_is_offered_trains(refused):
     )
     assert offered == list(OPTIMIZERS) and "LBFGS" not in offered
     for name in offered:
-        rbm = RBMTransformer(2, config={"model.optimizer": name}).partial_fit(BITS)
+        rbm = RBMTransformer(2, config={"model.optimizer": name}, random_state=0).partial_fit(BITS)
         assert step_size(rbm) > 0, name
 
 

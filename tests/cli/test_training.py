@@ -38,9 +38,10 @@ def test_the_demo_learns_and_shows_each_stage_with_its_path(cli):
     output = cli(f"fit --config digits/ls_dbn {INTO} run")
     lines = [line for line in output.splitlines() if not line.startswith("Compiling")]
     assert [line.split()[0] for line in lines] == [
-        *("Data:", "Model:", "Run", "layer1", "layer1", "layer2", "layer2", "finetune", "Saved")
+        *("Data:", "Model:", "Run", "layer1", "layer1", "layer2", "layer2"),
+        *("finetune", "finetune", "Saved"),
     ]
-    assert lines[3] == "layer1 runs on the compiled kernels, in float32."
+    assert lines[3] == "layer1 runs on the compiled kernels." and lines[1].endswith("on the CPU.")
     assert "val/accuracy" in cli("validate --ckpt_path run")
     cli("test --ckpt_path run/model.ckpt")
     assert metrics("run")["test/accuracy"] >= 0.96

@@ -13,7 +13,7 @@ import pytest
 import torch
 from pytorch_lightning import Callback
 
-from rbmlab.backends.cpu import entry
+from rbmlab.backends.cpu import loading, step
 from rbmlab.cli.main import is_distributed, is_rank_zero
 from rbmlab.lightning import steps
 from rbmlab.run.trainers import end_with_parent
@@ -177,7 +177,7 @@ def test_a_rank_that_cannot_be_interrupted_ends_too():
 
 
 def _ready(line):
-    entry.compiled()  # now, since loading the kernels takes longer than the whole run
+    loading.load(step.step)  # now, since starting Numba takes longer than the whole run
     return command(line)
 
 

@@ -13,7 +13,7 @@ import pytest
 import torch
 from pytorch_lightning import Callback
 
-from rbmlab.backends.cpu import entry
+from rbmlab.backends.cpu import loading, step
 from rbmlab.lightning import steps
 from tests.helpers import (
     assert_same_weights,
@@ -43,7 +43,7 @@ RESUME = "fit --ckpt_path run/last.ckpt"
 def _in_short_steps(line):
     """Steps of three updates, so that a save can fall in the middle of an epoch."""
     steps.MOST_UPDATES_A_STEP = 3
-    entry.compiled()  # now, since loading the kernels takes longer than the whole run
+    loading.load(step.step)  # now, since starting Numba takes longer than the whole run
     return run_cli(line)
 
 
