@@ -103,7 +103,10 @@ def test_the_bag_of_words_is_cached(monkeypatch):
 
 @pytest.mark.parametrize(
     "label",
-    [{"code": "binary", "unknown": "zero", "weight": 10}, {"weight": 10, "discriminative": 10}],
+    [
+        {"code": "binary", "unknown": "zero", "weight": 3, "discriminative": 3},
+        {"weight": 10, "discriminative": 10},
+    ],
 )
 def test_shuffled_test_labels_change_no_feature_and_no_prediction(label, monkeypatch):
     seen = []
@@ -117,7 +120,7 @@ def test_shuffled_test_labels_change_no_feature_and_no_prediction(label, monkeyp
     test, outputs, accuracies = news(30, seed=1), [], []
     for labels in (test.topic, test.topic.sample(frac=1, random_state=0).to_numpy()):
         data = Text(path=news(), test_path=test.assign(topic=labels), label="topic")
-        pretraining = Pretraining([6], 60, label=label, optimizer="Adam", lr=0.03)
+        pretraining = Pretraining([6], 30, label=label, optimizer="Adam", lr=0.03)
         model = rbmlab.fit(pretraining, data, trainer={"enable_progress_bar": False})
         seen.clear()
         accuracies.append(rbmlab.evaluate(model, data)["test/accuracy"])

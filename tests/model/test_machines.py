@@ -150,7 +150,13 @@ def test_colour_images_of_bars_are_told_apart(units):
         y, x = rng.integers(6), rng.integers(9)
         image[y : y + (1, 4)[kind % 2], x : x + (4, 1)[kind % 2], kind // 2] = 255
     config = CONV | {"data.units": {"*": units}, "model.machine.pools": [7, 1]}
-    config |= {"model.machine.kernels": [3, 1], "model.offset": -3, "finetune.epochs": 400}
+    config |= {
+        "model.machine.kernels": [3, 1],
+        "model.offset": -3,
+        "finetune.auto_epochs": 300,
+        "finetune.dropout": 0.1,
+        "finetune.prior": 1.5,
+    }
     model = DBNClassifier([8, 8], pretrain_epochs=1, validation=0.1, config=config, random_state=0)
     assert model.fit(images[:300], classes[:300]).score(images[300:], classes[300:]) > 0.95
     assert type(model.machine_.first.blocks["inputs"].units).__name__.lower() == units
