@@ -147,9 +147,9 @@ def test_pieces_leave_the_pretrained_network_as_it_was():
 def test_the_adversarial_distance_follows_the_margin():
     values = torch.tensor([[0.0], [1], [2], [11], [12], [13]])
     apart, mixed = torch.tensor([0, 0, 0, 1, 1, 1]), torch.tensor([0, 1, 0, 1, 0, 1])
-    assert (
-        adversarial_distance(values, apart) == 13
-    )  # 1.5 times the tercile of 8, 8, 9, 9, 10 and 10
+    assert adversarial_distance(values, apart) == 1.5  # the other class is a median 10 away
+    pairs, classes = torch.tensor([[0.0], [10], [20.8], [30.8]]), torch.tensor([0, 0, 1, 1])
+    assert adversarial_distance(pairs, classes) == 1.2  # the margins are 0.8 and 10.8, twice each
     assert adversarial_distance(values, mixed) == pytest.approx(1.5 * 0.03, rel=0.02)
     assert adversarial_distance(values, torch.arange(6)) > 0
 

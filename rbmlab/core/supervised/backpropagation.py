@@ -17,8 +17,9 @@ from rbmlab.core.supervised.heads import Head
 from rbmlab.core.supervised.network import linears_of, weights_of
 from rbmlab.core.units import Units
 
-MARGINS, LEAST_MARGIN = 1.5, 0.03
-"""The second is a share of the distance to other classes, for classes that overlap."""
+MARGINS, LEAST_MARGIN, MOST_MARGIN = 1.5, 0.03, 0.1
+"""The limits are shares of the distance to other classes: classes that overlap have no margin,
+and that of tight classes would carry a row into its neighbour's."""
 
 
 class _Saved(NamedTuple):
@@ -46,8 +47,8 @@ def adversarial_distance(values: Tensor, labels: Tensor) -> float:
     is_own = labels[:, None] == labels
     own, other = (distances.masked_fill(mask, torch.inf).amin(1) for mask in (~is_own, is_own))
     margin = (other - own).where(own.isfinite(), torch.nan).nanquantile(1 / 3).nan_to_num(0, 0, 0)
-    least = LEAST_MARGIN * other[other.isfinite()].median().nan_to_num(1)
-    return float(f"{MARGINS * margin.clamp(min=least):.2g}")
+    apart = other[other.isfinite()].median().nan_to_num(1)
+    return float(f"{MARGINS * margin.clamp(LEAST_MARGIN * apart, MOST_MARGIN * apart):.2g}")
 
 
 @dataclass
