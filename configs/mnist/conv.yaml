@@ -11,7 +11,7 @@ model:
   lr: 0.01
   weight_decay: 0.0001
   init_std: 0.05
-  offset: -4 # where units start at their target; far below it, filters learn only brightness
+  offset: -4 # where units start at their target
   schedule: constant
   layers:
     2: {lr: 0.02, weight_decay: 0.00001, penalty: {init_args: {strength: 0.1, target: 0.05}}}
