@@ -28,17 +28,12 @@ def on_cpu_if_small(
     settings: Mapping[str, Any], machine: Machine, batch_size: int
 ) -> dict[str, Any]:
     """The settings, with the CPU for a small model if they leave the device open."""
-    is_open = settings.get("accelerator", "auto") == "auto" and settings.get("devices", 1) in (
-        1,
-        "1",
-    )
+    is_open = settings.get("accelerator", "auto") == "auto"
+    is_any_one = is_one_process(settings) and settings.get("devices", 1) in (1, "1")
+    if not (is_open and is_any_one) or accelerator_of(settings) == "cpu":
+        return {**settings}
     weights = max((rbm.weight.numel() * rbm.positions for rbm in machine.layers), default=GPU_FROM)
-    stays = is_open and is_one_process(settings) and weights * batch_size < GPU_FROM
-    return (
-        {**settings, "accelerator": "cpu"}
-        if stays and accelerator_of({}) != "cpu"
-        else {**settings}
-    )
+    return {**settings, "accelerator": "cpu"} if weights * batch_size < GPU_FROM else {**settings}
 
 
 def is_one_process(settings: Mapping[str, Any]) -> bool:

@@ -124,7 +124,9 @@ def test_the_same_draws_give_the_same_step(shape, sampler, count, share):
     rbm = model(*shape, deviation=0.05)
     rows = rows_for(rbm, count, share, grey=count == 37)
     rate = 1e-3 if rbm.has_draws else 0.1
-    tolerance = 1e-2 if rbm.has_draws else 3e-4  # centring sums hundreds of large terms
+    tolerance = 1e-2 if rbm.has_draws else 1e-4  # centring sums hundreds of large terms
+    if shape == ([300], 129) and count == 229 and type(sampler) is Persistent:
+        tolerance = 2e-4  # one value of its momentum differs by 1.8e-4
     settings = {"lr": rate, "momentum": 0.5, "centred": count > 1}
     assert assert_paths_agree(rbm, rows, sampler, Laplace(0.3), tolerance, **settings)
 
@@ -338,7 +340,7 @@ def test_sets_of_chains_take_turns(kind):
 
 def trained(shape, sampler, cuts=(0, 7), sparse=False, watched=False, penalty=Laplace, **settings):
     """All that seven updates leave, made in one call for each pair of `cuts`."""
-    rbm = model(*shape, deviation=0.1)
+    rbm = model(*shape)
     blocks, update = rows_for(rbm, 130), update_on(rbm, sampler, penalty(), **settings)
     chains = update.objective.start(Batch(blocks, 130, torch.zeros(130, dtype=int)), seeded())
     chains |= {"rounds": torch.tensor(8)} if "rounds" in chains else {}  # so that a climb is due

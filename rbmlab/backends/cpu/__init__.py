@@ -4,7 +4,7 @@
     base, layer_job, workspace,         the memory and the arguments that Python prepares
       sources, optimisers
     plugins, answers                    what is taken over from a plugin, and what torch is asked
-    records                             the structs in which Python passes all that
+    records, table                      the structs in which Python passes all that
     loading, entry, threads             compiling what a run needs, and how threads share a call
     update, gather, labels, gradient,   an RBM's update: its phases, its gradient and its step
       penalties, step, shaping, weights

@@ -25,19 +25,14 @@ from rbmlab.backends.cpu.threads import Thread, models_of, share, thread_for, wa
 from rbmlab.backends.cpu.units.layer import compute_means
 from rbmlab.backends.cpu.vectors import LANES, if_less, load, maximum, store, store_first, vector
 from rbmlab.backends.cpu.weights import in_strips, pack, pack_biases, step_weights, strip_width
-from rbmlab.core.supervised.piecewise import GAIN
 
 
 @separate
 def expand(job: Tunings, first: int, stop: int) -> None:
     """`Pieces.forward`, in place."""
     inputs, size, count, ends = job.layers.net.visible, job.input_count, job.ramp_count, job.ends
-    starts, widths, slopes, heights = (
-        job.ramps,
-        job.ramps + count,
-        job.ramps + 2 * count,
-        job.ramps + 3 * count,
-    )
+    starts, widths = job.ramps, job.ramps + count
+    slopes, heights = job.ramps + 2 * count, job.ramps + 3 * count
     for row in range(first, stop):
         values = inputs.states + row * inputs.pitch
         for i in range(size):
@@ -48,7 +43,7 @@ def expand(job: Tunings, first: int, stop: int) -> None:
                 ramp = offset / load(widths + n)
                 ramp = if_less(ramp, 1.0, maximum(ramp, 0.0), 1.0)
                 line = load(heights + n) + load(slopes + n) * offset
-                store_first(values + (size + n), count - n, GAIN * (ramp - line))
+                store_first(values + (size + n), count - n, job.ramp_gain * (ramp - line))
 
 
 @kernel
@@ -133,10 +128,8 @@ def _pass_rows(job: Tunings, numbers: Longs, first: int, stop: int, size: int, k
         if number < top:
             _pass_down(job.layers[number + 1], layer, first, stop)
         for j in range(0, outputs.size, LANES):
-            strip, grads = (
-                layer.field_grads + in_strips(job.height, width, 0, j),
-                outputs.states + j,
-            )
+            strip = layer.field_grads + in_strips(job.height, width, 0, j)
+            grads = outputs.states + j
             for row in range(first, stop):
                 store(strip + row * width, load(grads + row * outputs.pitch))
 
@@ -154,10 +147,8 @@ def _weight_gradient(
         weights = outputs.weights + in_strips(outputs.height, width, unit, j)
         means = layer.prior_means + (unit * pitch + j)
         for i in range(count):
-            at, excess = (
-                gradient + (i * pitch + j),
-                load(weights + i * width) - load(means + i * pitch),
-            )
+            at = gradient + (i * pitch + j)
+            excess = load(weights + i * width) - load(means + i * pitch)
             store(at, load(at) + decay * excess)
 
 

@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Generator, Tensor, nn
 
-from rbmlab.backends.cpu import optimisers, records
+from rbmlab.backends.cpu import optimisers
 from rbmlab.backends.cpu.entry import Runner
-from rbmlab.backends.cpu.records import GRADIENT, PACK, STEP, Table
+from rbmlab.backends.cpu.records import GRADIENT, PACK, STEP
+from rbmlab.backends.cpu.table import Table
 from rbmlab.backends.eager import Update
 from rbmlab.core.objectives.gradient import Batch, Gradients
+from rbmlab.core.random import kernel_keys
 from rbmlab.core.rbm import Chains
 from rbmlab.data.batches import IndexedBatches
 
@@ -26,10 +28,12 @@ class Job:
     parameters: dict[nn.Parameter, Table]
     _done = 0
 
-    def set_batches(self, order: Tensor, edges: list[int], keys: Tensor) -> None:
+    def set_batches(self, order: Tensor, edges: list[int], generator: Generator) -> None:
+        """Each batch gets one key from the generator, however the calls are cut."""
+        keys = kernel_keys((*order.shape[:-1], len(edges) - 1), generator)
         self.table.set(order=order.contiguous(), keys=keys)
         self.table.share(edges=torch.from_numpy(np.array(edges, np.int64)))
-        self._done = records.PACK
+        self._done = PACK
 
     def run_through(self, phase: int) -> None:
         """Take the one batch that was set to the end of that phase."""
@@ -62,9 +66,9 @@ class CompiledUpdate(Update, ABC):
         is_plain = not self.settings.max_grad_norm
         return is_plain and optimisers.has_kernel(self.optimizer, self.objective.trained)
 
+    @abstractmethod
     def finished(self, gradients: Gradients) -> Gradients:
         """With whatever torch adds."""
-        return gradients
 
     def finish(self, *, torch_adds: bool, kernels_step: bool) -> None:
         """One batch's gradient and step, with whatever torch does between the two."""
@@ -75,11 +79,12 @@ class CompiledUpdate(Update, ABC):
             if self.before_step:  # which may keep what it is given
                 copies = {parameter: grad.clone() for parameter, grad in gradients.items()}
                 gradients = self.after_hook(copies)
-                job.run(PACK)
             if not kernels_step or len(gradients) < len(job.gradients):
                 self.step(gradients)
                 job.run(PACK)
                 return
+            if self.before_step:  # which may have changed the weights
+                job.run(PACK)
             for parameter, grad in job.gradients.items():
                 grad.copy_(gradients[parameter])
         optimisers.describe(self.optimizer, job.parameters, self.factors, 1)

@@ -10,7 +10,8 @@ from rbmlab.backends.cpu.fixed_point import LARGEST
 from rbmlab.backends.cpu.gibbs import walk
 from rbmlab.backends.cpu.loading import load
 from rbmlab.backends.cpu.products import DEPTH
-from rbmlab.backends.cpu.records import PACK, Table, Walk
+from rbmlab.backends.cpu.records import PACK, Walk
+from rbmlab.backends.cpu.table import Table
 from rbmlab.backends.cpu.units.layer import log_partition
 from rbmlab.backends.cpu.workspace import FIXED_FROM, Workspace
 from rbmlab.core.mcmc.gibbs import ChainResult, GibbsSchedule

@@ -19,7 +19,6 @@ from rbmlab.core.objectives.centring import RATE, WARM_UP
 from rbmlab.core.objectives.contrastive import ContrastiveGradient
 from rbmlab.core.objectives.gradient import Batch, Gradients
 from rbmlab.core.penalties.base import activity_grad, defines
-from rbmlab.core.random import kernel_keys
 from rbmlab.core.rbm import Chains
 from rbmlab.core.samplers.base import Tempering, with_lengths
 from rbmlab.data.batches import IndexedBatches
@@ -102,9 +101,8 @@ class Compiled(CompiledUpdate):
         ]
 
     def _set_batches(self, order: Tensor, edges: list[int]) -> None:
-        """Each batch gets one key from the generator, however the calls are cut."""
         count, centring = len(edges) - 1, self.objective.centring
-        self.job.set_batches(order, edges, kernel_keys((*order.shape[:-1], count), self.generator))
+        self.job.set_batches(order, edges, self.generator)
         if centring is not None and not self.torch_adds:
             self.job.table.set(centring=RATE, warm_up=WARM_UP, seen=int(centring.seen))
             centring.seen += count

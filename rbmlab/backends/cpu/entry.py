@@ -7,7 +7,8 @@ import numpy as np
 
 from rbmlab import private
 from rbmlab.backends.cpu.loading import address_of
-from rbmlab.backends.cpu.records import Call, Table
+from rbmlab.backends.cpu.records import Call
+from rbmlab.backends.cpu.table import Table
 from rbmlab.threads import usable_threads
 
 WORK_PER_THREAD = 500_000

@@ -2,15 +2,15 @@
 
 import math
 
-from rbmlab.backends.cpu.gibbs import compute_fields
-from rbmlab.backends.cpu.intrinsics import Doubles, Floats, kernel, separate
+from rbmlab.backends.cpu.gibbs import compute_fields, swap_values
+from rbmlab.backends.cpu.intrinsics import Doubles, kernel, separate
 from rbmlab.backends.cpu.noise import fold_in, uniform_scalar
 from rbmlab.backends.cpu.records import GAUSSIAN, Call, Ladder
 from rbmlab.backends.cpu.threads import share, thread_for
 from rbmlab.backends.cpu.units import gaussian
 from rbmlab.backends.cpu.units.arguments import Rows
 from rbmlab.backends.cpu.units.layer import draw, log_partition
-from rbmlab.backends.cpu.vectors import LANES, load, store, total, vector
+from rbmlab.backends.cpu.vectors import LANES, load, total, vector
 from rbmlab.backends.cpu.weights import pack
 
 
@@ -36,15 +36,6 @@ def _score(job: Ladder, rung: int, other: int, first: int, stop: int) -> None:
 
 
 @kernel
-def _copy(source: Floats, target: Floats, size: int, swaps: bool) -> None:
-    for j in range(0, size, LANES):
-        saved = load(target + j)
-        store(target + j, load(source + j))
-        if swaps:
-            store(source + j, saved)
-
-
-@kernel
 def _swap(job: Ladder, low: int, first: int, stop: int, key: int) -> None:
     """Between a rung and the next."""
     high, visible, hidden = low + 1, job.rungs[low].visible, job.rungs[low].hidden
@@ -55,10 +46,10 @@ def _swap(job: Ladder, low: int, first: int, stop: int, key: int) -> None:
         gain -= _scores(job, low, low)[row] + _scores(job, high, high)[row]
         if math.log(uniform_scalar(fold_in(key, row))) < gain:
             at = row * visible.pitch
-            _copy(visible.states + at, job.rungs[high].visible.states + at, visible.size, True)
+            swap_values(visible.states + at, job.rungs[high].visible.states + at, visible.size)
             for rung, other in (low, high), (high, low):
                 at, fields = row * hidden.pitch, job.rungs[rung].hidden.fields
-                _copy(job.spares[rung].fields + at, fields + at, hidden.size, False)
+                swap_values(job.spares[rung].fields + at, fields + at, hidden.size)
                 _scores(job, rung, rung)[row] = _scores(job, rung, other)[row]
 
 

@@ -55,11 +55,11 @@ def _log_ratio(net: Net, row: int, before: float, beta: float) -> float:
 
 
 @kernel
-def swap_rows(matrix: Floats, pitch: int, row: int, other: int) -> None:
-    for j in range(0, pitch, LANES):
-        saved = load(matrix + (row * pitch + j))
-        store(matrix + (row * pitch + j), load(matrix + (other * pitch + j)))
-        store(matrix + (other * pitch + j), saved)
+def swap_values(first: Floats, second: Floats, size: int) -> None:
+    for j in range(0, size, LANES):
+        saved = load(first + j)
+        store(first + j, load(second + j))
+        store(second + j, saved)
 
 
 @separate
@@ -74,8 +74,10 @@ def swap(job: Updates, first: int, stop: int, key: int) -> None:
                 cold = hot + job.chains
                 gain = _log_ratio(net, hot, low, high) + _log_ratio(net, cold, high, low)
                 if math.log(uniform_scalar(fold_in(key, number))) < gain:
-                    swap_rows(net.visible.states, net.visible.pitch, hot, cold)
-                    swap_rows(net.hidden.fields, net.hidden.pitch, hot, cold)
+                    states, pitch = net.visible.states, net.visible.pitch
+                    swap_values(states + hot * pitch, states + cold * pitch, pitch)
+                    fields, pitch = net.hidden.fields, net.hidden.pitch
+                    swap_values(fields + hot * pitch, fields + cold * pitch, pitch)
                     job.swaps[number] += 1
 
 

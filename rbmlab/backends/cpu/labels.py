@@ -114,10 +114,8 @@ def correct_gradient(
 ) -> None:  # fmt: skip
     """Of some of the block's units."""
     for i in range(count):
-        row, correction = (
-            gradient + i * hidden.pitch,
-            labels.corrections + (first + i) * hidden.pitch,
-        )
+        row = gradient + i * hidden.pitch
+        correction = labels.corrections + (first + i) * hidden.pitch
         for j in range(hidden.offset, hidden.offset + hidden.size, LANES):
             store(row + j, load(row + j) + load(correction + j))
         for number in range(labels.count):

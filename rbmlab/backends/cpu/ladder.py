@@ -11,7 +11,7 @@ from rbmlab.backends.cpu.compiled import Compiled
 from rbmlab.backends.cpu.entry import Runner
 from rbmlab.backends.cpu.layer_job import QUANTUM
 from rbmlab.backends.cpu.loading import load
-from rbmlab.backends.cpu.records import Table
+from rbmlab.backends.cpu.table import Table
 from rbmlab.backends.cpu.units.layer import log_partition
 from rbmlab.backends.cpu.workspace import Workspace
 from rbmlab.core.random import kernel_keys

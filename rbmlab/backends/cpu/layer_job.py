@@ -12,12 +12,12 @@ from rbmlab.backends.cpu.base import Job
 from rbmlab.backends.cpu.entry import Runner
 from rbmlab.backends.cpu.loading import load
 from rbmlab.backends.cpu.penalties import add_l1_gradient, l1_gradient
-from rbmlab.backends.cpu.records import Table
 from rbmlab.backends.cpu.sources import Sources
+from rbmlab.backends.cpu.table import Table
 from rbmlab.backends.cpu.units.gaussian import variance_gradient
 from rbmlab.backends.cpu.units.layer import log_partition
 from rbmlab.backends.cpu.vectors import LANES
-from rbmlab.backends.cpu.workspace import Side, Workspace
+from rbmlab.backends.cpu.workspace import Side, Workspace, find_parameters
 from rbmlab.core import penalties
 from rbmlab.core.labels import LABEL, LabelBlock
 from rbmlab.core.objectives import centring
@@ -158,7 +158,7 @@ class LayerJob(Job):
 
     def refresh(self, chains: Chains, terms: Terms) -> None:
         """Pass on all that may have changed since the last call."""
-        self.space.find_parameters()
+        find_parameters(self.parameters)
         self.table.set(steps=vars(self.objective.sampler)["steps"])
         if chains:
             self.chain_states.copy_(chains["hidden"])

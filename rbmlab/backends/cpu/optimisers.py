@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.optim import SGD, Adam, AdamW, Optimizer
 
 from rbmlab.backends.cpu import records
-from rbmlab.backends.cpu.records import Table
+from rbmlab.backends.cpu.table import Table
 from rbmlab.errors import require
 
 _VARIANTS = ("nesterov", "dampening", "amsgrad", "maximize")

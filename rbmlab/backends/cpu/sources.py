@@ -10,7 +10,7 @@ from rbmlab.backends.cpu import records
 from rbmlab.backends.cpu.gather import gather
 from rbmlab.backends.cpu.loading import load
 from rbmlab.backends.cpu.plugins import data_range
-from rbmlab.backends.cpu.records import Table
+from rbmlab.backends.cpu.table import Table
 from rbmlab.data.batches import IndexedBatches
 
 

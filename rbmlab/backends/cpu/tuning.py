@@ -11,17 +11,18 @@ from rbmlab.backends.cpu import backpropagation, gradient, optimisers, records, 
 from rbmlab.backends.cpu.base import CompiledUpdate, Job
 from rbmlab.backends.cpu.entry import Runner
 from rbmlab.backends.cpu.loading import load
-from rbmlab.backends.cpu.records import ALL_PHASES, PACK, UNPACK, Table
+from rbmlab.backends.cpu.records import ALL_PHASES, PACK, UNPACK
 from rbmlab.backends.cpu.sources import Sources
+from rbmlab.backends.cpu.table import Table
 from rbmlab.backends.cpu.vectors import LANES
-from rbmlab.backends.cpu.workspace import Workspace
+from rbmlab.backends.cpu.workspace import Workspace, find_parameters
 from rbmlab.core.blocks import Block
 from rbmlab.core.objectives.gradient import Gradients
-from rbmlab.core.random import kernel_keys
 from rbmlab.core.rbm import RBM, Chains
 from rbmlab.core.supervised.backpropagation import Backpropagation
 from rbmlab.core.supervised.heads import Classes
 from rbmlab.core.supervised.network import Ramp
+from rbmlab.core.supervised.piecewise import GAIN
 from rbmlab.core.units import Bernoulli
 from rbmlab.data.batches import IndexedBatches
 
@@ -88,15 +89,13 @@ class TuningJob(Job):
         inputs = pieces.ends.shape[1]
         runs = torch.searchsorted(pieces.columns, torch.arange(inputs + 1))
         ramps = torch.cat([pieces.ramps.flatten(), torch.ones(LANES)])
-        self.table.set(input_count=inputs, ramp_count=len(pieces.columns))
+        self.table.set(input_count=inputs, ramp_count=len(pieces.columns), ramp_gain=GAIN)
         self.table.share(ends=pieces.ends.contiguous(), runs=runs, ramps=ramps)
         load(backpropagation.expand)
 
     def refresh(self, batches: IndexedBatches, *, resident: bool) -> None:
         """Pass on all that may have changed since the last call."""
-        for parameter, table in self.parameters.items():
-            parameter.data = parameter.data.contiguous()
-            table.set(values=parameter)
+        find_parameters(self.parameters)
         for space in self.spaces[self.objective.frozen_layers :]:
             space.keep_resident(resident)
         rows = batches.rows
@@ -139,8 +138,7 @@ class CompiledTuning(CompiledUpdate):
         return chains
 
     def _set_batches(self, order: Tensor, edges: list[int], size: int) -> None:
-        keys = kernel_keys((*order.shape[:-1], len(edges) - 1), self.generator)
-        self.job.set_batches(order, edges, keys)
+        self.job.set_batches(order, edges, self.generator)
         self.job.table.set(batch_size=size)
 
     def finished(self, gradients: Gradients) -> Gradients:

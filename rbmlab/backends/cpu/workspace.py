@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from rbmlab.backends.cpu import documents, fixed_point, gibbs, products, records, weights
 from rbmlab.backends.cpu.loading import load
 from rbmlab.backends.cpu.plugins import Levels, levels_of
-from rbmlab.backends.cpu.records import Table
+from rbmlab.backends.cpu.table import Table
 from rbmlab.backends.cpu.units import layer
 from rbmlab.backends.cpu.vectors import LANES, WIDE
 from rbmlab.core.labels import LABEL
@@ -33,6 +33,14 @@ KINDS: dict[type, int] = {
 
 def round_up(size: int, multiple: int = LANES) -> int:
     return math.ceil(size / multiple) * multiple
+
+
+def find_parameters(tables: dict[nn.Parameter, Table]) -> None:
+    """Their memory may have been replaced since the last call."""
+    for parameter, table in tables.items():
+        if not parameter.is_contiguous():
+            parameter.data = parameter.data.contiguous()
+        table.set(values=parameter)
 
 
 class Group(NamedTuple):
@@ -69,11 +77,8 @@ class Side:
         other_size: int,
         keeps_fields: bool,
     ) -> None:
-        self.stack_shape, self.rows, self.size = (
-            stack_shape,
-            rows,
-            groups[-1].start + groups[-1].size,
-        )
+        self.stack_shape, self.rows = stack_shape, rows
+        self.size = groups[-1].start + groups[-1].size
         self.columns = LANES if self.size <= LANES else round_up(self.size, WIDE)
         # An odd number of cache lines, so that the rows fall into different sets of the cache.
         self.pitch = self.columns if self.size <= LANES else self.columns + LANES
@@ -203,7 +208,7 @@ class Workspace:
             chunk=self.chunk,
             goes_down=True,
         )
-        self.find_parameters()
+        find_parameters(self.parameters)
         self._load_kernels()
 
     def _describe_block(self, number: int, name: str) -> None:
@@ -256,13 +261,6 @@ class Workspace:
         rest.move(weights=middle * WIDE, fixed_weights=middle * WIDE)
         parts.set(1, hidden=hidden.table(middle, hidden.size - middle), visible=rest)
         return parts.set(hidden=hidden.table(0, middle))
-
-    def find_parameters(self) -> None:
-        """Their memory may have been replaced since the last call."""
-        for parameter, table in self.parameters.items():
-            if not parameter.is_contiguous():
-                parameter.data = parameter.data.contiguous()
-            table.set(values=parameter)
 
     def keep_resident(self, allowed: bool) -> None:
         """Whether the kernels may keep the weights to themselves until UNPACK. Never a label's."""

@@ -15,7 +15,7 @@ _SCRIPTS = r"\p{scx=Han}\p{scx=Hiragana}\p{scx=Katakana}\p{Thai}\p{Lao}\p{Khmer}
 UNSPACED = regex.compile(rf"((?:(?=\w)[{_SCRIPTS}])+)")
 # Unlike `re`, `regex` counts combining marks as part of a word, as Indic scripts need.
 _RUNS, _WORDS = regex.compile(r"\w+"), regex.compile(r"\w\w+")
-_ASCII_WORDS = re.compile(r"\w\w+", re.ASCII)  # which is twice as fast
+_ASCII_WORDS = re.compile(r"\w\w+", re.ASCII)
 _LINK = regex.compile(r"(?<![a-z])(?:https?://|www\.)[!-~]+")
 
 CONTRACTIONS = "aren couldn didn doesn don hadn hasn isn ll shouldn ve wasn weren wouldn".split()  # noqa: SIM905

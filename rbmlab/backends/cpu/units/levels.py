@@ -59,10 +59,8 @@ def draw(side: Side, group: Group, rows: Rows, key: int) -> None:
         row_key = fold_in(key, row - rows.origin)
         for j in range(0, group.size, LANES):
             field = field_at(side, row - rows.shift, group.start + j, rows.beta)
-            rest, state = (
-                _weigh(group, field, weights)[0] * uniform(row_key, side.offset + j),
-                vector(group.low),
-            )
+            rest = _weigh(group, field, weights)[0] * uniform(row_key, side.offset + j)
+            state = vector(group.low)
             for n in range(1, group.count):
                 rest = rest - load(weights + (n - 1) * LANES)
                 state = if_less(0.0, rest, group.values[n], state)

@@ -84,10 +84,16 @@ def log_mass(normal: Truncated) -> Vector:
 
 
 @inlined
+def _distance(twice: Vector) -> Vector:
+    """Beyond which the standard normal has a tail of exp(-twice / 2)."""
+    root = sqrt(twice)
+    return root - _quantile_offset(1 / (root + KNEE))
+
+
+@inlined
 def normal_quantile(share: Vector) -> Vector:
     """Of the standard normal."""
-    root = sqrt(-2 * log(if_less(share, 0.5, share, 1 - share)))
-    distance = root - _quantile_offset(1 / (root + KNEE))
+    distance = _distance(-2 * log(if_less(share, 0.5, share, 1 - share)))
     return if_less(share, 0.5, 0 - distance, distance)
 
 
@@ -97,8 +103,7 @@ def quantile(x: Vector, rest: Vector, tail: Vector, share: Vector) -> Vector:
     above = (1 - share) * if_less(x, 0.0, tail, 1 - tail)
     below = share + (1 - share) * if_less(x, 0.0, 1 - tail, tail)
     twice = -2 * log(if_less(x, -UNCUT, 1 - share, if_less(above, below, above, below)))
-    root = sqrt(twice)
-    distance = root - _quantile_offset(1 / (root + KNEE))
+    distance = _distance(twice)
     far = twice * rest / (1 + sqrt(1 + twice * rest * rest))
     return if_less(x, -UNCUT, far, maximum(x + if_less(above, below, distance, 0 - distance), 0.0))
 
