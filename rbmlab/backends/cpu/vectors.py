@@ -150,6 +150,16 @@ def store_first(b: Builder, address: Floats, count: int, values: Vector) -> None
 
 
 @primitive
+def store_in_row(b: Builder, address: Floats, count: int, values: Vector) -> None:
+    """A faster `store_first`, which writes the other lanes back, so they must be this thread's."""
+    with b.if_else(b.icmp_signed(">=", count, I64(LANES))) as (whole, part):
+        with whole:
+            write(b, address, values)
+        with part:
+            write(b, address, b.select(first_lanes(b, count), values, read(b, address)))
+
+
+@primitive
 def only_first(b: Builder, count: int, values: Vector, rest: Vector) -> Vector:
     return b.select(first_lanes(b, count), values, rest)
 

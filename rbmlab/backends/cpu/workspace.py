@@ -80,8 +80,9 @@ class Side:
         self.stack_shape, self.rows = stack_shape, rows
         self.size = groups[-1].start + groups[-1].size
         self.columns = LANES if self.size <= LANES else round_up(self.size, WIDE)
-        # An odd number of cache lines, so that the rows fall into different sets of the cache.
-        self.pitch = self.columns if self.size <= LANES else self.columns + LANES
+        # A vector from any unit of a group stays in its row, and the rows of a wide layer have an
+        # odd number of cache lines, so that they fall into different sets of the cache.
+        self.pitch = LANES if self.size <= LANES and len(groups) == 1 else self.columns + LANES
         self.states, self.means = self.matrix(), self.matrix()
         self.base = self.zeros(self.pitch + LANES)
         self.fields = self.matrix() if keeps_fields else self.means

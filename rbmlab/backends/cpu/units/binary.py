@@ -13,7 +13,7 @@ from rbmlab.backends.cpu.vectors import (
     load,
     maximum,
     only_first,
-    store_first,
+    store_in_row,
     total,
     total_log,
     vector,
@@ -40,7 +40,7 @@ def means(side: Side, group: Group, first: int, stop: int, beta: float) -> None:
         rest = of_base * load(base + j) + constant
         for at in range(first * pitch + j, stop * pitch + j, pitch):
             odds = exp(of_field * load(fields + at) + rest)
-            store_first(out + at, size - j, low + span / (1 + odds))
+            store_in_row(out + at, size - j, low + span / (1 + odds))
 
 
 @kernel
@@ -54,7 +54,7 @@ def draw(side: Side, group: Group, rows: Rows, key: int) -> None:
         for j in range(0, size, LANES):
             odds = exp(of_field * load(fields + j) + (of_base * load(base + j) + constant))
             noise = uniform(row_key, offset + j)
-            store_first(states + j, size - j, if_less(noise * odds + noise, 1.0, high, low))
+            store_in_row(states + j, size - j, if_less(noise * odds + noise, 1.0, high, low))
 
 
 @kernel

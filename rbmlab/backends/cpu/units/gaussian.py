@@ -14,7 +14,7 @@ from rbmlab.backends.cpu.vectors import (
     only_first,
     sqrt,
     store,
-    store_first,
+    store_in_row,
     total,
     vector,
 )
@@ -32,7 +32,7 @@ def means(side: Side, group: Group, first: int, stop: int, beta: float) -> None:
         unit, variance = group.start + j, variance_of(group, j)
         for row in range(first, stop):
             mean = variance * field_at(side, row, unit, beta)
-            store_first(side.means + (row * side.pitch + unit), group.size - j, mean)
+            store_in_row(side.means + (row * side.pitch + unit), group.size - j, mean)
 
 
 @separate
@@ -43,7 +43,7 @@ def draw(side: Side, group: Group, rows: Rows, key: int) -> None:
         for row in range(rows.first, rows.stop):
             noise = normal_quantile(uniform(fold_in(key, row - rows.origin), j))
             state = variance * field_at(side, row - rows.shift, unit, rows.beta) + deviation * noise
-            store_first(side.states + (row * side.pitch + unit), group.size - j, state)
+            store_in_row(side.states + (row * side.pitch + unit), group.size - j, state)
 
 
 @separate

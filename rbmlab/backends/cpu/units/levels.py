@@ -17,7 +17,7 @@ from rbmlab.backends.cpu.vectors import (
     maximum,
     only_first,
     store,
-    store_first,
+    store_in_row,
     total,
     vector,
 )
@@ -48,7 +48,7 @@ def means(side: Side, group: Group, first: int, stop: int, beta: float) -> None:
                 term = group.values[n] * load(weights + n * LANES)
                 mean, square = mean + term, square + group.values[n] * term
             mean = mean / sums
-            store_first(side.means + at, group.size - j, mean)
+            store_in_row(side.means + at, group.size - j, mean)
             store(side.variances + at, square / sums - mean * mean)
 
 
@@ -64,7 +64,7 @@ def draw(side: Side, group: Group, rows: Rows, key: int) -> None:
             for n in range(1, group.count):
                 rest = rest - load(weights + (n - 1) * LANES)
                 state = if_less(0.0, rest, group.values[n], state)
-            store_first(side.states + (row * side.pitch + group.start + j), group.size - j, state)
+            store_in_row(side.states + (row * side.pitch + group.start + j), group.size - j, state)
 
 
 @separate

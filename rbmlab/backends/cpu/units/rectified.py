@@ -20,7 +20,7 @@ from rbmlab.backends.cpu.vectors import (
     log,
     only_first,
     store,
-    store_first,
+    store_in_row,
     total,
     vector,
 )
@@ -34,12 +34,12 @@ def means(side: Side, group: Group, first: int, stop: int, beta: float) -> None:
         if group.kind == RELU:
             for row in range(first, stop):
                 normal = truncate(field_at(side, row, j, beta))
-                store_first(out + row * side.pitch, end - j, normal.mean)
+                store_in_row(out + row * side.pitch, end - j, normal.mean)
             continue
         shape = shape_of(group, j)
         for row in range(first, stop):
             mean = double_mean(shape, field_at(side, row, j, beta))
-            store_first(out + row * side.pitch, end - j, mean)
+            store_in_row(out + row * side.pitch, end - j, mean)
 
 
 @separate
@@ -52,13 +52,13 @@ def draw(side: Side, group: Group, rows: Rows, key: int) -> None:
                 normal = truncate(field_at(side, row - shift, j, beta))
                 noise = uniform(fold_in(key, row - origin), j)
                 state = quantile(normal.x, normal.rest, normal.tail, noise)
-                store_first(states + row * side.pitch, end - j, state)
+                store_in_row(states + row * side.pitch, end - j, state)
             continue
         shape = shape_of(group, j)
         for row in range(first, stop):
             field, row_key = field_at(side, row - shift, j, beta), fold_in(key, row - origin)
             state = double_draw(shape, field, uniform(row_key, j), uniform(fold_in(row_key, 0), j))
-            store_first(states + row * side.pitch, end - j, state)
+            store_in_row(states + row * side.pitch, end - j, state)
 
 
 @separate

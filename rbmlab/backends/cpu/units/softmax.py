@@ -18,7 +18,7 @@ from rbmlab.backends.cpu.vectors import (
     maximum,
     only_first,
     store,
-    store_first,
+    store_in_row,
     total,
     transpose,
     vector,
@@ -38,7 +38,7 @@ def _exponentials(
     for j in range(0, size, LANES):
         field = beta * load(fields + j) + (1 - beta) * load(base + j)
         powers = only_first(size - j, exp(field - top), 0.0)
-        store_first(out + j, size - j, powers)
+        store_in_row(out + j, size - j, powers)
         sums = sums + powers
     return total(sums), top
 
@@ -62,7 +62,7 @@ def _multinomial(
     for j in range(0, size, LANES):
         sums = sums + only_first(size - j, load(means + j), 0.0)
         store(edges + j, sums)
-        store_first(out + j, size - j, 0.0)
+        store_in_row(out + j, size - j, 0.0)
     store(lanes, sums)
     for lane in range(1, min(size, LANES)):
         lanes[lane] += lanes[lane - 1]
@@ -118,7 +118,7 @@ def draw_one_hot(side: Side, group: Group, rows: Rows, key: int) -> None:
         for row in range(low, min(low + LANES, stop)):
             states = side.states + (row * pitch + start)
             for j in range(0, size, LANES):
-                store_first(states + j, size - j, 0.0)
+                store_in_row(states + j, size - j, 0.0)
             states[int(picked[row - low])] = 1
 
 
@@ -142,5 +142,5 @@ def means(side: Side, group: Group, first: int, stop: int, beta: float) -> float
         out = side.means + at
         sums, top = _exponentials(side.fields + at, base, size, beta, out)
         for j in range(0, size, LANES):
-            store_first(out + j, size - j, 1 / sums * load(out + j))
+            store_in_row(out + j, size - j, 1 / sums * load(out + j))
     return top + math.log(sums)
