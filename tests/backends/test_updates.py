@@ -361,6 +361,7 @@ CASES = [
     (([[3, 40], 300], [5, 20]), Persistent(), {}),
     (([[21] * 9], (DoubleReLU, 70)), Persistent(2), {"optimizer": "Adam", "penalty": L1Squared}),
     (([131], 300), Persistent(), {"centred": True, "penalty": L1}),
+    (([131, BINS], 300), Persistent(), {"centred": True, "momentum": 0.5, "max_grad_norm": 0.1}),
     (([131, [3, 9]], 300, Label(discriminative=1)), Persistent(), {"may_round": True}),
     (([(LEARNED, 131)], 300), ContrastiveDivergence(), {"centred": True, "lr": 1e-3}),
     (([(Poisson, 131)], 300), Persistent(2), {"lr": 1e-4}),

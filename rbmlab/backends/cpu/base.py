@@ -63,8 +63,7 @@ class CompiledUpdate(Update, ABC):
 
     @property
     def kernels_step(self) -> bool:
-        is_plain = not self.settings.max_grad_norm
-        return is_plain and optimisers.has_kernel(self.optimizer, self.objective.trained)
+        return optimisers.has_kernel(self.optimizer, self.objective.trained)
 
     @abstractmethod
     def finished(self, gradients: Gradients) -> Gradients:

@@ -64,6 +64,7 @@ class Compiled(CompiledUpdate):
         job, kernels_step = self.job, self.kernels_step and not objective.limited_blocks
         job.refresh(chains, self._kernel_terms())
         job.read_from(batches)
+        job.clip_to(self.settings.max_grad_norm)
         torch_reads_weights = self.before_step or self.torch_penalises_weights
         needs_weights = torch_reads_weights or objective.shapes_steps
         job.space.keep_resident(kernels_step and len(sizes) > 2 and not needs_weights)

@@ -112,6 +112,7 @@ class LayerJob(Job):
         self.sources: Sources | None = None
         self.answers = Answers(space) if records.PLUGIN in visible.kinds | hidden.kinds else None
         self._terms = Table(records.Term, space.models, 0)
+        self._grads: Table | None = None
 
     def _describe_labels(self, label: LabelBlock) -> Table:
         space, hidden, count = self.space, self.space.hidden, len(label.codes)
@@ -181,6 +182,16 @@ class LayerJob(Job):
                 self._terms.set(number, **{name: _by_model(vars(term).get(name, 0))})
             if isinstance(term, penalties.CrossEntropy):
                 self._terms.set(number, average=term.average, margin=term.MARGIN)
+
+    def clip_to(self, max_grad_norm: float | None) -> None:
+        self.table.set(max_grad_norm=max_grad_norm or 0)
+        if max_grad_norm and not self._grads:
+            load(step.clip)
+            self._grads = Table(records.Grads, 1, len(self.gradients))
+            for number, grad in enumerate(map(torch.atleast_2d, self.gradients.values())):
+                self._grads.set(number, values=grad[0], rows=len(grad), size=grad.shape[1])
+                self._grads.set(number, pitch=grad.stride(0))
+            self.table.set(grads=self._grads, grad_count=self._grads.count)
 
     def pass_turns(self, updates: int) -> None:
         """A call's first update takes the first set of chains, so those that have moved go back."""

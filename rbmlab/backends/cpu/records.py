@@ -184,6 +184,15 @@ class Labels(Record):
     """For the gradient of the block's weights, which credits all to each row's own code."""
 
 
+class Grads(Record):
+    """A parameter's gradient, as rows that lie `pitch` apart."""
+
+    values: Floats
+    rows: int
+    size: int
+    pitch: int
+
+
 class Updates(Record):
     """Some updates of one model. The data's rows come first, and then the chains, hottest first."""
 
@@ -250,6 +259,10 @@ class Updates(Record):
     weight_grads: Floats
     visible_grads: Floats
     hidden_grads: Floats
+    max_grad_norm: float
+    """Or 0, for no clipping."""
+    grads: Grads
+    grad_count: int
 
 
 class Walk(Record):

@@ -1,9 +1,9 @@
-"""torch's SGD and Adam."""
+"""torch's SGD and Adam, and its clipping of the gradient."""
 
 import math
 
 from rbmlab.backends.cpu.intrinsics import Floats, kernel, separate
-from rbmlab.backends.cpu.records import SGD, Parameter
+from rbmlab.backends.cpu.records import SGD, Grads, Parameter
 from rbmlab.backends.cpu.vectors import (
     LANES,
     Vector,
@@ -13,10 +13,33 @@ from rbmlab.backends.cpu.vectors import (
     load_first,
     sqrt,
     store_first,
+    total,
+    vector,
 )
 
 NEGLIGIBLE = 1e-35
 """A moment whose gradient stays at 0 decays to denormal numbers, which are slow. It ends here."""
+
+
+@separate
+def clip(grads: Grads, count: int, max_norm: float) -> None:
+    """Scale some gradients down together, to that norm."""
+    squares = 0.0
+    for number in range(count):
+        grad = grads[number]
+        for row in range(grad.rows):
+            sums = vector(0.0)
+            for j in range(0, grad.size, LANES):
+                value = load_first(grad.values + (row * grad.pitch + j), grad.size - j)
+                sums = sums + value * value
+            squares += total(sums)
+    factor = max_norm / (math.sqrt(squares) + 1e-6)
+    for number in range(count if factor < 1 else 0):
+        grad = grads[number]
+        for row in range(grad.rows):
+            for j in range(0, grad.size, LANES):
+                at = grad.values + (row * grad.pitch + j)
+                store_first(at, grad.size - j, factor * load_first(at, grad.size - j))
 
 
 @kernel

@@ -118,7 +118,8 @@ class CompiledTuning(CompiledUpdate):
     objective: Backpropagation
 
     def update_all(self, batches: IndexedBatches, chains: Chains) -> Chains:
-        ranks, sizes, kernels_step = self.objective.ranks, batches.sizes, self.kernels_step
+        ranks, sizes = self.objective.ranks, batches.sizes
+        kernels_step = self.kernels_step and not self.settings.max_grad_norm
         if not (hasattr(self, "job") and max(sizes) <= self.job.rows):
             self.job = TuningJob(self.objective, max(sizes) + 1)  # batches differ by one row
         job, is_alone = self.job, ranks.size == 1 and not self.before_step

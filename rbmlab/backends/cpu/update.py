@@ -35,7 +35,7 @@ from rbmlab.backends.cpu.records import (
     Updates,
 )
 from rbmlab.backends.cpu.shaping import plain_step, shape_steps
-from rbmlab.backends.cpu.step import step
+from rbmlab.backends.cpu.step import clip, step
 from rbmlab.backends.cpu.threads import (
     Thread,
     local_hidden,
@@ -206,6 +206,22 @@ def _update_biases(job: Updates, number: int, phases: int, chunks: int) -> None:
 
 
 @kernel
+def _update_parameters(
+    job: Updates, thread: Thread, sizes: Sizes, number: int, phases: int
+) -> None:
+    chunks = _update_weights(job, thread, sizes, number, phases)
+    wait(thread)
+    if phases & STEP and job.shapes_steps:
+        shape_steps(job, thread)
+        wait(thread)
+    if thread.id == 0:
+        _update_biases(job, number, phases, chunks)
+        if job.learns_variances:
+            update_variances(job, sizes, number, phases & ~DATA)
+    wait(thread)
+
+
+@kernel
 def _update(job: Updates, thread: Thread, number: int, phases: int) -> None:
     net, key, start = job.net, job.keys[number], job.edges[number]
     hidden, rows = local_hidden(net, thread), job.edges[number + 1] - start
@@ -235,16 +251,13 @@ def _update(job: Updates, thread: Thread, number: int, phases: int) -> None:
             if job.l1 or job.l1_squared:
                 l1_gradient(job, unit)
     wait(thread)
-    chunks = _update_weights(job, thread, sizes, number, phases)
-    wait(thread)
-    if phases & STEP and job.shapes_steps:
-        shape_steps(job, thread)
+    if job.max_grad_norm and phases & STEP:  # which needs all of the gradient before any step
+        _update_parameters(job, thread, sizes, number, phases & ~STEP)
+        if thread.id == 0:
+            clip(job.grads, job.grad_count, job.max_grad_norm)
         wait(thread)
-    if thread.id == 0:
-        _update_biases(job, number, phases, chunks)
-        if job.learns_variances:
-            update_variances(job, sizes, number, phases & ~DATA)
-    wait(thread)
+        phases = STEP
+    _update_parameters(job, thread, sizes, number, phases)
 
 
 @separate
