@@ -39,7 +39,7 @@ from rbmlab.config.recipes import read_config, recipes
 from rbmlab.modalities.text.newsgroups import ARCHIVE, Newsgroups, posts_in
 from rbmlab.modalities.text.tokens import strip_post
 
-ROUNDS = int(os.environ.get("ROUNDS", 1))
+ROUNDS = int(os.environ.get("ROUNDS", 2))
 TABLES = {"attrition": "Attrition", "magic": "label"}
 QUANTITIES = {"attrition": "MonthlyIncome", "diamonds": "price"}
 SAMPLES = 10_000
@@ -178,24 +178,24 @@ def reading():
         yield "`retrieve`", name, f"retrieve --ckpt_path {run} orbit", {}, None
 
 
-def capped(recipe, name, epochs, run=None, **flags):
-    flags = {"trainer.max_epochs": epochs} | {f"data.{key}": value for key, value in flags.items()}
+def capped(recipe, name, updates, run=None, **flags):
+    flags = {"trainer.max_steps": updates} | {f"data.{key}": value for key, value in flags.items()}
     work = {"Python": partial(fit_recipe, recipe, **flags)}
     line = fit_line(recipe, run or recipe, **flags)
-    return f"`{recipe}`, epochs a stage: {epochs}", name, line, work, None
+    return f"`{recipe}`, {updates} updates", name, line, work, None
 
 
 def families():
     for name in ("kunitz", "500-sites"):
-        yield capped("sequences/protein", name, 20, name, path=f"{name}.fasta")
+        yield capped("sequences/protein", name, 200, name, path=f"{name}.fasta")
         wild = Path(f"{name}-wild.fasta").read_text().split()[1]
         line = f"mutations --ckpt_path {name} --input {name}-wild.fasta --output out.csv"
         yield "`mutations`", name, line, {"Python": using(name, "mutations", wild)}, None
         line = f"contacts --ckpt_path {name} --output out.csv"
         yield "`contacts`", name, line, {"Python": using(name, "contacts")}, None
         yield "`report`", name, f"report {name}", {}, None
-    yield capped("sequences/rna", "rna", 20, path="rna.fasta")
-    yield capped("table/spins", "spins", 20, path="spins.csv")
+    yield capped("sequences/rna", "rna", 200, path="rna.fasta")
+    yield capped("table/spins", "spins", 200, path="spins.csv")
 
 
 def standard_sets():
@@ -208,7 +208,7 @@ def standard_sets():
     )
     for recipe in recipes():
         if (name := recipe.partition("/")[0]) in ("mnist", "pendigits", "newsgroups"):
-            yield capped(recipe, name, 1)
+            yield capped(recipe, name, 50)
     for name, run in {"digits": "demo", "mnist": "mnist/ls_dbn"}.items():
         for command, split in {"validate": "val", "test": "test"}.items():
             work = lambda r=run, n=name, s=split: rbmlab.evaluate(  # noqa: E731
@@ -246,8 +246,8 @@ def main(folder, names):
     print("| Job | Input | Command | Python | Peers |\n|---|---|---|---|---|")
     for group in (predicting, generating, reading, families, standard_sets):
         for title, name, line, work, score in group() if group.__name__ in names else ():
-            seconds, _ = speed.whole(".", ["-m", "rbmlab", *shlex.split(line)])
             cells = {tool: timed(function, score) for tool, function in work.items()}
+            seconds, _ = speed.whole(".", ["-m", "rbmlab", *shlex.split(line)])  # now compiled
             ours, peers = cells.pop("Python", ""), "; ".join(map(" ".join, cells.items()))
             print(f"| {title} | {name} | {seconds:.1f} | {ours} | {peers} |", flush=True)
 
