@@ -165,7 +165,8 @@ def reading():
     for name in ("short", "posts"):
         texts, run = pd.read_csv(f"{name}.csv")["text"].astype(str).tolist(), f"text/{name}"
         words = TfidfVectorizer(max_features=2000, stop_words="english")
-        models = {"Python": e.TopicModel(50, random_state=0), "NMF": make_pipeline(words, NMF(50))}
+        nmf = make_pipeline(words, NMF(50, random_state=0))
+        models = {"Python": e.TopicModel(50, random_state=0), "NMF": nmf}
         line = fit_line("text/topics", run, **{"data.path": f"{name}.csv", "data.text": "text"})
         yield (
             "`text/topics`",
@@ -225,8 +226,8 @@ def standard_sets():
             {"Python": using("demo", "sample", 100, **options)},
             None,
         )
-    line = "sweep --config sweeps/pendigits --sweep.trials 100 --trainer.default_root_dir sweep"
-    yield "`sweep`, 100 trials", "pendigits", line, {}, None
+    line = "sweep --config sweeps/pendigits --trainer.default_root_dir sweep"
+    yield "`sweep`, 1,000 trials", "pendigits", line, {}, None
     for command in ("recipes", "plugins"):
         yield f"`{command}`", "", command, {}, None
 

@@ -29,7 +29,7 @@ from rbmlab.report.panels import Panels
 LOGOS, LOGO_SITES = 8, 80
 LEAST_SEPARATION = 5
 SAMPLES, STEPS = 5000, 100
-MOST_VALUES = 2**24
+MOST_VALUES = 2**23
 """Of all samples, so that a long alignment gets fewer."""
 MOST_POINTS, MOST_COMPARED = 20_000, 300
 
@@ -132,7 +132,12 @@ def _logo(weights: Tensor, letters: str) -> str:
     axes.axhline(0, color="black", linewidth=0.5)
     piles = weights.clamp(max=0).sum(1).min().item(), weights.clamp(min=0).sum(1).max().item()
     axes.set_ylim(piles[0] - 1e-6, piles[1] + 1e-6)
-    axes.set_xticks(range(len(sites)), [*map(str, (sites + 1).tolist())], fontsize=6, rotation=90)
+    # Plain texts within fixed margins are faster than this many ticks.
+    figure.set_layout_engine("none")
+    axes.set(xticks=[], position=(0.055, 0.17, 0.94, 0.8))
+    below = {"transform": axes.get_xaxis_transform(), "ha": "center", "va": "top", "rotation": 90}
+    for place, site in enumerate(sites.tolist()):
+        axes.text(place, -0.03, str(site + 1), below, fontsize=6)
     axes.set_xlim(-0.6, len(sites) - 0.4)
     axes.yaxis.set_major_locator(MaxNLocator(4))
     axes.grid(visible=False)

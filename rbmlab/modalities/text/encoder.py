@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass
-from itertools import chain, pairwise, starmap
+from itertools import pairwise, starmap
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -164,10 +164,14 @@ class BagOfWordsEncoder(Encoder):
     def _tally(self, bags: Iterable[list[str]]) -> Any:
         """How often each bag holds each of the vocabulary's words."""
         places = {word: place for place, word in enumerate(self.vocabulary)}
-        columns = [[places[word] for word in bag if word in places] for bag in bags]
-        rows = np.arange(len(columns)).repeat([*map(len, columns)])
-        cells = np.ones(len(rows), np.float32), (rows, np.fromiter(chain(*columns), int))
-        return scipy.sparse.csr_array(cells, (len(columns), len(self.vocabulary)))
+        columns, edges = list[int](), [0]
+        for bag in bags:
+            columns += [places[word] for word in bag if word in places]
+            edges.append(len(columns))
+        cells = np.ones(len(columns), np.float32), np.array(columns, int), edges
+        counts = scipy.sparse.csr_array(cells, (len(edges) - 1, len(self.vocabulary)))
+        counts.sum_duplicates()
+        return counts
 
     def blocks(self) -> dict[str, BlockPlan]:
         return {"words": BlockPlan(len(self.vocabulary), registry.full_spec("units", "counts"))}
