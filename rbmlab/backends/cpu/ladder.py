@@ -29,10 +29,11 @@ from rbmlab.data.batches import IndexedBatches
 
 
 class LadderJob:
-    """The rungs of some chains as a stack of models. It serves until they change."""
+    """The rungs of some chains as a stack of models. It serves until there are more."""
 
     def __init__(self, rbm: RBM, chains: Chains, quantum: float | None) -> None:
-        self.key, self.stack = chains[LADDER + "bias"], copy.deepcopy(rbm)
+        self.stack = copy.deepcopy(rbm)
+        self.packed_from: Tensor | None = None
         for name, values in rungs_of(rbm, chains).items():
             self.stack.get_parameter(name).data = values
         count, self.chains, _ = chains["hidden"].shape
@@ -42,7 +43,6 @@ class LadderJob:
         self.table = Table(records.Ladder, 1).set(
             rungs=space.table.address,
             spares=self.spares.address,
-            count=count,
             chains=self.chains,
             scores=self.scores,
         )
@@ -50,20 +50,27 @@ class LadderJob:
         self.run = Runner(exchange.climb, self.table, count * self.chains * space.work)
 
     def climb(self, rbm: RBM, chains: Chains, rounds: int, generator: Generator) -> Climbed:
-        space, count = self.space, len(self.scores)
-        for rungs, parameter in zip(self.stack.parameters(), rbm.parameters(), strict=True):
-            rungs[-1] = parameter
-        hidden = space.hidden.states[:, : self.chains, : rbm.hidden_size].copy_(chains["hidden"])
+        space, count = self.space, len(chains["hidden"])
+        is_packed = self.packed_from is chains[LADDER + "bias"]
+        self.packed_from = chains[LADDER + "bias"]
+        for name, rungs in self.stack.named_parameters():
+            rungs[count - 1] = rbm.get_parameter(name)
+            if not is_packed:
+                rungs[: count - 1] = chains[LADDER + name]
+        hidden = space.hidden.states[:count, : self.chains, : rbm.hidden_size]
+        hidden.copy_(chains["hidden"])
         if "draws" in chains:
             space.lengths[:, : self.chains] = chains["draws"][:, 0]
-        self.table.set(keys=kernel_keys((rounds,), generator))
+        keys = kernel_keys((rounds,), generator)
+        self.table.set(count=count, packed=count - 1 if is_packed else 0, keys=keys)
         self.run(0, 0, rounds)
-        self.table.set(packed=count - 1)
-        return Climbed(hidden.clone(), [self._differences(1), self._differences(2)])
+        scores = self.scores[:count].float()
+        return Climbed(hidden.clone(), [_differences(scores, 1), _differences(scores, 2)])
 
-    def _differences(self, apart: int) -> tuple[Tensor, Tensor]:
-        lower, upper = self.scores[:-apart].float(), self.scores[apart:].float()
-        return upper[:, 2 - apart] - lower[:, 2], upper[:, 2] - lower[:, 2 + apart]
+
+def _differences(scores: Tensor, apart: int) -> tuple[Tensor, Tensor]:
+    lower, upper = scores[:-apart], scores[apart:]
+    return upper[:, 2 - apart] - lower[:, 2], upper[:, 2] - lower[:, 2 + apart]
 
 
 @dataclass
@@ -79,7 +86,7 @@ class CompiledTrajectory(Compiled):
         return chains
 
     def _climb(self, rbm: RBM, chains: Chains, rounds: int, generator: Generator) -> Climbed:
-        if not hasattr(self, "ladder_job") or self.ladder_job.key is not chains[LADDER + "bias"]:
+        if not hasattr(self, "ladder_job") or len(self.ladder_job.scores) < len(chains["hidden"]):
             quantum = QUANTUM if self.objective.may_round else None
             self.ladder_job: LadderJob = LadderJob(rbm, chains, quantum)
         return self.ladder_job.climb(rbm, chains, rounds, generator)

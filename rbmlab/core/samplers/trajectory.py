@@ -72,7 +72,8 @@ class Trajectory(Persistent):
         _require_stackable(rbm, rungs, data.visible)
         hidden = chains["hidden"].repeat(2, 1, 1)
         rounds = torch.zeros((), dtype=torch.int64)
-        return chains | _as_chains(rungs, hidden, hidden.new_ones(1)) | {"rounds": rounds}
+        ladder = {LADDER + name: values[:1].clone() for name, values in rungs.items()}
+        return chains | ladder | {"hidden": hidden, "rates": hidden.new_ones(1), "rounds": rounds}
 
     def draw(
         self, rbm: RBM, data: Phase, chains: Chains, generator: Generator
@@ -120,12 +121,13 @@ class Trajectory(Persistent):
             # The model has leapt here, or was trained elsewhere, so a rung goes halfway.
             places.insert(worst + 1, (places[worst] + places[worst + 1]) / 2)
             rates.insert(worst, rates[worst])
+        adapted = {"hidden": hidden, "rates": hidden.new_tensor(rates).exp()}
         if places == [*range(len(hidden))]:
-            return {"hidden": hidden, "rates": hidden.new_tensor(rates).exp()}
-        rungs = rungs_of(rbm, chains)
-        low, high = [*map(math.floor, places)], [*map(math.ceil, places)]
-        rungs = {name: (values[low] + values[high]) / 2 for name, values in rungs.items()}
-        return _as_chains(rungs, hidden[high], hidden.new_tensor(rates).exp())
+            return adapted
+        for name, parameter in rbm.named_parameters():
+            rungs = [*chains[LADDER + name].to(parameter), parameter]
+            adapted[LADDER + name] = torch.stack([_rung_at(rungs, at) for at in places[:-1]])
+        return adapted | {"hidden": hidden[[*map(math.ceil, places)]]}
 
     def joined(self, by_rank: list[Chains]) -> Chains:
         return by_rank[0]  # every process has a ladder of its own
@@ -158,9 +160,10 @@ def rungs_of(rbm: RBM, chains: Chains) -> Rungs:
     }
 
 
-def _as_chains(rungs: Rungs, hidden: Tensor, rates: Tensor) -> Chains:
-    ladder = {LADDER + name: values[:-1].clone() for name, values in rungs.items()}
-    return ladder | {"hidden": hidden, "rates": rates}
+def _rung_at(rungs: list[Tensor], place: float) -> Tensor:
+    """One of them, or the mean of the two around that place."""
+    low, high = math.floor(place), math.ceil(place)
+    return (rungs[low] if low == high else (rungs[low] + rungs[high]) / 2).detach()
 
 
 def _first_rungs(rbm: RBM) -> Rungs:
