@@ -22,7 +22,7 @@ from pathlib import Path
 import contestants as c
 import retrieval
 
-ROUNDS = int(os.environ.get("ROUNDS", 5))
+ROUNDS = int(os.environ.get("ROUNDS", 3))
 mnist, pendigits = partial(c.ours, name="mnist"), partial(c.ours, name="pendigits")
 
 
