@@ -58,6 +58,7 @@ class PretrainingConfig(Optimisation):
 
     Args:
         hidden_sizes: The number of hidden units, or of filters, in each layer; [500] by default.
+            A pairwise machine also takes [].
             A size of auto is from 128 to 512, by the numbers of inputs and of classes. For texts it
             is one unit for every five training documents, and at most 50.
         epochs: Passes over the data for each layer. 0 keeps the first weights. With auto, a small
@@ -97,8 +98,10 @@ class PretrainingConfig(Optimisation):
         non_negative: Hold the weights at 0 or above, but for a label's.
         offset: For counts, a fixed part of the hidden bias that does not grow with a document's
             length, and so keeps units off in short ones. Otherwise, where the hidden bias starts.
-        machine: How the layers are built and joined: dbn, the default, dbm, conv or a plugin's.
-        objective: What each layer is trained for; likelihood by default.
+        machine: How the layers are built and joined: dbn, the default, dbm, conv, pairwise
+            or a plugin's.
+        objective: What each layer is trained for; likelihood, the default, plm,
+            autoencoder or a plugin's.
         cell_updates: The most updates of a table's cell model, which fills gaps and scores rows.
             By default there are 700 with bins, and without them the machine does those jobs.
     """
@@ -148,9 +151,12 @@ class PretrainingConfig(Optimisation):
         sizes = self.hidden_sizes
         require(
             isinstance(sizes, list)
-            and sizes
             and all(size == "auto" or (isinstance(size, int) and size > 0) for size in sizes),
-            f"hidden_sizes must list one or more sizes above 0, such as [500, 500], not {sizes}.",
+            f"hidden_sizes must list sizes above 0, such as [500, 500], not {sizes}.",
+        )
+        require(
+            sizes or self.declared,
+            "hidden_sizes must list one or more sizes, unless model.machine is pairwise.",
         )
         for key in ("centred", "bias_from_data", "init_from_clusters", "non_negative"):
             require(not isinstance(getattr(self, key), str), f"{key} must be a boolean, not text.")

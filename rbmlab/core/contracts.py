@@ -183,6 +183,10 @@ def verify_penalty(penalty: Penalty, size: int, hidden: Units) -> None:
             any(defines(term, c) for c in COSTS), f"{name} must define one of {', '.join(COSTS)}."
         )
         require(
+            size or not (defines(term, "mean_cost") or defines(term, "row_cost")),
+            f"{name} acts on the hidden activity, and this machine has no hidden units.",
+        )
+        require(
             not term.needs_probabilities or (low >= 0 and high <= 1),
             f"{name} needs activities between 0 and 1, which {type(hidden).__name__} units lack.",
         )

@@ -26,6 +26,8 @@ Visible = dict[str, Tensor]
 
 Chains = dict[str, Tensor]
 """Whatever a sampler carries from one update to the next. Each process has its own."""
+VISIBLE = "visible"
+"""The key of persistent chains in a machine with couplings. An RBM's are `hidden`."""
 
 
 class Phase(NamedTuple):
@@ -241,6 +243,25 @@ class RBM(nn.Module):
     def mean_visible(self, hidden: Tensor, draws: Tensor | None = None) -> Visible:
         """E[v | h] for every block, as a dict. Counts need their `draws`."""
         return {name: block.mean(block.field(hidden), draws) for name, block in self.blocks.items()}
+
+    def fields_at(self, visible: Visible, hidden: Tensor) -> Visible:
+        """Each visible unit's field, given the hidden units and the other visible ones."""
+        return {name: block.field(hidden) for name, block in self.blocks.items()}
+
+    def redraw_visible(
+        self, visible: Visible, hidden: Tensor, beta: float, held: Visible, generator: Generator
+    ) -> tuple[Visible, Visible]:
+        """Half a Gibbs step at β: the new rows, and the fields from which they were drawn.
+
+        Values of `held` stay, but for its NaNs.
+        """
+        draws, drawn, fields = self.draws(visible), {}, {}
+        for name, block in self.blocks.items():
+            fields[name] = block.field(hidden, None if beta == 1 else beta)
+            drawn[name] = block.sample(fields[name], draws, generator)
+            if name in held:
+                drawn[name] = torch.where(held[name].isnan(), drawn[name], held[name])
+        return drawn, fields
 
     def gibbs(
         self, start: State, generator: Any = None, steps: int = 1, temperature: float = 1.0

@@ -86,6 +86,8 @@ class Encoder(ABC):
     sample_suffixes: ClassVar[tuple[str, ...]] = ()
     """The suffixes that `write_samples` can write, the usual one first."""
     why_no_imputation: ClassVar[str | None] = None
+    times_chains: ClassVar[bool] = False
+    """Whether samples need chains that are shown to have forgotten their start."""
 
     def state(self) -> dict[str, Any]:
         return {"kind": self.kind, **vars(self)}
@@ -257,6 +259,9 @@ class Encoder(ABC):
 
     def explain(self, model: Model, inputs: Any) -> pd.DataFrame | None:
         """Each raw row's anomaly score, with its reasons."""
+        return None
+
+    def couplings(self, model: Model) -> Array | None:
         return None
 
     def usage(self, model: Model, rows: Rows) -> dict[str, Tensor]:

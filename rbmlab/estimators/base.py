@@ -94,10 +94,9 @@ class Trained(BaseEstimator):  # type: ignore[misc]
                 data = as_spec(defaults["data"])
                 data["init_args"].pop("validation", None)
                 defaults = merge({"data": data, "model": {}}, {"data.batch_size": BATCH_SIZE})
-        from_arguments = {
-            self._keys[name]: [arguments[name]] if name == "n_components" else arguments[name]
-            for name in given
-        }
+        if (size := arguments.get("n_components")) is not None:
+            arguments["n_components"] = [] if size == 0 else [size]
+        from_arguments = {self._keys[name]: arguments[name] for name in given}
         config = reduce(merge, [defaults, base, from_arguments, overrides], PlainConfig())
         for section in config:
             require_choice("section of config:", section, ["data", "model", "finetune", "trainer"])
@@ -205,6 +204,10 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Trained):  # 
         self._checked(X, reset=False)  # the result keeps the types of `X` itself
         return model.impute(X, **kwargs)
 
+    @wraps(Model.couplings)
+    def couplings(self) -> Array:
+        return self._model.couplings()
+
     free_energy = on_rows(Model.free_energy)
     log_likelihood = on_rows(Model.log_likelihood)
     anomalies = on_rows(Model.anomalies)
@@ -235,7 +238,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Trained):  # 
             value: Any = config
             for part in key.split("."):
                 value = value.get(part) if value else None
-            arguments[name] = value[-1] if name == "n_components" else value
+            arguments[name] = [0, *value][-1] if name == "n_components" else value
         return arguments
 
     def __sklearn_tags__(self) -> Any:

@@ -11,10 +11,12 @@ from rbmlab.errors import RbmlabError
 from rbmlab.estimators.base import Estimator
 from rbmlab.estimators.settings import Settings
 from rbmlab.io.alignments import read_alignment
-from rbmlab.io.examples import Array, Examples
+from rbmlab.io.examples import Array, FileOptions
 from rbmlab.io.formats import errors_naming
 from rbmlab.modalities.sequences import families
+from rbmlab.modalities.sequences.contacts import contacts
 from rbmlab.modalities.sequences.encoder import AlignmentEncoder
+from rbmlab.modalities.sequences.mutations import read_scan, scored, substitutions
 
 
 class SequenceModel(Estimator):
@@ -74,8 +76,8 @@ class SequenceModel(Estimator):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Train on all the sequences. `y` is ignored."""
         with errors_naming(X):
-            sequences = read_alignment(X).inputs
-        self._train(self._settings(), Examples(sequences))
+            examples = read_alignment(X)
+        self._train(self._settings(), examples)
         return self
 
     def _checked(self, inputs: Any, *, reset: bool) -> Any:
@@ -87,29 +89,42 @@ class SequenceModel(Estimator):
 
     def score(self, X: Any, y: Any = None) -> float:
         """The sequences' mean log-likelihood a site, by which scikit-learn compares models."""
-        return (
-            float(np.mean(self.log_likelihood(X)))
-            / families.alignment_encoder_of(self._model).length
-        )
+        return float(np.mean(self.log_likelihood(X))) / self._encoder.length
 
     def impute(self, X: Any, **_: Any) -> NoReturn:
         """Refused, since a gap is a letter and not a missing value. Use `sample` with `given`."""
         raise RbmlabError(AlignmentEncoder.why_no_imputation)
 
-    def mutations(self, wild: Any) -> pd.DataFrame:
-        """Each substitution's `position` (from 1), `from`, `to` and `effect` on log p."""
-        return families.mutations(
-            self._model, families.alignment_encoder_of(self._model).read(wild)
-        )
+    def mutations(self, wild: Any = None, mutants: Any = None) -> pd.DataFrame:
+        """The `effect` of mutations on log p, and that under `independent` sites.
 
-    def contacts(self, apart: int = 1) -> pd.DataFrame:
-        """`i`, `j` (from 1) and `score` of the pairs at least that many sites apart, best first."""
-        return families.contacts(self._model, apart)
+        Args:
+            wild: The wild type, aligned or plain; by default the family's first sequence.
+            mutants: A file or a frame with the column `mutant`, or a list such as ["A24G:K30R"].
+                By default it lists every substitution, with its site's `position` from 1, `from`,
+                `to`, and its name as a `mutant` in the wild type's own numbering.
+        """
+        wild_type = self._encoder.read_wild_type(wild)
+        if mutants is None:
+            return substitutions(self._model, wild_type)
+        return scored(self._model, wild_type, read_scan(mutants, FileOptions()))
+
+    def contacts(self, apart: int = 1, wild: Any = None) -> pd.DataFrame:
+        """The pairs of sites `i` and `j` (from 1) at least that far apart, best `score` first.
+
+        `residue_i` and `residue_j` are their numbers in the wild type.
+        """
+        wild_type = self._encoder.wild_type if wild is None else self._encoder.read_wild_type(wild)
+        return contacts(self._model, apart, wild_type)
+
+    @property
+    def _encoder(self) -> AlignmentEncoder:
+        return families.alignment_encoder_of(self._model)
 
     @property
     def letters_(self) -> str:
         """The alphabet, in the order of the last axis of `components_`."""
-        return families.alignment_encoder_of(self._model).letters
+        return self._encoder.letters
 
     @property
     def components_(self) -> Array:

@@ -26,6 +26,7 @@ from rbmlab.evaluation import Metrics
 from rbmlab.evaluation.metrics.heads import Classification, HeadMetrics, Regression
 from rbmlab.evaluation.metrics.rows import Activity, RowMean
 from rbmlab.model.likelihood import binarized, likelihood_metrics
+from rbmlab.model.mixing import is_timed, measure_mixing
 from rbmlab.model.model import Model
 from rbmlab.warnings import warn, withheld
 
@@ -57,9 +58,10 @@ def layer_metrics(model: Model, layer: int, rows: Rows) -> Metrics:
     error = RowMean().to(device)
     for _, values, chunk in rank_chunks(model, rows):
         visible, hidden, again = model.machine.reconstruct(layer, values)
-        activity.update(hidden, chunk.weights)
+        if size:
+            activity.update(hidden, chunk.weights)
         error.update((side_by_side(visible) - side_by_side(again)).square().mean(-1), chunk.weights)
-    return {"reconstruction_error": error.compute().item(), **results(activity)}
+    return {"reconstruction_error": error.compute().item(), **(results(activity) if size else {})}
 
 
 class EnergyMonitor:
@@ -169,6 +171,9 @@ def measure(model: Model, data: "DataModule", rows: Rows, *, draws_grey: bool = 
         metrics |= likelihood_metrics(
             model, rows, settings.ais_chains, settings.ais_steps, draws_grey
         )
+        if is_timed(model):
+            mixing = measure_mixing(model)
+            metrics |= {"chain_steps": mixing.steps, "chain_memory": mixing.memory}
     train = partial(_training_rows, data, model.config.seed, model.schema)
     metrics |= model.schema.encoder.metrics(model, rows, metrics, train)
     return {name: value for name, value in metrics.items() if not math.isnan(value)}

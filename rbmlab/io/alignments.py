@@ -3,7 +3,7 @@
 import os
 import string
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, takewhile
 from pathlib import Path
 from typing import Any
@@ -40,33 +40,66 @@ def read_alignment(
 
     That length is `sites`, if a model is to take them. For `whole`, see `Conventions`.
     """
+    records, is_a2m = _records_of(source, encoding, whole)
+    names = [name for name, _ in records]
+    texts, first = _best_reading([text for _, text in records], is_a2m, sites)
+    length = _common_length(texts, sites)[0]
+    limits.require_within(limits.SITES, length, "sites", "Cut it into domains.")
+    if misfits := [at for at, text in enumerate(texts) if len(text) != length]:
+        odd, others = misfits[0], len(misfits) - 1
+        fitting = (name for name, text in zip(names, texts, strict=True) if len(text) == length)
+        reference = repr(next(fitting, "an alignment")[:80]) if sites is None else "the model"
+        more = f", and {counted(others, 'more differs', 'more differ')}" if others else ""
+        raise RbmlabError(
+            f"The sequence {names[odd][:80]!r} has {counted(len(texts[odd]), 'site')}, but "
+            f"{reference} has {length:,}{more}. Align the sequences first, as with hmmalign or "
+            "MAFFT."
+        )
+    return Examples([*map(_in_capitals, texts)], source=SourceFacts(names=names, first=first))
+
+
+def read_first(source: Any, encoding: str | None, sites: int) -> tuple[str, str, int]:
+    """The first sequence's name, its letters as in `SourceFacts.first`, and how many there are.
+
+    It need not have that many `sites`.
+    """
+    records, is_a2m = _records_of(source, encoding, True)
+    return records[0][0], _best_reading([records[0][1]], is_a2m, sites)[1], len(records)
+
+
+def _records_of(
+    source: Any, encoding: str | None, whole: bool
+) -> tuple[list[tuple[str, str]], bool]:
     path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
     records = _read_records(path, encoding, whole) if path else _as_records(source)
     require(records, "It has no sequences. Give FASTA, in which a line with > names each one.")
-    names, texts = [name for name, _ in records], [text.rstrip("\0") for _, text in records]
-    limits.require_within(LONGEST, max(map(len, texts)), "letters in one sequence")
-    is_a2m = path is not None and suffix_of(path) in (".a2m", ".a3m")
+    records = [(name, text.rstrip("\0")) for name, text in records]
+    limits.require_within(LONGEST, max(len(text) for _, text in records), "letters in one sequence")
+    return records, path is not None and suffix_of(path) in (".a2m", ".a3m")
+
+
+def _in_capitals(text: str) -> str:
+    return text.upper().replace(".", "-").replace("~", "-")
+
+
+def _best_reading(texts: list[str], is_a2m: bool, sites: int | None) -> tuple[list[str], str]:
+    """The sequences without insertions, and the first with its own in lower case."""
     # A stop ends a sequence, or else fills its last sites as gaps do.
     bare = [text.rstrip("*") for text in texts]
     padded = [short.ljust(len(text), "-") for short, text in zip(bare, texts, strict=True)]
     candidates = chain(
         _candidates(bare, is_a2m), _candidates(padded, is_a2m) if bare != texts else ()
     )
-    texts = max(candidates, key=lambda rows: _common_length(rows, sites)[1])
-    length = _common_length(texts, sites)[0]
-    limits.require_within(limits.SITES, length, "sites", "Cut it into domains.")
-    if misfits := [at for at, text in enumerate(texts) if len(text) != length]:
-        first, others = misfits[0], len(misfits) - 1
-        fitting = (name for name, text in zip(names, texts, strict=True) if len(text) == length)
-        reference = repr(next(fitting, "an alignment")[:80]) if sites is None else "the model"
-        more = f", and {counted(others, 'more differs', 'more differ')}" if others else ""
-        raise RbmlabError(
-            f"The sequence {names[first][:80]!r} has {counted(len(texts[first]), 'site')}, but "
-            f"{reference} has {length:,}{more}. Align the sequences first, as with hmmalign or "
-            "MAFFT."
-        )
-    sequences = [text.upper().replace(".", "-").replace("~", "-") for text in texts]
-    return Examples(sequences, source=SourceFacts(names=names))
+    best, is_site = max(candidates, key=lambda found: _common_length(found[0], sites)[1])
+    return best, _marked(padded[0], is_site).replace(".", "")
+
+
+def _marked(text: str, is_site: Iterable[bool]) -> str:
+    """With capitals or - at the sites, and lower case or a dot elsewhere."""
+    return "".join(
+        _in_capitals(letter) if kept else letter.lower() if letter.isalpha() else "."
+        for letter, kept in zip(text, is_site, strict=False)
+    )
 
 
 def _common_length(texts: list[str], sites: int | None) -> tuple[int, int]:
@@ -76,19 +109,25 @@ def _common_length(texts: list[str], sites: int | None) -> tuple[int, int]:
     return length, counts[length]
 
 
-def _candidates(texts: list[str], is_a2m: bool) -> Iterator[list[str]]:
-    """The ways to read the sequences, since lower case marks insertions in some files only."""
-    stripped = [text.translate(_INSERTIONS) for text in texts]
-    if not any(map(str.isupper, stripped)):  # without capitals, the case marks nothing
-        yield texts
+def _candidates(texts: list[str], is_a2m: bool) -> Iterator[tuple[list[str], Iterable[bool]]]:
+    """The ways to read the sequences, each with which of the first one's letters are sites.
+
+    Lower case marks insertions in some files only.
+    """
+    bare = [text.translate(_INSERTIONS) for text in texts]
+    as_written = texts, [True] * len(texts[0])
+    stripped = bare, [ord(letter) not in _INSERTIONS for letter in texts[0]]
+    if not any(map(str.isupper, bare)):  # without capitals, the case marks nothing
+        yield as_written
         return
     if is_a2m:
         yield stripped
         if not all(text == text.upper() for text in texts):  # else its dots may be gaps
             return
     if len({*map(len, texts)}) == 1:
-        yield _keep_columns(texts, ~_insert_columns(as_bytes(texts)))
-    yield from (texts, stripped)
+        is_site = ~_insert_columns(as_bytes(texts))
+        yield _keep_columns(texts, is_site), is_site
+    yield from (as_written, stripped)
 
 
 def _insert_columns(letters: Array) -> Array:
@@ -175,5 +214,8 @@ def _read_stockholm(lines: Iterator[str], whole: bool) -> list[tuple[str, str]]:
     elif texts and marks:
         require(len(marks) == len(texts[0]), "It is not valid Stockholm: `#=GC RF` does not fit.")
         matches = np.array([mark not in ".-_~" for mark in marks])
-        texts = [text.upper() for text in _keep_columns(texts, matches)]
+        # As in A3M, so that the first keeps the residues by which its others are numbered.
+        first, *texts = texts
+        kept = _keep_columns(texts, matches) if texts else []
+        texts = [_marked(first, matches).replace(".", ""), *map(str.upper, kept)]
     return [*zip(parts, texts, strict=True)]

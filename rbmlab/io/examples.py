@@ -48,6 +48,8 @@ class SourceFacts:
     files: list[str] | None = field(default=None, metadata={"stored": False})
     names: list[str] | None = field(default=None, metadata={"stored": False})
     """Each row's file in a folder, or its name in an alignment."""
+    first: str | None = field(default=None, metadata={"stored": False})
+    """An alignment's first sequence, with its residues between the sites in lower case."""
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> Self:

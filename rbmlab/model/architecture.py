@@ -17,6 +17,8 @@ from rbmlab.errors import RbmlabError, require
 
 Plan = list[dict[str, Any]]
 """For each layer: `visible` {name: {size, units}}, `hidden` {size, units}, `offset`, `label`."""
+_NO_UNITS = {"class_path": "bernoulli", "init_args": {}}
+"""Those of a hidden layer of size 0."""
 MOST_TOPICS = 50
 FEWEST_UNITS, MOST_UNITS, UNITS_PER_OUTPUT = 128, 512, 8
 
@@ -40,9 +42,9 @@ def plan_of(config: PretrainingConfig, schema: Schema) -> Plan:
     if config.visible_units is not None:
         next(iter(visible.values()))["units"] = config.visible_units
     plan = []
-    for number, size in enumerate(hidden_sizes(config, schema), 1):
+    for number, size in enumerate(hidden_sizes(config, schema) or [0], 1):
         layer = config.stages.get(f"layer{number}", config)
-        hidden = {"size": size, "units": layer.hidden_units}
+        hidden = {"size": size, "units": layer.hidden_units if size else _NO_UNITS}
         plan.append({"visible": visible, "hidden": hidden, "offset": layer.offset, "label": None})
         visible = {BELOW: hidden}
     if (label := config.label) and (schema.classes or not label["optional"]):
@@ -57,7 +59,7 @@ def plan_of(config: PretrainingConfig, schema: Schema) -> Plan:
 def sizes_of(plan: Plan) -> list[int]:
     """The number of visible units, and then that of each hidden layer."""
     visible = sum(block["size"] for block in plan[0]["visible"].values())
-    return [visible, *(layer["hidden"]["size"] for layer in plan)]
+    return [visible, *(layer["hidden"]["size"] for layer in plan if layer["hidden"]["size"])]
 
 
 def _units(block: dict[str, Any]) -> Units:

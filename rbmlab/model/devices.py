@@ -7,6 +7,8 @@ import torch
 
 from rbmlab import private
 from rbmlab.core.machines.base import Machine
+from rbmlab.core.rbm import RBM
+from rbmlab.core.semirestricted import SemiRestricted
 
 # Below about this many multiplications in a product, rounding to bfloat16 costs what it saves.
 BFLOAT16_FROM = 4_000_000
@@ -24,6 +26,10 @@ def accelerator_of(settings: Mapping[str, Any]) -> Any:
     return "cuda" if torch.cuda.is_available() else "cpu"
 
 
+def _weights(rbm: RBM) -> int:
+    return rbm.weight.numel() + (rbm.couplings.numel() if isinstance(rbm, SemiRestricted) else 0)
+
+
 def on_cpu_if_small(
     settings: Mapping[str, Any], machine: Machine, batch_size: int
 ) -> dict[str, Any]:
@@ -32,7 +38,7 @@ def on_cpu_if_small(
     is_any_one = is_one_process(settings) and settings.get("devices", 1) in (1, "1")
     if not (is_open and is_any_one) or accelerator_of(settings) == "cpu":
         return {**settings}
-    weights = max((rbm.weight.numel() * rbm.positions for rbm in machine.layers), default=GPU_FROM)
+    weights = max((_weights(rbm) * rbm.positions for rbm in machine.layers), default=GPU_FROM)
     return {**settings, "accelerator": "cpu"} if weights * batch_size < GPU_FROM else {**settings}
 
 

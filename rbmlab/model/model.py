@@ -16,7 +16,7 @@ from torch import Tensor
 from rbmlab import registry
 from rbmlab.config.config import Config
 from rbmlab.core.machines.base import Machine
-from rbmlab.core.rbm import Chains, Visible, side_by_side
+from rbmlab.core.rbm import VISIBLE, Chains, Visible, side_by_side
 from rbmlab.core.supervised.network import shape_as_stored
 from rbmlab.core.supervised.trend import extrapolate
 from rbmlab.data.rows import Rows
@@ -25,7 +25,7 @@ from rbmlab.errors import RbmlabError, require, require_positive
 from rbmlab.io.examples import Array, Examples
 from rbmlab.io.frames import as_pandas, as_polars, frame_like, normalise_frame, numbered_rows
 from rbmlab.limits import require_at_most
-from rbmlab.model import anomalies, imputing, likelihood, sampling
+from rbmlab.model import anomalies, couplings, imputing, likelihood, sampling
 from rbmlab.model.architecture import Plan, build_machine, hidden_sizes, sizes_of
 from rbmlab.model.cells import VALUE, CellModel
 from rbmlab.model.checkpoint import (
@@ -212,6 +212,15 @@ class Model:
         values = likelihood.row_likelihoods(self, clipped.rows, chains, steps)
         return (values - clipped.total_cost).numpy()
 
+    def couplings(self) -> Array:
+        """J, such that log p(v) is a sum of terms in single columns and of J_ij v_i v_j for i < j.
+
+        For spins or 0s and 1s it is a symmetric matrix, [columns, columns]. For sequences it is
+        [sites, sites, letters, letters], in the zero-sum gauge. Hidden units add their effective
+        couplings, which leave out whatever they do to three or more columns at once.
+        """
+        return couplings.couplings(self)
+
     def to(self, device: torch.device | str) -> Self:
         """Move it to a device, such as "cuda", where it then computes. Results come to the CPU."""
         self.machine.to(device)
@@ -276,6 +285,7 @@ class Model:
 
     def features_of(self, rows: Rows) -> Tensor:
         """The top RBM's mean activity. The rows' labels never reach the model."""
+        require(self.machine.feature_count, "This model has no hidden units, and so no features.")
         return self.apply(lambda visible, _: self.machine.features(visible), rows)
 
     def predictions_of(self, rows: Rows) -> Tensor:
@@ -412,9 +422,13 @@ def _require_sound(machine: Machine, schema: Schema) -> None:
         "The checkpoint is damaged: some of its numbers are NaN or infinite.",
     )
     for rbm in machine.rbms_with_chains:
+        chains = rbm.chains or {}
+        side, size = (
+            (VISIBLE, rbm.visible_size) if VISIBLE in chains else ("hidden", rbm.hidden_size)
+        )
         require(
-            not rbm.chains or rbm.chains["hidden"].shape[-1] == rbm.hidden_size,
-            "The checkpoint is damaged: its chains are not of its hidden units.",
+            not chains or chains[side].shape[-1] == size,
+            f"The checkpoint is damaged: its chains are not of its {side} units.",
         )
 
 

@@ -28,6 +28,7 @@ from rbmlab.io.names import as_list, find_columns, match_names
 from rbmlab.limits import SAMPLES, require_at_most
 from rbmlab.memory import BYTES_PER_CELL, require_memory
 from rbmlab.model.energies import require_chains_fit
+from rbmlab.model.mixing import steps_for
 from rbmlab.model.verdict import SAMPLE, calibrated
 from rbmlab.progress import titled
 from rbmlab.warnings import gathered, warn, withheld
@@ -119,7 +120,9 @@ def draw_parts(
 def gives_streams(model: Model) -> bool:
     """Whether its rows come from `sample_stream`, as those of one RBM of bins with chains do."""
     layers = model.machine.layers
-    return bool(model.schema.encoder.is_binned and len(layers) == 1 and layers[0].chains)
+    return bool(
+        model.schema.encoder.is_binned and len(layers) == 1 and "hidden" in (layers[0].chains or ())
+    )
 
 
 def _label_column(model: Model) -> str:
@@ -140,6 +143,7 @@ class RowSampler:
     generator: Generator
     run_chains: ChainRunner
     labelled: bool = False
+    _measured_steps: int | None = None
 
     def parts(
         self, count: int, given: dict[str, Any], rows: pd.DataFrame | None
@@ -209,6 +213,12 @@ class RowSampler:
             return self._by_classifier(count, held)
         return self._by_guidance(count)
 
+    def _steps_given(self, held: Visible) -> int:
+        """They are measured once, for the first rows."""
+        if self._measured_steps is None:
+            self._measured_steps = steps_for(self.model, held, self.steps)
+        return self._measured_steps
+
     def _by_chains(self, count: int, held: Visible) -> tuple[Visible, Tensor | None]:
         model, generator, length = self.model, self.generator, self.length
         machine, chains = model.machine, max(count, FEWEST_CHAINS)
@@ -227,7 +237,7 @@ class RowSampler:
         tilts = draws is not None and code is None and not self.mean
         visible, label_inputs = machine.sample(
             chains,
-            self.steps or machine.usual_steps,
+            self._steps_given(held),
             generator,
             code=code,
             given=held,

@@ -31,7 +31,7 @@ class Panels:
         view.panels += self.filters()
 
     def filters(self) -> list[Panel]:
-        if not (model := self.model).machine.layers:
+        if not (model := self.model).machine.feature_count:
             return []
         encoder, rbm = model.schema.encoder, model.machine.rbm_for("A filter")
         blocks = [rbm.blocks[name] for name in encoder.blocks()]

@@ -144,7 +144,7 @@ def _activities(view: View, rows: Rows, split: str) -> list[Panel]:
         hidden = machine.reconstruct(layer, visible)[1]
         return hidden.reshape(len(hidden), machine.layers[layer].positions, -1).mean(1)
 
-    for layer in range(len(machine.layers)):
+    for layer in range(len(machine.layers) if machine.feature_count else 0):
         penalty = model.config.model.stages[f"layer{layer + 1}"].penalty
         terms = registry.create("penalties", penalty).terms() if penalty else []
         target = next((term.target for _, term in terms if hasattr(term, "target")), None)

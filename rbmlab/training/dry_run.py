@@ -12,6 +12,7 @@ from rbmlab.core.objectives.losses import uses_sampler
 from rbmlab.core.random import seeded
 from rbmlab.core.rbm import RBM, Visible
 from rbmlab.core.samplers.trajectory import Trajectory
+from rbmlab.core.semirestricted import SemiRestricted
 from rbmlab.data.prepare import Splits
 from rbmlab.errors import RbmlabError, require
 from rbmlab.memory import BYTES_PER_UNIT, BYTES_PER_WEIGHT, require_room
@@ -67,9 +68,10 @@ def _dry_run_stage(rbm: RBM, settings: PretrainingConfig, rows: Visible, batch: 
 def _require_plain_where_needed(gradient: ContrastiveGradient, settings: PretrainingConfig) -> None:
     rbm = gradient.rbm
     cures = {
-        "model.centred to false": settings.centred,
+        "model.centred to false": settings.centred and not isinstance(rbm, SemiRestricted),
         "model.init_from_clusters to false": settings.init_from_clusters,
-        "model.non_negative to false": not {*gradient.non_negative} <= {*rbm.parameters()},
+        "model.non_negative to false": not {*gradient.non_negative} <= {*rbm.parameters()}
+        or (settings.non_negative and isinstance(rbm, SemiRestricted)),
         "model.sampler to another than trajectory": isinstance(gradient.sampler, Trajectory),
     }
     needed = [cure for cure, is_asked in cures.items() if is_asked]

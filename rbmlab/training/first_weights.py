@@ -14,6 +14,7 @@ from rbmlab.core.labels import LABEL, label_block
 from rbmlab.core.machines.base import Machine
 from rbmlab.core.ranks import Ranks
 from rbmlab.core.rbm import RBM, side_by_side
+from rbmlab.core.semirestricted import SemiRestricted
 from rbmlab.core.supervised.network import weights_of
 from rbmlab.core.units import Counts
 from rbmlab.data.rows import Rows, resample_by_weight
@@ -75,9 +76,11 @@ def initialise(
         block.base_field.copy_(block.units.field_for(rates.to(block.bias.dtype)))
         block.bias.copy_(block.base_field if settings.bias_from_data else 0 * block.bias)
     for bias in rbm.parameters(recurse=False):  # of each hidden unit, or of each filter
-        bias.fill_(settings.offset - rbm.offset)
+        if bias.ndim == 1:
+            bias.fill_(settings.offset - rbm.offset)
     for weight in weights_of(rbm):
-        weight.copy_(torch.randn(weight.shape, generator=generator) * std)
+        if not (isinstance(rbm, SemiRestricted) and weight is rbm.couplings):  # which stay at 0
+            weight.copy_(torch.randn(weight.shape, generator=generator) * std)
     if settings.init_from_clusters:
         _start_from_clusters(machine, layer, rows, settings.non_negative, generator, ranks)
 

@@ -11,14 +11,28 @@ from rbmlab.core.objectives.autoencoder import AutoencoderGradient
 from rbmlab.core.objectives.autograd import AutogradGradient
 from rbmlab.core.objectives.contrastive import ContrastiveGradient, ordered_units
 from rbmlab.core.objectives.losses import Likelihood, Reconstruction
+from rbmlab.core.objectives.pairwise import PairwiseGradient
 from rbmlab.core.rbm import RBM
-from rbmlab.core.samplers.base import Persistent
+from rbmlab.core.samplers.base import Persistent, PersistentSweeps, Sampler, Tempering
+from rbmlab.core.samplers.trajectory import Trajectory
+from rbmlab.core.semirestricted import SemiRestricted
+from rbmlab.errors import require
 from rbmlab.training.stage import Place
 
 CLOSED_FORMS: dict[type, type[ContrastiveGradient]] = {
     Likelihood: ContrastiveGradient,
     Reconstruction: AutoencoderGradient,
 }
+
+
+def _sweeping(sampler: Sampler) -> Sampler:
+    require(
+        not isinstance(sampler, Tempering | Trajectory),
+        "A pairwise machine has no tempering. Set model.sampler to persistent.",
+    )
+    if type(sampler) is not Persistent:
+        return sampler
+    return PersistentSweeps(sampler.steps, sampler.chain_count, sampler.turns)
 
 
 def objective_for(rbm: RBM, settings: PretrainingConfig, place: Place) -> ContrastiveGradient:
@@ -34,7 +48,10 @@ def objective_for(rbm: RBM, settings: PretrainingConfig, place: Place) -> Contra
     if centred is None:
         centred = rbm.is_plain and type(objective) is Likelihood and penalty is None
     kind: Callable[..., ContrastiveGradient] = partial(AutogradGradient, objective=objective)
-    if isinstance(rbm, Folded):  # whose biases follow the step, which absent weights do not take
+    if isinstance(rbm, SemiRestricted):
+        kind, sampler = partial(PairwiseGradient, objective=objective), _sweeping(sampler)
+        centred = offsets_steps = settings.centred is not False
+    elif isinstance(rbm, Folded):  # whose biases follow the step, which absent weights do not take
         kind, offsets_steps = MeanFieldGradient, centred
     else:
         kind = CLOSED_FORMS.get(type(objective), kind) if rbm.is_plain else kind

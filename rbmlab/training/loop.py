@@ -14,7 +14,7 @@ from torch import Tensor
 
 from rbmlab.config.optimisation import SHAPES, step_schedule
 from rbmlab.core.objectives.gradient import Batch
-from rbmlab.core.rbm import Chains
+from rbmlab.core.rbm import VISIBLE, Chains
 from rbmlab.data.rows import Rows
 from rbmlab.errors import RbmlabError, require
 from rbmlab.evaluation import Metrics
@@ -94,11 +94,12 @@ class Loop:
             with self._restoring():
                 stage.generator.set_state(saved[ranks.rank]["generator"])
             chains = saved[ranks.rank]["chains"]
-            if "hidden" in fresh:  # a ladder may have grown, but each rung has the same chains
-                hidden, wanted = chains.get("hidden", torch.empty(0)), fresh["hidden"]
-                fits = hidden.shape[-2:] == wanted.shape[-2:] and hidden.ndim == wanted.ndim
+            for name in fresh.keys() & {"hidden", VISIBLE}:
+                states, wanted = chains.get(name, torch.empty(0)), fresh[name]
+                # A ladder may have grown, but each rung has the same chains.
+                fits = states.shape[-2:] == wanted.shape[-2:] and states.ndim == wanted.ndim
                 require(
-                    fits and hidden.isfinite().all(), _DAMAGED.format("the state of the chains")
+                    fits and states.isfinite().all(), _DAMAGED.format("the state of the chains")
                 )
             return {name: value.to(device) for name, value in chains.items()}
         if saved and ranks.rank == 0:

@@ -13,12 +13,13 @@ from rbmlab.core.machines.base import StageSpec
 from rbmlab.core.machines.dbn import BELOW
 from rbmlab.core.mcmc.chain_init import MEAN
 from rbmlab.core.mcmc.gibbs import GibbsSchedule, constant_betas
+from rbmlab.core.mcmc.mixing import mixing_of
 from rbmlab.core.mcmc.sampling import mixing_warning
 from rbmlab.core.objectives.contrastive import ContrastiveGradient
 from rbmlab.core.objectives.gradient import Batch
 from rbmlab.core.random import dropout_mask, seeded
 from rbmlab.core.rbm import RBM, Chains, side_by_side
-from rbmlab.core.samplers.base import Persistent, Tempering
+from rbmlab.core.samplers.base import Persistent, PersistentSweeps, Tempering
 from rbmlab.core.samplers.trajectory import Trajectory
 from rbmlab.core.supervised.network import weights_of
 from rbmlab.data.batches import BATCHES_PER_IMPUTATION, BatchSource, Noise
@@ -28,6 +29,7 @@ from rbmlab.evaluation import Metrics
 from rbmlab.evaluation.examination import Examination
 from rbmlab.evaluation.health import LOST, NOT_MIXING
 from rbmlab.evaluation.measuring import EnergyMonitor, head_metrics, layer_metrics
+from rbmlab.model.mixing import CHAINS, is_timed
 from rbmlab.training import missing_cells
 from rbmlab.training.first_weights import initialise, totals
 from rbmlab.training.gradients import CLOSED_FORMS, objective_for
@@ -148,9 +150,8 @@ class LayerStage(Stage):
     @cached_property
     def objective(self) -> ContrastiveGradient:
         objective = objective_for(self.part, self.settings, self.place)
-        for _, term in objective.penalty.terms() if objective.penalty else ():
-            columns = self.rows.width if self.layer else len(self.model.schema.spans)
-            term.scale_to_data((self.task.spill or self.rows).effective, columns)
+        columns = self.rows.width if self.layer else len(self.model.schema.spans)
+        objective.scale_to_data((self.task.spill or self.rows).effective, columns)
         if objective.penalty is not None and self.progress.stage_state:
             objective.penalty.load_state_dict(self.progress.stage_state)
         if objective.centring is not None and self.progress.centring:
@@ -183,7 +184,10 @@ class LayerStage(Stage):
     def keep(self, by_rank: list[Chains]) -> None:
         """Leave the ranks' chains with the model, if they are ones that sampling can carry on."""
         sampler: Any = self.objective.sampler
-        usable = type(sampler) in (Persistent, Tempering, Trajectory) and self.objective.draws
+        usable = (
+            type(sampler) in (Persistent, PersistentSweeps, Tempering, Trajectory)
+            and self.objective.draws
+        )
         self.part.chains = sampler.joined(by_rank) if usable and self.progress.updates else None
 
     @property
@@ -287,7 +291,12 @@ class LayerStage(Stage):
         data = self.objective.positive(self.batch(rows, len(rows), generator), generator)[0]
         chains = {name: value.clone() for name, value in chains.items()}
         first, chains = sampler.draw(rbm, data, chains, generator)
-        if type(sampler) is Persistent:
+        is_persistent = type(sampler) in (Persistent, PersistentSweeps)
+        if is_persistent and is_timed(self.model) and self.progress.epoch >= self._planned_epochs:
+            start = {name: values[:CHAINS] for name, values in first.visible.items()}
+            mixing = mixing_of(rbm, start, {}, generator, fastest_chains())
+            return mixing_warning(rbm, None, first) if mixing.has_mixed else str(mixing)
+        if is_persistent:
             schedule, run_chains = (
                 GibbsSchedule(constant_betas(MIXING_STEPS * sampler.steps)),
                 fastest_chains(),

@@ -12,6 +12,7 @@
     gibbs, exchange, units/             chains, swaps and annealing; means and draws
     products, fixed_point, documents,   states times weights: in float32, in 16 bits, or by words
       nonzeros
+    couplings, sweeps                   a pairwise machine's products and sweeps
     intrinsics, vectors, noise          pointers, vectors of 16 floats, and noise as a hash
 
 - One call runs any phases of any number of updates. Torch takes its turn between two phases for

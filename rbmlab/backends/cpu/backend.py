@@ -14,10 +14,12 @@ from rbmlab.core.mcmc.gibbs import ChainResult, GibbsSchedule
 from rbmlab.core.objectives.autograd import AutogradGradient
 from rbmlab.core.objectives.contrastive import ContrastiveGradient
 from rbmlab.core.objectives.gradient import Gradient
+from rbmlab.core.objectives.pairwise import PairwiseGradient
 from rbmlab.core.penalties.base import defines
 from rbmlab.core.rbm import RBM, Visible, side_by_side
 from rbmlab.core.samplers.base import ContrastiveDivergence, Persistent, Tempering
 from rbmlab.core.samplers.trajectory import Trajectory
+from rbmlab.core.semirestricted import SemiRestricted
 from rbmlab.core.supervised.backpropagation import Backpropagation
 from rbmlab.core.supervised.network import Ramp
 from rbmlab.core.units import Bernoulli, Categorical, Counts, DoubleReLU, Gaussian, ReLU, Units
@@ -38,6 +40,8 @@ class Kernels(Backend):
     name = "the compiled kernels"
 
     def cannot_walk(self, rbm: RBM) -> str | None:
+        if isinstance(rbm, SemiRestricted):
+            return self._cannot_hold(rbm)
         return self._cannot_hold(rbm) or next(map(_no_kernel, _asked_units(rbm)), None)
 
     def _cannot_hold(self, part: nn.Module) -> str | None:
@@ -47,7 +51,7 @@ class Kernels(Backend):
             return "the kernels are for CPUs"
         if any(parameter.dtype != torch.float32 for parameter in part.parameters()):
             return "the kernels need weights in float32"
-        if isinstance(part, RBM) and not part.is_plain:
+        if isinstance(part, RBM) and not (part.is_plain or isinstance(part, SemiRestricted)):
             return "the kernels need a plain matrix of weights"
         try:
             import numba
@@ -59,6 +63,8 @@ class Kernels(Backend):
         objective = work.objective
         if isinstance(objective, Backpropagation):
             return self._cannot_hold(objective.network) or _cannot_tune(objective, work)
+        if isinstance(objective, PairwiseGradient):
+            return self._cannot_hold(objective.rbm)
         if isinstance(objective, AutogradGradient):
             return "autograd finds its gradient"
         if isinstance(objective, MeanFieldGradient):
@@ -92,9 +98,12 @@ class Kernels(Backend):
 
     def update_class(self, objective: Gradient) -> type[Update]:
         from rbmlab.backends.cpu.compiled import Compiled
+        from rbmlab.backends.cpu.couplings import CompiledPairwise
         from rbmlab.backends.cpu.ladder import CompiledTrajectory
         from rbmlab.backends.cpu.tuning import CompiledTuning
 
+        if isinstance(objective, PairwiseGradient):
+            return CompiledPairwise
         if not isinstance(objective, ContrastiveGradient):
             return CompiledTuning
         return CompiledTrajectory if type(objective.sampler) is Trajectory else Compiled
@@ -102,9 +111,11 @@ class Kernels(Backend):
     def run_chains(
         self, rbm: RBM, visible: Visible, schedule: GibbsSchedule, generator: Generator
     ) -> ChainResult:
-        from rbmlab.backends.cpu.chains import run_chains
+        from rbmlab.backends.cpu import chains, couplings
 
-        return run_chains(rbm, visible, schedule, generator)
+        if isinstance(rbm, SemiRestricted):
+            return couplings.run_chains(rbm, visible, schedule, generator)
+        return chains.run_chains(rbm, visible, schedule, generator)
 
 
 def _cannot_tune(objective: Backpropagation, work: Work) -> str | None:

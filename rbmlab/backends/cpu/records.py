@@ -343,13 +343,52 @@ class Tunings(Record):
     """Each row's share of what scales the prior."""
 
 
+class Product(Record):
+    """A CSR matrix of `rows` by `depth`, times one of `depth` by `columns`."""
+
+    rows: int
+    depth: int
+    columns: int
+    starts: Longs
+    units: Ints
+    values: Floats
+    panels: Floats
+    result: Floats
+
+
+class Sweeps(Record):
+    """Gibbs sweeps of `rows` chains over the sites of a pairwise machine."""
+
+    rows: int
+    sites: int
+    widest: int
+    edges: Ints
+    """Where each site's units begin, and where the last one's end."""
+    lows: Floats
+    highs: Floats
+    panels: Floats
+    units: Ints
+    values: Floats
+    """The chains' states, as one unit and its value for each site: [rows, sites]."""
+    holds: int
+    held: Ints
+    external: Floats
+    external_pitch: int
+    fields: Floats
+    pitch: int
+    beta: float
+    keys: Longs
+
+
 class Call(Record):
-    """One call of a kernel, which every thread gets. All four kinds of job have one address."""
+    """One call of a kernel, which every thread gets. All kinds of job have one address."""
 
     walk: Walk
     ladder: Ladder
     updates: Updates
     tunings: Tunings
+    product: Product
+    sweeps: Sweeps
     models: int
     first: int
     stop: int

@@ -6,7 +6,9 @@ from functools import partial
 from torch import Tensor
 
 from rbmlab.core.blocks import Block
+from rbmlab.core.likelihood.conditionals import site_fields
 from rbmlab.core.rbm import RBM, Phase
+from rbmlab.core.semirestricted import SemiRestricted
 from rbmlab.core.units import Units
 
 
@@ -34,21 +36,24 @@ def score_changes(rbm: RBM, rows: Phase, name: str, units: slice, candidates: Te
 
 
 def attribution_of(rbm: RBM, rows: Phase) -> Callable[[str, slice, Tensor], Tensor]:
-    """`score_changes` of these rows or, for shared weights, a lower bound on them.
+    """The changes of these rows' scores or, for shared weights, a lower bound on them.
 
     That is the gain with the hidden units held at their means, which takes one pass down for all.
     """
-    if rbm.positions == 1:
+    if isinstance(rbm, SemiRestricted):
+        fields = site_fields(rbm, rows)
+    elif rbm.positions == 1:
         return partial(score_changes, rbm, rows)
-    fields = {name: block.field(rows.activity) for name, block in rbm.blocks.items()}
+    else:
+        fields = rbm.fields_at(rows.visible, rows.activity)
 
-    def lower_bound(name: str, units: slice, candidates: Tensor) -> Tensor:
+    def by_fields(name: str, units: slice, candidates: Tensor) -> Tensor:
         block, field = rbm.blocks[name], fields[name][:, units]
         current = rows.visible[name][:, units]
         before = (field * current).sum(-1) + _log_base(block, units, current)
         return field @ candidates.mT + _log_base(block, units, candidates) - before.unsqueeze(-1)
 
-    return lower_bound
+    return by_fields
 
 
 def word_costs(rbm: RBM, rows: Phase, name: str) -> Tensor:

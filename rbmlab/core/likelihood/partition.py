@@ -26,6 +26,7 @@ from rbmlab.core.samplers.trajectory import (
     rung_differences,
     rungs_of,
 )
+from rbmlab.core.semirestricted import SemiRestricted
 from rbmlab.progress import titled, track
 
 if TYPE_CHECKING:
@@ -84,7 +85,9 @@ def split_blocks(rbm: RBM, names: list[str], values: Tensor) -> Visible:
 def _enumerable_layers(rbm: RBM) -> dict[str, States]:
     """The states of each layer that is small enough to enumerate."""
     layers = {
-        "hidden": States.of([(rbm.hidden, rbm.hidden_size)], rbm.bias),
+        "hidden": None
+        if isinstance(rbm, SemiRestricted)
+        else States.of([(rbm.hidden, rbm.hidden_size)], rbm.bias),
         "visible": None if rbm.has_draws else visible_states(rbm, list(rbm.blocks)),
     }
     return {k: states for k, states in layers.items() if states and states.count <= MOST_STATES}

@@ -6,6 +6,7 @@ import torch
 from torch import Generator, Tensor
 
 from rbmlab.core.labels import LABEL, code_scores
+from rbmlab.core.likelihood.conditionals import log_pseudo_likelihood
 from rbmlab.core.likelihood.partition import split_blocks, visible_states
 from rbmlab.core.likelihood.states import States
 from rbmlab.core.mcmc.gibbs import (
@@ -18,6 +19,7 @@ from rbmlab.core.mcmc.gibbs import (
 from rbmlab.core.mcmc.sampling import with_held
 from rbmlab.core.random import choice
 from rbmlab.core.rbm import RBM, Visible, side_by_side
+from rbmlab.core.semirestricted import SemiRestricted
 
 
 def _label_states(rbm: RBM) -> Tensor:
@@ -73,6 +75,8 @@ def with_rest_drawn(rbm: RBM, visible: Visible, generator: Generator) -> Visible
 
 def pseudo_likelihood(rbm: RBM, visible: Visible, states: States, row_numbers: Tensor) -> Tensor:
     """An estimate of sum_i log p(v_i | the rest), from the one group that a row's number picks."""
+    if isinstance(rbm, SemiRestricted):  # where all groups cost no more than one
+        return log_pseudo_likelihood(rbm, rbm.phase(visible))
     groups = len(states.choices)
     picked = row_numbers * 1_000_003 % groups  # a prime stride spreads a few rows over all groups
     values, changed = side_by_side(visible), states.group == picked[:, None]

@@ -10,7 +10,7 @@ import torch
 from torch import Generator, Tensor
 
 from rbmlab.core.random import normal, systematic_resample
-from rbmlab.core.rbm import RBM, Chains, Visible
+from rbmlab.core.rbm import RBM, VISIBLE, Chains, Visible
 from rbmlab.core.samplers.base import Tempering
 from rbmlab.core.samplers.trajectory import as_ladder, has_ladder, replica_exchange, rungs_of
 
@@ -45,8 +45,8 @@ def held_log_likelihood(rbm: RBM, hidden: Tensor, held: Visible) -> Tensor:
 
 
 def chain_init_of(rbm: RBM, rounds: int, generator: Generator) -> ChainInit | None:
-    """None if training left no chains. Those on a ladder go on for at most that many rounds."""
-    if not rbm.chains or rbm.has_draws or not rbm.chains["hidden"].numel():
+    """None if training left no hidden states. A ladder's go on for at most that many rounds."""
+    if not rbm.chains or rbm.has_draws or VISIBLE in rbm.chains or not rbm.chains["hidden"].numel():
         return None
     chains = {name: values.to(rbm.bias) for name, values in rbm.chains.items()}
     hidden = chains["hidden"]

@@ -65,7 +65,7 @@ def run_chains(
     rbm: RBM, visible: Visible, schedule: GibbsSchedule, generator: Generator
 ) -> ChainResult:
     """Each step weighs the rows for its change of β, and then draws both layers at the new β."""
-    draws, rows = rbm.draws(visible), next(iter(visible.values())).shape[:-1]
+    rows = next(iter(visible.values())).shape[:-1]
     log_weights = rbm.bias.new_zeros(rows, dtype=torch.float64)
     means = {
         name: torch.zeros_like(values) for name, values in visible.items() if schedule.averaged
@@ -78,12 +78,9 @@ def run_chains(
             new = rbm.hidden.log_partition(tempered)
             old = rbm.hidden.log_partition(last_beta * upward)
             log_weights += new - old + (beta - last_beta) * rbm.annealed_score(visible)
-        hidden, visible = rbm.hidden.sample(tempered, generator), {}
-        for name, block in rbm.blocks.items():
-            downward = block.field(hidden, None if beta == 1 else beta)
-            visible[name] = block.sample(downward, draws, generator)
-            if (held := schedule.held.get(name)) is not None:
-                visible[name] = torch.where(held.isnan(), visible[name], held)
-            if step >= schedule.steps - schedule.averaged:
-                means[name].add_(block.units.mean(downward), alpha=1 / schedule.averaged)
+        hidden = rbm.hidden.sample(tempered, generator)
+        visible, fields = rbm.redraw_visible(visible, hidden, beta, schedule.held, generator)
+        if step >= schedule.steps - schedule.averaged:
+            for name, block in rbm.blocks.items():
+                means[name].add_(block.units.mean(fields[name]), alpha=1 / schedule.averaged)
     return ChainResult(visible, log_weights, means)

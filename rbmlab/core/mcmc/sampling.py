@@ -16,7 +16,8 @@ from rbmlab.core.mcmc.gibbs import (
     constant_betas,
     run_chains,
 )
-from rbmlab.core.rbm import RBM, Phase, Visible
+from rbmlab.core.random import systematic_resample
+from rbmlab.core.rbm import RBM, VISIBLE, Phase, Visible
 
 LAST_STEPS = 100
 """Enough for chains with the same start to part, and too few to change the proportions."""
@@ -50,7 +51,11 @@ def equilibrate(
     """
     require_partition_function(rbm)
     held = {name: values.expand(rows, -1) for name, values in given.items()}
-    if (chain_init := chain_init_of(rbm, steps, generator)) is None:
+    if rbm.chains and VISIBLE in rbm.chains:
+        states = rbm.chains[VISIBLE].to(rbm.bias.device)
+        picks = systematic_resample(rbm.bias.new_zeros(len(states)), rows, generator)
+        visible, betas = rbm.as_blocks(states[picks]), constant_betas(steps)
+    elif (chain_init := chain_init_of(rbm, steps, generator)) is None:
         visible = base_sample(rbm, rows, draws, generator)
         betas = torch.cat([annealing_betas((steps + 1) // 2), constant_betas(steps // 2)[1:]])
     else:

@@ -50,7 +50,8 @@ class AutogradGradient(ContrastiveGradient):
             loss = loss + losses.sum() / count.clamp(min=1)
         loss = self.generative * loss + self._discriminative_loss(batch) / n
 
-        activity = data.activity.reshape(-1, rbm.hidden_size // rbm.positions)
+        filters = rbm.hidden_size // rbm.positions
+        activity = data.activity.reshape(len(data.activity) * rbm.positions, filters)
         (mean_activity,) = self.ranks.sum([activity.detach().sum(0) / (n * rbm.positions)])
         penalty_grad = activity_grad(self.penalty, activity.detach(), mean_activity)
         if penalty_grad is not None:

@@ -92,6 +92,10 @@ class ContrastiveGradient(Gradient):
         blocks = self.rbm.blocks if self.keeps_non_negative else {}
         return [block.weight for name, block in blocks.items() if name != LABEL]
 
+    def scale_to_data(self, rows: float, columns: int) -> None:
+        for _, term in self.penalty.terms() if self.penalty else ():
+            term.scale_to_data(rows, columns)
+
     @torch.no_grad()
     def start(self, batch: Batch, generator: Generator) -> Chains:
         """The first chains, from some training rows."""

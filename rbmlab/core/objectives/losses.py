@@ -6,6 +6,7 @@ from typing import Any
 from torch import Generator, Tensor
 
 from rbmlab.core.component import Component
+from rbmlab.core.likelihood.conditionals import log_pseudo_likelihood
 from rbmlab.core.rbm import RBM, Phase
 
 
@@ -44,6 +45,13 @@ class Likelihood(Objective):
 
     def chain_loss(self, rbm: RBM, model: Phase, generator: Generator) -> Tensor:
         return rbm.visible_score(model.visible) + rbm.hidden.log_partition(model.field)
+
+
+class PseudoLikelihood(Objective):
+    """-log p(site | the other sites), summed over the sites. It needs no chains."""
+
+    def loss(self, rbm: RBM, data: Phase, generator: Generator) -> Tensor:
+        return -log_pseudo_likelihood(rbm, data)
 
 
 class Reconstruction(Objective):

@@ -3,10 +3,11 @@
 from rbmlab.core.penalties.base import Penalty
 from rbmlab.core.penalties.combined import Combined
 from rbmlab.core.penalties.sparsity import CrossEntropy, L1Activity, Laplace, Quadratic
-from rbmlab.core.penalties.weights import L1, L1Squared
+from rbmlab.core.penalties.weights import L1, L2, L1Squared
 
 __all__ = [
     "L1",
+    "L2",
     "Combined",
     "CrossEntropy",
     "L1Activity",

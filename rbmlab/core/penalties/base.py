@@ -58,6 +58,10 @@ class Penalty(Component, nn.Module):
         """The gradient of `mean_cost`. Override it for speed alone."""
         return _gradient(self.mean_cost, mean_activity)
 
+    def add_weight_slope(self, weight: Tensor, grad: Tensor, factor: float) -> None:
+        """Add a multiple of the gradient of `weight_cost`. Override it for speed alone."""
+        grad.add_(_gradient(self.weight_cost, weight), alpha=factor)
+
     def terms(self) -> list[tuple[float, "Penalty"]]:
         """The simple penalties that this one adds up, each with its strength."""
         return [(self.strength, self)]
@@ -87,15 +91,17 @@ def add_weight_grad(
     weight: Tensor,
     grad: Tensor,
     gauge: Callable[[Tensor], Tensor] = Tensor.detach,
+    factor: float = 1.0,
 ) -> None:
     """Add the gradient with respect to `weight` to `grad`, in place.
 
     `gauge` is the units' `in_gauge`. As a projection, it is its own chain rule.
     """
     for strength, term in penalty.terms():
-        if defines(term, "weight_cost"):
-            project = gauge if term.gauged else Tensor.detach
-            grad.add_(project(_gradient(term.weight_cost, project(weight))), alpha=strength)
+        if defines(term, "weight_cost") and term.gauged:
+            grad.add_(gauge(_gradient(term.weight_cost, gauge(weight))), alpha=factor * strength)
+        elif defines(term, "weight_cost"):
+            term.add_weight_slope(weight.detach(), grad, factor * strength)
 
 
 @torch.enable_grad()

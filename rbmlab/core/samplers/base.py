@@ -6,8 +6,9 @@ import torch
 from torch import Generator, Tensor
 
 from rbmlab.core.component import Component
+from rbmlab.core.mcmc.gibbs import base_sample
 from rbmlab.core.random import uniform
-from rbmlab.core.rbm import RBM, Chains, Phase
+from rbmlab.core.rbm import RBM, VISIBLE, Chains, Phase, side_by_side
 from rbmlab.errors import require, require_positive
 from rbmlab.limits import require_at_most
 
@@ -88,6 +89,27 @@ class Persistent(Sampler):
     def joined(self, by_rank: list[Chains]) -> Chains:
         """What the finished model keeps of all processes' chains."""
         return {"hidden": torch.cat([chains["hidden"] for chains in by_rank], -2)}
+
+
+class PersistentSweeps(Persistent):
+    """What `persistent` is where couplings make the visible units part of a chain's state.
+
+    Chains start at the base rates, as the model does, so no training row is ever stored as one.
+    """
+
+    def start(self, rbm: RBM, data: Phase, generator: Generator) -> Chains:
+        rows = base_sample(rbm, len(data.field) * self.turns, None, generator)
+        return {VISIBLE: side_by_side(rows).to(torch.int8)}
+
+    def draw(
+        self, rbm: RBM, data: Phase, chains: Chains, generator: Generator
+    ) -> tuple[Phase, Chains]:
+        moving, *waiting = chains[VISIBLE].tensor_split(self.turns)
+        last = rbm.gibbs(rbm.phase(moving), generator, self.steps)
+        return last, {VISIBLE: torch.cat([*waiting, side_by_side(last.visible).to(torch.int8)])}
+
+    def joined(self, by_rank: list[Chains]) -> Chains:
+        return {VISIBLE: torch.cat([chains[VISIBLE] for chains in by_rank])}
 
 
 class Tempering(Persistent):

@@ -83,6 +83,8 @@ class Categorical(Units):
         """[..., size] -> for each band, [..., its widest group, its groups], padded with -inf."""
         if len(self.sizes) == 1:
             return [values.unsqueeze(-1)]
+        if len(self.shapes) == 1 and math.prod(self.shapes[0]) == values.shape[-1]:
+            return [torch.unflatten(values, -1, self.shapes[0][::-1]).mT]
         padded = _gather(values, self.slots).add_(self.padding)
         parts = padded.split([math.prod(shape) for shape in self.shapes], -1)
         return [part.unflatten(-1, shape) for part, shape in zip(parts, self.shapes, strict=True)]

@@ -1,6 +1,7 @@
 """Preprocessing for aligned sequences: each site is one-hot over the whole alphabet."""
 
 import os
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,15 +20,16 @@ from rbmlab.data.encoder import BlockPlan, Encoder, Span
 from rbmlab.data.rows import Rows
 from rbmlab.data.schema import Schema
 from rbmlab.errors import RbmlabError, counted, require, some
-from rbmlab.io.alignments import as_bytes, read_alignment
+from rbmlab.io.alignments import as_bytes, read_alignment, read_first
 from rbmlab.io.examples import Array, Examples, FileOptions, SourceFacts
 from rbmlab.io.formats import ALIGNMENT_SUFFIXES, FASTA_SUFFIXES, errors_naming
 from rbmlab.io.text import suffix_of
 from rbmlab.io.writers import write_fasta
+from rbmlab.modalities.sequences.wild_type import GAP, WildType
 from rbmlab.model.model import Model
-from rbmlab.warnings import warn_of
+from rbmlab.warnings import warn, warn_of
 
-SITES, GAP = "sites", "-"
+SITES = "sites"
 ALPHABETS = {"protein": "ACDEFGHIKLMNPQRSTVWY-", "rna": "ACGU-", "dna": "ACGT-"}
 MOST_UNKNOWN = 0.1
 """With a larger share of unknown letters, the alphabet is the wrong one."""
@@ -64,6 +66,7 @@ class AlignmentEncoder(Encoder):
     kind = "sites"
     panels = "rbmlab.modalities.sequences.panels:AlignmentPanels"
     estimator = "SequenceModel"
+    times_chains = True
     sample_suffixes = (".fasta", *FASTA_SUFFIXES)
     why_no_imputation = (
         "A gap is a letter like any other. To draw some sites, sample with the rest given."
@@ -75,6 +78,8 @@ class AlignmentEncoder(Encoder):
     """Of each site's letters in training."""
     unknown_is_gap: bool = False
     """Whether a letter outside the alphabet is read as a gap, and not as a missing cell."""
+    first_record: list[str] | None = None
+    """The name and the letters of the family's first sequence, which is its usual wild type."""
 
     @classmethod
     def fit(cls, sequences: list[str], alphabet: str | None) -> Self:
@@ -92,12 +97,13 @@ class AlignmentEncoder(Encoder):
         counts = torch.tensor(np.stack([np.bincount(site, None, size)[:size] for site in codes.T]))
         return replace(self, frequencies=normalize(counts + 1e-3, p=1))
 
-    def completed(self, sequences: list[str]) -> list[str]:
+    def completed(self, sequences: list[str], *, likeliest: bool = False) -> list[str]:
         """With each unknown letter drawn from its site's frequencies, alike in every run."""
         codes = self.codes(sequences)
         if (unknown := codes == _UNKNOWN).any():
             chances = self.frequencies[unknown.nonzero()[1]]
-            codes[unknown] = torch.multinomial(chances, 1, generator=seeded("letters"))[:, 0]
+            drawn = torch.multinomial(chances, 1, generator=seeded("letters"))[:, 0]
+            codes[unknown] = chances.argmax(1) if likeliest else drawn
         return self._spelled(codes)
 
     def fills(self) -> dict[str, Tensor]:
@@ -188,6 +194,7 @@ class AlignmentEncoder(Encoder):
                 letters and {*letters} <= {*self.letters},
                 f"Give letters of {self.letters} for site {name}, not {value!r}.",
             )
+            name = self._as_site(name, len(letters))
             require(
                 name.isdecimal() and 0 < int(name) <= self.length + 1 - len(letters),
                 f"The sites are numbered from 1 to {self.length}, so {name}={value} does not fit.",
@@ -196,6 +203,22 @@ class AlignmentEncoder(Encoder):
                 require(row[at].isnan().all(), f"Site {at + 1} is given twice.")
                 row[at] = torch.tensor([state == letter for state in self.letters])
         return {SITES: row.view(1, -1)}
+
+    def _as_site(self, name: str, count: int) -> str:
+        """The site of a residue such as V29, from which that many residues must be sites."""
+        if not (match := re.fullmatch(r"([A-Z])(\d{1,12})", name.upper().translate(self.synonyms))):
+            return name
+        wild, number = self.wild_type, int(match[2])
+        if wild is None:
+            raise RbmlabError(f"This model keeps no wild type, so give {name} as a site's number.")
+        site = wild.site_of(match[1], number, name)
+        if site is None:
+            raise RbmlabError(f"The residue {name} lies outside the modelled sites.")
+        require(
+            wild.numbers[site : site + count] == [*range(number, number + count)],
+            f"The residues from {name} on are not {count} sites in a row. Give them one by one.",
+        )
+        return str(site + 1)
 
     def as_given(self, rows: Any, schema: Schema, *, as_table: bool = False) -> Any:
         return rows
@@ -216,11 +239,55 @@ class AlignmentEncoder(Encoder):
         return sequences
 
     def read(self, source: Any, encoding: str | None = None) -> Examples:
-        """Sequences from a file or a list. A string is one sequence, unless it names a file."""
-        if isinstance(source, str) and not os.path.isfile(source):  # noqa: PTH113 - it may be long
-            source = source if suffix_of(Path(source)) in ALIGNMENT_SUFFIXES else [source]
+        source = _as_source(source)
         with errors_naming(source, "--"):
             return read_alignment(source, encoding, self.length)
+
+    @property
+    def wild_type(self) -> WildType | None:
+        return self._wild_type_of(*self.first_record) if self.first_record else None
+
+    def _wild_type_of(self, name: str, letters: str) -> WildType:
+        lower = {ord(chr(a).lower()): ord(chr(b).lower()) for a, b in self.synonyms.items()}
+        return WildType(name, letters.translate(self.synonyms | lower))
+
+    def read_wild_type(self, source: Any, encoding: str | None = None) -> WildType:
+        """The source's first sequence, aligned here if it is plain. For None, the family's."""
+        known = self.wild_type
+        if source is None:
+            if known is None:
+                raise RbmlabError("This model keeps no wild type. Give one, as with --input.")
+            return known
+        source = _as_source(source)
+        with errors_naming(source, "--"):
+            name, letters, count = read_first(source, encoding, self.length)
+            if count > 1:
+                warn(f"Of the {counted(count, 'sequence')}, the first is the wild type: {name!r}.")
+            wild = self._wild_type_of(name, letters)
+            if known and wild.residues == known.residues and wild.letters.isalpha():
+                wild = replace(wild, letters=known.letters)
+            elif len(wild.aligned) != self.length:
+                wild = self._aligned(wild)
+        return wild.numbered_like(known)
+
+    def _aligned(self, wild: WildType) -> WildType:
+        require(
+            GAP not in wild.letters and self.letters in ALPHABETS.values(),
+            f"The sequence {wild.name[:80]!r} has {counted(len(wild.aligned), 'site')}, but the "
+            f"model has {self.length:,}. Align it to the family, as with hmmalign.",
+        )
+        [consensus] = self._spelled(self.frequencies[:, :-1].argmax(1).numpy()[None])
+        templates = [consensus]
+        if known := self.wild_type:
+            usual = iter(consensus)
+            filled = re.sub("[^a-z]", lambda m: m[0].replace(GAP, next(usual)), known.letters)
+            templates.append(filled)
+        return wild.aligned_to(templates, is_protein=self.letters == ALPHABETS["protein"])
+
+    def couplings(self, model: Model) -> Array:
+        from rbmlab.modalities.sequences.contacts import site_couplings
+
+        return site_couplings(model).numpy()
 
     def explain(self, model: Model, inputs: Any) -> pd.DataFrame:
         from rbmlab.modalities.sequences.families import anomalies
@@ -239,8 +306,22 @@ class AlignmentEncoder(Encoder):
         general: dict[str, float],
         training: Callable[[], Rows | None],
     ) -> dict[str, float]:
+        """Independent sites, with the training rows' frequencies, show what the model adds."""
+        log_rates = self.by_site(model.machine.blocks[SITES].base_field).log_softmax(-1).flatten()
+        known = (chunk.with_missing()[SITES].nan_to_num() for _, chunk in rows.chunks())
+        independent = torch.cat([part @ log_rates.to(part) for part in known]).mean().item()
         names = [name for name in ("log_likelihood", "log_likelihood_reverse") if name in general]
-        return {f"{name}_per_site": general[name] / self.length for name in names}
+        totals = {name: general[name] for name in names} | {
+            "independent_log_likelihood": independent
+        }
+        return {f"{name}_per_site": total / self.length for name, total in totals.items()}
+
+
+def _as_source(source: Any) -> Any:
+    """A string is one sequence, unless it names a file."""
+    if isinstance(source, str) and not os.path.isfile(source):  # noqa: PTH113 - it may be long
+        return source if suffix_of(Path(source)) in ALIGNMENT_SUFFIXES else [source]
+    return source
 
 
 def alignment_in(

@@ -45,7 +45,8 @@ class Sequences(PathModule):
     """The share of the rows held out for testing; 0.1 by default, and none with `test_path`."""
 
     public: bool = True
-    """Families are mostly published. With false, samples may not repeat sequences."""
+    """Families are mostly published. With false, samples may not repeat sequences, and the
+    model does not keep the first as its wild type."""
 
     usual_test_share = 0.1
     groups_copies = False  # `split` keeps near-duplicates together
@@ -66,8 +67,16 @@ class Sequences(PathModule):
         with errors_naming(source):
             given = source.inputs if isinstance(source, Examples) else source
             sites, whole = known.length if known else None, (schema or self).conventions.reads_whole
-            sequences = read_alignment(given, self.encoding, sites, whole=whole).inputs
+            read = read_alignment(given, self.encoding, sites, whole=whole)
+            sequences = read.inputs
             encoder = known or AlignmentEncoder.fit(sequences, self.alphabet)
+            facts = (
+                source.source
+                if isinstance(source, Examples) and source.source.first
+                else read.source
+            )
+            if self.public and not known and facts.names and facts.first:
+                encoder.first_record = [facts.names[0], facts.first]
             with withheld():  # they are given when the rows are encoded
                 codes = encoder.codes(sequences)
         if not self.reweight:

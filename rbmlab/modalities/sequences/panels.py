@@ -18,13 +18,17 @@ from rbmlab.data.rows import Rows
 from rbmlab.errors import RbmlabError, counted
 from rbmlab.io.examples import Array, Examples
 from rbmlab.modalities.sequences import families
-from rbmlab.modalities.sequences.encoder import ALPHABETS, GAP
+from rbmlab.modalities.sequences.contacts import contact_scores, ranked_pairs
+from rbmlab.modalities.sequences.encoder import ALPHABETS, alignment_in
+from rbmlab.modalities.sequences.mutations import SCORES, substitutions
 from rbmlab.modalities.sequences.statistics import pearson, site_statistics
+from rbmlab.modalities.sequences.wild_type import GAP
 from rbmlab.model import sampling
 from rbmlab.model.model import Model
 from rbmlab.report import plots
 from rbmlab.report.panel import Panel, View
 from rbmlab.report.panels import Panels
+from rbmlab.warnings import withheld
 
 LOGOS, LOGO_SITES = 8, 80
 LEAST_SEPARATION = 5
@@ -40,7 +44,8 @@ _BASES = {"A": GREEN, "C": BLUE, "G": ORANGE, "TU": RED}
 
 class AlignmentPanels(Panels):
     def add_model(self, view: View, checkpoint: Any) -> None:
-        view.panels += [*_contacts(self.model), *_logos(self.model)]
+        view.panels += [*_contacts(self.model), *_mutations(self.model)]
+        view.panels += _logos(self.model) if self.model.machine.feature_count else []
 
     def reconstructions(self, rows: Rows, split: str) -> list[Panel]:
         return []
@@ -52,12 +57,12 @@ class AlignmentPanels(Panels):
 
 def _contacts(model: Model) -> list[Panel]:
     try:
-        scores = families.contact_scores(model).numpy()
+        scores = contact_scores(model).numpy()
     except RbmlabError:  # it has none, or too many
         return []
     count = len(scores)
     apart = LEAST_SEPARATION if count > 2 * LEAST_SEPARATION else 1
-    best = families.ranked_pairs(scores, apart).head(count)
+    best = ranked_pairs(scores, apart, alignment_in(model.schema).wild_type).head(count)
     figure, axes = plots.new_figure("site", "site", (3.6, 3.5))
     shown = np.where(np.tri(count, dtype=bool), np.nan, scores)
     top, edges = max(best.score.quantile(0.9), 1e-12), (0.5, count + 0.5, count + 0.5, 0.5)
@@ -67,11 +72,36 @@ def _contacts(model: Model) -> list[Panel]:
         "Above the diagonal, the darker a pair of sites, the more they are coupled. Below it are "
         f"the best {counted(len(best), 'pair')} of those at least {apart} apart."
     )
-    table = best.head(15).round(3).astype(str).set_axis(range(1, min(len(best), 15) + 1))
+    table = best.head(15).dropna(axis=1, how="all").round(3).astype(str).fillna("")
+    table = table.set_axis(range(1, len(table) + 1))
     return [
         Panel("Contact map", caption, plots.uri(figure)),
         Panel("Likeliest contacts", table=table),
     ]
+
+
+def _mutations(model: Model) -> list[Panel]:
+    encoder = alignment_in(model.schema)
+    if (wild := encoder.wild_type) is None:
+        return []
+    with withheld():
+        table = substitutions(model, wild)
+    panels, lowest = [], min(table[SCORES].quantile(0.02).min(), -1e-6)
+    for column, title in zip(SCORES, ("the model", "independent sites"), strict=True):
+        effects = table.pivot(index="to", columns="position", values=column).fillna(0)
+        figure, axes = plots.new_figure("site", "", (11, 0.7 + 0.09 * len(effects)))
+        edges = 0.5, encoder.length + 0.5, len(effects) - 0.5, -0.5
+        image = axes.imshow(effects, "RdBu", vmin=lowest, vmax=-lowest, extent=edges, aspect="auto")
+        axes.set_yticks(range(len(effects)), effects.index, fontsize=6)
+        axes.grid(visible=False)
+        figure.colorbar(image, pad=0.01)
+        panels.append(Panel(f"Mutations under {title}", image=plots.uri(figure), wide=True))
+    agreement = table[SCORES].corr("spearman").iloc[0, 1]
+    panels[-1].caption = (
+        f"What each substitution in {wild.name} does to log p; red is harmful. Independent sites "
+        f"only count letters. The two have a rank correlation of {agreement:.2f}."
+    )
+    return panels
 
 
 def _logos(model: Model) -> list[Panel]:

@@ -1,0 +1,82 @@
+"""The gradient of a machine with couplings, for any objective."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from rbmlab.core.objectives.autograd import AutogradGradient
+from rbmlab.core.objectives.centring import base_rates
+from rbmlab.core.objectives.gradient import Gradients
+from rbmlab.core.penalties.base import add_weight_grad
+from rbmlab.core.rbm import Visible
+from rbmlab.core.semirestricted import SemiRestricted
+
+PRIOR_ROWS = 5
+"""Rows of neutral letters that the biases also see, so that an unseen letter's stays finite."""
+
+
+class PairwiseGradient(AutogradGradient):
+    """Autograd takes J's entries as free, and `finished` ties each pair's together.
+
+    Centring writes the model in (v - base rates), so that a step of J leaves the mean field alone.
+    """
+
+    rbm: SemiRestricted
+    rows = math.inf
+    """How many there are in training, by weight."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.rbm.hidden_size:
+            self.centring, self.offsets_steps = None, False
+
+    def scale_to_data(self, rows: float, columns: int) -> None:
+        super().scale_to_data(rows, columns)
+        self.rows = rows
+
+    @cached_property
+    def rates(self) -> Tensor:
+        return torch.cat([base_rates(block) for block in self.rbm.blocks.values()])
+
+    def _mean_fields(self) -> Visible:
+        """Those at the base rates."""
+        centre = self.centring.centre if self.centring else torch.zeros_like(self.rbm.bias)
+        return self.rbm.fields_at(self.rbm.as_blocks(self.rates[None]), centre[None])
+
+    def _add_prior(self, gradients: Gradients) -> None:
+        for name, (field,) in self._mean_fields().items():
+            block = self.rbm.blocks[name]
+            excess = block.units.mean(field) - block.units.mean(torch.zeros_like(field))
+            gradients[block.bias].add_(excess, alpha=PRIOR_ROWS / (self.rows + PRIOR_ROWS))
+
+    def finished(self, gradients: Gradients, mean_activity: Tensor | None) -> Gradients:
+        rbm, gradients = self.rbm, super().finished(gradients, mean_activity)
+        grad, blocks = gradients[rbm.couplings], rbm.blocks.values()
+        if self.penalty is not None:  # each pair stands twice in the matrix
+            add_weight_grad(self.penalty, rbm.couplings, grad, rbm.in_gauge, 0.5)
+        if self.centred:
+            grad.addr_(self.rates, torch.cat([gradients[b.bias] for b in blocks]), alpha=-1)
+        gradients[rbm.couplings] = rbm.pairs.tied(grad)
+        self._add_prior(gradients)
+        return gradients
+
+    @contextmanager
+    def stepping(self) -> Iterator[None]:
+        rbm = self.rbm
+        before = rbm.pairs.field(self.rates[None])
+        with super().stepping():
+            yield
+        rbm.pairs.renew()
+        if self.centred:
+            for name, (change,) in rbm.as_blocks(
+                rbm.pairs.field(self.rates[None]) - before
+            ).items():
+                rbm.blocks[name].bias.sub_(change)
+
+    @property
+    def shapes_steps(self) -> bool:
+        return bool(self.rbm.hidden_size) and super().shapes_steps
