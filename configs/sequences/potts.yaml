@@ -6,10 +6,10 @@ model:
   machine: pairwise
   hidden_sizes: []
   objective: plm
-  penalty: {class_path: l2, init_args: {strength: auto}}
+  penalty: {class_path: similar_letters, init_args: {strength: auto}}
   optimizer: Adam
   optimizer_args: {betas: [0.9, 0.99]}
-  lr: 0.01
+  lr: 0.02
   auto_epochs: 80
   likelihood: true
   ais_steps: 2000

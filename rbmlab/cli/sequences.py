@@ -13,6 +13,7 @@ from rbmlab.io.writers import write_parts
 from rbmlab.modalities.sequences.contacts import contacts as ranked_contacts
 from rbmlab.modalities.sequences.encoder import alignment_in
 from rbmlab.modalities.sequences.mutations import SCORES, read_scan, scored, substitutions
+from rbmlab.modalities.sequences.placement import read_wild_type
 from rbmlab.modalities.sequences.wild_type import WildType
 
 SHOWN, MOST_COMPARED = 20, 5
@@ -55,7 +56,9 @@ def contacts(arguments: list[str]) -> None:
     _, model = open_model(args, *filter(None, [args.input]))
     encoder = alignment_in(model.schema)
     wild = (
-        encoder.read_wild_type(Path(args.input), args.encoding) if args.input else encoder.wild_type
+        read_wild_type(encoder, Path(args.input), args.encoding)
+        if args.input
+        else encoder.wild_type
     )
     _name(wild)
     _write_or_print(ranked_contacts(model, args.apart, wild), args, "pair", "score")
@@ -70,7 +73,7 @@ def mutations(arguments: list[str]) -> None:
     args = parser.parse_args(arguments)
     _, model = open_model(args, *filter(None, [args.input, args.mutants]))
     source = Path(args.input) if args.input else None
-    wild = alignment_in(model.schema).read_wild_type(source, args.encoding)
+    wild = read_wild_type(alignment_in(model.schema), source, args.encoding)
     _name(wild)
     if not args.mutants:
         _write_or_print(substitutions(model, wild), args, "mutation", "effect")

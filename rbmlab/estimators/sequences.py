@@ -17,6 +17,7 @@ from rbmlab.modalities.sequences import families
 from rbmlab.modalities.sequences.contacts import contacts
 from rbmlab.modalities.sequences.encoder import AlignmentEncoder
 from rbmlab.modalities.sequences.mutations import read_scan, scored, substitutions
+from rbmlab.modalities.sequences.placement import read_wild_type
 
 
 class SequenceModel(Estimator):
@@ -104,7 +105,7 @@ class SequenceModel(Estimator):
                 By default it lists every substitution, with its site's `position` from 1, `from`,
                 `to`, and its name as a `mutant` in the wild type's own numbering.
         """
-        wild_type = self._encoder.read_wild_type(wild)
+        wild_type = read_wild_type(self._encoder, wild)
         if mutants is None:
             return substitutions(self._model, wild_type)
         return scored(self._model, wild_type, read_scan(mutants, FileOptions()))
@@ -114,7 +115,7 @@ class SequenceModel(Estimator):
 
         `residue_i` and `residue_j` are their numbers in the wild type.
         """
-        wild_type = self._encoder.wild_type if wild is None else self._encoder.read_wild_type(wild)
+        wild_type = self._encoder.wild_type if wild is None else read_wild_type(self._encoder, wild)
         return contacts(self._model, apart, wild_type)
 
     @property

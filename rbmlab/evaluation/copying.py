@@ -49,7 +49,10 @@ class Copying:
         distances = shared - (rows * known.repeat_interleave(self.widths, 1)) @ self.train.mT
         distances[shared < len(self.cells) / 2] = torch.inf
         if same_person is not None:
-            distances.masked_fill_(same_person, torch.inf)
+            # Equal rows count as one person's, but where rows crowd they are equal by chance.
+            is_crowded = ((distances <= 1) & ~same_person).sum(1, keepdim=True) >= MIN_PEOPLE
+            distances.masked_fill_(same_person & ~(is_crowded & (distances == 0)), torch.inf)
+            distances[torch.arange(len(rows)), missing_like] = torch.inf
         nearest, neighbours = distances.topk(min(MIN_PEOPLE, len(self.train)), largest=False)
         radii = torch.arange(len(self.cells) // NEAR + 1)[:, None]
         near = nearest[:, 0] <= radii

@@ -16,6 +16,7 @@ from rbmlab.core.likelihood.partition import visible_states
 from rbmlab.core.likelihood.scores import log_score, pseudo_likelihood
 from rbmlab.core.ranks import Ranks
 from rbmlab.core.rbm import RBM, Visible, side_by_side
+from rbmlab.core.semirestricted import SemiRestricted
 from rbmlab.core.supervised.heads import Quantities
 from rbmlab.data.prepare import HeldOut, Part, held_out, prepare
 from rbmlab.data.rows import Rows
@@ -76,10 +77,12 @@ class EnergyMonitor:
             assert states is not None
             return bool(model.apply(lambda v, _: states.contains(side_by_side(v)), rows).all())
 
-        self.states = None
+        self.states = states if isinstance(rbm, SemiRestricted) else None  # which takes any blend
         # A few rows usually show grey values, if there are any.
-        if states is not None and len(states.table) <= 64 and are_states(self.rows.spread(10)):
-            self.states = states if are_states(self.rows) else None
+        if states and not self.states and len(states.table) <= 64:
+            self.states = (
+                states if are_states(self.rows.spread(10)) and are_states(self.rows) else None
+            )
 
     @property
     def uniform_pseudo_likelihood(self) -> float:

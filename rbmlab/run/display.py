@@ -10,6 +10,7 @@ from pytorch_lightning import Trainer
 
 from rbmlab.data.prepare import Splits
 from rbmlab.lightning.guards import Passive
+from rbmlab.model.architecture import sizes_of
 from rbmlab.model.model import Model
 from rbmlab.progress import Bar, clock
 
@@ -28,11 +29,11 @@ def describe(model: Model, splits: Splits, precision: str, device: torch.device)
         log.info("  %s", line)
     first = model.plan[0]["visible"].values()
     visible = " + ".join(f"{part['size']:,} {part['units']['class_path']}" for part in first)
-    hidden = " - ".join(f"{layer['hidden']['size']:,}" for layer in model.plan)
+    hidden = "".join(f" - {size:,}" for size in sizes_of(model.plan)[1:])
     name = model.config.model.machine["class_path"]
     kind = "" if name == "dbn" else f" ({name})"
     where = "the CPU" if device.type == "cpu" else f"the GPU {device}"
-    log.info("Model: %s - %s%s, precision %s, on %s.", visible, hidden, kind, precision, where)
+    log.info("Model: %s%s%s, precision %s, on %s.", visible, hidden, kind, precision, where)
 
 
 def _print(line: str) -> None:

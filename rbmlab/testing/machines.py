@@ -14,6 +14,7 @@ from rbmlab.core.machines.base import Layout, Machine
 from rbmlab.core.machines.dbn import BELOW
 from rbmlab.core.random import bernoulli, normal, seeded
 from rbmlab.core.rbm import RBM
+from rbmlab.core.semirestricted import SemiRestricted
 from rbmlab.core.supervised.network import weights_of
 from rbmlab.core.units import Bernoulli
 from rbmlab.testing import tools
@@ -40,6 +41,9 @@ def check_machine(
     generator, size = seeded(0), math.prod(shape)
     for parameter in machine.parameters():
         parameter.normal_(0, 0.5, generator=generator)
+    for rbm in machine.layers:
+        if isinstance(rbm, SemiRestricted):
+            rbm.couplings.copy_(rbm.pairs.tied(rbm.couplings) / 2)
     rows = bernoulli(torch.full((ROWS, size), 0.5), generator)
     for number, rbm in enumerate(machine.layers):
         _check_layer(rbm, machine.input_of(number, {INPUTS: rows}), f"Layer {number + 1} of {name}")
@@ -79,7 +83,7 @@ def _check_layer(rbm: RBM, visible: dict[str, Tensor], name: str) -> None:
     hidden = normal(values.new_empty(len(values), rbm.hidden_size), seeded(1))
     (visible_grad,) = torch.autograd.grad(-rbm.energy({block: values}, hidden).sum(), values)
     message = f"{name} passes down by other weights than it passes up"
-    expect_close(rbm.blocks[block].field(hidden), visible_grad, message)
+    expect_close(rbm.fields_at({block: values}, hidden)[block], visible_grad, message)
     named = {key: p for key, p in rbm.named_parameters() if p.requires_grad}
     energy = rbm.free_energy(visible).sum()
     grads = torch.autograd.grad(energy, [*named.values()], allow_unused=True)

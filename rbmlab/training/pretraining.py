@@ -2,7 +2,7 @@
 
 from functools import cached_property
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Generator, Tensor
@@ -285,7 +285,7 @@ class LayerStage(Stage):
 
     def _poor_mixing(self, chains: Chains) -> str | None:
         """Any evidence. A new generator and a copy of the chains keep it from changing results."""
-        rbm, sampler = self.part, self.objective.sampler
+        rbm, sampler = self.part, cast(Any, self.objective.sampler)
         generator = seeded("mixing", device=self.place.device)
         rows = self.rows.take(self.source.chain_start_indices(self.task.batch_size))
         data = self.objective.positive(self.batch(rows, len(rows), generator), generator)[0]

@@ -15,9 +15,10 @@ pytestmark = pytest.mark.slow
 DATA = {
     "table": "--data.path strokes.csv --data.label -1",
     "text": "--data.path news.csv --data.text body --data.label topic",
-    "sequences/protein": "--data.path protein.fasta",
+    "sequences": "--data.path protein.fasta",
     "sequences/rna": "--data.path rna.fasta",
     "table/spins": "--data.path spins.npy",
+    "table/ising": "--data.path spins.npy",
     "newsgroups": "--data.batch_size 2",
     "mnist/dbm": "--data.batch_size 5 --model.hidden_sizes [100,100]",
     "mnist/conv": "--data.batch_size 10 --model.hidden_sizes [16,32]",

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 
 import pandas as pd
@@ -16,13 +17,16 @@ from torch.testing import assert_close
 
 import rbmlab
 from rbmlab import Finetuning, Label, Pretraining
+from rbmlab.backends.cpu.couplings import compiled
 from rbmlab.core.contracts import trial_rows
 from rbmlab.core.labels import LABEL
 from rbmlab.core.machines.folded import MeanFieldGradient
 from rbmlab.core.objectives.autograd import AutogradGradient
 from rbmlab.core.objectives.contrastive import ContrastiveGradient
 from rbmlab.core.objectives.gradient import Batch
-from rbmlab.core.penalties import L1, Combined, CrossEntropy, L1Activity, Laplace, Quadratic
+from rbmlab.core.objectives.losses import Likelihood, PseudoLikelihood
+from rbmlab.core.objectives.pairwise import PairwiseGradient
+from rbmlab.core.penalties import L1, L2, Combined, CrossEntropy, L1Activity, Laplace, Quadratic
 from rbmlab.core.random import seeded
 from rbmlab.core.ranks import Ranks
 from rbmlab.core.units import Bernoulli, Counts, Gaussian
@@ -30,7 +34,9 @@ from rbmlab.modalities.array.datasets import Digits
 from tests.core.test_convolution import convolutional
 from tests.core.test_dbm import joined
 from tests.core.test_gradients import Fixed, RowsAndWeights
+from tests.core.test_pairwise import mixed, states_of
 from tests.helpers import (
+    family,
     finish,
     free_port,
     metrics,
@@ -111,8 +117,31 @@ def _compare_other_machines():
             assert_close(*results, rtol=0, atol=1e-12)
 
 
+def _compare_pairwise():
+    dist.init_process_group("gloo")
+    for size, hidden, objective in product((7, 1), (0, 2), (Likelihood(), PseudoLikelihood())):
+        rbm, results = mixed(hidden).float(), []
+        rows, chains = (rbm.as_blocks(states_of(rbm)[k::5][:n]) for k, n in [(0, size), (1, 3)])
+        for ranks in (Ranks(), Ranks.current()):
+            mine, my_chains = (
+                {k: ranks.share(v) for k, v in part.items()} for part in (rows, chains)
+            )
+            learner = PairwiseGradient(
+                compiled(rbm), Fixed(my_chains), L2(0.3), True, ranks=ranks, objective=objective
+            )
+            results.append([*learner.gradients(Batch(mine, size), {}, seeded())[0].values()])
+        assert_close(*results, rtol=0, atol=1e-5)
+
+
+def test_a_pairwise_machine_keeps_all_ranks_chains(cli):
+    family(300, path="family.fasta")
+    flags = "--data.path family.fasta --model.epochs 3 --model.sampler.chains 51"
+    on_ranks(2, f"fit --config sequences/bmdca {flags} --model.sampler.turns 1 {INTO} run")
+    assert rbmlab.Model.load("run").chains[0]["visible"].shape == (51, 14 * 21)
+
+
 @pytest.mark.parametrize("ranks", [2, 4])
-@pytest.mark.parametrize("compare", [_compare_updates, _compare_other_machines])
+@pytest.mark.parametrize("compare", [_compare_updates, _compare_other_machines, _compare_pairwise])
 def test_an_update_equals_that_of_one_process(compare, ranks):
     assert finish(start(compare, ranks=ranks)) == [0] * ranks, output()
 

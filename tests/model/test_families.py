@@ -15,7 +15,6 @@ import rbmlab
 from rbmlab import RbmlabError
 from rbmlab.estimators import SequenceModel
 from rbmlab.io.alignments import read_alignment
-from rbmlab.modalities.sequences.families import contact_scores
 from rbmlab.modalities.sequences.statistics import site_statistics
 from tests.helpers import INTO, PAIRS, assert_same_weights, family, metrics, run_cli, write
 
@@ -47,15 +46,15 @@ def test_the_likelihood_shows_the_pairs(model, cli):
 def test_contacts(model, cli):
     cli("contacts --ckpt_path run --output contacts.csv")
     table = pd.read_csv("contacts.csv")
-    assert [*table] == ["i", "j", "score"] and len(table) == 14 * 13 / 2
+    assert [*table] == ["i", "j", "score", "residue_i", "residue_j"] and len(table) == 14 * 13 / 2
     assert {*zip(table.i[:3], table.j[:3], strict=True)} == PAIRS
     assert table.score.is_monotonic_decreasing
     pd.testing.assert_frame_equal(table, model.contacts(), check_dtype=False)
     assert (model.contacts(6).eval("j - i") >= 6).all()
-    assert len(cli("contacts --ckpt_path run").splitlines()) == 21
+    assert len(cli("contacts --ckpt_path run").splitlines()) == 22
 
 
-def test_contact_scores_are_those_of_the_free_energys_curvature(model):
+def test_couplings_are_those_of_the_free_energys_curvature(model):
     rbm, data = model.machine_.first, rbmlab.create("datamodules", model.model_.config.data)
     rows = data.splits.pretrain.dense()["sites"].requires_grad_()
     shares = data.splits.pretrain.weights / len(rows)
@@ -64,19 +63,22 @@ def test_contact_scores_are_those_of_the_free_energys_curvature(model):
     ).view(14, 21, 14, 21)
     for axis in (1, 3):
         hessian = hessian - hessian.mean(axis, keepdim=True)
-    norms = hessian[:, :20, :, :20].norm(dim=(1, 3)).fill_diagonal_(0)
-    means = norms.sum(0) / 13
-    wanted = (norms - means.outer(means) / means.mean()).fill_diagonal_(0)
-    torch.testing.assert_close(contact_scores(model.model_), wanted, atol=2e-3, rtol=1e-3)
+    hessian[range(14), :, range(14)] = 0
+    assert model.couplings() == pytest.approx(hessian.transpose(1, 2).numpy(), abs=2e-3)
 
 
 def test_mutations_are_changes_of_the_free_energy(model, cli):
     write("wild.fasta", ">wild", wild := SEQUENCES[0])
     cli("mutations --ckpt_path run --input wild.fasta --output effects.csv")
     table = pd.read_csv("effects.csv")
-    assert [*table] == ["position", "from", "to", "effect"] and len(table) == 14 * 19
+    assert [*table] == ["position", "from", "to", "effect", "mutant", "independent"] and len(
+        table
+    ) == 14 * 19
     pd.testing.assert_frame_equal(table, model.mutations(wild), check_dtype=False)
-    mutants = [wild[: at - 1] + to + wild[at:] for at, _, to, _ in table.itertuples(index=False)]
+    mutants = [
+        wild[: at - 1] + to + wild[at:]
+        for at, _, to, _ in table.iloc[:, :4].itertuples(index=False)
+    ]
     wanted = model.score_samples(mutants) - model.score_samples(wild)
     assert table.effect.to_numpy() == pytest.approx(wanted, abs=1e-3)
     free = table.query("position == 3 and to in ['A', 'D', 'E', 'K', 'L', 'R', 'S', 'V']")

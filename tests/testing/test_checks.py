@@ -36,6 +36,7 @@ def test_their_variants_pass_too():
         ("dbm", {}, {"shape": [5], "hidden_sizes": [3, 2, 2]}),
         ("conv", {"kernels": [2, 1], "pools": [2, 1]}, {}),
         ("conv", {"kernels": 3}, {"shape": [10, 12, 3]}),
+        ("pairwise", {}, {"hidden_sizes": [3]}),
     ],
 )
 def test_the_built_in_machines_pass(name, arguments, told):

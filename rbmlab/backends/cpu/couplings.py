@@ -94,7 +94,7 @@ class CompiledCouplings(Couplings):
     def field(self, rows: Tensor) -> Tensor:
         if rows.requires_grad or rows.ndim != 2:
             return super().field(rows)
-        field: Tensor = _Field.apply(rows, self.matrix, self.panels)
+        field: Tensor = _Field.apply(rows, self.matrix, self.panels)  # type: ignore[no-untyped-call]
         return field
 
     def tied(self, gradient: Tensor) -> Tensor:

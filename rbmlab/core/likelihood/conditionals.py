@@ -1,5 +1,7 @@
 """Each site's distribution given the rest of its row, of which the pseudo-likelihood is made."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
@@ -46,9 +48,9 @@ def _through_hidden(rbm: RBM, values: Tensor, field: Tensor) -> Tensor:
         if not has_binary:
             return upper
         lower = rbm.hidden.log_partition(without + low[:, None] * weight)
-        return (upper - is_binary * lower) / (high - low).where(is_binary, 1)
+        return torch.div(upper - is_binary * lower, (high - low).where(is_binary, 1))
 
     size = max(1, VALUES_AT_ONCE // weight.numel())
     chunks = zip(values.split(size), field.split(size), strict=True)
-    options = {"use_reentrant": False, "preserve_rng_state": False}
-    return torch.cat([checkpoint(of_rows, *chunk, weight, **options) for chunk in chunks])
+    recomputed = partial(checkpoint, of_rows, use_reentrant=False, preserve_rng_state=False)
+    return torch.cat([recomputed(*chunk, weight) for chunk in chunks])

@@ -1,5 +1,6 @@
 """The pairwise Boltzmann machine."""
 
+import copy
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,7 +14,8 @@ from rbmlab.core.mcmc.sampling import equilibrate, with_held
 from rbmlab.core.objectives.centring import base_rates
 from rbmlab.core.rbm import RBM, Visible
 from rbmlab.core.semirestricted import SemiRestricted
-from rbmlab.errors import RbmlabError, require
+from rbmlab.core.supervised.network import unroll
+from rbmlab.errors import require
 
 SWEEPS = 200
 MEAN_FIELD_STEPS = 30
@@ -54,7 +56,12 @@ class Pairwise(DBN):
         return rows
 
     def unrolled(self, outputs: int) -> nn.Sequential:
-        raise RbmlabError("A pairwise machine cannot be fine-tuned. Set finetune to null.")
+        """The couplings have no part in the upward pass."""
+        rbm = self.first
+        require(rbm.hidden_size, "Fine-tuning needs hidden units. Give model.hidden_sizes.")
+        plain = RBM(rbm.blocks, copy.deepcopy(rbm.hidden), rbm.hidden_size)
+        plain.hidden, plain.bias = rbm.hidden, rbm.bias
+        return unroll([plain], outputs)
 
     @property
     def usual_steps(self) -> int:

@@ -11,7 +11,8 @@ from torch import Tensor
 from rbmlab.core.objectives.autograd import AutogradGradient
 from rbmlab.core.objectives.centring import base_rates
 from rbmlab.core.objectives.gradient import Gradients
-from rbmlab.core.penalties.base import add_weight_grad
+from rbmlab.core.penalties.base import add_term_grad
+from rbmlab.core.penalties.weights import SimilarLetters
 from rbmlab.core.rbm import Visible
 from rbmlab.core.semirestricted import SemiRestricted
 
@@ -56,8 +57,12 @@ class PairwiseGradient(AutogradGradient):
     def finished(self, gradients: Gradients, mean_activity: Tensor | None) -> Gradients:
         rbm, gradients = self.rbm, super().finished(gradients, mean_activity)
         grad, blocks = gradients[rbm.couplings], rbm.blocks.values()
-        if self.penalty is not None:  # each pair stands twice in the matrix
-            add_weight_grad(self.penalty, rbm.couplings, grad, rbm.in_gauge, 0.5)
+        for strength, term in self.penalty.terms() if self.penalty else ():
+            factor = strength / 2  # each pair stands twice in the matrix
+            if isinstance(term, SimilarLetters):
+                term.add_coupling_slope(rbm, grad, factor)
+            else:
+                add_term_grad(term, rbm.couplings, grad, rbm.in_gauge, factor)
         if self.centred:
             grad.addr_(self.rates, torch.cat([gradients[b.bias] for b in blocks]), alpha=-1)
         gradients[rbm.couplings] = rbm.pairs.tied(grad)

@@ -91,17 +91,22 @@ def add_weight_grad(
     weight: Tensor,
     grad: Tensor,
     gauge: Callable[[Tensor], Tensor] = Tensor.detach,
-    factor: float = 1.0,
 ) -> None:
     """Add the gradient with respect to `weight` to `grad`, in place.
 
     `gauge` is the units' `in_gauge`. As a projection, it is its own chain rule.
     """
     for strength, term in penalty.terms():
-        if defines(term, "weight_cost") and term.gauged:
-            grad.add_(gauge(_gradient(term.weight_cost, gauge(weight))), alpha=factor * strength)
-        elif defines(term, "weight_cost"):
-            term.add_weight_slope(weight.detach(), grad, factor * strength)
+        add_term_grad(term, weight, grad, gauge, strength)
+
+
+def add_term_grad(
+    term: Penalty, weight: Tensor, grad: Tensor, gauge: Callable[[Tensor], Tensor], factor: float
+) -> None:
+    if defines(term, "weight_cost") and term.gauged:
+        grad.add_(gauge(_gradient(term.weight_cost, gauge(weight))), alpha=factor)
+    elif defines(term, "weight_cost"):
+        term.add_weight_slope(weight.detach(), grad, factor)
 
 
 @torch.enable_grad()

@@ -1,10 +1,16 @@
 """Penalties that make the weights small or sparse."""
 
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
+import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from rbmlab.core.penalties.base import Penalty
+from rbmlab.errors import require, require_non_negative
+
+if TYPE_CHECKING:
+    from rbmlab.core.semirestricted import SemiRestricted
 
 
 class L1(Penalty):
@@ -27,23 +33,68 @@ class L2(Penalty):
     """Half the sum of the squared weights, which is a normal prior on each.
 
     Args:
-        strength: The weight of the penalty (λ). With auto it is 0.4 times the data's columns over
-            its rows, so that the prior expects a column's couplings to add up alike at any width.
+        strength: The weight of the penalty (λ). With auto it is `scale` times the data's columns
+            over its rows, so that a column's couplings are expected to add up alike at any width.
+        scale: That factor.
     """
 
-    def __init__(self, strength: float | Literal["auto"] = "auto") -> None:
+    def __init__(self, strength: float | Literal["auto"] = "auto", scale: float = 0.4) -> None:
         super().__init__(1.0 if strength == "auto" else strength)
-        self.is_auto = strength == "auto"
+        require_non_negative(scale=scale)
+        self.is_auto, self.scale = strength == "auto", scale
 
     def scale_to_data(self, rows: float, columns: int) -> None:
         if self.is_auto:
-            self.strength = 0.4 * columns / rows
+            self.strength = self.scale * columns / rows
 
     def weight_cost(self, weight: Tensor) -> Tensor:
         return weight.square().sum((-2, -1)) / 2
 
     def add_weight_slope(self, weight: Tensor, grad: Tensor, factor: float) -> None:
         grad.add_(weight, alpha=factor)
+
+
+class SimilarLetters(L2):
+    """`l2` for a pairwise machine of sequences, in which similar letters get similar couplings.
+
+    Letters are similar if they are common at the same sites. With C their correlation over the
+    sites and K = (1 - s) I + s C, the couplings of two sites have the prior covariance K x K.
+
+    Args:
+        strength: As for `l2`.
+        scale: As for `l2`.
+        similarity: s, from 0 to below 1.
+    """
+
+    def __init__(
+        self,
+        strength: float | Literal["auto"] = "auto",
+        scale: float = 0.4,
+        similarity: float = 0.7,
+    ) -> None:
+        super().__init__(strength, scale)
+        require(0 <= similarity < 1, f"similarity must be from 0 to below 1, not {similarity}.")
+        self.similarity = similarity
+
+    def precision(self, log_rates: Tensor) -> Tensor:
+        """The inverse of K, from the letters' log-frequencies: [sites, letters]."""
+        profiles = log_rates - log_rates.mean(0)
+        profiles = normalize(profiles - profiles.mean(1, keepdim=True), dim=0, eps=1e-3)
+        correlation = (self.similarity * profiles.mT @ profiles).fill_diagonal_(1)
+        precision: Tensor = torch.linalg.inv(correlation)
+        return precision
+
+    def add_coupling_slope(self, rbm: "SemiRestricted", grad: Tensor, factor: float) -> None:
+        block, *others = rbm.blocks.values()
+        size, *other_sizes = {site.stop - site.start for site in rbm.sites}
+        require(
+            size > 1 and not (others or other_sizes),
+            "similar_letters needs the same letters at every site. Use the penalty l2.",
+        )
+        precision = self.precision(block.base_field.view(-1, size))
+        for rows, its_grad in zip(rbm.couplings.split(size), grad.split(size), strict=True):
+            halfway = (rows.view(-1, size) @ precision).view(size, -1)
+            its_grad.addmm_(precision, halfway, alpha=factor)
 
 
 class L1Squared(Penalty):

@@ -1,29 +1,23 @@
 """Which sites of a family touch, judged by the strength of their couplings."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
+from rbmlab.core.semirestricted import SemiRestricted
 from rbmlab.errors import require
 from rbmlab.io.examples import Array
 from rbmlab.memory import require_memory
-from rbmlab.modalities.sequences.encoder import alignment_in
+from rbmlab.modalities.sequences.encoder import SITES, alignment_in
 from rbmlab.modalities.sequences.wild_type import GAP, WildType
-from rbmlab.model.couplings import coupling_rows
 from rbmlab.model.model import Model
 from rbmlab.progress import track
 from rbmlab.warnings import warn
 
-
-def _by_site(model: Model) -> Iterator[Tensor]:
-    """For each site, its couplings: [its letters, sites, letters]."""
-    encoder = alignment_in(model.schema)
-    rows = coupling_rows(model, [len(encoder.letters)] * encoder.length)
-    for site, part in enumerate(track(rows, "Reading couplings", encoder.length)):
-        yield encoder.by_site(part).index_fill_(1, torch.tensor(site), 0)
+WHITENING, SAMPLED_SITES = 0.3, 64
 
 
 def _zero_sum(blocks: Tensor) -> Tensor:
@@ -31,22 +25,71 @@ def _zero_sum(blocks: Tensor) -> Tensor:
     return blocks - blocks.mean(2, keepdim=True)
 
 
+def _reader(model: Model, letters: str) -> Callable[[int], Tensor]:
+    """What gives a site's couplings among those letters: [letters, sites, letters].
+
+    To second order, hidden units couple the letters a and b by sum_j W_aj W_bj Var(h_j | v).
+    """
+    encoder, rbm = alignment_in(model.schema), model.machine.rbm_for("Reading couplings")
+    require(model.usage, "This checkpoint was saved before any training.")
+    groups = rbm.hidden.states(rbm.hidden_size)
+    is_one_hot = groups and len(groups) != rbm.hidden_size
+    require(not is_one_hot, "Couplings need hidden units that are not one-hot.")
+    weight = rbm.blocks[SITES].weight.detach()
+    weight = weight * model.usage["variance"].to(weight).clamp(min=0).sqrt()
+    size, kept = len(encoder.letters), torch.tensor([*map(encoder.letters.index, letters)])
+
+    def of(site: int) -> Tensor:
+        units = slice(site * size, (site + 1) * size)
+        rows = weight[units] @ weight.mT
+        if isinstance(rbm, SemiRestricted):
+            rows += rbm.couplings.detach()[units]
+        blocks = encoder.by_site(rows.cpu())
+        blocks[:, site] = 0
+        return _zero_sum(blocks[kept].index_select(2, kept))
+
+    return of
+
+
 def site_couplings(model: Model) -> Tensor:
     """[sites, sites, letters, letters], in the zero-sum gauge."""
-    return torch.stack([_zero_sum(blocks).transpose(0, 1) for blocks in _by_site(model)])
+    encoder = alignment_in(model.schema)
+    of = _reader(model, encoder.letters)
+    return torch.stack([of(site).transpose(0, 1) for site in range(encoder.length)])
+
+
+def _whitening(blocks: Iterable[Tensor]) -> Tensor:
+    """A negative power of the letters' correlation in some couplings.
+
+    A family's history couples whole classes of letters at once, as it does not single pairs.
+    """
+    products = sum(part.flatten(0, 1).mT @ part.flatten(0, 1) for part in blocks)
+    assert isinstance(products, Tensor)
+    scale = products.diagonal().clamp(min=1e-30).rsqrt()
+    values, vectors = torch.linalg.eigh(products * scale.outer(scale) + 0.05)
+    whitening: Tensor = vectors * values.clamp(min=0.01) ** -WHITENING @ vectors.mT
+    return whitening - whitening.mean(0)
 
 
 def contact_scores(model: Model) -> Tensor:
-    """The norm of each pair's couplings without the gap, less the average product correction."""
+    """The norm of each pair's whitened couplings without the gap, less the average product.
+
+    Sites count less the more gaps they have, since those are the ones that are aligned wrongly.
+    """
     encoder = alignment_in(model.schema)
-    require(model.usage, "This checkpoint was saved before any training.")
-    require(encoder.length > 1, "A single site has no contacts.")
-    require_memory(encoder.length, encoder.length, 64, "Contacts need a shorter alignment.")
-    kept = torch.tensor([letter != GAP for letter in encoder.letters])
-    norms = torch.stack([_zero_sum(b)[kept][..., kept].norm(dim=(0, 2)) for b in _by_site(model)])
+    require((sites := encoder.length) > 1, "A single site has no contacts.")
+    require_memory(sites, sites, 64, "Contacts need a shorter alignment.")
+    of = _reader(model, encoder.letters.replace(GAP, ""))
+    whitening = _whitening(map(of, range(0, sites, 1 + sites // SAMPLED_SITES)))
+    norms = torch.zeros(sites, sites)
+    for site in track(range(sites), "Finding contacts"):
+        whitened = whitening @ (of(site) @ whitening.mT).flatten(1)
+        norms[site] = whitened.square_().sum(0).view(sites, -1).sum(1).sqrt()
     totals = norms.sum(0)
-    expected = totals.outer(totals) / totals.sum().clamp(min=1e-30) * len(norms) / (len(norms) - 1)
-    return (norms - expected).fill_diagonal_(0)
+    expected = totals.outer(totals) / totals.sum().clamp(min=1e-30) * sites / (sites - 1)
+    rates = encoder.by_site(model.machine.blocks[SITES].base_field.cpu()).softmax(-1)
+    filled = rates[:, [letter != GAP for letter in encoder.letters]].sum(1).square()
+    return ((norms - expected) * filled.outer(filled)).fill_diagonal_(0)
 
 
 def ranked_pairs(scores: Array, apart: int, wild: WildType | None) -> pd.DataFrame:

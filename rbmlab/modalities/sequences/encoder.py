@@ -20,14 +20,14 @@ from rbmlab.data.encoder import BlockPlan, Encoder, Span
 from rbmlab.data.rows import Rows
 from rbmlab.data.schema import Schema
 from rbmlab.errors import RbmlabError, counted, require, some
-from rbmlab.io.alignments import as_bytes, read_alignment, read_first
+from rbmlab.io.alignments import as_bytes, read_alignment
 from rbmlab.io.examples import Array, Examples, FileOptions, SourceFacts
 from rbmlab.io.formats import ALIGNMENT_SUFFIXES, FASTA_SUFFIXES, errors_naming
 from rbmlab.io.text import suffix_of
 from rbmlab.io.writers import write_fasta
 from rbmlab.modalities.sequences.wild_type import GAP, WildType
 from rbmlab.model.model import Model
-from rbmlab.warnings import warn, warn_of
+from rbmlab.warnings import warn_of
 
 SITES = "sites"
 ALPHABETS = {"protein": "ACDEFGHIKLMNPQRSTVWY-", "rna": "ACGU-", "dna": "ACGT-"}
@@ -239,50 +239,25 @@ class AlignmentEncoder(Encoder):
         return sequences
 
     def read(self, source: Any, encoding: str | None = None) -> Examples:
-        source = _as_source(source)
+        source = as_source(source)
         with errors_naming(source, "--"):
             return read_alignment(source, encoding, self.length)
 
     @property
     def wild_type(self) -> WildType | None:
-        return self._wild_type_of(*self.first_record) if self.first_record else None
+        if self.first_record is None:
+            return None
+        return WildType(self.first_record[0], self.without_synonyms(self.first_record[1]))
 
-    def _wild_type_of(self, name: str, letters: str) -> WildType:
-        lower = {ord(chr(a).lower()): ord(chr(b).lower()) for a, b in self.synonyms.items()}
-        return WildType(name, letters.translate(self.synonyms | lower))
+    def without_synonyms(self, letters: str) -> str:
+        lower = {ord(chr(a).lower()): chr(b).lower() for a, b in self.synonyms.items()}
+        return letters.translate(self.synonyms).translate(lower)
 
-    def read_wild_type(self, source: Any, encoding: str | None = None) -> WildType:
-        """The source's first sequence, aligned here if it is plain. For None, the family's."""
-        known = self.wild_type
-        if source is None:
-            if known is None:
-                raise RbmlabError("This model keeps no wild type. Give one, as with --input.")
-            return known
-        source = _as_source(source)
-        with errors_naming(source, "--"):
-            name, letters, count = read_first(source, encoding, self.length)
-            if count > 1:
-                warn(f"Of the {counted(count, 'sequence')}, the first is the wild type: {name!r}.")
-            wild = self._wild_type_of(name, letters)
-            if known and wild.residues == known.residues and wild.letters.isalpha():
-                wild = replace(wild, letters=known.letters)
-            elif len(wild.aligned) != self.length:
-                wild = self._aligned(wild)
-        return wild.numbered_like(known)
-
-    def _aligned(self, wild: WildType) -> WildType:
-        require(
-            GAP not in wild.letters and self.letters in ALPHABETS.values(),
-            f"The sequence {wild.name[:80]!r} has {counted(len(wild.aligned), 'site')}, but the "
-            f"model has {self.length:,}. Align it to the family, as with hmmalign.",
-        )
-        [consensus] = self._spelled(self.frequencies[:, :-1].argmax(1).numpy()[None])
-        templates = [consensus]
-        if known := self.wild_type:
-            usual = iter(consensus)
-            filled = re.sub("[^a-z]", lambda m: m[0].replace(GAP, next(usual)), known.letters)
-            templates.append(filled)
-        return wild.aligned_to(templates, is_protein=self.letters == ALPHABETS["protein"])
+    @property
+    def consensus(self) -> str:
+        """Each site's commonest residue."""
+        residues = self.frequencies * torch.tensor([letter != GAP for letter in self.letters])
+        return self._spelled(residues.argmax(1).numpy()[None])[0]
 
     def couplings(self, model: Model) -> Array:
         from rbmlab.modalities.sequences.contacts import site_couplings
@@ -317,7 +292,7 @@ class AlignmentEncoder(Encoder):
         return {f"{name}_per_site": total / self.length for name, total in totals.items()}
 
 
-def _as_source(source: Any) -> Any:
+def as_source(source: Any) -> Any:
     """A string is one sequence, unless it names a file."""
     if isinstance(source, str) and not os.path.isfile(source):  # noqa: PTH113 - it may be long
         return source if suffix_of(Path(source)) in ALIGNMENT_SUFFIXES else [source]

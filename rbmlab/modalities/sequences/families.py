@@ -8,7 +8,6 @@ from rbmlab.core.rbm import RBM, Visible
 from rbmlab.data.rows import Rows
 from rbmlab.modalities.sequences.encoder import SITES, AlignmentEncoder, alignment_in
 from rbmlab.model.anomalies import anomaly_table, costliest_columns, mean_filled
-from rbmlab.model.couplings import hidden_variances
 from rbmlab.model.energies import free_energies
 from rbmlab.model.model import Model
 
@@ -30,9 +29,13 @@ def usage_of(model: Model, rows: Rows) -> dict[str, Tensor]:
     rbm = _first_rbm(model)
     rows = rows.spread(MOST_ROWS if rbm.hidden_size else 1)
 
-    variances = model.apply(lambda visible, _: hidden_variances(rbm, visible), rows)
+    def variances(visible: Visible, _: Tensor) -> Tensor:
+        field = rbm.hidden_field(visible)
+        mean = rbm.hidden.mean(field)
+        return rbm.hidden.field_slope(field, mean, torch.ones_like(mean))
+
     weights = torch.ones(len(rows)) if rows.weights is None else rows.weights.cpu()
-    return {"variance": weights @ variances.cpu() / weights.sum()}
+    return {"variance": weights @ model.apply(variances, rows).cpu() / weights.sum()}
 
 
 def site_weights(model: Model) -> Tensor:

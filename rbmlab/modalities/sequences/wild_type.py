@@ -1,15 +1,13 @@
 """The sequence whose mutations are scored, with the numbers that its own residues have."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
 from rbmlab.errors import require
 
 GAP = "-"
-LEAST_IDENTITY, LEAST_COVERED = 0.3, 0.25
-"""Of a plain sequence with its template, and of the sites, for it to count as one of the family."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +44,8 @@ class WildType:
     def numbered(self) -> dict[int, tuple[str, int | None]]:
         """By number, each residue's letter and its site from 0, if it has one."""
         rises = self.range is not None and self.range[0] <= self.range[1]
-        first, site, found = self.range[0] if self.range and rises else 1, 0, {}
+        first, site = self.range[0] if self.range and rises else 1, 0
+        found: dict[int, tuple[str, int | None]] = {}
         for letter in "" if self.why_unnumbered else self.letters:
             if letter != GAP:
                 found[first + len(found)] = letter.upper(), None if letter.islower() else site
@@ -75,36 +74,3 @@ class WildType:
         if known is None or known.why_unnumbered or (self.range and not self.why_unnumbered):
             return self
         return known if self.letters in (known.letters, known.aligned) else self
-
-    def aligned_to(self, templates: list[str], *, is_protein: bool) -> Self:
-        """Its residues on the sites of whichever template fits best, by local alignment.
-
-        A template is written like `letters`, without gaps.
-        """
-        from Bio.Align import PairwiseAligner
-
-        aligner = PairwiseAligner(scoring="blastp" if is_protein else "blastn", end_gap_score=0)
-        known = aligner.substitution_matrix.alphabet
-
-        def readable(text: str) -> str:
-            return re.sub(f"[^{known}]", "X" if is_protein else "N", text.upper().replace("U", "T"))
-
-        own = readable(self.residues)
-        template = max(templates, key=lambda text: aligner.score(readable(text), own))
-        alignment, letters, same = aligner.align(readable(template), own)[0], [], 0
-        for at, own_at in alignment.indices.T:
-            residue = self.residues[own_at] if own_at >= 0 else GAP
-            if at >= 0 and template[at].isupper():
-                letters.append(residue)
-                same += residue == template[at]
-            elif own_at >= 0:
-                letters.append(residue.lower())
-        placed = replace(self, letters="".join(letters))
-        covered = len(placed.aligned.replace(GAP, ""))
-        require(
-            covered >= LEAST_COVERED * len(placed.aligned) and same >= LEAST_IDENTITY * covered,
-            f"The sequence {self.name!r} has {len(self.aligned):,} sites and the model "
-            f"{len(placed.aligned):,}, and it is too unlike the family to be aligned here. Align "
-            "it first, as with hmmalign.",
-        )
-        return placed
