@@ -49,7 +49,7 @@ def test_the_reference_has_every_key_of_a_whole_config(reference, recipe):
     written = {key: own for key, own in read_config(recipe).items() if key in SECTIONS}
     for key, _ in as_flags(full_config(written) | {"trainer": {}}):
         section, _, last = key.rpartition(".")
-        is_free = ".layers" in key or ".trainer" in key
+        is_free = any(part in key for part in (".layers", ".trainer", ".optimizer_args."))
         assert is_free or re.search(rf"^\| `({section}\.)?{last}` \|", reference[DOCS / KEYS], re.M)
 
 

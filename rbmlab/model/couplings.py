@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -22,6 +23,7 @@ from rbmlab.memory import require_memory
 from rbmlab.progress import track
 
 if TYPE_CHECKING:
+    from rbmlab.data.schema import Schema
     from rbmlab.model.model import Model
 
 FEWEST_SAMPLES, MOST_SAMPLES, STEPS = 8, 500, 100
@@ -42,7 +44,8 @@ def couplings(model: Model) -> Array:
         matrix += _through_hidden(model, rbm, contrasts)
     if isinstance(rbm, SemiRestricted):
         matrix += contrasts @ rbm.couplings @ contrasts.mT
-    upper = matrix.triu(1).cpu()
+    scales = _scales(model, contrasts.cpu())
+    upper = (matrix.cpu() * scales.outer(scales)).triu(1)
     return (upper + upper.mT).numpy()
 
 
@@ -69,13 +72,34 @@ def _through_hidden(model: Model, rbm: RBM, contrasts: Tensor) -> Tensor:
     return total
 
 
+def _columns(schema: Schema) -> list[str]:
+    names = schema.input_names or []
+    return names if {*schema.spans} <= {*names} else [*schema.spans]
+
+
+def _scales(model: Model, contrasts: Tensor) -> Tensor:
+    """From each column's units to its values: -1 and 1 if it has those, and otherwise 0 and 1."""
+    schema, machine, plans = model.schema, model.machine, model.schema.encoder.blocks()
+    states = torch.stack([contrasts.neg().relu().sum(0), contrasts.relu().sum(0)])
+    ends = {}
+    for name, own in zip(plans, states.split([p.size for p in plans.values()], 1), strict=True):
+        values = machine.blocks[name].units.values or (0, 1)
+        ends[name] = min(values) + (max(values) - min(values)) * own
+    steps = contrasts.relu() @ side_by_side(ends).diff(dim=0)[0].abs()
+    rows = schema.encoder.decode(machine.to_data(ends))
+    if isinstance(rows, pd.DataFrame):
+        rows = rows[_columns(schema)].apply(pd.to_numeric, errors="coerce").to_numpy(float)
+    first, second = torch.tensor(rows).flatten(1)
+    is_spin = (first.abs() == 1) & (first == -second)
+    return torch.where(first > second, -steps, steps) / torch.where(is_spin, 2, 1)
+
+
 def _contrasts(model: Model) -> Tensor:
     """[columns, units]: how the units change with each column. One that was left out has zeros."""
     schema, blocks = model.schema, model.machine.blocks
     sizes = {name: plan.size for name, plan in schema.encoder.blocks().items()}
     numbers = dict(zip(sizes, torch.arange(schema.width).split([*sizes.values()]), strict=True))
-    names = schema.input_names or []
-    names = names if {*schema.spans} <= {*names} else [*schema.spans]
+    names = _columns(schema)
     gaps = {
         n
         for span in schema.encoder.never_filled()

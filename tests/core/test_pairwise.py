@@ -24,6 +24,7 @@ from rbmlab.core.objectives.gradient import Batch
 from rbmlab.core.objectives.losses import Likelihood, PseudoLikelihood
 from rbmlab.core.objectives.pairwise import PairwiseGradient
 from rbmlab.core.penalties import L1, L2
+from rbmlab.core.penalties.weights import SimilarLetters
 from rbmlab.core.random import seeded
 from rbmlab.core.rbm import RBM, side_by_side
 from rbmlab.core.semirestricted import SemiRestricted
@@ -149,6 +150,19 @@ def test_a_centred_step_keeps_the_symmetry_and_the_field_at_the_base_rates(penal
         rbm.couplings -= found[rbm.couplings]
     assert_close(rbm.visible_bias + rbm.couplings @ gradient.rates, before)
     assert rbm.couplings.equal(rbm.couplings.mT) and (rbm.couplings == 0).equal(old == 0)
+
+
+def test_similar_letters_is_the_slope_of_its_gaussian_prior():
+    rbm, penalty = pairwise({"letters": (Categorical(4), 24)}, 0), SimilarLetters(1.0)
+    log_rates = rbm.blocks["letters"].base_field.view(6, 4)
+    centred = log_rates - log_rates.mean(0) - log_rates.mean(1, keepdim=True) + log_rates.mean()
+    kernel = 0.3 * torch.eye(4) + 0.7 * centred.mT.corrcoef()
+    prior = torch.distributions.MultivariateNormal(torch.zeros(16), kernel.kron(kernel))
+    blocks = rbm.couplings.view(6, 4, 6, 4).transpose(1, 2).flatten(2)
+    [wanted] = torch.autograd.grad(-prior.log_prob(blocks).sum(), rbm.couplings)
+    with torch.no_grad():
+        penalty.add_coupling_slope(rbm, found := torch.zeros(24, 24), 1.0)
+    assert_close(found, wanted, atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize("sizes", [[21] * 9, [3, 150, 2, 64, 1, 5], [2] * 32])

@@ -60,11 +60,20 @@ def table():
     return pd.DataFrame(columns | {"body": texts, "kind": kinds})
 
 
+def strongest(couplings):
+    """The five greatest norms without the gap, less the average product."""
+    norms = np.linalg.norm(couplings[..., :-1, :-1], axis=(2, 3))
+    means = norms.sum(0) / (len(norms) - 1)
+    return -np.sort(
+        (np.outer(means, means) / means.mean() - norms)[np.triu_indices(len(norms), 1)]
+    )[:5]
+
+
 def outputs(kind, path):
     model = rbmlab.load(path)
     rows = np.arange(128).reshape(2, 64) % 17 if kind in OF_DIGITS else table()[:2]
     if kind == "family":
-        return np.hstack([model.transform(family(2)).ravel(), model.contacts().score[:5]])
+        return np.hstack([model.transform(family(2)).ravel(), strongest(model.couplings())])
     methods = ["transform", "predict" if kind == "regressor" else "predict_proba"]
     return np.hstack([getattr(model, own)(rows) for own in methods if hasattr(model, own)])
 

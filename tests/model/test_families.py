@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from scipy.linalg import fractional_matrix_power
 from sklearn.base import clone
 
 import rbmlab
@@ -67,13 +68,24 @@ def test_couplings_are_those_of_the_free_energys_curvature(model):
     assert model.couplings() == pytest.approx(hessian.transpose(1, 2).numpy(), abs=2e-3)
 
 
+def test_contact_scores_are_the_norms_of_the_whitened_couplings(model):
+    centring = np.eye(20) - 1 / 20
+    blocks = centring @ model.couplings()[..., :-1, :-1] @ centring
+    whitening = fractional_matrix_power(np.corrcoef(blocks.reshape(-1, 20).T) + 0.05, -0.3)
+    norms = np.linalg.norm(centring @ whitening @ blocks @ whitening @ centring, axis=(2, 3))
+    means = norms.sum(0) / 13
+    gaps = model.machine_.blocks["sites"].base_field.view(14, 21).softmax(1)[:, -1].numpy()
+    wanted = (norms - np.outer(means, means) / means.mean()) * np.outer(1 - gaps, 1 - gaps) ** 2
+    table = model.contacts()
+    assert table.score.to_numpy() == pytest.approx(wanted[table.i - 1, table.j - 1], abs=2e-3)
+
+
 def test_mutations_are_changes_of_the_free_energy(model, cli):
     write("wild.fasta", ">wild", wild := SEQUENCES[0])
     cli("mutations --ckpt_path run --input wild.fasta --output effects.csv")
     table = pd.read_csv("effects.csv")
-    assert [*table] == ["position", "from", "to", "effect", "mutant", "independent"] and len(
-        table
-    ) == 14 * 19
+    assert [*table] == ["position", "from", "to", "effect", "mutant", "independent"]
+    assert len(table) == 14 * 19
     pd.testing.assert_frame_equal(table, model.mutations(wild), check_dtype=False)
     mutants = [
         wild[: at - 1] + to + wild[at:]

@@ -69,18 +69,32 @@ def test_the_couplings_of_bits_are_four_times_those_of_spins(flags, tolerance, c
     assert rbmlab.Model.load("run").couplings() == pytest.approx(wanted, abs=tolerance)
 
 
-@pytest.mark.parametrize("low", [-1, 0])
-def test_an_rbms_couplings_are_exact_where_each_hidden_unit_joins_two_columns(low):
-    rows = np.random.default_rng(0).choice([low, 1], (200, 3))
-    model = RBMTransformer(2, config={"data.public": True, "model.epochs": 0}).fit(rows)
+@pytest.mark.parametrize("recipe", [None, "table/rbm", "table/spins", "table/synthetic"])
+@pytest.mark.parametrize(
+    ("values", "step"),
+    [([-1, 1], 2), ([0, 1], 1), ([2, 5], 1), ([False, True], 1), (["n", "y"], 1)],
+)
+def test_an_rbms_couplings_of_two_columns_are_exact_in_the_columns_own_values(recipe, values, step):
+    picks = np.random.default_rng(0).random((200, 2)) < [0.3, 0.7]
+    rows = pd.DataFrame(np.array(values)[picks.astype(int)], columns=["a", "b"])
+    model = RBMTransformer(2, n_iter=0, config=recipe).fit(rows)
     with torch.no_grad():
-        model.machine_.weight.copy_(torch.tensor([[3.0, 0], [-2, 1], [0, 4]]))
-    corners = np.array([[a, b, 1] for a in (low, 1) for b in (low, 1)])
-    first, second = (
-        -model.free_energy(x) @ [1, -1, -1, 1] / (1 - low) ** 2 for x in (corners, corners[:, ::-1])
+        for block in model.machine_.blocks.values():
+            block.weight.normal_(0, 2, generator=torch.Generator().manual_seed(0))
+    corners = pd.DataFrame([[a, b] for a in values for b in values], columns=["a", "b"])
+    wanted = -model.free_energy(corners) @ [1, -1, -1, 1] / step**2
+    assert model.couplings() == pytest.approx(wanted * (1 - np.eye(2)), abs=1e-4)
+    assert abs(wanted) > 0.01
+
+
+@pytest.mark.parametrize("recipe", [None, "table/ising", "table/spins"])
+def test_the_couplings_of_an_array_of_spins_are_a_quarter_of_those_of_its_bits(recipe):
+    bits = np.random.default_rng(0).integers(2, size=(200, 3))
+    spins, same = (
+        RBMTransformer(2, n_iter=0, visible_units="spin", config=recipe, random_state=0).fit(rows)
+        for rows in (2 * bits - 1, bits)
     )
-    wanted = np.array([[0, first, 0], [first, 0, second], [0, second, 0]])
-    assert model.couplings() == pytest.approx(wanted, abs=1e-4) and first < -0.5
+    assert 4 * spins.couplings() == pytest.approx(same.couplings()) and same.couplings().any()
 
 
 def test_states_that_recur_by_chance_are_no_copies(cli):
