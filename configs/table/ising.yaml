@@ -9,8 +9,8 @@ model:
   penalty: {class_path: l2, init_args: {strength: auto}}
   optimizer: Adam
   optimizer_args: {betas: [0.9, 0.99]}
-  lr: 0.03
-  auto_epochs: 200
+  lr: 0.1
+  auto_epochs: 400
   likelihood: true
   ais_steps: 2000
 trainer:

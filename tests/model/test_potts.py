@@ -97,6 +97,14 @@ def test_the_couplings_of_an_array_of_spins_are_a_quarter_of_those_of_its_bits(r
     assert 4 * spins.couplings() == pytest.approx(same.couplings()) and same.couplings().any()
 
 
+def test_strong_couplings_of_a_small_table_are_those_of_its_counts():
+    flips = np.random.default_rng(0).random((400, 2)) < [0.5, 0.12]
+    bits = flips.cumsum(1) % 2
+    counts = np.bincount(bits @ [1, 2])
+    found = RBMTransformer(config="table/ising", random_state=0).fit(bits).couplings()
+    assert found[0, 1] == pytest.approx(np.log(counts) @ [1, -1, -1, 1], rel=0.06)
+
+
 def test_states_that_recur_by_chance_are_no_copies(cli):
     rng = np.random.default_rng(0)
     flips = np.where(rng.random((3000, 16)) < 0.12, -1, 1)
