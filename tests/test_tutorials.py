@@ -84,15 +84,19 @@ def test_topics_and_search(follow, monkeypatch):
 
 def test_a_protein_family(follow):
     """On mutants of the page's wild type, in which the sites 11 and 35 change together."""
-    [wild] = re.findall(r"^[A-Z]{53}$", (DOCS / "tutorials/proteins.md").read_text("utf-8"), re.M)
+    [wild] = re.findall(
+        r"^[A-Z]{3}([A-Z]{53})[A-Z]{2}$", (DOCS / "tutorials/proteins.md").read_text("utf-8"), re.M
+    )
     rng = np.random.default_rng(0)
     rows = np.where(rng.random((600, 53)) < 0.4, rng.choice([*"ADEGLS"], (600, 53)), [*wild])
     rows[:, 1], rows[:, 34] = "C", rows[:, 10]
     write("kunitz.fasta", *(f">{at}\n{''.join(row)}" for at, row in enumerate(rows)))
-    follow("proteins.md", "--model.hidden_sizes [20] --model.epochs 200 --model.ais_steps 100")
+    follow("proteins.md", "--model.epochs 60 --model.ais_steps 100")
     assert pd.read_csv("contacts.csv").loc[0, ["i", "j"]].tolist() == [11, 35]
     effects = pd.read_csv("effects.csv").groupby("position").effect.max()
     assert len(effects) == 53 and effects.idxmin() == 2
+    scored = pd.read_csv("scored.csv", index_col="mutant").effect
+    assert scored["C5A"] < scored["K15R"] < 0 and np.isnan(scored["R1A"])
     assert {own[10:12] for own in Path("designs.fasta").read_text().split()[1::2]} == {"CK"}
     assert sorted(pd.read_csv("scores.csv")["rank"])[::99] == [1, 100]
 

@@ -1,4 +1,4 @@
-# A protein family, for samples, scores, mutations and contacts. Give --data.path.
+# An RBM of a protein family, for features, samples and scores. Give --data.path.
 data:
   class_path: sequences
   init_args: {alphabet: protein, batch_size: 200, validation: 0.05}

@@ -1,4 +1,4 @@
-# An RNA family, for samples, scores, mutations and contacts. Give --data.path.
+# An RBM of an RNA family, for features, samples and scores. Give --data.path.
 data:
   class_path: sequences
   init_args: {alphabet: rna, batch_size: 200, validation: 0.05}

@@ -88,19 +88,22 @@ def _parts_by_stratum(*sizes: Array) -> Array:
     return np.repeat(np.tile(np.arange(len(sizes)), len(sizes[0])), np.stack(sizes, 1).ravel())
 
 
-def split_groups(groups: Any, seed: int, validation: float, held_out: float) -> Split:
+def split_groups(
+    groups: Any, seed: int, validation: float, held_out: float, kept: Sequence[int] = ()
+) -> Split:
     """Share out whole groups: test rows first, alike for every seed, and then validation rows.
 
-    A group that would overfill a part is passed over. The largest is always for training.
+    A group that would overfill a part is passed over. The largest is always for training, and
+    so are those of the rows `kept`.
     """
     groups = np.unique(groups, return_inverse=True)[1]
     sizes = np.bincount(groups)
-    parts = np.full(len(sizes), TRAIN)
+    parts, stays = np.full(len(sizes), TRAIN), [sizes.argmax(), *groups[[*kept]]]
     tests = round(held_out * len(groups))
     vals = round(validation * (len(groups) - tests) if validation < 1 else validation)
     for part, wanted, key, role in (TEST, tests, [0], "test"), (VAL, vals, [seed, 1], "validation"):
         room, order = wanted, np.random.default_rng(key).permutation(len(sizes))
-        for group in order[(parts[order] == TRAIN) & (order != sizes.argmax())].tolist():
+        for group in order[(parts[order] == TRAIN) & ~np.isin(order, stays)].tolist():
             if sizes[group] <= room:
                 parts[group], room = part, room - sizes[group]
         if 2 * room > wanted:

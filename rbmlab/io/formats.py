@@ -88,7 +88,7 @@ def open_source(
     )
     require(
         suffix not in ALIGNMENT_SUFFIXES,
-        "This is an alignment. Use --config sequences/protein or sequences/rna.",
+        "This is an alignment. Use --config sequences/potts or sequences/protein.",
     )
     match suffix:
         case ".csv" | ".tsv":

@@ -8,9 +8,11 @@ import pytest
 
 import rbmlab
 from rbmlab import RbmlabError
+from rbmlab.data.prepare import prepare
 from rbmlab.estimators import SequenceModel
 from rbmlab.io.alignments import read_alignment
-from tests.helpers import INTO, as_written, run_cli, write
+from rbmlab.modalities.sequences.module import Sequences
+from tests.helpers import INTO, as_written, family, run_cli, write
 
 WILD = "hpVKDAEWQLGCRVYIeFMDNSGTWHYPCkh"
 """From residue 24 on: V26 is site 1, I39 is site 14, and F41 is site 15."""
@@ -125,3 +127,10 @@ def test_a_private_family_keeps_no_sequence():
     assert ALIGNED not in str(model.model_.schema.state())
     with pytest.raises(RbmlabError, match="keeps no wild type"):
         model.mutations()
+
+
+def test_the_wild_types_relatives_are_never_held_out():
+    for count in range(60, 70):
+        family(count, path="family.fasta")
+        data = Sequences(path="family.fasta", test_fraction=0.5, validation=0.5)
+        assert 0 in prepare(data, count).split.train

@@ -301,7 +301,7 @@ def as_source(source: Any) -> Any:
 
 def alignment_in(
     schema: Schema,
-    otherwise: str = "This needs a model of sequences. Train with --config sequences/protein.",
+    otherwise: str = "This needs a model of sequences. Train with --config sequences/potts.",
 ) -> AlignmentEncoder:
     if not isinstance(schema.encoder, AlignmentEncoder):
         raise RbmlabError(otherwise)

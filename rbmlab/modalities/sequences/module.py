@@ -92,7 +92,8 @@ class Sequences(PathModule):
             return split_groups(range(len(loaded.codes)), seed, 0, 0)
         if loaded.groups is None:
             loaded.groups = sequence_identity(loaded.codes, NEAR).groups
-        return split_groups(loaded.groups, seed, self.validation, held_out)
+        wild_type = [0] if loaded.encoder.wild_type else []  # its relatives say most about it
+        return split_groups(loaded.groups, seed, self.validation, held_out, wild_type)
 
     def fit_encoder(self, train: Examples, dataset: Dataset) -> Encoder:
         loaded = dataset.loaded
