@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 import torch
 from scipy.linalg import fractional_matrix_power
+from scipy.stats import norm
 from sklearn.base import clone
 
 import rbmlab
@@ -76,6 +77,9 @@ def test_contact_scores_are_the_norms_of_the_whitened_couplings(model):
     means = norms.sum(0) / 13
     gaps = model.machine_.blocks["sites"].base_field.view(14, 21).softmax(1)[:, -1].numpy()
     wanted = (norms - np.outer(means, means) / means.mean()) * np.outer(1 - gaps, 1 - gaps) ** 2
+    distances = np.subtract.outer(range(14), range(14))
+    blur = norm.pdf(distances, scale=1.5)
+    wanted += 2 * blur @ (wanted.clip(0) * (abs(distances) >= 4)) @ blur
     table = model.contacts()
     assert table.score.to_numpy() == pytest.approx(wanted[table.i - 1, table.j - 1], abs=2e-3)
 

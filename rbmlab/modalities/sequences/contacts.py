@@ -11,13 +11,14 @@ from rbmlab.core.semirestricted import SemiRestricted
 from rbmlab.errors import require
 from rbmlab.io.examples import Array
 from rbmlab.memory import require_memory
-from rbmlab.modalities.sequences.encoder import SITES, alignment_in
+from rbmlab.modalities.sequences.encoder import ALPHABETS, SITES, alignment_in
 from rbmlab.modalities.sequences.wild_type import GAP, WildType
 from rbmlab.model.model import Model
 from rbmlab.progress import track
 from rbmlab.warnings import warn
 
 WHITENING, SAMPLED_SITES = 0.3, 64
+PATCH_WEIGHT, PATCH_WIDTH, PATCH_APART = 2, 1.5, 4
 
 
 def _zero_sum(blocks: Tensor) -> Tensor:
@@ -71,6 +72,14 @@ def _whitening(blocks: Iterable[Tensor]) -> Tensor:
     return whitening - whitening.mean(0)
 
 
+def _support(scores: Tensor) -> Tensor:
+    """The mean score around each pair. Where two residues touch, their neighbours tend to."""
+    from scipy.ndimage import gaussian_filter
+
+    distant = scores.triu(PATCH_APART).clamp(min=0)
+    return torch.from_numpy(gaussian_filter(distant + distant.mT, PATCH_WIDTH, mode="constant"))
+
+
 def contact_scores(model: Model) -> Tensor:
     """The norm of each pair's whitened couplings without the gap, less the average product.
 
@@ -89,7 +98,10 @@ def contact_scores(model: Model) -> Tensor:
     expected = totals.outer(totals) / totals.sum().clamp(min=1e-30) * sites / (sites - 1)
     rates = encoder.by_site(model.machine.blocks[SITES].base_field.cpu()).softmax(-1)
     filled = rates[:, [letter != GAP for letter in encoder.letters]].sum(1).square()
-    return ((norms - expected) * filled.outer(filled)).fill_diagonal_(0)
+    scores = (norms - expected) * filled.outer(filled)
+    if encoder.letters == ALPHABETS["protein"]:
+        scores += PATCH_WEIGHT * _support(scores)
+    return scores.fill_diagonal_(0)
 
 
 def ranked_pairs(scores: Array, apart: int, wild: WildType | None) -> pd.DataFrame:
