@@ -196,7 +196,10 @@ def families():
         yield "`contacts`", name, line, {"Python": using(name, "contacts")}, None
         yield "`report`", name, f"report {name}", {}, None
     yield capped("sequences/rna", "rna", 200, path="rna.fasta")
-    yield capped("table/spins", "spins", 200, path="spins.csv")
+    for recipe in ("table/spins", "table/ising"):
+        yield capped(recipe, "spins", 200, path="spins.csv")
+    for recipe in ("sequences/potts", "sequences/bmdca"):
+        yield capped(recipe, "kunitz", 200, path="kunitz.fasta")
 
 
 def standard_sets():

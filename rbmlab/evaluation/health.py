@@ -9,8 +9,8 @@ LOST = (
     "weights have run away from the chains. Lower lr, or give the sampler more steps."
 )
 NOT_MIXING = (
-    "the chains do not mix: {}. Try the sampler trajectory, more Gibbs steps, a lower lr or "
-    "weight_decay."
+    "the chains do not mix: {}. Try more Gibbs steps, a lower lr, a penalty on the weights or, "
+    "for an RBM, the sampler trajectory."
 )
 
 

@@ -51,6 +51,11 @@ def steps_for(model: Model, given: Visible, asked: int | None) -> int:
     """Twice those after which the chains have forgotten their start, unless a number is `asked`."""
     if not is_timed(model):
         return asked or model.machine.usual_steps
+    if model.schema.encoder.times_chains and model.config.model.objective["class_path"] == "plm":
+        warn(
+            "This model was trained by pseudo-likelihood, whose samples may favour a part of the "
+            "family. For faithful ones, train with --config sequences/bmdca."
+        )
     mixing = measure_mixing(model, given, asked or MOST_STEPS)
     if asked:
         if not mixing.has_mixed:

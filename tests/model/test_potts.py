@@ -185,6 +185,8 @@ def test_a_family_gives_its_contacts_couplings_and_report(cli):
     assert found["test/log_likelihood_per_site"] > independent + 0.15
     cli("report run")
     assert "Mutations under independent sites" in Path("run/report.html").read_text()
+    with pytest.warns(rbmlab.RbmlabWarning, match="sequences/bmdca"):
+        model.sample(2)
     assert model.n_components == 0
     assert clone(model).set_params(epochs=1).fit(sequences).couplings().shape == couplings.shape
 

@@ -21,33 +21,34 @@ WHITENING, SAMPLED_SITES = 0.3, 64
 PATCH_WEIGHT, PATCH_WIDTH, PATCH_APART = 2, 1.5, 4
 
 
-def _zero_sum(blocks: Tensor) -> Tensor:
-    blocks = blocks - blocks.mean(0)
-    return blocks - blocks.mean(2, keepdim=True)
+def _zero_sum(letters: str, kept: str) -> Tensor:
+    """[kept, letters]: what picks some letters' values, and subtracts their mean."""
+    picks = torch.eye(len(letters))[[*map(letters.index, kept)]]
+    return picks - picks.mean(0)
 
 
-def _reader(model: Model, letters: str) -> Callable[[int], Tensor]:
-    """What gives a site's couplings among those letters: [letters, sites, letters].
+def _reader(model: Model, basis: Tensor) -> Callable[[int, int], Tensor]:
+    """What gives a site's couplings with the sites from some one on, in a basis of the letters.
 
-    To second order, hidden units couple the letters a and b by sum_j W_aj W_bj Var(h_j | v).
+    They are [basis, sites, basis]. To second order, hidden units couple the letters a and b by
+    sum_j W_aj W_bj Var(h_j | v).
     """
     encoder, rbm = alignment_in(model.schema), model.machine.rbm_for("Reading couplings")
     require(model.usage, "This checkpoint was saved before any training.")
     groups = rbm.hidden.states(rbm.hidden_size)
     is_one_hot = groups and len(groups) != rbm.hidden_size
     require(not is_one_hot, "Couplings need hidden units that are not one-hot.")
-    weight = rbm.blocks[SITES].weight.detach()
+    size, weight = len(encoder.letters), rbm.blocks[SITES].weight.detach().cpu().float()
     weight = weight * model.usage["variance"].to(weight).clamp(min=0).sqrt()
-    size, kept = len(encoder.letters), torch.tensor([*map(encoder.letters.index, letters)])
+    weight = basis @ weight.unflatten(0, (encoder.length, size))
 
-    def of(site: int) -> Tensor:
-        units = slice(site * size, (site + 1) * size)
-        rows = weight[units] @ weight.mT
+    def of(site: int, start: int) -> Tensor:
+        blocks = (weight[site] @ weight[start:].flatten(0, 1).mT).unflatten(1, (-1, len(basis)))
         if isinstance(rbm, SemiRestricted):
-            rows += rbm.couplings.detach()[units]
-        blocks = encoder.by_site(rows.cpu())
-        blocks[:, site] = 0
-        return _zero_sum(blocks[kept].index_select(2, kept))
+            rows = rbm.couplings.detach()[site * size : (site + 1) * size, start * size :]
+            blocks += (basis @ rows.to(basis)).unflatten(1, (-1, size)) @ basis.mT
+        blocks[:, site - start] = 0
+        return blocks
 
     return of
 
@@ -55,8 +56,9 @@ def _reader(model: Model, letters: str) -> Callable[[int], Tensor]:
 def site_couplings(model: Model) -> Tensor:
     """[sites, sites, letters, letters], in the zero-sum gauge."""
     encoder = alignment_in(model.schema)
-    of = _reader(model, encoder.letters)
-    return torch.stack([of(site).transpose(0, 1) for site in range(encoder.length)])
+    of = _reader(model, _zero_sum(encoder.letters, encoder.letters))
+    blocks = torch.stack([of(site, 0).transpose(0, 1) for site in range(encoder.length)])
+    return blocks.add(blocks.permute(1, 0, 3, 2)).div_(2)  # symmetric to the last bit
 
 
 def _whitening(blocks: Iterable[Tensor]) -> Tensor:
@@ -88,12 +90,13 @@ def contact_scores(model: Model) -> Tensor:
     encoder = alignment_in(model.schema)
     require((sites := encoder.length) > 1, "A single site has no contacts.")
     require_memory(sites, sites, 64, "Contacts need a shorter alignment.")
-    of = _reader(model, encoder.letters.replace(GAP, ""))
-    whitening = _whitening(map(of, range(0, sites, 1 + sites // SAMPLED_SITES)))
-    norms = torch.zeros(sites, sites)
+    residues = _zero_sum(encoder.letters, encoder.letters.replace(GAP, ""))
+    plain = _reader(model, residues)
+    whitening = _whitening(plain(site, 0) for site in range(0, sites, 1 + sites // SAMPLED_SITES))
+    whitened, norms = _reader(model, whitening @ residues), torch.zeros(sites, sites)
     for site in track(range(sites), "Finding contacts"):
-        whitened = whitening @ (of(site) @ whitening.mT).flatten(1)
-        norms[site] = whitened.square_().sum(0).view(sites, -1).sum(1).sqrt()
+        norms[site, site:] = whitened(site, site).square_().sum(0).sum(1).sqrt()
+    norms = norms + norms.mT
     totals = norms.sum(0)
     expected = totals.outer(totals) / totals.sum().clamp(min=1e-30) * sites / (sites - 1)
     rates = encoder.by_site(model.machine.blocks[SITES].base_field.cpu()).softmax(-1)

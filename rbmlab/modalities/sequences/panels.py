@@ -177,7 +177,8 @@ def _logo(weights: Tensor, letters: str) -> str:
 def _sample_panels(model: Model, train: Examples, held_out: Examples, split: str) -> list[Panel]:
     """Samples' statistics against the weighted training rows', and how new the samples are."""
     encoder = families.alignment_encoder_of(model)
-    known, real = encoder.codes(encoder.completed(train.inputs)), encoder.codes(held_out.inputs)
+    with withheld():  # they were given when the rows were encoded
+        known, real = encoder.codes(encoder.completed(train.inputs)), encoder.codes(held_out.inputs)
     count = min(SAMPLES, MOST_VALUES // model.schema.width)
     samples = encoder.codes(sampling.draw(model, count, steps=STEPS, checked=False).rows)
     of_data = site_statistics(known, len(encoder.letters), train.weights)
