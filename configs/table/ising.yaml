@@ -1,4 +1,4 @@
-# The couplings between columns of spins, of 0s and 1s, or of categories. Give --data.path.
+# The couplings between columns of spins, or of any other two values. Give --data.path.
 data:
   class_path: table
   init_args: {batch_size: 500, test_fraction: 0.1, validation: 0.05}

@@ -4,10 +4,13 @@ import logging
 from argparse import Namespace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from rbmlab.cli.arguments import ToolParser, add_file_options, file_options, open_model, output_path
+from rbmlab.data.reading import file_mark
 from rbmlab.errors import counted
+from rbmlab.io.cells import Numbers
 from rbmlab.io.formats import errors_naming
 from rbmlab.io.writers import write_parts
 from rbmlab.modalities.sequences.contacts import contacts as ranked_contacts
@@ -82,13 +85,14 @@ def mutations(arguments: list[str]) -> None:
     with errors_naming(args.mutants):
         table = scored(model, wild, scan)
     _write_or_print(table, args, "mutant", "effect")
-    _compare_with_measurements(table)
+    _compare_with_measurements(scan, table[SCORES], args.decimal or file_mark(scan))
 
 
-def _compare_with_measurements(table: pd.DataFrame) -> None:
-    numbers = table.drop(columns=SCORES).apply(pd.to_numeric, errors="coerce").astype(float)
+def _compare_with_measurements(scan: pd.DataFrame, scores: pd.DataFrame, mark: str | None) -> None:
+    values = Numbers.of(scan).with_decimal_marks(np.full(scan.shape[1], mark))
+    numbers = pd.DataFrame(values.T, scan.index, scan.columns)
     for name in [name for name in numbers if numbers[name].nunique() > 2][:MOST_COMPARED]:
-        own, independent = table[SCORES].assign(x=numbers[name]).corr("spearman").x[SCORES]
+        own, independent = scores.assign(x=numbers[name]).corr("spearman").x[SCORES]
         log.info(
             f"Spearman's correlation with {name!r} is {own:.3f}; "
             f"independent sites have {independent:.3f}."

@@ -139,6 +139,10 @@ class Encoder(ABC):
         """For blocks of numbers, each unit's lowest and highest value in training: [2, units]."""
         return {}
 
+    def two_valued(self) -> dict[str, list[bool]]:
+        """For such blocks, whether each unit's column has no value between its `ends`."""
+        return {}
+
     def overshoots(self, inputs: Any) -> dict[str, Array]:
         """For columns that `encode` brings within what training saw, how far beyond each cell lies.
 

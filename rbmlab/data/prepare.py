@@ -321,7 +321,7 @@ class Splits:
         if len(self.split.test):
             parts.append(f"{len(self.split.test):,} held out for testing")
         if self.dataset.groups is not None and len(self.split.train) < len(self.dataset.groups):
-            parts.append("with one person's rows, and copies, on one side")
+            parts.append("with rows that belong together on one side")
         if classes:
             parts.append(f"{counted(len(classes), 'class', 'classes')} ({some(classes, 6)})")
         if targets:

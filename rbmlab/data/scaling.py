@@ -156,10 +156,10 @@ def check_range(block: Any, ends: Tensor | None, describe: Callable[[int, int], 
             )
 
 
-def are_spins(values: Array) -> bool:
-    """Whether all that are known are -1 or +1."""
+def are_either(values: Array, low: float, high: float) -> bool:
+    """Whether all that are known are one of two numbers."""
     chunks = np.array_split(values, 1 + values.size // 2**20)  # to stop early on other data
-    return all(((chunk == 1) | (chunk == -1) | (chunk != chunk)).all() for chunk in chunks)
+    return all(((chunk == high) | (chunk == low) | (chunk != chunk)).all() for chunk in chunks)
 
 
 def _robust_deviations(values: Array) -> Array:

@@ -88,7 +88,8 @@ def _scales(model: Model, contrasts: Tensor) -> Tensor:
     steps = contrasts.relu() @ side_by_side(ends).diff(dim=0)[0].abs()
     rows = schema.encoder.decode(machine.to_data(ends))
     if isinstance(rows, pd.DataFrame):
-        rows = rows[_columns(schema)].apply(pd.to_numeric, errors="coerce").to_numpy(float)
+        rows = rows.reindex(columns=_columns(schema))
+        rows = rows.apply(pd.to_numeric, errors="coerce").to_numpy(float)
     first, second = torch.tensor(rows).flatten(1)
     is_spin = (first.abs() == 1) & (first == -second)
     return torch.where(first > second, -steps, steps) / torch.where(is_spin, 2, 1)

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
+import torch
 
 from rbmlab.backends.choice import fastest_chains
 from rbmlab.core.labels import LABEL
@@ -74,6 +75,10 @@ def _fills(
     steps = steps or min(MOST_STEPS, max(FEWEST_STEPS, share))
     blocks = fill_missing(model, rows, steps, generator, mean=mean, run_chains=run_chains).dense()
     encoder = schema.encoder.unrounded() if fill == MEAN else schema.encoder
+    for name, two_valued in encoder.two_valued().items() if fill != MEAN else ():
+        block, (low, high) = blocks[name].cpu(), encoder.ends()[name]
+        likelier = high.where(2 * block > low + high, low)
+        blocks[name] = likelier.where(torch.tensor(two_valued), block)
     table = pd.DataFrame(encoder.decode(blocks, None if mean else generator))
     parsed = schema.reading.cells(examples.inputs, schema.columns_in(examples.inputs))
     gaps = (pd.isna(getattr(cells, "cells", cells)) for cells in parsed.values())

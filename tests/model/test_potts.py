@@ -97,6 +97,35 @@ def test_the_couplings_of_an_array_of_spins_are_a_quarter_of_those_of_its_bits(r
     assert 4 * spins.couplings() == pytest.approx(same.couplings()) and same.couplings().any()
 
 
+def test_a_column_that_is_left_out_has_no_couplings(cli):
+    table = pd.DataFrame(ising(2000)[0][:, :3], columns=[*"abc"])
+    table.assign(empty=None).to_csv("spins.csv", index=False)
+    cli(f"fit --config table/ising --data.path spins.csv {INTO} run")
+    found = rbmlab.Model.load("run").couplings()
+    assert found[0, 1] == pytest.approx(0.5, abs=0.15) and not found[3].any()
+
+
+@pytest.mark.parametrize("recipe", [None, "table/ising", "table/spins"])
+@pytest.mark.parametrize("container", [np.array, pd.DataFrame])
+@pytest.mark.parametrize("values", [(-1, 1), (0, 1), (0, 2.5)])
+def test_a_column_of_two_values_is_filled_with_the_likelier_one(values, container, recipe):
+    picks = np.random.default_rng(0).random((2000, 3)) < [0.35, 0.65, 0.5]
+    rows = container(np.array(values, float)[picks.astype(int)])
+    units = "spin" if values[0] else "bernoulli"
+    model = RBMTransformer(2, n_iter=1, visible_units=units, config=recipe, random_state=0)
+    holed = container([[np.nan, np.nan, values[0]]])
+    assert np.ravel(model.fit(rows).impute(holed))[:2] == pytest.approx(values)
+    assert values[0] < np.ravel(model.impute(holed, fill="mean"))[0] < np.mean(values)
+
+
+def test_images_of_bits_give_one_model_whatever_their_type(cli):
+    images = ising(500)[0].reshape(-1, 2, 4) > 0
+    for name in "uint8", "float32":
+        np.save(f"{name}.npy", images.astype(name))
+        cli(f"fit --data table --data.path {name}.npy --model.epochs 1 {INTO} {name}")
+    assert_same_weights("uint8", "float32")
+
+
 def test_strong_couplings_of_a_small_table_are_those_of_its_counts():
     flips = np.random.default_rng(0).random((400, 2)) < [0.5, 0.12]
     bits = flips.cumsum(1) % 2
@@ -135,6 +164,7 @@ def test_a_table_with_gaps_and_categories(cli, refused):
         ("--model.machine dbn", "unless model.machine is pairwise"),
         ("--model.hidden_sizes [2,2]", "one of hidden_sizes"),
         ("--model.penalty laplace", "no hidden units"),
+        ("--model.penalty similar_letters", "same letters at every site"),
         ("--model.objective likelihood --model.sampler tempering", "no tempering"),
         ("--model.objective autoencoder --model.non_negative true", "model.non_negative"),
     ],
@@ -142,6 +172,7 @@ def test_a_table_with_gaps_and_categories(cli, refused):
 def test_mistakes(flags, message, refused):
     ising(200)
     assert message in refused(f"{ISING} {flags} {INTO} run")
+    assert not Path("run").exists()
 
 
 @pytest.mark.parametrize("recipe", ["potts", "bmdca", "potts --model.hidden_sizes [2]"])

@@ -93,6 +93,14 @@ def test_a_scan_keeps_its_rows_and_gains_its_scores(model, cli):
     assert model.mutations(mutants=["V26A"]).effect[0] == pytest.approx(one, abs=1e-4)
 
 
+@pytest.mark.parametrize(("separator", "mark"), [",.", ";,"])
+def test_measurements_are_set_beside_the_scores(separator, mark, model, cli):
+    effects = model.mutations(mutants=["V26A", "F41G", "I39W", "V26V"])
+    cells = (f"{m}{separator}{-effect:.5f}".replace(".", mark) for m, effect, _ in effects.values)
+    write("scan.csv", f"mutant{separator}cost", *cells)
+    assert "with 'cost' is -1.000" in cli("mutations --ckpt_path run --mutants scan.csv")
+
+
 @pytest.mark.parametrize(
     ("lines", "message"),
     [

@@ -34,6 +34,9 @@ class PairwiseGradient(AutogradGradient):
         super().__post_init__()
         if not self.rbm.hidden_size:
             self.centring, self.offsets_steps = None, False
+        for _, term in self.penalty.terms() if self.penalty else ():
+            if isinstance(term, SimilarLetters):
+                term.require_sequences(self.rbm)
 
     def scale_to_data(self, rows: float, columns: int) -> None:
         super().scale_to_data(rows, columns)

@@ -84,13 +84,15 @@ class SimilarLetters(L2):
         precision: Tensor = torch.linalg.inv(correlation)
         return precision
 
-    def add_coupling_slope(self, rbm: "SemiRestricted", grad: Tensor, factor: float) -> None:
-        block, *others = rbm.blocks.values()
+    def require_sequences(self, rbm: "SemiRestricted") -> None:
         size, *other_sizes = {site.stop - site.start for site in rbm.sites}
         require(
-            size > 1 and not (others or other_sizes),
+            size > 1 and len(rbm.blocks) == 1 and not other_sizes,
             "similar_letters needs the same letters at every site. Use the penalty l2.",
         )
+
+    def add_coupling_slope(self, rbm: "SemiRestricted", grad: Tensor, factor: float) -> None:
+        [block], size = rbm.blocks.values(), rbm.visible_size // len(rbm.sites)
         precision = self.precision(block.base_field.view(-1, size))
         for rows, its_grad in zip(rbm.couplings.split(size), grad.split(size), strict=True):
             halfway = (rows.view(-1, size) @ precision).view(size, -1)

@@ -22,7 +22,7 @@ from rbmlab.data.scaling import (
     TRANSFORMED,
     QuantileKnots,
     Scaling,
-    are_spins,
+    are_either,
     check_range,
     fit_scaling,
     inverse_transformed,
@@ -55,6 +55,8 @@ class ArrayEncoder(Encoder):
     """Each column's lowest and highest training value, unless they were known beforehand."""
     tails: QuantileKnots | None = None
     """The quantile transform of each heavy-tailed column."""
+    is_two_valued: bool = False
+    """Whether all its columns share two values, as bits and spins do."""
 
     @classmethod
     def ranged(cls, shape: tuple[int, ...], highest: float, units: Any = "bernoulli") -> Self:
@@ -77,10 +79,11 @@ class ArrayEncoder(Encoder):
         if not -cells.LARGEST < float(low) <= float(high) < cells.LARGEST:
             rows, columns = (abs(values.astype(np.float64)) >= cells.LARGEST).nonzero()
             raise RbmlabError(f"{_cell(values, rows[0], columns[0])} is infinite or far too large.")
-        if units is None and len(shape) > 1 and values.dtype == np.uint8:
+        if units is None and len(shape) > 1 and values.dtype == np.uint8 and high > 1:
             return cls.ranged(shape, 255)
         fractions = low >= 0 and high <= 1
-        spins = (low, high) == (-1, 1) and not sparse and are_spins(values)
+        two_valued = are_either(stored, low, high)
+        spins = (low, high) == (-1, 1) and not sparse and two_valued
         suited = "bernoulli" if fractions or (sparse and low >= 0) else REAL_UNITS
         spec = registry.full_spec("units", units or (SPIN if spins else suited))
         scaling = registry.create("units", spec).scaling
@@ -105,7 +108,8 @@ class ArrayEncoder(Encoder):
                 fitted.ends[:], fitted.shift[:], fitted.scale[:] = [[-1], [1]], -1, 2
         shift, scale, fill, reach = map(partial(torch.tensor, dtype=torch.float64), fitted[:4])
         image_shape = list(shape) if len(shape) > 1 else None
-        return cls(shift, scale, fill, spec, image_shape, reach.nan_to_num(), fitted.tails or None)
+        reach, tails = reach.nan_to_num(), fitted.tails or None
+        return cls(shift, scale, fill, spec, image_shape, reach, tails, two_valued)
 
     def unscale(self) -> None:
         if self.reach is not None:
@@ -153,6 +157,9 @@ class ArrayEncoder(Encoder):
 
     def ends(self) -> dict[str, Tensor]:
         return {} if self._ends is None else {"inputs": self._ends.float()}
+
+    def two_valued(self) -> dict[str, list[bool]]:
+        return {"inputs": [True] * len(self.scale)} if self.is_two_valued else {}
 
     @property
     def _ends(self) -> Tensor | None:

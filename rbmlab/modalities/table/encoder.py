@@ -301,6 +301,9 @@ class TableEncoder(Encoder):
             if "range" in group
         }
 
+    def two_valued(self) -> dict[str, list[bool]]:
+        return {kind: g["two_valued"] for kind, g in self.groups.items() if "two_valued" in g}
+
     def spans(self, names: list[str]) -> dict[str, Span]:
         spans = {}
         for kind, group in self.groups.items():

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 
 from rbmlab import registry
-from rbmlab.data.scaling import REAL_UNITS, SPIN, are_spins, fit_scaling
+from rbmlab.data.scaling import REAL_UNITS, SPIN, are_either, fit_scaling
 from rbmlab.io.examples import Array, Examples
 from rbmlab.modalities.table.select_columns import CATEGORICAL
 
 Group = dict[str, Any]
 """Its `columns`, `units` and the `fill` for missing cells. Numbers also have `shift`, `scale`,
-`range` and, in `tails`, the knots of any quantile transform."""
+`range`, whether they are `two_valued` and, in `tails`, the knots of any quantile transform."""
 
 
 def fit_categorical(
@@ -47,6 +47,7 @@ def fit_scaled(
     fitted = fit_scaling(values, scaling, weights, people, private=private)
     shift, scale, mean, ends = map(torch.tensor, fitted[:4])
     group = {"columns": list(columns), "units": units, "fill": ((mean - shift) / scale).float()}
+    group["two_valued"] = [*map(are_either, values.T, *fitted.ends)]
     return group | {"shift": shift, "scale": scale, "range": ends, "tails": fitted.tails}
 
 
@@ -57,7 +58,7 @@ def _absent_value(kind: str, numbers: Array, is_flag: bool) -> float:
         return np.nan
     if is_flag and low in (0, 1):
         return float(1 - low)
-    return float(-low) if kind == SPIN and are_spins(numbers) else np.nan
+    return float(-low) if kind == SPIN and are_either(numbers, -1, 1) else np.nan
 
 
 def widths(kind: str, group: Group) -> list[int]:
