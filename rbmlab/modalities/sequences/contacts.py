@@ -43,7 +43,8 @@ def _reader(model: Model, basis: Tensor) -> Callable[[int, int], Tensor]:
     weight = basis @ weight.unflatten(0, (encoder.length, size))
 
     def of(site: int, start: int) -> Tensor:
-        blocks = (weight[site] @ weight[start:].flatten(0, 1).mT).unflatten(1, (-1, len(basis)))
+        blocks: Tensor = weight[site] @ weight[start:].flatten(0, 1).mT
+        blocks = blocks.unflatten(1, (-1, len(basis)))
         if isinstance(rbm, SemiRestricted):
             rows = rbm.couplings.detach()[site * size : (site + 1) * size, start * size :]
             blocks += (basis @ rows.to(basis)).unflatten(1, (-1, size)) @ basis.mT

@@ -47,8 +47,8 @@ def fit_scaled(
     fitted = fit_scaling(values, scaling, weights, people, private=private)
     shift, scale, mean, ends = map(torch.tensor, fitted[:4])
     group = {"columns": list(columns), "units": units, "fill": ((mean - shift) / scale).float()}
-    group["two_valued"] = [*map(are_either, values.T, *fitted.ends)]
-    return group | {"shift": shift, "scale": scale, "range": ends, "tails": fitted.tails}
+    seen = {"range": ends, "two_valued": [*map(are_either, values.T, *fitted.ends)]}
+    return {**group, **seen, "shift": shift, "scale": scale, "tails": fitted.tails}
 
 
 def _absent_value(kind: str, numbers: Array, is_flag: bool) -> float:
