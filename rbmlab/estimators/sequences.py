@@ -15,7 +15,7 @@ from rbmlab.io.examples import Array, FileOptions
 from rbmlab.io.formats import errors_naming
 from rbmlab.modalities.sequences import families
 from rbmlab.modalities.sequences.contacts import contacts
-from rbmlab.modalities.sequences.encoder import AlignmentEncoder
+from rbmlab.modalities.sequences.encoder import AlignmentEncoder, alignment_in
 from rbmlab.modalities.sequences.mutations import read_scan, scored, substitutions
 from rbmlab.modalities.sequences.placement import read_wild_type
 
@@ -120,7 +120,7 @@ class SequenceModel(Estimator):
 
     @property
     def _encoder(self) -> AlignmentEncoder:
-        return families.alignment_encoder_of(self._model)
+        return alignment_in(self._model.schema)
 
     @property
     def letters_(self) -> str:

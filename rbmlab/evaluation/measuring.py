@@ -77,12 +77,12 @@ class EnergyMonitor:
             assert states is not None
             return bool(model.apply(lambda v, _: states.contains(side_by_side(v)), rows).all())
 
-        self.states = states if isinstance(rbm, SemiRestricted) else None  # which takes any blend
+        self.states = None
+        if isinstance(rbm, SemiRestricted):  # which takes any blend
+            self.states = states
         # A few rows usually show grey values, if there are any.
-        if states and not self.states and len(states.table) <= 64:
-            self.states = (
-                states if are_states(self.rows.spread(10)) and are_states(self.rows) else None
-            )
+        elif states is not None and len(states.table) <= 64 and are_states(self.rows.spread(10)):
+            self.states = states if are_states(self.rows) else None
 
     @property
     def uniform_pseudo_likelihood(self) -> float:

@@ -59,10 +59,8 @@ def _through_hidden(model: Model, rbm: RBM, contrasts: Tensor) -> Tensor:
     flips = {k: sum(block.units.bounds(block.size)) - 2 * rows[k] for k, block in blocks.items()}
     steps = side_by_side(flips) @ contrasts.relu().mT
     steps = steps.where(steps != 0, 1)
-    total, log_partition = (
-        directions.new_zeros(len(directions), len(directions)),
-        rbm.hidden.log_partition,
-    )
+    total = directions.new_zeros(len(directions), len(directions))
+    log_partition = rbm.hidden.log_partition
     fields, moves = rbm.phase(rows).field[:, None], steps[..., None] * directions
     alone = log_partition(fields + moves) - log_partition(fields)
     for i in track(range(len(directions) - 1), "Reading couplings"):

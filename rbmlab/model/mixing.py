@@ -28,20 +28,17 @@ def is_timed(model: Model) -> bool:
     machine = model.machine
     if not isinstance(machine, DBN):
         return False
-    has_ladder = any(
-        states.ndim == 3 for k, states in (machine.top.chains or {}).items() if k == "hidden"
-    )
-    return isinstance(machine, Pairwise) or (model.schema.encoder.times_chains and not has_ladder)
+    hidden = (machine.top.chains or {}).get("hidden")
+    has_rungs = hidden is not None and hidden.ndim == 3
+    return isinstance(machine, Pairwise) or (model.schema.encoder.times_chains and not has_rungs)
 
 
 @torch.no_grad()
 def measure_mixing(model: Model, given: Visible | None = None, most: int = MOST_STEPS) -> Mixing:
     machine, run_chains = model.machine, fastest_chains()
     assert isinstance(machine, DBN)
-    generator, given = (
-        seeded("mixing", device=machine.device),
-        {} if machine.is_deep else given or {},
-    )
+    generator = seeded("mixing", device=machine.device)
+    given = {} if machine.is_deep else given or {}
     start = equilibrate(machine.top, CHAINS, LAST_STEPS, generator, given, None, run_chains).visible
     held = {name: values.expand(CHAINS, -1) for name, values in given.items()}
     return mixing_of(machine.top, start, held, generator, run_chains, most)

@@ -6,17 +6,13 @@ from torch import Tensor
 
 from rbmlab.core.rbm import RBM, Visible
 from rbmlab.data.rows import Rows
-from rbmlab.modalities.sequences.encoder import SITES, AlignmentEncoder, alignment_in
+from rbmlab.modalities.sequences.encoder import SITES, alignment_in
 from rbmlab.model.anomalies import anomaly_table, costliest_columns, mean_filled
 from rbmlab.model.energies import free_energies
 from rbmlab.model.model import Model
 
 MOST_ROWS = 5000
 """Over which the variances of the hidden units are averaged."""
-
-
-def alignment_encoder_of(model: Model) -> AlignmentEncoder:
-    return alignment_in(model.schema)
 
 
 def _first_rbm(model: Model) -> RBM:
@@ -41,12 +37,12 @@ def usage_of(model: Model, rows: Rows) -> dict[str, Tensor]:
 def site_weights(model: Model) -> Tensor:
     """The first layer's weights in the zero-sum gauge: [hidden, sites, letters]."""
     block = _first_rbm(model).blocks[SITES]
-    return alignment_encoder_of(model).by_site(block.units.in_gauge(block.weight.detach()).mT).cpu()
+    return alignment_in(model.schema).by_site(block.units.in_gauge(block.weight.detach()).mT).cpu()
 
 
 def anomalies(model: Model, rows: Rows) -> pd.DataFrame:
     """F. A site costs what its best other letter would gain at least: that at the mean activity."""
-    by_site, rbm = alignment_encoder_of(model).by_site, _first_rbm(model)
+    by_site, rbm = alignment_in(model.schema).by_site, _first_rbm(model)
     energies, filled = free_energies(model, rows), mean_filled(model, rows)
     scores = free_energies(model, filled) if rows.observed else energies
 

@@ -55,9 +55,10 @@ def read_scan(source: Any, options: FileOptions) -> pd.DataFrame:
         table = read_source(source, options, Expected(names=[MUTANT])).inputs
         columns = match_names(getattr(table, "columns", ()), [MUTANT])
         require(columns, f"It needs a column `{MUTANT}`, with cells such as A24G or A24G:K30R.")
-        for name in {*SCORES} & {*table.columns}:
-            raise RbmlabError(
-                f"It has a column `{name}`, which the scores would replace. Rename it."
+        for name in SCORES:
+            require(
+                name not in table.columns,
+                f"It has a column `{name}`, which the scores would replace. Rename it.",
             )
     return source if isinstance(source, pd.DataFrame) else table
 
@@ -98,7 +99,7 @@ def _effects(model: Model, wild: WildType, mutants: Sequence[Mutant]) -> Array:
     block, [sequence] = rbm.blocks[SITES], encoder.completed([wild.aligned], likeliest=True)
     row = model.encode([sequence]).dense()[SITES].to(rbm.bias)
     hidden_field = rbm.phase({SITES: row}).field
-    field = block.bias + (row[0] @ rbm.couplings if isinstance(rbm, SemiRestricted) else 0)
+    [field] = rbm.fields_at({SITES: row}, torch.zeros_like(hidden_field))[SITES]
 
     def of(units: Tensor) -> Tensor:
         """From the units that go off and on, by turns: [mutants, 2 x changes]."""

@@ -106,7 +106,7 @@ def _mutations(model: Model) -> list[Panel]:
 
 def _logos(model: Model) -> list[Panel]:
     """The strongest units, but for those that mostly tell where the gaps are."""
-    weights, letters = families.site_weights(model), families.alignment_encoder_of(model).letters
+    weights, letters = families.site_weights(model), alignment_in(model.schema).letters
     squares = weights.square().sum(1)
     on_gaps = squares[:, [letter == GAP for letter in letters]].sum(1)
     strengths = squares.sum(1) - 3 * on_gaps
@@ -176,7 +176,7 @@ def _logo(weights: Tensor, letters: str) -> str:
 
 def _sample_panels(model: Model, train: Examples, held_out: Examples, split: str) -> list[Panel]:
     """Samples' statistics against the weighted training rows', and how new the samples are."""
-    encoder = families.alignment_encoder_of(model)
+    encoder = alignment_in(model.schema)
     with withheld():  # they were given when the rows were encoded
         known, real = encoder.codes(encoder.completed(train.inputs)), encoder.codes(held_out.inputs)
     count = min(SAMPLES, MOST_VALUES // model.schema.width)
