@@ -34,7 +34,9 @@ _MODULES = {
     "compare": "evaluation.comparison",
     "create": "registry",
     "evaluate": "run.evaluation",
+    "export_model": "exchange",
     "fit": "run.fit",
+    "import_model": "exchange",
     "load": "estimators",
     "old_pickles": "migrations.pickles",
     "register": "registry",
@@ -62,6 +64,8 @@ if TYPE_CHECKING:
     from rbmlab.estimators import RBMSynthesizer as RBMSynthesizer
     from rbmlab.estimators import load as load
     from rbmlab.evaluation.comparison import compare as compare
+    from rbmlab.exchange import export_model as export_model
+    from rbmlab.exchange import import_model as import_model
     from rbmlab.io.examples import Examples as Examples
     from rbmlab.lightning.modules import Finetuning as Finetuning
     from rbmlab.lightning.modules import Pretraining as Pretraining

@@ -12,6 +12,7 @@ SPARSE_ROWS = 100_000_000
 SITES = 50_000
 SAMPLES = 1_000_000_000
 SETTINGS = {"chains": 1_000_000, "steps": 10_000_000, "length": 1_000_000, "temperatures": 10_000}
+SETTINGS |= {"snapshots": 1000}
 
 
 def require_within(limit: int, count: int, what: str, cure: str = "") -> None:

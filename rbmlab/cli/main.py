@@ -32,6 +32,8 @@ COMMANDS = {
     "retrieve": ("texts:retrieve", "Print the documents nearest to a text."),
     "contacts": ("sequences:contacts", "Rank the pairs of a family's sites that may touch."),
     "mutations": ("sequences:mutations", "Score every substitution in a wild-type sequence."),
+    "import": ("exchange:import_", "Make a checkpoint of a model of rbms, dimod or adabmDCA."),
+    "export": ("exchange:export", "Write a model's weights for rbms, dimod or adabmDCA."),
     "sweep": ("experiments:sweep", "Search settings on validation rows."),
     "reproduce": ("experiments:reproduce", "Write the tables and figures of both papers."),
     "recipes": ("listings:recipes", "List the shipped configs, or print one."),

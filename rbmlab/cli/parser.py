@@ -95,6 +95,8 @@ class Parser(LightningCLI):
             for key, value in dumped["trainer"].items()
             if value != defaults["trainer"].get(key)
         }
+        if self.config.trainer.check_val_every_n_epoch is None:  # which the dump has left out
+            trainer["check_val_every_n_epoch"] = None
         config = self.config.clone()
         config.trainer = unset.trainer
         objects = self.parser.instantiate(config)

@@ -23,7 +23,7 @@ from rbmlab.evaluation.measuring import rows_to_measure
 from rbmlab.evaluation.metrics_file import describe_test_rows, write_metrics
 from rbmlab.migrations.recipes import RELEASED_RECIPES
 from rbmlab.model import folder as files
-from rbmlab.model.checkpoint import checkpoint_path, read_checkpoint
+from rbmlab.model.checkpoint import Checkpoint, checkpoint_path, read_checkpoint
 from rbmlab.model.devices import is_one_process
 from rbmlab.model.model import Model
 from rbmlab.run.auto_resume import asks_for_the_last
@@ -39,7 +39,8 @@ def parse(command: str, args: Arguments, *bases: PlainConfig) -> Parser:
     require(
         "data" in config or "data.path" not in args.keys,
         "For your own data, begin with --config table/classifier, table/regressor, table/rbm, "
-        "table/synthetic, text/topics or sequences/potts.",
+        "table/synthetic, binary/density, text/topics or "
+        "sequences/potts.",
     )
     cli = Parser(command, COMMANDS[command][1], config, args.flags)
     is_distributed.set(not is_one_process(cli.parsed.trainer))
@@ -89,7 +90,11 @@ def fit(arguments: list[str]) -> None:
                 without_imports(_hardware_beside(path), args, path.with_name(files.CONFIG))
             )
         else:
-            bases.append({"finetune": {"start_from": str(path.absolute())}})
+            section = "model" if _trains_further(checkpoint, args) else "finetune"
+            bases += [
+                {"model": {"start_from": None}},
+                {section: {"start_from": str(path.absolute())}},
+            ]
         if checkpoint["origin"].get("automatic_precision"):
             for base in bases:  # it was chosen for another machine, perhaps
                 base.get("trainer", {}).pop("precision", None)
@@ -105,6 +110,20 @@ def fit(arguments: list[str]) -> None:
         print_config(run.config.written())
         return
     run.fit(resumed, needs_folder=True)
+
+
+def _trains_further(checkpoint: Checkpoint, args: Arguments) -> bool:
+    """A finished model is fine-tuned, unless nothing asks for that and its pretraining is meant."""
+    sections = {key.partition(".")[0] for key in args.keys}
+    has_label = any(key.replace(".init_args", "") == "data.label" for key in args.keys)
+    if checkpoint["config"]["finetune"] or args.merged_config().get("finetune") or has_label:
+        return False
+    config = Config.parse(checkpoint["config"])
+    keys = [key.replace(".init_args", "") for key in args.keys if key.startswith("model.")]
+    is_meant = checkpoint["origin"].get("imported") or any(
+        Until.WEIGHTS < config.until(key) < Until.ALWAYS for key in keys
+    )
+    return bool(is_meant) and "finetune" not in sections
 
 
 def _stored_defaults(config: Config) -> PlainConfig:

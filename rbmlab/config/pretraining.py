@@ -1,7 +1,8 @@
 """The section `model` of a config."""
 
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 
 from rbmlab import Label, Sampler, registry
@@ -45,6 +46,7 @@ USUAL_CLASSES = {
 _OF_THE_WHOLE = (
     *("hidden_sizes", "visible_units", "label", "word_dropout", "machine", "layers"),
     *("likelihood", "ais_chains", "ais_steps", "cell_updates"),
+    *("trials", "monitor_steps", "snapshots", "start_from"),
 )
 """The settings that `layers` cannot override."""
 
@@ -90,7 +92,8 @@ class PretrainingConfig(Optimisation):
             of batches in an epoch.
         layers: Overrides by layer number, from 1, such as {2: {epochs: 5, penalty: null}}. Those
             of a DBM's last stage stand under `joint`.
-        likelihood: Have `test` and `validate` report the log-likelihood.
+        likelihood: Have `test` and `validate` report the log-likelihood. With cautious, that is the
+            lower of AIS and reverse AIS, and the latter gets as many rows as it needs.
         ais_chains: Annealing chains, where the likelihood cannot be computed exactly.
         ais_steps: Temperatures of each annealing chain.
         init_from_clusters: Start each hidden unit as a detector of one cluster of rows, so that
@@ -104,6 +107,13 @@ class PretrainingConfig(Optimisation):
             autoencoder or a plugin's.
         cell_updates: The most updates of a table's cell model, which fills gaps and scores rows.
             By default there are 700 with bins, and without them the machine does those jobs.
+        trials: Before the run, make up to this many short fits, and choose by their held-out
+            likelihood whichever of `hidden_sizes`, the penalty's strength and `epochs` are auto.
+        monitor_steps: Log `val/log_likelihood` at each validation, by AIS with this many
+            temperatures where it cannot be computed exactly.
+        snapshots: Keep the weights at this many updates, spaced evenly on a logarithmic scale, each
+            with its likelihood and its chains' autocorrelation time.
+        start_from: A checkpoint whose layers are trained further, in the place of new ones.
     """
 
     section = "model"
@@ -130,7 +140,7 @@ class PretrainingConfig(Optimisation):
     word_dropout: float = setting(0.0, Until.RUN_START)
     auto_epochs: int = setting(300, Until.STAGE_END)
     layers: dict[Any, Any] | None = None
-    likelihood: bool = setting(False, Until.ALWAYS)
+    likelihood: bool | Literal["cautious"] = setting(False, Until.ALWAYS)
     ais_chains: int = setting(100, Until.ALWAYS)
     ais_steps: int = setting(10_000, Until.ALWAYS)
     init_from_clusters: bool = False
@@ -139,6 +149,10 @@ class PretrainingConfig(Optimisation):
     machine: AnyMachine = setting(None, Until.WEIGHTS)
     objective: AnyObjective = None
     cell_updates: int | None = setting(None, Until.STAGE_END)
+    trials: int = setting(0, Until.RUN_START)
+    monitor_steps: int | None = setting(None, Until.STAGE_END)
+    snapshots: int = 0
+    start_from: str | None = setting(None, Until.RUN_START)
 
     def __post_init__(self) -> None:
         given = self.arguments | {k: getattr(self, k) or v for k, v in USUAL_CLASSES.items()}
@@ -165,7 +179,36 @@ class PretrainingConfig(Optimisation):
         require_fraction(word_dropout=self.word_dropout)
         require_positive(ais_steps=self.ais_steps, cell_updates=self.cell_updates)
         require_at_most(ais_steps=self.ais_steps, ais_chains=self.ais_chains)
+        require_choice("likelihood", self.likelihood, [False, True, "cautious"])
+        require_non_negative(trials=self.trials, snapshots=self.snapshots)
+        require_positive(monitor_steps=self.monitor_steps)
+        require_at_most(monitor_steps=self.monitor_steps, snapshots=self.snapshots)
+        for key in ("trials", "monitor_steps", "snapshots"):
+            require(
+                len(self.declared) == 1 or not getattr(self, key),
+                f"model.{key} needs a machine that is trained in one stage, such as one RBM.",
+            )
         require(self.ais_chains > 1, f"ais_chains must be 2 or more, not {self.ais_chains}.")
+
+    @property
+    def open_choices(self) -> list[str]:
+        """Which of size, strength and epochs are auto."""
+        values = {
+            "size": [None, *(self.hidden_sizes or ())][-1],
+            "strength": self.penalty and self.penalty["init_args"].get("strength"),
+            "epochs": self.epochs,
+        }
+        return [name for name, value in values.items() if value == "auto"]
+
+    def with_choices(self, choices: Mapping[str, Any]) -> Self:
+        """With those values for its `open_choices`."""
+        changes = {
+            "size": lambda size: {"hidden_sizes": [size] if size else []},
+            "strength": lambda strength: {"penalty": {"init_args": {"strength": strength}}},
+            "epochs": lambda epochs: {"epochs": epochs},
+        }
+        chosen = [changes[name](choices[name]) for name in self.open_choices if name in choices]
+        return type(self)(**reduce(merge, chosen, self.arguments))
 
     @cached_property
     def declared(self) -> dict[str, StageSpec]:

@@ -5,6 +5,7 @@ zero within each site.
 """
 
 from collections.abc import Iterable
+from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
@@ -59,6 +60,10 @@ class Couplings:
     def __init__(self, matrix: Tensor, sites: list[Site]) -> None:
         self.matrix, self.sites = matrix, sites
 
+    @cached_property
+    def _groups(self) -> list[slice]:
+        return [site.units for site in self.sites if not site.is_one_unit]
+
     def renew(self) -> None:
         """Take note that J has changed."""
 
@@ -66,15 +71,18 @@ class Couplings:
         """v J: what each unit gets from the other sites."""
         return rows @ self.matrix
 
+    def products(self, rows: Tensor, weights: Tensor) -> Tensor:
+        """The weighted sum over rows of v_i v_j."""
+        return rows.mT @ (weights[:, None] * rows)
+
     def tied(self, gradient: Tensor) -> Tensor:
         """Both entries of a pair get the sum of their gradients. It may work in place."""
         return self._zero_within_sites(gradient + gradient.mT)
 
     def _zero_within_sites(self, matrix: Tensor) -> Tensor:
         matrix.diagonal().zero_()
-        for site in self.sites:
-            if not site.is_one_unit:
-                matrix[site.units, site.units] = 0
+        for units in self._groups:
+            matrix[units, units] = 0
         return matrix
 
     def sweep(

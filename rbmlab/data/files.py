@@ -52,8 +52,10 @@ class PathModule(DataModule):
     """The file to test on."""
     test_fraction: float | None = None
     """The share of the rows held out for testing; 0.2 by default, and none with `test_path`."""
+    validation_path: str | None = None
+    """A file of validation rows, laid out like `path`. With it, none are held out of `path`."""
 
-    locations = ("path", "test_path")
+    locations = ("path", "test_path", "validation_path")
     usual_test_share: ClassVar[float] = 0.2
 
     def __post_init__(self) -> None:
@@ -78,10 +80,17 @@ class PathModule(DataModule):
         return self.path
 
     def prepare_data(self) -> None:
-        """Say before training, and not hours later, that the test file is not there."""
-        if isinstance(self.test_path, str | os.PathLike) and not hub.is_dataset(self.test_path):
-            exists = Path(self.test_path).expanduser().exists()
-            require(exists, f"There is no file or folder {self.test_path} for data.test_path.")
+        """Say before training, and not hours later, that a file is not there."""
+        for key in ("test_path", "validation_path"):
+            if isinstance(path := getattr(self, key), str | os.PathLike) and not hub.is_dataset(
+                path
+            ):
+                exists = Path(path).expanduser().exists()
+                require(exists, f"There is no file or folder {path} for data.{key}.")
+
+    @property
+    def validation_share(self) -> float:
+        return self.validation if self.validation_path is None else 0.0
 
     def test_share(self) -> float:
         if self.test_fraction is not None:
@@ -244,17 +253,20 @@ class FileModule(FileOptions, PathModule):
 
     @property
     def _test_options(self) -> FileOptions:
-        given = {key: value for key, value in self._given_test_options.items() if value is not None}
+        return self._options(self._given_test_options)
+
+    def _options(self, changes: Mapping[str, Any]) -> FileOptions:
+        given = {key: value for key, value in changes.items() if value is not None}
         return FileOptions(**{key: getattr(self, key) for key in _OPTIONS} | given)
 
     def separate_rows(self, schema: Schema, part: Part) -> HeldOut | None:
-        if part != "test":
-            return None
-        if self.test_path is not None:
-            path: Any = self.test_path
+        path: Any = self.test_path if part == "test" else self.validation_path
+        if path is not None:
             origin = f"from {name_of_source(path)}"
-        elif not self._has_test_split or (
-            schema.held_out and dataset_of(self, schema).matches(schema)
+        elif (
+            part != "test"
+            or not self._has_test_split
+            or (schema.held_out and dataset_of(self, schema).matches(schema))
         ):
             return None
         else:
@@ -262,11 +274,11 @@ class FileModule(FileOptions, PathModule):
         if schema.source.label is None:  # a model fitted in memory may not know its column
             schema = replace(schema, source=replace(schema.source, label=self.label))
         schema = schema.merging_lookalikes() if self.merge_lookalikes else schema
-        options = self._test_options
+        options = self._test_options if part == "test" else self._options({})
         trained_with = schema.reading.decimal if schema.encoder.known else None
         if options.decimal == trained_with and not self._given_test_options.get("decimal"):
             options = replace(options, decimal=None)  # so that another mark is noticed
-        with errors_naming(path, "--data.test_options."):
+        with errors_naming(path, "--data.test_options." if part == "test" else "--data."):
             reader, total = open_source(path, options, expected_by(schema, "test")), 0
             if self.stream and isinstance(reader, Reader):
                 sample = Reservoir().of(reader, ALONE)

@@ -136,6 +136,11 @@ class DataModule(Component, LightningDataModule, ABC):
         """The share of `read`'s rows to hold out."""
         return 0.2 if self._test_examples is None else 0.0
 
+    @property
+    def validation_share(self) -> float:
+        """The share of `read`'s rows, or their number, to keep for validation."""
+        return self.validation
+
     def split(self, dataset: Dataset, seed: int, held_out: float) -> Split:
         avoids_zero = dataset.conventions.avoids_seed_zero and not dataset.classes
         stratified = partial(
@@ -148,9 +153,9 @@ class DataModule(Component, LightningDataModule, ABC):
             test_seed=0x5EED_7E57 if avoids_zero or dataset.examples.targets is not None else 0,
         )
         if dataset.groups is None:
-            return stratified(dataset.strata, validation=self.validation)
+            return stratified(dataset.strata, validation=self.validation_share)
         return split_by_group(
-            dataset.groups, dataset.strata, self.validation, stratified, self.per_class
+            dataset.groups, dataset.strata, self.validation_share, stratified, self.per_class
         )
 
     def fit_encoder(self, train: Examples, dataset: Dataset) -> Encoder:

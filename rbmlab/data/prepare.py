@@ -83,7 +83,10 @@ def _splits(
         pretrain = module.encode(schema, examples, "train")
     pretrain.groups = None if examples.groups is None else torch.from_numpy(examples.groups)
     train = pretrain.take(torch.arange(len(split.train))) if module.pretrain_on_all else pretrain
-    val = module.encode(schema, dataset.examples.take(split.val), "val")
+    if (separate := module.separate_rows(schema, "val")) is not None:
+        val = separate.rows
+    else:
+        val = module.encode(schema, dataset.examples.take(split.val), "val")
     return Splits(module, seed, dataset, split, schema, pretrain, train, val)
 
 

@@ -289,6 +289,7 @@ def _uses_validation(config: PlainConfig, rows: int) -> bool:
     trainers = [section.get("trainer") or {} for section in (config, finetune)]
     return (
         picks_epoch
+        or bool(model.get("trials") or model.get("monitor_steps"))
         or any(trainer.get("callbacks") for trainer in trainers)
         or any("Plateau" in section.get("schedule", "") for section in (model, finetune))
     )

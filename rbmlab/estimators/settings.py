@@ -14,8 +14,8 @@ from rbmlab.io.names import as_list, default_names, find_columns
 from rbmlab.model.model import Model
 
 _FILE_KEYS = (
-    "path label test_path test_options test_fraction separator header skip_rows units_row quoted "
-    "encoding sheet image_size root strip"
+    "path label validation_path test_path test_options test_fraction separator header skip_rows "
+    "units_row quoted encoding sheet image_size root strip"
 )
 _COMMON_KEYS = ("batch_size", "validation", "per_class", "pretrain_on_all", "binarize", "public")
 """The keys of `data` that suit any rows."""
@@ -95,7 +95,7 @@ def stored_config(model: Model) -> Stored:
         config["trainer"].pop("precision", None)
     return Stored(
         data=data,
-        model=config["model"],
+        model=config["model"] | {"start_from": None},
         finetune=config["finetune"] and config["finetune"] | {"start_from": None},
         trainer=config["trainer"],
     )

@@ -12,6 +12,8 @@ NOT_MIXING = (
     "the chains do not mix: {}. Try more Gibbs steps, a lower lr, a penalty on the weights or, "
     "for an RBM, the sampler trajectory."
 )
+IDLE_UNITS = "dead", "saturated", "same"
+"""The kinds of problem in which hidden units do nothing."""
 
 
 def diagnose(metrics: Metrics) -> dict[str, str]:

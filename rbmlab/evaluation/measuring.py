@@ -18,7 +18,7 @@ from rbmlab.core.ranks import Ranks
 from rbmlab.core.rbm import RBM, Visible, side_by_side
 from rbmlab.core.semirestricted import SemiRestricted
 from rbmlab.core.supervised.heads import Quantities
-from rbmlab.data.prepare import HeldOut, Part, held_out, prepare
+from rbmlab.data.prepare import Dataset, HeldOut, Part, dataset_of, held_out, prepare
 from rbmlab.data.rows import Rows
 from rbmlab.data.schema import Schema
 from rbmlab.data.splits import digests
@@ -26,6 +26,7 @@ from rbmlab.errors import RbmlabError, counted, require
 from rbmlab.evaluation import Metrics
 from rbmlab.evaluation.metrics.heads import Classification, HeadMetrics, Regression
 from rbmlab.evaluation.metrics.rows import Activity, RowMean
+from rbmlab.io.examples import Array
 from rbmlab.model.likelihood import binarized, likelihood_metrics
 from rbmlab.model.mixing import is_timed, measure_mixing
 from rbmlab.model.model import Model
@@ -139,6 +140,12 @@ def _training_rows(data: "DataModule", seed: int, schema: Schema) -> Rows | None
         return prepare(data, seed, schema).train if data.has_training_rows else None
 
 
+def _recur_by_chance(row_digests: Array, dataset: Dataset) -> bool:
+    """Whether training rows often repeat each other, and were looked at and found to be no copies."""
+    repeated = 1 - len(np.unique(row_digests)) / len(row_digests)
+    return dataset.conventions.finds_people and not dataset.has_copies and repeated > MANY_REPEATS
+
+
 def report_repeats(data: "DataModule", seed: int, schema: Schema, split: HeldOut) -> None:
     """Count the rows that training also saw, unless its split kept copies together."""
     rows, repeats = split.rows, 0
@@ -147,7 +154,8 @@ def report_repeats(data: "DataModule", seed: int, schema: Schema, split: HeldOut
         return
     with suppress(RbmlabError, OSError):  # the training file may have gone
         train = _training_rows(data, seed, schema)
-        repeats = int(np.isin(digests(rows), digests(train)).sum()) if train else 0
+        if train and not _recur_by_chance(seen := digests(train), dataset_of(data, schema)):
+            repeats = int(np.isin(digests(rows), seen).sum())
     count = f"{repeats:,} of the {counted(len(rows), f'{split.role} row')}"
     count += f" {'repeats' if repeats == 1 else 'repeat'} a training row"
     if repeats > 1 + MANY_REPEATS * len(rows):
@@ -171,9 +179,9 @@ def measure(model: Model, data: "DataModule", rows: Rows, *, draws_grey: bool = 
         names = head_metrics_for(model).reported + names
     metrics = {name: metrics[name] for name in names if name in metrics}
     if (settings := model.config.model).likelihood:
-        metrics |= likelihood_metrics(
-            model, rows, settings.ais_chains, settings.ais_steps, draws_grey
-        )
+        chains, steps = settings.ais_chains, settings.ais_steps
+        cautious = settings.likelihood == "cautious"
+        metrics |= likelihood_metrics(model, rows, chains, steps, draws_grey, cautious=cautious)
         if is_timed(model):
             mixing = measure_mixing(model)
             metrics |= {"chain_steps": mixing.steps, "chain_memory": mixing.memory}

@@ -38,6 +38,7 @@ class Assignment:
     max_epochs: int | None
     max_steps: int
     validates_every: int | None
+    """In epochs. 0 is never, and None is left to the stage."""
     is_alone: bool
     """Whether no callback or subclass of the user's follows the epochs, so steps may span them."""
     before_finish: Callable[[], None]
@@ -93,8 +94,8 @@ class Fit:
         self.is_open, self._first_update, loop.report = True, loop.progress.updates, self._record
         if assignment:
             loop.cap(assignment.max_epochs, assignment.max_steps)
-            if assignment.validates_every:
-                loop.validate_every(assignment.validates_every)
+            if assignment.validates_every != 0:
+                assignment.validates_every = loop.validate_every(assignment.validates_every)
         elif trainer.limit_val_batches:
             loop.is_validated = partial(is_validated, trainer, loop)
 

@@ -18,8 +18,7 @@ from rbmlab.errors import require
 from rbmlab.lightning.base import Module
 from rbmlab.lightning.cli import teach_names
 from rbmlab.model.model import Model
-from rbmlab.training.preparation import adopt_data, start_model
-from rbmlab.training.stage import require_suited
+from rbmlab.training.preparation import adopt_data, prepare_further, settings_for, start_model
 from rbmlab.training.supervision import require_tunable
 
 P = ParamSpec("P")
@@ -54,6 +53,9 @@ class Pretraining(Module):
         return [*config.model.stages]
 
     def start(self, data: DataModule) -> None:
+        if self.config.start_from and not hasattr(self, "model"):
+            self.hold(Model.load(self.config.start_from))
+            self.config = settings_for(self.model, self.config)
         if not hasattr(self, "model"):
             seed = int(os.environ.get("PL_GLOBAL_SEED", data.seed))  # from seed_everything
             model, self.splits = start_model(
@@ -64,9 +66,7 @@ class Pretraining(Module):
         late = model.comparable(config).late_changes(config, Until.WEIGHTS)
         require(not late, f"{', '.join(late)} cannot change once there are weights.")
         model.config = config
-        self.splits = adopt_data(model, data, config.seed, Ranks.current())
-        require_suited(model.machine, self.splits.pretrain)
-        model.machine.keep_layers_alone()
+        self.splits = prepare_further(model, data, config.seed, Ranks.current())
 
 
 class Finetuning(Module):

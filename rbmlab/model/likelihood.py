@@ -17,11 +17,11 @@ from rbmlab.core.likelihood.partition import Estimate, visible_states
 from rbmlab.core.machines.base import Machine
 from rbmlab.core.random import seeded
 from rbmlab.core.rbm import Visible
-from rbmlab.data.rows import Rows
+from rbmlab.data.rows import Rows, resample_by_weight
 from rbmlab.errors import require, some
 from rbmlab.model.energies import fill_missing, free_energies, require_chains_fit
-from rbmlab.progress import titled
-from rbmlab.warnings import warn
+from rbmlab.progress import hidden, titled
+from rbmlab.warnings import warn, withheld
 
 if TYPE_CHECKING:
     from rbmlab.model.model import Model
@@ -29,8 +29,12 @@ if TYPE_CHECKING:
 STANDARD_ERRORS = 3
 BOUND_DRAWS = 5
 FILLING_STEPS = 100
+BRIEF_CHAINS = 100
 MOST_LENGTHS = 12
 """For single rows, log Z of more lengths than this is interpolated between as many."""
+REVERSE_ERROR, MOST_ROUNDS = 0.0015, 10
+"""A cautious likelihood repeats reverse AIS with new rows, until its standard error is that share
+of the likelihood."""
 
 _LOG_Z_CACHE = WeakKeyDictionary[Machine, tuple[object, Estimate]]()
 """Each machine's last estimate, with the weights and the settings that it is for."""
@@ -116,45 +120,108 @@ def row_likelihoods(model: Model, rows: Rows, chains: int, steps: int) -> Tensor
 
 @torch.no_grad()
 def likelihood_metrics(
-    model: Model, rows: Rows, chains: int, steps: int, draws_grey: bool = False
+    model: Model,
+    rows: Rows,
+    chains: int,
+    steps: int,
+    draws_grey: bool = False,
+    *,
+    cautious: bool = False,
+    purpose: str | None = "AIS",
 ) -> dict[str, float]:
-    """The mean log-likelihood of an RBM, or the variational lower bound of several layers."""
+    """The mean log-likelihood of an RBM, or the variational lower bound of several layers.
+
+    If `cautious`, it is the lower of what AIS and reverse AIS give.
+    """
     require_chains_fit(model, chains)
     rows, machine = binarized(model, rows), model.machine
     generator = seeded("likelihood", device=machine.device)
     scores = _log_scores(model, rows, generator, draws_grey=draws_grey)
-    weights = torch.ones_like(scores) if rows.weights is None else rows.weights.to(scores)
-    weights = weights / weights.sum()
+    weights = _shares(rows, scores)
     # Each length of document has its log Z, which counts by that length's share of the rows.
     row_lengths, lengths, shares = _row_lengths(model, rows), None, weights.new_ones(1)
     if row_lengths is not None and not machine.is_deep:
         lengths, places = row_lengths.unique(return_inverse=True)
         shares = weights.new_zeros(len(lengths)).index_add_(0, places, weights)
 
-    run_chains = fastest_chains("AIS")
+    run_chains = fastest_chains(purpose)
     estimate = machine.log_z(chains, steps, generator, lengths, run_chains)
     value = (weights @ scores).item() - (shares @ estimate.log_z).item()
     metrics = {"log_likelihood": value}
-    if estimate.method != "exact":
-        margin = STANDARD_ERRORS * (shares * estimate.error).norm().item()
-        start_rows = fill_missing(model, rows.spread(chains), FILLING_STEPS, generator, mean=False)
-        starts = machine.from_data(start_rows.to(machine.device).dense())
-        log_z, start_lengths = estimate.log_z[0], _row_lengths(model, start_rows)
+
+    def reverse_excess(numbers: Tensor) -> Tensor:
+        """By how much reverse AIS from each of these rows exceeds that log Z."""
+        filled = fill_missing(model, rows.take(numbers), FILLING_STEPS, generator, mean=False)
+        starts = machine.from_data(filled.to(machine.device).dense())
+        log_z, start_lengths = estimate.log_z[0], _row_lengths(model, filled)
         if lengths is not None and start_lengths is not None:
             log_z = estimate.log_z[torch.searchsorted(lengths, start_lengths.contiguous())]
-        difference = machine.reverse_log_z(starts, steps, generator, run_chains) - log_z
+        return machine.reverse_log_z(starts, steps, generator, run_chains) - log_z
+
+    if estimate.method != "exact":
+        excess, rounds = scores.new_empty(0), MOST_ROUNDS if cautious else 1
+        for numbers in _shuffled(weights, rounds * chains).split(chains):
+            excess = torch.cat([excess, reverse_excess(numbers)])
+            if (error := excess.std().item() / len(excess) ** 0.5) <= REVERSE_ERROR * abs(value):
+                break
+        margin = STANDARD_ERRORS * (shares * estimate.error).norm().item()
         metrics |= {
             "log_likelihood_low": value - margin,
             "log_likelihood_high": value + margin,
-            "log_likelihood_reverse": value - difference.mean().item(),
+            "log_likelihood_reverse": value - excess.mean().item(),
+            "log_likelihood_reverse_error": error,
             "effective_chains": (shares @ estimate.effective_chains).item(),
         }
         _warn_if_unsure(metrics, chains, estimate.method)
+        if cautious:
+            lower = min(value, metrics["log_likelihood_reverse"])
+            metrics = {"log_likelihood": lower, "log_likelihood_ais": value} | {
+                name: figure for name, figure in metrics.items() if name != "log_likelihood"
+            }
+            value = lower
     if row_lengths is not None and (mean_length := (weights @ row_lengths.double()).item()):
         metrics["perplexity"] = math.exp(-value / mean_length)
         if (reverse := metrics.get("log_likelihood_reverse")) is not None:
             metrics["perplexity_reverse"] = math.exp(-reverse / mean_length)
     return metrics
+
+
+def _shuffled(weights: Tensor, count: int) -> Tensor:
+    """That many row numbers, by their weights. Among equals, none comes again before all have."""
+    generator = seeded("reverse AIS")
+    rounds = range(math.ceil(count / len(weights)))
+    drawn = [resample_by_weight(weights.cpu(), generator) for _ in rounds]
+    return torch.cat(drawn)[:count]
+
+
+@torch.no_grad()
+def brief_likelihoods(model: Model, splits: dict[str, Rows], steps: int) -> dict[str, float]:
+    """For use in training. Short AIS errs high and its reverse low, so this is their mean.
+
+    All splits share the last one's log Z, unless that depends on the lengths of their documents.
+    """
+
+    def mean_score(rows: Rows) -> float:
+        generator = seeded("likelihood", device=model.machine.device)
+        scores = _log_scores(model, binarized(model, rows), generator, draws_grey=True)
+        return (_shares(rows, scores) @ scores).item()
+
+    def likelihood(rows: Rows) -> float:
+        metrics = likelihood_metrics(model, rows, BRIEF_CHAINS, steps, True, purpose=None)
+        value = metrics["log_likelihood"]
+        return (value + metrics.get("log_likelihood_reverse", value)) / 2
+
+    with withheld(), hidden():
+        if model.machine.has_draws or len(splits) == 1:
+            return {name: likelihood(rows) for name, rows in splits.items()}
+        *_, last = splits.values()
+        log_z = mean_score(last) - likelihood(last)
+        return {name: mean_score(rows) - log_z for name, rows in splits.items()}
+
+
+def _shares(rows: Rows, like: Tensor) -> Tensor:
+    weights = torch.ones_like(like) if rows.weights is None else rows.weights.to(like)
+    return weights / weights.sum()
 
 
 def _warn_if_unsure(metrics: dict[str, float], chains: int, method: str) -> None:

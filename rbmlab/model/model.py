@@ -15,6 +15,8 @@ from torch import Tensor
 
 from rbmlab import registry
 from rbmlab.config.config import Config
+from rbmlab.config.optimisation import Optimisation
+from rbmlab.config.pretraining import PretrainingConfig
 from rbmlab.core.machines.base import Machine
 from rbmlab.core.rbm import VISIBLE, Chains, Visible, side_by_side
 from rbmlab.core.supervised.network import shape_as_stored
@@ -25,7 +27,7 @@ from rbmlab.errors import RbmlabError, require, require_positive
 from rbmlab.io.examples import Array, Examples
 from rbmlab.io.frames import as_pandas, as_polars, frame_like, normalise_frame, numbered_rows
 from rbmlab.limits import require_at_most
-from rbmlab.model import anomalies, couplings, imputing, likelihood, sampling
+from rbmlab.model import anomalies, couplings, dynamics, imputing, likelihood, sampling
 from rbmlab.model.architecture import Plan, build_machine, hidden_sizes, sizes_of
 from rbmlab.model.cells import VALUE, CellModel
 from rbmlab.model.checkpoint import (
@@ -62,7 +64,8 @@ class Model:
     """What was wrong at the end of each stage."""
     origin: dict[str, Any] = field(default_factory=dict)
     """Beyond the config: any subclass of a section, `automatic_precision`, the data's `files`, and
-    any `defaults` that were different when its run began."""
+    any `defaults` that were different when its run began. Also the settings that trials have
+    `chosen`, and whether it was `imported`."""
     usage: dict[str, Tensor] = field(default_factory=dict)
     """What its encoder remembers of how the training rows use the first layer."""
     verdict: Verdict | None = None
@@ -71,6 +74,8 @@ class Model:
     """Gives the verdict when it is first needed, so that a fit for features does not wait."""
     cells: CellModel | None = None
     """What fills and scores the cells of a table, in the machine's place."""
+    snapshots: list[dict[str, Any]] = field(default_factory=list)
+    """Each with its `update`, the machine's `weights` then, and their `figures`."""
 
     def predict(self, X: Any) -> Array:
         """The likeliest class of each row, or a regressor's targets in their own units."""
@@ -221,6 +226,19 @@ class Model:
         """
         return couplings.couplings(self)
 
+    def dynamics(self) -> pd.DataFrame:
+        """A row for each update at which `model.snapshots` kept the weights.
+
+        Its columns are `train/log_likelihood`, `val/log_likelihood`, the chains'
+        `autocorrelation_time` in Gibbs steps, and `singular_value_1` and so on, largest first.
+        Those are of the weights or, without hidden units, of the couplings.
+        """
+        return dynamics.dynamics(self)
+
+    def at_update(self, update: int) -> "Model":
+        """The model as it was at one of the updates in `dynamics()`."""
+        return dynamics.at_update(self, update)
+
     def to(self, device: torch.device | str) -> Self:
         """Move it to a device, such as "cuda", where it then computes. Results come to the CPU."""
         self.machine.to(device)
@@ -331,6 +349,13 @@ class Model:
         files = [*self.origin.get("files", ()), *self.origin.get("earlier_files", ())]
         return [Path(file) for file in files]
 
+    def settings_of(self, stage: str) -> Optimisation:
+        """Those of its config, with what trials have chosen for any that are still auto."""
+        settings, chosen = self.config.stages[stage], self.origin.get("chosen")
+        if chosen and isinstance(settings, PretrainingConfig) and settings.trials:
+            return settings.with_choices(chosen)
+        return settings
+
     def comparable(self, new: Config) -> Config:
         """Its config, with `hidden_sizes` as in `new` if they give the same sizes."""
         if hidden_sizes(self.config.model, self.schema) != hidden_sizes(new.model, self.schema):
@@ -352,6 +377,7 @@ class Model:
             "usage": self.usage,
             "verdict": self.verdict and vars(self.verdict),
             "cells": self.cells and self.cells.state(),
+            "snapshots": self.snapshots,
         }
         return stamped(content)
 
@@ -372,6 +398,7 @@ class Model:
             cells = checkpoint.get("cells")
             cells = cells and resolve_name(schema.encoder.cell_model or "").from_state(cells)
             records = {key: checkpoint[key] for key in ("history", "warnings", "origin", "usage")}
+            records["snapshots"] = checkpoint.get("snapshots", [])
         except (KeyError, TypeError, RuntimeError) as error:
             reason = " ".join(str(error).split())
             raise RbmlabError(f"The checkpoint is damaged: {reason}") from error

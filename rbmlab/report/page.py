@@ -16,10 +16,12 @@ from rbmlab.model.paths import without_folders
 from rbmlab.progress import titled
 from rbmlab.report import plots
 from rbmlab.report.comparison import column_panels, verdict_panels
+from rbmlab.report.dynamics import dynamics_panels
 from rbmlab.report.panel import Panel, View
 from rbmlab.report.views import view_of
 
 CURVES = {
+    "log_likelihood": "Log-likelihood",
     "reconstruction_error": "Reconstruction error",
     "sparseness": "Sparseness",
     "pseudo_likelihood": "Pseudo-likelihood",
@@ -48,6 +50,7 @@ def write_report(checkpoints: list[Path], output: Path, *, show_rows: bool = Fal
         metrics=_side_by_side([_shown_metrics(view.metrics) for view in views]),
         settings=_side_by_side([_shown_settings(view.model.config.plain()) for view in views]),
         stages=_curves(views),
+        dynamics=[*map(dynamics_panels, views)],
         retrieval=_retrieval(views),
     )
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
@@ -63,6 +64,17 @@ def curves(lines: Mapping[tuple[int, str], Line]) -> str:
         style, width = ("--", 1) if split == "train" else ("-", 1.6)
         axes.plot(epochs, values, color=colour, linestyle=style, linewidth=width, marker=marker)
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    return uri(figure)
+
+
+def over_updates(table: pd.DataFrame, run: int, scale: str = "linear") -> str:
+    """A line for each column, over its index. Those of training rows are dashed."""
+    figure, axes = new_figure("update")
+    colour, width = COLOURS[run % len(COLOURS)], 1.6 if table.shape[1] < 3 else 0.8
+    for name, values in table.items():
+        style = "--" if str(name).startswith("train/") else "-"
+        axes.plot(values, color=colour, linestyle=style, linewidth=width, marker=".", markersize=2)
+    axes.set(xscale="log", yscale=scale)
     return uri(figure)
 
 

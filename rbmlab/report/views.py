@@ -115,9 +115,7 @@ def _add_likeness(view: View, panels: Panels, data: DataModule, held: HeldOut) -
     ):
         panels.add_likeness(view, splits, held.examples, "test")
     else:
-        panels.add_likeness(
-            view, splits, splits.dataset.examples.take(splits.split.val), "validation"
-        )
+        panels.add_likeness(view, splits, splits.held_out("val").examples, "validation")
 
 
 def _metrics(view: View, data: DataModule, rows: Rows, split: str) -> Metrics:

@@ -15,6 +15,7 @@ from rbmlab.model.model import Model
 from rbmlab.progress import Bar, clock
 
 SHOWN = {
+    "log_likelihood": "log-likelihood {:.3f}",
     "reconstruction_error": "reconstruction {:.4f}",
     "sparseness": "sparseness {:.2f}",
     "accuracy": "accuracy {:.2%}",

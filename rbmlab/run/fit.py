@@ -41,7 +41,15 @@ from rbmlab.run.display import describe
 from rbmlab.run.saving import REQUEUE, STOPS, Saver, Signals
 from rbmlab.run.stages import StageTrainers
 from rbmlab.run.trainers import interruptible, keeping_torch_flags, quiet_lightning
-from rbmlab.training.preparation import adopt_data, prepare_resume, require_rows_fit, start_model
+from rbmlab.training.preparation import (
+    adopt_data,
+    prepare_further,
+    prepare_resume,
+    require_alone,
+    require_rows_fit,
+    settings_for,
+    start_model,
+)
 from rbmlab.training.progress import Progress
 from rbmlab.training.supervision import require_tunable
 from rbmlab.warnings import gathered, warn
@@ -75,7 +83,8 @@ def fit(
             `default_root_dir`, and else to start one.
         save_every: Seconds between writes of `last.ckpt`.
         start_from: A model or a fitted estimator whose RBMs take the place of pretraining, as
-            with a checkpoint in `finetune.start_from`. It is left as it is.
+            with a checkpoint in `finetune.start_from`. Without `finetune` they are trained further,
+            as with one in `model.start_from`. It is left as it is.
     """
     require(isinstance(data, DataModule), "The data must be one of rbmlab's data modules.")
     config = Config(
@@ -108,7 +117,10 @@ class Run:
         start_from: Model | None = None,
         modules: Sequence[Module] = (),
     ) -> None:
-        require(config.finetune or not start_from, "start_from needs settings for fine-tuning.")
+        require(
+            not (config.model.start_from and config.finetune and config.finetune.start_from),
+            "Give model.start_from or finetune.start_from, and not both.",
+        )
         trainer = dict(config.trainer)
         root = trainer.pop("default_root_dir", None)
         self.folder = None if root is None else Path(root).expanduser()
@@ -147,6 +159,8 @@ class Run:
         joins_early, ranks = is_launched(first) or self.data.is_streamed, Ranks()
         if joins_early:
             ranks, path = self._join(first, path)
+        if path is None:
+            require_alone(self.config, first.world_size)
         if path is None and self.folder is not None and self.is_rank_zero:
             files.refuse_used(self.folder)
         with gathered():
@@ -206,31 +220,47 @@ class Run:
             )
         return precision
 
+    @property
+    def _skips_pretraining(self) -> bool:
+        finetune = self.config.finetune
+        return bool(finetune and (self.start_from or finetune.start_from))
+
     def _start(self, ranks: Ranks) -> None:
-        source = self.config.finetune and self.config.finetune.start_from
+        finetune, seed = self.config.finetune, self.config.seed
+        source = (finetune and finetune.start_from) or self.config.model.start_from
         if self.start_from is None and not source:
             self.model, self.splits = start_model(self.config, self.data, ranks)
-            self.progress = Progress(next(iter(self.config.stages)))
         else:
             self.model = model = copy.deepcopy(self.start_from) or Model.load(source or "")
             model.machine.network, model.history, model.warnings = None, [], {}
-            self.splits = adopt_data(model, self.data, self.config.seed, ranks)
-            model.origin = {key: model.origin[key] for key in ("files", "earlier_files")}
             self._keep_layer_settings()
-            self.progress = Progress(FINETUNE)
+            ready = adopt_data if self._skips_pretraining else prepare_further
+            self.splits = ready(model, self.data, seed, ranks)
+            kept = "files", "earlier_files", "chosen"
+            model.origin = {key: model.origin[key] for key in kept if key in model.origin}
             if self.is_rank_zero:
                 source = "a model in memory" if self.start_from else source
-                log.info("The pretrained layers and their settings come from %s.", source)
+                what = "and their settings " * self._skips_pretraining
+                log.info("The pretrained layers %scome from %s.", what, source)
+        self.progress = Progress(FINETUNE if self._skips_pretraining else [*self.config.stages][0])
         for module in self.modules.values():
             module.sign(self.model)
 
     def _keep_layer_settings(self) -> None:
-        """Those of the model to start from, but for what may always change."""
+        """Those of the model to start from, but for what may always change.
+
+        If its layers are trained further, only those that their weights have fixed are kept.
+        """
+        if not self._skips_pretraining:
+            self.config = replace(self.config, model=settings_for(self.model, self.config.model))
+            self.modules["model"].config = self.config.model
+            return
         given = self.config.model.arguments
         free = {
             key: given[key] for key in given if self.config.until(f"model.{key}") == Until.ALWAYS
         }
-        self.config = replace(self.config, model=replace(self.model.config.model, **free))
+        layers = replace(self.model.config.model, **free, start_from=None)
+        self.config = replace(self.config, model=layers)
         self.modules["model"] = Pretraining(**self.config.model.arguments)
 
     def _resume(self, path: Path, ranks: Ranks) -> str | None:
@@ -248,7 +278,7 @@ class Run:
         self.folder = path.parent
         self.model = Model.from_checkpoint(checkpoint, resuming=True)
         self.progress = Progress(**checkpoint["progress"])
-        if self.start_from or (self.config.finetune and self.config.finetune.start_from):
+        if self.start_from or self.config.model.start_from or self._skips_pretraining:
             self._keep_layer_settings()
         for section, module in self.modules.items():
             module.sign(self.model)

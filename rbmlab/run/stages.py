@@ -117,7 +117,7 @@ class StageTrainers:
         module.assignment = Assignment(
             given.max_epochs,
             given.max_steps,
-            (given.check_val_every_n_epoch or 1) if given.limit_val_batches else None,
+            given.check_val_every_n_epoch if given.limit_val_batches else 0,
             is_alone=not (callbacks or module.subclass),
             before_finish=partial(saver.save, module) if saver else lambda: None,
         )

@@ -51,10 +51,11 @@ def _dry_run_stage(rbm: RBM, settings: PretrainingConfig, rows: Visible, batch: 
     verify_objective(objective, rbm, rows)
     chains = (gradient.sampler.chain_count or batch) * getattr(gradient.sampler, "temperatures", 1)
     units, weights = rbm.visible_size + rbm.hidden_size, sum(map(torch.numel, rbm.parameters()))
+    snapshots = settings.snapshots
     require_room(
-        BYTES_PER_UNIT * (batch + chains) * units + BYTES_PER_WEIGHT * weights,
+        BYTES_PER_UNIT * (batch + chains) * units + (BYTES_PER_WEIGHT + 8 * snapshots) * weights,
         f"Training {units:,} units on batches of {batch:,} with {chains:,} chains needs about",
-        "Use a smaller batch, or fewer chains or units.",
+        "Use a smaller batch, or fewer chains, units or snapshots.",
     )
     verify_sampler(gradient.sampler, rbm, rbm.phase(rows))
     require(

@@ -56,6 +56,17 @@ def totals(machine: Machine, layer: int, rows: Rows) -> dict[str, tuple[Tensor, 
 
 
 @torch.no_grad()
+def set_base_rates(machine: Machine, layer: int, rows: Rows) -> None:
+    for name, (sums, count) in totals(machine, layer, rows).items():
+        block = machine.layers[layer].blocks[name]
+        # Neutral rows, or one draw of each word, keep the field of a constant unit finite.
+        prior = block.size if block.has_draws else max(1, NEUTRAL_SHARE * count)
+        neutral = block.units.mean(torch.zeros_like(block.bias))
+        rates = (sums + prior * neutral) / (count + prior)
+        block.base_field.copy_(block.units.field_for(rates.to(block.bias.dtype)))
+
+
+@torch.no_grad()
 def initialise(
     machine: Machine,
     layer: int,
@@ -67,13 +78,8 @@ def initialise(
     """Give a layer its first weights, and the base rates of its `rows`."""
     rbm = machine.layers[layer]
     std = _init_std(rbm, layer, settings.init_std)
-    for name, (sums, count) in totals(machine, layer, rows).items():
-        block = rbm.blocks[name]
-        # Neutral rows, or one draw of each word, keep the field of a constant unit finite.
-        prior = block.size if block.has_draws else max(1, NEUTRAL_SHARE * count)
-        neutral = block.units.mean(torch.zeros_like(block.bias))
-        rates = (sums + prior * neutral) / (count + prior)
-        block.base_field.copy_(block.units.field_for(rates.to(block.bias.dtype)))
+    set_base_rates(machine, layer, rows)
+    for block in rbm.blocks.values():
         block.bias.copy_(block.base_field if settings.bias_from_data else 0 * block.bias)
     for bias in rbm.parameters(recurse=False):  # of each hidden unit, or of each filter
         if bias.ndim == 1:

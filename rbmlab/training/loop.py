@@ -45,6 +45,8 @@ class Loop:
         self.most_updates = math.inf
         self.is_validated: Callable[[], bool] = lambda: False
         """Whether a validation is due where it now stands."""
+        self.is_examined = True
+        """Whether its end is validated, and searched for problems."""
         with self._restoring():
             trained = stage.objective.trained
         self.optimizer, self.schedule = stage.settings.build(trained, self.planned)
@@ -121,11 +123,13 @@ class Loop:
         self.epochs = self.planned if epochs is None or epochs < 0 else min(self.planned, epochs)
         self.most_updates = math.inf if updates < 0 else updates
 
-    def validate_every(self, epochs: int) -> None:
-        progress = self.progress
+    def validate_every(self, epochs: int | None) -> int:
+        """With None, it is each tenth of the stage. Returns that number of epochs."""
+        progress, every = self.progress, epochs or max(1, math.ceil(self.planned / 10))
         self.is_validated = lambda: (
-            progress.position == self.batches and (progress.epoch + 1) % epochs == 0
+            progress.position == self.batches and (progress.epoch + 1) % every == 0
         )
+        return every
 
     def batch_rows(self, number: int) -> Rows:
         """This rank's rows of the data in that batch of this epoch."""
@@ -147,9 +151,13 @@ class Loop:
         """Make the epoch's next `count` updates."""
         progress, stop = self.progress, self.progress.position + count
         while (start := progress.position) < stop:
-            count = self.stage.prepare_batches(min(stop - start, self._set_rate()))
+            due = self.stage.until_snapshot()
+            count = self.stage.prepare_batches(int(min(stop - start, self._set_rate(), due)))
             self.take(self.stage.source.batches(progress.epoch, start, start + count), count)
             progress.position += count
+            if count == due:
+                with torch.autocast(self.stage.place.device.type, enabled=False):
+                    self.stage.snapshot()
 
     def _set_rate(self) -> int:
         """The rate also falls within a long epoch. Returns for how many updates it holds."""
@@ -187,6 +195,7 @@ class Loop:
             self._scale_rate(LR_FACTOR)
             progress.stopped |= progress.rate < MIN_LR_FACTOR
         is_last = self.done or (is_whole and progress.epoch + 1 >= self.epochs)
+        is_last &= self.is_examined
         if is_last and self._measured_at != progress.updates:
             self.validate()
         metrics = self.metrics if self._measured_at == progress.updates else {}

@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING
 
 import torch
 
+from rbmlab.config.changes import Until
 from rbmlab.config.config import Config
+from rbmlab.config.pretraining import PretrainingConfig
 from rbmlab.core.contracts import verify_machine
 from rbmlab.core.machines.base import Machine
 from rbmlab.core.ranks import Ranks
@@ -17,8 +19,10 @@ from rbmlab.model.architecture import build_machine, plan_of, sizes_of
 from rbmlab.model.devices import CPU
 from rbmlab.model.model import Model
 from rbmlab.training.dry_run import dry_run
+from rbmlab.training.first_weights import set_base_rates
 from rbmlab.training.progress import Progress
 from rbmlab.training.stage import require_suited
+from rbmlab.training.trials import Trials
 
 if TYPE_CHECKING:
     from rbmlab.data.module import DataModule
@@ -63,7 +67,31 @@ def _files_of(data: "DataModule") -> dict[str, list[str]]:
 
 def start_model(config: Config, data: "DataModule", ranks: Ranks) -> tuple[Model, Splits]:
     splits = prepare(data, config.seed, units=config.model.visible_units, ranks=ranks)
-    return new_model(config, splits), splits
+    if not (config.model.trials and config.model.open_choices):
+        return new_model(config, splits), splits
+    require_alone(config, ranks.size)
+    chosen = Trials(config, splits, new_model).chosen()
+    model = new_model(replace(config, model=config.model.with_choices(chosen)), splits)
+    model.config, model.origin["chosen"] = config.stored(), chosen
+    return model, splits
+
+
+def require_alone(config: Config, processes: int) -> None:
+    """Processes might not agree on what the trials show."""
+    require(
+        processes == 1 or not (config.model.trials and config.model.open_choices),
+        "model.trials needs a single process. Set it to 0, and give the size, the penalty's "
+        "strength and the epochs that a run on one device has chosen.",
+    )
+
+
+def settings_for(model: Model, given: PretrainingConfig) -> PretrainingConfig:
+    """The `given` settings, for a model whose layers exist and are to be trained further."""
+    own, usual = model.config.model.arguments, PretrainingConfig().arguments
+    fixed = [key for key in own if model.config.until(f"model.{key}") == Until.WEIGHTS]
+    late = [key for key in fixed if given.arguments[key] not in (own[key], usual[key], ["auto"])]
+    require(not late, f"{', '.join(late)} cannot change once there are weights.")
+    return replace(given, **{key: own[key] for key in fixed})
 
 
 def adopt_data(model: Model, data: "DataModule", seed: int, ranks: Ranks) -> Splits:
@@ -76,6 +104,17 @@ def adopt_data(model: Model, data: "DataModule", seed: int, ranks: Ranks) -> Spl
     model.origin["earlier_files"] = [*dict.fromkeys(map(str, model.source_files()))]
     model.origin |= _files_of(data)
     return prepare(data, seed, model.schema, ranks=ranks)
+
+
+def prepare_further(model: Model, data: "DataModule", seed: int, ranks: Ranks) -> Splits:
+    """Make a model ready for more pretraining."""
+    splits = adopt_data(model, data, seed, ranks)
+    require_suited(model.machine, splits.pretrain)
+    model.machine.keep_layers_alone()
+    model.snapshots = []
+    if model.origin.pop("imported", False):  # whose base rates were a guess
+        set_base_rates(model.machine, 0, splits.pretrain)
+    return splits
 
 
 def prepare_resume(

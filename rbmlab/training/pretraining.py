@@ -1,5 +1,6 @@
 """The stage that trains one RBM, on the data or on the mean activity of the layer below."""
 
+import math
 from functools import cached_property
 from pkgutil import resolve_name
 from typing import Any, cast
@@ -17,6 +18,7 @@ from rbmlab.core.mcmc.mixing import mixing_of
 from rbmlab.core.mcmc.sampling import mixing_warning
 from rbmlab.core.objectives.contrastive import ContrastiveGradient
 from rbmlab.core.objectives.gradient import Batch
+from rbmlab.core.penalties import SparseCouplings
 from rbmlab.core.random import dropout_mask, seeded
 from rbmlab.core.rbm import RBM, Chains, side_by_side
 from rbmlab.core.samplers.base import Persistent, PersistentSweeps, Tempering
@@ -27,16 +29,18 @@ from rbmlab.data.rows import Rows
 from rbmlab.data.streams.reservoir import MOST_VALUES
 from rbmlab.evaluation import Metrics
 from rbmlab.evaluation.examination import Examination
-from rbmlab.evaluation.health import LOST, NOT_MIXING
+from rbmlab.evaluation.health import IDLE_UNITS, LOST, NOT_MIXING
 from rbmlab.evaluation.measuring import EnergyMonitor, head_metrics, layer_metrics
+from rbmlab.model.likelihood import brief_likelihoods
 from rbmlab.model.mixing import CHAINS, is_timed
 from rbmlab.training import missing_cells
 from rbmlab.training.first_weights import initialise, totals
 from rbmlab.training.gradients import CLOSED_FORMS, objective_for
+from rbmlab.training.snapshots import snapshot_of, snapshot_updates
 from rbmlab.training.stage import MONITORED_ROWS, Stage, require_suited
 from rbmlab.training.stopping import Review, is_due, is_reviewed
 
-MIXING_STEPS = 100
+MIXING_STEPS, SCORED_ROWS = 100, 5000
 SAMPLED_ROWS = 2000
 """How many rows `Machine.part` may look at."""
 
@@ -213,6 +217,24 @@ class LayerStage(Stage):
                 monitors[split] = few, EnergyMonitor(self.model, self.part, self.layer, few)
         return monitors
 
+    @cached_property
+    def _scored_rows(self) -> dict[str, Rows]:
+        splits = {"train": self.data, "val": self.task.val}
+        return {split: rows.spread(SCORED_ROWS) for split, rows in splits.items() if rows}
+
+    @cached_property
+    def _snapshot_updates(self) -> list[int]:
+        total = self._planned_epochs * len(self.source)
+        return snapshot_updates(self.model.config.model.snapshots, total) if total else []
+
+    def until_snapshot(self) -> float:
+        now = self.progress.updates
+        return min((at - now for at in self._snapshot_updates if at > now), default=math.inf)
+
+    def snapshot(self) -> None:
+        earlier = [old for old in self.model.snapshots if old["update"] < self.progress.updates]
+        self.model.snapshots = [*earlier, snapshot_of(self, self._scored_rows)]
+
     def measure(self, chains: Chains) -> Metrics:
         metrics: Metrics = {}
         for split, (rows, energies) in self._monitors.items():
@@ -220,6 +242,9 @@ class LayerStage(Stage):
             if self.objective.label is not None:
                 measured |= head_metrics(self.model, rows)
             metrics |= {f"{split}/{name}": value for name, value in measured.items()}
+        if steps := self.model.config.model.monitor_steps:
+            likelihoods = brief_likelihoods(self.model, self._scored_rows, steps)
+            metrics |= {f"{split}/log_likelihood": value for split, value in likelihoods.items()}
         if "val" in self._monitors:
             metrics["free_energy_gap"] = metrics["val/free_energy"] - metrics["train/free_energy"]
         return metrics | self.objective.sampler.statistics(chains)
@@ -267,6 +292,8 @@ class LayerStage(Stage):
 
     def problems(self, metrics: Metrics, chains: Chains) -> dict[str, str]:
         problems, objective = super().problems(metrics, chains), self.objective
+        if isinstance(objective.penalty, SparseCouplings):  # which is meant to retire units
+            problems = {kind: problems[kind] for kind in problems if kind not in IDLE_UNITS}
         if not self.layer:
             self._note_usage()
             problems |= self.model.schema.encoder.problems(self.model, self.settings)

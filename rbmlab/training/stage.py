@@ -1,5 +1,6 @@
 """A stage: what is trained, on which rows, and how it is measured."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -106,7 +107,7 @@ class Stage(ABC):
 
     def __init__(self, task: Task, progress: Progress) -> None:
         self.task, self.progress = task, progress
-        self.settings = task.model.config.stages[progress.stage]
+        self.settings = task.model.settings_of(progress.stage)
         self.model, self.place = task.model, task.place
         self.part, self.rows = self.prepare()
 
@@ -209,6 +210,13 @@ class Stage(ABC):
                 f"weight reached {largest:g}. Lower {section}.lr (now {self.settings.lr:g}), "
                 f"or set {section}.max_grad_norm. Any last.ckpt is from before this."
             )
+
+    def until_snapshot(self) -> float:
+        """The updates after which `snapshot` is next due."""
+        return math.inf
+
+    def snapshot(self) -> None:  # noqa: B027
+        """Have the model keep its weights as they now are."""
 
     def review(self, epoch: int, chains: Chains) -> Chains | None:
         """After that many epochs. If it goes back to earlier weights, it returns their chains."""

@@ -13,6 +13,7 @@
     products, fixed_point, documents,   states times weights: in float32, in 16 bits, or by words
       nonzeros
     couplings, sweeps                   a pairwise machine's products and sweeps
+    two_valued, flips                   its chains, where every unit has two values
     intrinsics, vectors, noise          pointers, vectors of 16 floats, and noise as a hash
 
 - One call runs any phases of any number of updates. Torch takes its turn between two phases for

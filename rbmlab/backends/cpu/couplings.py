@@ -8,7 +8,7 @@ import scipy.sparse
 import torch
 from torch import Generator, Tensor
 
-from rbmlab.backends.cpu import sweeps
+from rbmlab.backends.cpu import sweeps, two_valued
 from rbmlab.backends.cpu.entry import Runner
 from rbmlab.backends.cpu.records import Product, Sweeps
 from rbmlab.backends.cpu.table import Table
@@ -21,11 +21,14 @@ from rbmlab.core.objectives.gradient import Batch
 from rbmlab.core.objectives.pairwise import PairwiseGradient
 from rbmlab.core.random import kernel_keys
 from rbmlab.core.rbm import Chains, Visible
+from rbmlab.core.samplers.base import PersistentSweeps
 from rbmlab.core.semirestricted import SemiRestricted
 from rbmlab.progress import track
 
 WORK_PER_CALL, WORK_PER_SITE = 1e10, 1000
 """In multiplications. Ctrl-C and the progress bar wait for a call to end."""
+SPARSE_FROM = 256
+"""With fewer units, finding a matrix's zeros takes longer than multiplying by them."""
 
 
 def _empty(*shape: int) -> Tensor:
@@ -83,19 +86,31 @@ class _Field(torch.autograd.Function):
 class CompiledCouplings(Couplings):
     def __init__(self, matrix: Tensor, sites: list[Site]) -> None:
         super().__init__(matrix, sites)
-        self.panels = _as_panels(matrix)
+        self._panels: Tensor | None = None
+        self._is_stale = True
         self.edges = torch.tensor([0, *(site.stop for site in sites)], dtype=torch.int32)
         self.lows, self.highs = torch.tensor([site[2:] for site in sites]).float().mT.contiguous()
         self.owners = torch.repeat_interleave(self.edges.diff()).numpy()
 
     def renew(self) -> None:
-        _as_panels(self.matrix, self.panels)
+        self._is_stale = True
+
+    @property
+    def panels(self) -> Tensor:
+        if self._panels is None or self._is_stale:
+            self._panels, self._is_stale = _as_panels(self.matrix, self._panels), False
+        return self._panels
 
     def field(self, rows: Tensor) -> Tensor:
-        if rows.requires_grad or rows.ndim != 2:
+        if rows.requires_grad or rows.ndim != 2 or len(rows) == 1:
             return super().field(rows)
         field: Tensor = _Field.apply(rows, self.matrix, self.panels)  # type: ignore[no-untyped-call]
         return field
+
+    def products(self, rows: Tensor, weights: Tensor) -> Tensor:
+        if (size := rows.shape[1]) < SPARSE_FROM:
+            return super().products(rows, weights)
+        return _product(_sparse(rows).T.tocsr(), _as_panels(weights[:, None] * rows), size)
 
     def tied(self, gradient: Tensor) -> Tensor:
         job = Table(Product, 1).set(columns=len(gradient), result=gradient)
@@ -145,6 +160,8 @@ class CompiledCouplings(Couplings):
 
 
 def compiled(rbm: SemiRestricted) -> SemiRestricted:
+    if isinstance(rbm.pairs, CompiledCouplings):
+        return rbm
     return rbm.using(CompiledCouplings(rbm.couplings, rbm.sites))
 
 
@@ -154,8 +171,10 @@ class CompiledPairwise(Update):
     objective: PairwiseGradient
 
     def __call__(self, batches: Iterable[Batch], chains: Chains) -> Chains:
-        rbm = self.objective.rbm
+        rbm, sampler = self.objective.rbm, self.objective.sampler
         self.objective.rbm = compiled(rbm)
+        if isinstance(sampler, PersistentSweeps):
+            sampler.run_chains = run_chains
         try:
             return super().__call__(batches, chains)
         finally:
@@ -167,6 +186,8 @@ def run_chains(
     rbm: SemiRestricted, visible: Visible, schedule: GibbsSchedule, generator: Generator
 ) -> ChainResult:
     """Steps between which nothing happens are made in one call."""
+    if two_valued.suits(rbm, schedule):
+        return two_valued.run_chains(rbm, visible, schedule, generator)
     rbm, betas = compiled(rbm), schedule.betas
     if rbm.hidden_size or schedule.averaged or not schedule.steps or (betas != betas[0]).any():
         return gibbs.run_chains(rbm, visible, schedule, generator)

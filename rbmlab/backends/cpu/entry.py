@@ -33,7 +33,7 @@ class Runner:
     def __call__(self, phases: int, first: int = 0, stop: int = 0) -> None:
         """Go through those phases, for the updates or steps with those numbers."""
         job, threads = self.job, threads_for(self.job.models, self.work)
-        args = *[job.address] * 6, job.models, first, stop, phases
+        args = *[job.address] * 7, job.models, first, stop, phases
         if threads > 1 and (openmp := private.openmp()):
             self.call[0] = *args, *openmp.addresses
             openmp.run(self.kernel, self.address, threads, 0)

@@ -380,6 +380,30 @@ class Sweeps(Record):
     keys: Longs
 
 
+class Flips(Record):
+    """Gibbs steps of `rows` chains in a pairwise machine of two-valued units."""
+
+    rows: int
+    visible: int
+    size: int
+    """The number of visible units, and that of all, with the hidden ones last."""
+    pitch: int
+    matrix: Floats
+    base: Floats
+    bias: Floats
+    """The field at β = 0, and what β = 1 adds to it."""
+    lows: Floats
+    highs: Floats
+    moves: int
+    starts: Ints
+    members: Ints
+    """The sets of units that may flip together, as a CSR matrix."""
+    states: Floats
+    betas: Doubles
+    keys: Longs
+    log_weights: Doubles
+
+
 class Call(Record):
     """One call of a kernel, which every thread gets. All kinds of job have one address."""
 
@@ -389,6 +413,7 @@ class Call(Record):
     tunings: Tunings
     product: Product
     sweeps: Sweeps
+    flips: Flips
     models: int
     first: int
     stop: int

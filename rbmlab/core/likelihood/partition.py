@@ -13,7 +13,7 @@ from rbmlab.core.likelihood.unbounded import require_partition_function
 from rbmlab.core.mcmc.gibbs import (
     ChainRunner,
     GibbsSchedule,
-    annealing_betas,
+    ais_betas,
     base_log_partition,
     base_sample,
     run_chains,
@@ -134,9 +134,7 @@ def annealed_log_partition(
     for chunk in track([None] if lengths is None else lengths.split(chunk_size), "AIS"):
         draws = None if chunk is None else chunk.repeat_interleave(chains)[:, None]
         start = base_sample(rbm, chains if draws is None else len(draws), draws, generator)
-        log_weights = run_chains(
-            rbm, start, GibbsSchedule(annealing_betas(steps)), generator
-        ).log_weights
+        log_weights = run_chains(rbm, start, GibbsSchedule(ais_betas(steps)), generator).log_weights
         parts.append((log_weights + base_log_partition(rbm, draws)).view(-1, chains))
     log_weights = torch.cat(parts)
     weights = log_weights.softmax(-1)
@@ -184,6 +182,6 @@ def reverse_log_partition(
 ) -> Tensor:
     """Reverse AIS: an estimate of log Z from each of some held-out rows, which errs high."""
     log_weights = run_chains(
-        rbm, visible, GibbsSchedule(annealing_betas(steps).flip(0)), generator
+        rbm, visible, GibbsSchedule(ais_betas(steps).flip(0)), generator
     ).log_weights
     return base_log_partition(rbm, rbm.draws(visible)) - log_weights

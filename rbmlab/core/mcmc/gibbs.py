@@ -56,6 +56,11 @@ def annealing_betas(steps: int) -> Tensor:
     return torch.linspace(0, 1, steps + 1, dtype=torch.float64)
 
 
+def ais_betas(steps: int) -> Tensor:
+    """The same, ever more slowly: modes part, and chains slow down, as β nears 1."""
+    return 1 - annealing_betas(steps).flip(0).square()
+
+
 def constant_betas(steps: int) -> Tensor:
     """Betas that stay at the model's temperature."""
     return torch.ones(steps + 1, dtype=torch.float64)

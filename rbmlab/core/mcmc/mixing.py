@@ -16,6 +16,7 @@ from rbmlab.progress import titled
 FORGOTTEN = 0.02
 """The memory, beyond two standard errors, below which chains count as mixed."""
 FIRST_STEPS, EXTRAPOLATED_FROM, MOST_STEPS = 50, 800, 12_800
+BURN_IN, LONGEST_LAG = 100, 1024
 
 
 class Mixing(NamedTuple):
@@ -63,3 +64,28 @@ def mixing_of(
         if steps == most or is_hopeless:
             return Mixing(steps, memory, False)
         done, earlier = steps, memory
+
+
+def autocorrelation_time(
+    rbm: RBM, start: Visible, generator: Generator, run_chains: ChainRunner
+) -> float:
+    """1/2 plus the sum of the chains' memory over all lags, which is 1/2 for independent draws.
+
+    The memory is measured at lags that double, and taken to decay exponentially between them. The
+    sum ends once it is forgotten, or at `LONGEST_LAG`.
+    """
+
+    def moved(visible: Visible, steps: int) -> Visible:
+        return run_chains(rbm, visible, GibbsSchedule(constant_betas(steps)), generator).visible
+
+    visible = moved(start, BURN_IN)
+    first, lag, earlier, time = side_by_side(visible), 0, 1.0, 0.5
+    while lag < LONGEST_LAG:
+        visible = moved(visible, steps := max(1, lag))
+        memory, error = memory_of(first, side_by_side(visible))
+        memory = max(memory, 1e-9)
+        time += sum(earlier * (memory / earlier) ** (n / steps) for n in range(1, steps + 1))
+        if memory < 2 * error + FORGOTTEN / 4:
+            break
+        lag, earlier = lag + steps, memory
+    return time

@@ -81,6 +81,7 @@ class ContrastiveGradient(Gradient):
         units = [units for units, _ in self.rbm.sized_units]
         self.unit_parameters = [p for u in units for p in u.parameters() if p.requires_grad]
         self.centring = Centring(self.rbm) if self.centred else None
+        self._parameters = [*self.rbm.parameters()]
         self._signs: dict[tuple[int, int, int], Tensor] = {}
 
     @property
@@ -206,7 +207,7 @@ class ContrastiveGradient(Gradient):
                 block.weight.copy_(smoothed.clamp(min=0) if self.keeps_non_negative else smoothed)
         if self.offsets_steps and self.centring is not None:
             # The biases stand for their changes, so that the offsets act on them in place.
-            changes = {p: p - before[p] if p in before else p for p in self.rbm.parameters()}
+            changes = {p: p - before[p] if p in before else p for p in self._parameters}
             self.centring.offset_biases(self.rbm, changes)
         if self.limited_blocks:
             limit_weights(self.rbm, self.limited_blocks)

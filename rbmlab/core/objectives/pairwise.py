@@ -6,22 +6,28 @@ from contextlib import contextmanager
 from functools import cached_property
 
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 
 from rbmlab.core.objectives.autograd import AutogradGradient
 from rbmlab.core.objectives.centring import base_rates
-from rbmlab.core.objectives.gradient import Gradients
-from rbmlab.core.penalties.base import add_term_grad
-from rbmlab.core.penalties.weights import SimilarLetters
-from rbmlab.core.rbm import Visible
+from rbmlab.core.objectives.contrastive import ContrastiveGradient
+from rbmlab.core.objectives.gradient import Batch, Gradients
+from rbmlab.core.objectives.losses import Likelihood
+from rbmlab.core.penalties.base import Penalty, add_term_grad
+from rbmlab.core.penalties.weights import CouplingPenalty
+from rbmlab.core.rbm import Chains, Visible, side_by_side
 from rbmlab.core.semirestricted import SemiRestricted
 
 PRIOR_ROWS = 5
-"""Rows of neutral letters that the biases also see, so that an unseen letter's stays finite."""
+"""Rows of neutral letters that the biases also see, so that an unseen letter's stays finite.
+
+A unit with two values gets one such row."""
 
 
 class PairwiseGradient(AutogradGradient):
-    """Autograd takes J's entries as free, and `finished` ties each pair's together.
+    """J's entries are first taken as free, and `finished` ties each pair's together.
+
+    The likelihood's gradient is in closed form, and any other is by autograd.
 
     Centring writes the model in (v - base rates), so that a step of J leaves the mean field alone.
     """
@@ -35,12 +41,29 @@ class PairwiseGradient(AutogradGradient):
         if not self.rbm.hidden_size:
             self.centring, self.offsets_steps = None, False
         for _, term in self.penalty.terms() if self.penalty else ():
-            if isinstance(term, SimilarLetters):
-                term.require_sequences(self.rbm)
+            if isinstance(term, CouplingPenalty):
+                term.require_suited(self.rbm)
 
     def scale_to_data(self, rows: float, columns: int) -> None:
         super().scale_to_data(rows, columns)
         self.rows = rows
+
+    def gradients(
+        self, batch: Batch, chains: Chains, generator: Generator
+    ) -> tuple[Gradients, Chains]:
+        if type(self.objective) is Likelihood:
+            return ContrastiveGradient.gradients(self, batch, chains, generator)
+        return super().gradients(batch, chains, generator)
+
+    def _linear_gradients(self, stacked: Visible, signs: Tensor, field_grad: Tensor) -> Gradients:
+        rbm, gradients = self.rbm, super()._linear_gradients(stacked, signs, field_grad)
+        rows = side_by_side({name: stacked[name] for name in rbm.blocks})
+        gradients[rbm.couplings] = rbm.pairs.products(rows, signs / 2)
+        return gradients
+
+    def _add_weight_penalty(self, penalty: Penalty, gradients: Gradients) -> None:
+        if self.rbm.hidden_size:
+            ContrastiveGradient._add_weight_penalty(self, penalty, gradients)
 
     @cached_property
     def rates(self) -> Tensor:
@@ -55,14 +78,15 @@ class PairwiseGradient(AutogradGradient):
         for name, (field,) in self._mean_fields().items():
             block = self.rbm.blocks[name]
             excess = block.units.mean(field) - block.units.mean(torch.zeros_like(field))
-            gradients[block.bias].add_(excess, alpha=PRIOR_ROWS / (self.rows + PRIOR_ROWS))
+            rows = 1 if block.units.values else PRIOR_ROWS
+            gradients[block.bias].add_(excess, alpha=rows / (self.rows + rows))
 
     def finished(self, gradients: Gradients, mean_activity: Tensor | None) -> Gradients:
         rbm, gradients = self.rbm, super().finished(gradients, mean_activity)
         grad, blocks = gradients[rbm.couplings], rbm.blocks.values()
         for strength, term in self.penalty.terms() if self.penalty else ():
             factor = strength / 2  # each pair stands twice in the matrix
-            if isinstance(term, SimilarLetters):
+            if isinstance(term, CouplingPenalty):
                 term.add_coupling_slope(rbm, grad, factor)
             else:
                 add_term_grad(term, rbm.couplings, grad, rbm.in_gauge, factor)
@@ -70,7 +94,7 @@ class PairwiseGradient(AutogradGradient):
             grad.addr_(self.rates, torch.cat([gradients[b.bias] for b in blocks]), alpha=-1)
         gradients[rbm.couplings] = rbm.pairs.tied(grad)
         self._add_prior(gradients)
-        return gradients
+        return {parameter: grad for parameter, grad in gradients.items() if parameter.requires_grad}
 
     @contextmanager
     def stepping(self) -> Iterator[None]:

@@ -3,7 +3,7 @@
 from rbmlab.core.penalties.base import Penalty
 from rbmlab.core.penalties.combined import Combined
 from rbmlab.core.penalties.sparsity import CrossEntropy, L1Activity, Laplace, Quadratic
-from rbmlab.core.penalties.weights import L1, L2, L1Squared, SimilarLetters
+from rbmlab.core.penalties.weights import L1, L2, L1Squared, SimilarLetters, SparseCouplings
 
 __all__ = [
     "L1",
@@ -16,4 +16,5 @@ __all__ = [
     "Penalty",
     "Quadratic",
     "SimilarLetters",
+    "SparseCouplings",
 ]

@@ -13,6 +13,16 @@ if TYPE_CHECKING:
     from rbmlab.core.semirestricted import SemiRestricted
 
 
+class CouplingPenalty(Penalty):
+    """One that treats a pairwise machine's couplings otherwise than its weights."""
+
+    def require_suited(self, rbm: "SemiRestricted") -> None:
+        """Refuse a machine that it cannot serve."""
+
+    def add_coupling_slope(self, rbm: "SemiRestricted", grad: Tensor, factor: float) -> None:
+        raise NotImplementedError
+
+
 class L1(Penalty):
     """The sum of the weights' absolute values, in the zero-sum gauge.
 
@@ -54,7 +64,7 @@ class L2(Penalty):
         grad.add_(weight, alpha=factor)
 
 
-class SimilarLetters(L2):
+class SimilarLetters(L2, CouplingPenalty):
     """`l2` for a pairwise machine of sequences, in which similar letters get similar couplings.
 
     Letters are similar if they are common at the same sites. With C their correlation over the
@@ -84,7 +94,7 @@ class SimilarLetters(L2):
         precision: Tensor = torch.linalg.inv(correlation)
         return precision
 
-    def require_sequences(self, rbm: "SemiRestricted") -> None:
+    def require_suited(self, rbm: "SemiRestricted") -> None:
         size, *other_sizes = {site.stop - site.start for site in rbm.sites}
         require(
             size > 1 and len(rbm.blocks) == 1 and not other_sizes,
@@ -97,6 +107,38 @@ class SimilarLetters(L2):
         for rows, its_grad in zip(rbm.couplings.split(size), grad.split(size), strict=True):
             halfway = (rows.view(-1, size) @ precision).view(size, -1)
             its_grad.addmm_(precision, halfway, alpha=factor)
+
+
+class SparseCouplings(CouplingPenalty):
+    """The sum of |W| over the weights, and a multiple of that of log(1 + |J|) over any couplings.
+
+    The logarithm lets go of a coupling once it is large, as that of columns which exclude each
+    other must be.
+
+    Args:
+        strength: The weight of the penalty (λ). With auto it is 0.025 over the root of the data's
+            rows, which is how the correlations that arise by chance fall.
+        ratio: That multiple.
+    """
+
+    def __init__(self, strength: float | Literal["auto"] = "auto", ratio: float = 6.0) -> None:
+        super().__init__(1.0 if strength == "auto" else strength)
+        require_non_negative(ratio=ratio)
+        self.is_auto, self.ratio = strength == "auto", ratio
+
+    def scale_to_data(self, rows: float, columns: int) -> None:
+        if self.is_auto:
+            self.strength = 0.025 / rows**0.5
+
+    def weight_cost(self, weight: Tensor) -> Tensor:
+        return weight.abs().sum((-2, -1))
+
+    def add_weight_slope(self, weight: Tensor, grad: Tensor, factor: float) -> None:
+        grad.add_(weight.sign(), alpha=factor)
+
+    def add_coupling_slope(self, rbm: "SemiRestricted", grad: Tensor, factor: float) -> None:
+        couplings = rbm.couplings.detach()
+        grad.addcdiv_(couplings.sign(), couplings.abs().add_(1), value=factor * self.ratio)
 
 
 class L1Squared(Penalty):

@@ -6,7 +6,13 @@ import torch
 from torch import Generator, Tensor
 
 from rbmlab.core.component import Component
-from rbmlab.core.mcmc.gibbs import base_sample
+from rbmlab.core.mcmc.gibbs import (
+    ChainRunner,
+    GibbsSchedule,
+    base_sample,
+    constant_betas,
+    run_chains,
+)
 from rbmlab.core.random import uniform
 from rbmlab.core.rbm import RBM, VISIBLE, Chains, Phase, side_by_side
 from rbmlab.errors import require, require_positive
@@ -97,6 +103,10 @@ class PersistentSweeps(Persistent):
     Chains start at the base rates, as the model does, so no training row is ever stored as one.
     """
 
+    def __init__(self, steps: int = 1, chains: int | None = None, turns: int = 1) -> None:
+        super().__init__(steps, chains, turns)
+        self.run_chains: ChainRunner = run_chains
+
     def start(self, rbm: RBM, data: Phase, generator: Generator) -> Chains:
         rows = base_sample(rbm, len(data.field) * self.turns, None, generator)
         return {VISIBLE: side_by_side(rows).to(torch.int8)}
@@ -105,7 +115,8 @@ class PersistentSweeps(Persistent):
         self, rbm: RBM, data: Phase, chains: Chains, generator: Generator
     ) -> tuple[Phase, Chains]:
         moving, *waiting = chains[VISIBLE].tensor_split(self.turns)
-        last = rbm.gibbs(rbm.phase(moving), generator, self.steps)
+        schedule = GibbsSchedule(constant_betas(self.steps))
+        last = rbm.phase(self.run_chains(rbm, rbm.as_blocks(moving), schedule, generator).visible)
         return last, {VISIBLE: torch.cat([*waiting, side_by_side(last.visible).to(torch.int8)])}
 
     def joined(self, by_rank: list[Chains]) -> Chains:

@@ -88,12 +88,12 @@ class Sequences(PathModule):
     def split(self, dataset: Dataset, seed: int, held_out: float) -> Split:
         loaded = dataset.loaded
         assert isinstance(loaded, LoadedAlignment)
-        if not (self.validation or held_out):
+        if not (self.validation_share or held_out):
             return split_groups(range(len(loaded.codes)), seed, 0, 0)
         if loaded.groups is None:
             loaded.groups = sequence_identity(loaded.codes, NEAR).groups
         wild_type = [0] if loaded.encoder.wild_type else []  # its relatives say most about it
-        return split_groups(loaded.groups, seed, self.validation, held_out, wild_type)
+        return split_groups(loaded.groups, seed, self.validation_share, held_out, wild_type)
 
     def fit_encoder(self, train: Examples, dataset: Dataset) -> Encoder:
         loaded = dataset.loaded
@@ -112,12 +112,12 @@ class Sequences(PathModule):
         return schema.encode(replace(examples, inputs=sequences))
 
     def separate_rows(self, schema: Schema, part: Part) -> HeldOut | None:
-        if part != "test" or self.test_path is None:
+        if (path := self.test_path if part == "test" else self.validation_path) is None:
             return None
-        with errors_naming(self.test_path):
-            examples = read_alignment(self.test_path, self.encoding, alignment_in(schema).length)
+        with errors_naming(path):
+            examples = read_alignment(path, self.encoding, alignment_in(schema).length)
         rows = self.encode(schema, examples, part)
-        return HeldOut(part, examples, rows, f"from {name_of_source(self.test_path)}")
+        return HeldOut(part, examples, rows, f"from {name_of_source(path)}")
 
     def summary(self, splits: Splits) -> str:
         weights = splits.dataset.examples.weights
