@@ -16,6 +16,7 @@ install: .venv/installed
 .venv/installed-dev: .venv/installed $(wildcard plugins/*/*.py plugins/*/pyproject.toml)
 	$(PIP) --editable '.[dev]'
 	$(PIP) --no-deps --force-reinstall ./plugins/graph ./plugins/penalties ./plugins/units
+	$(PIP) --no-deps adabmDCA rbms  # whose readers check the exported files
 	touch $@
 
 .venv/installed-docs: .venv/installed

@@ -5,8 +5,8 @@ data:
 model:
   machine: pairwise
   hidden_sizes: [auto]
-  penalty: {class_path: sparse_couplings, init_args: {strength: auto}}
-  trials: 7
+  penalty: {class_path: sparse_couplings, init_args: {strength: auto, ratio: auto}}
+  trials: 11
   sampler: {class_path: persistent, init_args: {chains: 400}}
   optimizer: Adam
   optimizer_args: {betas: [0.0, 0.99]} # with momentum, the weights and the chains chase each other
@@ -14,6 +14,6 @@ model:
   schedule: cosine
   likelihood: cautious
   ais_steps: 20000
-  monitor_steps: 1000
+  monitor_steps: 500
 trainer:
   check_val_every_n_epoch: null

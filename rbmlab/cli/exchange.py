@@ -26,10 +26,8 @@ def import_(arguments: list[str]) -> None:
     model = import_model(args.file, alphabet=args.alphabet)
     model.save(args.output)
     [block], (_, *hidden) = model.plan[0]["visible"].values(), sizes_of(model.plan)
-    units = (
-        f"{block['size']:,} {block['units']['class_path']} units and {sum(hidden):,} hidden ones"
-    )
-    log.info(f"Saved {args.output}, with {units}")
+    visible = f"{block['size']:,} {block['units']['class_path']} units"
+    log.info(f"Saved {args.output}, with {visible} and {sum(hidden):,} hidden ones")
 
 
 def export(arguments: list[str]) -> None:

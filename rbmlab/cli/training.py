@@ -91,10 +91,8 @@ def fit(arguments: list[str]) -> None:
             )
         else:
             section = "model" if _trains_further(checkpoint, args) else "finetune"
-            bases += [
-                {"model": {"start_from": None}},
-                {section: {"start_from": str(path.absolute())}},
-            ]
+            bases.append({"model": {"start_from": None}})  # that of its own run
+            bases.append({section: {"start_from": str(path.absolute())}})
         if checkpoint["origin"].get("automatic_precision"):
             for base in bases:  # it was chosen for another machine, perhaps
                 base.get("trainer", {}).pop("precision", None)

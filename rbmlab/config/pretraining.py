@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 
 from rbmlab import Label, Sampler, registry
@@ -108,7 +108,7 @@ class PretrainingConfig(Optimisation):
         cell_updates: The most updates of a table's cell model, which fills gaps and scores rows.
             By default there are 700 with bins, and without them the machine does those jobs.
         trials: Before the run, make up to this many short fits, and choose by their held-out
-            likelihood whichever of `hidden_sizes`, the penalty's strength and `epochs` are auto.
+            likelihood whichever of `hidden_sizes`, the penalty's arguments and `epochs` are auto.
         monitor_steps: Log `val/log_likelihood` at each validation, by AIS with this many
             temperatures where it cannot be computed exactly.
         snapshots: Keep the weights at this many updates, spaced evenly on a logarithmic scale, each
@@ -192,23 +192,18 @@ class PretrainingConfig(Optimisation):
 
     @property
     def open_choices(self) -> list[str]:
-        """Which of size, strength and epochs are auto."""
-        values = {
-            "size": [None, *(self.hidden_sizes or ())][-1],
-            "strength": self.penalty and self.penalty["init_args"].get("strength"),
-            "epochs": self.epochs,
-        }
+        """Whichever are auto of the penalty's arguments, `size` and `epochs`."""
+        arguments = self.penalty["init_args"] if self.penalty else {}
+        values = arguments | {"size": [None, *(self.hidden_sizes or ())][-1], "epochs": self.epochs}
         return [name for name, value in values.items() if value == "auto"]
 
     def with_choices(self, choices: Mapping[str, Any]) -> Self:
         """With those values for its `open_choices`."""
-        changes = {
-            "size": lambda size: {"hidden_sizes": [size] if size else []},
-            "strength": lambda strength: {"penalty": {"init_args": {"strength": strength}}},
-            "epochs": lambda epochs: {"epochs": epochs},
-        }
-        chosen = [changes[name](choices[name]) for name in self.open_choices if name in choices]
-        return type(self)(**reduce(merge, chosen, self.arguments))
+        chosen = {name: choices[name] for name in self.open_choices if name in choices}
+        changes: PlainConfig = {"hidden_sizes": [chosen.pop("size")]} if "size" in chosen else {}
+        changes |= {"epochs": chosen.pop("epochs")} if "epochs" in chosen else {}
+        changes |= {"penalty": {"init_args": chosen}} if chosen else {}
+        return type(self)(**merge(self.arguments, changes))
 
     @cached_property
     def declared(self) -> dict[str, StageSpec]:

@@ -82,9 +82,8 @@ class PathModule(DataModule):
     def prepare_data(self) -> None:
         """Say before training, and not hours later, that a file is not there."""
         for key in ("test_path", "validation_path"):
-            if isinstance(path := getattr(self, key), str | os.PathLike) and not hub.is_dataset(
-                path
-            ):
+            path = getattr(self, key)
+            if isinstance(path, str | os.PathLike) and not hub.is_dataset(path):
                 exists = Path(path).expanduser().exists()
                 require(exists, f"There is no file or folder {path} for data.{key}.")
 

@@ -147,7 +147,10 @@ def _digest(arrays: list[Array]) -> str:
 
 
 def _test_share(module: DataModule, dataset: Dataset, schema: Schema | None) -> float:
-    return schema.held_out if schema and dataset.matches(schema) else module.test_share()
+    """An imported model's schema has no fingerprint, and so has seen none of these rows."""
+    if schema and schema.fingerprint and dataset.matches(schema):
+        return schema.held_out
+    return module.test_share()
 
 
 def _pretraining_examples(module: DataModule, dataset: Dataset, split: Split) -> Examples:

@@ -65,16 +65,33 @@ class Copying:
         """By distance, the share of samples near a training row, and that of training rows."""
         return torch.stack([self._rates(self.cells(samples))[0], self.train_rates[0]])
 
-    def excess(self, samples: dict[str, Tensor], *, strict: bool) -> float:
+    def _held_out_rates(self, rows: Tensor, held_out: dict[str, Tensor]) -> Tensor:
+        """By distance, the share that would be near a few unseen rows, with its noise.
+
+        It is for as many of those as there are training rows.
+        """
+        others, radii = self.cells(held_out), torch.arange(len(self.cells) // NEAR + 1)[:, None]
+        nearest = (len(self.cells) - rows @ others.mT).amin(1)
+        fifth = (len(self.cells) - rows @ self.train.mT).kthvalue(min(MIN_PEOPLE, len(self.train)))
+        hits = ((nearest <= radii) & (fifth.values > radii)).sum(1).float()
+        return (hits + 2 * hits.sqrt()) / len(rows) * len(self.train) / len(others)
+
+    def excess(
+        self, samples: dict[str, Tensor], *, strict: bool, held_out: dict[str, Tensor] | None = None
+    ) -> float:
         """The share of samples that are near a few rows, beyond chance and its noise.
 
         If `strict`, chance at the largest distance is rather taken too low than too high.
+        What lies as near to any `held_out` rows is chance too. That tells where columns exclude
+        each other, so that real rows never differ in one cell alone.
         """
         rows, pairs, deviations = self.cells(samples), self.people / 2, 1 if strict else 3
         noise = (self.train_rates * (1 - self.train_rates) / pairs).sqrt()
         chance = self.train_rates + deviations * noise + 1 / pairs
         if strict:
             chance[:, -1] = self.train_rates[:, -1] - noise[:, -1] / 2
+        if held_out is not None:
+            chance[1] = chance[1].maximum(self._held_out_rates(rows, held_out))
         chance = chance.maximum(self.independent_rates).clamp(max=1)
         chance += deviations * (chance * (1 - chance) / len(rows)).sqrt()
         return (self._rates(rows) - chance).amin(0).max().item()

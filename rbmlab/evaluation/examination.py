@@ -85,7 +85,8 @@ class Examination:
         faults[SAMPLE] = baselines.check_samples(cells, real, samples, generator)
         if self.private:
             copying = Copying(cells, as_sampled(model, self.train), self.train.groups)
-            if copying.excess(samples, strict=False) > MOST_COPIES:
+            held_out = as_sampled(model, self.val) if len(self.val) else None
+            if copying.excess(samples, strict=False, held_out=held_out) > MOST_COPIES:
                 faults[COPIES] = "far more of its samples lie near one than new rows would"
         return Verdict({job: fault for job, fault in faults.items() if fault}, calibration, scores)
 

@@ -141,7 +141,7 @@ def _training_rows(data: "DataModule", seed: int, schema: Schema) -> Rows | None
 
 
 def _recur_by_chance(row_digests: Array, dataset: Dataset) -> bool:
-    """Whether training rows often repeat each other, and were looked at and found to be no copies."""
+    """Whether training rows often repeat each other, and the split took them for no copies."""
     repeated = 1 - len(np.unique(row_digests)) / len(row_digests)
     return dataset.conventions.finds_people and not dataset.has_copies and repeated > MANY_REPEATS
 

@@ -108,8 +108,8 @@ def write(parameters: Parameters, path: Path) -> None:
             update[f"params/{name}"] = array
             update[name] = update[f"params/{name}"]  # a link, where its older releases look
         update["time"], update["torch_rng_state"] = 0.0, torch.Generator().get_state().numpy()
-        for number, value in enumerate(np.random.RandomState(0).get_state()):
-            update[f"numpy_rng_arg{number}"] = value
+        for number, part in enumerate(np.random.RandomState(0).get_state()):
+            update[f"numpy_rng_arg{number}"] = part
     write_bytes(path, buffer.getbuffer())
 
 

@@ -38,7 +38,8 @@ def _from_coo(text: str) -> Parameters:
         )
     records, hidden = records_in(text, 3), re.search(r"hidden=(\d+)", comments)
     labels, places = np.unique(places_in(records[:, :2]), return_inverse=True)
-    matrix = _matrix(len(labels), *places.reshape(-1, 2).T, numbers_in(records[:, 2]))
+    rows, columns = places.reshape(-1, 2).T
+    matrix = _matrix(len(labels), rows, columns, numbers_in(records[:, 2]))
     return _parameters(matrix, vartype[1], int(hidden[1]) if hidden else 0)
 
 
@@ -85,17 +86,12 @@ def write(parameters: Parameters, path: Path) -> None:
     vartype, fields, pairs = _terms_of(parameters)
     (rows, columns), hidden = pairs.nonzero(), len(parameters.hidden_bias)
     if suffix_of(path) != ".json":
-        digits = partial(
-            np.format_float_positional, trim="0"
-        )  # dimod skips a line with an exponent
+        digits = partial(np.format_float_positional, trim="0")  # dimod cannot read an exponent
         lines = [f"# vartype={vartype}\n", f"# hidden={hidden}\n" * bool(hidden)]
         lines += [f"{i} {i} {digits(bias)}\n" for i, bias in enumerate(fields)]
         lines += [f"{i} {j} {digits(pairs[i, j])}\n" for i, j in zip(rows, columns, strict=True)]
         return write_text(lines, path)
-    labels = [
-        *(parameters.names or range(parameters.sites)),
-        *range(len(fields) - hidden, len(fields)),
-    ]
+    names = parameters.names or []
     content = {
         "type": "BinaryQuadraticModel",
         "version": {"bqm_schema": "3.0.0"},
@@ -104,7 +100,7 @@ def write(parameters: Parameters, path: Path) -> None:
         "bias_type": "float64",
         "num_variables": len(fields),
         "num_interactions": len(rows),
-        "variable_labels": labels,
+        "variable_labels": [*names, *range(len(names), len(fields))],
         "variable_type": vartype,
         "offset": 0.0,
         "info": {"hidden": hidden},

@@ -12,6 +12,7 @@ from rbmlab import registry
 from rbmlab.backends.choice import fastest_chains
 from rbmlab.config.config import Config
 from rbmlab.config.merging import PlainConfig, merge
+from rbmlab.core.labels import UNLABELLED
 from rbmlab.core.likelihood.unbounded import require_partition_function
 from rbmlab.core.mcmc.sampling import equilibrate
 from rbmlab.core.random import seeded
@@ -19,6 +20,7 @@ from rbmlab.core.rbm import RBM, side_by_side
 from rbmlab.core.semirestricted import SemiRestricted
 from rbmlab.core.units import Categorical, Units
 from rbmlab.data.encoder import Encoder
+from rbmlab.data.rows import Rows
 from rbmlab.data.schema import Schema
 from rbmlab.errors import require
 from rbmlab.exchange.parameters import Parameters
@@ -54,14 +56,18 @@ def model_of(parameters: Parameters) -> Model:
     }
     data = "sequences" if parameters.letters else "table"
     config = Config.parse(merge({}, {"data": data, "model": FURTHER_TRAINING | settings}))
+    config = config.with_full_data()
     plan = plan_of(config.model, schema)
     machine = build_machine(config.model, plan, schema)
-    _fill(machine.layers[0], parameters)
+    samples = _fill(machine.layers[0], parameters)
     if isinstance(encoder, ArrayEncoder):
         [block] = machine.blocks.values()
         rates = block.units.to_data(block.units.mean(block.base_field)).double()
         encoder.fill = encoder.shift + encoder.scale * rates
-    return Model(machine, plan, schema, config.stored(), origin={"imported": True})
+    model = Model(machine, plan, schema, config.stored(), origin={"imported": True})
+    rows = Rows(machine.to_data(schema.split(samples)), torch.full([len(samples)], UNLABELLED))
+    model.usage = encoder.usage(model, rows)
+    return model
 
 
 def _encoder_for(parameters: Parameters) -> Encoder:
@@ -80,8 +86,8 @@ def _encoder_for(parameters: Parameters) -> Encoder:
 
 
 @torch.no_grad()
-def _fill(rbm: RBM, parameters: Parameters) -> None:
-    """Annealing and centring need the base rates, which only its own samples can give."""
+def _fill(rbm: RBM, parameters: Parameters) -> Tensor:
+    """Returns the samples that give its base rates, which annealing and centring need."""
     [block] = rbm.blocks.values()
     block.weight.copy_(torch.tensor(parameters.weight))
     block.bias.copy_(torch.tensor(parameters.visible_bias))
@@ -97,6 +103,7 @@ def _fill(rbm: RBM, parameters: Parameters) -> None:
         rows = torch.tensor(parameters.samples).float()
     neutral = block.units.mean(torch.zeros_like(block.bias))
     block.base_field.copy_(block.units.field_for((rows.sum(0) + neutral) / (len(rows) + 1)))
+    return rows
 
 
 def parameters_of_rbm(rbm: RBM) -> Parameters:

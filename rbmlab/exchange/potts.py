@@ -28,16 +28,14 @@ def read(path: Path) -> Parameters:
     def states_in(cells: Array) -> Array:
         codes, distinct = pd.factorize(cells.ravel())
         numbers = np.array([symbols.setdefault(symbol, len(symbols)) for symbol in distinct], int)
-        return numbers[codes].reshape(cells.shape).astype(np.int32)
+        return np.asarray(numbers[codes], np.int32).reshape(cells.shape)
 
     for piece in pieces_of(path, None):
         records = records_in(piece, 6, shortest=4)
         is_field, is_pair = records[:, 0] == "h", records[:, 0] == "J"
         is_sound = (is_field & (records[:, 4] == "")) | (is_pair & (records[:, 5] != ""))
         faulty = [" ".join(record).strip() for record in records[~is_sound][:1]]
-        require(
-            not faulty, f"The line {some(faulty)} is neither `J i j a b value` nor `h i a value`."
-        )
+        require(not faulty, f"{some(faulty)} is neither `J i j a b value` nor `h i a value`.")
         h, J = records[is_field], records[is_pair]
         fields.append((places_in(h[:, 1]), states_in(h[:, 2]), numbers_in(h[:, 3])))
         pairs.append((places_in(J[:, 1:3]), states_in(J[:, 3:5]), numbers_in(J[:, 5])))
@@ -45,13 +43,11 @@ def read(path: Path) -> Parameters:
     pair_sites, pair_states, values = map(np.concatenate, zip(*pairs, strict=True))
     require(len(sites), "It has no line `h i a value`. Those come last, so it may be cut short.")
     letters, order = _states_of([*symbols])
-    count = len(letters) if letters else order.max() + 1
+    count = len(letters) if letters else int(order.max()) + 1
     size = count * (1 + int(max(sites.max(), pair_sites.max(initial=0))))
     require_memory(size, size, 16, "A Potts model holds a coupling for every pair.")
-    units, (rows, columns) = (
-        count * sites + order[states],
-        (count * pair_sites + order[pair_states]).T,
-    )
+    units = count * sites + order[states]
+    rows, columns = (count * pair_sites + order[pair_states]).T
     require(
         pd.Index(units).is_unique and pd.Index(rows * size + columns).is_unique,
         "It gives one of its parameters twice.",

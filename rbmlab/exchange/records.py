@@ -30,11 +30,9 @@ def records_in(text: str, width: int, shortest: int | None = None) -> Array:
         )
     except pd.errors.ParserError as error:
         raise RbmlabError(f"Each line must have {cells}, and one has more.") from error
-    records: Array = table.to_numpy()[1:]
-    records = records[records[:, 0] != ""]
-    short = [
-        " ".join(cut).strip() for cut in records[records[:, (shortest or width) - 1] == ""][:1]
-    ]
+    records: Array = table[table[0] != ""].to_numpy()[1:]
+    is_short = records[:, (shortest or width) - 1] == ""
+    short = [" ".join(record).strip() for record in records[is_short][:1]]
     require(not short, f"Each line must have {cells}, and {some(short)} has fewer.")
     return records
 

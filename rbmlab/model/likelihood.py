@@ -35,6 +35,8 @@ MOST_LENGTHS = 12
 REVERSE_ERROR, MOST_ROUNDS = 0.0015, 10
 """A cautious likelihood repeats reverse AIS with new rows, until its standard error is that share
 of the likelihood."""
+UNITS_IN_ALL_ROUNDS = 4000
+"""A wide model gets fewer rounds, but two at least."""
 
 _LOG_Z_CACHE = WeakKeyDictionary[Machine, tuple[object, Estimate]]()
 """Each machine's last estimate, with the weights and the settings that it is for."""
@@ -159,7 +161,8 @@ def likelihood_metrics(
         return machine.reverse_log_z(starts, steps, generator, run_chains) - log_z
 
     if estimate.method != "exact":
-        excess, rounds = scores.new_empty(0), MOST_ROUNDS if cautious else 1
+        affordable = max(2, UNITS_IN_ALL_ROUNDS // model.schema.width)
+        excess, rounds = scores.new_empty(0), min(MOST_ROUNDS, affordable) if cautious else 1
         for numbers in _shuffled(weights, rounds * chains).split(chains):
             excess = torch.cat([excess, reverse_excess(numbers)])
             if (error := excess.std().item() / len(excess) ** 0.5) <= REVERSE_ERROR * abs(value):

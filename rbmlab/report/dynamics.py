@@ -16,7 +16,7 @@ def dynamics_panels(view: View) -> list[Panel]:
     return [
         Panel(
             "Singular values",
-            f"The {values.shape[1]} largest of the {matrix}. Each that rises is a direction learned.",
+            f"The {values.shape[1]} largest of the {matrix}. One rises for each mode learned.",
             plots.over_updates(values, view.number),
         ),
         Panel(

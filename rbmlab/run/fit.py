@@ -242,7 +242,8 @@ class Run:
                 source = "a model in memory" if self.start_from else source
                 what = "and their settings " * self._skips_pretraining
                 log.info("The pretrained layers %scome from %s.", what, source)
-        self.progress = Progress(FINETUNE if self._skips_pretraining else [*self.config.stages][0])
+        first, *_ = self.config.stages
+        self.progress = Progress(FINETUNE if self._skips_pretraining else first)
         for module in self.modules.values():
             module.sign(self.model)
 

@@ -80,8 +80,8 @@ def require_alone(config: Config, processes: int) -> None:
     """Processes might not agree on what the trials show."""
     require(
         processes == 1 or not (config.model.trials and config.model.open_choices),
-        "model.trials needs a single process. Set it to 0, and give the size, the penalty's "
-        "strength and the epochs that a run on one device has chosen.",
+        "model.trials needs a single process. Set it to 0, and give the size, the penalty "
+        "and the epochs that a run on one device has chosen.",
     )
 
 

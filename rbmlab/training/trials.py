@@ -21,16 +21,15 @@ from rbmlab.training.pretraining import SCORED_ROWS
 from rbmlab.training.progress import Progress
 from rbmlab.training.stage import Place, Task
 
-FIRST_SIZE, SIZE_FACTOR, STRENGTH_FACTOR = 64, 2, 3
-UPDATES_PER_ROOT_ROW, MOST_UPDATES, FEWEST_UPDATES = 40, 2500, 400
-WIDE = 400
+FIRST_SIZE, SIZE_FACTORS, PENALTY_FACTORS = 64, (1 / 4, 2), (3, 1 / 3)
+UPDATES_PER_ROOT_ROW, MOST_UPDATES, FEWEST_UPDATES = 30, 2500, 400
+WIDE = 350
 """The units from which an update takes twice as long as a small model's."""
-LONGEST_RUN = 10
-"""In trials. A wide model, whose trials take longer than others, gets fewer."""
-AIS_STEPS = 2000
-IN_USE, MOSTLY = 0.2, 0.75
-"""The norm of a hidden unit's weights from which it is in use, and the share that calls for more."""
-NEGLIGIBLE = 0.002
+FEWEST_TRIALS = 5
+LONGER, LONGEST = 3, 8
+"""The last trial's length, and that of a long run, in trials."""
+MOST_AIS_STEPS, FEWEST_AIS_STEPS = 6000, 1000
+NEGLIGIBLE = 0.001
 """As a share of the likelihood."""
 
 Choices = dict[str, Any]
@@ -41,7 +40,6 @@ class Outcome(NamedTuple):
     held_out: float
     gap: float
     """By how much the training rows are likelier."""
-    units_in_use: int
 
 
 @dataclass
@@ -58,12 +56,16 @@ class Trials:
         )
         require(
             not self.splits.module.is_streamed,
-            "model.trials cannot go with data.stream. Set it to 0, or choose on a part of the rows.",
+            "model.trials cannot go with data.stream. Set it to 0, or fit a part of the rows.",
         )
         rows, self.open = len(self.splits.pretrain), self.config.model.open_choices
         cost = 1 + (self.splits.schema.width / WIDE) ** 2
         updates = min(UPDATES_PER_ROOT_ROW * rows**0.5, max(FEWEST_UPDATES, MOST_UPDATES / cost))
-        self.excess = max(1, updates * cost / MOST_UPDATES)
+        # A wide model's trials take longer than others, so it gets fewer, and a shorter run.
+        excess, asked = max(1, updates * cost / MOST_UPDATES), self.config.model.trials
+        self.most = min(asked, max(FEWEST_TRIALS, int(asked / excess)))
+        self.longest = max(LONGER, round(LONGEST / excess**0.5))
+        self.ais_steps = max(FEWEST_AIS_STEPS, int(MOST_AIS_STEPS / cost))
         self.epochs = math.ceil(updates / math.ceil(rows / self.splits.module.batch_size))
         if isinstance(given := self.config.model.epochs, int):
             self.epochs = min(self.epochs, given)
@@ -86,57 +88,60 @@ class Trials:
             loop.run(loop.batches)
         model, splits = loop.stage.model, self.splits
         rows = {"train": splits.pretrain.spread(SCORED_ROWS), "val": splits.val.spread(SCORED_ROWS)}
-        train, val = brief_likelihoods(model, rows, AIS_STEPS).values()
-        in_use = int((model.machine.layers[0].weight.norm(dim=0) > IN_USE).sum())
-        self.outcomes[key] = Outcome(val, train - val, in_use)
+        train, val = brief_likelihoods(model, rows, self.ais_steps).values()
+        self.outcomes[key] = Outcome(val, train - val)
         log.info(f"Trial {len(self.outcomes)}, {described(choices)}: log-likelihood {val:.3f}")
         return self.outcomes[key]
 
-    def _climb(self, best: Choices, name: str, factor: float, spare: int) -> Choices:
-        """Multiply one setting while that helps, but leave `spare` trials for the others."""
-        while len(self.outcomes) + spare < self.config.model.trials / self.excess**0.5:
-            value = best[name] * factor
-            tried = best | {name: max(1, round(value)) if name == "size" else float(f"{value:.3g}")}
-            if self.outcome(tried).held_out <= self.outcome(best).held_out:
+    def _climb(self, best: Choices, name: str, most: int) -> Choices:
+        """Move one setting either way while that helps, until there have been `most` trials."""
+        first = best
+        for factor in SIZE_FACTORS if name == "size" else PENALTY_FACTORS:
+            while len(self.outcomes) < most:
+                tried = best | {name: _rounded(best[name] * factor, name)}
+                score = self.outcome(best).held_out
+                if self.outcome(tried).held_out <= score + NEGLIGIBLE * abs(score):
+                    break
+                best = tried
+            if best is not first:
                 break
-            best = tried
         return best
 
     def _epochs_for(self, best: Choices) -> int:
-        """If twice as many do not widen the gap by more than they gain, many more are safe."""
-        short, long = self.outcome(best), self.outcome(best | {"epochs": 2 * self.epochs})
-        gain, widening = long.held_out - short.held_out, long.gap - short.gap
-        if widening <= max(gain, NEGLIGIBLE * abs(short.held_out)):
-            return self.epochs * max(2, round(LONGEST_RUN / self.excess))
-        return self.epochs * (2 if gain > 0 else 1)
+        """A run is long, unless a longer trial has only learned more of the training rows."""
+        short, long = self.outcome(best), self.outcome(best | {"epochs": LONGER * self.epochs})
+        overfits = long.gap - short.gap > NEGLIGIBLE * abs(short.held_out)
+        return self.epochs * (1 if overfits and long.held_out < short.held_out else self.longest)
+
+    def _first_choices(self) -> Choices:
+        """The penalty's arguments start at what auto means to it."""
+        rest = {"size": FIRST_SIZE} if "size" in self.open else {}
+        rest["epochs"] = self.epochs
+        objective: Any = self._loop(rest).stage.objective
+        names = [name for name in self.open if name not in rest]
+        return {name: _rounded(getattr(objective.penalty, name), name) for name in names} | rest
 
     def chosen(self) -> Choices:
-        best: Choices = {"size": FIRST_SIZE} if "size" in self.open else {}
-        if "strength" in self.open:
-            objective: Any = self._loop(best | {"epochs": 1}).stage.objective
-            best["strength"] = float(f"{objective.penalty.strength:.3g}")
-        best["epochs"] = self.epochs
-        self.outcome(first := best)
-        if "strength" in self.open:
-            spare = len(self.open) - 1
-            best = self._climb(best, "strength", STRENGTH_FACTOR, spare)
-            if best is first:
-                best = self._climb(best, "strength", 1 / STRENGTH_FACTOR, spare)
-        if "size" in self.open:
-            is_full = self.outcome(best).units_in_use > MOSTLY * best["size"]
-            factor = SIZE_FACTOR if is_full else 1 / SIZE_FACTOR
-            best = self._climb(best, "size", factor, "epochs" in self.open)
-        if "epochs" in self.open and len(self.outcomes) < self.config.model.trials:
-            best = best | {"epochs": self._epochs_for(best)}
+        self.outcome(best := self._first_choices())
+        for number, name in enumerate(self.open, 1):
+            if name != "epochs":  # each later setting is left a trial, if there are enough
+                most = max(self.most - len(self.open) + number, min(3, self.most - 1))
+                best = self._climb(best, name, most)
+            elif len(self.outcomes) < self.most:
+                best = best | {"epochs": self._epochs_for(best)}
         best = {name: best[name] for name in self.open}
         log.info(f"The trials chose {described(best)}.")
         return best
 
 
+def _rounded(value: float, name: str) -> float:
+    """Short enough to be typed again."""
+    return max(1, round(value)) if name == "size" else float(f"{value:.3g}")
+
+
 def described(choices: Choices) -> str:
-    words = {
-        "size": lambda size: counted(size, "hidden unit"),
-        "strength": "a penalty of {:g}".format,
-        "epochs": lambda epochs: counted(epochs, "epoch"),
-    }
-    return ", ".join(words[name](value) for name, value in choices.items())
+    nouns = {"size": "hidden unit", "epochs": "epoch"}
+    return ", ".join(
+        counted(value, nouns[name]) if name in nouns else f"penalty.{name} {value:g}"
+        for name, value in choices.items()
+    )

@@ -19,6 +19,7 @@ DATA = {
     "sequences/rna": "--data.path rna.fasta",
     "table/spins": "--data.path spins.npy",
     "table/ising": "--data.path spins.npy",
+    "binary": "--data.path spins.npy --model.trials 0",
     "newsgroups": "--data.batch_size 2",
     "mnist/dbm": "--data.batch_size 5 --model.hidden_sizes [100,100]",
     "mnist/conv": "--data.batch_size 10 --model.hidden_sizes [16,32]",

@@ -18,13 +18,13 @@ from rbmlab.core.likelihood.partition import (
 )
 from rbmlab.core.likelihood.scores import marginal_log_score
 from rbmlab.core.mcmc import gibbs
-from rbmlab.core.mcmc.mixing import mixing_of
+from rbmlab.core.mcmc.mixing import autocorrelation_time, mixing_of
 from rbmlab.core.mcmc.sampling import complete, equilibrate
 from rbmlab.core.objectives.gradient import Batch
 from rbmlab.core.objectives.losses import Likelihood, PseudoLikelihood
 from rbmlab.core.objectives.pairwise import PairwiseGradient
 from rbmlab.core.penalties import L1, L2
-from rbmlab.core.penalties.weights import SimilarLetters
+from rbmlab.core.penalties.weights import SimilarLetters, SparseCouplings
 from rbmlab.core.random import seeded
 from rbmlab.core.rbm import RBM, side_by_side
 from rbmlab.core.semirestricted import SemiRestricted
@@ -202,3 +202,80 @@ def test_chains_in_two_modes_keep_their_start(coupling, mixes):
         mixing = mixing_of(two_modes(coupling=coupling), start, {}, seeded(), gibbs.run_chains)
     assert mixing.has_mixed == mixes and (mixing.memory > 0.9) != mixes
     assert mixing.steps == (50 if mixes else 800)
+
+
+def two_valued(hidden_units, hidden):
+    """Two bits and a spin, on the kernel that flips units."""
+    rbm = pairwise({"bits": (Bernoulli(), 2), "spin": (Spin(), 1)}, hidden, 0.8)
+    rbm.hidden = hidden_units
+    return rbm, torch.stack([torch.cat(sites) for sites in itertools.product(*SITES[3:])])
+
+
+@pytest.mark.parametrize(("units", "hidden"), [(Bernoulli(), 0), (Bernoulli(), 20), (Spin(), 3)])
+@torch.no_grad()
+def test_flips_sample_and_anneal(units, hidden):
+    (rbm, rows), run = two_valued(units, hidden), fastest_chains()
+    scores = -rbm.free_energy(rows)
+    drawn = side_by_side(equilibrate(rbm, 40_000, 100, seeded(), {}, None, run).visible)
+    assert_close(frequencies(drawn, rows).float(), scores.softmax(0), atol=0.007, rtol=0)
+    log_z = scores.logsumexp(0).item()
+    estimate = annealed_log_partition(rbm, 2000, 1500, seeded(), None, run)
+    assert estimate.log_z.item() == pytest.approx(log_z, abs=0.02)
+    reverse = reverse_log_partition(rbm, rbm.as_blocks(drawn[:2000]), 1500, seeded(), run)
+    assert reverse.mean().item() == pytest.approx(log_z, abs=0.03)
+
+
+@torch.no_grad()
+def test_tightly_bound_units_flip_together():
+    """Three one-hot columns, of which the first has two copies. No single flip leaves a state."""
+    rbm = pairwise({"bits": (Bernoulli(), 5)}, 2, 0.3)
+    bonds = torch.zeros(5, 5)
+    bonds[0, 1] = bonds[0, 2] = bonds[1, 2] = -40
+    bonds[0, 3] = bonds[0, 4] = 40
+    rbm.couplings += bonds + bonds.mT
+    rbm.blocks["bits"].bias += torch.tensor([-20, 20, 20, -20, -20])
+    rows = all_states(5).float()
+    wanted = (-rbm.free_energy(rows)).softmax(0)
+    assert wanted.topk(3).values.min() > 0.1
+    start = {"bits": rows[wanted.argmax()].repeat(20_000, 1)}
+    schedule = gibbs.GibbsSchedule(gibbs.constant_betas(20))
+    drawn = fastest_chains()(rbm, start, schedule, seeded()).visible["bits"]
+    assert_close(frequencies(drawn, rows).float(), wanted, atol=0.012, rtol=0)
+
+
+def test_flips_do_not_depend_on_the_threads():
+    rbm = pairwise({"bits": (Bernoulli(), 70)}, 9, 1.5)
+    start, schedule = {"bits": torch.zeros(300, 70)}, gibbs.GibbsSchedule(gibbs.ais_betas(5))
+    results = []
+    for threads in (2, 1):
+        torch.set_num_threads(threads)
+        results.append(fastest_chains()(rbm, start, schedule, seeded()))
+    assert_close(*results, atol=0, rtol=0)
+
+
+def test_sparse_products_are_the_dense_ones():
+    rbm = pairwise({"bits": (Bernoulli(), 300)}, 0)
+    rows, weights = (torch.rand(40, 300, generator=seeded()) < 0.1).float(), torch.arange(40.0)
+    wanted = torch.einsum("n,ni,nj->ij", weights, rows, rows)
+    assert_close(compiled(rbm).pairs.products(rows, weights), wanted)
+
+
+def test_sparse_couplings_is_the_slope_of_its_cost():
+    rbm, penalty = pairwise({"bits": (Bernoulli(), 6)}, 3), SparseCouplings(1.0, ratio=5)
+    cost = rbm.weight.abs().sum() + 5 * rbm.couplings.abs().log1p().sum()
+    wanted = torch.autograd.grad(cost, [rbm.weight, rbm.couplings])
+    found = torch.zeros(6, 3), torch.zeros(6, 6)
+    penalty.add_weight_slope(rbm.weight.detach(), found[0], 1.0)
+    penalty.add_coupling_slope(rbm, found[1], 1.0)
+    assert_close(found, wanted)
+
+
+@pytest.mark.parametrize("coupling", [0.0, 1.0, 2.0])
+@torch.no_grad()
+def test_the_autocorrelation_time_of_two_spins(coupling):
+    """A visible and a hidden spin: each step multiplies the correlation by tanh(w)^2."""
+    rbm = RBM.from_weights(coupling * torch.eye(40), *torch.zeros(2, 40), Spin(), Spin())
+    factor = torch.tensor(coupling).tanh().item() ** 2
+    start = {"inputs": torch.ones(4000, 40)}
+    found = autocorrelation_time(rbm, start, seeded(), fastest_chains())
+    assert found == pytest.approx((1 + factor) / (1 - factor) / 2, rel=0.05)

@@ -20,7 +20,7 @@ from rbmlab.core.mcmc.gibbs import ChainResult, GibbsSchedule
 from rbmlab.core.objectives.gradient import Batch
 from rbmlab.core.objectives.pairwise import PairwiseGradient
 from rbmlab.core.random import kernel_keys
-from rbmlab.core.rbm import Chains, Visible
+from rbmlab.core.rbm import RBM, Chains, Visible
 from rbmlab.core.samplers.base import PersistentSweeps
 from rbmlab.core.semirestricted import SemiRestricted
 from rbmlab.progress import track
@@ -183,9 +183,10 @@ class CompiledPairwise(Update):
 
 @torch.no_grad()
 def run_chains(
-    rbm: SemiRestricted, visible: Visible, schedule: GibbsSchedule, generator: Generator
+    rbm: RBM, visible: Visible, schedule: GibbsSchedule, generator: Generator
 ) -> ChainResult:
     """Steps between which nothing happens are made in one call."""
+    assert isinstance(rbm, SemiRestricted)
     if two_valued.suits(rbm, schedule):
         return two_valued.run_chains(rbm, visible, schedule, generator)
     rbm, betas = compiled(rbm), schedule.betas

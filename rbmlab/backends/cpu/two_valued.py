@@ -41,8 +41,8 @@ def _moves(couplings: Array, tight: float) -> tuple[Tensor, Tensor]:
     (left, right), agree = np.divmod(places, size), couplings.ravel()[places] > 0
     leaders, led = left[agree], right[agree]
     ranks = 1 + np.arange(len(leaders)) - np.searchsorted(leaders, leaders)
-    followers = np.arange(size).repeat(min(MOST_FOLLOWERS, ranks.max(initial=0)) + 1)
-    followers, fits = followers.reshape(size, -1), ranks <= MOST_FOLLOWERS
+    most, fits = min(MOST_FOLLOWERS, ranks.max(initial=0)), ranks <= MOST_FOLLOWERS
+    followers = np.arange(size)[:, None].repeat(1 + most, 1)
     followers[leaders[fits], ranks[fits]] = led[fits]
     rivals, pairs = (left < right) & ~agree, np.stack([left, right], 1)[left < right]
     sets = np.hstack([followers[left[rivals]], followers[right[rivals]]])

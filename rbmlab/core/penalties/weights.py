@@ -118,13 +118,15 @@ class SparseCouplings(CouplingPenalty):
     Args:
         strength: The weight of the penalty (λ). With auto it is 0.025 over the root of the data's
             rows, which is how the correlations that arise by chance fall.
-        ratio: That multiple.
+        ratio: That multiple. With auto it is 4.
     """
 
-    def __init__(self, strength: float | Literal["auto"] = "auto", ratio: float = 6.0) -> None:
+    def __init__(
+        self, strength: float | Literal["auto"] = "auto", ratio: float | Literal["auto"] = "auto"
+    ) -> None:
         super().__init__(1.0 if strength == "auto" else strength)
-        require_non_negative(ratio=ratio)
-        self.is_auto, self.ratio = strength == "auto", ratio
+        self.is_auto, self.ratio = strength == "auto", 4.0 if ratio == "auto" else ratio
+        require_non_negative(ratio=self.ratio)
 
     def scale_to_data(self, rows: float, columns: int) -> None:
         if self.is_auto:
