@@ -98,6 +98,13 @@ def test_the_example_of_the_page_on_synthetic_tables():
     assert names["rows"].shape == (500, 5) and (names["long_ones"].target == 2).mean() > 0.5
 
 
+def test_the_example_of_the_page_on_other_packages_models():
+    names = {}
+    exec(*examples("exchange.md"), names)
+    before, after = (names[key].log_likelihood(names["bits"]).mean() for key in ("model", "better"))
+    assert after > before and Path("better.coo").is_file()
+
+
 def test_the_example_of_the_page_on_predicting():
     names = {}
     exec(*examples("predicting.md"), names)

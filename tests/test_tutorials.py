@@ -101,6 +101,13 @@ def test_a_protein_family(follow):
     assert sorted(pd.read_csv("scores.csv")["rank"])[::99] == [1, 100]
 
 
+def test_binary_data(follow):
+    assert "warning" not in follow("binary.md", "--model.trials 2 --model.ais_steps 3000")
+    found = metrics("runs/pixels")
+    assert -21 < found["test/log_likelihood"] > found["test/log_likelihood_ais"] - 0.1
+    assert "Training dynamics" in Path("runs/pixels/report.html").read_text("utf-8")
+
+
 def test_a_plugin(follow, cli, tmp_path, monkeypatch, request):
     site = tmp_path / "site"
 

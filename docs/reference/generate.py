@@ -65,7 +65,7 @@ BY_KEYS = {
 }
 MEMBERS = {
     "Model": "predict predict_proba classes transform inverse_transform sample impute anomalies "
-    "free_energy log_likelihood to save load machine history",
+    "free_energy log_likelihood dynamics at_update to save load machine history",
     "Pretraining": "model forward load_from_checkpoint",
     "Finetuning": "on model forward load_from_checkpoint",
     "RBM": "from_weights weight visible_bias hidden_bias phase energy free_energy log_partition "
@@ -86,7 +86,7 @@ MEMBERS = {
 
 CHAPTERS = {
     "Training and loading": "load fit evaluate compare Pretraining Finetuning Label create register"
-    " old_pickles",
+    " import_model export_model old_pickles",
     "Models": "Model Machine DBN RBM Block Phase Layout",
     "Classes for plugins": "Units Penalty Sampler Objective DataModule Examples bernoulli",
     "Errors": "RbmlabError RbmlabWarning",

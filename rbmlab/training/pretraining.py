@@ -23,6 +23,7 @@ from rbmlab.core.random import dropout_mask, seeded
 from rbmlab.core.rbm import RBM, Chains, side_by_side
 from rbmlab.core.samplers.base import Persistent, PersistentSweeps, Tempering
 from rbmlab.core.samplers.trajectory import Trajectory
+from rbmlab.core.semirestricted import SemiRestricted
 from rbmlab.core.supervised.network import weights_of
 from rbmlab.data.batches import BATCHES_PER_IMPUTATION, BatchSource, Noise
 from rbmlab.data.rows import Rows
@@ -306,6 +307,8 @@ class LayerStage(Stage):
             return problems
         # A document's length keeps its chain correlated with its past, however well it mixes.
         should_mix = chains and objective.draws and not self.part.has_draws
+        if isinstance(self.part, SemiRestricted):  # whose modes swing until the rate has fallen
+            should_mix = should_mix and self.progress.epoch >= self._planned_epochs
         if should_mix and (evidence := self._poor_mixing(chains)):
             problems["mixing"] = NOT_MIXING.format(evidence)
         return problems

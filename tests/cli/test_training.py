@@ -177,7 +177,7 @@ def test_fine_tuning_starts_from_an_earlier_run(source, cli, refused):
     assert torch.equal(after["network.0.0.weight"], before["rbms.0.visible.inputs.weight"].T)
     assert not torch.equal(after["network.1.0.weight"], before["rbms.1.visible.below.weight"].T)
     cli("fit --ckpt_path b/last.ckpt --finetune.epochs 3")
-    assert "cannot take effect" in refused(f"fit {source} --model.epochs 3")
+    assert "cannot take effect" in refused(f"fit {source} --finetune.epochs 1 --model.epochs 3")
 
 
 def test_testing_takes_the_stored_settings_and_refuses_flags_without_effect(cli, refused):
@@ -197,7 +197,7 @@ def test_testing_takes_the_stored_settings_and_refuses_flags_without_effect(cli,
         ("--model.sampler os.system", "Known: cd, persistent"),
         ("--model.optimizer Adamm", "Adam, AdamW"),
         ("--model.schedule StepLR", "step_size"),
-        ("--config nothing/here", "Recipes: digits/ls_dbn"),
+        ("--config nothing/here", "Recipes: binary/density"),
         ("--model.penalty.target 1.5", "target must lie between 0 and 1"),
         ("--model.penalty.wrong 1", "wrong"),
         ("--model.hidden_sizes [0]", "sizes above 0"),

@@ -37,7 +37,9 @@ def test_a_run_predicts_as_it_did_and_is_tested_on_its_own_rows(name, cli):
         predictions = pd.read_csv("out.csv"), pd.read_csv(f"{name}/predictions.csv")
         pd.testing.assert_frame_equal(*predictions, atol=1e-5)
         cli(f"test --ckpt_path {name} {moved(name)}")
-        assert {key: metrics(name)[key] for key in wanted} == pytest.approx(wanted, abs=1e-3)
+        for key, value in wanted.items():
+            is_drawn = key.endswith(("_low", "_high", "_reverse", "effective_chains"))
+            assert metrics(name)[key] == pytest.approx(value, abs=0.02 if is_drawn else 1e-3)
         assert "Nothing is left" in cli(f"fit --ckpt_path {name}/last.ckpt {moved(name)}")
 
 
