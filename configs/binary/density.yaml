@@ -6,7 +6,7 @@ model:
   machine: pairwise
   hidden_sizes: [auto]
   penalty: {class_path: sparse_couplings, init_args: {strength: auto, ratio: auto}}
-  trials: 11
+  trials: 9
   sampler: {class_path: persistent, init_args: {chains: 400}}
   optimizer: Adam
   optimizer_args: {betas: [0.0, 0.99]} # with momentum, the weights and the chains chase each other

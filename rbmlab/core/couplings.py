@@ -17,6 +17,9 @@ from rbmlab.core.random import choice, uniform
 from rbmlab.core.units import Categorical, Units
 from rbmlab.errors import require
 
+TIGHT = 2.0
+"""Two units are tightly bound if one's flip changes the other's log-odds by more than this."""
+
 
 class Site(NamedTuple):
     start: int

@@ -32,10 +32,10 @@ FILLING_STEPS = 100
 BRIEF_CHAINS = 100
 MOST_LENGTHS = 12
 """For single rows, log Z of more lengths than this is interpolated between as many."""
-REVERSE_ERROR, MOST_ROUNDS = 0.0015, 10
+REVERSE_ERROR, MOST_ROUNDS = 0.0015, 5
 """A cautious likelihood repeats reverse AIS with new rows, until its standard error is that share
 of the likelihood."""
-UNITS_IN_ALL_ROUNDS = 4000
+UNITS_IN_ALL_ROUNDS = 2000
 """A wide model gets fewer rounds, but two at least."""
 
 _LOG_Z_CACHE = WeakKeyDictionary[Machine, tuple[object, Estimate]]()

@@ -17,7 +17,9 @@ from rbmlab.core.mcmc.gibbs import GibbsSchedule, constant_betas
 from rbmlab.core.mcmc.mixing import mixing_of
 from rbmlab.core.mcmc.sampling import mixing_warning
 from rbmlab.core.objectives.contrastive import ContrastiveGradient
+from rbmlab.core.objectives.damping import Damping
 from rbmlab.core.objectives.gradient import Batch
+from rbmlab.core.objectives.pairwise import PairwiseGradient
 from rbmlab.core.penalties import SparseCouplings
 from rbmlab.core.random import dropout_mask, seeded
 from rbmlab.core.rbm import RBM, Chains, side_by_side
@@ -43,7 +45,7 @@ from rbmlab.training.stopping import Review, is_due, is_reviewed
 
 MIXING_STEPS, SCORED_ROWS = 100, 5000
 SAMPLED_ROWS = 2000
-"""How many rows `Machine.part` may look at."""
+"""How many rows `Machine.part` and any damping may look at."""
 
 
 class LayerStage(Stage):
@@ -157,6 +159,12 @@ class LayerStage(Stage):
         objective = objective_for(self.part, self.settings, self.place)
         columns = self.rows.width if self.layer else len(self.model.schema.spans)
         objective.scale_to_data((self.task.spill or self.rows).effective, columns)
+        if isinstance(objective, PairwiseGradient) and objective.draws and self.part.hidden_size:
+            rows = self.model.machine.from_data(
+                self.data.spread(SAMPLED_ROWS).to(self.place.device).dense()
+            )
+            # Ranks on unlike processors might not agree.
+            objective.damping = self.place.ranks.gather(Damping.of(side_by_side(rows)))[0]
         if objective.penalty is not None and self.progress.stage_state:
             objective.penalty.load_state_dict(self.progress.stage_state)
         if objective.centring is not None and self.progress.centring:

@@ -11,6 +11,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from rbmlab.config.config import Config
+from rbmlab.core.couplings import TIGHT
+from rbmlab.core.semirestricted import SemiRestricted
 from rbmlab.data.prepare import Splits
 from rbmlab.errors import counted, require
 from rbmlab.model.likelihood import brief_likelihoods
@@ -21,14 +23,15 @@ from rbmlab.training.pretraining import SCORED_ROWS
 from rbmlab.training.progress import Progress
 from rbmlab.training.stage import Place, Task
 
-FIRST_SIZE, SIZE_FACTORS, PENALTY_FACTORS = 64, (1 / 4, 2), (3, 1 / 3)
-UPDATES_PER_ROOT_ROW, MOST_UPDATES, FEWEST_UPDATES = 30, 2500, 400
-WIDE = 350
-"""The units from which an update takes twice as long as a small model's."""
+FIRST_SIZE, FIRST_SIZE_IF_WIDE = 128, 64
+SIZE_FACTORS, PENALTY_FACTORS = (1 / 4, 2), (3, 1 / 3)
+UPDATES_PER_ROOT_ROW, MOST_UPDATES, FEWEST_UPDATES = 30, 2000, 400
+WIDE, MANY_PAIRS = 350, 400
+"""The units, or tightly coupled pairs, from which an update takes twice as long as others."""
 FEWEST_TRIALS = 5
-LONGER, LONGEST = 3, 8
+LONGER, LONGEST = 3, 12
 """The last trial's length, and that of a long run, in trials."""
-MOST_AIS_STEPS, FEWEST_AIS_STEPS = 6000, 1000
+MOST_AIS_STEPS, FEWEST_AIS_STEPS = 4000, 1000
 NEGLIGIBLE = 0.001
 """As a share of the likelihood."""
 
@@ -40,6 +43,7 @@ class Outcome(NamedTuple):
     held_out: float
     gap: float
     """By how much the training rows are likelier."""
+    tight_pairs: int = 0
 
 
 @dataclass
@@ -64,7 +68,7 @@ class Trials:
         # A wide model's trials take longer than others, so it gets fewer, and a shorter run.
         excess, asked = max(1, updates * cost / MOST_UPDATES), self.config.model.trials
         self.most = min(asked, max(FEWEST_TRIALS, int(asked / excess)))
-        self.longest = max(LONGER, round(LONGEST / excess**0.5))
+        self.longest = LONGEST / excess
         self.ais_steps = max(FEWEST_AIS_STEPS, int(MOST_AIS_STEPS / cost))
         self.epochs = math.ceil(updates / math.ceil(rows / self.splits.module.batch_size))
         if isinstance(given := self.config.model.epochs, int):
@@ -89,7 +93,11 @@ class Trials:
         model, splits = loop.stage.model, self.splits
         rows = {"train": splits.pretrain.spread(SCORED_ROWS), "val": splits.val.spread(SCORED_ROWS)}
         train, val = brief_likelihoods(model, rows, self.ais_steps).values()
-        self.outcomes[key] = Outcome(val, train - val)
+        rbm = loop.stage.part
+        tight = (
+            int((rbm.couplings.abs() > TIGHT).sum()) // 2 if isinstance(rbm, SemiRestricted) else 0
+        )
+        self.outcomes[key] = Outcome(val, train - val, tight)
         log.info(f"Trial {len(self.outcomes)}, {described(choices)}: log-likelihood {val:.3f}")
         return self.outcomes[key]
 
@@ -111,11 +119,14 @@ class Trials:
         """A run is long, unless a longer trial has only learned more of the training rows."""
         short, long = self.outcome(best), self.outcome(best | {"epochs": LONGER * self.epochs})
         overfits = long.gap - short.gap > NEGLIGIBLE * abs(short.held_out)
-        return self.epochs * (1 if overfits and long.held_out < short.held_out else self.longest)
+        if overfits and long.held_out < short.held_out:
+            return self.epochs
+        return self.epochs * max(LONGER, round(self.longest / (1 + long.tight_pairs / MANY_PAIRS)))
 
     def _first_choices(self) -> Choices:
         """The penalty's arguments start at what auto means to it."""
-        rest = {"size": FIRST_SIZE} if "size" in self.open else {}
+        size = FIRST_SIZE_IF_WIDE if self.splits.schema.width > WIDE else FIRST_SIZE
+        rest = {"size": size} if "size" in self.open else {}
         rest["epochs"] = self.epochs
         objective: Any = self._loop(rest).stage.objective
         names = [name for name in self.open if name not in rest]

@@ -20,6 +20,7 @@ from rbmlab.core.likelihood.scores import marginal_log_score
 from rbmlab.core.mcmc import gibbs
 from rbmlab.core.mcmc.mixing import autocorrelation_time, mixing_of
 from rbmlab.core.mcmc.sampling import complete, equilibrate
+from rbmlab.core.objectives.damping import Damping
 from rbmlab.core.objectives.gradient import Batch
 from rbmlab.core.objectives.losses import Likelihood, PseudoLikelihood
 from rbmlab.core.objectives.pairwise import PairwiseGradient
@@ -279,3 +280,20 @@ def test_the_autocorrelation_time_of_two_spins(coupling):
     start = {"inputs": torch.ones(4000, 40)}
     found = autocorrelation_time(rbm, start, seeded(), fastest_chains())
     assert found == pytest.approx((1 + factor) / (1 - factor) / 2, rel=0.05)
+
+
+@torch.no_grad()
+def test_damping_shortens_a_step_along_the_principal_directions():
+    rbm, generator = pairwise({"bits": (Bernoulli(), 7), "spin": (Spin(), 5)}, 3), seeded()
+    rows = torch.randn(500, 12, generator=generator) @ torch.randn(12, 12, generator=generator)
+    variances, directions = torch.linalg.eigh(rows.mT.cov(correction=0))
+    least = max(variances[-8], variances.mean())
+    shorten = directions * (least / variances).sqrt().clamp(max=1) @ directions.mT
+    weight, couplings = rbm.weight.clone(), rbm.couplings.clone()
+    with Damping.of(rows).stepping(rbm):
+        for parameter in rbm.parameters():
+            parameter.mul_(2)
+    assert_close(rbm.weight - weight, shorten @ weight, atol=1e-3, rtol=0)
+    wanted = (shorten @ couplings @ shorten).fill_diagonal_(0)
+    assert_close(rbm.couplings - couplings, wanted, atol=1e-3, rtol=0)
+    assert rbm.couplings.equal(rbm.couplings.mT)

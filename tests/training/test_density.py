@@ -117,8 +117,8 @@ def test_choices_are_kept_through_a_resume_and_yield_to_given_values(cli, monkey
 @pytest.mark.parametrize(
     "wanted",
     [
-        {"strength": 9.0, "ratio": 1.33, "size": 16, "epochs": trials.LONGEST},
-        {"strength": 0.111, "ratio": 4.0, "size": 128, "epochs": 1},
+        {"strength": 9.0, "ratio": 1.33, "size": 32, "epochs": trials.LONGEST},
+        {"strength": 0.111, "ratio": 4.0, "size": 256, "epochs": 1},
     ],
 )
 def test_trials_climb_to_the_best_settings(monkeypatch, wanted):

@@ -9,6 +9,7 @@ from rbmlab.backends.cpu.flips import flip
 from rbmlab.backends.cpu.records import Flips
 from rbmlab.backends.cpu.table import Table
 from rbmlab.backends.cpu.vectors import LANES
+from rbmlab.core.couplings import TIGHT
 from rbmlab.core.mcmc.gibbs import ChainResult, GibbsSchedule
 from rbmlab.core.random import kernel_keys
 from rbmlab.core.rbm import Visible
@@ -17,8 +18,6 @@ from rbmlab.core.units import Bernoulli, Spin
 from rbmlab.io.examples import Array
 from rbmlab.progress import track
 
-TIGHT = 2.0
-"""Two units are tightly bound if one's flip changes the other's log-odds by more than this."""
 MOST_FOLLOWERS = 15
 WORK_PER_CALL, WORK_PER_UNIT = 2e10, 200
 """In multiplications. Ctrl-C and the progress bar wait for a call to end."""

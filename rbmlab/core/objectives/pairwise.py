@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cached_property
 
 import torch
@@ -11,6 +11,7 @@ from torch import Generator, Tensor
 from rbmlab.core.objectives.autograd import AutogradGradient
 from rbmlab.core.objectives.centring import base_rates
 from rbmlab.core.objectives.contrastive import ContrastiveGradient
+from rbmlab.core.objectives.damping import Damping
 from rbmlab.core.objectives.gradient import Batch, Gradients
 from rbmlab.core.objectives.losses import Likelihood
 from rbmlab.core.penalties.base import Penalty, add_term_grad
@@ -35,6 +36,7 @@ class PairwiseGradient(AutogradGradient):
     rbm: SemiRestricted
     rows = math.inf
     """How many there are in training, by weight."""
+    damping: Damping | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -100,7 +102,7 @@ class PairwiseGradient(AutogradGradient):
     def stepping(self) -> Iterator[None]:
         rbm = self.rbm
         before = rbm.pairs.field(self.rates[None])
-        with super().stepping():
+        with super().stepping(), self.damping.stepping(rbm) if self.damping else nullcontext():
             yield
         rbm.pairs.renew()
         if self.centred:
