@@ -14,6 +14,6 @@ model:
   schedule: cosine
   likelihood: cautious
   ais_steps: 20000
-  monitor_steps: 500
+  monitor_steps: 2000
 trainer:
   check_val_every_n_epoch: null

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 STANDARD_ERRORS = 3
 BOUND_DRAWS = 5
 FILLING_STEPS = 100
-BRIEF_CHAINS = 100
+MOST_BRIEF_CHAINS, FEWEST_BRIEF_CHAINS, UNITS_IN_BRIEF_CHAINS = 100, 20, 15_000
 MOST_LENGTHS = 12
 """For single rows, log Z of more lengths than this is interpolated between as many."""
 REVERSE_ERROR, MOST_ROUNDS = 0.0015, 5
@@ -210,7 +210,9 @@ def brief_likelihoods(model: Model, splits: dict[str, Rows], steps: int) -> dict
         return (_shares(rows, scores) @ scores).item()
 
     def likelihood(rows: Rows) -> float:
-        metrics = likelihood_metrics(model, rows, BRIEF_CHAINS, steps, True, purpose=None)
+        affordable = max(FEWEST_BRIEF_CHAINS, UNITS_IN_BRIEF_CHAINS // model.schema.width)
+        chains = min(MOST_BRIEF_CHAINS, affordable)
+        metrics = likelihood_metrics(model, rows, chains, steps, True, purpose=None)
         value = metrics["log_likelihood"]
         return (value + metrics.get("log_likelihood_reverse", value)) / 2
 

@@ -31,7 +31,7 @@ WIDE, MANY_PAIRS = 350, 400
 FEWEST_TRIALS = 5
 LONGER, LONGEST = 3, 12
 """The last trial's length, and that of a long run, in trials."""
-MOST_AIS_STEPS, FEWEST_AIS_STEPS = 4000, 1000
+AIS_STEPS = 4000
 NEGLIGIBLE = 0.001
 """As a share of the likelihood."""
 
@@ -69,7 +69,6 @@ class Trials:
         excess, asked = max(1, updates * cost / MOST_UPDATES), self.config.model.trials
         self.most = min(asked, max(FEWEST_TRIALS, int(asked / excess)))
         self.longest = LONGEST / excess
-        self.ais_steps = max(FEWEST_AIS_STEPS, int(MOST_AIS_STEPS / cost))
         self.epochs = math.ceil(updates / math.ceil(rows / self.splits.module.batch_size))
         if isinstance(given := self.config.model.epochs, int):
             self.epochs = min(self.epochs, given)
@@ -92,7 +91,7 @@ class Trials:
             loop.run(loop.batches)
         model, splits = loop.stage.model, self.splits
         rows = {"train": splits.pretrain.spread(SCORED_ROWS), "val": splits.val.spread(SCORED_ROWS)}
-        train, val = brief_likelihoods(model, rows, self.ais_steps).values()
+        train, val = brief_likelihoods(model, rows, AIS_STEPS).values()
         rbm = loop.stage.part
         tight = (
             int((rbm.couplings.abs() > TIGHT).sum()) // 2 if isinstance(rbm, SemiRestricted) else 0

@@ -97,8 +97,7 @@ def test_the_logged_likelihood_is_exact_for_a_small_layer_and_can_be_monitored()
 
 def test_choices_are_kept_through_a_resume_and_yield_to_given_values(cli, monkeypatch):
     monkeypatch.setattr(trials, "UPDATES_PER_ROOT_ROW", 0.3)
-    monkeypatch.setattr(trials, "MOST_AIS_STEPS", 10)
-    monkeypatch.setattr(trials, "FEWEST_AIS_STEPS", 10)
+    monkeypatch.setattr(trials, "AIS_STEPS", 10)
     fit = f"fit --config binary/density {FILES} --model.monitor_steps 5"
     cli(f"{fit} {INTO} whole"), cli(f"{fit} --trainer.max_steps 4 {INTO} cut")
     assert "Trial" not in cli("fit --ckpt_path cut/last.ckpt --trainer.max_steps -1")
