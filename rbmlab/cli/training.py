@@ -39,8 +39,7 @@ def parse(command: str, args: Arguments, *bases: PlainConfig) -> Parser:
     require(
         "data" in config or "data.path" not in args.keys,
         "For your own data, begin with --config table/classifier, table/regressor, table/rbm, "
-        "table/synthetic, binary/density, text/topics or "
-        "sequences/potts.",
+        "table/synthetic, binary/density, text/topics or sequences/potts.",
     )
     cli = Parser(command, COMMANDS[command][1], config, args.flags)
     is_distributed.set(not is_one_process(cli.parsed.trainer))

@@ -159,7 +159,7 @@ class Run:
         joins_early, ranks = is_launched(first) or self.data.is_streamed, Ranks()
         if joins_early:
             ranks, path = self._join(first, path)
-        if path is None:
+        if path is None and not self._source:
             require_alone(self.config, first.world_size)
         if path is None and self.folder is not None and self.is_rank_zero:
             files.refuse_used(self.folder)
@@ -225,21 +225,26 @@ class Run:
         finetune = self.config.finetune
         return bool(finetune and (self.start_from or finetune.start_from))
 
+    @property
+    def _source(self) -> str | None:
+        """What names any model that it starts from."""
+        if self.start_from is not None:
+            return "a model in memory"
+        finetune = self.config.finetune
+        return (finetune and finetune.start_from) or self.config.model.start_from
+
     def _start(self, ranks: Ranks) -> None:
-        finetune, seed = self.config.finetune, self.config.seed
-        source = (finetune and finetune.start_from) or self.config.model.start_from
-        if self.start_from is None and not source:
+        if not (source := self._source):
             self.model, self.splits = start_model(self.config, self.data, ranks)
         else:
-            self.model = model = copy.deepcopy(self.start_from) or Model.load(source or "")
+            self.model = model = copy.deepcopy(self.start_from) or Model.load(source)
             model.machine.network, model.history, model.warnings = None, [], {}
             self._keep_layer_settings()
             ready = adopt_data if self._skips_pretraining else prepare_further
-            self.splits = ready(model, self.data, seed, ranks)
+            self.splits = ready(model, self.data, self.config.seed, ranks)
             kept = "files", "earlier_files", "chosen"
             model.origin = {key: model.origin[key] for key in kept if key in model.origin}
             if self.is_rank_zero:
-                source = "a model in memory" if self.start_from else source
                 what = "and their settings " * self._skips_pretraining
                 log.info("The pretrained layers %scome from %s.", what, source)
         first, *_ = self.config.stages
@@ -279,7 +284,7 @@ class Run:
         self.folder = path.parent
         self.model = Model.from_checkpoint(checkpoint, resuming=True)
         self.progress = Progress(**checkpoint["progress"])
-        if self.start_from or self.config.model.start_from or self._skips_pretraining:
+        if self._source:
             self._keep_layer_settings()
         for section, module in self.modules.items():
             module.sign(self.model)
