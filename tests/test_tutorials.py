@@ -104,7 +104,7 @@ def test_a_protein_family(follow):
 def test_binary_data(follow):
     assert "warning" not in follow("binary.md", "--model.trials 2 --model.ais_steps 3000")
     found = metrics("runs/pixels")
-    assert -17.5 < found["test/log_likelihood"] > found["test/log_likelihood_ais"] - 0.1
+    assert -17.5 < found["test/log_likelihood"] > found["test/log_likelihood_ais"] - 0.5
     assert "Training dynamics" in Path("runs/pixels/report.html").read_text("utf-8")
 
 

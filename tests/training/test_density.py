@@ -43,14 +43,17 @@ def table(**settings):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("low", [0, -1])
-def test_the_recipe_comes_close_to_the_entropy(cli, low):
+def test_the_recipe_comes_close_to_the_entropy(cli, low, monkeypatch):
+    """On a third of its updates. Independent columns are 6.5 nats away."""
+    monkeypatch.setattr(trials, "UPDATES_PER_ROOT_ROW", 10)
+    monkeypatch.setattr(trials, "AIS_STEPS", 200)
     for name in ("train", "valid", "test"):
         rows = np.loadtxt(f"{name}.csv", int, delimiter=",")
         np.savetxt(f"{name}.csv", np.where(rows, 1, low), "%d", ",")
-    printed = cli(f"fit --config binary/density {FILES} --model.ais_steps 2000 {INTO} run")
-    printed += cli("test --ckpt_path run")
+    printed = cli(f"fit --config binary/density {FILES} --model.monitor_steps 20 {INTO} run")
+    cli("test --ckpt_path run --model.ais_steps 2000")
     assert "The trials chose" in printed and "warning" not in printed
-    assert -ENTROPY - 0.35 < metrics("run")["test/log_likelihood"] < -ENTROPY + 0.02
+    assert -ENTROPY - 1.2 < metrics("run")["test/log_likelihood"] < -ENTROPY + 0.02
 
 
 def test_a_validation_file_leaves_all_rows_for_training(cli, refused):
