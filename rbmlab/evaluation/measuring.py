@@ -140,10 +140,12 @@ def _training_rows(data: "DataModule", seed: int, schema: Schema) -> Rows | None
         return prepare(data, seed, schema).train if data.has_training_rows else None
 
 
-def _recur_by_chance(row_digests: Array, dataset: Dataset) -> bool:
-    """Whether training rows often repeat each other, and the split took them for no copies."""
+def _recur_by_chance(row_digests: Array, schema: Schema, dataset: Dataset) -> bool:
+    """Whether binary training rows often repeat each other, and were taken for no copies."""
+    two_valued = schema.encoder.two_valued()
+    is_binary = all(all(two_valued.get(name, [False])) for name in schema.encoder.blocks())
     repeated = 1 - len(np.unique(row_digests)) / len(row_digests)
-    return dataset.conventions.finds_people and not dataset.has_copies and repeated > MANY_REPEATS
+    return is_binary and not dataset.has_copies and repeated > MANY_REPEATS
 
 
 def report_repeats(data: "DataModule", seed: int, schema: Schema, split: HeldOut) -> None:
@@ -154,7 +156,7 @@ def report_repeats(data: "DataModule", seed: int, schema: Schema, split: HeldOut
         return
     with suppress(RbmlabError, OSError):  # the training file may have gone
         train = _training_rows(data, seed, schema)
-        if train and not _recur_by_chance(seen := digests(train), dataset_of(data, schema)):
+        if train and not _recur_by_chance(seen := digests(train), schema, dataset_of(data, schema)):
             repeats = int(np.isin(digests(rows), seen).sum())
     count = f"{repeats:,} of the {counted(len(rows), f'{split.role} row')}"
     count += f" {'repeats' if repeats == 1 else 'repeat'} a training row"

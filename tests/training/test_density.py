@@ -199,3 +199,10 @@ def test_a_finished_model_is_trained_further(cli, refused):
     assert more[name].iloc[-1] > first[name].iloc[-1] + 1
     flags = "--model.epochs 1 --model.hidden_sizes [9]"
     assert "hidden_sizes" in refused(f"fit --ckpt_path first/model.ckpt {flags}")
+
+
+def test_rows_that_recur_by_chance_are_not_called_copies(cli):
+    for seed, name in enumerate(["train", "valid", "test"]):
+        np.savetxt(f"{name}.csv", np.random.default_rng(seed).integers(2, size=(300, 6)), "%d", ",")
+    cli(f"{QUICK} --model.epochs 2 {INTO} run")
+    assert "repeat" not in cli("test --ckpt_path run")
